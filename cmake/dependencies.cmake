@@ -1,0 +1,34 @@
+find_package(Threads REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(yaml-cpp REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED)
+
+# Imports a library that ships no CMake package file.
+function(troupe_import target header library)
+  string(MAKE_C_IDENTIFIER ${target} name)
+  find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(${name}_LIBRARY ${library} REQUIRED)
+  add_library(${target} UNKNOWN IMPORTED)
+  set_target_properties(${target} PROPERTIES
+    IMPORTED_LOCATION ${${name}_LIBRARY}
+    INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
+endfunction()
+
+troupe_import(CAF::core caf/all.hpp caf_core)
+troupe_import(PCRE2::PCRE2 pcre2.h pcre2-8)
+troupe_import(utf8proc::utf8proc utf8proc.h utf8proc)
+target_compile_definitions(PCRE2::PCRE2 INTERFACE PCRE2_CODE_UNIT_WIDTH=8)
+
+# Its package file insists on Boost, which the headers do not need.
+find_path(MSGPACK_INCLUDE_DIR msgpack.hpp REQUIRED)
+add_library(msgpack::msgpack INTERFACE IMPORTED)
+target_include_directories(msgpack::msgpack INTERFACE ${MSGPACK_INCLUDE_DIR})
+target_compile_definitions(msgpack::msgpack INTERFACE MSGPACK_NO_BOOST)
+
+find_package(Torch 2.10 REQUIRED)
+add_library(troupe_libtorch INTERFACE)
+target_link_libraries(troupe_libtorch INTERFACE torch)
+target_include_directories(troupe_libtorch SYSTEM INTERFACE ${TORCH_INCLUDE_DIRS})

@@ -1,0 +1,28 @@
+function(troupe_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF EXPORT_COMPILE_COMMANDS ON COMPILE_WARNING_AS_ERROR ${TROUPE_WERROR})
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+  target_compile_definitions(${target} PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
+endfunction()
+
+# Makes troupe_<last part of folder> from the folder's sources. The other arguments go to target_link_libraries.
+function(troupe_library folder)
+  cmake_path(GET folder FILENAME name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$|/simd/")
+  if(NOT sources)
+    set(sources ${PROJECT_SOURCE_DIR}/build/empty.cpp)
+  endif()
+  add_library(troupe_${name} STATIC ${sources})
+  troupe_configure(troupe_${name})
+  target_link_libraries(troupe_${name} ${ARGN})
+endfunction()
+
+function(troupe_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  add_executable(${name} ${arg_SOURCES})
+  troupe_configure(${name})
+  target_link_libraries(${name} PRIVATE ${arg_LINK})
+endfunction()

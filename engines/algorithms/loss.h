@@ -1,0 +1,42 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "messages/training.h"
+
+namespace troupe {
+
+/// Response tokens laid end to end: every tensor is 1-D with an entry per token. Columns are 0 where the weight is.
+struct LossInput {
+  at::Tensor outputs;  ///< Log-probabilities from a policy, values from a critic. Differentiable.
+  at::Tensor entropy;  ///< From a policy only. Differentiable.
+  at::Tensor weights;
+  std::map<std::string, at::Tensor> columns;
+  std::vector<std::int64_t> lengths;  ///< Of each response, or of its part if the loss separates by token.
+};
+
+struct LossOutput {
+  at::Tensor loss;  ///< A scalar: the sum of weight * token loss. The optimiser step applies the denominator.
+  Totals totals;    ///< The engine adds `loss`, `tokens` and `entropy` itself.
+};
+
+class Loss {
+ public:
+  virtual ~Loss() = default;
+
+  [[nodiscard]] virtual LossOutput evaluate(const LossInput& input) const = 0;
+
+  /// True if each token's term depends on that token alone. The loss may then be given parts of responses, and the
+  /// output head runs once instead of twice.
+  [[nodiscard]] virtual bool separates_by_token() const { return false; }
+
+  /// True if the response's loss and gradient are exactly zero whatever the model says, so that it can be skipped.
+  [[nodiscard]] virtual bool ignores(const TrainingResponse& /*response*/) const { return false; }
+};
+
+}  // namespace troupe

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engines/hub/model_source.h"
+#include "engines/model/placement.h"
+#include "engines/support/registry.h"
+#include "messages/sampling.h"
+#include "messages/weights.h"
+
+namespace troupe {
+
+class TextCodec;
+
+/// What unfinished responses do with their KV cache when new weights are installed.
+enum class KvOnUpdate : std::uint8_t { keep, recompute };
+
+struct InferenceEngineSettings {
+  ModelSource model;  ///< Only its config is read; weights arrive as snapshots.
+  std::shared_ptr<const TextCodec> text;
+  Placement placement;
+  std::int64_t kv_cache_bytes = 0;  ///< 0 takes a share of the memory. Pages are touched only when used.
+  std::int64_t max_batch = 64;      ///< Responses decoded together.
+  KvOnUpdate kv_on_update = KvOnUpdate::keep;
+};
+
+struct InferenceProgress {
+  std::vector<SampledGroup> finished;
+  std::int64_t sampled_tokens = 0;
+  /// The batch was thin and another role was computing on the same cores, so the engine waited a moment instead.
+  bool yielded = false;
+};
+
+/// Samples many groups at once, a slice at a time. Calls come from one thread at a time.
+class InferenceEngine {
+ public:
+  virtual ~InferenceEngine() = default;
+
+  /// Makes `weights` the latest. Unfinished responses that are not pinned continue under them.
+  virtual void install(const WeightSnapshot& weights) = 0;
+
+  /// Queues a group, to be sampled by `pinned` throughout or else by the latest weights, which must exist.
+  /// Throws InputError, and changes nothing, for a request that could never finish.
+  virtual void submit(SampleRequest request, const std::optional<WeightSnapshot>& pinned) = 0;
+
+  /// Forgets a group; an unknown id is no error.
+  virtual void cancel(std::uint64_t id) = 0;
+
+  [[nodiscard]] virtual bool has_work() const = 0;
+
+  /// Runs one forward pass of bounded size.
+  virtual InferenceProgress step() = 0;
+};
+
+/// Built in: `paged`.
+Registry<InferenceEngine, InferenceEngineSettings>& inference_engines();
+
+/// The smallest `kv_cache_bytes` with which the paged engine can finish one response.
+std::int64_t min_kv_cache_bytes(std::int64_t kv_bytes_per_token, std::int64_t prompt_tokens,
+                                std::int64_t max_new_tokens);
+
+}  // namespace troupe

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "messages/tokens.h"
+
+namespace troupe {
+
+/// A model's tokenizer, chat template and stop tokens, behaving as they do in transformers. Safe to share between
+/// threads. Whatever is unsupported or malformed throws InputError.
+class TextCodec {
+ public:
+  /// `files` holds the model folder's JSON and template files by name; `model_name` is for messages.
+  TextCodec(const std::string& model_name, const std::map<std::string, std::string>& files);
+  ~TextCodec();
+
+  /// With `add_special_tokens` it equals `tokenizer(text)`. A rendered chat already has them.
+  [[nodiscard]] std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
+
+  /// Always valid UTF-8. Leaves out special tokens, and ids that only pad the model's vocabulary.
+  [[nodiscard]] std::string decode(std::span<const Token> tokens) const;
+
+  /// The raw bytes that `token` adds to a decoded text, which may be part of a character.
+  [[nodiscard]] std::string_view token_bytes(Token token) const;
+
+  [[nodiscard]] bool has_chat_template() const;
+
+  /// Renders a list of messages, with a generation prompt.
+  [[nodiscard]] std::string render_chat(const nlohmann::ordered_json& messages) const;
+
+  /// Every end-of-sequence id that the config, the generation config or the tokenizer declares.
+  [[nodiscard]] const std::vector<Token>& stop_tokens() const;
+
+  /// One more than the largest id.
+  [[nodiscard]] std::size_t vocabulary_size() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace troupe

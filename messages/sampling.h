@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "messages/fields.h"
+#include "messages/tokens.h"
+
+namespace troupe {
+
+struct SamplingSettings {
+  double temperature = 1.0;  ///< 0 is greedy, and then log-probabilities are those of temperature 1.
+  std::int32_t top_k = 0;    ///< 0 keeps every token.
+  double top_p = 1.0;        ///< Applied to what top-k leaves.
+  bool ignore_eos = false;
+  std::vector<std::string> stop;  ///< A response ends with the token that completes one of these.
+
+  TROUPE_FIELDS(temperature, top_k, top_p, ignore_eos, stop)
+};
+
+/// One response to be drawn. Its random stream depends on the seed alone.
+struct Draw {
+  std::uint64_t seed = 0;
+  std::int32_t max_new_tokens = 0;  ///< The engine lowers it to what the model's context leaves.
+
+  TROUPE_FIELDS(seed, max_new_tokens)
+};
+
+/// Asks for a group: several responses to one prompt.
+struct SampleRequest {
+  std::uint64_t id = 0;       ///< Unique among the requests that an engine holds.
+  std::int64_t priority = 0;  ///< Lower goes first; ties go in order of arrival.
+  std::vector<Token> prompt;
+  std::vector<Draw> draws;
+  SamplingSettings sampling;
+
+  TROUPE_FIELDS(id, priority, prompt, draws, sampling)
+};
+
+enum class Finish : std::uint8_t { stop, length };
+
+struct Response {
+  std::vector<Token> tokens;      ///< As sampled, with the stop token.
+  std::vector<float> logprobs;    ///< Under the distribution that each token was drawn from.
+  std::vector<Version> versions;  ///< Of the weights that drew each token.
+  KeptTokens kept;
+  Finish finish = Finish::length;
+  std::string text;  ///< Valid UTF-8, without special tokens or the stop token; it ends with any stop string.
+
+  TROUPE_FIELDS(tokens, logprobs, versions, kept, finish, text)
+};
+
+struct SampledGroup {
+  std::uint64_t id = 0;
+  std::vector<Response> responses;  ///< In the order of the request's draws.
+
+  TROUPE_FIELDS(id, responses)
+};
+
+}  // namespace troupe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "messages/fields.h"
+
+namespace troupe {
+
+using Token = std::int32_t;
+
+/// Version 0 is the starting model; step s turns version s - 1 into version s.
+using Version = std::int64_t;
+
+/// For each response token, the ids that top-k and top-p left to choose from. Empty when neither was on.
+struct KeptTokens {
+  std::vector<Token> ids;
+  std::vector<std::int32_t> ends;  ///< Where each position's ids end.
+
+  [[nodiscard]] bool empty() const { return ends.empty(); }
+
+  [[nodiscard]] std::span<const Token> at(std::size_t position) const {
+    const std::int32_t begin = position == 0 ? 0 : ends[position - 1];
+    return std::span(ids).subspan(begin, ends[position] - begin);
+  }
+
+  void append(std::span<const Token> kept) {
+    ids.insert(ids.end(), kept.begin(), kept.end());
+    ends.push_back(static_cast<std::int32_t>(ids.size()));
+  }
+
+  TROUPE_FIELDS(ids, ends)
+};
+
+}  // namespace troupe

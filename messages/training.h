@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "messages/fields.h"
+#include "messages/tokens.h"
+
+namespace troupe {
+
+/// Names of the per-token inputs that the built-in losses read.
+namespace column {
+inline constexpr const char* advantages = "advantages";
+inline constexpr const char* sampler_logprobs = "sampler_logprobs";
+/// Of the policy at the start of the step. Left out when that is the policy being trained.
+inline constexpr const char* proximal_logprobs = "proximal_logprobs";
+inline constexpr const char* old_values = "old_values";
+inline constexpr const char* returns = "returns";
+}  // namespace column
+
+/// Every vector has one entry per token.
+struct TrainingResponse {
+  std::vector<Token> tokens;
+  KeptTokens kept;
+  /// Each token's share of the loss, before the step's denominator; 0 masks it. Forward passes need none.
+  std::vector<float> weights;
+  std::map<std::string, std::vector<float>> columns;
+
+  TROUPE_FIELDS(tokens, kept, weights, columns)
+};
+
+struct TrainingGroup {
+  std::vector<Token> prompt;
+  std::vector<TrainingResponse> responses;
+
+  TROUPE_FIELDS(prompt, responses)
+};
+
+struct TrainingBatch {
+  std::vector<TrainingGroup> groups;
+  double temperature = 1.0;  ///< Divides the logits, as it did in the sampler.
+
+  TROUPE_FIELDS(groups, temperature)
+};
+
+/// A policy's log-probability of each response token, or a critic's value of the state before it.
+struct ForwardResult {
+  std::vector<std::vector<float>> outputs;  ///< One per response, in the batch's order.
+
+  TROUPE_FIELDS(outputs)
+};
+
+enum class Correction : std::uint8_t { none, token };
+
+struct LossSettings {
+  std::string name = "ppo";  ///< In the loss registry; the critic's is "value".
+  double clip_low = 0.2;
+  double clip_high = 0.2;
+  double dual_clip = 0.0;  ///< 0 turns it off.
+  Correction correction = Correction::token;
+  double correction_cap = 2.0;
+  double value_clip = 0.5;  ///< 0 turns it off.
+
+  TROUPE_FIELDS(name, clip_low, clip_high, dual_clip, correction, correction_cap, value_clip)
+};
+
+/// Sums that add up across micro-batches and ranks. Their names are in `total`.
+using Totals = std::map<std::string, double>;
+
+/// Only `loss` is weighted; the rest are plain sums over the unmasked tokens that were computed.
+namespace total {
+inline constexpr const char* loss = "loss";
+inline constexpr const char* tokens = "tokens";
+inline constexpr const char* entropy = "entropy";
+inline constexpr const char* clipped = "clipped";
+inline constexpr const char* logprob_gap = "logprob_gap";
+/// Of the proximal policy to the sampler's, before truncation.
+inline constexpr const char* ratio = "ratio";
+inline constexpr const char* ratio_squared = "ratio_squared";
+}  // namespace total
+
+struct OptimizerSettings {
+  double lr = 1.0e-6;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1.0e-8;
+  double weight_decay = 0.0;
+  double grad_clip = 1.0;  ///< 0 turns it off.
+
+  TROUPE_FIELDS(lr, beta1, beta2, eps, weight_decay, grad_clip)
+};
+
+struct StepRequest {
+  OptimizerSettings optimizer;
+  double denominator = 1.0;  ///< Divides the gradient summed since the last step.
+
+  TROUPE_FIELDS(optimizer, denominator)
+};
+
+struct StepResult {
+  double grad_norm = 0.0;  ///< After the denominator, before clipping.
+  bool applied = false;    ///< False when the loss or the gradient was not finite, and so nothing changed.
+
+  TROUPE_FIELDS(grad_norm, applied)
+};
+
+}  // namespace troupe
