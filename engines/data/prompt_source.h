@@ -12,14 +12,15 @@ struct Prompt {
   std::string text;  ///< As the model sees it, after any chat template.
   std::vector<Token> tokens;
   std::string label;
+  std::size_t row = 0;  ///< From 0 in the data file. It runs ahead of the prompt's index once rows are skipped.
 };
 
-/// Checked prompts, by row from 0.
+/// Checked prompts, by index from 0. Safe to share between threads.
 class PromptSource {
  public:
   virtual ~PromptSource() = default;
   [[nodiscard]] virtual std::size_t size() const = 0;
-  [[nodiscard]] virtual Prompt at(std::size_t row) const = 0;
+  [[nodiscard]] virtual Prompt at(std::size_t index) const = 0;
 };
 
 }  // namespace troupe

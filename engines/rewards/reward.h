@@ -10,10 +10,14 @@
 
 namespace troupe {
 
+/// Where `math` looks for the answer. `last_number` takes the response's last number when nothing is marked.
+enum class AnswerPlace : std::uint8_t { marked, last_number };
+
 struct RewardSettings {
   std::string kind = "math";
-  std::string pattern;       ///< For `regex`.
-  std::int64_t target = 20;  ///< For `length`, in characters.
+  std::string pattern;                       ///< For `regex`.
+  std::int64_t target = 20;                  ///< For `length`, in characters.
+  AnswerPlace answer = AnswerPlace::marked;  ///< For `math`.
 };
 
 class Reward {
