@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engines/data/prompt_source.h"
+
+namespace troupe {
+
+/// With several sources, each is also reported as `eval/NAME/...`.
+struct EvalSource {
+  std::string name;
+  std::shared_ptr<const PromptSource> prompts;
+};
+
+struct RunData {
+  std::shared_ptr<const PromptSource> train;
+  std::vector<EvalSource> eval;  ///< Empty turns evaluation off.
+};
+
+}  // namespace troupe

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "engines/algorithms/advantage.h"
+#include "engines/algorithms/aggregation.h"
+#include "engines/training/schedule.h"
+#include "messages/sampling.h"
+#include "messages/training.h"
+
+namespace troupe {
+
+struct RolloutSettings {
+  std::int64_t prompts_per_step = 8;
+  std::int64_t samples_per_prompt = 8;
+  std::int32_t max_new_tokens = 1024;
+  SamplingSettings sampling;
+  std::int64_t max_staleness = 2;  ///< 0 is synchronous training.
+};
+
+struct AlgorithmSettings {
+  AdvantageSettings advantage;
+  std::optional<bool> whiten;  ///< Left out, the estimator chooses.
+  LossSettings loss;           ///< The policy's. The critic's is the same under the name "value".
+  Aggregation aggregation = Aggregation::token_mean;
+  std::int64_t minibatches = 1;  ///< Optimiser updates in a pass over the step's batch; at most one a response.
+  std::int64_t epochs = 1;       ///< Passes over the step's batch.
+  std::int64_t critic_only_steps = 0;
+};
+
+struct TrainerSettings {
+  OptimizerSettings optimizer;
+  Schedule schedule;
+};
+
+struct EvalSettings {
+  std::int64_t every = 10;  ///< Steps apart; 0 evaluates only before the first step and after the last.
+  std::int64_t samples = 1;
+  std::int32_t max_new_tokens = 1024;
+  SamplingSettings sampling{.temperature = 0.0};
+};
+
+struct RlSettings {
+  std::int64_t steps = 100;
+  std::uint64_t seed = 0;
+  bool shuffle = true;
+  RolloutSettings rollout;
+  AlgorithmSettings algorithm;
+  TrainerSettings policy;
+  TrainerSettings critic{.optimizer = {.lr = 1.0e-5}};
+  EvalSettings eval;
+};
+
+}  // namespace troupe

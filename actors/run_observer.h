@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "messages/sampling.h"
+#include "messages/scoring.h"
+
+namespace troupe {
+
+/// Flat names, as in metrics.jsonl, without `step`. A skipped step's loss and gradient norm may not be finite.
+///
+/// Of a step: reward/{mean,std,uniform_fraction}, verdict/NAME (counts), response/{length_mean,length_max,
+/// truncated_fraction}, tokens/{trained,sampled}, policy/{loss,grad_norm,lr,skipped,entropy,clip_fraction},
+/// critic/{loss,grad_norm,lr,skipped,explained_variance}, offpolicy/{logprob_gap,ess,staleness_max,partial_fraction}
+/// and time/{step,trainer_idle,generator_idle,weight_sync}. A step that trains only the critic has no policy/ names,
+/// gap or ess.
+///
+/// Of an evaluation: eval/{reward,responses,length_mean,truncated_fraction} and, where the reward has right answers,
+/// eval/accuracy; all over every source's responses together.
+using Metrics = std::map<std::string, double>;
+
+struct TrainedSample {
+  std::int64_t epoch = 0;
+  std::int64_t row = 0;
+  std::int64_t sample = 0;
+  std::string prompt;
+  std::string label;
+  std::vector<Token> prompt_ids;
+  Response response;
+  Score score;
+  std::vector<float> advantages;
+  std::vector<std::uint8_t> mask;
+};
+
+/// Hears how a run goes. Calls come one at a time, from the controller's thread; an exception fails the run.
+class RunObserver {
+ public:
+  virtual ~RunObserver() = default;
+
+  /// As soon as a step ends, in step order. The metrics hold no evaluation.
+  virtual void on_step(std::int64_t step, const Metrics& metrics, std::span<const TrainedSample> samples) = 0;
+
+  /// As soon as the evaluation of the version that `step` made ends. Later steps may have ended before.
+  virtual void on_evaluation(std::int64_t step, const Metrics& metrics) = 0;
+
+  /// A row of metrics.jsonl: a step's metrics with its evaluation, if it has one. In step order, each once; step 0 is
+  /// the first evaluation alone. When a run ends early, rows that waited for an evaluation come without it.
+  virtual void on_row(std::int64_t step, const Metrics& metrics) = 0;
+
+  virtual void on_warning(const std::string& text) = 0;
+};
+
+}  // namespace troupe
