@@ -1,0 +1,39 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "engines/algorithms/loss.h"
+
+namespace troupe {
+
+/// A loss's input without its masked tokens. Multiplying by a zero weight instead would let a NaN through.
+class UnmaskedTokens {
+ public:
+  explicit UnmaskedTokens(const LossInput& input) : input_(&input), places_(input.weights.nonzero().squeeze(1)) {}
+
+  [[nodiscard]] at::Tensor outputs() const { return pick(input_->outputs); }
+  [[nodiscard]] bool has(const std::string& name) const { return input_->columns.contains(name); }
+
+  [[nodiscard]] at::Tensor column(const std::string& name) const {
+    if (!has(name)) throw std::invalid_argument("the loss needs the column '" + name + "'");
+    return pick(input_->columns.at(name));
+  }
+
+  [[nodiscard]] at::Tensor weighted_sum(const at::Tensor& token_losses) const {
+    return token_losses.mul(pick(input_->weights)).sum();
+  }
+
+ private:
+  [[nodiscard]] at::Tensor pick(const at::Tensor& tensor) const { return tensor.index_select(0, places_); }
+
+  const LossInput* input_;
+  at::Tensor places_;
+};
+
+/// For `Totals`.
+inline double plain_sum(const at::Tensor& tensor) {
+  return tensor.detach().sum(at::kDouble).item<double>();
+}
+
+}  // namespace troupe
