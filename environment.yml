@@ -1,22 +1,21 @@
-# Everything the build needs except CAF, which scripts/lib/environment.sh unpacks from Debian's packages.
-channels:
-  - conda-forge
+# Everything the build needs except CAF, which scripts/lib/caf.sh unpacks from Debian's packages.
+channels: [conda-forge, nodefaults]
 dependencies:
   - libtorch=2.14.1=cpu_mkl*
-  - gxx_linux-64=15
+  - gxx_linux-64=15.3
   - sysroot_linux-64=2.34
-  - cmake
-  - ninja
-  - ccache
-  - mold
-  - msgpack-cxx
-  - spdlog
-  - catch2
-  - yaml-cpp
-  - nlohmann_json
-  - cli11
-  - libcurl
-  - cpp-httplib
-  - pcre2
-  - libutf8proc
-  - openssl
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - mold=2.40
+  - msgpack-cxx=7.0
+  - spdlog=1.17
+  - catch2=3.16
+  - yaml-cpp=0.8
+  - nlohmann_json=3.12
+  - cli11=2.7
+  - libcurl=8 # This and OpenSSL take security updates.
+  - openssl=3
+  - cpp-httplib=0.43
+  - pcre2=10.47
+  - libutf8proc=2.11

@@ -1,0 +1,11 @@
+# The inference engines that only the sampling benchmarks run, and what converts a model for them.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.13
+  - pytorch=*=cpu_mkl*
+  - llama.cpp=9222=cpu_mkl*
+  - pip
+  - pip:
+      - ctranslate2==4.9.4
+      - gguf==0.19.0
+      - transformers==5.27.1

@@ -1,0 +1,33 @@
+# CAF is packaged only by Debian and its derivatives. This unpacks their packages, which needs no root.
+
+require_apt() {
+  command -v apt-get >/dev/null && command -v dpkg-deb >/dev/null && return
+  die "CAF, the actor library, comes from Debian's packages, and this system has no apt." \
+    "Use a Debian or Ubuntu container, or bring CAF 0.17 and build with plain CMake: see docs/contributing.md."
+}
+
+# install_caf PREFIX
+install_caf() {
+  local prefix=$1 work=$1/apt packages archive
+  say "unpacking CAF"
+  mkdir -p "$work/lists/partial" "$work/cache/archives/partial"
+  # Package lists of our own, and none of the system's hooks, which want root.
+  cat >"$work/apt.conf" <<END
+Dir::State::Lists "$work/lists";
+Dir::Cache "$work/cache";
+APT::Sandbox::User "$(id -un)";
+Acquire::Languages "none";
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+END
+  apt-get -qq -c "$work/apt.conf" update || say "some package lists could not be fetched; trying the rest"
+  # The libraries' package names differ between releases.
+  mapfile -t packages < <(apt-cache -c "$work/apt.conf" depends libcaf-dev | awk '/Depends: libcaf/ { print $2 }')
+  ((${#packages[@]})) || die "apt does not offer libcaf-dev. Check the network; on Ubuntu, enable 'universe'."
+  (cd "$work" && apt-get -qq -c apt.conf download libcaf-dev "${packages[@]}")
+  for archive in "$work"/*.deb; do dpkg-deb --extract "$archive" "$work/files"; done
+  cp -a "$work/files/usr/include/caf" "$prefix/include/"
+  find "$work/files/usr/lib" -name 'libcaf_*.so*' -exec cp -a -t "$prefix/lib" {} +
+  rm -rf "$work"
+}

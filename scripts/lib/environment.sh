@@ -1,0 +1,62 @@
+# Conda environments under .deps/: `build` from environment.yml, the others from scripts/environments/.
+
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+source "$root/scripts/lib/caf.sh"
+
+micromamba_release=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64
+
+environment_file() {
+  if [[ $1 == build ]]; then echo "$root/environment.yml"; else echo "$root/scripts/environments/$1.yml"; fi
+}
+
+# An environment cannot be moved, so its place is part of its stamp.
+environment_stamp() {
+  echo "$deps/$1"
+  cat "$(environment_file "$1")"
+}
+
+environment_is_current() {
+  stamped "$deps/$1/.installed" "$(environment_stamp "$1")"
+}
+
+download_micromamba() {
+  [[ -x $deps/micromamba ]] && return
+  say "downloading micromamba"
+  curl --fail --silent --show-error --location --retry 3 --output "$deps/micromamba.part" "$micromamba_release" ||
+    die "could not download $micromamba_release with curl. Put micromamba, mamba or conda on PATH and try again."
+  chmod +x "$deps/micromamba.part"
+  mv "$deps/micromamba.part" "$deps/micromamba"
+}
+
+install_environment() {
+  local name=$1 prefix=$deps/$1 file installer
+  environment_is_current "$name" && return # Another script made it while this one waited.
+  [[ $(uname -sm) == "Linux x86_64" ]] ||
+    die "the scripts support Linux on x86-64. Elsewhere, build with plain CMake: see docs/contributing.md."
+  if [[ $name == build ]]; then require_apt; fi
+  if ! installer=$(type -P micromamba || type -P mamba || type -P conda); then
+    locked micromamba download_micromamba
+    installer=$deps/micromamba
+    export MAMBA_ROOT_PREFIX=$deps/mamba
+  fi
+  file=$(environment_file "$name")
+  say "installing ${file#"$root"/} into ${prefix#"$root"/}"
+  rm -f "$prefix/.installed"
+  rm -rf "$prefix"
+  isolate_python
+  "$installer" env create --yes --quiet --prefix "$prefix" --file "$file" ||
+    die "$installer could not install $file. Check the network and the free disk space, then try again."
+  if [[ $name == build ]]; then install_caf "$prefix"; fi
+  environment_stamp "$name" >"$prefix/.installed"
+}
+
+# ensure_environment NAME: makes .deps/NAME if it is missing, unfinished or older than its file.
+ensure_environment() {
+  environment_is_current "$1" || locked "install-$1" install_environment "$1"
+}
+
+# Keeps the user's own Python packages out of the environments.
+isolate_python() {
+  unset PYTHONPATH PYTHONHOME PIP_USER PIP_REQUIRE_VIRTUALENV
+  export PYTHONNOUSERSITE=1 PIP_ROOT_USER_ACTION=ignore
+}
