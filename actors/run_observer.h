@@ -36,7 +36,7 @@ struct TrainedSample {
   std::vector<std::uint8_t> mask;
 };
 
-/// Hears how a run goes. Calls come one at a time, from the controller's thread; an exception fails the run.
+/// Hears how a run goes. Calls come one at a time, but from any thread; an exception fails the run.
 class RunObserver {
  public:
   virtual ~RunObserver() = default;

@@ -39,6 +39,9 @@ struct SampleRequest {
 };
 
 enum class Finish : std::uint8_t { stop, length };
+constexpr Finish last_value(Finish /*type*/) {
+  return Finish::length;
+}
 
 struct Response {
   std::vector<Token> tokens;      ///< As sampled, with the stop token.

@@ -19,6 +19,9 @@ struct ScoreRequest {
 
 /// `scored` belongs to rewards that have no right answer.
 enum class Verdict : std::uint8_t { scored, correct, wrong, no_answer, unreadable_label, grader_error };
+constexpr Verdict last_value(Verdict /*type*/) {
+  return Verdict::grader_error;
+}
 
 struct Score {
   double reward = 0.0;

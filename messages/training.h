@@ -53,6 +53,9 @@ struct ForwardResult {
 };
 
 enum class Correction : std::uint8_t { none, token };
+constexpr Correction last_value(Correction /*type*/) {
+  return Correction::token;
+}
 
 struct LossSettings {
   std::string name = "ppo";  ///< In the loss registry; the critic's is "value".

@@ -1,0 +1,115 @@
+#include "actors/controller.h"
+
+#include <caf/actor_system.hpp>
+#include <caf/typed_event_based_actor.hpp>
+
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "actors/driver/driver.h"
+
+namespace troupe {
+namespace {
+
+class Controller final : public ControllerActor::base, private Roles {
+ public:
+  Controller(caf::actor_config& config, Cast cast, std::shared_ptr<Driver> driver)
+      : ControllerActor::base(config), cast_(std::move(cast)), driver_(std::move(driver)) {}
+
+  behavior_type make_behavior() override {
+    set_exception_handler([](std::exception_ptr& exception) { return to_error(role::controller, exception); });
+    set_down_handler([this](const caf::down_msg& down) { fail(watched_.at(down.source), down.reason); });
+    watch(role::broadcaster, cast_.broadcaster);
+    watch(role::generator, cast_.generator);
+    watch(role::reward, cast_.reward);
+    watch(role::policy, cast_.policy);
+    watch(role::critic, cast_.critic);
+    run_.emplace(drive()).start();
+    return {[this](StatusRequest) { return driver_->status(); }};
+  }
+
+  void on_exit() override {
+    run_.reset();
+    driver_.reset();
+    cast_ = {};
+  }
+
+ private:
+  Task<> drive() {
+    co_await driver_->run(*this);
+    quit();
+    co_return {};
+  }
+
+  template <class Handle>
+  void watch(const char* role, const Handle& actor) {
+    if (!actor) return;
+    watched_.emplace(actor.address(), role);
+    monitor(actor);
+  }
+
+  void fail(const char* role, const caf::error& error) { quit(to_error(to_failure(system(), role, error))); }
+
+  /// A step may take any time, so the request has no deadline. The monitor ends the wait if the actor ends.
+  template <class Answer, class Handle, class Request>
+  Reply<Answer> ask(const char* role, const Handle& actor, Request message) {
+    const Reply<Answer> reply;
+    request(actor, caf::infinite, std::move(message))
+        .then([reply](Answer& answer) { reply.deliver(std::move(answer)); },
+              [this, role](caf::error& error) {
+                // The monitor's message follows this error, and tells why the actor ended.
+                if (error != caf::sec::request_receiver_down) fail(role, error);
+              });
+    return reply;
+  }
+
+  template <class Answer, class Request>
+  Reply<Answer> ask(Trainer trainer, Request message) {
+    if (trainer == Trainer::critic) return ask<Answer>(role::critic, cast_.critic, std::move(message));
+    return ask<Answer>(role::policy, CriticActor(cast_.policy), std::move(message));
+  }
+
+  Reply<SampledGroup> generate(GenerateRequest message) override {
+    return ask<SampledGroup>(role::generator, cast_.generator, std::move(message));
+  }
+
+  Reply<GeneratorUsage> generator_usage() override {
+    return ask<GeneratorUsage>(role::generator, cast_.generator, UsageRequest{});
+  }
+
+  Reply<GroupScores> score(ScoreRequest message) override {
+    return ask<GroupScores>(role::reward, cast_.reward, std::move(message));
+  }
+
+  Reply<ForwardResult> forward(Trainer trainer, TrainingBatch batch) override {
+    return ask<ForwardResult>(trainer, ForwardRequest{std::move(batch)});
+  }
+
+  Reply<AccumulateResult> accumulate(Trainer trainer, AccumulateRequest message) override {
+    return ask<AccumulateResult>(trainer, std::move(message));
+  }
+
+  Reply<StepResult> step(Trainer trainer, const StepRequest& message) override {
+    return ask<StepResult>(trainer, message);
+  }
+
+  Reply<WeightSnapshot> snapshot(Version version) override {
+    return ask<WeightSnapshot>(role::policy, cast_.policy, SnapshotRequest{version});
+  }
+
+  void publish(const WeightSnapshot& weights) override { send(cast_.broadcaster, weights); }
+
+  Cast cast_;
+  std::shared_ptr<Driver> driver_;
+  std::map<caf::actor_addr, const char*> watched_;
+  std::optional<Task<>> run_;
+};
+
+}  // namespace
+
+ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver) {
+  return system.spawn<Controller>(cast, std::move(driver));
+}
+
+}  // namespace troupe

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "actors/broadcaster.h"
+#include "actors/generator.h"
+#include "actors/reward.h"
+#include "actors/trainers.h"
+
+namespace troupe {
+
+class Driver;
+
+/// The actors of a run. Those that its driver never calls may be left out.
+struct Cast {
+  BroadcasterActor broadcaster;
+  GeneratorActor generator;
+  RewardActor reward;
+  PolicyActor policy;
+  CriticActor critic;
+};
+
+using ControllerActor = caf::typed_actor<AskStatus>;
+
+/// Runs `driver` and watches the cast. The controller ends normally when the driver is done, and with the first Failure
+/// when a request fails or an actor ends. An exit message stops it.
+ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver);
+
+}  // namespace troupe

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "actors/driver/roles.h"
+#include "actors/driver/task.h"
+#include "messages/supervision.h"
+
+namespace troupe {
+
+/// Owns a run's loop. The controller runs it between messages, so it needs no locks and must never block.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  /// The run is done when the task is. An exception fails the run.
+  virtual Task<> run(Roles& roles) = 0;
+
+  [[nodiscard]] virtual RoleStatus status() const = 0;
+};
+
+/// Fails the run in the name of a role; any other exception from a driver is the controller's.
+class RoleError : public std::runtime_error {
+ public:
+  RoleError(const char* role, const std::string& cause) : std::runtime_error(cause), role_(role) {}
+
+  [[nodiscard]] const char* role() const { return role_; }
+
+ private:
+  const char* role_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <coroutine>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+namespace troupe {
+
+/// Lets one task wait for a condition: `while (!condition) co_await signal;`.
+class Signal : public std::suspend_always {
+ public:
+  void await_suspend(std::coroutine_handle<> waiter) { waiter_ = waiter; }
+
+  /// Resumes the waiting task, which may destroy the signal, so call it last.
+  void notify() {
+    if (waiter_) std::exchange(waiter_, nullptr).resume();
+  }
+
+ private:
+  std::coroutine_handle<> waiter_;
+};
+
+/// The answer to a request that is already on its way. Take it once, with `co_await` or with `then`.
+template <class T>
+class [[nodiscard]] Reply {
+ public:
+  void deliver(T value) const {
+    if (state_->receiver) {
+      state_->receiver(std::move(value));
+    } else {
+      state_->value = std::move(value);
+      state_->arrived.notify();
+    }
+  }
+
+  /// Call it before the task next waits, since the answer could come then.
+  void then(std::function<void(T)> receiver) const { state_->receiver = std::move(receiver); }
+
+  [[nodiscard]] bool await_ready() const { return state_->value.has_value(); }
+  void await_suspend(std::coroutine_handle<> waiter) const { state_->arrived.await_suspend(waiter); }
+  [[nodiscard]] T await_resume() const { return std::move(state_->value).value(); }
+
+ private:
+  struct State {
+    std::optional<T> value;
+    std::function<void(T)> receiver;
+    Signal arrived;
+  };
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+};
+
+}  // namespace troupe

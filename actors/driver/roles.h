@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "actors/driver/reply.h"
+#include "messages/requests.h"
+
+namespace troupe {
+
+enum class Trainer : std::uint8_t { policy, critic };
+
+/// The actors as a driver sees them, without CAF. Their headers say what each request does. A request that fails is
+/// never answered: the controller ends the run instead.
+class Roles {
+ public:
+  virtual ~Roles() = default;
+
+  virtual Reply<SampledGroup> generate(GenerateRequest request) = 0;
+  virtual Reply<GeneratorUsage> generator_usage() = 0;
+  virtual Reply<GroupScores> score(ScoreRequest request) = 0;
+
+  virtual Reply<ForwardResult> forward(Trainer trainer, TrainingBatch batch) = 0;
+  virtual Reply<AccumulateResult> accumulate(Trainer trainer, AccumulateRequest request) = 0;
+  virtual Reply<StepResult> step(Trainer trainer, const StepRequest& request) = 0;
+
+  /// Of the policy.
+  virtual Reply<WeightSnapshot> snapshot(Version version) = 0;
+  virtual void publish(const WeightSnapshot& weights) = 0;
+};
+
+}  // namespace troupe

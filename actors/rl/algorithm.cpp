@@ -1,0 +1,111 @@
+#include "actors/rl/algorithm.h"
+
+#include <span>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "actors/rl/learner.h"
+#include "actors/rl/sample_metrics.h"
+#include "actors/rl/step_batch.h"
+#include "actors/runtime/stopwatch.h"
+#include "engines/algorithms/loss_registry.h"
+#include "engines/support/error.h"
+
+namespace troupe {
+namespace {
+
+void require_at_least(const char* key, std::int64_t value, std::int64_t least) {
+  if (value < least) throw InputError(std::string(key) + ": must be at least " + std::to_string(least));
+}
+
+void check_settings(const RlSettings& settings, const AdvantageEstimator& estimator, bool has_critic) {
+  const RolloutSettings& rollout = settings.rollout;
+  const AlgorithmSettings& algorithm = settings.algorithm;
+  require_at_least("run.steps", settings.steps, 0);
+  require_at_least("rollout.prompts_per_step", rollout.prompts_per_step, 1);
+  require_at_least("rollout.samples_per_prompt", rollout.samples_per_prompt, estimator.min_group_size());
+  require_at_least("rollout.max_staleness", rollout.max_staleness, 0);
+  require_at_least("algorithm.minibatches", algorithm.minibatches, 1);
+  require_at_least("algorithm.epochs", algorithm.epochs, 1);
+  require_at_least("algorithm.critic_only_steps", algorithm.critic_only_steps, 0);
+  if (algorithm.minibatches > rollout.prompts_per_step * rollout.samples_per_prompt) {
+    throw InputError("algorithm.minibatches: is more than the responses of a step; lower it");
+  }
+  if (estimator.needs_values() != has_critic) {
+    throw InputError("algorithm.advantage: '" + algorithm.advantage.name +
+                     (has_critic ? "' uses no critic; leave it out" : "' needs a critic; add one"));
+  }
+  if (algorithm.critic_only_steps > 0 && !has_critic) {
+    throw InputError("algorithm.critic_only_steps: there is no critic; set it to 0, or use the advantage 'gae'");
+  }
+  std::ignore = losses().make(algorithm.loss.name, algorithm.loss);
+}
+
+/// Has the policy and the critic do `work` at the same time.
+template <class Work>
+Task<> together(std::span<Learner> learners, Work work) {
+  std::vector<Task<>> tasks;
+  for (Learner& learner : learners) tasks.emplace_back(work(learner)).start();
+  for (Task<>& task : tasks) co_await task;
+  co_return {};
+}
+
+Task<> run_epochs(Learner& learner, const StepBatch& batch, const AlgorithmSettings& settings) {
+  const auto parts = static_cast<std::size_t>(settings.minibatches);
+  for (std::int64_t epoch = 0; epoch < settings.epochs; ++epoch) {
+    for (std::size_t part = 0; part < parts; ++part) {
+      const ResponseRange range{.begin = part * batch.size() / parts, .end = (part + 1) * batch.size() / parts};
+      co_await learner.accumulate(batch, range);
+      co_await learner.update();
+    }
+  }
+  co_return {};
+}
+
+}  // namespace
+
+Algorithm::Algorithm(RlSettings settings, bool has_critic)
+    : settings_(std::move(settings)),
+      estimator_(advantage_estimators().make(settings_.algorithm.advantage.name, settings_.algorithm.advantage)) {
+  check_settings(settings_, *estimator_, has_critic);
+}
+
+Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64_t step) const {
+  const AlgorithmSettings& algorithm = settings_.algorithm;
+  const bool whitens = algorithm.whiten.value_or(estimator_->whitens_by_default());
+  const bool updates_once = algorithm.minibatches == 1 && algorithm.epochs == 1;
+  const bool streams = updates_once && !whitens;
+
+  // The critic comes first, so that `forwarding` can leave out the policy. With one update, the policy being trained
+  // is the proximal one, and needs no pass of its own.
+  std::vector<Learner> learners;
+  if (estimator_->needs_values()) learners.emplace_back(roles, Trainer::critic, settings_, step);
+  const std::size_t critics = learners.size();
+  if (step > algorithm.critic_only_steps) learners.emplace_back(roles, Trainer::policy, settings_, step);
+  const auto forwarding = std::span(learners).first(updates_once ? critics : learners.size());
+
+  TrainedStep trained;
+  StepBatch batch(settings_, step);
+  while (std::cmp_less(batch.size(), settings_.rollout.prompts_per_step * settings_.rollout.samples_per_prompt)) {
+    const Stopwatch waiting;
+    const ResponseRange arrived = batch.add(co_await supply.take(step));
+    trained.idle_seconds += waiting.seconds();
+    co_await together(forwarding, [&](Learner& learner) { return learner.forward(batch, arrived); });
+    batch.estimate_advantages(*estimator_, arrived);
+    if (streams) co_await together(learners, [&](Learner& learner) { return learner.accumulate(batch, arrived); });
+  }
+  batch.sort();
+  if (whitens) batch.whiten();
+  co_await together(
+      learners, [&](Learner& learner) { return streams ? learner.update() : run_epochs(learner, batch, algorithm); });
+
+  if (critics > 0) trained.metrics["critic/explained_variance"] = batch.critic_explained_variance();
+  trained.samples = std::move(batch).take_samples();
+  trained.metrics.merge(sample_metrics(trained.samples, step, settings_.rollout.samples_per_prompt));
+  for (const Learner& learner : learners) learner.report(trained.metrics);
+  trained.policy_changed = learners.back().trainer() == Trainer::policy && learners.back().changed_weights();
+  co_return trained;
+}
+
+}  // namespace troupe

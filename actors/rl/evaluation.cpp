@@ -1,0 +1,130 @@
+#include "actors/rl/evaluation.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "actors/rl/rollout.h"
+#include "engines/support/error.h"
+#include "engines/support/random.h"
+
+namespace troupe {
+namespace {
+
+/// Keeps evaluation's random streams apart from training's.
+constexpr std::uint64_t evaluation_stream = 0x6576616c;
+
+struct Tally {
+  double responses = 0.0;
+  double reward = 0.0;
+  double tokens = 0.0;
+  double truncated = 0.0;
+  double graded = 0.0;
+  double correct = 0.0;
+
+  void operator+=(const Tally& other) {
+    responses += other.responses;
+    reward += other.reward;
+    tokens += other.tokens;
+    truncated += other.truncated;
+    graded += other.graded;
+    correct += other.correct;
+  }
+
+  void report(const std::string& prefix, Metrics& metrics) const {
+    metrics[prefix + "responses"] = responses;
+    metrics[prefix + "reward"] = reward / responses;
+    metrics[prefix + "length_mean"] = tokens / responses;
+    metrics[prefix + "truncated_fraction"] = truncated / responses;
+    if (graded > 0) metrics[prefix + "accuracy"] = correct / graded;
+  }
+};
+
+Tally tally_of(const Rollout& rollout) {
+  Tally tally;
+  for (std::size_t i = 0; i < rollout.responses.size(); ++i) {
+    const Response& response = rollout.responses[i];
+    const Score& score = rollout.scores[i];
+    tally += {.responses = 1.0,
+              .reward = score.reward,
+              .tokens = static_cast<double>(response.tokens.size()),
+              .truncated = response.finish == Finish::length ? 1.0 : 0.0,
+              .graded = score.verdict == Verdict::scored ? 0.0 : 1.0,
+              .correct = score.verdict == Verdict::correct ? 1.0 : 0.0};
+  }
+  return tally;
+}
+
+/// Sums by source and row, so that the order of arrival cannot change the last digits.
+Metrics summarise(const std::vector<EvalSource>& sources, const std::vector<std::vector<Tally>>& tallies) {
+  Metrics metrics;
+  Tally whole;
+  for (std::size_t source = 0; source < sources.size(); ++source) {
+    Tally part;
+    for (const Tally& row : tallies[source]) part += row;
+    if (sources.size() > 1) part.report("eval/" + sources[source].name + "/", metrics);
+    whole += part;
+  }
+  whole.report("eval/", metrics);
+  return metrics;
+}
+
+}  // namespace
+
+Evaluation::Evaluation(EvalSettings settings, std::uint64_t seed, std::vector<EvalSource> sources)
+    : settings_(std::move(settings)), seed_(seed), sources_(std::move(sources)) {
+  if (settings_.samples < 1) throw InputError("eval.samples: must be at least 1");
+  for (const EvalSource& source : sources_) {
+    if (source.prompts->size() == 0) throw InputError("data.eval: '" + source.name + "' has no prompts; add some");
+  }
+}
+
+Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights) const {
+  const WeightSnapshot pinned = std::move(weights);  // A parameter would pin it until the task is destroyed.
+  const std::int64_t window = std::max<std::int64_t>(1, max_responses_in_flight / settings_.samples);
+  std::vector<std::vector<Tally>> tallies(sources_.size());
+  std::int64_t in_flight = 0;
+  Signal scored;
+  for (std::size_t source = 0; source < sources_.size(); ++source) {
+    const PromptSource& prompts = *sources_[source].prompts;
+    tallies[source].resize(prompts.size());
+    for (std::size_t row = 0; row < prompts.size(); ++row) {
+      while (in_flight >= window) co_await scored;
+      ++in_flight;
+      const auto record = [&tally = tallies[source][row], &in_flight, &scored](const Rollout& rollout) {
+        tally = tally_of(rollout);
+        --in_flight;
+        scored.notify();
+      };
+      roll_out(roles, prompts.at(row), request_for(source, row, pinned), [] { return true; }, record);
+    }
+  }
+  while (in_flight > 0) co_await scored;
+  co_return summarise(sources_, tallies);
+}
+
+GenerateRequest Evaluation::request_for(std::size_t source, std::size_t row, const WeightSnapshot& weights) const {
+  // It goes ahead of every untrained step, to let go of its version soon. By waiting for that version to be installed,
+  // it lets the engine use one copy of the weights for both.
+  GenerateRequest request{.sample = {.priority = weights.version, .sampling = settings_.sampling},
+                          .min_version = weights.version,
+                          .pinned = weights};
+  for (std::uint64_t sample = 0; std::cmp_less(sample, settings_.samples); ++sample) {
+    request.sample.draws.push_back({.seed = random_bits({seed_, evaluation_stream, source, row, sample}),
+                                    .max_new_tokens = settings_.max_new_tokens});
+  }
+  return request;
+}
+
+EvalDriver::EvalDriver(Evaluation evaluation, WeightSnapshot weights)
+    : evaluation_(std::move(evaluation)), weights_(std::move(weights)) {
+  if (!evaluation_.has_sources()) throw InputError("data.eval: is not set; name the prompts to evaluate on");
+}
+
+Task<> EvalDriver::run(Roles& roles) {
+  roles.publish(weights_);
+  metrics_ = co_await evaluation_.measure(roles, weights_);
+  co_return {};
+}
+
+}  // namespace troupe

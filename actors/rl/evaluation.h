@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "actors/driver/driver.h"
+#include "actors/rl/run_data.h"
+#include "actors/rl/settings.h"
+#include "actors/run_observer.h"
+
+namespace troupe {
+
+/// Measures one version on held-out prompts, in a run or by itself.
+class Evaluation {
+ public:
+  /// Enough to keep the generator's batch full.
+  static constexpr std::int64_t max_responses_in_flight = 256;
+
+  /// Throws InputError for a source without prompts, or settings that ask for no response.
+  Evaluation(EvalSettings settings, std::uint64_t seed, std::vector<EvalSource> sources);
+
+  [[nodiscard]] bool has_sources() const { return !sources_.empty(); }
+
+  /// Samples every token under `weights`, which must have been published. The random streams do not depend on the
+  /// version, so equal weights get equal scores.
+  Task<Metrics> measure(Roles& roles, WeightSnapshot weights) const;
+
+ private:
+  [[nodiscard]] GenerateRequest request_for(std::size_t source, std::size_t row, const WeightSnapshot& weights) const;
+
+  EvalSettings settings_;
+  std::uint64_t seed_;
+  std::vector<EvalSource> sources_;
+};
+
+/// Evaluates given weights, and trains nothing.
+class EvalDriver final : public Driver {
+ public:
+  EvalDriver(Evaluation evaluation, WeightSnapshot weights);
+
+  Task<> run(Roles& roles) override;
+  [[nodiscard]] RoleStatus status() const override { return {.activity = "evaluating"}; }
+
+  /// Empty until the run is done.
+  [[nodiscard]] const Metrics& metrics() const { return metrics_; }
+
+ private:
+  Evaluation evaluation_;
+  WeightSnapshot weights_;
+  Metrics metrics_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+
+#include "actors/driver/roles.h"
+#include "actors/driver/task.h"
+#include "actors/rl/step_batch.h"
+
+namespace troupe {
+
+/// One trainer's part in one step: its optimiser updates, and what they add up to.
+class Learner {
+ public:
+  Learner(Roles& roles, Trainer trainer, const RlSettings& settings, std::int64_t step);
+
+  /// Stores the trainer's outputs in `batch`.
+  Task<> forward(StepBatch& batch, ResponseRange range);
+
+  Task<> accumulate(const StepBatch& batch, ResponseRange range);
+
+  /// Applies what has been accumulated since the last update.
+  Task<> update();
+
+  [[nodiscard]] Trainer trainer() const { return trainer_; }
+  [[nodiscard]] bool changed_weights() const { return skipped_ < updates_; }
+
+  /// The loss and the gradient's norm are means over the updates.
+  void report(Metrics& metrics) const;
+
+ private:
+  Roles* roles_;
+  Trainer trainer_;
+  LossSettings loss_;
+  OptimizerSettings optimizer_;
+
+  double pending_loss_ = 0.0;
+  double pending_denominator_ = 0.0;
+
+  Totals totals_;
+  double loss_sum_ = 0.0;
+  double grad_norm_sum_ = 0.0;
+  std::int64_t updates_ = 0;
+  std::int64_t skipped_ = 0;
+};
+
+}  // namespace troupe

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "actors/run_observer.h"
+
+namespace troupe {
+
+/// Joins each step's metrics with its evaluation, which ends later, and passes the rows on in step order.
+class MetricRows {
+ public:
+  explicit MetricRows(RunObserver& observer) : observer_(&observer) {}
+
+  void add_step(std::int64_t step, Metrics metrics, bool awaits_evaluation);
+  void add_evaluation(std::int64_t step, const Metrics& metrics);
+
+  /// Passes on what there is, for evaluations that will never end.
+  void flush();
+
+ private:
+  struct Row {
+    Metrics metrics;
+    bool awaits_evaluation = false;
+  };
+
+  void pass_on_complete();
+
+  RunObserver* observer_;
+  std::map<std::int64_t, Row> rows_;
+};
+
+}  // namespace troupe

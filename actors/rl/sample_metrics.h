@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "actors/run_observer.h"
+
+namespace troupe {
+
+/// What a step's samples show by themselves: rewards, verdicts, lengths and staleness. They lie group by group.
+Metrics sample_metrics(std::span<const TrainedSample> samples, std::int64_t step, std::size_t group_size);
+
+}  // namespace troupe

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <caf/actor_cast.hpp>
+#include <caf/send.hpp>
+#include <caf/typed_event_based_actor.hpp>
+#include <caf/typed_response_promise.hpp>
+
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <utility>
+
+#include "actors/runtime/protocol.h"
+#include "actors/runtime/worker.h"
+
+namespace troupe {
+
+/// From an actor's worker thread to the actor.
+struct WorkHandedBack {
+  TROUPE_FIELDS()
+};
+
+template <class Handle>
+using WithWorker = typename Handle::template extend<Tell<WorkHandedBack>>;
+
+/// The base of an actor whose engine blocks. The engine runs on a worker thread, so the actor is always free to answer.
+/// Its behaviour must include `on_handed_back()`.
+template <class Handle>
+class EngineActor : public WithWorker<Handle>::base {
+ public:
+  EngineActor(caf::actor_config& config, const char* role)
+      : WithWorker<Handle>::base(config),
+        role_(role),
+        worker_([this] { caf::anon_send(caf::actor_cast<WithWorker<Handle>>(this), WorkHandedBack{}); }) {}
+
+  void on_exit() override { worker_.stop(); }
+
+ protected:
+  Worker& worker() { return worker_; }
+
+  auto on_handed_back() {
+    return [this](WorkHandedBack) { worker_.run_handed_back(); };
+  }
+
+  /// The status of an actor that does all its work through `compute`.
+  auto on_status() {
+    return [this](StatusRequest) {
+      return RoleStatus{.activity = activities_.empty() ? "idle" : activities_.front(),
+                        .pending = static_cast<std::int64_t>(activities_.size())};
+    };
+  }
+
+  /// Answers the current request with what `job` returns on the worker thread, or with the error that it throws.
+  template <class Job, class Answer = std::invoke_result_t<Job>>
+  caf::typed_response_promise<Answer> compute(const char* activity, Job job) {
+    auto promise = this->template make_response_promise<Answer>();
+    activities_.push_back(activity);
+    worker_.post([this, promise, job = std::move(job)]() mutable {
+      try {
+        answer(promise, job());
+      } catch (...) {
+        answer(promise, to_error(role_, std::current_exception()));
+      }
+    });
+    return promise;
+  }
+
+ private:
+  template <class Promise, class Outcome>
+  void answer(Promise promise, Outcome outcome) {
+    worker_.hand_back([this, promise = std::move(promise), outcome = std::move(outcome)]() mutable {
+      activities_.pop_front();
+      promise.deliver(std::move(outcome));
+    });
+  }
+
+  const char* role_;
+  std::deque<const char*> activities_;
+  Worker worker_;
+};
+
+}  // namespace troupe

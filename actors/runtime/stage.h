@@ -1,0 +1,41 @@
+#pragma once
+
+#include <caf/actor.hpp>
+#include <caf/actor_cast.hpp>
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+
+#include <stop_token>
+#include <vector>
+
+#include "actors/controller.h"
+#include "actors/run_outcome.h"
+
+namespace troupe {
+
+/// The actor system of one process. Destroying it ends every actor that was added, and waits for their threads.
+class Stage {
+ public:
+  Stage();
+  ~Stage();
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+
+  caf::actor_system& system() { return system_; }
+
+  template <class Handle>
+  Handle add(Handle actor) {
+    actors_.push_back(caf::actor_cast<caf::actor>(actor));
+    return actor;
+  }
+
+  /// Blocks until the controller has ended, which a request on `stop` makes it do. The outcome has no weights.
+  RunOutcome wait_for(const ControllerActor& controller, const std::stop_token& stop);
+
+ private:
+  caf::actor_system_config config_;
+  caf::actor_system system_;
+  std::vector<caf::actor> actors_;
+};
+
+}  // namespace troupe

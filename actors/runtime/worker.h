@@ -1,0 +1,41 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <stop_token>
+#include <thread>
+
+namespace troupe {
+
+/// The one thread on which a role calls its engine, and the way back to the role's actor.
+class Worker {
+ public:
+  using Job = std::function<void()>;
+
+  /// `wake` must lead the actor to call `run_handed_back`.
+  explicit Worker(std::function<void()> wake);
+
+  /// Jobs run in order, inside an InterruptScope, and must not throw. A job may post another.
+  void post(Job job);
+
+  /// Leaves `job` for the actor's thread.
+  void hand_back(Job job);
+  void run_handed_back();
+
+  /// Interrupts the running job, waits for it, and drops the rest.
+  void stop();
+
+ private:
+  void work(const std::stop_token& token);
+
+  std::function<void()> wake_;
+  std::mutex mutex_;
+  std::condition_variable_any posted_;
+  std::deque<Job> jobs_;
+  std::deque<Job> handed_back_;
+  std::jthread thread_;
+};
+
+}  // namespace troupe
