@@ -17,7 +17,11 @@ struct ModelSource {
   bool random_weights = false;                      ///< True for a built-in model, whose weights come from a seed.
 };
 
-enum class WeightAccess : std::uint8_t { download, if_present };
+enum class WeightAccess : std::uint8_t {
+  download,
+  if_present,  ///< The weights must exist, but are listed only if all are on this machine already.
+  none,        ///< For the tokenizer alone: a folder then needs neither weights nor config.json.
+};
 
 /// Opens a folder, a hub name or `builtin:tiny`. Throws InputError.
 ModelSource open_model(const std::string& path, WeightAccess weights = WeightAccess::download);

@@ -1,0 +1,95 @@
+#include "engines/hub/model_folder.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "engines/support/error.h"
+#include "engines/support/files.h"
+
+namespace troupe {
+namespace {
+
+constexpr std::array small_files{"config.json",
+                                 "generation_config.json",
+                                 "tokenizer.json",
+                                 "tokenizer_config.json",
+                                 "special_tokens_map.json",
+                                 "added_tokens.json",
+                                 "chat_template.jinja",
+                                 "chat_template.json",
+                                 "vocab.json",
+                                 "merges.txt"};
+constexpr const char* single_file = "model.safetensors";
+constexpr const char* shard_index = "model.safetensors.index.json";
+
+bool is_shard_name(const std::string& name) {
+  const auto leaves_folder = [](char c) { return c == '/' || c == '\\' || c == '\0'; };
+  return name.ends_with(".safetensors") && std::ranges::none_of(name, leaves_folder);
+}
+
+std::set<std::string> shards_in(const std::string& place, const std::string& text) {
+  const auto index = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object() || map->empty()) {
+    throw InputError(place + " is not JSON with a weight_map; download or save the model again");
+  }
+  std::set<std::string> shards;
+  for (const auto& [tensor, shard] : map->items()) {
+    if (!shard.is_string() || !is_shard_name(shard.get<std::string>())) {
+      throw InputError(place + " must place '" + tensor + "' in a .safetensors file beside it; save the model again");
+    }
+    shards.insert(shard.get<std::string>());
+  }
+  return shards;
+}
+
+std::set<std::string> weight_file_names(const std::string& name, ModelFolder& folder) {
+  if (folder.offers(single_file)) return {single_file};
+  if (folder.offers(shard_index)) {
+    std::set<std::string> shards = shards_in(name + ": " + shard_index, read_file(folder.fetch(shard_index)));
+    const auto missing = std::ranges::find_if_not(shards, [&](const std::string& file) { return folder.offers(file); });
+    if (missing == shards.end()) return shards;
+    throw InputError(name + ": " + shard_index + " lists " + *missing + ", which is missing; copy the whole model");
+  }
+  if (folder.offers("pytorch_model.bin") || folder.offers("pytorch_model.bin.index.json")) {
+    throw InputError(name +
+                     ": its weights are pickled (pytorch_model.bin), and only safetensors are read; load it in "
+                     "transformers, call save_pretrained(FOLDER), and use that folder");
+  }
+  throw InputError(name + ": has neither " + single_file + " nor " + shard_index +
+                   "; choose a model with safetensors weights");
+}
+
+void refuse_lfs_pointer(const std::filesystem::path& file) {
+  constexpr std::uintmax_t largest_pointer = 1024;
+  if (std::filesystem::file_size(file) <= largest_pointer && read_file(file).starts_with("version https://git-lfs")) {
+    throw InputError(file.string() + ": is a Git LFS pointer, not the weights; run `git lfs pull` in its folder");
+  }
+}
+
+}  // namespace
+
+ModelSource read_model(const std::string& name, ModelFolder& folder, WeightAccess weights) {
+  ModelSource source{.name = name};
+  for (const char* file : small_files) {
+    if (folder.offers(file)) source.files[file] = read_file(folder.fetch(file));
+  }
+  if (weights == WeightAccess::none) return source;
+  if (!source.files.contains("config.json")) {
+    throw InputError(name + ": has no config.json; name the folder that save_pretrained wrote a whole model to");
+  }
+
+  const std::set<std::string> names = weight_file_names(name, folder);
+  const bool all_here = std::ranges::all_of(names, [&](const std::string& file) { return folder.holds(file); });
+  if (weights == WeightAccess::if_present && !all_here) return source;
+  for (const std::string& file : names) {
+    source.weight_files.push_back(folder.fetch(file));
+    refuse_lfs_pointer(source.weight_files.back());
+  }
+  return source;
+}
+
+}  // namespace troupe

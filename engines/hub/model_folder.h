@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <utility>
+
+#include "engines/hub/model_source.h"
+
+namespace troupe {
+
+/// A model's files in a folder. A subclass may bring them there on demand.
+class ModelFolder {
+ public:
+  explicit ModelFolder(std::filesystem::path path) : path_(std::move(path)) {}
+  virtual ~ModelFolder() = default;
+
+  /// Whether the model has `file`, here or elsewhere.
+  [[nodiscard]] virtual bool offers(const std::string& file) { return holds(file); }
+
+  /// Where an offered file is, once it has been brought here.
+  virtual std::filesystem::path fetch(const std::string& file) { return path_ / file; }
+
+  [[nodiscard]] bool holds(const std::string& file) const { return std::filesystem::is_regular_file(path_ / file); }
+
+ private:
+  std::filesystem::path path_;
+};
+
+/// Throws InputError, starting with `name`, if the config or the safetensors weights are missing.
+ModelSource read_model(const std::string& name, ModelFolder& folder, WeightAccess weights);
+
+}  // namespace troupe
