@@ -1,0 +1,87 @@
+"""Sampling alone. Every engine reads one prompt once and continues it several times, with a warm model."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from harness.process import BenchError, run, say
+from harness.setup import CORES, INPUTS, PROGRAMS, ROOT, TROUPE, Setup, made_once, worker
+from harness.trial import Figures, Trial
+
+NEW_TOKENS = 128
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    prompt: list[int]
+    sequences: int
+    new_tokens: int
+
+
+@dataclass(frozen=True)
+class Sampling(Trial):
+    """The first round tries each of an engine's settings, and later rounds use the fastest."""
+
+    settings: ClassVar[tuple[str, ...]] = ("",)
+
+    sequences: int
+    fastest: list[str] = field(default_factory=list, compare=False, repr=False)
+
+    @abstractmethod
+    def seconds(self, setup: Setup, job: Job, setting: str) -> float: ...
+
+    def run(self, setup: Setup) -> Figures:
+        model = setup.model("smollm2")
+        chat = {"messages": [{"role": "user", "content": setup.questions(1)[0]}]}
+        prompt = run([TROUPE, "tokenize", "--model", model], chat).reply()["ids"]
+        job = Job(str(model), prompt, self.sequences, setup.length(NEW_TOKENS))
+        times = {setting: self.seconds(setup, job, setting) for setting in self.fastest or self.settings}
+        if len(times) > 1:
+            say("  " + ", ".join(f"[{setting}] {seconds:.3g} s" for setting, seconds in times.items()))
+        self.fastest[:] = [min(times, key=times.__getitem__)]
+        return {"tokens_per_s": job.sequences * job.new_tokens / min(times.values())}
+
+
+def checked_seconds(job: Job, reply: dict[str, float]) -> float:
+    if reply["tokens"] != job.sequences * job.new_tokens:
+        raise BenchError(f"{reply['tokens']} tokens were sampled instead of {job.sequences} x {job.new_tokens}")
+    return reply["seconds"]
+
+
+class TroupeSampling(Sampling):
+    def seconds(self, setup: Setup, job: Job, setting: str) -> float:
+        return checked_seconds(job, run([PROGRAMS / "sampling_rate"], vars(job)).reply())
+
+
+class TransformersSampling(Sampling):
+    def seconds(self, setup: Setup, job: Job, setting: str) -> float:
+        return checked_seconds(job, worker("sample_transformers", vars(job)).reply())
+
+
+class CTranslate2Sampling(Sampling):
+    settings = ("CT2_USE_MKL=0", "CT2_USE_MKL=1", "CT2_USE_MKL=1 CT2_USE_EXPERIMENTAL_PACKED_GEMM=1")
+
+    def seconds(self, setup: Setup, job: Job, setting: str) -> float:
+        path = INPUTS / f"{setup.model('smollm2').name}-ctranslate2"
+        converted = made_once(path, "convert_ctranslate2", {"model": job.model}, "samplers")
+        variables = dict(assignment.split("=") for assignment in setting.split())
+        request = vars(job) | {"converted": str(converted)}
+        return checked_seconds(job, worker("sample_ctranslate2", request, "samplers", variables).reply())
+
+
+class LlamaCppSampling(Sampling):
+    """Its own benchmark feeds it random tokens, so it alone is spared the softmax and the draw."""
+
+    settings = ("-fa on -no-kvu", "-fa off -no-kvu", "-fa on -kvu")
+
+    def seconds(self, setup: Setup, job: Job, setting: str) -> float:
+        path = INPUTS / f"{setup.model('smollm2').name}.gguf"
+        converted = made_once(path, "convert_gguf", {"model": job.model}, "samplers")
+        context = job.sequences * (len(job.prompt) + job.new_tokens)
+        flags = (
+            f"-t {CORES} -c {context} -ctk f32 -ctv f32 -pps -npp {len(job.prompt)} -ntg {job.new_tokens}"
+            f" -npl {job.sequences} --output-format jsonl {setting}"
+        )
+        reply = run([ROOT / ".deps/samplers/bin/llama-batched-bench", "-m", converted, *flags.split()]).reply()
+        return checked_seconds(job, {"tokens": reply["pl"] * reply["tg"], "seconds": reply["t"]})

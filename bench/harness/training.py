@@ -1,0 +1,135 @@
+"""Whole training steps: sampling, reward, training, optimiser and weight sync."""
+
+import json
+import statistics
+import tempfile
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.arithmetic import group_flops
+from harness.process import BenchError, json_lines, run
+from harness.setup import CORES, PROGRAMS, TROUPE, Setup, worker
+from harness.trial import Figures, Trial
+
+TARGET_CHARACTERS = 20  # Of the length reward. Nearly every response is longer, so rewards differ within a group.
+
+
+@dataclass(frozen=True)
+class Step:
+    model: str = "smollm2"
+    prompts: int = 4
+    samples: int = 8
+    new_tokens: int = 128
+    ignore_eos: bool = True
+    prompt_tokens: int | None = None  # None leaves GSM8K's questions as they are.
+
+
+def step_figures(seconds: list[float], tokens: list[int]) -> Figures:
+    """The plain figures leave out the first step. They hold only for synchronous runs.
+
+    An asynchronous run samples ahead in its first steps and only trains in its last, so that any window of steps
+    could flatter it. Its figure is the whole run's, in which all the work and the warm-up count.
+    """
+    return {
+        "step_s": statistics.mean(seconds[1:]),
+        "tokens_per_s": sum(tokens[1:]) / sum(seconds[1:]),
+        "whole_run_s": sum(seconds),
+        "whole_run_tokens_per_s": sum(tokens) / sum(seconds),
+        "step_tokens": statistics.mean(tokens),
+    }
+
+
+def groups_after_the_first_step(samples: list[Any]) -> list[list[Any]]:
+    groups = defaultdict(list)
+    for sample in samples:
+        if sample["step"] > 1:
+            groups[sample["epoch"], sample["row"]].append(sample)
+    return list(groups.values())
+
+
+def trained_flops(config: dict[str, Any], groups: list[list[Any]]) -> float:
+    """Troupe skips a response that has no advantage, so such a response earns it nothing here."""
+    flops = 0.0
+    for group in groups:
+        lengths = [len(sample["response_ids"]) for sample in group if any(sample["advantages"])]
+        if not lengths:
+            raise BenchError("a group had no advantage, so Troupe skipped work that its peers do")
+        flops += group_flops(config, len(group[0]["prompt_ids"]), lengths)
+    return flops
+
+
+@dataclass(frozen=True)
+class TroupeTraining(Trial):
+    step: Step
+    overrides: tuple[str, ...] = ()
+    staleness: int = 0
+    steps: int | None = None  # None follows --steps.
+    rows: int | None = None  # In the data file. None gives as many as the run trains on.
+    program: Path = field(default=TROUPE, repr=False)
+
+    def run(self, setup: Setup) -> Figures:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            finished = run([self.program, "train", self.write_config(setup, folder), *self.overrides])
+            metrics = json_lines((folder / "run/metrics.jsonl").read_text())
+            groups = groups_after_the_first_step(json_lines((folder / "run/samples.jsonl").read_text()))
+        flops = trained_flops(json.loads((setup.model(self.step.model) / "config.json").read_text()), groups)
+        seconds = [row["time/step"] for row in metrics]
+        return step_figures(seconds, [row["tokens/trained"] for row in metrics]) | {
+            "peak_gb": finished.peak_gb,
+            "process_s": finished.seconds,
+            "gflops": flops / sum(seconds[1:]) / 1e9,
+            "weight_sync_percent": 100 * sum(row["time/weight_sync"] for row in metrics[1:]) / sum(seconds[1:]),
+        }
+
+    def write_config(self, setup: Setup, folder: Path) -> Path:
+        step, steps = self.step, self.steps or setup.steps + 1
+        questions = setup.questions(self.rows or steps * step.prompts, step.prompt_tokens)
+        (folder / "prompts.jsonl").write_text("".join(json.dumps({"prompt": text}) + "\n" for text in questions))
+        config = {
+            "run": {"dir": "run", "steps": steps, "log_samples": "tokens", "threads": CORES},
+            "model": {"path": str(setup.model(step.model))},
+            "data": {"train": "prompts.jsonl", "shuffle": False},
+            "reward": {"kind": "length", "target": TARGET_CHARACTERS},
+            "rollout": {
+                "prompts_per_step": step.prompts,
+                "samples_per_prompt": step.samples,
+                "max_new_tokens": setup.length(step.new_tokens),
+                "ignore_eos": step.ignore_eos,
+                "max_staleness": self.staleness,
+            },
+        }
+        (folder / "config.yaml").write_text(json.dumps(config))
+        return folder / "config.yaml"
+
+
+@dataclass(frozen=True)
+class TrlTraining(Trial):
+    step: Step
+    micro_batch: int
+    cache: str
+
+    def run(self, setup: Setup) -> Figures:
+        step, steps, new_tokens = self.step, setup.steps + 1, setup.length(self.step.new_tokens)
+        request = asdict(step) | {
+            "model": str(setup.model(step.model)),
+            "new_tokens": new_tokens,
+            "questions": setup.questions(steps * step.prompts, step.prompt_tokens),
+            "steps": steps,
+            "micro_batch": self.micro_batch,
+            "cache": self.cache,
+            "target": TARGET_CHARACTERS,
+        }
+        finished = worker("train_trl", request)
+        reply = finished.reply()
+        if step.ignore_eos and set(reply["tokens"]) != {step.prompts * step.samples * new_tokens}:
+            raise BenchError(f"TRL's steps had {reply['tokens']} tokens, which is not the workload")
+        return step_figures(reply["seconds"], reply["tokens"]) | {"peak_gb": finished.peak_gb}
+
+
+@dataclass(frozen=True)
+class MatrixRate(Trial):
+    def run(self, setup: Setup) -> Figures:
+        return {"gflops": json.loads(run([PROGRAMS / "matrix_rate"]).output)["best_gflops"]}

@@ -1,0 +1,177 @@
+"""The rows of the table. Unless a row says otherwise: SmolLM2-135M-Instruct, GSM8K's prompts, GRPO, staleness 0."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from harness.quickstart import Quickstart
+from harness.sampling import CTranslate2Sampling, LlamaCppSampling, TransformersSampling, TroupeSampling
+from harness.setup import PROGRAMS, Setup
+from harness.training import MatrixRate, Step, TrlTraining, TroupeTraining
+from harness.trial import Figure, Row, Trial
+
+FIXED = Step()
+NATURAL = Step(new_tokens=256, ignore_eos=False)
+
+
+def versus(label: str, key: str, trial: Trial, baseline_name: str, baseline: Trial) -> Row:
+    return Row(label, Figure(trial, key), baseline_name, Figure(baseline, key))
+
+
+def trl(setup: Setup, workload: Step) -> Trial:
+    return TrlTraining(workload, setup.trl_micro_batch, setup.trl_cache)
+
+
+def against_trl(setup: Setup, workload: Step) -> list[Row]:
+    ours, theirs = TroupeTraining(workload), trl(setup, workload)
+    return [
+        versus("Trained tokens/s", "tokens_per_s", ours, "TRL", theirs),
+        versus("Seconds a step", "step_s", ours, "TRL", theirs),
+        versus("Peak memory, GB", "peak_gb", ours, "TRL", theirs),
+    ]
+
+
+def arithmetic_rate(trial: Trial) -> Row:
+    return versus("The step's arithmetic, GFLOP/s", "gflops", trial, "Best matrix rate", MatrixRate())
+
+
+def asynchronous(synchronous: TroupeTraining) -> Row:
+    overlapped = replace(synchronous, staleness=2)
+    label = "Trained tokens/s over the whole run at staleness 2"
+    return versus(label, "whole_run_tokens_per_s", overlapped, "Staleness 0", synchronous)
+
+
+def alone(trial: Trial) -> list[Row]:
+    measures = {"Trained tokens/s": "tokens_per_s", "Seconds a step": "step_s", "Peak memory, GB": "peak_gb"}
+    return [Row(label, Figure(trial, key)) for label, key in measures.items()]
+
+
+def step(setup: Setup) -> list[Row]:
+    """4 prompts x 8 samples x exactly 128 tokens, beside TRL's GRPOTrainer."""
+    ours = TroupeTraining(FIXED)
+    sync = Row("Weight sync, % of a step", Figure(ours, "weight_sync_percent"))
+    return [*against_trl(setup, FIXED), arithmetic_rate(ours), sync]
+
+
+def recompute(setup: Setup) -> list[Row]:
+    """That step with activation recomputation."""
+    ours, theirs = TroupeTraining(FIXED, ("policy.recompute_activations=true",)), trl(setup, FIXED)
+    return [
+        versus("Trained tokens/s", "tokens_per_s", ours, "TRL", theirs),
+        versus("Peak memory, GB", "peak_gb", ours, "TRL", theirs),
+    ]
+
+
+def overlap(setup: Setup) -> list[Row]:
+    """That step at staleness 2, the default."""
+    overlapped = TroupeTraining(FIXED, staleness=2)
+    return [
+        asynchronous(TroupeTraining(FIXED)),
+        versus("Peak memory at staleness 2, GB", "peak_gb", overlapped, "TRL", trl(setup, FIXED)),
+        Row("Weight sync at staleness 2, % of a step", Figure(overlapped, "weight_sync_percent")),
+    ]
+
+
+def natural(setup: Setup) -> list[Row]:
+    """The model's own lengths, up to 256 tokens, beside TRL and at staleness 2."""
+    ours = TroupeTraining(NATURAL)
+    size = versus("Tokens a step", "step_tokens", ours, "TRL", trl(setup, NATURAL))
+    return [*against_trl(setup, NATURAL), size, asynchronous(ours)]
+
+
+def log_normal(setup: Setup) -> list[Row]:
+    """30 steps of log-normal lengths (median 64, sigma 0.9, cap 512) at staleness 2 and 0."""
+    program = PROGRAMS / "log_normal_lengths"
+    trial = TroupeTraining(Step(new_tokens=512), ("generator.engine=log_normal",), steps=30, program=program)
+    return [asynchronous(trial)]
+
+
+def sampling(sequences: int) -> Callable[[Setup], list[Row]]:
+    def rows(setup: Setup) -> list[Row]:
+        ours = TroupeSampling(sequences)
+        peers = {
+            "transformers": TransformersSampling(sequences),
+            "llama.cpp": LlamaCppSampling(sequences),
+            "CTranslate2": CTranslate2Sampling(sequences),
+        }
+        return [versus("Sampled tokens/s", "tokens_per_s", ours, name, peer) for name, peer in peers.items()]
+
+    rows.__doc__ = f"Sampling alone, {sequences} x 128 tokens, beside transformers, llama.cpp and CTranslate2."
+    return rows
+
+
+def ppo(setup: Setup) -> list[Row]:
+    """The 4 x 8 x 128 step as PPO with a critic of the policy's size."""
+    return alone(TroupeTraining(FIXED, ("algorithm.advantage=gae",)))
+
+
+def qwen(setup: Setup) -> list[Row]:
+    """The 4 x 8 x 128 step on Qwen2.5-0.5B's shape, with random weights."""
+    trial = TroupeTraining(Step(model="qwen2.5-0.5b-shape"))
+    return [*alone(trial), arithmetic_rate(trial)]
+
+
+def long_prompts(setup: Setup) -> list[Row]:
+    """4 x 8 x 128 after prompts of 1,000 tokens."""
+    trial = TroupeTraining(Step(prompt_tokens=1000))
+    return [*alone(trial), arithmetic_rate(trial)]
+
+
+def long_responses(setup: Setup) -> list[Row]:
+    """1 prompt x 8 samples x exactly 2,048 tokens."""
+    trial = TroupeTraining(Step(prompts=1, new_tokens=2048))
+    return [*alone(trial), arithmetic_rate(trial)]
+
+
+def scaling(setup: Setup) -> list[Row]:
+    """Ten times the prompts, batch and steps, on a small model."""
+    base = TroupeTraining(Step(model="small", new_tokens=16), steps=10, rows=700)
+    prompts, steps = replace(base, rows=7000), replace(base, steps=100)
+    batch = replace(base, step=replace(base.step, prompts=40))
+    return [
+        versus("Seconds from start to exit, 7,000 prompts", "process_s", prompts, "700 prompts", base),
+        versus("Seconds a step, 40 prompts a step", "step_s", batch, "4 prompts a step", base),
+        versus("Seconds for 100 steps", "whole_run_s", steps, "10 steps", base),
+        versus("Peak memory in 100 steps, GB", "peak_gb", steps, "10 steps", base),
+    ]
+
+
+def quickstart(setup: Setup) -> list[Row]:
+    """configs/quickstart.yaml with three seeds."""
+    rows = []
+    for trial in map(Quickstart, range(3)):
+        label, after = f"Seed {trial.seed}: held-out accuracy after, %", Figure(trial, "after")
+        rows += [
+            Row(label, after, "Before", Figure(trial, "before")),
+            Row(label, after, "Best constant answer", Figure(trial, "constant")),
+            Row(f"Seed {trial.seed}: minutes", Figure(trial, "minutes")),
+        ]
+    return rows
+
+
+def trl_settings(setup: Setup) -> list[Row]:
+    """TRL's step with other micro-batch sizes and KV caches, to find its best on this machine."""
+    chosen, size, cache = trl(setup, FIXED), setup.trl_micro_batch, setup.trl_cache
+    others = [TrlTraining(FIXED, other, cache) for other in (1, 2, 4, 8, 16) if other != size]
+    others.append(TrlTraining(FIXED, size, "static" if cache == "dynamic" else "dynamic"))
+    return [
+        versus(f"TRL's {measure}: {other.micro_batch}, {other.cache}", key, other, f"{size}, {cache}", chosen)
+        for measure, key in (("tokens/s", "tokens_per_s"), ("peak GB", "peak_gb"))
+        for other in others
+    ]
+
+
+WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
+    "step": step,
+    "recompute": recompute,
+    "overlap": overlap,
+    "natural": natural,
+    "log-normal": log_normal,
+    **{f"sampling-{sequences}": sampling(sequences) for sequences in (32, 8, 1)},
+    "ppo": ppo,
+    "qwen": qwen,
+    "long-prompts": long_prompts,
+    "long-responses": long_responses,
+    "scaling": scaling,
+    "quickstart": quickstart,
+    "trl-settings": trl_settings,
+}

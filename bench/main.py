@@ -1,0 +1,73 @@
+"""Measures Troupe beside its peers, taking turns on the same cores, and prints the medians as a Markdown table."""
+
+import argparse
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from harness import report
+from harness.process import BenchError, say
+from harness.setup import ROOT, Setup
+from harness.trial import Figures, Trial
+from harness.workloads import WORKLOADS
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = "\n".join(f"  {name:<16}{rows.__doc__}" for name, rows in WORKLOADS.items())
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description=__doc__,
+        epilog=f"workloads:\n{listing}\n  {'all':<16}Every workload.\n  {'report':<16}Prints the saved results.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", choices=[*WORKLOADS, "all", "report"], help="default: step")
+    add("--rounds", type=int, default=3, help="turns that each program takes (default: %(default)s)")
+    add("--steps", type=int, default=3, help="steps timed in a turn, after one that is not (default: %(default)s)")
+    add("--prompts", type=Path, help="GSM8K's train.jsonl (default: download it)")
+    add("--results", type=Path, default=ROOT / "build/bench-results", help="folder with a JSON file for each workload")
+    add("--trl-micro-batch", type=int, default=4, help="TRL's; trl-settings finds the best (default: %(default)s)")
+    add("--trl-cache", choices=["dynamic", "static"], default="dynamic", help="likewise (default: %(default)s)")
+    add("--smoke", action="store_true", help="try the harness on a tiny model and short responses; saves nothing")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or arguments.steps < 1:
+        parser.error("--rounds and --steps must be at least 1")
+    return arguments
+
+
+def measure(names: list[str], setup: Setup, rounds: int, results: Path | None) -> list[report.Result]:
+    """A trial that several workloads need runs once a round. Results are saved as soon as they are whole."""
+    workloads = {name: WORKLOADS[name](setup) for name in names}
+    measured: dict[Trial, list[Figures]] = defaultdict(list)
+    latest: dict[str, report.Result] = {}
+    for turn in range(1, rounds + 1):
+        for name, rows in workloads.items():
+            for trial in (trial for row in rows for trial in row.trials()):
+                if len(measured[trial]) < min(turn, trial.most_rounds):
+                    say(f"round {turn} of {rounds}, {name}: {trial}")
+                    measured[trial].append(trial.run(setup))
+                    say("  " + ", ".join(f"{key} {value:.4g}" for key, value in measured[trial][-1].items()))
+            latest[name] = report.summarise(name, rows, measured)
+            if results:
+                report.save(latest[name], results)
+    return list(latest.values())
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    asked = arguments.workloads or ["step"]
+    names = [name for name in WORKLOADS if name in asked or "all" in asked]
+    setup = Setup(arguments.steps, arguments.prompts, arguments.trl_micro_batch, arguments.trl_cache, arguments.smoke)
+    try:
+        results = measure(names, setup, arguments.rounds, None if arguments.smoke else arguments.results)
+        if "report" in asked:
+            results = report.load(list(WORKLOADS), arguments.results)
+    except BenchError as error:
+        say(f"bench: {error}")
+        return 1
+    print(report.markdown(results))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,50 @@
+// Times the inference engine alone. Reads {"model", "prompt", "sequences", "new_tokens"} from standard input, where
+// the prompt is a list of ids, and prints {"seconds", "tokens"}. The time includes the prompt's forward pass.
+
+#include <nlohmann/json.hpp>
+
+#include <chrono>
+#include <iostream>
+
+#include "pipelines/run_engines.h"
+
+namespace troupe {
+namespace {
+
+/// Returns how many tokens were drawn.
+std::size_t sample(InferenceEngine& engine, const std::vector<Token>& prompt, std::uint64_t sequences,
+                   std::int32_t new_tokens) {
+  SampleRequest request{.prompt = prompt, .sampling = {.ignore_eos = true}};
+  for (std::uint64_t seed = 0; seed < sequences; ++seed) {
+    request.draws.push_back({.seed = seed, .max_new_tokens = new_tokens});
+  }
+  engine.submit(std::move(request), std::nullopt);
+  std::size_t tokens = 0;
+  while (engine.has_work()) {
+    for (const SampledGroup& group : engine.step().finished) {
+      for (const Response& response : group.responses) tokens += response.tokens.size();
+    }
+  }
+  return tokens;
+}
+
+nlohmann::json measure(const nlohmann::json& job) {
+  const OpenModel model = open_checked_model(job.at("model"), WeightAccess::download);
+  const auto engine = make_inference_engine(model, {}, {});
+  engine->install({.tensors = load_policy(model.source, {}, 0)});
+  const std::vector<Token> prompt = job.at("prompt");
+  // Warms up on another prompt, so that nothing of the timed one is cached.
+  sample(*engine, {prompt.rbegin(), prompt.rend()}, job.at("sequences"), 4);
+
+  const auto start = std::chrono::steady_clock::now();
+  const std::size_t tokens = sample(*engine, prompt, job.at("sequences"), job.at("new_tokens"));
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  return {{"seconds", elapsed.count()}, {"tokens", tokens}};
+}
+
+}  // namespace
+}  // namespace troupe
+
+int main() {
+  std::cout << troupe::measure(nlohmann::json::parse(std::cin)) << '\n';
+}

@@ -1,0 +1,82 @@
+"""Times TRL's GRPOTrainer, set up for a CPU and for the same gradient as Troupe's defaults."""
+
+import itertools
+import json
+import sys
+import tempfile
+import time
+from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+
+class StepClock(TrainerCallback):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self.marks: list[float] = []
+
+    def mark(self, *_: object, **__: object) -> None:
+        self.marks.append(time.perf_counter())
+
+    on_train_begin = on_step_end = mark
+
+
+def settings(request: dict[str, Any], folder: str) -> GRPOConfig:
+    batch = request["prompts"] * request["samples"]
+    if batch % request["micro_batch"]:
+        sys.exit(f"--trl-micro-batch must divide the batch of {batch}")
+    return GRPOConfig(
+        output_dir=folder,
+        max_steps=request["steps"],
+        num_generations=request["samples"],
+        max_completion_length=request["new_tokens"],
+        generation_kwargs={"min_new_tokens": request["new_tokens"]} if request["ignore_eos"] else None,
+        shuffle_dataset=False,
+        # The same arithmetic: one update a step, the mean over all its tokens, and no reference model.
+        per_device_train_batch_size=request["micro_batch"],
+        gradient_accumulation_steps=batch // request["micro_batch"],
+        loss_type="dapo",
+        scale_rewards="group",
+        beta=0.0,
+        learning_rate=1e-6,
+        lr_scheduler_type="constant",
+        max_grad_norm=1.0,
+        # Its defaults suit a GPU. Here they would emulate bf16 and run every layer twice.
+        use_cpu=True,
+        bf16=False,
+        model_init_kwargs={"dtype": "float32", "attn_implementation": "sdpa"},
+        activation_checkpointing=False,
+        optim="adamw_torch_fused",
+        cache_implementation=request["cache"],
+        report_to="none",
+        save_strategy="no",
+        logging_strategy="no",
+        disable_tqdm=True,
+    )
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    torch.set_num_threads(request["threads"])
+    clock, tokens = StepClock(), []
+
+    def length_reward(completions: list[Any], completion_ids: list[list[int]], **_: object) -> list[float]:
+        tokens.append(sum(map(len, completion_ids)))
+        return [-abs(len(reply["content"]) - request["target"]) / request["target"] for (reply,) in completions]
+
+    prompts = [{"prompt": [{"role": "user", "content": question}]} for question in request["questions"]]
+    with tempfile.TemporaryDirectory() as folder:
+        GRPOTrainer(
+            model=request["model"],
+            reward_funcs=length_reward,
+            args=settings(request, folder),
+            train_dataset=Dataset.from_list(prompts),
+            callbacks=[clock],
+        ).train()
+    print(json.dumps({"seconds": [end - start for start, end in itertools.pairwise(clock.marks)], "tokens": tokens}))
+
+
+if __name__ == "__main__":
+    main()
