@@ -1,0 +1,135 @@
+#include "engines/hub/model_source.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <cstdlib>
+#include <optional>
+
+#include "engines/hub/hub_model.h"
+#include "engines/support/files.h"
+#include "tests/engines/hub/fake_hub.h"
+#include "tests/helpers/temp_folder.h"
+
+namespace troupe {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+/// Hides the developer's own hub settings, and puts them back.
+class CleanEnvironment {
+ public:
+  CleanEnvironment() {
+    for (const char* name :
+         {"HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH",
+          "HUGGING_FACE_HUB_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_ETAG_TIMEOUT",
+          "HF_HUB_DOWNLOAD_TIMEOUT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
+      const char* value = std::getenv(name);
+      saved_[name] = value == nullptr ? std::nullopt : std::optional<std::string>(value);
+      ::unsetenv(name);
+    }
+    set("HOME", home.path());
+  }
+  ~CleanEnvironment() {
+    for (const auto& [name, value] : saved_)
+      value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
+  }
+
+  static void set(const char* name, const std::string& value) { ::setenv(name, value.c_str(), 1); }
+
+  testing::TempFolder home;
+
+ private:
+  std::map<std::string, std::optional<std::string>> saved_;
+};
+
+TEST_CASE_METHOD(CleanEnvironment, "the cache is where huggingface_hub puts it") {
+  CHECK(hub_settings_from_environment().cache == home / ".cache/huggingface/hub");
+  set("XDG_CACHE_HOME", home / "xdg");
+  CHECK(hub_settings_from_environment().cache == home / "xdg/huggingface/hub");
+  set("HF_HOME", "~/hf");
+  CHECK(hub_settings_from_environment().cache == home / "hf/hub");
+  set("HF_HUB_CACHE", home / "models");
+  CHECK(hub_settings_from_environment().cache == home / "models");
+}
+
+TEST_CASE_METHOD(CleanEnvironment, "HF_TOKEN goes before the token file") {
+  set("HF_HOME", home.path());
+  CHECK(hub_settings_from_environment().token.empty());
+  write_file(home / "token", "from_file\r\n");
+  CHECK(hub_settings_from_environment().token == "from_file");
+  set("HF_TOKEN", "from_variable");
+  CHECK(hub_settings_from_environment().token == "from_variable");
+}
+
+TEST_CASE_METHOD(CleanEnvironment, "certificates and timeouts come from the usual variables") {
+  set(GENERATE("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), "company.pem");
+  set("HF_HUB_DOWNLOAD_TIMEOUT", "120");
+  CHECK(hub_settings_from_environment().ca_bundle == "company.pem");
+  CHECK(hub_settings_from_environment().download_timeout.count() == 120);
+  set("HF_HUB_ETAG_TIMEOUT", "soon");
+  CHECK_THROWS_WITH(hub_settings_from_environment(), ContainsSubstring("HF_HUB_ETAG_TIMEOUT"));
+}
+
+TEST_CASE_METHOD(CleanEnvironment, "a hub name follows HF_ENDPOINT and HF_HUB_OFFLINE") {
+  testing::FakeHub hub;
+  hub.script.files = {{"config.json", "{}"}, {"model.safetensors", "weights"}};
+  set("HF_ENDPOINT", hub.endpoint() + "/");
+  set("HF_HUB_OFFLINE", GENERATE("1", "TRUE"));
+  CHECK_THROWS_WITH(open_model("acme/small"), ContainsSubstring("HF_HUB_OFFLINE"));
+  CHECK(hub.take_requests().empty());
+  set("HF_HUB_OFFLINE", "0");
+  CHECK(read_file(open_model("acme/small").weight_files.at(0)) == "weights");
+}
+
+TEST_CASE("a folder gives its small files and its weights") {
+  const testing::TempFolder folder;
+  write_file(folder / "chat_template.jinja", "template");
+  write_file(folder / "README.md", "not needed");
+  CHECK(open_model(folder.path(), WeightAccess::none).files.size() == 1);
+  CHECK_THROWS_WITH(open_model(folder.path()), ContainsSubstring("no config.json"));
+
+  write_file(folder / "config.json", "{}");
+  CHECK_THROWS_WITH(open_model(folder.path(), WeightAccess::if_present), ContainsSubstring("model.safetensors"));
+  write_file(folder / "model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  CHECK_THROWS_WITH(open_model(folder.path()), ContainsSubstring("git lfs pull"));
+
+  write_file(folder / "model.safetensors", "weights");
+  const ModelSource source = open_model(folder.path());
+  CHECK(source.files.at("chat_template.jinja") == "template");
+  CHECK(source.weight_files == std::vector{folder / "model.safetensors"});
+  CHECK_FALSE(source.random_weights);
+  CHECK_THROWS_WITH(open_model(folder / "config.json"), ContainsSubstring("is a file"));
+  CHECK_THROWS_WITH(open_model(folder / "absent"), ContainsSubstring("no such folder"));
+}
+
+TEST_CASE("a bad shard index is named") {
+  const auto [index, complaint] = GENERATE(table<std::string, std::string>({
+      {R"({"weight_map": {"a": "../outside.safetensors"}})", "beside it"},
+      {R"({"weight_map": {"a": "/outside.safetensors"}})", "beside it"},
+      {R"({"weight_map": {"a": 3}})", "beside it"},
+      {R"({"weight_map": {"a": "gone.safetensors"}})", "gone.safetensors, which is missing"},
+      {R"({"weight_map": {}})", "weight_map"},
+      {R"({"weight_m)", "weight_map"},
+  }));
+  const testing::TempFolder folder;
+  write_file(folder / "config.json", "{}");
+  write_file(folder / "model.safetensors.index.json", index);
+  CHECK_THROWS_WITH(open_model(folder.path()), ContainsSubstring(complaint));
+}
+
+TEST_CASE("only OWNER/NAME and NAME are hub names") {
+  for (const char* name : {"gpt2", "Qwen/Qwen2.5-0.5B"}) CHECK(is_hub_name(name));
+  for (const char* name : {"", "a/", "/a", "./a", "a/..", "a/b/c", "a b", "a?b"}) CHECK_FALSE(is_hub_name(name));
+}
+
+TEST_CASE("the tiny model needs no files") {
+  const ModelSource source = open_model("builtin:tiny");
+  CHECK((source.random_weights && source.weight_files.empty()));
+  CHECK((source.files.contains("config.json") && source.files.contains("tokenizer.json")));
+  CHECK_THROWS_WITH(open_model("builtin:huge"), ContainsSubstring("builtin:tiny"));
+}
+
+}  // namespace
+}  // namespace troupe
