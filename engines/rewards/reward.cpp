@@ -1,0 +1,24 @@
+#include "engines/rewards/reward.h"
+
+#include <array>
+
+#include "engines/rewards/built_in_rewards.h"
+
+namespace troupe {
+
+Registry<Reward, RewardSettings>& rewards() {
+  static Registry<Reward, RewardSettings> registry("reward", {
+                                                                 {"exact", make_exact_reward},
+                                                                 {"length", make_length_reward},
+                                                                 {"math", make_math_reward},
+                                                                 {"regex", make_regex_reward},
+                                                             });
+  return registry;
+}
+
+const char* verdict_name(Verdict verdict) {
+  constexpr std::array names{"scored", "correct", "wrong", "no_answer", "unreadable_label", "grader_error"};
+  return names.at(static_cast<std::size_t>(verdict));
+}
+
+}  // namespace troupe

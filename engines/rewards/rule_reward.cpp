@@ -1,0 +1,24 @@
+#include "engines/rewards/rule_reward.h"
+
+namespace troupe {
+
+std::vector<Score> RuleReward::score(const ScoreRequest& request) {
+  std::vector<Score> scores(request.responses.size(), {.verdict = Verdict::unreadable_label});
+  if (label_problem(request.label)) return scores;
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    try {
+      scores[i] = score_one(request, request.responses[i]);
+    } catch (const InputError& error) {
+      scores[i] = {.verdict = Verdict::grader_error, .answer = error.what()};
+    }
+  }
+  return scores;
+}
+
+Score RuleReward::judged(std::string_view answer, bool correct) {
+  return {.reward = correct ? 1.0 : 0.0,
+          .verdict = correct ? Verdict::correct : Verdict::wrong,
+          .answer = std::string(answer)};
+}
+
+}  // namespace troupe

@@ -1,0 +1,193 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <nlohmann/json.hpp>
+
+#include <cstdlib>
+#include <fstream>
+#include <future>
+#include <set>
+
+#include "engines/rewards/reward.h"
+#include "engines/support/random.h"
+
+namespace troupe {
+namespace {
+
+Score grade(const std::string& response, const std::string& label, AnswerPlace place = AnswerPlace::marked,
+            const std::string& prompt = "") {
+  const auto reward = rewards().make("math", {.answer = place});
+  return reward->score({.prompt = prompt, .label = label, .responses = {response}}).at(0);
+}
+
+bool same(const std::string& answer, const std::string& label) {
+  return grade("#### " + answer, label).reward == 1.0;
+}
+
+std::string repeated(const std::string& text, int times) {
+  std::string result;
+  for (int i = 0; i < times; ++i) result += text;
+  return result;
+}
+
+// The cases are model-written and model-labelled. Symbolic labels are refused, never misjudged.
+TEST_CASE("math agrees with the case file wherever the label is a number") {
+  const std::set<std::string> symbolic{"text", "sqrt", "pi", "tuple", "interval", "set", "expression"};
+  std::ifstream file(TROUPE_SOURCE_DIR "/tests/engines/rewards/math_cases.jsonl");
+  int cases = 0;
+  for (std::string line; std::getline(file, line); ++cases) {
+    INFO(line);
+    const auto entry = nlohmann::json::parse(line);
+    const std::string label = entry["label"].is_string() ? entry["label"].get<std::string>() : entry["label"].dump();
+    const Score score = grade(entry["response"], label);
+    if (entry["correct"] == false) {
+      CHECK(score.reward == 0.0);
+    } else if (label.starts_with("7^{7^")) {
+      CHECK(score.verdict == Verdict::unreadable_label);
+    } else if (!symbolic.contains(entry["kind"])) {
+      CHECK(score.verdict == Verdict::correct);
+    }
+  }
+  CHECK(cases == 94);
+}
+
+TEST_CASE("equal values match in the usual notations") {
+  const auto [left, right] = GENERATE(table<std::string, std::string>({
+      {"$1,234.50.", "1234.5"},
+      {"-$5", "\\$-5"},
+      {"**72**.", "72"},
+      {"\\( \\frac{-3}{4} \\)", "-.75"},
+      {"-1\\frac12", "-3/2"},
+      {"10,\\!000", "10 000"},
+      {"1E-7", "10^-7"},
+      {"-0", "0.0"},
+      {"007", "7"},
+      {"(-2)^3", "-2^3"},
+      {"50%", "0.5"},
+      {"50", "50\\%"},
+      {"2 \\text{ million dollars}", "2e+6"},
+      {"10^{900}", "1" + std::string(900, '0')},
+  }));
+  CAPTURE(left, right);
+  CHECK(same(left, right));
+  CHECK(same(right, left));
+}
+
+TEST_CASE("near misses never match") {
+  const auto [answer, label] = GENERATE(table<std::string, std::string>({
+      {"9007199254740992", "9007199254740993"},
+      {"0.3333333333333333333333", "1/3"},
+      {"1e-400", "0"},
+      {"1,5", "15"},
+      {"0,125", "125"},
+      {"1234,567", "1234567"},
+      {"1 2", "12"},
+      {"2**3", "23"},
+      {"2e", "2"},
+      {"0/0", "0"},
+      {"4^{1/2}", "1"},
+      {"-2^2", "4"},
+      {"35%", "0.35%"},
+      {"35%", "3500"},
+      {"3 \\text{ million}", "3"},
+      {"3 or 4", "3"},
+  }));
+  CAPTURE(answer, label);
+  CHECK(grade("#### " + answer, label).verdict == Verdict::wrong);
+}
+
+TEST_CASE("long arithmetic agrees with the processor's") {
+  for (std::uint64_t trial = 0; trial < 300; ++trial) {
+    const std::uint64_t a = random_bits({trial, 0}) >> (32 + (trial % 30));
+    const std::uint64_t b = (random_bits({trial, 1}) >> 33U) + 1;
+    const std::string product = std::to_string(a) + "*" + std::to_string(b);
+    const std::string mixed = std::to_string(a) + "\\frac{999999999}{" + std::to_string(b) + "}";
+    CAPTURE(a, b);
+    CHECK(same(product, std::to_string(a * b)));
+    CHECK_FALSE(same(product, std::to_string((a * b) + 1)));
+    CHECK(same(mixed, std::to_string((a * b) + 999999999) + "/" + std::to_string(b)));
+  }
+}
+
+TEST_CASE("only the final answer counts") {
+  CHECK(grade("No idea.", "5", AnswerPlace::marked, "Is it \\boxed{5}?").verdict == Verdict::no_answer);
+  CHECK(grade("\\boxed{5} or \\boxed{}", "5").verdict == Verdict::no_answer);
+  CHECK(grade("\\boxed{5} or \\boxed{5", "5").verdict == Verdict::no_answer);
+  CHECK(grade("$\\boxed 5$", "5").verdict == Verdict::correct);
+  CHECK(grade("####\n5\nNext question: 6", "5").answer == "5");
+
+  const AnswerPlace place = GENERATE(AnswerPlace::marked, AnswerPlace::last_number);
+  CHECK(grade("<think>\\boxed{5}", "5", place).verdict == Verdict::no_answer);
+  CHECK(grade("<think>\\boxed{5}</think>", "5", place).verdict == Verdict::no_answer);
+  CHECK(grade("</think>\\boxed{5}<think>", "5", place).verdict == Verdict::no_answer);
+  CHECK(grade("\\boxed{5}", "5", place, "assistant\n<think>\n").verdict == Verdict::no_answer);
+  CHECK(grade("</think>\\boxed{5}", "5", place, "assistant\n<think>\n").verdict == Verdict::correct);
+  CHECK(grade("\\boxed{5}", "5", place, "assistant\n<think>\n\n</think>\n\n").verdict == Verdict::correct);
+}
+
+TEST_CASE("last_number falls back to the last number") {
+  const auto [response, answer] = GENERATE(table<std::string, std::string>({
+      {"Of 3 and 12, it is 12.", "12"},
+      {"It costs $1,250.75 in all", "1,250.75"},
+      {"It fell to -4.", "-4"},
+      {"pages 3-5", "5"},
+      {"1,2,3", "3"},
+      {"about .5", ".5"},
+      {"Hmm...5", "5"},
+      {"so 3/4 of it", "3/4"},
+      {"so $-\\frac{3}{4}$", "-\\frac{3}{4}"},
+      {"up 20%", "20%"},
+      {"\\boxed{7} after 9 tries", "7"},
+  }));
+  const Score score = grade(response, answer, AnswerPlace::last_number);
+  CHECK(score.answer == answer);
+  CHECK(score.verdict == Verdict::correct);
+}
+
+TEST_CASE("wrong, no answer, unreadable label and grader error are told apart") {
+  const auto verdict = [](const std::string& response, const std::string& label) {
+    return std::string(verdict_name(grade(response, label, AnswerPlace::last_number).verdict));
+  };
+  CHECK(verdict("72", "9 boxes of 8 make <<9*8=72>>72.\n#### 72") == "correct");
+  CHECK(verdict("71", "72") == "wrong");
+  CHECK(verdict("Many.", "72") == "no_answer");
+  CHECK(verdict("72", "seventy-two") == "unreadable_label");
+  CHECK(verdict("\xff 72", "72") == "grader_error");
+}
+
+TEST_CASE("the work on an answer is bounded") {
+  const std::vector<std::string> responses{
+      "\\boxed{9^{9^{9^{9}}}}",
+      "\\boxed{1e999999999}",
+      "\\boxed{1000000000!}",
+      "\\boxed{" + repeated("(", 900) + "2" + repeated(")", 900) + "}",
+      "\\boxed{" + repeated("{", 100'000) + "2" + repeated("}", 100'000) + "}",
+      "\\boxed{" + repeated("0*9^{2000}*", 170) + "2}",
+      repeated("\\boxed{", 100'000),
+      repeated("9", 1'000'000),
+      "1" + repeated(",000", 250'000),
+  };
+  auto scores = std::async(std::launch::async, [&] {
+    return rewards().make("math", {.answer = AnswerPlace::last_number})->score({.label = "2", .responses = responses});
+  });
+  REQUIRE(scores.wait_for(std::chrono::minutes(1)) == std::future_status::ready);
+  for (const Score& score : scores.get()) CHECK(score.reward == 0.0);
+}
+
+TEST_CASE("each GSM8K solution matches itself as a label, and not the next number") {
+  const char* path = std::getenv("TROUPE_GSM8K");
+  if (path == nullptr) SKIP("set TROUPE_GSM8K to one of its JSON Lines files");
+  std::ifstream file(path);
+  REQUIRE(file);
+  for (std::string line; std::getline(file, line);) {
+    const std::string solution = nlohmann::json::parse(line).at("answer");
+    std::string number = solution.substr(solution.rfind("####") + 4);
+    std::erase(number, ',');
+    INFO(solution);
+    CHECK(grade(solution, solution).verdict == Verdict::correct);
+    CHECK(grade(solution, number).verdict == Verdict::correct);
+    CHECK(grade(solution, std::to_string(std::stoll(number) + 1)).verdict == Verdict::wrong);
+  }
+}
+
+}  // namespace
+}  // namespace troupe
