@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from harness.process import BenchError, run, say
-from harness.setup import CORES, INPUTS, PROGRAMS, ROOT, TROUPE, Setup, made_once, worker
+from harness.setup import CORES, INPUTS, KEEP_FREED_MEMORY, PROGRAMS, ROOT, TROUPE, Setup, made_once, worker
 from harness.trial import Figures, Trial
 
 NEW_TOKENS = 128
@@ -56,7 +56,7 @@ class TroupeSampling(Sampling):
 
 class TransformersSampling(Sampling):
     def seconds(self, setup: Setup, job: Job, setting: str) -> float:
-        return checked_seconds(job, worker("sample_transformers", vars(job)).reply())
+        return checked_seconds(job, worker("sample_transformers", vars(job), variables=KEEP_FREED_MEMORY).reply())
 
 
 class CTranslate2Sampling(Sampling):

@@ -17,6 +17,10 @@ PROGRAMS = ROOT / "build/bench"
 INPUTS = ROOT / ".deps/bench-inputs"
 GSM8K = "https://raw.githubusercontent.com/openai/grade-school-math/master/grade_school_math/data/train.jsonl"
 CORES = len(os.sched_getaffinity(0))
+# By default malloc hands each large tensor back to the kernel, and PyTorch then spends much of its time on page faults.
+KEEP_FREED_MEMORY = {
+    "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}:glibc.malloc.hugetlb=1"
+}
 
 
 def worker(

@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.arithmetic import group_flops
 from harness.process import BenchError, json_lines, run
-from harness.setup import CORES, PROGRAMS, TROUPE, Setup, worker
+from harness.setup import CORES, KEEP_FREED_MEMORY, PROGRAMS, TROUPE, Setup, worker
 from harness.trial import Figures, Trial
 
 TARGET_CHARACTERS = 20  # Of the length reward. Nearly every response is longer, so rewards differ within a group.
@@ -112,7 +112,10 @@ class TrlTraining(Trial):
     cache: str
 
     def run(self, setup: Setup) -> Figures:
-        step, steps, new_tokens = self.step, setup.steps + 1, setup.length(self.step.new_tokens)
+        return self.train(setup, setup.steps + 1, KEEP_FREED_MEMORY)
+
+    def train(self, setup: Setup, steps: int, variables: dict[str, str]) -> Figures:
+        step, new_tokens = self.step, setup.length(self.step.new_tokens)
         request = asdict(step) | {
             "model": str(setup.model(step.model)),
             "new_tokens": new_tokens,
@@ -122,11 +125,20 @@ class TrlTraining(Trial):
             "cache": self.cache,
             "target": TARGET_CHARACTERS,
         }
-        finished = worker("train_trl", request)
+        finished = worker("train_trl", request, variables=variables)
         reply = finished.reply()
         if step.ignore_eos and set(reply["tokens"]) != {step.prompts * step.samples * new_tokens}:
             raise BenchError(f"TRL's steps had {reply['tokens']} tokens, which is not the workload")
         return step_figures(reply["seconds"], reply["tokens"]) | {"peak_gb": finished.peak_gb}
+
+
+class TrlMemory(TrlTraining):
+    """What makes TRL fastest could raise its peak, so memory has a run of its own. Two steps reach the peak."""
+
+    most_rounds = 1
+
+    def run(self, setup: Setup) -> Figures:
+        return self.train(setup, 2, {})
 
 
 @dataclass(frozen=True)

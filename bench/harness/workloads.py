@@ -6,7 +6,7 @@ from dataclasses import replace
 from harness.quickstart import Quickstart
 from harness.sampling import CTranslate2Sampling, LlamaCppSampling, TransformersSampling, TroupeSampling
 from harness.setup import PROGRAMS, Setup
-from harness.training import MatrixRate, Step, TrlTraining, TroupeTraining
+from harness.training import MatrixRate, Step, TrlMemory, TrlTraining, TroupeTraining
 from harness.trial import Figure, Row, Trial
 
 FIXED = Step()
@@ -26,8 +26,11 @@ def against_trl(setup: Setup, workload: Step) -> list[Row]:
     return [
         versus("Trained tokens/s", "tokens_per_s", ours, "TRL", theirs),
         versus("Seconds a step", "step_s", ours, "TRL", theirs),
-        versus("Peak memory, GB", "peak_gb", ours, "TRL", theirs),
     ]
+
+
+def memory(setup: Setup, trial: Trial) -> Row:
+    return versus("Peak memory, GB", "peak_gb", trial, "TRL", TrlMemory(FIXED, setup.trl_micro_batch, setup.trl_cache))
 
 
 def arithmetic_rate(trial: Trial) -> Row:
@@ -49,16 +52,13 @@ def step(setup: Setup) -> list[Row]:
     """4 prompts x 8 samples x exactly 128 tokens, beside TRL's GRPOTrainer."""
     ours = TroupeTraining(FIXED)
     sync = Row("Weight sync, % of a step", Figure(ours, "weight_sync_percent"))
-    return [*against_trl(setup, FIXED), arithmetic_rate(ours), sync]
+    return [*against_trl(setup, FIXED), memory(setup, ours), arithmetic_rate(ours), sync]
 
 
 def recompute(setup: Setup) -> list[Row]:
     """That step with activation recomputation."""
-    ours, theirs = TroupeTraining(FIXED, ("policy.recompute_activations=true",)), trl(setup, FIXED)
-    return [
-        versus("Trained tokens/s", "tokens_per_s", ours, "TRL", theirs),
-        versus("Peak memory, GB", "peak_gb", ours, "TRL", theirs),
-    ]
+    ours = TroupeTraining(FIXED, ("policy.recompute_activations=true",))
+    return [versus("Trained tokens/s", "tokens_per_s", ours, "Without", TroupeTraining(FIXED)), memory(setup, ours)]
 
 
 def overlap(setup: Setup) -> list[Row]:
@@ -66,8 +66,8 @@ def overlap(setup: Setup) -> list[Row]:
     overlapped = TroupeTraining(FIXED, staleness=2)
     return [
         asynchronous(TroupeTraining(FIXED)),
-        versus("Peak memory at staleness 2, GB", "peak_gb", overlapped, "TRL", trl(setup, FIXED)),
-        Row("Weight sync at staleness 2, % of a step", Figure(overlapped, "weight_sync_percent")),
+        memory(setup, overlapped),
+        Row("Weight sync, % of a step", Figure(overlapped, "weight_sync_percent")),
     ]
 
 
