@@ -1,0 +1,163 @@
+"""The training engine's outputs and gradients against PyTorch's, however a step's batch is split."""
+
+import functools
+import json
+import math
+import random
+import shutil
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from programs import GRADIENT_PROBE, run
+from reference import assert_gradients_match, chosen_logprobs, gradients_of, predicting_positions, response_logits
+from tiny_models import PROMPTS
+
+pytestmark = pytest.mark.usefixtures("both_paths")
+
+TEMPERATURE = 0.8
+TINY_LENGTHS = [[1, 9, 33], [5], [70, 2, 17, 17], [3, 12]]  # Of each prompt's responses.
+PRETRAINED_LENGTHS = [[1, 6], [11, 4]]
+
+
+@dataclass
+class Step:
+    """A batch, with what PyTorch makes of it."""
+
+    groups: list
+    outputs: list
+    loss: float
+    gradients: dict
+
+
+def whole(groups):
+    return [groups]
+
+
+def by_response(groups):
+    return [[group | {"responses": [response]}] for group in groups for response in group["responses"]]
+
+
+SPLITS = {
+    "whole": (whole, {}),
+    "micro-batches": (whole, {"micro_batch_tokens": 64}),
+    "each response alone": (whole, {"micro_batch_tokens": 1}),
+    "several calls": (by_response, {}),
+    "recomputed": (whole, {"recompute_activations": True, "micro_batch_tokens": 100}),
+}
+
+
+def offset(values, choices, rng):
+    """The choices lie on both sides of each clip bound and far from it, so that rounding cannot pick the side."""
+    return values.detach() + torch.tensor(rng.choices(choices, k=len(values)))
+
+
+def policy_terms(model, prompt, response, rng, kept=0):
+    """Decoupled PPO with the default bounds. Returns the outputs, each token's loss and the loss's inputs."""
+    tokens = response["tokens"]
+    logits = response_logits(model, prompt, tokens, TEMPERATURE)
+    if kept:
+        response["kept"] = [sorted({token, *rng.sample(range(logits.size(1)), kept)}) for token in tokens]
+        allowed = torch.zeros_like(logits, dtype=torch.bool)
+        for position, ids in enumerate(response["kept"]):
+            allowed[position, ids] = True
+        logits = logits.masked_fill(~allowed, -math.inf)
+    logprobs = chosen_logprobs(logits, tokens)
+    proximal = offset(logprobs, [-0.5, -0.1, 0.0, 0.1, 0.5], rng)
+    sampler = offset(proximal, [-1.0, -0.2, 0.0, 0.3], rng)
+    advantages = torch.tensor([rng.gauss(0, 1) for _ in tokens])
+    ratio = (logprobs - proximal).exp()
+    clipped = torch.maximum(-advantages * ratio, -advantages * ratio.clamp(0.8, 1.2))
+    columns = {"advantages": advantages, "proximal_logprobs": proximal, "sampler_logprobs": sampler}
+    return logprobs, (proximal - sampler).exp().clamp(max=2.0) * clipped, columns
+
+
+def critic_terms(model, head, prompt, response, rng):
+    hidden = model.base_model(torch.tensor([prompt + response["tokens"]])).last_hidden_state
+    values = head(predicting_positions(hidden, prompt)).squeeze(-1)
+    old = offset(values, [-1.0, -0.2, 0.0, 0.2, 1.0], rng)
+    returns = offset(values, [-2.0, -0.1, 0.7, 1.5], rng)
+    clipped = values.clamp(old - 0.5, old + 0.5)
+    losses = 0.5 * torch.maximum((values - returns).square(), (clipped - returns).square())
+    return values, losses, {"old_values": old, "returns": returns}
+
+
+def reference_step(checkpoint, terms, parameters):
+    rng = random.Random(0)
+    groups, outputs, loss = [], [], 0.0
+    for text, lengths in zip(PROMPTS, PRETRAINED_LENGTHS if checkpoint.pretrained else TINY_LENGTHS, strict=False):
+        prompt, responses = checkpoint.tokenizer.encode(text), []
+        for length in lengths:
+            response = {
+                "tokens": rng.choices(range(checkpoint.model.config.vocab_size), k=length),
+                "weights": [1.0, *rng.choices([0.0, 0.5, 1.0, 1.0], k=length - 1)],
+                "kept": [],
+            }
+            output, losses, columns = terms(prompt, response, rng)
+            responses.append(response | {"columns": {name: column.tolist() for name, column in columns.items()}})
+            outputs.append(output.detach())
+            loss = loss + (torch.tensor(response["weights"]) * losses).sum()
+        groups.append({"prompt": prompt, "responses": responses})
+    return Step(groups, outputs, loss.item(), gradients_of(loss, parameters))
+
+
+@functools.lru_cache(maxsize=1)
+def policy_step(checkpoint, kept=0):
+    terms = functools.partial(policy_terms, checkpoint.model, kept=kept)
+    return reference_step(checkpoint, terms, checkpoint.model.named_parameters())
+
+
+def read_gradients(path, index):
+    sizes = [math.prod(entry["shape"]) for entry in index]
+    flat = torch.from_numpy(np.fromfile(path, dtype=np.float32))
+    path.unlink()
+    gradients = {}
+    for entry, values in zip(index, flat.split(sizes), strict=True):
+        tensor = values.view(entry["shape"])
+        is_conv1d = entry["name"].startswith("transformer.h.") and tensor.dim() == 2  # GPT-2 stores these [in, out].
+        gradients[entry["name"]] = tensor.T if is_conv1d else tensor
+    return gradients
+
+
+def assert_engine_matches(checkpoint, step, split, tmp_path, **request):
+    batches, settings = SPLITS[split]
+    gradient_file = tmp_path / "gradient"
+    defaults = {"model": str(checkpoint.folder), "batches": batches(step.groups), "gradient_file": str(gradient_file)}
+    reply = json.loads(run(GRADIENT_PROBE, rows=[defaults | settings | request]).stdout)
+    gradients = read_gradients(gradient_file, reply["tensors"])
+    checkpoint.assert_logprobs_match(reply["outputs"], step.outputs)
+    assert reply["loss"] == pytest.approx(step.loss, rel=1e-4, abs=1e-3)
+    assert_gradients_match(gradients, step.gradients)
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_policy(tiny, split, tmp_path):
+    assert_engine_matches(tiny, policy_step(tiny), split, tmp_path, temperature=TEMPERATURE)
+
+
+@pytest.mark.parametrize("split", ["whole", "each response alone"])
+def test_pretrained_policy(pretrained, split, tmp_path):
+    assert_engine_matches(pretrained, policy_step(pretrained), split, tmp_path, temperature=TEMPERATURE)
+
+
+@pytest.mark.parametrize("split", ["whole", "each response alone"])
+def test_policy_over_kept_tokens(checkpoints, split, tmp_path):
+    checkpoint = checkpoints("llama-tied")
+    assert_engine_matches(checkpoint, policy_step(checkpoint, kept=6), split, tmp_path, temperature=TEMPERATURE)
+
+
+@pytest.mark.parametrize("split", ["whole", "several calls", "recomputed"])
+def test_critic(tiny, split, tmp_path):
+    torch.manual_seed(0)
+    head = torch.nn.Linear(tiny.model.config.hidden_size, 1)
+    head_weights = dict(head.named_parameters(prefix="score"))
+    folder = shutil.copytree(tiny.folder, tmp_path / "critic")
+    weights = load_file(tiny.folder / "model.safetensors") | {name: w.detach() for name, w in head_weights.items()}
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+
+    body = dict(tiny.model.base_model.named_parameters(prefix=tiny.model.base_model_prefix))
+    step = reference_step(tiny, functools.partial(critic_terms, tiny.model, head), body | head_weights)
+    assert_engine_matches(tiny, step, split, tmp_path, model=str(folder), critic=True)

@@ -1,0 +1,65 @@
+"""A whole `troupe train` step against GRPO computed in PyTorch from the samples that the run logged."""
+
+import itertools
+
+import pytest
+import torch
+
+from programs import json_lines, train_one_step
+from reference import Checkpoint, assert_gradients_match, gradients_of, response_logprobs, total_norm
+from tiny_models import PROMPTS
+
+# With betas of 0 and an epsilon of 1, AdamW moves a weight by -rate * g / (|g| + 1), from which g can be read back.
+# The rate is large so that the move is not lost in the weight's rounding.
+RATE = 100.0
+REVEALING_OPTIMISER = [f"policy.lr={RATE}", "policy.betas=[0, 0]", "policy.eps=1", "policy.grad_clip=0"]
+
+
+def revealed_gradients(before, after):
+    moved = dict(after.named_parameters())
+    updates = {name: (weight.double() - moved[name].double()) / RATE for name, weight in before.named_parameters()}
+    return {name: (update / (1 - update.abs())).float().detach() for name, update in updates.items()}
+
+
+def grpo_advantages(group):
+    rewards = torch.tensor([-abs(len(sample["response"]) - 20) / 20 for sample in group], dtype=torch.float64)
+    assert [sample["reward"] for sample in group] == pytest.approx(rewards.tolist())
+    return ((rewards - rewards.mean()) / (rewards.std() + 1e-6)).tolist()
+
+
+@pytest.mark.usefixtures("both_paths")
+@pytest.mark.parametrize(
+    ("name", "sampling"),
+    [
+        ("llama-tied", {"temperature": 1.0}),
+        ("qwen2", {"temperature": 1.3, "top_k": 40}),
+        ("gpt2", {"temperature": 0.9}),
+    ],
+)
+def test_a_step_applies_the_gradient_of_grpo(checkpoints, name, sampling, tmp_path):
+    start = checkpoints(name)
+    overrides = [f"rollout.{key}={value}" for key, value in sampling.items()]
+    overrides += ["rollout.max_new_tokens=40", "policy.micro_batch_tokens=128", *REVEALING_OPTIMISER]
+    folder = train_one_step(tmp_path, start.folder, PROMPTS, *overrides)
+    samples = sorted(json_lines((folder / "samples.jsonl").read_text()), key=lambda sample: sample["row"])
+    metrics = json_lines((folder / "metrics.jsonl").read_text())[-1]
+    assert len(samples) == 4 * len(PROMPTS)
+
+    logprobs, loss = [], 0.0
+    for row, members in itertools.groupby(samples, key=lambda sample: sample["row"]):
+        prompt, group = start.tokenizer.encode(PROMPTS[row]), list(members)
+        for sample, advantage in zip(group, grpo_advantages(group), strict=True):
+            assert sample["prompt_ids"] == prompt
+            assert sample["advantages"] == pytest.approx([advantage] * len(sample["response_ids"]), abs=1e-5)
+            current = response_logprobs(start.model, prompt, sample["response_ids"], **sampling)
+            logprobs.append(current.detach())
+            loss = loss - advantage * (current - current.detach()).exp().sum()
+    tokens = sum(map(len, logprobs))
+    expected = gradients_of(loss / tokens, start.model.named_parameters())
+
+    start.assert_logprobs_match([sample["logprobs"] for sample in samples], logprobs)
+    assert_gradients_match(revealed_gradients(start.model, Checkpoint(folder / "model").model), expected)
+    assert metrics["tokens/trained"] == tokens
+    assert metrics["policy/loss"] == pytest.approx(loss.item() / tokens, abs=1e-5)
+    assert metrics["policy/grad_norm"] == pytest.approx(total_norm(expected), rel=1e-4)
+    assert metrics["offpolicy/logprob_gap"] < 1e-4

@@ -1,0 +1,73 @@
+"""Every way that transformers stores one model gives the same answers, and what is unsupported is refused by name."""
+
+import copy
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import tiny_models
+from programs import TROUPE, generate, run
+from tiny_models import PROMPTS, edit_config
+
+
+@pytest.fixture
+def original(checkpoints):
+    return checkpoints("llama-biased")
+
+
+@pytest.fixture
+def editable(original, tmp_path):
+    return shutil.copytree(original.folder, tmp_path / "model")
+
+
+def sample(folder):
+    return generate(folder, PROMPTS, temperature=1, max_new_tokens=20)
+
+
+def refusal(folder):
+    return run(TROUPE, "generate", "--model", folder, rows=[{"prompt": "a"}], status=2).stderr
+
+
+def test_sharded_files_agree_with_a_single_one(original, tmp_path):
+    tiny_models.save(original.model, tmp_path, max_shard_size="40KB")
+    assert len(list(tmp_path.glob("*.safetensors"))) > 2
+    assert sample(tmp_path) == sample(original.folder)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_narrow_types_agree_with_the_same_numbers_in_fp32(original, dtype, tmp_path):
+    model = copy.deepcopy(original.model).to(dtype)
+    narrow = tiny_models.save(model, tmp_path / "narrow")
+    assert {tensor.dtype for tensor in load_file(narrow / "model.safetensors").values()} == {dtype}
+    assert sample(narrow) == sample(tiny_models.save(model.float(), tmp_path / "wide"))
+
+
+def test_the_old_rotary_layout_agrees_with_the_new(original, editable):
+    theta = original.model.config.rope_parameters["rope_theta"]
+    edit_config(editable, remove=["rope_parameters"], rope_theta=theta, rope_scaling=None)
+    assert sample(editable) == sample(original.folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"rope_parameters": {"rope_type": "spiral", "rope_theta": 300.0}}, "spiral"),
+        ({"remove": ["rope_parameters"], "rope_theta": 300.0, "rope_scaling": {"type": "yarn"}}, "yarn"),
+        ({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "mamba"),
+        ({"hidden_act": "softsign"}, "softsign"),
+    ],
+    ids=["scaling", "scaling in the old layout", "architecture", "activation"],
+)
+def test_what_is_unsupported_is_refused_by_name(editable, changes, named):
+    edit_config(editable, **changes)
+    assert named in refusal(editable).lower()
+
+
+def test_a_missing_tensor_is_refused_by_name(original, editable):
+    name = "model.layers.1.mlp.up_proj.bias"
+    weights = load_file(original.folder / "model.safetensors")
+    del weights[name]
+    save_file(weights, editable / "model.safetensors")
+    assert name in refusal(editable)

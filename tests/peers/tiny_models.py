@@ -1,0 +1,93 @@
+"""Tiny random models, saved by transformers, in which every weight matters and no size suits a SIMD tile."""
+
+import json
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrainedTokenizerFast, Qwen2Config
+
+PROMPTS = [
+    "a",
+    "The troupe came to town.",
+    "Five actors share one stage, and each of them waits for its cue before it speaks a line of the play.",
+    "What comes after seven?",
+]
+VOCABULARY = 331  # A little more than the tokenizer has, as in real models.
+STOP_IDS = [0, 41, 97, 150, 203, 260]  # Several, so that responses end at different lengths.
+CHAT_TEMPLATE = (
+    "{% for m in messages %}[{{ m.role }}] {{ m.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+
+COMMON = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
+ROTARY = COMMON | {"num_hidden_layers": 2, "max_position_embeddings": 256, "intermediate_size": 83}
+CONFIGS = {
+    "llama-tied": lambda: LlamaConfig(
+        **ROTARY, hidden_size=60, num_attention_heads=6, num_key_value_heads=2, tie_word_embeddings=True
+    ),
+    "llama-biased": lambda: LlamaConfig(
+        **ROTARY,
+        hidden_size=42,
+        num_attention_heads=3,
+        head_dim=24,
+        attention_bias=True,
+        mlp_bias=True,
+        rms_norm_eps=1e-2,
+        rope_parameters={"rope_type": "default", "rope_theta": 300.0},
+        tie_word_embeddings=False,
+    ),
+    "qwen2": lambda: Qwen2Config(
+        **ROTARY,
+        hidden_size=70,
+        num_attention_heads=5,
+        num_key_value_heads=1,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e6},
+        tie_word_embeddings=False,
+    ),
+    "gpt2": lambda: GPT2Config(
+        **COMMON, n_embd=51, n_head=3, n_layer=3, n_inner=77, n_positions=256, layer_norm_epsilon=1e-2
+    ),
+}
+
+
+def random_model(config):
+    """transformers starts biases at 0, norms at 1 and attention nearly uniform, which would hide mistakes in all."""
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if name.endswith("bias"):
+                weight.normal_(0.0, 0.3)
+            elif weight.dim() == 1:
+                weight.normal_(1.0, 0.3)
+            else:
+                gain = 2.0 if any(part in name for part in ("q_proj", "k_proj", "c_attn")) else 1.2
+                weight.normal_(0.0, gain / config.hidden_size**0.5)
+    model.generation_config.eos_token_id = STOP_IDS
+    return model.eval()
+
+
+def byte_level_tokenizer():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=300, special_tokens=["<|endoftext|>"], initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(PROMPTS, trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|endoftext|>", chat_template=CHAT_TEMPLATE)
+
+
+def save(model, folder, **options):
+    model.save_pretrained(folder, **options)
+    byte_level_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def edit_config(folder, remove=(), **changes):
+    path = folder / "config.json"
+    config = json.loads(path.read_text())
+    for key in remove:
+        del config[key]
+    path.write_text(json.dumps(config | changes))
