@@ -1,0 +1,67 @@
+#include <fmt/format.h>
+
+#include "apps/commands.h"
+#include "apps/terminal.h"
+#include "pipelines/run_folder.h"
+#include "pipelines/run_plan.h"
+
+namespace troupe {
+namespace {
+
+/// A config that names prompts to evaluate on and none to train on is meant for `troupe eval`.
+Purpose purpose_of(const ConfigArguments& arguments) {
+  Findings unreported;
+  const Config config = read_config(arguments.file, arguments.overrides, Purpose::evaluate, unreported);
+  return config.places.contains("data.train") || config.eval_data.empty() ? Purpose::train : Purpose::evaluate;
+}
+
+std::string describe(const char* role, const OpenModel& model) {
+  const bool unseen = model.source.weight_files.empty() && !model.source.random_weights;
+  return fmt::format("{}: {}: {} parameters, a context of {} tokens{}\n", role, model.source.name,
+                     fmt::group_digits(model.summary.parameters), model.summary.context_length,
+                     unseen ? "; its weights are not downloaded, so they were not checked" : "");
+}
+
+std::string describe_inputs(const RunPlan& plan) {
+  std::string text = describe("model", plan.policy);
+  if (plan.critic) text += describe("critic", *plan.critic);
+  if (plan.data.train) text += fmt::format("data.train: {} prompts\n", plan.data.train->size());
+  for (const EvalSource& source : plan.data.eval) {
+    text +=
+        fmt::format("data.eval{}{}: {} prompts\n", source.name.empty() ? "" : ".", source.name, source.prompts->size());
+  }
+  return text;
+}
+
+/// Scores the response that a model which knew the label might give.
+std::string try_reward(const RunPlan& plan, const Prompt& prompt) {
+  const std::string& kind = plan.config.reward.kind;
+  const std::string response = kind == "math" ? "\\boxed{" + prompt.label + "}" : prompt.label;
+  const Score score = plan.reward->score({.prompt = prompt.text, .label = prompt.label, .responses = {response}}).at(0);
+  return fmt::format("label: '{}'\nreward: {} gives the response '{}' {} ({})\n", prompt.label, kind, response,
+                     score.reward, verdict_name(score.verdict));
+}
+
+}  // namespace
+
+int check_command(const ConfigArguments& arguments) {
+  const Purpose purpose = purpose_of(arguments);
+  Findings findings;
+  const RunPlan plan = plan_run(arguments.file, arguments.overrides, purpose, findings);
+  if (purpose == Purpose::train && !findings.refused("run.dir")) {
+    // The config of a run that is under way, or over, is not mistaken.
+    if (const auto problem = run_folder_problem(plan.config.run_dir)) {
+      findings.warn(plan.config.place("run.dir"), "run.dir", *problem);
+    }
+  }
+  findings.report();
+
+  const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);
+  print_result(describe_inputs(plan));
+  print_result(fmt::format("first prompt, as the model sees it ({} tokens):\n-----\n{}\n-----\n", first.tokens.size(),
+                           first.text));
+  print_result(try_reward(plan, first) + "no mistakes found\n");
+  return exit_status::done;
+}
+
+}  // namespace troupe

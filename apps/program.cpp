@@ -1,0 +1,168 @@
+#include "apps/program.h"
+
+#include <CLI/CLI.hpp>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+
+#include "apps/commands.h"
+#include "apps/signals.h"
+#include "apps/terminal.h"
+#include "engines/support/memory.h"
+#include "pipelines/config/spelling.h"
+
+namespace troupe {
+namespace {
+
+using Command = std::function<int()>;
+
+constexpr std::array planned_commands = {"grade", "node", "console", "status", "control", "serve"};
+
+/// Unlike CLI::Range, it refuses NaN and says what it wants in words.
+CLI::Validator number_check(const std::string& wanted, bool (*holds)(double)) {
+  return {[=](const std::string& text) {
+            double value = 0.0;
+            const bool good = CLI::detail::lexical_cast(text, value) && std::isfinite(value) && holds(value);
+            return good ? "" : "got '" + text + "'; give a number " + wanted;
+          },
+          ""};
+}
+
+CLI::App& add_config_command(CLI::App& app, const char* name, const char* help, int (*run)(const ConfigArguments&),
+                             Command& chosen) {
+  const auto arguments = std::make_shared<ConfigArguments>();
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.add_option("CONFIG", arguments->file, "A YAML file")->required()->type_name("");
+  command.add_option("key=value", arguments->overrides, "Overrides, as in policy.lr=1e-5; values are YAML")
+      ->type_name("");
+  command.callback([=, &chosen] { chosen = [=] { return run(*arguments); }; });
+  return command;
+}
+
+void add_model_option(CLI::App& command, std::string& model) {
+  command.add_option("--model", model, "A Hugging Face folder, a hub name or builtin:tiny")->required();
+}
+
+void add_generate(CLI::App& app, Command& chosen) {
+  const auto arguments = std::make_shared<GenerateArguments>();
+  const CLI::Validator from_zero = number_check("from 0", [](double value) { return value >= 0.0; });
+  const CLI::Validator above_zero = number_check("above 0", [](double value) { return value > 0.0; });
+  const CLI::Validator share =
+      number_check("above 0, up to 1", [](double value) { return value > 0.0 && value <= 1.0; });
+  const CLI::Validator size =
+      number_check("above 0, up to 1e6", [](double value) { return value > 0.0 && value <= 1e6; });
+  SamplingSettings& sampling = arguments->sampling;
+
+  CLI::App& command = *app.add_subcommand("generate", "Answer prompts, as JSON Lines from standard input");
+  command.footer(R"(In:  {"prompt": "text"} or {"prompt": [{"role": "user", "content": "text"}]})"
+                 "\n"
+                 R"(Out: {"response", "response_ids", "logprobs", "finish"}, in the same order)");
+  add_model_option(command, arguments->model);
+  command.add_option("--max-new-tokens", arguments->max_new_tokens, "Or what the model's context leaves")
+      ->check(above_zero)
+      ->capture_default_str();
+  command.add_option("--temperature", sampling.temperature, "0 is greedy")->check(from_zero)->capture_default_str();
+  command.add_option("--top-k", sampling.top_k, "0 keeps every token")->check(from_zero)->capture_default_str();
+  command.add_option("--top-p", sampling.top_p, "Applied to what top-k leaves")->check(share)->capture_default_str();
+  command.add_option("--stop", sampling.stop, "End a response at this text; may be repeated")
+      ->allow_extra_args(false)
+      ->check([](const std::string& text) { return text.empty() ? "is empty; give some text" : ""; });
+  command.add_option("--seed", arguments->seed, "With a line's position, it fixes the response")
+      ->check(from_zero)
+      ->capture_default_str();
+  command.add_flag("--ignore-eos", sampling.ignore_eos, "Sample on past stop tokens");
+  CLI::Option* raw = command.add_flag_callback(
+      "--no-chat-template", [=] { arguments->data.chat_template = false; }, "Continue each text as it is");
+  command.add_option("--system-prompt", arguments->data.system_prompt, "For prompts with no system message")
+      ->excludes(raw);
+  command.add_option("--max-batch", arguments->generator.max_batch, "Responses decoded together")
+      ->check(size)
+      ->capture_default_str();
+  command
+      .add_option("--kv-cache-gb", arguments->generator.kv_cache_gb,
+                  "The KV cache's budget; by default a share of the memory")
+      ->check(size);
+  command.add_option("--threads", arguments->threads, "The most cores to use; by default all")->check(above_zero);
+  command.callback([=, &chosen] { chosen = [=] { return generate_command(*arguments); }; });
+}
+
+void add_tokenize(CLI::App& app, Command& chosen) {
+  const auto model = std::make_shared<std::string>();
+  CLI::App& command = *app.add_subcommand("tokenize", "Turn text or chats into ids, as JSON Lines from standard input");
+  command.footer(R"(In:  {"text": "..."}, or {"messages": [...]}, rendered with a generation prompt)"
+                 "\n"
+                 R"(Out: {"ids": [...]})");
+  add_model_option(command, *model);
+  command.callback([=, &chosen] { chosen = [=] { return tokenize_command(*model); }; });
+}
+
+void refuse_unknown_command(const CLI::App& app, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (word.starts_with('-') || std::ranges::find(names, word) != names.end()) return;
+  if (std::ranges::find(planned_commands, word) != planned_commands.end()) {
+    throw InputError("the command '" + word + "' is not supported in this version; see troupe --help");
+  }
+  const auto nearest = nearest_name(word, names);
+  throw InputError("unknown command '" + word + "'; " +
+                   (nearest ? "did you mean " + *nearest + "?" : "see troupe --help"));
+}
+
+int dispatch(int argc, const char* const* argv) {
+  Command chosen;
+  CLI::App app("Troupe post-trains language models with asynchronous reinforcement learning.", "troupe");
+  app.set_version_flag("--version", "troupe " TROUPE_VERSION);
+  app.require_subcommand(0, 1);
+  add_config_command(app, "train", "Train, and write the run folder", train_command, chosen)
+      .add_flag_callback("--resume",
+                         [] {
+                           throw InputError(
+                               "--resume is not supported in this version; to go on from a run's weights, pass "
+                               "model.path=RUN/model and a new run.dir");
+                         })
+      ->group("");
+  add_config_command(app, "check", "Report every mistake in config, model and data, without loading weights",
+                     check_command, chosen);
+  add_config_command(app, "eval", "Score model.path on data.eval, and print the metrics as JSON", eval_command, chosen);
+  add_generate(app, chosen);
+  add_tokenize(app, chosen);
+  app.footer(
+      "Start with: troupe train configs/quickstart.yaml\n"
+      "Exit status: 0 done, 1 failed, 2 bad input, 75 stopped by a signal and saved");
+
+  if (argc > 1) refuse_unknown_command(app, argv[1]);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const auto used = app.get_subcommands();
+    throw InputError(error.what() +
+                     ("; see troupe " + (used.empty() ? "" : used.front()->get_name() + " ") + "--help"));
+  }
+  if (chosen) return chosen();
+  std::fputs(app.help().c_str(), stderr);
+  return exit_status::bad_input;
+}
+
+}  // namespace
+
+int run_program(int argc, const char* const* argv) {
+  keep_freed_memory();
+  exit_on_signals();
+  log_to_terminal();
+  try {
+    return dispatch(argc, argv);
+  } catch (const InputError& error) {
+    spdlog::error(error.what());
+    return exit_status::bad_input;
+  } catch (const std::exception& error) {
+    spdlog::error(error.what());
+    return exit_status::failed;
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,108 @@
+#include "pipelines/config/config.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "pipelines/config/keys.h"
+#include "pipelines/config/rules.h"
+#include "pipelines/config/spelling.h"
+
+namespace troupe {
+namespace {
+
+using Kind = YamlValue::Kind;
+
+/// The entries for `key` that no later one replaces. A value replaces a map's members, and they replace a value.
+std::vector<const Entry*> standing_entries(const Key& key, const std::vector<Entry>& entries) {
+  std::vector<const Entry*> standing;
+  for (const Entry& entry : entries) {
+    if (!is_within(entry.key, key.name)) continue;
+    std::erase_if(standing, [&](const Entry* earlier) {
+      return is_within(earlier->key, entry.key) || is_within(entry.key, earlier->key);
+    });
+    standing.push_back(&entry);
+  }
+  return standing;
+}
+
+void read_entry(const Key& key, const Entry& entry, Findings& findings) {
+  if (entry.key != key.name && !key.field.takes_names) {
+    findings.refuse(entry.place, key.name, "got a map; give " + key.field.accepts + ", in quotes if it holds a colon");
+    return;
+  }
+  try {
+    key.field.read(entry);
+  } catch (const InputError& error) {
+    findings.refuse(entry.place, entry.key, error.what());
+  }
+}
+
+/// For an entry that belongs to no key.
+void refuse_stray(const Entry& entry, const std::vector<std::string>& names, Findings& findings) {
+  const auto member = std::ranges::find_if(names, [&](const std::string& name) { return is_within(name, entry.key); });
+  if (member != names.end()) {
+    if (entry.value.kind == Kind::null || entry.value.kind == Kind::map) return;
+    const bool rewards = entry.key == "reward" && entry.value.kind == Kind::list;
+    findings.refuse(entry.place, entry.key,
+                    rewards ? "a list of rewards is not supported in this version; give one, as reward.kind"
+                            : "is a section, not a value; set its keys, such as " + *member);
+  } else if (entry.key == "extends") {
+    findings.refuse(entry.place, entry.key, "belongs in a config file; move it there");
+  } else if (is_planned_key(entry.key)) {
+    findings.refuse(entry.place, entry.key, "is not supported in this version; remove it");
+  } else {
+    findings.refuse(entry.place, entry.key, "unknown key; " + suggest_key(entry.key, names));
+  }
+}
+
+void read_keys(const std::vector<Key>& keys, const std::vector<Entry>& entries, Config& config, Findings& findings) {
+  std::vector<std::string> names(keys.size());
+  std::ranges::transform(keys, names.begin(), &Key::name);
+  for (const Entry& entry : entries) {
+    const auto key = std::ranges::find_if(keys, [&](const Key& known) { return is_within(entry.key, known.name); });
+    if (key == keys.end()) {
+      refuse_stray(entry, names, findings);
+    } else if (const auto standing = standing_entries(*key, entries); std::ranges::count(standing, &entry) > 0) {
+      config.places[key->name] = entry.place;
+      read_entry(*key, entry, findings);
+    }
+  }
+}
+
+}  // namespace
+
+std::int64_t GeneratorConfig::kv_cache_bytes() const {
+  return static_cast<std::int64_t>(std::ceil(kv_cache_gb.value_or(0.0) * bytes_per_gib));
+}
+
+const std::string& Config::place(const std::string& key) const {
+  const auto found = places.find(key);
+  return found == places.end() ? file : found->second;
+}
+
+bool Config::has_critic() const {
+  return advantage_estimators().make(rl.algorithm.advantage.name, rl.algorithm.advantage)->needs_values();
+}
+
+Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
+                   Findings& findings) {
+  Config config{.file = file};
+  const std::vector<Key> keys = bind_keys(config);
+  read_keys(keys, read_entries(file, overrides, findings), config, findings);
+  for (const Key& key : keys) {
+    if (is_required(key.name, purpose) && !config.places.contains(key.name) && !findings.refused(key.name)) {
+      findings.refuse(config.file, key.name, "is required; add it to the file, or pass " + key.name + "=PATH");
+    }
+  }
+  derive_settings(config);
+  check_combinations(config, purpose, findings);
+
+  // After a mistake, a key may only seem idle because another has kept its default.
+  if (!findings.mistakes().empty()) return config;
+  for (const auto& [key, place] : config.places) {
+    if (const auto why = why_idle(key, config)) findings.warn(place, key, "has no effect: " + *why);
+  }
+  return config;
+}
+
+}  // namespace troupe

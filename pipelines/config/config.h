@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/rl/settings.h"
+#include "engines/data/load_prompts.h"
+#include "engines/inference/inference_engine.h"
+#include "engines/model/model_io.h"
+#include "engines/rewards/reward.h"
+#include "pipelines/config/findings.h"
+
+namespace troupe {
+
+enum class LogSamples : std::uint8_t { text, tokens, none };
+
+/// By name. A lone source has the empty name.
+using DataSources = std::map<std::string, std::string>;
+
+inline constexpr double bytes_per_gib = 1 << 30;
+
+struct GeneratorConfig {
+  std::string engine = "paged";
+  std::optional<double> kv_cache_gb;
+  std::int64_t max_batch = 64;
+  KvOnUpdate kv_on_update = KvOnUpdate::keep;
+
+  /// 0 leaves the budget to the engine.
+  [[nodiscard]] std::int64_t kv_cache_bytes() const;
+};
+
+struct TrainerConfig {
+  std::string engine = "replicated";
+  std::int64_t micro_batch_tokens = 2048;
+  bool recompute_activations = false;
+};
+
+/// Everything that a config file can say. The keys are in keys.cpp.
+struct Config {
+  std::string run_dir;
+  std::optional<int> threads;
+  Placement placement;
+  LogSamples log_samples = LogSamples::text;
+  std::string model_path;
+  StorageType export_dtype = StorageType::fp32;
+  std::string train_data;
+  DataSources eval_data;
+  DataSettings data;
+  RewardSettings reward;
+  GeneratorConfig generator;
+  TrainerConfig policy;
+  TrainerConfig critic;
+  std::optional<std::string> critic_path;
+  RlSettings rl;
+
+  std::string file;
+  std::map<std::string, std::string> places;  ///< Of the keys that the user gave.
+
+  /// Where the user gave `key`, or else the config file.
+  [[nodiscard]] const std::string& place(const std::string& key) const;
+
+  [[nodiscard]] bool has_critic() const;
+};
+
+/// An evaluation needs no run folder or training data, and is not held to the rules of training.
+enum class Purpose : std::uint8_t { train, evaluate };
+
+/// A refused key keeps its default, so that the caller can go on to find the mistakes in the model and the data.
+/// Only a file that cannot be read or parsed throws InputError.
+Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
+                   Findings& findings);
+
+}  // namespace troupe

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "pipelines/config/findings.h"
+#include "pipelines/config/yaml.h"
+
+namespace troupe {
+
+/// One setting as the user wrote it.
+struct Entry {
+  std::string key;  ///< Dotted.
+  YamlValue value;  ///< A map only if it is empty.
+  std::string place;
+  std::filesystem::path folder;  ///< Where its relative paths start.
+};
+
+/// Lists the entries of the files that `file` extends, then its own, then those of the `key=value` overrides.
+/// Throws InputError if a file cannot be read or parsed, since nothing could then be said about the rest.
+std::vector<Entry> read_entries(const std::filesystem::path& file, const std::vector<std::string>& overrides,
+                                Findings& findings);
+
+}  // namespace troupe

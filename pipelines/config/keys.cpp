@@ -1,0 +1,225 @@
+#include "pipelines/config/keys.h"
+
+#include <array>
+
+#include "engines/algorithms/loss_registry.h"
+#include "engines/training/training_engine.h"
+#include "pipelines/config/paths.h"
+
+namespace troupe {
+namespace {
+
+using namespace field;  // The table below reads best without the prefix.
+
+constexpr Range non_negative{};
+constexpr Range positive{.excludes_low = true};
+constexpr Range unit{.high = 1.0};
+constexpr std::int64_t max_count = 1 << 20;
+
+class Table {
+ public:
+  void section(const std::string& name) { prefix_ = name + "."; }
+  void add(const std::string& name, Field field, const char* help) {
+    keys_.push_back({prefix_ + name, std::move(field), help});
+  }
+  std::vector<Key> take() { return std::move(keys_); }
+
+ private:
+  std::string prefix_;
+  std::vector<Key> keys_;
+};
+
+void add_run(Table& table, Config& config) {
+  table.section("run");
+  table.add("dir", path(config.run_dir, resolve_path), "The run folder. It must be new or empty.");
+  table.add("kind", only("rl", "any other kind of run is"), "Reinforcement learning.");
+  table.add("steps", whole(config.rl.steps, 1), "Each step makes one version of the weights.");
+  table.add("seed", seed(config.rl.seed), "Seeds the order of prompts, sampling, and any random weights.");
+  table.add("device", choice(config.placement.device, {{"cpu", DeviceKind::cpu}, {"auto", DeviceKind::cpu}}, {"cuda"}),
+            "Where the model computes.");
+  table.add("dtype",
+            choice(config.placement.dtype, {{"fp32", ComputeType::fp32}, {"auto", ComputeType::fp32}}, {"bf16"}),
+            "The compute type.");
+  table.add("threads", or_else("auto", config.threads, [](int& threads) { return whole(threads, 1); }),
+            "The most cores that the roles use together; auto is all that the process may use.");
+  table.add("deterministic", only("false", "repeatable runs are"), "Two runs with one seed may differ.");
+  table.add("log_samples",
+            choice(config.log_samples,
+                   {{"text", LogSamples::text}, {"tokens", LogSamples::tokens}, {"none", LogSamples::none}}),
+            "What samples.jsonl holds.");
+}
+
+void add_model(Table& table, Config& config) {
+  table.section("model");
+  table.add("path", path(config.model_path, resolve_model_path), "A Hugging Face folder, a hub name or builtin:tiny.");
+  table.add("lora.rank", only("0", "LoRA is"), "Every weight is trained.");
+  table.add("export_dtype",
+            choice(config.export_dtype,
+                   {{"fp32", StorageType::fp32}, {"fp16", StorageType::fp16}, {"bf16", StorageType::bf16}}),
+            "How model/ is stored. 16 bits round small updates away.");
+}
+
+void add_data(Table& table, Config& config) {
+  table.section("data");
+  table.add("train", path(config.train_data, resolve_data_source), "A JSON Lines file or builtin:NAME.");
+  table.add("eval", data_sources(config.eval_data), "Held-out prompts: a JSON Lines file or builtin:NAME:eval.");
+  table.add("prompt_key", text(config.data.prompt_key),
+            "The field with text or chat messages; dots reach nested fields.");
+  table.add("label_key", text(config.data.label_key), "The field with the right answer.");
+  table.add("chat_template", flag(config.data.chat_template),
+            "Renders prompts with the model's chat template, if it has one.");
+  table.add("system_prompt", or_else("null", config.data.system_prompt, text),
+            "Goes before each prompt that has no system message.");
+  table.add("shuffle", flag(config.rl.shuffle), "A new order each epoch.");
+  table.add("bad_rows", choice(config.data.bad_rows, {{"error", BadRows::error}, {"skip", BadRows::skip}}),
+            "Whether a bad row stops the run before step 1, or is counted and left out.");
+}
+
+void add_reward(Table& table, RewardSettings& reward) {
+  table.section("reward");
+  table.add("kind", name(reward.kind, rewards().names(), {"model", "http", "command", "[]"}),
+            "How responses are scored.");
+  table.add("pattern", text(reward.pattern), "For regex: what must match. A capture group must equal the label.");
+  table.add("target", whole(reward.target, 1), "For length: the best length, in characters.");
+  table.add("answer",
+            choice(reward.answer, {{"marked", AnswerPlace::marked}, {"last_number", AnswerPlace::last_number}}),
+            "For math: whether a response that marks no answer is read by its last number.");
+}
+
+void add_rollout(Table& table, Config& config) {
+  RolloutSettings& rollout = config.rl.rollout;
+  table.section("rollout");
+  table.add("prompts_per_step", whole(rollout.prompts_per_step, 1, max_count), "Groups in a step.");
+  table.add("samples_per_prompt", whole(rollout.samples_per_prompt, 1, max_count), "Responses in a group.");
+  table.add("max_new_tokens", whole(rollout.max_new_tokens, 1), "Or what the model's context leaves.");
+  table.add("temperature", number(rollout.sampling.temperature, non_negative), "Above 0 for training.");
+  table.add("top_k", whole(rollout.sampling.top_k, 0), "0 keeps every token.");
+  table.add("top_p", number(rollout.sampling.top_p, {.high = 1.0, .excludes_low = true}),
+            "Below 1 it implies a top_k of at most 256.");
+  table.add("stop", texts(rollout.sampling.stop), "A response ends with the token that completes one of these.");
+  table.add("ignore_eos", flag(rollout.sampling.ignore_eos), "Samples on past stop tokens.");
+  table.add("max_staleness", whole(rollout.max_staleness, 0, max_count),
+            "How many versions old a trained token may be; 0 is synchronous training.");
+  table.add("kv_on_update",
+            choice(config.generator.kv_on_update, {{"keep", KvOnUpdate::keep}, {"recompute", KvOnUpdate::recompute}}),
+            "What unfinished responses do with their KV cache when new weights arrive.");
+}
+
+void add_layout(Table& table) {
+  table.add("workers", only("1", "several workers are"), "Processes in this role.");
+  table.add("tensor_parallel", only("1", "tensor parallelism is"), "Devices that share one copy of the model.");
+}
+
+void add_generator(Table& table, GeneratorConfig& generator) {
+  table.section("generator");
+  table.add("engine", name(generator.engine, inference_engines().names(), {}, "paged"), "The inference engine.");
+  add_layout(table);
+  table.add("kv_cache_gb",
+            or_else("auto", generator.kv_cache_gb,
+                    [](double& size) { return number(size, {.high = max_count, .excludes_low = true}); }),
+            "The KV cache's budget, in GiB; auto is a share of the memory.");
+  table.add("max_batch", whole(generator.max_batch, 1, max_count), "Responses decoded together.");
+}
+
+void add_algorithm(Table& table, AlgorithmSettings& algorithm) {
+  Names policy_losses = losses().names();
+  std::erase(policy_losses, "value");
+  table.section("algorithm");
+  table.add("advantage",
+            name(algorithm.advantage.name, advantage_estimators().names(), {"dr_grpo", "rloo", "reinforce_pp"}),
+            "The estimator; gae adds the critic.");
+  table.add("whiten", or_else("auto", algorithm.whiten, flag), "Normalises a step's advantages; auto is true for gae.");
+  table.add("loss", name(algorithm.loss.name, policy_losses, {"gspo", "cispo", "importance_sampling"}),
+            "The policy's loss.");
+  table.add("aggregation",
+            choice(algorithm.aggregation, {{"token_mean", Aggregation::token_mean},
+                                           {"sequence_mean", Aggregation::sequence_mean},
+                                           {"sequence_sum", Aggregation::sequence_sum},
+                                           {"constant", Aggregation::constant},
+                                           {"auto", Aggregation::token_mean}}),
+            "How token losses become one number.");
+  table.add("clip_low", number(algorithm.loss.clip_low, unit), "The ratio is clipped at 1 - clip_low.");
+  table.add("clip_high", number(algorithm.loss.clip_high, non_negative), "The ratio is clipped at 1 + clip_high.");
+  table.add("dual_clip", number(algorithm.loss.dual_clip, non_negative),
+            "Caps the ratio where the advantage is negative: above 1, or 0 for no cap.");
+  table.add("correction.kind",
+            choice(algorithm.loss.correction, {{"token", Correction::token}, {"none", Correction::none}},
+                   {"sequence", "mask"}),
+            "Importance weights between the sampler and the policy at the start of the step.");
+  table.add("correction.cap", number(algorithm.loss.correction_cap, positive), "Truncates those weights.");
+  table.add("minibatches", whole(algorithm.minibatches, 1), "Optimiser updates in a pass over a step's responses.");
+  table.add("epochs", whole(algorithm.epochs, 1, max_count), "Passes over a step's responses.");
+  table.add("gamma", number(algorithm.advantage.gamma, unit), "For gae: the discount.");
+  table.add("lambda", number(algorithm.advantage.lambda, unit), "For gae: 1 trusts rewards, 0 the critic.");
+  table.add("critic_only_steps", whole(algorithm.critic_only_steps, 0), "The first steps train only the critic.");
+  table.add("kl.coef", only("0.0", "a KL penalty is"), "There is no reference model.");
+}
+
+void add_trainer(Table& table, const std::string& role, TrainerConfig& trainer, TrainerSettings& settings) {
+  OptimizerSettings& optimizer = settings.optimizer;
+  table.section(role);
+  table.add("engine", name(trainer.engine, training_engines().names(), {"sharded"}, "replicated"),
+            "The training engine.");
+  add_layout(table);
+  table.add("lr", number(optimizer.lr, non_negative), "AdamW's learning rate.");
+  table.add("schedule",
+            choice(settings.schedule.decay,
+                   {{"constant", Decay::constant}, {"linear", Decay::linear}, {"cosine", Decay::cosine}}),
+            "How the rate decays over run.steps.");
+  table.add("warmup_steps", whole(settings.schedule.warmup_steps, 0), "The rate rises linearly over these.");
+  table.add("betas", number_pair(optimizer.beta1, optimizer.beta2, {.high = 1.0, .excludes_high = true}), "AdamW's.");
+  table.add("eps", number(optimizer.eps, positive), "AdamW's.");
+  table.add("weight_decay", number(optimizer.weight_decay, non_negative), "AdamW's.");
+  table.add("grad_clip", number(optimizer.grad_clip, non_negative), "The largest gradient norm; 0 turns clipping off.");
+  table.add("micro_batch_tokens", whole(trainer.micro_batch_tokens, 1), "Bounds memory; a longer sample runs alone.");
+  table.add("recompute_activations", flag(trainer.recompute_activations), "Saves memory for a second forward pass.");
+}
+
+void add_critic(Table& table, Config& config) {
+  add_trainer(table, "critic", config.critic, config.rl.critic);
+  table.add("path",
+            or_else("null", config.critic_path, [](std::string& model) { return path(model, resolve_model_path); }),
+            "The critic's starting model, with the policy's tokenizer; null is model.path.");
+  table.add("value_clip", number(config.rl.algorithm.loss.value_clip, non_negative),
+            "How far a value may move within a step; 0 turns it off.");
+}
+
+void add_eval(Table& table, EvalSettings& eval) {
+  table.section("eval");
+  table.add("every", whole(eval.every, 0), "Steps between evaluations; 0 keeps only the first and the last.");
+  table.add("samples", whole(eval.samples, 1, max_count), "Responses to each prompt.");
+  table.add("temperature", number(eval.sampling.temperature, non_negative),
+            "0 is greedy. The other sampling settings are rollout's.");
+}
+
+}  // namespace
+
+std::vector<Key> bind_keys(Config& config) {
+  Table table;
+  add_run(table, config);
+  add_model(table, config);
+  add_data(table, config);
+  add_reward(table, config.reward);
+  add_rollout(table, config);
+  add_generator(table, config.generator);
+  add_algorithm(table, config.rl.algorithm);
+  add_trainer(table, "policy", config.policy, config.rl.policy);
+  add_critic(table, config);
+  add_eval(table, config.rl.eval);
+  table.section("checkpoint");
+  table.add("every", only("0", "checkpoints are"), "Only the model is saved, when the run ends or is stopped.");
+  table.section("cluster");
+  table.add("launcher", only("inline", "other launchers are"), "Every role runs in one process.");
+  return table.take();
+}
+
+bool is_planned_key(std::string_view key) {
+  static constexpr std::array planned = {"checkpoint",      "sft",           "serve",
+                                         "model.lora",      "cluster.pools", "cluster.place",
+                                         "cluster.network", "cluster.env",   "cluster.setup"};
+  const std::string options = std::string(key.substr(0, key.find('.'))) + ".options";
+  return is_within(key, options) ||
+         std::ranges::any_of(planned, [key](const char* section) { return is_within(key, section); });
+}
+
+}  // namespace troupe

@@ -1,0 +1,121 @@
+#include "pipelines/config/rules.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace troupe {
+namespace {
+
+/// Each token carries the ids that were kept, for the trainer; top-p alone could keep the whole vocabulary.
+constexpr std::int32_t max_top_k_with_top_p = 256;
+
+bool is_any_of(const std::string& key, std::initializer_list<const char*> sections) {
+  return std::ranges::any_of(sections, [&](const char* section) { return is_within(key, section); });
+}
+
+void check_training(const Config& config, Findings& findings) {
+  const RolloutSettings& rollout = config.rl.rollout;
+  const AlgorithmSettings& algorithm = config.rl.algorithm;
+  const auto refuse = [&](const std::string& key, const std::string& text) {
+    findings.refuse(config.place(key), key, text);
+  };
+
+  const int least = advantage_estimators().make(algorithm.advantage.name, algorithm.advantage)->min_group_size();
+  if (rollout.samples_per_prompt < least && !findings.refused("algorithm.advantage")) {
+    refuse("rollout.samples_per_prompt",
+           fmt::format("{} compares the responses to a prompt, so it learns nothing from {}; give at least {}, or set "
+                       "algorithm.advantage to gae",
+                       algorithm.advantage.name, rollout.samples_per_prompt, least));
+  }
+  if (rollout.sampling.temperature == 0.0) {
+    refuse("rollout.temperature", "training cannot explore at 0; give a number above 0 (eval.temperature may be 0)");
+  }
+  if (rollout.sampling.top_k == 1) {
+    refuse("rollout.top_k", "1 leaves no choice, so every gradient is zero; give at least 2, or 0 for every token");
+  }
+  if (rollout.sampling.top_p < 1.0 && rollout.sampling.top_k > max_top_k_with_top_p) {
+    refuse("rollout.top_k", fmt::format("with rollout.top_p below 1, give at most {}", max_top_k_with_top_p));
+  }
+  const std::int64_t responses = rollout.prompts_per_step * rollout.samples_per_prompt;
+  if (algorithm.minibatches > responses && !findings.refused("rollout")) {
+    refuse("algorithm.minibatches",
+           fmt::format("a step has only {0} responses (prompts_per_step x samples_per_prompt); give at most {0}",
+                       responses));
+  }
+  if (algorithm.loss.dual_clip > 0.0 && algorithm.loss.dual_clip <= 1.0) {
+    refuse("algorithm.dual_clip", "give a number above 1, such as 3, or 0 to turn it off");
+  }
+  if (algorithm.critic_only_steps > 0 && !config.has_critic() && !findings.refused("algorithm.advantage")) {
+    refuse("algorithm.critic_only_steps", "there is no critic to train; give 0, or set algorithm.advantage to gae");
+  } else if (algorithm.critic_only_steps >= config.rl.steps) {
+    findings.warn(config.place("algorithm.critic_only_steps"), "algorithm.critic_only_steps",
+                  "covers all of run.steps, so the policy is never trained");
+  }
+}
+
+std::optional<std::string> why_idle_in_training(const std::string& key, const Config& config) {
+  const AlgorithmSettings& algorithm = config.rl.algorithm;
+  const std::string& estimator = algorithm.advantage.name;
+  if (is_within(key, "critic") && !config.has_critic()) {
+    return estimator + " has no critic; algorithm.advantage: gae adds one";
+  }
+  if (is_any_of(key, {"algorithm.gamma", "algorithm.lambda"}) && estimator == "grpo") {
+    return "grpo does not discount; algorithm.advantage: gae does";
+  }
+  if (is_any_of(key, {"algorithm.clip_low", "algorithm.clip_high", "algorithm.dual_clip", "critic.value_clip"}) &&
+      algorithm.loss.name == "ppo" && algorithm.minibatches == 1 && algorithm.epochs == 1) {
+    return "nothing is clipped with one update a step; raise algorithm.minibatches or algorithm.epochs";
+  }
+  if (key == "algorithm.correction.cap" && algorithm.loss.correction == Correction::none) {
+    return "algorithm.correction.kind is none";
+  }
+  if (key == "rollout.kv_on_update" && config.rl.rollout.max_staleness == 0) {
+    return "no response spans an update when rollout.max_staleness is 0";
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool is_required(const std::string& key, Purpose purpose) {
+  if (key == "model.path") return true;
+  return purpose == Purpose::train ? key == "run.dir" || key == "data.train" : key == "data.eval";
+}
+
+void derive_settings(Config& config) {
+  RolloutSettings& rollout = config.rl.rollout;
+  if (rollout.sampling.top_p < 1.0 && rollout.sampling.top_k == 0) rollout.sampling.top_k = max_top_k_with_top_p;
+
+  EvalSettings& eval = config.rl.eval;
+  const double temperature = eval.sampling.temperature;
+  eval.max_new_tokens = rollout.max_new_tokens;
+  eval.sampling = rollout.sampling;
+  eval.sampling.temperature = temperature;
+}
+
+void check_combinations(const Config& config, Purpose purpose, Findings& findings) {
+  if (purpose == Purpose::train) {
+    check_training(config, findings);
+  } else if (config.eval_data.empty() && !findings.refused("data.eval")) {
+    findings.refuse(config.place("data.eval"), "data.eval", "names no prompts to evaluate on; give a path");
+  }
+}
+
+std::optional<std::string> why_idle(const std::string& key, const Config& config) {
+  for (const auto& [owned, kind] :
+       {std::pair{"reward.pattern", "regex"}, {"reward.target", "length"}, {"reward.answer", "math"}}) {
+    if (key == owned && config.reward.kind != kind) return fmt::format("only reward.kind: {} reads it", kind);
+  }
+  if (key == "data.system_prompt" && config.data.system_prompt && !config.data.chat_template) {
+    return "data.chat_template is false";
+  }
+  if (is_within(key, "eval") && config.eval_data.empty()) return "there is no data.eval";
+  if (key == "eval.samples" && config.rl.eval.samples > 1 && config.rl.eval.sampling.temperature == 0.0) {
+    return "greedy responses are all alike; raise eval.temperature";
+  }
+  return why_idle_in_training(key, config);
+}
+
+}  // namespace troupe

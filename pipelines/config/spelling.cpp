@@ -1,0 +1,70 @@
+#include "pipelines/config/spelling.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cctype>
+#include <numeric>
+
+namespace troupe {
+namespace {
+
+/// Levenshtein's distance, ignoring the case of `word`.
+std::size_t edit_distance(const std::string& word, const std::string& name) {
+  std::vector<std::size_t> row(name.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : word) {
+    const int lower = std::tolower(static_cast<unsigned char>(letter));
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (lower == name[i - 1] ? 0 : 1);
+      diagonal = row[i];
+      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+std::string last_part(const std::string& key) {
+  return key.substr(key.rfind('.') + 1);
+}
+
+/// The names that follow `prefix` in the keys, each once.
+std::vector<std::string> members(const std::string& prefix, const std::vector<std::string>& keys) {
+  std::vector<std::string> names;
+  for (const std::string& key : keys) {
+    if (!key.starts_with(prefix)) continue;
+    const std::string name = key.substr(prefix.size(), key.find('.', prefix.size()) - prefix.size());
+    if (std::ranges::find(names, name) == names.end()) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace
+
+std::optional<std::string> nearest_name(const std::string& word, const std::vector<std::string>& names) {
+  std::optional<std::string> nearest;
+  std::size_t least = std::clamp<std::size_t>(word.size() / 2, 1, word.size() > 15 ? 3 : 2) + 1;
+  for (const std::string& name : names) {
+    if (const std::size_t distance = edit_distance(word, name); distance < least) {
+      least = distance;
+      nearest = name;
+    }
+  }
+  return nearest;
+}
+
+std::string suggest_key(const std::string& key, const std::vector<std::string>& keys) {
+  if (const auto nearest = nearest_name(key, keys)) return "did you mean " + *nearest + "?";
+  std::vector<std::string> elsewhere;
+  std::ranges::copy_if(keys, std::back_inserter(elsewhere),
+                       [&](const std::string& known) { return last_part(known) == last_part(key); });
+  if (!elsewhere.empty()) return fmt::format("did you mean {}?", fmt::join(elsewhere, " or "));
+  const std::string section = key.substr(0, key.find('.'));
+  const std::vector<std::string> siblings = members(section + ".", keys);
+  if (!siblings.empty()) return fmt::format("`{}` has: {}", section, fmt::join(siblings, ", "));
+  return fmt::format("the sections are: {}", fmt::join(members("", keys), ", "));
+}
+
+}  // namespace troupe

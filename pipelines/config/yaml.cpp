@@ -1,0 +1,150 @@
+#include "pipelines/config/yaml.h"
+
+#include <fmt/format.h>
+#include <yaml-cpp/emitter.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/parser.h>
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+#include <utility>
+
+namespace troupe {
+namespace {
+
+using Kind = YamlValue::Kind;
+
+/// Aliases of aliases grow exponentially; no config comes near this.
+constexpr std::size_t max_aliased_nodes = 100'000;
+
+std::size_t count_nodes(const YamlValue& value) {
+  std::size_t count = 1;
+  for (const YamlValue& item : value.items) count += count_nodes(item);
+  return count;
+}
+
+/// YAML::Node would hide repeated keys and allow cycles.
+class TreeBuilder final : public YAML::EventHandler {
+ public:
+  YamlValue root;
+
+  void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
+  void OnDocumentEnd() override {}
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { add({.line = mark.line + 1}, anchor); }
+
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& text) override {
+    if (tag.size() > 1 && tag.front() == '!') {
+      throw YamlError(mark.line + 1, "the tag " + tag + " has no meaning here; put text that starts with ! in quotes");
+    }
+    add({.kind = Kind::scalar, .line = mark.line + 1, .text = text}, anchor);
+  }
+
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto found = anchors_.find(anchor);
+    if (found == anchors_.end()) throw YamlError(mark.line + 1, "this alias is inside its own anchor; move it out");
+    aliased_nodes_ += count_nodes(found->second);
+    if (aliased_nodes_ > max_aliased_nodes) throw YamlError(mark.line + 1, "aliases expand too far; use fewer");
+    add(found->second, YAML::NullAnchor);
+  }
+
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value /*style*/) override {
+    open_.emplace_back(YamlValue{.kind = Kind::list, .line = mark.line + 1}, anchor);
+  }
+  void OnSequenceEnd() override { close(); }
+
+  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value /*style*/) override {
+    open_.emplace_back(YamlValue{.kind = Kind::map, .line = mark.line + 1}, anchor);
+  }
+  void OnMapEnd() override { close(); }
+
+ private:
+  void close() {
+    auto [value, anchor] = std::move(open_.back());
+    open_.pop_back();
+    add(std::move(value), anchor);
+  }
+
+  void add(YamlValue value, YAML::anchor_t anchor) {
+    if (anchor != YAML::NullAnchor) anchors_[anchor] = value;
+    if (open_.empty()) {
+      root = std::move(value);
+    } else {
+      open_.back().first.items.push_back(std::move(value));
+    }
+  }
+
+  std::vector<std::pair<YamlValue, YAML::anchor_t>> open_;
+  std::map<YAML::anchor_t, YamlValue> anchors_;
+  std::size_t aliased_nodes_ = 0;
+};
+
+/// yaml-cpp reads these as parts of keys, or fails on a later line.
+void refuse_false_indentation(const std::string& text) {
+  std::istringstream lines(text);
+  int number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    const std::size_t start = line.find_first_not_of(" \t\r");
+    if (start == std::string::npos || line[start] == '#') continue;
+    if (line.front() == '\t') throw YamlError(number, "this line is indented with a tab; YAML needs spaces");
+    if (line.starts_with("\u00a0")) {
+      throw YamlError(number, "this line is indented with no-break spaces; YAML needs plain ones");
+    }
+  }
+}
+
+YamlValue parse_only_document(const std::string& text) {
+  // Without an end marker, yaml-cpp lets an unclosed quote swallow the rest of the file.
+  std::istringstream stream(text + (text.ends_with('\n') ? "...\n" : "\n...\n"));
+  YAML::Parser parser(stream);
+  TreeBuilder first;
+  parser.HandleNextDocument(first);
+  TreeBuilder rest;
+  // The count is bounded because yaml-cpp returns empty documents for ever at a stray comma.
+  for (int documents = 0; parser.HandleNextDocument(rest); ++documents) {
+    if (rest.root.kind != Kind::null || documents > 2) {
+      throw YamlError(rest.root.line, "more follows the end of the YAML document; remove it, or quote the whole value");
+    }
+  }
+  return std::move(first.root);
+}
+
+std::string explain(const YAML::Exception& error) {
+  if (error.msg == YAML::ErrorMsg::DOC_IN_SCALAR) return "a quote is still open here; close it";
+  if (error.msg.starts_with(YAML::ErrorMsg::INVALID_ESCAPE)) {
+    return error.msg + "; put text with backslashes in single quotes";
+  }
+  return "not valid YAML (" + error.msg + "); check the indentation, and quote text that holds any of : # [ ] { } ,";
+}
+
+}  // namespace
+
+YamlValue parse_yaml(const std::string& text) {
+  refuse_false_indentation(text);
+  try {
+    return parse_only_document(text);
+  } catch (const YAML::Exception& error) {
+    const auto lines = static_cast<int>(std::ranges::count(text, '\n')) + (text.ends_with('\n') ? 0 : 1);
+    throw YamlError(std::clamp(error.mark.line + 1, 1, lines), explain(error));
+  }
+}
+
+std::string yaml_string(const std::string& text) {
+  YAML::Emitter emitter;
+  emitter << YAML::DoubleQuoted << text;
+  return emitter.c_str();
+}
+
+std::string yaml_number(double number) {
+  std::string text = fmt::format("{}", number);
+  if (text.find('.') == std::string::npos) text.insert(std::min(text.find('e'), text.size()), ".0");
+  return text;
+}
+
+}  // namespace troupe

@@ -1,0 +1,139 @@
+#include "pipelines/run_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engines/text/text_codec.h"
+#include "pipelines/budgets.h"
+
+namespace troupe {
+namespace {
+
+bool share_tokens(const TextCodec& first, const TextCodec& second) {
+  if (first.vocabulary_size() != second.vocabulary_size()) return false;
+  for (Token token = 0; token < static_cast<Token>(first.vocabulary_size()); ++token) {
+    if (first.token_bytes(token) != second.token_bytes(token)) return false;
+  }
+  return true;
+}
+
+class Planner {
+ public:
+  Planner(RunPlan& plan, Findings& findings) : plan_(plan), config_(plan.config), findings_(findings) {}
+
+  void check(Purpose purpose) {
+    const bool trains = purpose == Purpose::train;
+    if (!findings_.refused("reward")) {
+      attempt(config_.reward.kind == "regex" ? "reward.pattern" : "reward.kind",
+              [&] { plan_.reward = rewards().make(config_.reward.kind, config_.reward); });
+    }
+    attempt("model.path", [&] { plan_.policy = open_checked_model(config_.model_path, WeightAccess::if_present); });
+    if (!plan_.policy.text) return;
+    if (trains && config_.has_critic()) attempt("critic.path", [&] { open_critic(); });
+    if (!refused_row_settings()) {
+      do_without_missing_template();
+      if (trains) plan_.data.train = load("data.train", config_.train_data);
+      load_evaluation();
+    }
+    check_budgets(plan_, purpose, findings_);
+  }
+
+ private:
+  /// Blames `key` for an InputError. A key that is already refused is not tried.
+  template <class Check>
+  void attempt(const std::string& key, const Check& run) {
+    if (findings_.refused(key)) return;
+    try {
+      run();
+    } catch (const InputError& error) {
+      findings_.refuse(config_.place(key), key, error.what());
+    }
+  }
+
+  void open_critic() {
+    plan_.critic =
+        config_.critic_path ? open_checked_model(*config_.critic_path, WeightAccess::if_present) : plan_.policy;
+    if (config_.critic_path && !share_tokens(*plan_.critic->text, *plan_.policy.text)) {
+      throw InputError(
+          "its tokenizer differs from the policy's, whose tokens it must read; choose a model of the same family");
+    }
+  }
+
+  /// A config that asks for a template, or for a system prompt, is refused when its rows are loaded.
+  void do_without_missing_template() {
+    if (plan_.policy.text->has_chat_template() || config_.places.contains("data.chat_template") ||
+        config_.data.system_prompt)
+      return;
+    plan_.config.data.chat_template = false;
+    findings_.warn(config_.place("model.path"), "model.path",
+                   "has no chat template, so prompts are used as they are; data.chat_template: false says so");
+  }
+
+  /// Read with a default in place of a refused setting, good rows would look bad.
+  [[nodiscard]] bool refused_row_settings() const {
+    return findings_.refused("data.prompt_key") || findings_.refused("data.label_key") ||
+           findings_.refused("data.chat_template") || findings_.refused("data.bad_rows");
+  }
+
+  std::shared_ptr<const PromptSource> load(const std::string& key, const std::string& source) {
+    PromptLimits limits{.max_prompt_tokens = static_cast<std::size_t>(plan_.policy.summary.context_length - 1)};
+    if (plan_.reward && plan_.reward->needs_label()) {
+      limits.label_problem = [reward = plan_.reward](const std::string& label) { return reward->label_problem(label); };
+    }
+    LoadedPrompts loaded;
+    attempt(key, [&] { loaded = load_prompts(source, config_.data, plan_.policy.text, limits); });
+    for (const std::string& warning : loaded.warnings) findings_.warn(config_.place(key), key, warning);
+    return loaded.prompts;
+  }
+
+  void load_evaluation() {
+    for (const auto& [name, source] : config_.eval_data) {
+      if (auto prompts = load("data.eval", source)) plan_.data.eval.push_back({name, std::move(prompts)});
+    }
+  }
+
+  RunPlan& plan_;
+  const Config& config_;
+  Findings& findings_;
+};
+
+void fetch(OpenModel& model, const std::string& path) {
+  model.source = open_model(path, WeightAccess::download);
+  model.summary = inspect_model(model.source);
+}
+
+}  // namespace
+
+OpenModel open_checked_model(const std::string& path, WeightAccess weights) {
+  OpenModel model{.source = open_model(path, WeightAccess::if_present)};
+  model.summary = inspect_model(model.source);
+  model.text = std::make_shared<const TextCodec>(model.source.name, model.source.files);
+  if (static_cast<std::int64_t>(model.text->vocabulary_size()) > model.summary.vocabulary_size) {
+    throw InputError(
+        fmt::format("{}: the tokenizer has {} ids but config.json's vocab_size is {}; use the model's own tokenizer, "
+                    "or resize its embeddings",
+                    model.source.name, model.text->vocabulary_size(), model.summary.vocabulary_size));
+  }
+  if (weights == WeightAccess::download) fetch(model, path);
+  return model;
+}
+
+RunPlan plan_run(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
+                 Findings& findings) {
+  RunPlan plan{.config = read_config(file, overrides, purpose, findings)};
+  Planner(plan, findings).check(purpose);
+  return plan;
+}
+
+void fetch_weights(RunPlan& plan) {
+  fetch(plan.policy, plan.config.model_path);
+  if (!plan.critic) return;
+  if (plan.config.critic_path) {
+    fetch(*plan.critic, *plan.config.critic_path);
+  } else {
+    plan.critic = plan.policy;
+  }
+}
+
+}  // namespace troupe

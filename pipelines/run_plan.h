@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/rl/run_data.h"
+#include "pipelines/config/config.h"
+
+namespace troupe {
+
+class TextCodec;
+
+struct OpenModel {
+  ModelSource source;
+  ModelSummary summary;
+  std::shared_ptr<const TextCodec> text;
+};
+
+/// Opens a model and checks it, without reading its weights. Throws InputError.
+OpenModel open_checked_model(const std::string& path, WeightAccess weights);
+
+/// What a run needs besides the weights. It is whole only if planning refused nothing.
+struct RunPlan {
+  Config config;
+  OpenModel policy;
+  std::optional<OpenModel> critic;
+  std::shared_ptr<Reward> reward;
+  RunData data;
+};
+
+/// Checks the config, the models, the reward and every data row, going on past mistakes wherever it can.
+/// It downloads no weights.
+RunPlan plan_run(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
+                 Findings& findings);
+
+/// Downloads and checks the weights that planning went without. Throws InputError.
+void fetch_weights(RunPlan& plan);
+
+}  // namespace troupe
