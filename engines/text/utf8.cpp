@@ -48,6 +48,13 @@ void append_utf8(std::string& text, char32_t code) {
   text.append(bytes.begin(), bytes.begin() + size);
 }
 
+bool is_white_space(char32_t code) {
+  if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
+  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  return code == 0x85 || category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+         category == UTF8PROC_CATEGORY_ZP;
+}
+
 bool is_valid_utf8(std::string_view text) {
   while (!text.empty()) {
     const Utf8Character character = first_character(text);

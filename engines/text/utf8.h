@@ -18,6 +18,9 @@ Utf8Character last_character(std::string_view text);
 
 void append_utf8(std::string& text, char32_t code);
 
+/// Unicode's White_Space property.
+bool is_white_space(char32_t code);
+
 bool is_valid_utf8(std::string_view text);
 
 /// Puts U+FFFD for malformed bytes, as Python's `decode(errors="replace")` does.

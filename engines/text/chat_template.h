@@ -1,0 +1,32 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "engines/text/jinja/template.h"
+
+namespace troupe {
+
+/// Renders conversations as transformers' `apply_chat_template` does. Safe to share between threads.
+class ChatTemplate {
+ public:
+  /// `origin` names the template in errors. `special_tokens` holds "bos_token" and the like. A source that cannot be
+  /// parsed fails only in `render`, since a run on plain prompts never needs it.
+  ChatTemplate(std::string origin, const std::string& source, std::map<std::string, std::string> special_tokens);
+
+  /// `variables` is an object that adds to the template's variables or replaces them: `tools`, `enable_thinking`,
+  /// `add_generation_prompt` (true unless given). Throws InputError.
+  [[nodiscard]] std::string render(const nlohmann::ordered_json& messages,
+                                   const nlohmann::ordered_json& variables) const;
+
+ private:
+  std::string origin_;
+  std::map<std::string, std::string> special_tokens_;
+  std::optional<jinja::Template> template_;
+  std::string parse_error_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,131 @@
+#include <utility>
+
+#include "engines/text/jinja/builtins.h"
+#include "engines/text/jinja/evaluator.h"
+#include "engines/text/jinja/operators.h"
+
+namespace troupe::jinja {
+namespace {
+
+using Kind = Expression::Kind;
+
+Value make_dict(const Items& keys_and_values) {
+  Entries entries;
+  for (std::size_t index = 0; index < keys_and_values.size(); index += 2) {
+    set_entry(entries, keys_and_values[index], keys_and_values[index + 1]);
+  }
+  return entries;
+}
+
+}  // namespace
+
+Value Evaluator::evaluate(const Expression& expression, const Scope& scope) {
+  const int outer_line = std::exchange(line_, expression.line);
+  enter();
+  Value value = compute(expression, scope);
+  leave();
+  line_ = outer_line;
+  return value;
+}
+
+Value Evaluator::compute(const Expression& expression, const Scope& scope) {
+  const auto operand = [&](std::size_t index) { return evaluate(expression.operands[index], scope); };
+  switch (expression.kind) {
+    case Kind::constant:
+      return expression.value;
+    case Kind::variable:
+      for (const Scope* holder = &scope; holder != nullptr; holder = holder->parent.get()) {
+        if (const auto found = holder->variables.find(expression.name); found != holder->variables.end())
+          return found->second;
+      }
+      return Value::undefined(expression.name);
+    case Kind::attribute:
+      return get_attribute(operand(0), expression.name);
+    case Kind::item: {
+      const Value container = operand(0);
+      const Value key = operand(1);
+      Value item = get_item(container, key);
+      return item.is_undefined() && key.is_string() ? get_attribute(container, key.string()) : std::move(item);
+    }
+    case Kind::test: {
+      const Value subject = operand(0);
+      return apply_test(expression.name, subject, evaluate_arguments(expression, scope));
+    }
+    case Kind::comparison:
+      return evaluate_comparison(expression, scope);
+    case Kind::negation:
+      return !operand(0).truthy();
+    case Kind::conjunction:
+    case Kind::disjunction: {
+      Value left = operand(0);
+      return left.truthy() == (expression.kind == Kind::disjunction) ? std::move(left) : operand(1);
+    }
+    case Kind::conditional:
+      return operand(operand(1).truthy() ? 0 : 2);
+    default:
+      return charged(construct(expression, scope));
+  }
+}
+
+Value Evaluator::construct(const Expression& expression, const Scope& scope) {
+  if (expression.kind == Kind::call) return evaluate_call(expression, scope);
+  if (expression.kind == Kind::filter) {
+    const Value subject = evaluate(expression.operands[0], scope);
+    return apply_filter(expression.name, subject, evaluate_arguments(expression, scope));
+  }
+  Items operands = evaluate_operands(expression, scope);
+  if (expression.kind == Kind::arithmetic) return calculate(expression.name, operands[0], operands[1]);
+  if (expression.kind == Kind::slice) return get_slice(operands[0], operands[1], operands[2], operands[3]);
+  if (expression.kind == Kind::dict) return make_dict(operands);
+  return {std::move(operands), expression.kind == Kind::tuple ? ListKind::tuple : ListKind::list};
+}
+
+Items Evaluator::evaluate_operands(const Expression& expression, const Scope& scope) {
+  Items values;
+  values.reserve(expression.operands.size());
+  for (const Expression& operand : expression.operands) values.push_back(evaluate(operand, scope));
+  return values;
+}
+
+Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& scope) {
+  Arguments arguments;
+  const std::size_t first_named = call.operands.size() - call.labels.size();
+  for (std::size_t index = 1; index < call.operands.size(); ++index) {
+    Value value = evaluate(call.operands[index], scope);
+    if (index < first_named) {
+      arguments.positional.push_back(std::move(value));
+    } else {
+      arguments.named.emplace_back(call.labels[index - first_named], std::move(value));
+    }
+  }
+  return arguments;
+}
+
+Value Evaluator::evaluate_call(const Expression& call, const Scope& scope) {
+  const Expression& callee = call.operands[0];
+  if (callee.kind != Kind::attribute) return evaluate(callee, scope).object().call(evaluate_arguments(call, scope));
+  // Calling a method directly saves making an object of it.
+  const Value subject = evaluate(callee.operands[0], scope);
+  const Arguments arguments = evaluate_arguments(call, scope);
+  const Builtin method = find_method(subject, callee.name);
+  return method != nullptr ? method(subject, arguments) : get_item(subject, callee.name).object().call(arguments);
+}
+
+bool Evaluator::evaluate_comparison(const Expression& chain, const Scope& scope) {
+  Value left = evaluate(chain.operands[0], scope);
+  for (std::size_t index = 0; index < chain.labels.size(); ++index) {
+    Value right = evaluate(chain.operands[index + 1], scope);
+    if (!compare(chain.labels[index], left, right)) return false;
+    left = std::move(right);
+  }
+  return true;
+}
+
+// As in Jinja, a method hides an item of the same name.
+Value Evaluator::get_attribute(const Value& subject, const std::string& name) {
+  const Builtin method = find_method(subject, name);
+  if (method == nullptr) return get_item(subject, name);
+  return heap_.make_function([method, subject](const Arguments& arguments) { return method(subject, arguments); });
+}
+
+}  // namespace troupe::jinja

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "engines/text/jinja/object.h"
+#include "engines/text/jinja/syntax.h"
+
+namespace troupe::jinja {
+
+/// The state of one rendering. Its recursion and its work are bounded.
+class Evaluator {
+ public:
+  /// Throws InputError, naming the line.
+  static std::string render(const Block& program, Variables variables);
+
+ private:
+  struct Scope {
+    std::shared_ptr<const Scope> parent;
+    Variables variables;
+  };
+  using ScopePointer = std::shared_ptr<Scope>;
+  enum class Flow : std::uint8_t { onward, break_loop, continue_loop };
+
+  static ScopePointer inside(const ScopePointer& parent) { return std::make_shared<Scope>(Scope{parent, {}}); }
+
+  // An error ends the rendering, so nothing needs to `leave` after one.
+  void enter();
+  void leave() { --depth_; }
+  void spend(std::size_t steps);
+  /// Counts a new value's size as work, which bounds memory too.
+  Value charged(Value made);
+
+  // execution.cpp
+  Flow run(const Block& block, const ScopePointer& scope, std::string& out);
+  Flow run(const Statement& statement, const ScopePointer& scope, std::string& out);
+  Flow run_branch(const Statement& branch, const ScopePointer& scope, std::string& out);
+  Flow run_loop(const Statement& loop, const ScopePointer& scope, std::string& out);
+  std::string capture(const Block& block, const ScopePointer& scope);
+  Value call_macro(const Statement& macro, const ScopePointer& outer, const Arguments& arguments);
+  void assign(const Expression& target, const Value& value, Scope& scope);
+
+  // evaluation.cpp
+  Value evaluate(const Expression& expression, const Scope& scope);
+  Value compute(const Expression& expression, const Scope& scope);
+  Value construct(const Expression& expression, const Scope& scope);
+  Items evaluate_operands(const Expression& expression, const Scope& scope);
+  Arguments evaluate_arguments(const Expression& call, const Scope& scope);
+  Value evaluate_call(const Expression& call, const Scope& scope);
+  bool evaluate_comparison(const Expression& chain, const Scope& scope);
+  Value get_attribute(const Value& subject, const std::string& name);
+
+  Heap heap_;
+  int line_ = 1;
+  int depth_ = 0;
+  std::size_t steps_ = 0;
+};
+
+}  // namespace troupe::jinja

@@ -1,0 +1,52 @@
+#include "engines/text/settings.h"
+
+#include <nlohmann/json.hpp>
+
+#include "engines/support/error.h"
+
+namespace troupe {
+
+using nlohmann::json;
+
+const json& setting(const json& object, std::string_view key) {
+  static const json absent;
+  const auto found = object.find(key);
+  return found == object.end() ? absent : *found;
+}
+
+bool flag_setting(const json& object, const std::string& key, bool fallback) {
+  const json& value = setting(object, key);
+  if (value.is_null()) return fallback;
+  if (!value.is_boolean()) throw InputError("'" + key + "' must be true or false");
+  return value.get<bool>();
+}
+
+std::string text_setting(const json& object, const std::string& key) {
+  const json& value = setting(object, key);
+  if (value.is_null()) return {};
+  if (!value.is_string()) throw InputError("'" + key + "' must be a string");
+  return value.get<std::string>();
+}
+
+std::vector<const json*> stages_of(const json& stage, const std::string& list_key) {
+  std::vector<const json*> stages;
+  for (std::vector<const json*> pending = {&stage}; !pending.empty();) {
+    const json* next = pending.back();
+    pending.pop_back();
+    if (text_setting(*next, "type") == "Sequence") {
+      const json& children = next->at(list_key);
+      for (std::size_t index = children.size(); index > 0; --index) pending.push_back(&children.at(index - 1));
+    } else if (!next->is_null()) {
+      stages.push_back(next);
+    }
+  }
+  return stages;
+}
+
+void refuse_tokenizer(const std::string& part) {
+  throw InputError(part +
+                   " is not supported; choose a model with a byte-level BPE tokenizer, as GPT-2, SmolLM2, Qwen2 and "
+                   "Llama 3 have");
+}
+
+}  // namespace troupe

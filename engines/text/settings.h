@@ -1,0 +1,25 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe {
+
+/// The value of `key`, or null if `object` has none. Hugging Face's files use absent and null alike.
+const nlohmann::json& setting(const nlohmann::json& object, std::string_view key);
+
+bool flag_setting(const nlohmann::json& object, const std::string& key, bool fallback = false);
+
+/// Empty if absent.
+std::string text_setting(const nlohmann::json& object, const std::string& key);
+
+/// The stages of a normalizer, pre-tokenizer or the like, in order, with every Sequence unfolded from `list_key`.
+std::vector<const nlohmann::json*> stages_of(const nlohmann::json& stage, const std::string& list_key);
+
+/// Throws InputError for a part of a tokenizer that is not built.
+[[noreturn]] void refuse_tokenizer(const std::string& part);
+
+}  // namespace troupe

@@ -1,0 +1,135 @@
+#include "engines/text/text_codec.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "engines/support/error.h"
+#include "engines/text/chat_template.h"
+#include "engines/text/settings.h"
+#include "engines/text/tokenizer.h"
+#include "engines/text/tokenizer_files.h"
+#include "engines/text/utf8.h"
+
+namespace troupe {
+namespace {
+
+using nlohmann::json;
+using Files = std::map<std::string, std::string>;
+
+/// Runs `read`, and puts `place` before any complaint about the files.
+template <typename Read>
+auto reading(const std::string& place, const Read& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    throw InputError(place + ": " + error.what());
+  } catch (const json::exception& error) {
+    throw InputError(place + " is malformed; download or export it again: " + error.what());
+  }
+}
+
+void add_eos_ids(const json& config, const std::string& file_name, std::set<Token>& ids) {
+  // Iterating over a lone number yields that number.
+  for (const json& id : setting(config, "eos_token_id")) {
+    if (!id.is_number_integer() || !std::in_range<Token>(id.get<std::int64_t>())) {
+      throw InputError(file_name + ": 'eos_token_id' must be a token id or a list of them");
+    }
+    if (id.get<Token>() >= 0) ids.insert(id.get<Token>());
+  }
+}
+
+std::vector<Token> read_stop_tokens(const TokenizerFiles& files, const DeclaredTokens& declared,
+                                    const Tokenizer& tokenizer) {
+  std::set<Token> ids;
+  add_eos_ids(files.config, "config.json", ids);
+  add_eos_ids(files.generation_config, "generation_config.json", ids);
+  if (const auto eos = declared.named.find("eos_token"); eos != declared.named.end()) {
+    if (const auto id = tokenizer.find(eos->second)) ids.insert(*id);
+  }
+  return {ids.begin(), ids.end()};
+}
+
+/// tokenizer_config.json holds one template, or a list of named ones.
+std::string read_inline_template(const json& tokenizer_config) {
+  const json& templates = setting(tokenizer_config, "chat_template");
+  if (templates.is_object()) return text_setting(templates, "default");
+  if (!templates.is_array()) return text_setting(tokenizer_config, "chat_template");
+  for (const json& entry : templates) {
+    if (text_setting(entry, "name") == "default") return text_setting(entry, "template");
+  }
+  return {};
+}
+
+std::optional<ChatTemplate> read_chat_template(const std::string& model_name, const Files& files,
+                                               const json& tokenizer_config, const DeclaredTokens& declared) {
+  if (const auto file = files.find("chat_template.jinja"); file != files.end()) {
+    return ChatTemplate(model_name + ": chat_template.jinja", file->second, declared.named);
+  }
+  const std::string source = reading("tokenizer_config.json", [&] { return read_inline_template(tokenizer_config); });
+  if (source.empty()) return std::nullopt;
+  return ChatTemplate(model_name + ": the chat_template of tokenizer_config.json", source, declared.named);
+}
+
+}  // namespace
+
+struct TextCodec::Parts {
+  std::string model_name;
+  Tokenizer tokenizer;
+  std::vector<Token> stop_tokens;
+  std::optional<ChatTemplate> chat_template;
+};
+
+TextCodec::TextCodec(const std::string& model_name, const Files& files)
+    : parts_(reading(model_name, [&] {
+        TokenizerFiles parsed(files);
+        const DeclaredTokens declared =
+            reading("tokenizer_config.json or tokenizer.json", [&] { return apply_tokenizer_class(parsed); });
+        Tokenizer tokenizer = reading("tokenizer.json", [&] { return Tokenizer(parsed.tokenizer, declared.added); });
+        std::vector<Token> stop_ids = read_stop_tokens(parsed, declared, tokenizer);
+        return std::make_unique<const Parts>(
+            Parts{model_name, std::move(tokenizer), std::move(stop_ids),
+                  read_chat_template(model_name, files, parsed.tokenizer_config, declared)});
+      })) {}
+
+TextCodec::~TextCodec() = default;
+
+std::vector<Token> TextCodec::encode(std::string_view text, bool add_special_tokens) const {
+  return parts_->tokenizer.encode(text, add_special_tokens);
+}
+
+std::string TextCodec::decode(std::span<const Token> tokens) const {
+  std::string bytes;
+  for (const Token token : tokens) bytes += token_bytes(token);
+  return repair_utf8(bytes);
+}
+
+std::string_view TextCodec::token_bytes(Token token) const {
+  return parts_->tokenizer.token_bytes(token);
+}
+
+bool TextCodec::has_chat_template() const {
+  return parts_->chat_template.has_value();
+}
+
+std::string TextCodec::render_chat(const nlohmann::ordered_json& messages) const {
+  const auto& chat_template = parts_->chat_template;
+  if (!chat_template) {
+    throw InputError(parts_->model_name +
+                     " has no default chat template; give prompts as plain text, or add a chat_template.jinja to it");
+  }
+  return chat_template->render(messages, nlohmann::ordered_json::object());
+}
+
+const std::vector<Token>& TextCodec::stop_tokens() const {
+  return parts_->stop_tokens;
+}
+
+std::size_t TextCodec::vocabulary_size() const {
+  return parts_->tokenizer.vocabulary_size();
+}
+
+}  // namespace troupe

@@ -1,0 +1,174 @@
+#include "engines/text/text_codec.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <nlohmann/json.hpp>
+
+#include <future>
+#include <random>
+
+#include "engines/support/error.h"
+#include "engines/text/byte_alphabet.h"
+#include "engines/text/chat_template.h"
+#include "engines/text/utf8.h"
+
+namespace troupe {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using Json = nlohmann::ordered_json;
+using Files = std::map<std::string, std::string>;
+using Tokens = std::vector<Token>;
+
+// Ids below 256 are the bytes.
+constexpr Token aa = 256;
+constexpr Token aaaa = 257;
+constexpr Token bos = 260;
+constexpr Token eos = 261;
+constexpr Token think = 262;
+
+/// `patch` is merged into tokenizer.json.
+Files small_files(const std::string& patch = "{}") {
+  Json tokenizer = Json::parse(R"({
+    "added_tokens": [{"id": 260, "content": "<s>", "special": true}, {"id": 261, "content": "</s>", "special": true},
+                     {"id": 262, "content": "<think>", "special": false}],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+    "post_processor": {"type": "TemplateProcessing", "special_tokens": {"<s>": {"ids": [260]}},
+                       "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]},
+    "model": {"type": "BPE", "vocab": {"aa": 256, "aaaa": 257, "ĠĠ": 258, "ĊĊ": 259},
+              "merges": ["a a", ["aa", "aa"], "Ġ Ġ", "Ċ Ċ"]}})");
+  for (int byte = 0; byte < 256; ++byte)
+    tokenizer["model"]["vocab"][spell_bytes(std::string(1, static_cast<char>(byte)))] = byte;
+  tokenizer.merge_patch(Json::parse(patch));
+  return {{"tokenizer.json", tokenizer.dump()},
+          {"tokenizer_config.json", R"({"bos_token": "<s>", "eos_token": "</s>"})"}};
+}
+
+TextCodec codec_with(Files files) {
+  files.merge(small_files());
+  return {"small", files};
+}
+
+Json greeting() {
+  return Json::parse(R"([{"role": "user", "content": "hi"}])");
+}
+
+}  // namespace
+
+TEST_CASE("merges apply by rank, and from the left") {
+  const TextCodec codec = codec_with({});
+  CHECK(codec.encode("aaaaaaa b", false) == Tokens{aaaa, aa, 'a', ' ', 'b'});
+  CHECK(codec.encode("a<think></s>", true) == Tokens{bos, 'a', think, eos});
+  CHECK(codec.encode("", false).empty());
+  CHECK(codec.vocabulary_size() == 263);
+}
+
+TEST_CASE("bytes that the vocabulary lacks are dropped") {
+  const TextCodec codec("digits", {{"tokenizer.json", R"({"pre_tokenizer": {"type": "ByteLevel"},
+                                     "model": {"vocab": {"1": 0, "2": 1, "Ġ": 2}, "merges": []}})"}});
+  CHECK(codec.encode("1x é2", true) == Tokens{0, 2, 1});
+}
+
+TEST_CASE("a megabyte of one character encodes") {
+  for (const std::string type : {"gpt2", "qwen2"}) {
+    const TextCodec codec = codec_with({{"config.json", R"({"model_type": ")" + type + "\"}"}});
+    for (const char character : {'a', ' ', '\n'}) {
+      const std::string text(1U << 20U, character);
+      const Tokens tokens = codec.encode(text, false);
+      CHECK(tokens.size() == text.size() / (character == 'a' ? 4 : 2));
+      CHECK((codec.decode(tokens) == text));
+    }
+  }
+}
+
+TEST_CASE("random text survives a round trip, on several threads at once") {
+  const TextCodec codec = codec_with({});
+  const auto round_trips = [&](unsigned seed) {
+    std::mt19937 random(seed);
+    std::string text;
+    for (int count = 0; count < 20'000; ++count) append_utf8(text, random() % (count % 5 == 0 ? 0xD800 : 0x80));
+    return codec.decode(codec.encode(text, true)) == text;
+  };
+  auto other = std::async(std::launch::async, round_trips, 1);
+  CHECK(round_trips(2));
+  CHECK(other.get());
+}
+
+TEST_CASE("any sampled id decodes") {
+  const TextCodec codec = codec_with({});
+  CHECK(codec.decode(Tokens{bos, think, aa, 263, 150'000, -1, eos}) == "<think>aa");
+  CHECK(codec.decode(Tokens{'x', 0xF0, 0x9F}) == "x�");
+  CHECK(codec.token_bytes(0xF0) == "\xF0");
+  CHECK_THROWS_AS(codec.encode("x\xF0\x9F", false), InputError);
+}
+
+TEST_CASE("every declared end of sequence is a stop token") {
+  CHECK(codec_with({}).stop_tokens() == Tokens{eos});
+  CHECK(
+      codec_with({{"config.json", R"({"eos_token_id": 7})"}, {"generation_config.json", R"({"eos_token_id": [9, 7]})"}})
+          .stop_tokens() == Tokens{7, 9, eos});
+  CHECK(codec_with({{"config.json", R"({"eos_token_id": null})"},
+                    {"tokenizer_config.json", R"({"eos_token": {"content": "<new>"}})"}})
+            .stop_tokens() == Tokens{263});
+  CHECK_THROWS_WITH(codec_with({{"generation_config.json", R"({"eos_token_id": "</s>"})"}}),
+                    ContainsSubstring("small: generation_config.json: 'eos_token_id'"));
+}
+
+TEST_CASE("what is unsupported or malformed is refused by name") {
+  const Files patches = {
+      {"Lowercase", R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Lowercase"}]}})"},
+      {"Metaspace", R"({"pre_tokenizer": {"type": "Metaspace"}})"},
+      {"ByteLevel", R"({"pre_tokenizer": null})"},
+      {"RobertaProcessing", R"({"post_processor": {"type": "RobertaProcessing"}})"},
+      {"WordPiece", R"({"decoder": {"type": "WordPiece"}})"},
+      {"Unigram", R"({"model": {"type": "Unigram"}})"},
+      {"byte_fallback", R"({"model": {"byte_fallback": true}})"},
+      {"dropout", R"({"model": {"dropout": 0.1}})"},
+      {"end_of_word_suffix", R"({"model": {"end_of_word_suffix": "</w>"}})"},
+      {"'ab'", R"({"model": {"merges": ["a b"]}})"},
+      {"'aa'", R"({"model": {"vocab": {"aa": -1}}})"},
+      {"'model'", R"({"model": null})"}};
+  for (const auto& [name, patch] : patches) {
+    CHECK_THROWS_WITH(TextCodec("small", small_files(patch)),
+                      ContainsSubstring("small: tokenizer.json") && ContainsSubstring(name));
+  }
+  CHECK_THROWS_WITH(codec_with({{"tokenizer_config.json", R"({"tokenizer_class": "BertTokenizer"})"}}),
+                    ContainsSubstring("BertTokenizer"));
+  CHECK_THROWS_WITH(codec_with({{"tokenizer.json", "{"}}), ContainsSubstring("tokenizer.json is not valid JSON"));
+  CHECK_THROWS_WITH(TextCodec("empty", {}), ContainsSubstring("no tokenizer.json"));
+}
+
+TEST_CASE("the template comes from its own file, or else from tokenizer_config.json") {
+  const std::string named =
+      R"({"chat_template": [{"name": "tool_use", "template": "t"}, {"name": "default", "template": "d"}]})";
+  CHECK(codec_with({{"tokenizer_config.json", R"({"chat_template": "inline"})"}}).render_chat(greeting()) == "inline");
+  CHECK(codec_with({{"tokenizer_config.json", named}}).render_chat(greeting()) == "d");
+  CHECK(codec_with({{"tokenizer_config.json", named}, {"chat_template.jinja", "file\n"}}).render_chat(greeting()) ==
+        "file");
+  CHECK_FALSE(codec_with({}).has_chat_template());
+  CHECK_THROWS_WITH(codec_with({}).render_chat(greeting()), ContainsSubstring("no default chat template"));
+}
+
+TEST_CASE("a rendered chat has one BOS and a generation prompt") {
+  const TextCodec codec =
+      codec_with({{"chat_template.jinja", "{{ bos_token + messages[0].content }}{{ '>' if add_generation_prompt }}"}});
+  CHECK(codec.encode(codec.render_chat(greeting()), false) == Tokens{bos, 'h', 'i', '>'});
+  for (const char* chat : {"[]", "[1]", R"("hi")", R"([{"content": null}])"}) {
+    CHECK_THROWS_AS(codec.render_chat(Json::parse(chat)), InputError);
+  }
+}
+
+TEST_CASE("a template that cannot be parsed fails only when it is used") {
+  const TextCodec codec = codec_with({{"chat_template.jinja", "\n{% include 'other' %}"}});
+  CHECK(codec.encode("aa", false) == Tokens{aa});
+  CHECK_THROWS_WITH(codec.render_chat(greeting()),
+                    ContainsSubstring("small: chat_template.jinja, line 2: the tag 'include'"));
+}
+
+TEST_CASE("a caller's variables reach the template") {
+  const ChatTemplate chat("test", "{{ enable_thinking }},{{ tools }}", {});
+  CHECK(chat.render(greeting(), Json::object()) == ",None");
+  CHECK(chat.render(greeting(), Json::parse(R"({"enable_thinking": false, "tools": [1]})")) == "False,[1]");
+}
+
+}  // namespace troupe
