@@ -1,0 +1,173 @@
+#include <caf/binary_deserializer.hpp>
+#include <caf/binary_serializer.hpp>
+#include <caf/scoped_actor.hpp>
+#include <caf/send.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <limits>
+
+#include "actors/rl/rl_driver.h"
+#include "actors/runtime/stage.h"
+#include "tests/helpers/scripted_run.h"
+
+namespace troupe {
+namespace {
+
+using scripted::wait_until;
+
+template <class Answer, class Handle, class Request>
+Answer ask(Stage& stage, const Handle& actor, Request request) {
+  const caf::scoped_actor self(stage.system());
+  Answer answer;
+  self->request(actor, std::chrono::seconds(60), std::move(request))
+      .receive([&](Answer& value) { answer = std::move(value); },
+               [&](caf::error& error) { FAIL(to_failure(stage.system(), "", error).cause); });
+  return answer;
+}
+
+template <class Handle>
+RoleStatus status_of(Stage& stage, const Handle& actor) {
+  return ask<RoleStatus>(stage, actor, StatusRequest{});
+}
+
+/// A PPO run whose policy never finishes its first update, and whose other engines then block too.
+struct StuckRun {
+  StuckRun() {
+    run.add_critic();
+    run.hook = [this](const std::string& call) {
+      if (call == "policy/step") stuck = true;
+      if (stuck) wait_until([] { return false; });
+    };
+    const RlEngines engines = run.engines();
+    cast.broadcaster = stage.add(spawn_broadcaster(stage.system()));
+    cast.generator = stage.add(spawn_generator(stage.system(), engines.inference, cast.broadcaster));
+    cast.reward = stage.add(spawn_reward(stage.system(), engines.reward));
+    cast.policy = stage.add(spawn_policy(stage.system(), engines.policy));
+    cast.critic = stage.add(spawn_critic(stage.system(), engines.critic));
+    const auto driver = std::make_shared<RlDriver>(run.settings, run.data, true, run);
+    controller = stage.add(spawn_controller(stage.system(), cast, driver));
+    wait_until([this] { return stuck.load(); });
+  }
+
+  std::atomic<bool> stuck = false;
+  scripted::Run run;
+  Stage stage;
+  Cast cast;
+  ControllerActor controller;
+};
+
+TEST_CASE_METHOD(StuckRun, "every actor answers a status request while its engine is busy") {
+  caf::anon_send(cast.reward, ScoreRequest{});
+  caf::anon_send(cast.critic, ForwardRequest{});
+  caf::anon_send(cast.generator, GenerateRequest{.sample = {.prompt = {0}}});
+
+  CHECK(status_of(stage, CriticActor(cast.policy)).activity == "optimiser step");
+  CHECK(status_of(stage, cast.critic).pending >= 1);
+  CHECK(status_of(stage, cast.reward).activity == "scoring");
+  CHECK(status_of(stage, cast.generator).pending >= 1);
+  CHECK(status_of(stage, cast.broadcaster).activity == "holding version 0");
+  CHECK(status_of(stage, controller).pending == 9);
+}
+
+TEST_CASE_METHOD(StuckRun, "the controller notices that an actor has ended, and names it") {
+  const std::map<std::string, caf::actor> actors{{role::broadcaster, caf::actor_cast<caf::actor>(cast.broadcaster)},
+                                                 {role::generator, caf::actor_cast<caf::actor>(cast.generator)},
+                                                 {role::reward, caf::actor_cast<caf::actor>(cast.reward)},
+                                                 {role::policy, caf::actor_cast<caf::actor>(cast.policy)},
+                                                 {role::critic, caf::actor_cast<caf::actor>(cast.critic)}};
+  const std::string victim = GENERATE("broadcaster", "generator", "reward", "policy", "critic");
+  caf::anon_send_exit(actors.at(victim), caf::exit_reason::kill);
+  CHECK_THAT(scripted::ending_of(stage.wait_for(controller, {})),
+             Catch::Matchers::StartsWith(victim + ": ") && Catch::Matchers::ContainsSubstring("kill"));
+}
+
+TEST_CASE("a slow generator skips to the newest version, and a new one is given the current") {
+  const auto slow = std::make_shared<scripted::Generator>();
+  const auto late = std::make_shared<scripted::Generator>();
+  std::atomic<bool> released = false;
+  slow->hook = [&](const std::string&) { wait_until([&] { return released.load(); }); };
+  {
+    Stage stage;
+    const BroadcasterActor broadcaster = stage.add(spawn_broadcaster(stage.system()));
+    stage.add(spawn_generator(stage.system(), slow, broadcaster));
+    std::vector<std::weak_ptr<const NamedTensors>> published;
+    for (Version version = 0; version <= 5; ++version) {
+      WeightSnapshot weights = scripted::weights(version);
+      published.push_back(weights.tensors);
+      caf::anon_send(broadcaster, std::move(weights));
+    }
+    stage.add(spawn_generator(stage.system(), late, broadcaster));
+    wait_until([&] { return late->held == 5; });
+    for (std::size_t version = 1; version < 5; ++version) CHECK(published[version].expired());
+    released = true;
+    wait_until([&] { return slow->held == 5; });
+  }
+  CHECK(slow->installed == std::vector<Version>{0, 5});
+  CHECK(late->installed == std::vector<Version>{5});
+}
+
+TEST_CASE("in one process a message is neither serialised nor copied") {
+  struct Spy final : Reward {
+    const void* received = nullptr;
+    const void* returned = nullptr;
+    std::vector<Score> score(const ScoreRequest& request) override {
+      std::vector<Score> scores(request.responses.size());
+      received = request.responses.data();
+      returned = scores.data();
+      return scores;
+    }
+  };
+  const auto spy = std::make_shared<Spy>();
+  Stage stage;
+  ScoreRequest request{.responses = {"a", "b"}};
+  const void* const sent = request.responses.data();
+  const auto answer = ask<GroupScores>(stage, stage.add(spawn_reward(stage.system(), spy)), std::move(request));
+  CHECK(spy->received == sent);
+  CHECK(spy->returned == answer.scores.data());
+}
+
+template <class T>
+std::vector<char> serialised(T message) {
+  std::vector<char> buffer;
+  caf::binary_serializer sink(static_cast<caf::execution_unit*>(nullptr), buffer);
+  REQUIRE(!sink(message));
+  return buffer;
+}
+
+template <class T>
+caf::error deserialise(const std::vector<char>& buffer, T& message) {
+  caf::binary_deserializer source(static_cast<caf::execution_unit*>(nullptr), buffer);
+  return source(message);
+}
+
+template <class T>
+void check_round_trip(const T& message) {
+  const std::vector<char> buffer = serialised(message);
+  const std::string bytes = encode_message(message);
+  CHECK(std::string_view(buffer.data(), buffer.size()).ends_with(bytes));
+  T copy;
+  REQUIRE(!deserialise(buffer, copy));
+  CHECK(encode_message(copy) == bytes);
+}
+
+TEST_CASE("floats pass through CAF's serializer bit for bit") {
+  using Double = std::numeric_limits<double>;
+  using Float = std::numeric_limits<float>;
+  for (const double value : {Double::quiet_NaN(), Double::infinity(), -Double::infinity(), -0.0, 1e-310}) {
+    check_round_trip(StepResult{.grad_norm = value});
+    check_round_trip(AccumulateResult{{{"loss", value}}});
+  }
+  check_round_trip(ForwardResult{{{Float::quiet_NaN(), Float::infinity(), -Float::infinity(), -0.0F, 1e-44F}}});
+  check_round_trip(scripted::weights(3));
+  check_round_trip(StatusRequest{});
+}
+
+TEST_CASE("a malformed message is an error for CAF, not an exception") {
+  StepResult wrong_type;
+  CHECK(static_cast<bool>(deserialise(serialised(Installed{3}), wrong_type)));
+}
+
+}  // namespace
+}  // namespace troupe
