@@ -36,7 +36,7 @@ CLI::App& add_config_command(CLI::App& app, const char* name, const char* help, 
   const auto arguments = std::make_shared<ConfigArguments>();
   CLI::App& command = *app.add_subcommand(name, help);
   command.add_option("CONFIG", arguments->file, "A YAML file")->required()->type_name("");
-  command.add_option("key=value", arguments->overrides, "Overrides, as in policy.lr=1e-5; values are YAML")
+  command.add_option("OVERRIDE", arguments->overrides, "key=value, as in policy.lr=1e-5; values are YAML")
       ->type_name("");
   command.callback([=, &chosen] { chosen = [=] { return run(*arguments); }; });
   return command;

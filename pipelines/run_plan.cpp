@@ -52,8 +52,8 @@ class Planner {
   }
 
   void open_critic() {
-    plan_.critic =
-        config_.critic_path ? open_checked_model(*config_.critic_path, WeightAccess::if_present) : plan_.policy;
+    plan_.critic = config_.critic_path ? open_checked_model(*config_.critic_path, WeightAccess::if_present, Head::value)
+                                       : plan_.policy;
     if (config_.critic_path && !share_tokens(*plan_.critic->text, *plan_.policy.text)) {
       throw InputError(
           "its tokenizer differs from the policy's, whose tokens it must read; choose a model of the same family");
@@ -98,16 +98,16 @@ class Planner {
   Findings& findings_;
 };
 
-void fetch(OpenModel& model, const std::string& path) {
+void fetch(OpenModel& model, const std::string& path, Head head) {
   model.source = open_model(path, WeightAccess::download);
-  model.summary = inspect_model(model.source);
+  model.summary = inspect_model(model.source, head);
 }
 
 }  // namespace
 
-OpenModel open_checked_model(const std::string& path, WeightAccess weights) {
+OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head head) {
   OpenModel model{.source = open_model(path, WeightAccess::if_present)};
-  model.summary = inspect_model(model.source);
+  model.summary = inspect_model(model.source, head);
   model.text = std::make_shared<const TextCodec>(model.source.name, model.source.files);
   if (static_cast<std::int64_t>(model.text->vocabulary_size()) > model.summary.vocabulary_size) {
     throw InputError(
@@ -115,7 +115,7 @@ OpenModel open_checked_model(const std::string& path, WeightAccess weights) {
                     "or resize its embeddings",
                     model.source.name, model.text->vocabulary_size(), model.summary.vocabulary_size));
   }
-  if (weights == WeightAccess::download) fetch(model, path);
+  if (weights == WeightAccess::download) fetch(model, path, head);
   return model;
 }
 
@@ -127,10 +127,10 @@ RunPlan plan_run(const std::filesystem::path& file, const std::vector<std::strin
 }
 
 void fetch_weights(RunPlan& plan) {
-  fetch(plan.policy, plan.config.model_path);
+  fetch(plan.policy, plan.config.model_path, Head::policy);
   if (!plan.critic) return;
   if (plan.config.critic_path) {
-    fetch(*plan.critic, *plan.config.critic_path);
+    fetch(*plan.critic, *plan.config.critic_path, Head::value);
   } else {
     plan.critic = plan.policy;
   }

@@ -20,7 +20,7 @@ struct OpenModel {
 };
 
 /// Opens a model and checks it, without reading its weights. Throws InputError.
-OpenModel open_checked_model(const std::string& path, WeightAccess weights);
+OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head head = Head::policy);
 
 /// What a run needs besides the weights. It is whole only if planning refused nothing.
 struct RunPlan {
