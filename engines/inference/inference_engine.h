@@ -18,6 +18,9 @@ class TextCodec;
 /// What unfinished responses do with their KV cache when new weights are installed.
 enum class KvOnUpdate : std::uint8_t { keep, recompute };
 
+/// Of the latest weights. Pinned ones are always used exactly.
+enum class Quantization : std::uint8_t { none, int8 };
+
 struct InferenceEngineSettings {
   ModelSource model;  ///< Only its config is read; weights arrive as snapshots.
   std::shared_ptr<const TextCodec> text;
@@ -25,6 +28,7 @@ struct InferenceEngineSettings {
   std::int64_t kv_cache_bytes = 0;  ///< 0 takes a share of the memory. Pages are touched only when used.
   std::int64_t max_batch = 64;      ///< Responses decoded together.
   KvOnUpdate kv_on_update = KvOnUpdate::keep;
+  Quantization quantization = Quantization::none;
 };
 
 struct InferenceProgress {

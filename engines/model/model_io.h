@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "engines/hub/model_source.h"
+#include "engines/model/head.h"
 #include "engines/model/placement.h"
 #include "messages/weights.h"
 
@@ -20,7 +21,7 @@ struct ModelSummary {
 
 /// Checks the config, and the name, type and shape of every tensor in the weight files that are present, without
 /// reading any weights. Throws InputError.
-ModelSummary inspect_model(const ModelSource& source);
+ModelSummary inspect_model(const ModelSource& source, Head head = Head::policy);
 
 /// The policy's weights, ready for an inference engine. Only a built-in model uses `seed`.
 std::shared_ptr<const NamedTensors> load_policy(const ModelSource& source, Placement placement, std::uint64_t seed);

@@ -13,12 +13,31 @@
 namespace troupe {
 namespace {
 
-bool sync_to_disk(const std::filesystem::path& path) {
+[[noreturn]] void fail_to_write(const std::filesystem::path& path) {
+  throw std::system_error(errno, std::generic_category(), path.string() + ": cannot be written");
+}
+
+void sync_to_disk(const std::filesystem::path& path) {
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return false;
-  const bool synced = ::fsync(descriptor) == 0;
+  if (descriptor < 0) fail_to_write(path);
+  // Some file systems cannot sync a folder.
+  const bool synced = ::fsync(descriptor) == 0 || errno == EINVAL;
   ::close(descriptor);
-  return synced;
+  if (!synced) fail_to_write(path);
+}
+
+void publish(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& make_draft) {
+  const std::filesystem::path draft = path.string() + ".partial";
+  try {
+    make_draft(draft);
+    sync_to_disk(draft);
+    std::filesystem::rename(draft, path);
+  } catch (...) {
+    std::error_code ignored;
+    std::filesystem::remove_all(draft, ignored);
+    throw;
+  }
+  sync_to_disk(std::filesystem::absolute(path).parent_path());
 }
 
 }  // namespace
@@ -33,24 +52,24 @@ std::string read_file(const std::filesystem::path& path) {
 }
 
 void write_file(const std::filesystem::path& path, const std::function<void(std::ostream&)>& write) {
-  const std::filesystem::path draft = path.string() + ".partial";
-  try {
+  publish(path, [&](const std::filesystem::path& draft) {
     std::ofstream stream(draft, std::ios::binary);
     if (stream) write(stream);
-    stream.close();
-    if (!stream || !sync_to_disk(draft)) {
-      throw std::system_error(errno, std::generic_category(), path.string() + ": cannot be written");
-    }
-    std::filesystem::rename(draft, path);
-  } catch (...) {
-    std::error_code ignored;
-    std::filesystem::remove(draft, ignored);
-    throw;
-  }
+    if (stream) stream.close();
+    if (!stream) fail_to_write(path);
+  });
 }
 
 void write_file(const std::filesystem::path& path, std::string_view content) {
   write_file(path, [content](std::ostream& stream) { stream << content; });
+}
+
+void write_folder(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& fill) {
+  publish(path, [&](const std::filesystem::path& draft) {
+    std::filesystem::remove_all(draft);
+    std::filesystem::create_directories(draft);
+    fill(draft);
+  });
 }
 
 }  // namespace troupe

@@ -15,4 +15,7 @@ std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, const std::function<void(std::ostream&)>& write);
 void write_file(const std::filesystem::path& path, std::string_view content);
 
+/// Fills a folder beside `path` and renames it, so that `path`, which must not exist yet, is whole or absent.
+void write_folder(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& fill);
+
 }  // namespace troupe

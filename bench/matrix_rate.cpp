@@ -1,0 +1,49 @@
+// Prints the best fp32 matrix rate that LibTorch or our kernels reach on this machine, as one JSON object.
+
+#include <ATen/ops/rand.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "engines/kernels/compute_scope.h"
+#include "engines/kernels/dispatch.h"
+#include "engines/kernels/linear.h"
+#include "engines/support/memory.h"
+
+namespace troupe {
+namespace {
+
+double best_gflops(const std::string& kernels) {
+  select_kernels(kernels);
+  const ComputeScope scope;
+  double best = 0;
+  for (const auto& [rows, in, out] : {std::tuple{96, 576, 3072}, {1152, 576, 3072}, {2048, 2048, 2048}}) {
+    const at::Tensor input = at::rand({rows, in});
+    const Affine layer = Affine{.weight = at::rand({out, in})}.frozen();
+    const double work = 2e-9 * rows * in * out;
+    for (int trial = 0; trial < 5; ++trial) {
+      const auto start = std::chrono::steady_clock::now();
+      double done = 0;
+      for (; done < 20; done += work) linear(input, layer);
+      best = std::max(best, done / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+  }
+  return best;
+}
+
+}  // namespace
+}  // namespace troupe
+
+int main() try {
+  troupe::keep_freed_memory();
+  const std::string kernels = troupe::selected_kernels();
+  const double ours = troupe::best_gflops(kernels);
+  const double libtorch = troupe::best_gflops("plain");
+  fmt::println(R"({{"best_gflops": {:.1f}, "kernels": "{}", "kernels_gflops": {:.1f}, "libtorch_gflops": {:.1f}}})",
+               std::max(ours, libtorch), kernels, ours, libtorch);
+  return 0;
+} catch (const std::exception& error) {
+  std::fputs(error.what(), stderr);
+  return 1;
+}

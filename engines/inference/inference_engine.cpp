@@ -1,0 +1,19 @@
+#include "engines/inference/inference_engine.h"
+
+#include "engines/inference/page_pool.h"
+#include "engines/inference/paged_engine.h"
+
+namespace troupe {
+
+Registry<InferenceEngine, InferenceEngineSettings>& inference_engines() {
+  static Registry<InferenceEngine, InferenceEngineSettings> registry("inference engine",
+                                                                     {{"paged", make_paged_engine}});
+  return registry;
+}
+
+std::int64_t min_kv_cache_bytes(std::int64_t kv_bytes_per_token, std::int64_t prompt_tokens,
+                                std::int64_t max_new_tokens) {
+  return (pages_for(prompt_tokens) + pages_for(max_new_tokens)) * kPageTokens * kv_bytes_per_token;
+}
+
+}  // namespace troupe

@@ -1,0 +1,197 @@
+#include "engines/inference/paged_engine.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "engines/inference/scheduler.h"
+#include "engines/kernels/compute_scope.h"
+#include "engines/kernels/dispatch.h"
+#include "engines/kernels/paged_attention.h"
+#include "engines/kernels/sampler.h"
+#include "engines/model/transformer.h"
+#include "engines/support/memory.h"
+#include "engines/support/random.h"
+#include "engines/text/text_codec.h"
+
+namespace troupe {
+namespace {
+
+constexpr Index kPrefillTokens = 512;
+/// With fewer rows a pass mostly waits for the weights to arrive from memory, and a trainer uses the cores better.
+constexpr Index kFullBatchRows = 24;
+constexpr std::chrono::milliseconds kYieldTime{10};
+
+Index cache_pages(const InferenceEngineSettings& settings, const Architecture& model) {
+  const Index bytes = settings.kv_cache_bytes > 0 ? settings.kv_cache_bytes : available_memory_bytes() / 4;
+  return std::min<Index>(bytes / (model.kv_bytes_per_token() * kPageTokens), std::numeric_limits<Page>::max());
+}
+
+class PagedEngine final : public InferenceEngine {
+ public:
+  explicit PagedEngine(const InferenceEngineSettings& settings)
+      : settings_(settings),
+        layout_(std::make_shared<ModelLayout>(read_architecture(settings.model), Head::policy)),
+        transformer_(layout_, settings.placement),
+        scheduler_({.pages = cache_pages(settings, model()),
+                    .max_batch = settings.max_batch,
+                    .prefill_tokens = kPrefillTokens}),
+        cache_(model().attention, model().layers, scheduler_.pool().capacity(), tensor_options(settings.placement)) {
+    if (settings.max_batch < 1) throw InputError("the inference engine's max_batch must be at least 1");
+    if (settings.quantization != Quantization::none && cpu_routines() == nullptr) {
+      throw InputError("generator.quantization: int8 needs the AVX2 or AVX-512 kernels; set it to none");
+    }
+  }
+
+  void install(const WeightSnapshot& weights) override {
+    WeightSnapshot adopted = adopt(weights);
+    if (settings_.quantization == Quantization::int8) {
+      const ComputeScope scope;
+      adopted.tensors = std::make_shared<ModelWeights>(model_weights(adopted).with_quantized());
+    }
+    latest_ = std::move(adopted);
+    scheduler_.invalidate(/*started_too=*/settings_.kv_on_update == KvOnUpdate::recompute);
+  }
+
+  void submit(SampleRequest request, const std::optional<WeightSnapshot>& pinned) override {
+    if (!pinned && !latest_.tensors) throw std::logic_error("a group was submitted before any weights were installed");
+    if (scheduler_.contains(request.id)) throw InputError(fmt::format("request {} is already queued", request.id));
+    check_sampling(request.sampling);
+    check_prompt(request.prompt);
+    fit_draws(request);
+    scheduler_.add(std::move(request), pinned ? std::optional(adopt(*pinned)) : std::nullopt);
+  }
+
+  void cancel(std::uint64_t id) override { scheduler_.remove(id); }
+
+  [[nodiscard]] bool has_work() const override { return !scheduler_.empty(); }
+
+  InferenceProgress step() override {
+    if (scheduler_.empty()) return {};
+    const BatchPlan& plan = scheduler_.plan(latest_);
+    const bool thin = plan.tokens.rows() < std::min(kFullBatchRows, settings_.max_batch);
+    if (thin && !wait_for_idle_cores(kYieldTime)) return {.yielded = true};
+
+    const std::vector<DrawnToken> drawn = run(plan);
+    scheduler_.commit();
+    for (std::size_t index = 0; index < drawn.size(); ++index) {
+      record(plan.next_tokens[index], drawn[index], plan.weights->version);
+    }
+    return {.finished = scheduler_.take_finished(), .sampled_tokens = std::ssize(drawn)};
+  }
+
+ private:
+  [[nodiscard]] const Architecture& model() const { return layout_->architecture; }
+
+  [[nodiscard]] WeightSnapshot adopt(const WeightSnapshot& weights) const {
+    return {.version = weights.version, .tensors = ModelWeights::adopt(layout_, weights.tensors, settings_.placement)};
+  }
+
+  /// Of a snapshot that was adopted.
+  static const ModelWeights& model_weights(const WeightSnapshot& weights) {
+    return static_cast<const ModelWeights&>(*weights.tensors);
+  }
+
+  static void check_sampling(const SamplingSettings& sampling) {
+    const bool valid = std::isfinite(sampling.temperature) && sampling.temperature >= 0 && sampling.top_k >= 0 &&
+                       sampling.top_p > 0 && sampling.top_p <= 1;
+    if (!valid) throw InputError("temperature and top-k must be at least 0, and top-p above 0 and at most 1");
+    if (std::ranges::any_of(sampling.stop, &std::string::empty)) throw InputError("a stop string must not be empty");
+  }
+
+  void check_prompt(const std::vector<Token>& prompt) const {
+    if (prompt.empty()) throw InputError("the prompt has no tokens; give it some text");
+    if (std::ssize(prompt) >= model().context) {
+      throw InputError(fmt::format("the prompt's {} tokens leave no room in the model's context of {}; shorten it",
+                                   prompt.size(), model().context));
+    }
+    model().check_tokens(prompt);
+  }
+
+  void fit_draws(SampleRequest& request) const {
+    if (request.draws.empty()) throw InputError("a request must ask for at least one response");
+    const Index prompt = std::ssize(request.prompt);
+    for (Draw& draw : request.draws) {
+      if (draw.max_new_tokens < 1) throw InputError("max_new_tokens must be at least 1");
+      draw.max_new_tokens = static_cast<std::int32_t>(std::min<Index>(draw.max_new_tokens, model().context - prompt));
+      if (pages_for(prompt) + pages_for(draw.max_new_tokens) > scheduler_.pool().capacity()) {
+        throw InputError(
+            fmt::format("the KV cache holds {} tokens, too few for a prompt of {} and a response of {}; "
+                        "raise generator.kv_cache_gb",
+                        scheduler_.pool().capacity() * kPageTokens, prompt, draw.max_new_tokens));
+      }
+    }
+  }
+
+  std::vector<DrawnToken> run(const BatchPlan& plan) {
+    const ComputeScope scope;
+    const ModelWeights& weights = model_weights(*plan.weights);
+    const at::Tensor hidden = transformer_.hidden_states(
+        weights, plan.tokens,
+        [&](Index layer, const AttentionInput& input) { return cache_.attend(layer, input, plan.segments); });
+    draws_.clear();
+    for (const BatchPlan::NextToken& next : plan.next_tokens) {
+      const SampleRequest& request = next.group->request;
+      const std::uint64_t position = next.group->responses[next.response].response.tokens.size();
+      draws_.push_back({.row = next.output,
+                        .settings = &request.sampling,
+                        .uniform = random_uniform({request.draws[next.response].seed, position})});
+    }
+    std::vector<DrawnToken> drawn = draw_tokens(transformer_.head(weights, hidden), draws_);
+    if (std::ranges::any_of(drawn, [](const DrawnToken& token) { return !std::isfinite(token.logprob); })) {
+      throw std::runtime_error(
+          fmt::format("version {} of the weights gives logits that are not finite; "
+                      "if it was trained, lower the learning rate",
+                      plan.weights->version));
+    }
+    return drawn;
+  }
+
+  void record(const BatchPlan::NextToken& next, const DrawnToken& drawn, Version version) {
+    const SampleRequest& request = next.group->request;
+    ActiveResponse& active = next.group->responses[next.response];
+    Response& response = active.response;
+    response.tokens.push_back(drawn.token);
+    response.logprobs.push_back(drawn.logprob);
+    response.versions.push_back(version);
+    if (!drawn.kept.empty()) response.kept.append(drawn.kept);
+
+    const bool stop_token =
+        !request.sampling.ignore_eos && std::ranges::count(settings_.text->stop_tokens(), drawn.token) > 0;
+    if (stop_token || completes_stop_string(active, request.sampling.stop)) {
+      response.finish = Finish::stop;
+    } else if (std::ssize(response.tokens) < request.draws[next.response].max_new_tokens) {
+      return;
+    }
+    response.text =
+        settings_.text->decode(std::span(response.tokens).first(response.tokens.size() - (stop_token ? 1 : 0)));
+    scheduler_.finish(active);
+  }
+
+  bool completes_stop_string(ActiveResponse& active, const std::vector<std::string>& stops) const {
+    if (stops.empty()) return false;
+    const std::size_t searched = active.bytes.size();
+    active.bytes += settings_.text->token_bytes(active.response.tokens.back());
+    return std::ranges::any_of(stops, [&](const std::string& stop) {
+      return active.bytes.find(stop, searched - std::min(searched, stop.size())) != std::string::npos;
+    });
+  }
+
+  InferenceEngineSettings settings_;
+  std::shared_ptr<const ModelLayout> layout_;
+  Transformer transformer_;
+  Scheduler scheduler_;
+  KvCache cache_;
+  WeightSnapshot latest_;
+  std::vector<TokenDraw> draws_;
+};
+
+}  // namespace
+
+std::shared_ptr<InferenceEngine> make_paged_engine(const InferenceEngineSettings& settings) {
+  return std::make_shared<PagedEngine>(settings);
+}
+
+}  // namespace troupe

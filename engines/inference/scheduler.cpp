@@ -1,0 +1,157 @@
+#include "engines/inference/scheduler.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace troupe {
+namespace {
+
+/// All of a group's responses get their first token from the same pass.
+bool has_started(const ActiveGroup& group) {
+  return !group.responses.front().response.tokens.empty();
+}
+
+std::uint64_t id_of(const ActiveGroup& group) {
+  return group.request.id;
+}
+
+}  // namespace
+
+void Scheduler::add(SampleRequest request, std::optional<WeightSnapshot> pinned) {
+  auto place = groups_.end();
+  while (place != groups_.begin() && std::prev(place)->request.priority > request.priority) --place;
+  std::vector<ActiveResponse> responses(request.draws.size());
+  groups_.insert(place,
+                 {.request = std::move(request), .pinned = std::move(pinned), .responses = std::move(responses)});
+}
+
+void Scheduler::remove(std::uint64_t id) {
+  const auto group = std::ranges::find(groups_, id, id_of);
+  if (group == groups_.end()) return;
+  drop(*group);
+  groups_.erase(group);
+}
+
+bool Scheduler::contains(std::uint64_t id) const {
+  return std::ranges::find(groups_, id, id_of) != groups_.end();
+}
+
+const BatchPlan& Scheduler::plan(const WeightSnapshot& latest) {
+  const auto weights_of = [&](const ActiveGroup& group) { return group.pinned ? &*group.pinned : &latest; };
+  plan_.weights = weights_of(groups_.front());
+  plan_.tokens.clear();
+  plan_.segments.clear();
+  plan_.caches.clear();
+  plan_.next_tokens.clear();
+  for (auto group = groups_.begin(); group != groups_.end(); ++group) {
+    if (weights_of(*group)->fields() != plan_.weights->fields()) continue;
+    if (!plan_prompt(group) || !plan_responses(group)) break;
+  }
+  return plan_;
+}
+
+bool Scheduler::plan_prompt(GroupIterator group) {
+  if (group->prompt.tokens == std::ssize(group->request.prompt)) return true;
+  if (!plan_run(group, group->responses.size(), group->prompt, group->request.prompt, {})) return false;
+  if (has_started(*group)) return true;
+  for (std::size_t response = 0; response < group->responses.size(); ++response) {
+    plan_.next_tokens.push_back(
+        {.group = &*group, .response = response, .output = std::ssize(plan_.tokens.output_rows)});
+  }
+  plan_.tokens.output_rows.push_back(plan_.tokens.rows() - 1);
+  return true;
+}
+
+bool Scheduler::plan_responses(GroupIterator group) {
+  if (!has_started(*group)) return true;
+  const PageRun prompt{.pages = group->prompt.pages, .tokens = std::ssize(group->request.prompt)};
+  for (std::size_t index = 0; index < group->responses.size(); ++index) {
+    ActiveResponse& active = group->responses[index];
+    if (active.finished) continue;
+    if (!plan_run(group, index + 1, active.cache, active.response.tokens, prompt)) return false;
+    plan_.next_tokens.push_back({.group = &*group, .response = index, .output = std::ssize(plan_.tokens.output_rows)});
+    plan_.tokens.output_rows.push_back(plan_.tokens.rows() - 1);
+  }
+  return true;
+}
+
+bool Scheduler::plan_run(GroupIterator group, std::size_t spared_responses, CacheState& cache,
+                         std::span<const Token> tokens, PageRun prefix) {
+  const Index running = std::ssize(plan_.next_tokens);
+  const Index room = limits_.prefill_tokens + std::ssize(plan_.segments) + 1 - plan_.tokens.rows();
+  const Index rows = std::min(std::ssize(tokens) - cache.tokens, room);
+  if (running >= limits_.max_batch) return false;
+
+  // A newcomer leaves the others room to grow, or they would take its pages back at once.
+  const Index headroom = cache.pages.empty() ? running : 0;
+  const Index missing = pages_for(std::ssize(tokens)) - std::ssize(cache.pages);
+  while (pool_.available() < missing + headroom) {
+    if (!preempt_one(group, spared_responses)) return false;
+  }
+  for (Index page = 0; page < missing; ++page) cache.pages.push_back(pool_.take());
+
+  plan_.segments.push_back({.first_row = plan_.tokens.rows(),
+                            .rows = rows,
+                            .prefix = prefix,
+                            .own = {.pages = cache.pages, .tokens = cache.tokens + rows}});
+  plan_.caches.push_back(&cache);
+  plan_.tokens.append(tokens.subspan(cache.tokens, rows), prefix.tokens + cache.tokens);
+  return cache.tokens + rows == std::ssize(tokens);
+}
+
+bool Scheduler::preempt_one(GroupIterator after, std::size_t spared_responses) {
+  for (auto victim = std::prev(groups_.end());; --victim) {
+    const auto responses = std::span(victim->responses).subspan(victim == after ? spared_responses : 0);
+    for (ActiveResponse& response : responses | std::views::reverse) {
+      if (drop(response.cache)) return true;
+    }
+    if (victim == after) return false;
+    if (drop(victim->prompt)) return true;
+  }
+}
+
+void Scheduler::commit() {
+  for (std::size_t index = 0; index < plan_.segments.size(); ++index) {
+    plan_.caches[index]->tokens = plan_.segments[index].own.tokens;
+  }
+}
+
+void Scheduler::finish(ActiveResponse& response) {
+  response.finished = true;
+  drop(response.cache);
+}
+
+std::vector<SampledGroup> Scheduler::take_finished() {
+  std::vector<SampledGroup> finished;
+  for (auto group = groups_.begin(); group != groups_.end();) {
+    if (!std::ranges::all_of(group->responses, &ActiveResponse::finished)) {
+      ++group;
+      continue;
+    }
+    SampledGroup& sampled = finished.emplace_back(SampledGroup{.id = group->request.id});
+    for (ActiveResponse& active : group->responses) sampled.responses.push_back(std::move(active.response));
+    drop(*group);
+    group = groups_.erase(group);
+  }
+  return finished;
+}
+
+void Scheduler::invalidate(bool started_too) {
+  for (ActiveGroup& group : groups_) {
+    if (!group.pinned && (started_too || !has_started(group))) drop(group);
+  }
+}
+
+bool Scheduler::drop(CacheState& cache) {
+  const bool held_pages = !cache.pages.empty();
+  pool_.give_back(cache.pages);
+  cache.tokens = 0;
+  return held_pages;
+}
+
+void Scheduler::drop(ActiveGroup& group) {
+  drop(group.prompt);
+  for (ActiveResponse& response : group.responses) drop(response.cache);
+}
+
+}  // namespace troupe

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engines/inference/page_pool.h"
+#include "engines/model/packed_tokens.h"
+#include "messages/sampling.h"
+#include "messages/weights.h"
+
+namespace troupe {
+
+/// How much of a prompt or a response is in the KV cache.
+struct CacheState {
+  std::vector<Page> pages;
+  Index tokens = 0;
+};
+
+struct ActiveResponse {
+  Response response;
+  CacheState cache;
+  std::string bytes;  ///< Decoded so far, if there are stop strings to look for.
+  bool finished = false;
+};
+
+struct ActiveGroup {
+  SampleRequest request;
+  std::optional<WeightSnapshot> pinned;
+  CacheState prompt;
+  std::vector<ActiveResponse> responses;
+};
+
+/// One forward pass. It points into the scheduler's groups, and holds until they next change.
+struct BatchPlan {
+  struct NextToken {
+    ActiveGroup* group;
+    std::size_t response;
+    Index output;  ///< Which of `tokens.output_rows` predicts it.
+  };
+
+  const WeightSnapshot* weights = nullptr;
+  PackedTokens tokens;
+  std::vector<CachedSegment> segments;
+  std::vector<CacheState*> caches;  ///< One for each segment.
+  std::vector<NextToken> next_tokens;
+};
+
+struct SchedulerLimits {
+  Index pages = 0;
+  Index max_batch = 0;
+  Index prefill_tokens = 0;  ///< Rows in a pass beyond one for each response, which bounds how long it takes.
+};
+
+/// Continuous batching, in integers. Groups go in order of priority, and when pages run out the last in that order
+/// lose theirs and are computed again later. The first can always have the whole cache, so it always advances.
+class Scheduler {
+ public:
+  explicit Scheduler(SchedulerLimits limits) : limits_(limits), pool_(limits.pages) {}
+
+  void add(SampleRequest request, std::optional<WeightSnapshot> pinned);
+  void remove(std::uint64_t id);
+  [[nodiscard]] bool contains(std::uint64_t id) const;
+  [[nodiscard]] bool empty() const { return groups_.empty(); }
+  [[nodiscard]] const PagePool& pool() const { return pool_; }
+
+  /// The next pass, over groups that use the same weights as the first one. There must be a group.
+  const BatchPlan& plan(const WeightSnapshot& latest);
+
+  /// Records that the planned pass has filled the cache. A plan that is not committed is simply made again.
+  void commit();
+
+  void finish(ActiveResponse& response);
+
+  /// Removes the groups whose responses have all finished.
+  std::vector<SampledGroup> take_finished();
+
+  /// Drops what the weights before the latest computed for groups that have no token yet, or for all unpinned ones.
+  void invalidate(bool started_too);
+
+ private:
+  using GroupIterator = std::list<ActiveGroup>::iterator;
+
+  /// These return false when nothing more fits in this pass.
+  bool plan_prompt(GroupIterator group);
+  bool plan_responses(GroupIterator group);
+  bool plan_run(GroupIterator group, std::size_t spared_responses, CacheState& cache, std::span<const Token> tokens,
+                PageRun prefix);
+
+  bool preempt_one(GroupIterator after, std::size_t spared_responses);
+  bool drop(CacheState& cache);
+  void drop(ActiveGroup& group);
+
+  SchedulerLimits limits_;
+  PagePool pool_;
+  std::list<ActiveGroup> groups_;
+  BatchPlan plan_;
+};
+
+}  // namespace troupe

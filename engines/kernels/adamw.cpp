@@ -1,0 +1,72 @@
+#include "engines/kernels/adamw.h"
+
+#include <c10/core/GradMode.h>
+
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "engines/kernels/buffer.h"
+#include "engines/kernels/cores.h"
+#include "engines/kernels/twins.h"
+
+namespace troupe {
+namespace {
+
+constexpr Index kPiece = 32768;
+
+double sum_of_squares(const at::Tensor& tensor) {
+  const Routines* const routines = routines_for(tensor);
+  if (routines == nullptr) return tensor.square().sum(at::kDouble).item<double>();
+  std::vector<double> pieces(ceil_div(tensor.numel(), kPiece));
+  const float* const values = floats(tensor);
+  parallel_ranges(tensor.numel(), kPiece, [&](Index begin, Index end) {
+    pieces[begin / kPiece] = routines->dot(values + begin, values + begin, end - begin);
+  });
+  return std::accumulate(pieces.begin(), pieces.end(), 0.0);
+}
+
+void plain_update(const AdamState& state, const AdamStep& step) {
+  const c10::AutoGradMode off(false);
+  const at::Tensor& gradient = state.parameter.grad().mul_(step.gradient_scale);
+  state.first.lerp_(gradient, step.one_minus_beta1);
+  state.second.mul_(step.beta2).addcmul_(gradient, gradient, step.one_minus_beta2);
+  const at::Tensor update = state.first.div(state.second.sqrt().mul_(step.second_correction).add_(step.eps));
+  state.parameter.sub_(update.mul_(step.step_size).add_(state.parameter, step.decay));
+  gradient.zero_();
+}
+
+}  // namespace
+
+double gradient_norm(std::span<const AdamState> states) {
+  double sum = 0;
+  for (const AdamState& state : states) sum += sum_of_squares(state.parameter.grad());
+  return std::sqrt(sum);
+}
+
+void adamw_update(std::span<const AdamState> states, const OptimizerSettings& settings, std::int64_t step,
+                  double gradient_scale) {
+  const auto unbias = [step](double beta) { return 1 / (1 - std::pow(beta, static_cast<double>(step))); };
+  const AdamStep update{.gradient_scale = static_cast<float>(gradient_scale),
+                        .one_minus_beta1 = static_cast<float>(1 - settings.beta1),
+                        .beta2 = static_cast<float>(settings.beta2),
+                        .one_minus_beta2 = static_cast<float>(1 - settings.beta2),
+                        .decay = static_cast<float>(settings.lr * settings.weight_decay),
+                        .step_size = static_cast<float>(settings.lr * unbias(settings.beta1)),
+                        .second_correction = static_cast<float>(std::sqrt(unbias(settings.beta2))),
+                        .eps = static_cast<float>(settings.eps)};
+  for (const AdamState& state : states) {
+    const Routines* const routines = routines_for(state.parameter);
+    if (routines == nullptr) {
+      plain_update(state, update);
+      continue;
+    }
+    float* const gradient = floats(state.parameter.grad());
+    parallel_ranges(state.parameter.numel(), kPiece, [&](Index begin, Index end) {
+      routines->adamw(update, end - begin, floats(state.parameter) + begin, gradient + begin,
+                      floats(state.first) + begin, floats(state.second) + begin);
+    });
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "engines/kernels/head_shape.h"
+#include "engines/kernels/routines.h"
+
+/// What attention over packed segments and attention over the KV cache have in common.
+namespace troupe {
+
+struct AttentionInput {
+  HeadShape shape;
+  at::Tensor qkv;    ///< [rows, qkv_width], not yet rotated.
+  at::Tensor turns;  ///< [rows, head_dim]: each row's rotary cosines, then its sines. Undefined if there are none.
+};
+
+/// Each is [rows, heads, head_dim]; queries and keys are rotated.
+struct SplitHeads {
+  at::Tensor queries;
+  at::Tensor keys;
+  at::Tensor values;
+};
+
+SplitHeads split_heads(const AttentionInput& input);
+
+/// Causal attention in which the queries are those of the last keys. Gives [queries, query_width].
+at::Tensor plain_attention(const SplitHeads& heads);
+
+/// The twins' way to the heads of an AttentionInput.
+class HeadReader {
+ public:
+  HeadReader(const Routines& routines, const AttentionInput& input);
+
+  [[nodiscard]] const float* at(Index row, Index column) const { return qkv_ + row * shape_.qkv_width() + column; }
+
+  /// Rotates one head as `row` asks, or back if `direction` is -1.
+  void rotate(const float* head, Index row, float direction, float* out) const;
+
+  /// The rotated queries that attend to `kv_head`, token by token: [tokens * queries_per_key, head_dim].
+  void gather_queries(Index first_row, Index tokens, Index kv_head, float* out) const;
+
+ private:
+  const Routines& routines_;
+  HeadShape shape_;
+  const float* qkv_;
+  const float* turns_;
+};
+
+}  // namespace troupe

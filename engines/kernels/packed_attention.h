@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "engines/kernels/heads.h"
+#include "engines/kernels/segment.h"
+
+namespace troupe {
+
+/// Differentiable attention over segments that cover the rows in order. Gives [rows, query_width].
+at::Tensor packed_attention(const AttentionInput& input, const std::vector<Segment>& segments);
+
+}  // namespace troupe

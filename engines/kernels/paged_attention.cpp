@@ -1,0 +1,249 @@
+#include "engines/kernels/paged_attention.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/stack.h>
+
+#include <vector>
+
+#include "engines/kernels/buffer.h"
+#include "engines/kernels/cores.h"
+#include "engines/kernels/twins.h"
+
+namespace troupe {
+namespace {
+
+/// Query heads scored together in a prefill.
+constexpr Index kBlockQueries = 48;
+
+/// The page and the place in it of each of some tokens.
+struct Slots {
+  std::vector<std::int64_t> pages;
+  std::vector<std::int64_t> places;
+
+  void add(const PageRun& run, Index first_token) {
+    for (Index token = first_token; token < run.tokens; ++token) {
+      pages.push_back(run.pages[token / kPageTokens]);
+      places.push_back(token % kPageTokens);
+    }
+  }
+
+  [[nodiscard]] c10::List<std::optional<at::Tensor>> index(at::Device device) const {
+    return {to_tensor(pages, device), to_tensor(places, device)};
+  }
+};
+
+at::Tensor plain_attend(const at::Tensor& layer, const AttentionInput& input, std::span<const CachedSegment> segments) {
+  const HeadShape& shape = input.shape;
+  const at::Tensor cache = layer.unflatten(1, {kPageTokens, 2, shape.kv_heads, -1}).narrow(-1, 0, shape.head_dim);
+  const SplitHeads fresh = split_heads(input);
+  Slots written;
+  for (const CachedSegment& segment : segments) written.add(segment.own, segment.own.tokens - segment.rows);
+  cache.index_put_(written.index(cache.device()), at::stack({fresh.keys, fresh.values}, 1));
+
+  std::vector<at::Tensor> outputs;
+  for (const CachedSegment& segment : segments) {
+    Slots read;
+    read.add(segment.prefix, 0);
+    read.add(segment.own, 0);
+    const at::Tensor context = cache.index(read.index(cache.device()));
+    outputs.push_back(plain_attention({.queries = fresh.queries.narrow(0, segment.first_row, segment.rows),
+                                       .keys = context.select(1, 0),
+                                       .values = context.select(1, 1)}));
+  }
+  return at::cat(outputs);
+}
+
+/// In a page, each key head has its keys as one panel [head_dim, tokens], then its values as panels [tokens, 16].
+class PagedLayer {
+ public:
+  PagedLayer(const Routines& routines, const at::Tensor& storage, Index layer, const AttentionInput& input)
+      : routines_(routines),
+        reader_(routines, input),
+        shape_(input.shape),
+        first_page_(floats(storage) + layer * storage.stride(1)),
+        page_step_(storage.stride(0)),
+        half_(whole_panels(shape_.head_dim) * kPageTokens) {}
+
+  void store(const CachedSegment& segment) const {
+    thread_local Buffer buffer;
+    const Index dim = shape_.head_dim;
+    float* const key = buffer.reserve(dim);
+    for (Index offset = 0; offset < segment.rows; ++offset) {
+      const Index row = segment.first_row + offset;
+      const Index token = segment.own.tokens - segment.rows + offset;
+      const Index place = token % kPageTokens;
+      for (Index kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
+        float* const keys = keys_of(segment.own.pages[token / kPageTokens], kv_head);
+        reader_.rotate(reader_.at(row, shape_.key_column(kv_head)), row, 1, key);
+        for (Index i = 0; i < dim; ++i) keys[i * kPageTokens + place] = key[i];
+        for (Index i = 0; i < dim; i += kPanelWidth) {
+          routines_.pack({.data = reader_.at(row, shape_.value_column(kv_head) + i)}, 1, std::min(kPanelWidth, dim - i),
+                         keys + half_ + i * kPageTokens + place * kPanelWidth);
+        }
+      }
+    }
+  }
+
+  /// Attends for a few tokens each of segments that share a prefix, reading that prefix once for all of them.
+  void attend(std::span<const CachedSegment> siblings, Index kv_head, float* out) const {
+    thread_local Buffer query_buffer;
+    thread_local Buffer score_buffer;
+    const Index group = shape_.queries_per_key();
+    const Index dim = shape_.head_dim;
+    const PageRun& prefix = siblings.front().prefix;
+    const Index first_row = siblings.front().first_row;
+    const Index tokens = siblings.back().first_row + siblings.back().rows - first_row;
+    Index longest = 0;
+    for (const CachedSegment& segment : siblings) longest = std::max(longest, segment.own.tokens);
+
+    // Scores lie end to end, so whatever a run's last page leaves in its unused places is overwritten or ignored.
+    const Index step = ((ceil_div(prefix.tokens + longest, kPanelWidth) + 1) | 1) * kPanelWidth;
+    const Rows all{.heads = query_buffer.reserve(tokens * group * dim),
+                   .scores = score_buffer.reserve(tokens * group * step),
+                   .score_step = step,
+                   .count = tokens * group};
+    const auto own_rows = [&](const CachedSegment& segment) {
+      const Index first = (segment.first_row - first_row) * group;
+      return Rows{.heads = all.heads + first * dim,
+                  .scores = all.scores + first * step + prefix.tokens,
+                  .score_step = step,
+                  .count = segment.rows * group};
+    };
+
+    reader_.gather_queries(first_row, tokens, kv_head, all.heads);
+    score(all, prefix, kv_head);
+    for (const CachedSegment& segment : siblings) {
+      const Rows rows = own_rows(segment);
+      score(rows, segment.own, kv_head);
+      for (Index query = 0; query < rows.count; ++query) {
+        float* const scores = rows.scores + query * step;
+        const Index visible = segment.own.tokens - segment.rows + query / group + 1;
+        routines_.softmax(scores - prefix.tokens, prefix.tokens + visible, shape_.scale());
+        std::fill(scores + visible, scores + segment.own.tokens, 0.0F);
+      }
+      std::fill_n(rows.heads, rows.count * dim, 0.0F);
+      add_values(rows, segment.own, kv_head);
+    }
+    add_values(all, prefix, kv_head);
+    for (Index token = 0; token < tokens; ++token) {
+      std::copy_n(all.heads + token * group * dim, group * dim,
+                  out + (first_row + token) * shape_.query_width() + kv_head * group * dim);
+    }
+  }
+
+ private:
+  /// `heads` holds queries until they are scored, and then their outputs.
+  struct Rows {
+    float* heads;
+    float* scores;
+    Index score_step;
+    Index count;
+  };
+
+  [[nodiscard]] float* keys_of(Page page, Index kv_head) const {
+    return first_page_ + page * page_step_ + kv_head * 2 * half_;
+  }
+
+  void score(const Rows& rows, const PageRun& run, Index kv_head) const {
+    const Index pages = ceil_div(run.tokens, kPageTokens);
+    for (Index page = 0; page < pages; ++page) {
+      routines_.multiply({.rows = rows.count,
+                          .columns = kPageTokens,
+                          .depth = shape_.head_dim,
+                          .a = {.data = rows.heads, .row_step = shape_.head_dim},
+                          .b = keys_of(run.pages[page], kv_head),
+                          .c = rows.scores + page * kPageTokens,
+                          .c_row_step = rows.score_step,
+                          .next_b = page + 1 < pages ? keys_of(run.pages[page + 1], kv_head)
+                                                     : keys_of(run.pages[0], kv_head) + half_});
+    }
+  }
+
+  void add_values(const Rows& rows, const PageRun& run, Index kv_head) const {
+    const Index pages = ceil_div(run.tokens, kPageTokens);
+    for (Index page = 0; page < pages; ++page) {
+      routines_.multiply({.rows = rows.count,
+                          .columns = shape_.head_dim,
+                          .depth = std::min(kPageTokens, run.tokens - page * kPageTokens),
+                          .a = {.data = rows.scores + page * kPageTokens, .row_step = rows.score_step},
+                          .b = keys_of(run.pages[page], kv_head) + half_,
+                          .b_panel_step = kPageTokens * kPanelWidth,
+                          .c = rows.heads,
+                          .c_row_step = shape_.head_dim,
+                          .accumulate = true,
+                          .next_b = page + 1 < pages ? keys_of(run.pages[page + 1], kv_head) + half_ : nullptr});
+    }
+  }
+
+  const Routines& routines_;
+  HeadReader reader_;
+  HeadShape shape_;
+  float* first_page_;
+  Index page_step_;
+  Index half_;
+};
+
+/// Cuts long segments and bundles short siblings, so that each bundle has at most `limit` rows.
+class Bundles {
+ public:
+  void plan(std::span<const CachedSegment> segments, Index limit) {
+    pieces_.clear();
+    starts_.clear();
+    Index bundled = 0;
+    for (const CachedSegment& segment : segments) {
+      for (Index done = 0; done < segment.rows; done += limit) {
+        CachedSegment piece = segment;
+        piece.first_row += done;
+        piece.rows = std::min(limit, segment.rows - done);
+        piece.own.tokens -= segment.rows - done - piece.rows;
+        if (pieces_.empty() || !share_prefix(pieces_.back(), piece) || bundled + piece.rows > limit) {
+          starts_.push_back(pieces_.size());
+          bundled = 0;
+        }
+        bundled += piece.rows;
+        pieces_.push_back(piece);
+      }
+    }
+    starts_.push_back(pieces_.size());
+  }
+
+  [[nodiscard]] std::span<const CachedSegment> pieces() const { return pieces_; }
+  [[nodiscard]] Index size() const { return std::ssize(starts_) - 1; }
+  std::span<const CachedSegment> operator[](Index bundle) const {
+    return pieces().subspan(starts_[bundle], starts_[bundle + 1] - starts_[bundle]);
+  }
+
+ private:
+  static bool share_prefix(const CachedSegment& a, const CachedSegment& b) {
+    return a.prefix.tokens > 0 && a.prefix.tokens == b.prefix.tokens && a.prefix.pages[0] == b.prefix.pages[0];
+  }
+
+  std::vector<CachedSegment> pieces_;
+  std::vector<std::size_t> starts_;
+};
+
+}  // namespace
+
+KvCache::KvCache(HeadShape shape, Index layers, Index pages, const at::TensorOptions& options)
+    : storage_(at::empty({pages, layers, kPageTokens * shape.cached_width()}, options)),
+      routines_(routines_for(storage_)) {}
+
+at::Tensor KvCache::attend(Index layer, const AttentionInput& input, std::span<const CachedSegment> segments) {
+  if (routines_ == nullptr) return plain_attend(storage_.select(1, layer), input, segments);
+
+  const HeadShape& shape = input.shape;
+  const PagedLayer pages(*routines_, storage_, layer, input);
+  thread_local Bundles reused_bundles;
+  Bundles& bundles = reused_bundles;  // Tasks on other threads must see this thread's.
+  bundles.plan(segments, std::max<Index>(1, kBlockQueries / shape.queries_per_key()));
+  parallel_for(bundles.size(), [&](Index bundle) {
+    for (const CachedSegment& piece : bundles[bundle]) pages.store(piece);
+  });
+  at::Tensor out = at::empty({input.qkv.size(0), shape.query_width()}, input.qkv.options());
+  parallel_for(bundles.size() * shape.kv_heads,
+               [&](Index task) { pages.attend(bundles[task / shape.kv_heads], task % shape.kv_heads, floats(out)); });
+  return out;
+}
+
+}  // namespace troupe

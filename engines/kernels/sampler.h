@@ -1,0 +1,28 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+#include <vector>
+
+#include "engines/kernels/routines.h"
+#include "messages/sampling.h"
+
+namespace troupe {
+
+/// One token to draw from a row of logits, by inverting the distribution at `uniform`.
+struct TokenDraw {
+  Index row = 0;
+  const SamplingSettings* settings = nullptr;
+  double uniform = 0;
+};
+
+struct DrawnToken {
+  Token token = 0;
+  float logprob = 0;        ///< NaN if the logits were not finite.
+  std::vector<Token> kept;  ///< What top-k and top-p left, if either was on.
+};
+
+std::vector<DrawnToken> draw_tokens(const at::Tensor& logits, std::span<const TokenDraw> draws);
+
+}  // namespace troupe

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "engines/kernels/routines.h"
+
+namespace troupe {
+
+/// Consecutive rows of a packed batch. They attend causally to each other, and to all rows of their prefix, which is
+/// another segment that several may share.
+struct Segment {
+  Index first_row = 0;
+  Index rows = 0;
+  Index prefix_first_row = 0;
+  Index prefix_rows = 0;
+};
+
+}  // namespace troupe

@@ -1,0 +1,32 @@
+#include "engines/kernels/routines.h"
+
+#include "engines/kernels/simd/layers.h"
+#include "engines/kernels/simd/pack.h"
+#include "engines/kernels/simd/product.h"
+#include "engines/kernels/simd/quantized.h"
+#include "engines/kernels/simd/rows.h"
+
+namespace troupe::TROUPE_ISA {
+
+constinit const Routines routines{
+    .name = TROUPE_ISA_NAME,
+    .pack = pack,
+    .multiply = multiply,
+    .quantize_panel = quantize_panel,
+    .multiply_quantized = multiply_quantized,
+    .add_norm = add_norm,
+    .norm_backward = norm_backward,
+    .activate = activate,
+    .activate_backward = activate_backward,
+    .rotate = rotate,
+    .maximum = maximum,
+    .dot = dot,
+    .add = add,
+    .exp_sums = exp_sums,
+    .softmax = softmax,
+    .softmax_backward = softmax_backward,
+    .exp_times_line = exp_times_line,
+    .adamw = adamw,
+};
+
+}  // namespace troupe::TROUPE_ISA

@@ -1,0 +1,36 @@
+#include "engines/kernels/twins.h"
+
+#include <ATen/ops/empty.h>
+
+#include "engines/kernels/cores.h"
+
+namespace troupe {
+namespace {
+
+template <class Number>
+at::Tensor copy_to(std::span<const Number> values, at::Device device) {
+  const at::Tensor host = at::empty({std::ssize(values)}, at::device(at::kCPU).dtype<Number>());
+  std::ranges::copy(values, host.data_ptr<Number>());
+  return host.to(device);
+}
+
+}  // namespace
+
+at::Tensor to_tensor(std::span<const std::int64_t> values, at::Device device) {
+  return copy_to(values, device);
+}
+
+at::Tensor to_tensor(std::span<const float> values, at::Device device) {
+  return copy_to(values, device);
+}
+
+void add_rows(const Routines& routines, const at::Tensor& matrix, float* sum) {
+  const Index rows = matrix.size(0);
+  const Index width = matrix.size(1);
+  const float* const values = floats(matrix);
+  parallel_ranges(width, 512, [&](Index begin, Index end) {
+    for (Index row = 0; row < rows; ++row) routines.add(values + row * width + begin, end - begin, sum + begin);
+  });
+}
+
+}  // namespace troupe

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engines/hub/model_source.h"
+#include "engines/kernels/head_shape.h"
+#include "engines/kernels/routines.h"
+#include "messages/tokens.h"
+
+namespace troupe {
+
+/// What a family's checkpoints call their modules. Several names in a list are joined into one projection.
+struct ModuleNames {
+  std::string base;  ///< Before every name but the head's. Checkpoints of the bare transformer lack it.
+  std::string tokens;
+  std::string positions;  ///< Empty with rotary positions.
+  std::string layers;
+  std::string attention_norm;
+  std::vector<std::string> qkv;
+  std::string attention_out;
+  std::string mlp_norm;
+  std::vector<std::string> mlp_in;
+  std::string mlp_out;
+  std::string final_norm;
+  std::vector<std::string> buffers;  ///< Endings of tensors that old checkpoints hold but that are not weights.
+};
+
+/// All that tells one decoder-only transformer from another.
+struct Architecture {
+  ModuleNames names;
+  Index vocabulary = 0;
+  Index context = 0;
+  Index layers = 0;
+  Index width = 0;
+  Index mlp_width = 0;
+  HeadShape attention;
+  Activation activation = Activation::gated_silu;
+  double norm_eps = 0;
+  bool layer_norm = false;  ///< With a bias; otherwise RMS norm, without.
+  double rope_theta = 0;
+  bool qkv_bias = false;
+  bool attention_out_bias = false;
+  bool mlp_bias = false;
+  bool tied_head = false;
+  bool stored_transposed = false;  ///< Checkpoints hold the layers' projections as [in, out].
+  double initializer_range = 0;
+
+  [[nodiscard]] Index kv_bytes_per_token() const { return layers * attention.cached_width() * Index{sizeof(float)}; }
+
+  /// Throws InputError for an id outside the vocabulary.
+  void check_tokens(std::span<const Token> tokens) const;
+};
+
+/// Reads config.json. Whatever would change the mathematics and is not supported throws InputError.
+Architecture read_architecture(const ModelSource& source);
+
+}  // namespace troupe

@@ -1,0 +1,75 @@
+#include "engines/model/config_reader.h"
+
+#include <algorithm>
+
+#include "engines/support/error.h"
+
+namespace troupe {
+namespace {
+
+/// Far above any real model, and small enough that products of sizes cannot overflow.
+constexpr Index kMaxSize = Index{1} << 24;
+
+std::string describe(const nlohmann::json& value) {
+  return value.is_primitive() ? value.dump() : "an " + std::string(value.type_name());
+}
+
+}  // namespace
+
+ConfigReader::ConfigReader(std::string origin, const std::string& text) : origin_(std::move(origin)) {
+  try {
+    config_ = nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception& error) {
+    throw InputError(origin_ + ": is not valid JSON (" + error.what() + "); mend it or download it again");
+  }
+}
+
+const nlohmann::json* ConfigReader::find(const std::string& key) const {
+  const nlohmann::json::json_pointer pointer("/" + key);
+  return config_.contains(pointer) && !config_[pointer].is_null() ? &config_[pointer] : nullptr;
+}
+
+Index ConfigReader::size(const std::string& key, std::optional<Index> fallback) const {
+  const nlohmann::json* const value = find(key);
+  if (value == nullptr && fallback) return *fallback;
+  if (value == nullptr || !value->is_number_integer() || *value < 1 || *value > kMaxSize) {
+    refuse(key, "must be a whole number from 1 to " + std::to_string(kMaxSize));
+  }
+  return value->get<Index>();
+}
+
+double ConfigReader::positive(const std::string& key, double fallback) const {
+  const nlohmann::json* const value = find(key);
+  if (value == nullptr) return fallback;
+  if (!value->is_number() || *value <= 0) refuse(key, "must be a positive number");
+  return value->get<double>();
+}
+
+bool ConfigReader::flag(const std::string& key, bool fallback) const {
+  const nlohmann::json* const value = find(key);
+  if (value == nullptr) return fallback;
+  if (!value->is_boolean()) refuse(key, "must be true or false");
+  return value->get<bool>();
+}
+
+std::string ConfigReader::text(const std::string& key) const {
+  const nlohmann::json* const value = find(key);
+  if (value == nullptr || !value->is_string()) refuse(key, "must be a string");
+  return value->get<std::string>();
+}
+
+void ConfigReader::allow_only(const std::string& key, const std::vector<nlohmann::json>& values) const {
+  const nlohmann::json* const value = find(key);
+  if (value == nullptr || std::ranges::find(values, *value) != values.end()) return;
+  std::string allowed;
+  for (const nlohmann::json& option : values) allowed += (allowed.empty() ? "that has " : " or ") + option.dump();
+  refuse(key, describe(*value) + " is not supported; use a model " + (allowed.empty() ? "without it" : allowed));
+}
+
+void ConfigReader::refuse(const std::string& key, const std::string& problem) const {
+  std::string dotted = key;
+  std::ranges::replace(dotted, '/', '.');
+  throw InputError(origin_ + ": " + dotted + ": " + problem);
+}
+
+}  // namespace troupe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engines/kernels/routines.h"
+
+namespace troupe {
+
+/// Typed access to a model's config.json, with errors that name the file and the key. Null counts as absent.
+class ConfigReader {
+ public:
+  ConfigReader(std::string origin, const std::string& text);
+
+  /// Keys are JSON pointers without their first slash, such as "rope_parameters/rope_theta".
+  [[nodiscard]] Index size(const std::string& key, std::optional<Index> fallback = std::nullopt) const;
+  [[nodiscard]] double positive(const std::string& key, double fallback) const;
+  [[nodiscard]] bool flag(const std::string& key, bool fallback) const;
+  [[nodiscard]] std::string text(const std::string& key) const;
+
+  /// Refuses the key unless it is absent or has one of the values.
+  void allow_only(const std::string& key, const std::vector<nlohmann::json>& values) const;
+
+  [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
+
+ private:
+  [[nodiscard]] const nlohmann::json* find(const std::string& key) const;
+
+  std::string origin_;
+  nlohmann::json config_;
+};
+
+}  // namespace troupe

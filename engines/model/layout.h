@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engines/model/architecture.h"
+#include "engines/model/head.h"
+
+namespace troupe {
+
+using ModuleId = std::size_t;
+
+/// A tensor of the checkpoint, as some rows of a module's weight or bias.
+struct TensorSlot {
+  std::string name;
+  ModuleId module = 0;
+  bool is_bias = false;
+  Index first_row = 0;
+  std::vector<Index> shape;  ///< As the model computes with it: a projection is [out, in].
+  bool stored_transposed = false;
+
+  [[nodiscard]] std::vector<Index> stored_shape() const;
+  bool operator==(const TensorSlot&) const = default;
+};
+
+struct LayerModules {
+  ModuleId attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out;
+};
+
+/// A model's modules, and where the checkpoint's tensors lie in them. Projections that read the same input are one
+/// module, since one wide product is faster than several narrow ones.
+struct ModelLayout {
+  ModelLayout(Architecture described, Head kind);
+
+  std::vector<std::vector<TensorSlot>> modules;  ///< By ModuleId.
+  Architecture architecture;
+  Head head_kind;
+  ModuleId tokens = 0;
+  std::optional<ModuleId> positions;
+  std::vector<LayerModules> layers;
+  ModuleId final_norm = 0;
+  ModuleId head = 0;  ///< The same as `tokens` when tied.
+
+  [[nodiscard]] std::vector<TensorSlot> slots() const;
+};
+
+inline constexpr const char* kPolicyHeadName = "lm_head";
+inline constexpr const char* kValueHeadName = "score";
+
+}  // namespace troupe

@@ -1,0 +1,113 @@
+#include "engines/model/model_files.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+
+#include "engines/model/weight_files.h"
+#include "engines/support/error.h"
+#include "engines/support/files.h"
+#include "engines/support/random.h"
+
+namespace troupe {
+namespace {
+
+struct TypeNames {
+  StorageType type;
+  at::ScalarType scalar;
+  const char* in_safetensors;
+  const char* in_config;
+};
+
+constexpr std::array<TypeNames, 3> kTypes{{{StorageType::fp32, at::kFloat, "F32", "float32"},
+                                           {StorageType::fp16, at::kHalf, "F16", "float16"},
+                                           {StorageType::bf16, at::kBFloat16, "BF16", "bfloat16"}}};
+
+const TypeNames& names_of(StorageType type) {
+  return *std::ranges::find(kTypes, type, &TypeNames::type);
+}
+
+at::Tensor read_tensor(const StoredTensor& stored) {
+  const auto* const type = std::ranges::find(kTypes, stored.dtype, &TypeNames::in_safetensors);
+  if (type == kTypes.end()) throw InputError(stored.file.string() + ": tensor " + stored.name + " is not of floats");
+  at::Tensor tensor = at::empty(stored.shape, at::device(at::kCPU).dtype(type->scalar));
+  stored.read(tensor.data_ptr());
+  return tensor;
+}
+
+at::Tensor initial_values(const TensorSlot& slot, const ModelLayout& layout, std::uint64_t seed) {
+  at::Tensor values = at::empty(slot.shape, at::device(at::kCPU).dtype(at::kFloat));
+  if (slot.shape.size() == 1) return values.fill_(slot.is_bias ? 0 : 1);
+  // A small value head starts near zero, yet passes gradient to the layers below it.
+  const bool value_head = layout.head_kind == Head::value && slot.module == layout.head;
+  const double deviation =
+      value_head ? 1.0 / static_cast<double>(slot.shape[1] + 1) : layout.architecture.initializer_range;
+  const std::uint64_t stream = random_bits({seed, slot.module, static_cast<std::uint64_t>(slot.first_row)});
+  return values.normal_(0, deviation, at::detail::createCPUGenerator(stream));
+}
+
+/// transformers unties a head that differs from the embedding, whatever the config says. We do not guess.
+void check_tied_copy(const WeightFiles& files, const ModelLayout& layout) {
+  const StoredTensor* const copy = files.find(std::string(kPolicyHeadName) + ".weight");
+  if (copy == nullptr || layout.head != layout.tokens) return;
+  const at::Tensor embedding = read_tensor(*files.find(layout.modules[layout.tokens].front().name));
+  if (!read_tensor(*copy).to(embedding.dtype()).equal(embedding)) {
+    throw InputError(copy->file.string() + ": tensor " + copy->name +
+                     " differs from the embedding that it is tied to; set tie_word_embeddings to false in config.json");
+  }
+}
+
+std::string config_with_type(const std::string& text, StorageType type) {
+  auto config = nlohmann::ordered_json::parse(text);
+  // transformers 4 reads the first name, and 5 the second.
+  config["torch_dtype"] = config["dtype"] = std::string(names_of(type).in_config);
+  return config.dump(2) + "\n";
+}
+
+}  // namespace
+
+ModelWeights::SlotReader slot_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed) {
+  if (source.random_weights)
+    return [&layout, seed](const TensorSlot& slot) { return initial_values(slot, layout, seed); };
+  if (source.weight_files.empty()) throw InputError(source.name + ": has no weights in safetensors files");
+  const WeightFiles files(source.weight_files, layout);
+  check_tied_copy(files, layout);
+  return [files, &layout, seed](const TensorSlot& slot) {
+    const StoredTensor* const stored = files.find(slot.name);
+    if (stored == nullptr) return initial_values(slot, layout, seed);
+    return slot.stored_transposed ? read_tensor(*stored).t() : read_tensor(*stored);
+  };
+}
+
+ModelWeights read_weights(const std::filesystem::path& file, const ModelLayout& layout, Placement placement) {
+  return {std::make_shared<ModelLayout>(layout), slot_reader({.weight_files = {file}}, layout, /*seed=*/0), placement,
+          ModelWeights::Form::dense};
+}
+
+void write_weights(const std::filesystem::path& file, const ModelLayout& layout, const NamedTensors& tensors,
+                   StorageType type) {
+  const std::vector<TensorSlot> slots = layout.slots();
+  std::vector<StoredTensor> header;
+  header.reserve(slots.size());
+  for (const TensorSlot& slot : slots) {
+    header.push_back({.name = slot.name, .dtype = names_of(type).in_safetensors, .shape = slot.stored_shape()});
+  }
+  write_safetensors(file, header, [&](std::size_t index, std::ostream& stream) {
+    const at::Tensor values = read_slot(tensors, slots[index]).to(names_of(type).scalar);
+    const at::Tensor stored = slots[index].stored_transposed ? values.t().contiguous() : values;
+    stream.write(static_cast<const char*>(stored.data_ptr()), static_cast<std::streamsize>(stored.nbytes()));
+  });
+}
+
+void write_model(const std::filesystem::path& folder, const ModelSource& source, const ModelLayout& layout,
+                 const NamedTensors& tensors, StorageType type) {
+  for (const auto& [name, content] : source.files) {
+    write_file(folder / name, name == "config.json" ? config_with_type(content, type) : content);
+  }
+  write_weights(folder / kWeightsFile, layout, tensors, type);
+}
+
+}  // namespace troupe

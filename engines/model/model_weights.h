@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "engines/kernels/linear.h"
+#include "engines/model/layout.h"
+#include "engines/model/placement.h"
+#include "messages/weights.h"
+
+namespace troupe {
+
+at::TensorOptions tensor_options(Placement placement);
+
+/// Where the transformer gets a module's parameters, just before it uses them.
+class WeightProvider {
+ public:
+  virtual ~WeightProvider() = default;
+  [[nodiscard]] virtual const Affine& module(ModuleId id) const = 0;
+};
+
+/// A tensor for each weight and bias of a layout: the parameters themselves, their gradients or a moment.
+class ModelWeights final : public WeightProvider, public NamedTensors {
+ public:
+  /// Gives a slot's values in the slot's `shape`, in any type and on any device.
+  using SlotReader = std::function<at::Tensor(const TensorSlot&)>;
+
+  /// `frozen` modules serve inference only, and are packed where that is faster.
+  enum class Form : std::uint8_t { dense, frozen };
+
+  ModelWeights(std::shared_ptr<const ModelLayout> layout, const SlotReader& reader, Placement placement, Form form);
+
+  /// Shares `tensors` if they already are a ModelWeights, and otherwise checks and copies them.
+  static std::shared_ptr<const ModelWeights> adopt(const std::shared_ptr<const ModelLayout>& layout,
+                                                   const std::shared_ptr<const NamedTensors>& tensors,
+                                                   Placement placement);
+
+  [[nodiscard]] const ModelLayout& layout() const { return *layout_; }
+  [[nodiscard]] const Affine& module(ModuleId id) const override { return modules_[id]; }
+
+  /// Every weight and bias of a dense model, in a fixed order.
+  [[nodiscard]] std::vector<at::Tensor> tensors() const;
+
+  /// Applies `change` to every weight and bias of a dense model.
+  [[nodiscard]] ModelWeights map(const std::function<at::Tensor(const at::Tensor&)>& change) const;
+
+  [[nodiscard]] ModelWeights frozen() const;
+
+  /// The same frozen weights, with products in 8 bits.
+  [[nodiscard]] ModelWeights with_quantized() const;
+
+  [[nodiscard]] std::vector<std::string> names() const override;
+  [[nodiscard]] TensorData read(const std::string& name) const override;
+
+ private:
+  std::shared_ptr<const ModelLayout> layout_;
+  std::vector<Affine> modules_;
+};
+
+/// A copy of one of `tensors` on the CPU. Throws if its shape is not the slot's.
+at::Tensor read_slot(const NamedTensors& tensors, const TensorSlot& slot);
+
+}  // namespace troupe

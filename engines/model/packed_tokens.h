@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "messages/tokens.h"
+
+namespace troupe {
+
+/// Pieces of sequences laid end to end, one token a row, with no padding.
+struct PackedTokens {
+  std::vector<std::int64_t> ids;
+  std::vector<std::int64_t> positions;
+  std::vector<std::int64_t> output_rows;  ///< Those whose prediction is wanted; a row may be named several times.
+
+  [[nodiscard]] std::int64_t rows() const { return std::ssize(ids); }
+
+  void append(std::span<const Token> tokens, std::int64_t first_position) {
+    for (const Token token : tokens) {
+      ids.push_back(token);
+      positions.push_back(first_position++);
+    }
+  }
+
+  void clear() {
+    ids.clear();
+    positions.clear();
+    output_rows.clear();
+  }
+};
+
+}  // namespace troupe

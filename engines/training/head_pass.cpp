@@ -1,0 +1,130 @@
+#include "engines/training/head_pass.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones_like.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/GradMode.h>
+
+#include "engines/kernels/backward.h"
+#include "engines/kernels/twins.h"
+
+namespace troupe {
+namespace {
+
+/// 128 MB of logits. Each chunk reads and writes the head's whole gradient, so much smaller ones are slower.
+constexpr Index kChunkLogits = Index{1} << 25;
+
+/// The responses' weights and columns end to end. Whatever a masked token held, NaN included, becomes 0.
+LossInput gather_columns(const MicroBatch& micro, at::Device device) {
+  std::vector<float> weights;
+  std::map<std::string, std::vector<float>> columns;
+  LossInput input;
+  for (const TrainingResponse* response : micro.responses) {
+    const std::size_t length = response->tokens.size();
+    input.lengths.push_back(static_cast<Index>(length));
+    weights.insert(weights.end(), response->weights.begin(), response->weights.end());
+    for (const auto& [name, values] : response->columns) {
+      for (std::size_t at = 0; at < length; ++at) columns[name].push_back(response->weights[at] != 0 ? values[at] : 0);
+    }
+  }
+  input.weights = to_tensor(weights, device);
+  for (const auto& [name, values] : columns) input.columns[name] = to_tensor(values, device);
+  return input;
+}
+
+void differentiate(const Loss& loss, const LossInput& input, Totals& totals) {
+  const LossOutput output = loss.evaluate(input);
+  run_backward({output.loss}, {at::ones_like(output.loss)});
+  const at::Tensor unmasked = input.weights.ne(0);
+  totals[total::loss] += output.loss.item<double>();
+  totals[total::tokens] += unmasked.sum().item<double>();
+  if (input.entropy.defined()) totals[total::entropy] += input.entropy.detach().mul(unmasked).sum().item<double>();
+  for (const auto& [name, sum] : output.totals) totals[name] += sum;
+}
+
+at::Tensor as_leaf(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.detach().requires_grad_() : tensor;
+}
+
+at::Tensor leaf_gradient(const at::Tensor& leaf) {
+  if (!leaf.defined()) return leaf;
+  return leaf.grad().defined() ? leaf.grad() : at::zeros_like(leaf);
+}
+
+}  // namespace
+
+HeadPass::HeadPass(const Transformer& transformer, const ModelWeights& weights, const MicroBatch& micro,
+                   double temperature, const at::Tensor& hidden)
+    : transformer_(transformer), weights_(weights), micro_(micro), temperature_(temperature), hidden_(hidden.detach()) {
+  for (const TrainingResponse* response : micro.responses) {
+    for (std::size_t at = 0; at < response->tokens.size(); ++at) {
+      targets_.push_back({.token = response->tokens[at]});
+      if (!response->kept.empty()) targets_.back().kept = response->kept.at(at);
+    }
+  }
+  const Index rows = hidden.size(0);
+  const Index outputs = weights.module(weights.layout().head).weight.size(0);
+  const Index step = ceil_div(rows, ceil_div(rows * outputs, kChunkLogits));
+  for (Index first = 0; first < rows; first += step) {
+    chunks_.push_back({.first = first, .rows = std::min(step, rows - first)});
+  }
+}
+
+TokenScores HeadPass::score(const at::Tensor& hidden, Chunk chunk) const {
+  const at::Tensor out = transformer_.head(weights_, hidden);
+  if (weights_.layout().head_kind == Head::value) return {.logprobs = out.squeeze(1)};
+  return score_tokens(out, std::span(targets_).subspan(chunk.first, chunk.rows), temperature_);
+}
+
+TokenScores HeadPass::outputs() const {
+  const c10::AutoGradMode off(false);
+  Tensors logprobs;
+  Tensors entropies;
+  for (const Chunk chunk : chunks_) {
+    const TokenScores scores = score(chunk.of(hidden_), chunk);
+    logprobs.push_back(scores.logprobs);
+    if (scores.entropy.defined()) entropies.push_back(scores.entropy);
+  }
+  return {.logprobs = at::cat(logprobs), .entropy = entropies.empty() ? at::Tensor() : at::cat(entropies)};
+}
+
+LossInput HeadPass::loss_input(Chunk chunk, const LossInput& whole, const TokenScores& scores) {
+  LossInput part{.outputs = scores.logprobs, .entropy = scores.entropy, .weights = chunk.of(whole.weights)};
+  for (const auto& [name, values] : whole.columns) part.columns[name] = chunk.of(values);
+  Index first = 0;
+  for (const Index length : whole.lengths) {
+    const Index inside = std::min(first + length, chunk.first + chunk.rows) - std::max(first, chunk.first);
+    if (inside > 0) part.lengths.push_back(inside);
+    first += length;
+  }
+  return part;
+}
+
+at::Tensor HeadPass::backward_by_chunk(const std::function<void(Chunk, const TokenScores&)>& push) const {
+  Tensors gradients;
+  for (const Chunk chunk : chunks_) {
+    const at::Tensor hidden = as_leaf(chunk.of(hidden_));
+    push(chunk, score(hidden, chunk));
+    gradients.push_back(leaf_gradient(hidden));
+  }
+  return at::cat(gradients);
+}
+
+at::Tensor HeadPass::backward(const Loss& loss, Totals& totals) const {
+  const LossInput columns = gather_columns(micro_, hidden_.device());
+  if (loss.separates_by_token() || chunks_.size() == 1) {
+    return backward_by_chunk([&](Chunk chunk, const TokenScores& scores) {
+      differentiate(loss, loss_input(chunk, columns, scores), totals);
+    });
+  }
+  // The loss needs whole responses, so the head runs once for its input and again for its gradient.
+  const TokenScores computed = outputs();
+  const TokenScores leaves{.logprobs = as_leaf(computed.logprobs), .entropy = as_leaf(computed.entropy)};
+  differentiate(loss, loss_input({.first = 0, .rows = hidden_.size(0)}, columns, leaves), totals);
+  const Tensors gradients{leaf_gradient(leaves.logprobs), leaf_gradient(leaves.entropy)};
+  return backward_by_chunk([&](Chunk chunk, const TokenScores& scores) {
+    run_backward({scores.logprobs, scores.entropy}, {chunk.of(gradients[0]), chunk.of(gradients[1])});
+  });
+}
+
+}  // namespace troupe

@@ -1,0 +1,107 @@
+#include "engines/training/micro_batch.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "engines/support/error.h"
+
+namespace troupe {
+namespace {
+
+void require(bool condition, const char* problem) {
+  if (!condition) throw InputError(std::string("a training batch is malformed: ") + problem);
+}
+
+void check_kept(const TrainingResponse& response, const Architecture& model) {
+  const KeptTokens& kept = response.kept;
+  if (kept.empty()) return;
+  require(kept.ends.size() == response.tokens.size() && std::ranges::is_sorted(kept.ends) && kept.ends.front() > 0 &&
+              kept.ends.back() == std::ssize(kept.ids),
+          "the kept ids do not line up with the tokens");
+  model.check_tokens(kept.ids);
+  for (std::size_t position = 0; position < response.tokens.size(); ++position) {
+    require(std::ranges::count(kept.at(position), response.tokens[position]) == 1,
+            "a token is not among the ids that were kept for it");
+  }
+}
+
+Index input_rows(const TrainingResponse& response) {
+  return std::ssize(response.tokens) - 1;
+}
+
+Segment add_prompt(MicroBatch& micro, const std::vector<Token>& prompt) {
+  micro.segments.push_back({.first_row = micro.tokens.rows(), .rows = std::ssize(prompt)});
+  micro.tokens.append(prompt, 0);
+  return micro.segments.back();
+}
+
+void add_response(MicroBatch& micro, const Segment& prompt, const TrainingResponse& response) {
+  const Segment own{.first_row = micro.tokens.rows(),
+                    .rows = input_rows(response),
+                    .prefix_first_row = prompt.first_row,
+                    .prefix_rows = prompt.rows};
+  micro.responses.push_back(&response);
+  micro.tokens.output_rows.push_back(prompt.first_row + prompt.rows - 1);
+  for (Index row = 0; row < own.rows; ++row) micro.tokens.output_rows.push_back(own.first_row + row);
+  micro.tokens.append(std::span(response.tokens).first(own.rows), prompt.rows);
+  if (own.rows > 0) micro.segments.push_back(own);
+}
+
+}  // namespace
+
+void check_batch(const TrainingBatch& batch, const Architecture& model) {
+  require(std::isfinite(batch.temperature) && batch.temperature > 0, "the temperature must be above 0");
+  for (const TrainingGroup& group : batch.groups) {
+    require(!group.prompt.empty(), "a prompt is empty");
+    model.check_tokens(group.prompt);
+    for (const TrainingResponse& response : group.responses) {
+      require(!response.tokens.empty(), "a response is empty");
+      require(std::ssize(group.prompt) + input_rows(response) <= model.context, "a sample outruns the model's context");
+      model.check_tokens(response.tokens);
+      check_kept(response, model);
+    }
+  }
+}
+
+void check_loss_inputs(const TrainingBatch& batch) {
+  const TrainingResponse* first = nullptr;
+  for (const TrainingGroup& group : batch.groups) {
+    for (const TrainingResponse& response : group.responses) {
+      if (first == nullptr) first = &response;
+      require(response.weights.size() == response.tokens.size(), "a response needs one loss weight for each token");
+      require(std::ranges::equal(response.columns | std::views::keys, first->columns | std::views::keys),
+              "the responses do not all have the same columns");
+      for (const auto& [name, values] : response.columns) {
+        require(values.size() == response.tokens.size(), "a column needs one entry for each token");
+      }
+    }
+  }
+}
+
+std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index token_budget,
+                                           const std::function<bool(const TrainingResponse&)>& wanted) {
+  std::vector<MicroBatch> packed;
+  const auto fits = [&](Index rows) { return !packed.empty() && packed.back().tokens.rows() + rows <= token_budget; };
+  for (const TrainingGroup& group : batch.groups) {
+    std::vector<const TrainingResponse*> responses;
+    Index group_rows = std::ssize(group.prompt);
+    for (const TrainingResponse& response : group.responses) {
+      if (!wanted(response)) continue;
+      responses.push_back(&response);
+      group_rows += input_rows(response);
+    }
+    if (responses.empty()) continue;
+    if (!fits(group_rows)) packed.emplace_back();
+    Segment prompt = add_prompt(packed.back(), group.prompt);
+    for (const TrainingResponse* response : responses) {
+      if (response != responses.front() && !fits(input_rows(*response))) {
+        prompt = add_prompt(packed.emplace_back(), group.prompt);
+      }
+      add_response(packed.back(), prompt, *response);
+    }
+  }
+  return packed;
+}
+
+}  // namespace troupe

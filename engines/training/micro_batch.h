@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "engines/kernels/segment.h"
+#include "engines/model/architecture.h"
+#include "engines/model/packed_tokens.h"
+#include "messages/training.h"
+
+namespace troupe {
+
+/// Responses packed behind their prompts, each prompt once. It points into the batch that it came from.
+struct MicroBatch {
+  /// One output row for each response token: that of the token before it. A last token is never an input.
+  PackedTokens tokens;
+  std::vector<Segment> segments;
+  std::vector<const TrainingResponse*> responses;
+};
+
+/// Throws InputError for a batch that the model cannot take.
+void check_batch(const TrainingBatch& batch, const Architecture& model);
+
+/// Throws InputError unless all responses have weights and the same columns, with an entry for each token.
+void check_loss_inputs(const TrainingBatch& batch);
+
+/// Packs the `wanted` responses in order, into at most `token_budget` rows each; a longer one goes alone. A group is
+/// split, and its prompt repeated, only if it cannot fit whole.
+std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index token_budget,
+                                           const std::function<bool(const TrainingResponse&)>& wanted);
+
+}  // namespace troupe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "engines/kernels/adamw.h"
+#include "engines/model/model_weights.h"
+#include "messages/training.h"
+
+namespace troupe {
+
+/// AdamW with gradient clipping. It makes `parameters` trainable, with a gradient of zero.
+class Optimizer {
+ public:
+  explicit Optimizer(const ModelWeights& parameters);
+
+  /// Continues from what `save` wrote.
+  Optimizer(const ModelWeights& parameters, const std::filesystem::path& folder, Placement placement);
+
+  /// Clears the gradient, and applies it first if it and the loss are finite.
+  StepResult step(const StepRequest& request, bool loss_is_finite);
+
+  void save(const std::filesystem::path& folder) const;
+
+ private:
+  Optimizer(const ModelWeights& parameters, ModelWeights first, ModelWeights second);
+
+  ModelWeights first_;
+  ModelWeights second_;
+  std::vector<AdamState> states_;
+  std::int64_t steps_ = 0;
+};
+
+}  // namespace troupe

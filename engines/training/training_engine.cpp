@@ -1,0 +1,13 @@
+#include "engines/training/training_engine.h"
+
+#include "engines/training/replicated_engine.h"
+
+namespace troupe {
+
+Registry<TrainingEngine, TrainingEngineSettings>& training_engines() {
+  static Registry<TrainingEngine, TrainingEngineSettings> registry("training engine",
+                                                                   {{"replicated", make_replicated_engine}});
+  return registry;
+}
+
+}  // namespace troupe

@@ -1,0 +1,252 @@
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "engines/inference/inference_engine.h"
+#include "engines/kernels/cores.h"
+#include "engines/model/model_io.h"
+#include "engines/text/text_codec.h"
+#include "engines/training/training_engine.h"
+#include "tests/helpers/small_model.h"
+#include "tests/helpers/use_kernels.h"
+
+namespace troupe {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using testing::check_close;
+using testing::random_tokens;
+using testing::small_model;
+
+/// Version v of a model is the one drawn from seed v, so every update is a large one.
+struct Sampler {
+  explicit Sampler(InferenceEngineSettings settings = {.model = small_model()}) : model(settings.model) {
+    settings.text = std::make_shared<TextCodec>(model.name, model.files);
+    engine = inference_engines().make("paged", settings);
+    engine->install(version(0));
+  }
+
+  [[nodiscard]] WeightSnapshot version(Version number) const {
+    return {.version = number, .tensors = load_policy(model, {}, number)};
+  }
+
+  /// The responses of all groups, in order of their ids.
+  [[nodiscard]] std::vector<Response> drain() const {
+    std::map<std::uint64_t, std::vector<Response>> groups;
+    while (engine->has_work()) {
+      for (SampledGroup& group : engine->step().finished) groups[group.id] = std::move(group.responses);
+    }
+    std::vector<Response> all;
+    for (const auto& [id, responses] : groups) all.insert(all.end(), responses.begin(), responses.end());
+    return all;
+  }
+
+  [[nodiscard]] std::vector<Response> sample(const SampleRequest& request) const {
+    engine->submit(request, {});
+    return drain();
+  }
+
+  [[nodiscard]] std::vector<float> trainer_logprobs(const SampleRequest& request, const Response& response,
+                                                    Version number = 0) const {
+    const auto trainer =
+        training_engines().make("replicated", {.model = model, .seed = static_cast<std::uint64_t>(number)});
+    const TrainingGroup group{.prompt = request.prompt,
+                              .responses = {{.tokens = response.tokens, .kept = response.kept}}};
+    return trainer->forward({.groups = {group}, .temperature = request.sampling.temperature}).outputs.at(0);
+  }
+
+  ModelSource model;
+  std::shared_ptr<InferenceEngine> engine;
+};
+
+SampleRequest request_of(std::uint64_t id, std::size_t prompt_tokens, std::size_t samples, int new_tokens,
+                         const SamplingSettings& sampling = {.ignore_eos = true}) {
+  SampleRequest request{.id = id, .prompt = random_tokens(prompt_tokens, id), .sampling = sampling};
+  while (request.draws.size() < samples) {
+    request.draws.push_back({.seed = random_bits({id, request.draws.size()}), .max_new_tokens = new_tokens});
+  }
+  return request;
+}
+
+TEST_CASE("Sampler and trainer score one distribution") {
+  const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
+  const Sampler sampler({.model = small_model(GENERATE("llama", "qwen2", "gpt2"))});
+  const SamplingSettings sampling = GENERATE(SamplingSettings{}, SamplingSettings{.temperature = 0.6, .top_k = 5},
+                                             SamplingSettings{.temperature = 1.5, .top_p = 0.8});
+  const SampleRequest request = request_of(1, GENERATE(1, 530), 3, 20, sampling);
+  for (const Response& response : sampler.sample(request)) {
+    check_close(response.logprobs, sampler.trainer_logprobs(request, response));
+  }
+}
+
+TEST_CASE("Responses depend on their seeds, and not on batch, threads or preemption") {
+  if (cpu_routines() == nullptr) SKIP("LibTorch's products depend on the batch");
+  const std::int64_t least = min_kv_cache_bytes(inspect_model(small_model()).kv_bytes_per_token, 30, 50);
+  const auto run = [](const Sampler& sampler) {
+    for (std::uint64_t id = 1; id <= 4; ++id) sampler.engine->submit(request_of(id, 26 + id, 4, 50), {});
+    std::vector<std::pair<std::vector<Token>, std::vector<float>>> results;
+    for (const Response& response : sampler.drain()) results.emplace_back(response.tokens, response.logprobs);
+    return results;
+  };
+  const auto roomy = run(Sampler());
+  CHECK(std::set(roomy.begin(), roomy.end()).size() == 16);
+  CHECK(run(Sampler({.model = small_model(), .kv_cache_bytes = least})) == roomy);
+  CHECK(run(Sampler({.model = small_model(), .kv_cache_bytes = 3 * least})) == roomy);
+  limit_cores(1);
+  CHECK(run(Sampler({.model = small_model(), .max_batch = 3})) == roomy);
+  limit_cores(0);
+  const Sampler too_small({.model = small_model(), .kv_cache_bytes = least - 1});
+  CHECK_THROWS_WITH(too_small.sample(request_of(1, 30, 1, 50)), ContainsSubstring("kv_cache_gb"));
+}
+
+TEST_CASE("Each token keeps the version and log-probability that it was sampled with") {
+  const KvOnUpdate on_update = GENERATE(KvOnUpdate::keep, KvOnUpdate::recompute);
+  const Sampler sampler({.model = small_model(), .kv_on_update = on_update});
+  const SampleRequest request = request_of(1, 20, 1, 9);
+  sampler.engine->submit(request, {});
+  for (const Version next : {1, 2}) {
+    for (int step = 0; step < 3; ++step) sampler.engine->step();
+    sampler.engine->install(sampler.version(next));
+  }
+  const Response response = sampler.drain().at(0);
+  REQUIRE(response.versions == std::vector<Version>{0, 0, 0, 1, 1, 1, 2, 2, 2});
+  for (std::size_t at = 0; at < 9; ++at) {
+    const float cold = sampler.trainer_logprobs(request, response, response.versions[at])[at];
+    CHECK((std::abs(response.logprobs[at] - cold) < 1e-4) == (at < 3 || on_update == KvOnUpdate::recompute));
+  }
+}
+
+TEST_CASE("An update at any position leaves the length cap and the stop token alone") {
+  const SampleRequest request = request_of(1, 5, 8, 12, {.temperature = 3});
+  const std::vector<Response> unbroken = Sampler().sample(request);
+  REQUIRE(std::ranges::count(unbroken, Finish::stop, &Response::finish) % 8 != 0);
+  for (int pause = 0; pause < 12; ++pause) {
+    const Sampler sampler({.model = small_model(), .kv_on_update = KvOnUpdate::recompute});
+    sampler.engine->submit(request, {});
+    for (int step = 0; step < pause; ++step) sampler.engine->step();
+    sampler.engine->install({.version = 1, .tensors = sampler.version(0).tensors});
+    CHECK(std::ranges::equal(sampler.drain(), unbroken, {}, &Response::tokens, &Response::tokens));
+  }
+}
+
+TEST_CASE("A prompt that an update caught half computed, or that comes again, matches a cold generator") {
+  const SampleRequest request = request_of(1, 600, 1, 4);
+  const Sampler sampler;
+  sampler.engine->submit(request, {});
+  REQUIRE(sampler.engine->step().sampled_tokens == 0);
+  for (const Version next : {1, 2}) {
+    sampler.engine->install(sampler.version(next));
+    const Response response = (next == 1 ? sampler.drain() : sampler.sample(request)).at(0);
+    check_close(response.logprobs, sampler.trainer_logprobs(request, response, next));
+  }
+}
+
+TEST_CASE("A pinned group keeps its weights beside others, and lets go of them at the end") {
+  const Sampler sampler;
+  const SampleRequest request = request_of(1, 10, 1, 8);
+  std::optional<WeightSnapshot> pinned = sampler.version(5);
+  const std::weak_ptr<const NamedTensors> watch = pinned->tensors;
+  sampler.engine->submit(request, std::exchange(pinned, {}));
+  sampler.engine->submit(request_of(2, 10, 1, 8), {});
+  sampler.engine->step();
+  sampler.engine->install(sampler.version(6));
+  const std::vector<Response> responses = sampler.drain();
+  CHECK(responses[0].versions == std::vector<Version>(8, 5));
+  CHECK(responses[1].versions == std::vector<Version>(8, 6));
+  check_close(responses[0].logprobs, sampler.trainer_logprobs(request, responses[0], 5));
+  CHECK(watch.expired());
+}
+
+TEST_CASE("The int8 sampler is near the trainer, and leaves pinned weights exact") {
+  if (cpu_routines() == nullptr) SKIP("needs CPU kernels");
+  const InferenceEngineSettings settings{.model = small_model(), .quantization = Quantization::int8};
+  const Sampler sampler(settings);
+  const SampleRequest request = request_of(1, 10, 1, 30);
+  const Response rounded = sampler.sample(request).at(0);
+  const std::vector<float> exact = sampler.trainer_logprobs(request, rounded);
+  check_close(rounded.logprobs, exact, 0.3);
+  CHECK(std::abs(rounded.logprobs[0] - exact[0]) > 1e-4);
+  sampler.engine->submit(request, sampler.version(0));
+  CHECK(sampler.drain().at(0).logprobs == Sampler().sample(request).at(0).logprobs);
+
+  const testing::UseKernels plain("plain");
+  CHECK_THROWS_AS(Sampler(settings), InputError);
+}
+
+TEST_CASE("Every declared stop token ends a response, on the last allowed position too") {
+  const Sampler sampler({.model = small_model("llama", R"("eos_token_id": [3, 7])")});
+  std::set<Token> stops;
+  for (const Response& response : sampler.sample(request_of(1, 2, 600, 2, {.temperature = 5}))) {
+    const Token last = response.tokens.back();
+    REQUIRE((response.finish == Finish::stop) == (last == 3 || last == 7 || last == 15));
+    REQUIRE(response.text.find_first_of("37<") == std::string::npos);
+    if (response.finish == Finish::length) REQUIRE(response.tokens.size() == 2);
+    if (response.finish == Finish::stop && response.tokens.size() == 2) stops.insert(last);
+  }
+  CHECK(stops == std::set<Token>{3, 7, 15});
+}
+
+TEST_CASE("A stop string ends a response where it is first complete, across tokens") {
+  const Sampler sampler;
+  const std::string text = sampler.sample(request_of(1, 4, 1, 40)).at(0).text;
+  const std::string stop = text.substr(6, 3);
+  const Response response =
+      sampler.sample(request_of(1, 4, 1, 40, {.ignore_eos = true, .stop = {"never", stop}})).at(0);
+  CHECK(response.text == text.substr(0, text.find(stop) + 3));
+  CHECK(response.finish == Finish::stop);
+}
+
+TEST_CASE("The context caps a response, and a bad request changes nothing") {
+  const Sampler sampler;
+  CHECK(sampler.sample(request_of(1, 1021, 1, 100)).at(0).tokens.size() == 3);
+  CHECK_THROWS_WITH(sampler.sample(request_of(1, 1024, 1, 1)), ContainsSubstring("context"));
+  CHECK_THROWS_AS(sampler.sample(request_of(1, 0, 1, 1)), InputError);
+  CHECK_THROWS_AS(sampler.sample(request_of(1, 1, 0, 1)), InputError);
+  CHECK_THROWS_AS(sampler.sample(request_of(1, 1, 1, 1, {.top_p = 0})), InputError);
+  CHECK_THROWS_WITH(sampler.sample({.prompt = {21}, .draws = {{.max_new_tokens = 1}}}),
+                    ContainsSubstring("vocabulary"));
+  sampler.engine->submit(request_of(1, 1, 1, 5), {});
+  sampler.engine->cancel(1);
+  CHECK_FALSE(sampler.engine->has_work());
+}
+
+TEST_CASE("A thin batch gives way to another role, and a full one does not") {
+  const Sampler sampler;
+  sampler.engine->submit(request_of(1, 2, 2, 5), {});
+  const CoreLease trainer;
+  CHECK(sampler.engine->step().yielded);
+  sampler.engine->submit(request_of(2, 40, 2, 5), {});
+  CHECK(sampler.engine->step().sampled_tokens == 4);
+}
+
+/// Weights as another process would hold them, with a factor on their values.
+struct Foreign : NamedTensors {
+  Foreign(std::shared_ptr<const NamedTensors> original, float times) : inner(std::move(original)), factor(times) {}
+  [[nodiscard]] std::vector<std::string> names() const override { return inner->names(); }
+  [[nodiscard]] TensorData read(const std::string& name) const override {
+    TensorData data = inner->read(name);
+    for (float& value : data.values) value *= factor;
+    return data;
+  }
+  std::shared_ptr<const NamedTensors> inner;
+  float factor;
+};
+
+TEST_CASE("Weights that arrive as plain tensors sample alike, and broken ones are reported") {
+  const Sampler sampler;
+  const SampleRequest request = request_of(1, 5, 1, 10);
+  const Response native = sampler.sample(request).at(0);
+  sampler.engine->install({.tensors = std::make_shared<Foreign>(sampler.version(0).tensors, 1.0F)});
+  CHECK_THROWS(sampler.engine->install({.tensors = load_policy(small_model("gpt2"), {}, 0)}));
+  CHECK(sampler.sample(request).at(0).logprobs == native.logprobs);
+  sampler.engine->install(
+      {.tensors = std::make_shared<Foreign>(sampler.version(0).tensors, std::numeric_limits<float>::quiet_NaN())});
+  CHECK_THROWS_WITH(sampler.sample(request), ContainsSubstring("not finite"));
+}
+
+}  // namespace
+}  // namespace troupe

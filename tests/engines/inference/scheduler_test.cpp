@@ -1,0 +1,122 @@
+#include "engines/inference/scheduler.h"
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <map>
+#include <numeric>
+#include <random>
+
+namespace troupe {
+namespace {
+
+SampleRequest request_of(std::uint64_t id, Index prompt_tokens, const std::vector<int>& lengths) {
+  SampleRequest request{.id = id, .prompt = std::vector<Token>(prompt_tokens)};
+  std::iota(request.prompt.begin(), request.prompt.end(), static_cast<Token>(id * 1000));
+  for (const int length : lengths) request.draws.push_back({.max_new_tokens = length});
+  return request;
+}
+
+/// Plays the engine with a cache of token ids, and checks that each prediction sees exactly its own history.
+class Simulation {
+ public:
+  explicit Simulation(SchedulerLimits limits) : scheduler(limits) {}
+
+  const BatchPlan& step() {
+    const BatchPlan& plan = scheduler.plan(latest_);
+    REQUIRE(plan.tokens.rows() > 0);
+    std::map<Index, std::vector<Token>> history_at_row;
+    for (const CachedSegment& segment : plan.segments) {
+      for (Index row = 0; row < segment.rows; ++row) {
+        const Index token = segment.own.tokens - segment.rows + row;
+        REQUIRE(plan.tokens.positions[segment.first_row + row] == segment.prefix.tokens + token);
+        slot(segment.own, token) = static_cast<Token>(plan.tokens.ids[segment.first_row + row]);
+      }
+    }
+    for (const CachedSegment& segment : plan.segments) {
+      std::vector<Token>& history = history_at_row[segment.first_row + segment.rows - 1];
+      for (const PageRun& run : {segment.prefix, segment.own}) {
+        for (Index token = 0; token < run.tokens; ++token) history.push_back(slot(run, token));
+      }
+    }
+    scheduler.commit();
+    for (const BatchPlan::NextToken& next : plan.next_tokens) {
+      ActiveResponse& active = next.group->responses[next.response];
+      std::vector<Token>& tokens = active.response.tokens;
+      std::vector<Token> expected = next.group->request.prompt;
+      expected.insert(expected.end(), tokens.begin(), tokens.end());
+      REQUIRE(history_at_row.at(plan.tokens.output_rows[next.output]) == expected);
+      tokens.push_back(--last_token_);
+      if (std::ssize(tokens) == next.group->request.draws[next.response].max_new_tokens) scheduler.finish(active);
+    }
+    for (const SampledGroup& group : scheduler.take_finished()) finished.push_back(group.id);
+    return plan;
+  }
+
+  Scheduler scheduler;
+  std::vector<std::uint64_t> finished;
+
+ private:
+  Token& slot(const PageRun& run, Index token) {
+    return cache_[run.pages[token / kPageTokens] * kPageTokens + token % kPageTokens];
+  }
+
+  WeightSnapshot latest_;
+  std::map<Index, Token> cache_;
+  Token last_token_ = 0;
+};
+
+TEST_CASE("A group's prompt is computed once, and newcomers join a running batch") {
+  Simulation run({.pages = 100, .max_batch = 64, .prefill_tokens = 512});
+  run.scheduler.add(request_of(1, 40, {5, 5, 5, 5}), {});
+  CHECK(run.step().tokens.rows() == 40);
+  CHECK(run.step().tokens.rows() == 4);
+  run.scheduler.add(request_of(2, 10, {5, 5}), {});
+  CHECK(run.step().tokens.rows() == 14);
+  CHECK(run.step().tokens.rows() == 6);
+}
+
+TEST_CASE("Lower priorities go first, and take pages from the others") {
+  Simulation run({.pages = 3, .max_batch = 64, .prefill_tokens = 512});
+  SampleRequest later = request_of(1, 16, {30});
+  later.priority = 2;
+  run.scheduler.add(later, {});
+  for (int step = 0; step < 25; ++step) run.step();
+  run.scheduler.add(request_of(2, 16, {30}), {});
+  while (!run.scheduler.empty()) run.step();
+  CHECK(run.finished == std::vector<std::uint64_t>{2, 1});
+}
+
+TEST_CASE("Under any limits, updates and cancellations, every group finishes and every page comes back") {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+    const SchedulerLimits limits{.pages = 5 + up_to(20), .max_batch = up_to(12), .prefill_tokens = up_to(60)};
+    Simulation run(limits);
+    std::uint64_t added = 0;
+    std::size_t cancelled = 0;
+    for (int step = 0; added < 8 || !run.scheduler.empty(); ++step) {
+      REQUIRE(step < 20000);
+      if (added < 8 && (run.scheduler.empty() || up_to(5) == 1)) {
+        std::vector<int> lengths(up_to(4));
+        for (int& length : lengths) length = up_to(48);
+        SampleRequest request = request_of(++added, up_to(48), lengths);
+        request.priority = up_to(3);
+        run.scheduler.add(request, up_to(4) == 1 ? std::optional(WeightSnapshot{.version = 7}) : std::nullopt);
+      }
+      const BatchPlan& plan = run.step();
+      REQUIRE(plan.tokens.rows() <= limits.prefill_tokens + std::ssize(plan.segments));
+      REQUIRE(std::ssize(plan.tokens.output_rows) <= limits.max_batch);
+      if (up_to(100) == 1) run.scheduler.invalidate(up_to(2) == 1);
+      if (up_to(200) == 1 && run.scheduler.contains(added)) {
+        run.scheduler.remove(added);
+        ++cancelled;
+      }
+    }
+    CHECK(run.finished.size() + cancelled == 8);
+    CHECK(run.scheduler.pool().available() == limits.pages);
+  }
+}
+
+}  // namespace
+}  // namespace troupe

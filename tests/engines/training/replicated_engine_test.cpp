@@ -1,0 +1,242 @@
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+
+#include "engines/algorithms/aggregation.h"
+#include "engines/algorithms/loss.h"
+#include "engines/algorithms/loss_registry.h"
+#include "engines/model/model_io.h"
+#include "engines/support/files.h"
+#include "engines/training/training_engine.h"
+#include "tests/helpers/small_model.h"
+#include "tests/helpers/temp_folder.h"
+#include "tests/helpers/use_kernels.h"
+
+namespace troupe {
+namespace {
+
+using testing::random_tokens;
+using testing::same_tensors;
+using testing::small_model;
+
+constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
+
+std::shared_ptr<TrainingEngine> engine_of(const TrainingEngineSettings& settings = {.model = small_model()}) {
+  return training_engines().make("replicated", settings);
+}
+
+std::shared_ptr<Loss> loss_for(Head head = Head::policy) {
+  return losses().make(head == Head::policy ? "ppo" : "value", {});
+}
+
+/// Uneven lengths, with every column that either loss reads.
+TrainingBatch batch_of(Aggregation mode = Aggregation::token_mean,
+                       const std::vector<std::size_t>& lengths = {1, 17, 6}) {
+  TrainingBatch batch{.temperature = 0.8};
+  std::uint64_t seed = 0;
+  for (const std::size_t prompt_tokens : {9, 1, 22}) {
+    TrainingGroup& group = batch.groups.emplace_back(TrainingGroup{.prompt = random_tokens(prompt_tokens, ++seed)});
+    for (const std::size_t length : lengths) {
+      TrainingResponse response{.tokens = random_tokens(length, ++seed),
+                                .weights = loss_share(mode, std::vector<std::uint8_t>(length, 1), 20).weights};
+      for (const char* name : {column::advantages, column::old_values, column::returns, column::sampler_logprobs}) {
+        std::vector<float>& values = response.columns[name];
+        while (values.size() < length) values.push_back(static_cast<float>(random_uniform({++seed})) - 2.5F);
+      }
+      group.responses.push_back(response);
+    }
+  }
+  return batch;
+}
+
+double norm_of(const std::vector<float>& values) {
+  double sum = 0;
+  for (const double value : values) sum += value * value;
+  return std::sqrt(sum);
+}
+
+void check_gradients_match(const NamedTensors& actual, const NamedTensors& expected) {
+  double whole = 0;
+  for (const std::string& name : expected.names()) whole = std::hypot(whole, norm_of(expected.read(name).values));
+  REQUIRE(whole > 0);
+  for (const std::string& name : expected.names()) {
+    const std::vector<float> reference = expected.read(name).values;
+    std::vector<float> difference = actual.read(name).values;
+    std::ranges::transform(difference, reference, difference.begin(), std::minus());
+    CAPTURE(name);
+    REQUIRE(norm_of(difference) <= 1e-4 * norm_of(reference) + 1e-6 * whole);
+  }
+}
+
+std::shared_ptr<const NamedTensors> gradient_of(const TrainingEngineSettings& settings, const TrainingBatch& batch,
+                                                const Loss& loss) {
+  const auto engine = engine_of(settings);
+  engine->accumulate(batch, loss);
+  return engine->gradients();
+}
+
+TEST_CASE("The gradient depends neither on the split, nor on the kernels, nor on recomputation") {
+  const Head head = GENERATE(Head::policy, Head::value);
+  const TrainingBatch batch = batch_of(
+      GENERATE(Aggregation::token_mean, Aggregation::sequence_mean, Aggregation::sequence_sum, Aggregation::constant));
+  TrainingEngineSettings settings{.model = small_model(GENERATE("qwen2", "gpt2")), .head = head};
+  const testing::UseKernels plain("plain");
+  const auto expected = gradient_of(settings, batch, *loss_for(head));
+  for (const std::string& kernels : supported_kernels()) {
+    const testing::UseKernels use(kernels);
+    for (const std::int64_t tokens : {1, 60, 2048}) {
+      settings.micro_batch_tokens = tokens;
+      settings.recompute_activations = tokens == 60;
+      check_gradients_match(*gradient_of(settings, batch, *loss_for(head)), *expected);
+    }
+    const auto engine = engine_of(settings);
+    for (const TrainingGroup& group : batch.groups) engine->accumulate({{group}, batch.temperature}, *loss_for(head));
+    check_gradients_match(*engine->gradients(), *expected);
+  }
+}
+
+/// The weighted sum of log-probabilities and entropies, which says what it is told about itself.
+struct LinearLoss : Loss {
+  explicit LinearLoss(bool by_token) : separable(by_token) {}
+  [[nodiscard]] LossOutput evaluate(const LossInput& input) const override {
+    lengths.push_back(input.lengths);
+    return {.loss = input.outputs.add(input.entropy, 0.3).mul(input.weights).sum()};
+  }
+  [[nodiscard]] bool separates_by_token() const override { return separable; }
+  bool separable;
+  mutable std::vector<std::vector<std::int64_t>> lengths;
+};
+
+std::int64_t peak_resident_bytes() {
+  const std::string status = read_file("/proc/self/status");
+  return std::stoll(status.substr(status.find("VmHWM:") + 6)) * 1024;
+}
+
+TEST_CASE("With 150,000 entries the head runs in chunks, and a loss can still see whole responses") {
+  const TrainingEngineSettings settings{.model = small_model("llama", R"("vocab_size": 150000, "hidden_size": 8)")};
+  const TrainingBatch batch = batch_of(Aggregation::token_mean, {300, 340});
+  std::ofstream("/proc/self/clear_refs") << "5";
+  const std::int64_t before = peak_resident_bytes();
+  const LinearLoss in_parts(true);
+  const LinearLoss whole(false);
+  check_gradients_match(*gradient_of(settings, batch, whole), *gradient_of(settings, batch, in_parts));
+  CHECK(in_parts.lengths.size() > 1);
+  CHECK(whole.lengths == std::vector<std::vector<std::int64_t>>{{300, 340, 300, 340, 300, 340}});
+  CHECK(peak_resident_bytes() - before < std::int64_t{1920} * 150000 * 4 * 2 / 3);
+}
+
+TEST_CASE("A value is that of the state before its token") {
+  const auto critic = engine_of({.model = small_model(), .head = Head::value});
+  const auto values =
+      critic->forward({.groups = {{.prompt = {1, 2}, .responses = {{.tokens = {3, 4, 5}}, {.tokens = {3, 9, 5}}}}}})
+          .outputs;
+  CHECK(std::abs(values[0][0] - values[1][0]) < 1e-6);
+  CHECK(std::abs(values[0][1] - values[1][1]) < 1e-6);
+  CHECK(std::abs(values[0][2] - values[1][2]) > 1e-3);
+}
+
+TEST_CASE("Masks come from weights alone") {
+  TrainingBatch batch = batch_of();
+  TrainingResponse& response = batch.groups[0].responses[1];
+  response.weights[3] = 0;
+  const auto expected = gradient_of({.model = small_model()}, batch, *loss_for());
+  for (auto& [name, values] : response.columns) values[3] = kNotANumber;
+  CHECK(same_tensors(*gradient_of({.model = small_model()}, batch, *loss_for()), *expected));
+
+  const TrainingBatch only_stop{.groups = {{.prompt = {15}, .responses = {{.tokens = {15}, .weights = {1}}}}}};
+  CHECK(norm_of(gradient_of({.model = small_model()}, only_stop, LinearLoss(true))->read("lm_head.weight").values) > 0);
+}
+
+TEST_CASE("Responses with no advantage are skipped, except the first of a step") {
+  TrainingBatch batch = batch_of();
+  for (TrainingResponse& response : batch.groups[0].responses)
+    std::ranges::fill(response.columns[column::advantages], 0);
+  const auto engine = engine_of();
+  CHECK(engine->accumulate(batch, *loss_for())[total::tokens] == 1 + 48);
+  batch.groups.erase(batch.groups.begin());
+  check_gradients_match(*engine->gradients(), *gradient_of({.model = small_model()}, batch, *loss_for()));
+}
+
+StepResult train(TrainingEngine& engine, const TrainingBatch& batch = batch_of(), double grad_clip = 1) {
+  engine.accumulate(batch, *loss_for());
+  return engine.step({.optimizer = {.lr = 1e-2, .weight_decay = 0.1, .grad_clip = grad_clip}, .denominator = 72});
+}
+
+TEST_CASE("A step divides by the denominator, reports that norm, and then clips") {
+  const auto engine = engine_of();
+  const std::string name = "model.norm.weight";
+  engine->accumulate(batch_of(), *loss_for());
+  const auto gradient = engine->gradients();
+  const auto before = engine->snapshot();
+  double norm = 0;
+  for (const std::string& each : gradient->names()) norm = std::hypot(norm, norm_of(gradient->read(each).values));
+
+  // With no momentum and a huge epsilon, AdamW subtracts the gradient itself.
+  const StepResult result =
+      engine->step({.optimizer = {.lr = 1e6, .beta1 = 0, .beta2 = 0, .eps = 1e6, .grad_clip = 0.5}, .denominator = 8});
+  REQUIRE(result.grad_norm > 0.5);
+  CHECK(std::abs(result.grad_norm * 8 / norm - 1) < 1e-5);
+  std::vector<float> expected = before->read(name).values;
+  std::ranges::transform(expected, gradient->read(name).values, expected.begin(),
+                         [&](float weight, float slope) { return weight - static_cast<float>(slope * 0.5 / norm); });
+  testing::check_close(engine->snapshot()->read(name).values, expected, 1e-6);
+  CHECK(norm_of(engine->gradients()->read(name).values) == 0);
+}
+
+TEST_CASE("A step that is not finite changes neither weights nor moments") {
+  const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
+  TrainingBatch broken = batch_of();
+  broken.groups[1].responses[1].columns[column::advantages][2] =
+      GENERATE(kNotANumber, std::numeric_limits<float>::infinity());
+  const auto disturbed = engine_of();
+  const auto clean = engine_of();
+  CHECK(train(*disturbed).applied);
+  CHECK_FALSE(train(*disturbed, broken, GENERATE(0.0, 1.0)).applied);
+  train(*clean);
+  CHECK(same_tensors(*disturbed->snapshot(), *clean->snapshot()));
+  train(*disturbed);
+  train(*clean);
+  CHECK(same_tensors(*disturbed->snapshot(), *clean->snapshot()));
+}
+
+TEST_CASE("Saving and loading equals an unbroken run, and a save is a model") {
+  const testing::TempFolder folder;
+  const ModelSource model = small_model(GENERATE("llama", "gpt2"));
+  const auto unbroken = engine_of({.model = model});
+  train(*unbroken);
+  unbroken->save(folder / "saved");
+  CHECK(same_tensors(*load_policy(open_model(folder / "saved"), {}, 0), *unbroken->snapshot()));
+
+  const auto resumed = engine_of({.model = model, .seed = 1});
+  resumed->accumulate(batch_of(), *loss_for());
+  resumed->load(folder / "saved");
+  std::filesystem::remove(folder / "saved/optimizer.json");
+  CHECK_THROWS_AS(unbroken->load(folder / "saved"), InputError);
+  train(*unbroken);
+  train(*resumed);
+  CHECK(same_tensors(*resumed->snapshot(), *unbroken->snapshot()));
+}
+
+TEST_CASE("A malformed batch is refused") {
+  TrainingBatch batch = batch_of();
+  TrainingResponse& response = batch.groups[2].responses[0];
+  SECTION("an id outside the vocabulary") {
+    response.tokens[0] = 21;
+  }
+  SECTION("a token that was not kept") {
+    response.kept.append(std::vector<Token>{(response.tokens[0] + 1) % 21});
+  }
+  SECTION("a short column") {
+    response.columns[column::advantages].clear();
+  }
+  SECTION("too many weights") {
+    response.weights.push_back(1);
+  }
+  CHECK_THROWS_AS(engine_of()->accumulate(batch, *loss_for()), InputError);
+}
+
+}  // namespace
+}  // namespace troupe
