@@ -56,7 +56,7 @@ Bpe::Bpe(const json& model)
     byte_tokens_[byte] = find(spell_bytes(std::string(1, static_cast<char>(byte))));
   }
   const std::string unknown = text_setting(model, "unk_token");
-  const bool has_every_byte = std::ranges::all_of(byte_tokens_, &std::optional<Token>::has_value);
+  const bool has_every_byte = std::ranges::all_of(byte_tokens_, [](const auto& token) { return token.has_value(); });
   if (!unknown.empty() && !has_every_byte) unknown_ = require(unknown, "'unk_token'");
 }
 

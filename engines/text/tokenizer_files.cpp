@@ -81,7 +81,7 @@ json gather_settings(TokenizerClass type, const TokenizerFiles& files) {
   }
   for (const std::string key : {"split_special_tokens", "sanitize_control_tokens"}) {
     if (flag_setting(settings, key)) {
-      throw InputError("tokenizer_config.json: '" + key + "' is not supported; set it to false");
+      throw InputError("'" + key + "' is not supported; set it to false");
     }
   }
   return settings;

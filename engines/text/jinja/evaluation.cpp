@@ -94,8 +94,10 @@ Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& sco
     Value value = evaluate(call.operands[index], scope);
     if (index < first_named) {
       arguments.positional.push_back(std::move(value));
+    } else if (const std::string& label = call.labels[index - first_named]; label == "**") {
+      arguments.named.insert(arguments.named.end(), value.entries().begin(), value.entries().end());
     } else {
-      arguments.named.emplace_back(call.labels[index - first_named], std::move(value));
+      arguments.named.emplace_back(label, std::move(value));
     }
   }
   return arguments;

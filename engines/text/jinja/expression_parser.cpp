@@ -200,7 +200,9 @@ Expression ExpressionParser::subscript(Expression subject) {
 Expression ExpressionParser::with_arguments(Expression call) {
   expect("(");
   while (!at(")")) {
-    if (at("=", 1)) {
+    if (at("**")) {
+      call.labels.push_back(take().text);
+    } else if (at("=", 1)) {
       call.labels.push_back(expect_name());
       expect("=");
     } else if (!call.labels.empty()) {

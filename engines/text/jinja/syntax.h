@@ -18,7 +18,7 @@ struct Expression {
     attribute,    ///< operands[0].name
     item,         ///< operands[0][operands[1]]
     slice,        ///< operands[0][operands[1]:operands[2]:operands[3]]
-    call,         ///< operands[0](the other operands); `labels` name the last ones
+    call,         ///< operands[0](the other operands); `labels` name the last ones, or are "**"
     filter,       ///< operands[0] | name(the other operands), likewise
     test,         ///< operands[0] is name(the other operands), likewise
     arithmetic,   ///< operands[0] name operands[1]
