@@ -106,12 +106,11 @@ def near_noon(monkeypatch):
 
 def as_one_template(templates):
     """Lets one process try every template: the first message says which, and with what variables."""
-    source = (
-        "{% set enable_thinking = messages[0].case.enable_thinking %}{% set tools = messages[0].case.get('tools') %}"
-    )
+    source = "{% set test_case = messages[0].case %}"
+    source += "{% set enable_thinking = test_case.enable_thinking %}{% set tools = test_case.get('tools') %}"
     for index, template in enumerate(templates):
         body = template.removesuffix("\n")
-        source += f"{{% if messages[0].case.template == {index} %}}\n{body}{{%+ endif %}}"
+        source += f"{{% if test_case.template == {index} %}}\n{body}{{%+ endif %}}"
     return source
 
 
