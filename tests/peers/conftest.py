@@ -57,3 +57,4 @@ def both_paths(request, monkeypatch):
         monkeypatch.setenv("TROUPE_KERNELS", "plain")
     else:
         monkeypatch.delenv("TROUPE_KERNELS", raising=False)
+    return request.param

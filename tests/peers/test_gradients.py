@@ -55,7 +55,7 @@ def offset(values, choices, rng):
     return values.detach() + torch.tensor(rng.choices(choices, k=len(values)))
 
 
-def policy_terms(model, prompt, response, rng, kept=0):
+def policy_terms(model, prompt, response, rng, kept, softmax_type):
     """Decoupled PPO with the default bounds. Returns the outputs, each token's loss and the loss's inputs."""
     tokens = response["tokens"]
     logits = response_logits(model, prompt, tokens, TEMPERATURE)
@@ -65,7 +65,7 @@ def policy_terms(model, prompt, response, rng, kept=0):
         for position, ids in enumerate(response["kept"]):
             allowed[position, ids] = True
         logits = logits.masked_fill(~allowed, -math.inf)
-    logprobs = chosen_logprobs(logits, tokens)
+    logprobs = chosen_logprobs(logits.to(softmax_type), tokens).float()
     proximal = offset(logprobs, [-0.5, -0.1, 0.0, 0.1, 0.5], rng)
     sampler = offset(proximal, [-1.0, -0.2, 0.0, 0.3], rng)
     advantages = torch.tensor([rng.gauss(0, 1) for _ in tokens])
@@ -105,8 +105,8 @@ def reference_step(checkpoint, terms, parameters):
 
 
 @functools.lru_cache(maxsize=1)
-def policy_step(checkpoint, kept=0):
-    terms = functools.partial(policy_terms, checkpoint.model, kept=kept)
+def policy_step(checkpoint, kept=0, softmax_type=torch.float32):
+    terms = functools.partial(policy_terms, checkpoint.model, kept=kept, softmax_type=softmax_type)
     return reference_step(checkpoint, terms, checkpoint.model.named_parameters())
 
 
@@ -139,8 +139,11 @@ def test_policy(tiny, split, tmp_path):
 
 
 @pytest.mark.parametrize("split", ["whole", "each response alone"])
-def test_pretrained_policy(pretrained, split, tmp_path):
-    assert_engine_matches(pretrained, policy_step(pretrained), split, tmp_path, temperature=TEMPERATURE)
+def test_pretrained_policy(pretrained, both_paths, split, tmp_path):
+    # PyTorch's fp32 softmax over a whole vocabulary puts distilgpt2's gradient 1.4 tolerances from the fp64 one. The
+    # plain path uses that same softmax; the kernels sum more exactly, and are held to the exact one.
+    step = policy_step(pretrained, softmax_type=torch.float32 if both_paths == "plain" else torch.float64)
+    assert_engine_matches(pretrained, step, split, tmp_path, temperature=TEMPERATURE)
 
 
 @pytest.mark.parametrize("split", ["whole", "each response alone"])
