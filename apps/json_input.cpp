@@ -7,15 +7,22 @@
 #include <array>
 #include <cerrno>
 #include <system_error>
+#include <utility>
 
 #include "engines/support/error.h"
 
 namespace troupe {
 namespace {
 
+/// Copying and rendering a value recurse into it.
+bool limit_depth(int depth, nlohmann::ordered_json::parse_event_t /*event*/, const nlohmann::ordered_json& /*value*/) {
+  if (depth > 100) throw InputError("is nested over 100 levels deep; flatten it");
+  return true;
+}
+
 nlohmann::ordered_json parse_object(const std::string& line) {
   try {
-    auto object = nlohmann::ordered_json::parse(line);
+    auto object = nlohmann::ordered_json::parse(line, limit_depth);
     if (!object.is_object()) throw InputError("is not a JSON object; put one {...} on each line");
     return object;
   } catch (const nlohmann::json::exception& error) {

@@ -56,11 +56,13 @@ std::optional<std::string> nearest_name(const std::string& word, const std::vect
 }
 
 std::string suggest_key(const std::string& key, const std::vector<std::string>& keys) {
-  if (const auto nearest = nearest_name(key, keys)) return "did you mean " + *nearest + "?";
-  std::vector<std::string> elsewhere;
-  std::ranges::copy_if(keys, std::back_inserter(elsewhere),
-                       [&](const std::string& known) { return last_part(known) == last_part(key); });
-  if (!elsewhere.empty()) return fmt::format("did you mean {}?", fmt::join(elsewhere, " or "));
+  const auto nearest = nearest_name(key, keys);
+  std::vector<std::string> meant;
+  std::ranges::copy_if(keys, std::back_inserter(meant), [&](const std::string& known) {
+    return known.starts_with(key + "_") || last_part(known) == last_part(key);
+  });
+  if (nearest && (meant.empty() || last_part(*nearest) == last_part(key))) meant = {*nearest};
+  if (!meant.empty()) return fmt::format("did you mean {}?", fmt::join(meant, " or "));
   const std::string section = key.substr(0, key.find('.'));
   const std::vector<std::string> siblings = members(section + ".", keys);
   if (!siblings.empty()) return fmt::format("`{}` has: {}", section, fmt::join(siblings, ", "));

@@ -84,8 +84,8 @@ class TreeBuilder final : public YAML::EventHandler {
   std::size_t aliased_nodes_ = 0;
 };
 
-/// yaml-cpp reads these as parts of keys, or fails on a later line.
-void refuse_false_indentation(const std::string& text) {
+/// yaml-cpp reads these as parts of keys, or fails without naming them.
+void refuse_pasting_damage(const std::string& text) {
   std::istringstream lines(text);
   int number = 0;
   for (std::string line; std::getline(lines, line);) {
@@ -93,8 +93,11 @@ void refuse_false_indentation(const std::string& text) {
     const std::size_t start = line.find_first_not_of(" \t\r");
     if (start == std::string::npos || line[start] == '#') continue;
     if (line.front() == '\t') throw YamlError(number, "this line is indented with a tab; YAML needs spaces");
-    if (line.starts_with("\u00a0")) {
-      throw YamlError(number, "this line is indented with no-break spaces; YAML needs plain ones");
+    if (line.starts_with("```")) throw YamlError(number, "this line is a Markdown fence; remove it");
+    const std::size_t value_start = line.find_first_not_of(" :\r", line.find(':'));
+    const auto is_no_break = [&](std::size_t at) { return at < line.size() && line.compare(at, 2, "\u00a0") == 0; };
+    if (is_no_break(start) || is_no_break(value_start)) {
+      throw YamlError(number, "this line is laid out with no-break spaces; YAML needs plain ones");
     }
   }
 }
@@ -126,7 +129,7 @@ std::string explain(const YAML::Exception& error) {
 }  // namespace
 
 YamlValue parse_yaml(const std::string& text) {
-  refuse_false_indentation(text);
+  refuse_pasting_damage(text);
   try {
     return parse_only_document(text);
   } catch (const YAML::Exception& error) {
