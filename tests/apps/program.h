@@ -1,0 +1,68 @@
+#pragma once
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <nlohmann/json.hpp>
+#include <sys/types.h>
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engines/support/files.h"
+#include "tests/helpers/temp_folder.h"
+
+namespace troupe::testing {
+
+using Catch::Matchers::ContainsSubstring;
+using Json = nlohmann::json;
+using Texts = std::vector<std::string>;
+
+inline constexpr const char* tiny_config = TROUPE_SOURCE_DIR "/configs/tiny.yaml";
+
+struct Result {
+  int status = 0;  ///< Negative if a signal killed the process.
+  std::string out;
+  std::string err;
+};
+
+/// The real program, offline, running in `folder` after the shell command `setup`. It dies with this object.
+class Process {
+ public:
+  Process(const std::filesystem::path& folder, const Texts& arguments, const std::string& setup = ":");
+  ~Process();
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+
+  void write(const std::string& input) const;
+  void signal(int number) const;
+  [[nodiscard]] std::string out() const { return read_file(streams_ / "out"); }
+
+  /// Ends its input and waits for it.
+  Result finish();
+
+ private:
+  TempFolder streams_;
+  int input_ = -1;
+  pid_t pid_ = 0;
+};
+
+/// Fails the test only after a deadline that means a hang.
+void wait_until(const std::function<bool()>& condition);
+
+std::vector<Json> parse_lines(const std::string& text);
+
+struct ProgramFixture {
+  TempFolder folder;
+
+  Result troupe(const Texts& arguments, const std::string& input = "") const;
+  Result succeed(const Texts& arguments, const std::string& input = "") const;
+
+  /// The arguments that train configs/tiny.yaml into run/.
+  static Texts tiny(const Texts& overrides);
+
+  [[nodiscard]] std::vector<Json> rows(const std::string& file) const { return parse_lines(read_file(folder / file)); }
+};
+
+}  // namespace troupe::testing

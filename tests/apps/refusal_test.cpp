@@ -1,0 +1,117 @@
+#include "tests/apps/program.h"
+
+namespace troupe::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct RefusalFixture : ProgramFixture {
+  RefusalFixture() {
+    write_file(folder / "rows.jsonl", "{\"prompt\": \"1=\", \"label\": \"2\"}\n");
+    write_config("");
+  }
+
+  /// `more` starts on line 5.
+  void write_config(const std::string& more) const {
+    write_file(folder / "run.yaml",
+               "run: {dir: runs/a, steps: 1}\nmodel: {path: builtin:tiny}\ndata: {train: rows.jsonl}\nreward: {kind: "
+               "exact}\n" +
+                   more);
+  }
+
+  /// Both `check` and `train` must refuse, alike, and leave nothing behind.
+  [[nodiscard]] std::string refusal(const Texts& overrides = {}) const {
+    Texts arguments = {"check", "run.yaml"};
+    arguments.insert(arguments.end(), overrides.begin(), overrides.end());
+    const Result checked = troupe(arguments);
+    arguments.front() = "train";
+    const Result trained = troupe(arguments);
+    CHECK(checked.status == 2);
+    CHECK(trained.status == 2);
+    CHECK(trained.err == checked.err);
+    CHECK(trained.out.empty());
+    CHECK_FALSE(fs::exists(folder / "runs"));
+    return trained.err;
+  }
+
+  void export_with(const std::string& file, const std::string& from, const std::string& to) const {
+    succeed(tiny({"run.steps=1"}));
+    std::string content = read_file(folder / "run/model" / file);
+    REQUIRE(content.find(from) != std::string::npos);
+    write_file(folder / "run/model" / file, content.replace(content.find(from), from.size(), to));
+  }
+};
+
+TEST_CASE_METHOD(RefusalFixture, "mistakes in config and data are reported together, before training") {
+  write_config("policy:\n  learning_rate: 1\n  grad_clp: 1\n  lr: fast\nrollout:\n  samples_per_prompt: 1\n");
+  write_file(folder / "rows.jsonl", read_file(folder / "rows.jsonl") + "{\"prompt\": \"2=\", \n");
+  const std::string report = refusal();
+  CHECK_THAT(report, ContainsSubstring("run.yaml:6: policy.learning_rate: unknown key; `policy` has: "));
+  CHECK_THAT(report, ContainsSubstring("run.yaml:7: policy.grad_clp: unknown key; did you mean policy.grad_clip?"));
+  CHECK_THAT(report, ContainsSubstring("run.yaml:8: policy.lr: got 'fast'; give a number"));
+  CHECK_THAT(report, ContainsSubstring("run.yaml:10: rollout.samples_per_prompt: ") && ContainsSubstring("at least 2"));
+  CHECK_THAT(report, ContainsSubstring("rows.jsonl:2"));
+}
+
+TEST_CASE_METHOD(RefusalFixture, "a missing tensor is named") {
+  export_with("model.safetensors", "model.layers.1.mlp.up_proj.weight", "model.layers.1.mlp.xx_proj.weight");
+  CHECK_THAT(refusal({"model.path=run/model"}),
+             ContainsSubstring("run/model") && ContainsSubstring("model.layers.1.mlp.up_proj.weight"));
+}
+
+TEST_CASE_METHOD(RefusalFixture, "a tokenizer larger than the model is refused") {
+  export_with("tokenizer.json", R"("9": 9,)", R"("9": 9, "x": 16,)");
+  CHECK_THAT(refusal({"model.path=run/model"}),
+             ContainsSubstring("the tokenizer has") && ContainsSubstring("vocab_size is 16"));
+}
+
+TEST_CASE_METHOD(RefusalFixture, "a critic with another tokenizer is refused") {
+  export_with("tokenizer.json", R"("+": 10)", R"("*": 10)");
+  CHECK_THAT(refusal({"algorithm.advantage=gae", "critic.path=run/model"}),
+             ContainsSubstring("critic.path: its tokenizer differs"));
+}
+
+TEST_CASE_METHOD(RefusalFixture, "the KV budget that a refusal suggests is enough") {
+  const std::string report = refusal({"generator.kv_cache_gb=1e-6"});
+  const std::string advice = "give at least ";
+  REQUIRE_THAT(report, ContainsSubstring("generator.kv_cache_gb: cannot hold") && ContainsSubstring(advice));
+  const std::size_t start = report.find(advice) + advice.size();
+  succeed({"train", "run.yaml", "generator.kv_cache_gb=" + report.substr(start, report.find(',', start) - start)});
+}
+
+TEST_CASE_METHOD(RefusalFixture, "a broken reward, missing data and an unreachable model are refused") {
+  CHECK_THAT(refusal({"reward.kind=regex", "reward.pattern=(a"}), ContainsSubstring("reward.pattern"));
+  CHECK_THAT(refusal({"data.eval=gone.jsonl"}), ContainsSubstring("data.eval: ") && ContainsSubstring("gone.jsonl"));
+  CHECK_THAT(refusal({"model.path=nobody/nothing"}), ContainsSubstring("configs/tiny.yaml"));
+}
+
+TEST_CASE_METHOD(RefusalFixture, "an existing run is never overwritten") {
+  succeed({"train", "run.yaml"});
+  const std::string metrics = read_file(folder / "runs/a/metrics.jsonl");
+  const Result again = troupe({"train", "run.yaml"});
+  CHECK(again.status == 2);
+  CHECK_THAT(again.err, ContainsSubstring("run.yaml:1: run.dir: ") && ContainsSubstring("run.dir=PATH"));
+  CHECK(read_file(folder / "runs/a/metrics.jsonl") == metrics);
+  CHECK(fs::exists(folder / "runs/a/model/model.safetensors"));
+}
+
+TEST_CASE_METHOD(RefusalFixture, "bad arguments exit 2, and features that are not built say so") {
+  const std::vector<std::pair<Texts, std::string>> cases = {
+      {{}, "generate"},
+      {{"trian"}, "did you mean train?"},
+      {{"train"}, "CONFIG is required"},
+      {{"train", "gone.yaml"}, "gone.yaml: cannot be read"},
+      {{"train", "run.yaml", "--resume"}, "--resume is not supported in this version"},
+      {{"serve", "run.yaml"}, "not supported in this version"},
+      {{"eval", "run.yaml"}, "data.eval: is required"},
+      {{"generate", "--model", "builtin:tiny", "--temperature", "nan"}, "--temperature"},
+      {{"generate", "--model", "builtin:tiny", "--top-p", "0"}, "--top-p"}};
+  for (const auto& [arguments, expected] : cases) {
+    const Result result = troupe(arguments);
+    CHECK(result.status == 2);
+    CHECK_THAT(result.err, ContainsSubstring(expected));
+  }
+}
+
+}  // namespace
+}  // namespace troupe::testing

@@ -1,0 +1,213 @@
+#include <cstdlib>
+
+#include "pipelines/config/render.h"
+#include "tests/pipelines/config_fixture.h"
+
+namespace troupe::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::string base = minimal_config;
+
+TEST_CASE_METHOD(ConfigFixture, "every mistake is reported at once, with its line, key and remedy") {
+  const std::string report = mistakes(base + R"(rollout:
+  temprature: 0.7
+  max_new_tokens: many
+  samples_per_prompt: 1
+  steps: 5
+policy:
+  lr: -1
+  lr: 1e-5
+algorithm: {advantage: grop2}
+)",
+                                      {"eval.every=[1]", "seed"});
+  CHECK_THAT(report,
+             ContainsSubstring("run.yaml:5: rollout.temprature: unknown key; did you mean rollout.temperature?"));
+  CHECK_THAT(report, ContainsSubstring("run.yaml:6: rollout.max_new_tokens: got 'many'; give a whole number from 1"));
+  CHECK_THAT(report, ContainsSubstring("run.yaml:8: rollout.steps: unknown key; did you mean run.steps?"));
+  CHECK_THAT(report, ContainsSubstring("run.yaml:11: policy.lr: is given twice, first on line 10"));
+  CHECK_THAT(report, ContainsSubstring("run.yaml:12: algorithm.advantage: got 'grop2'; give gae or grpo"));
+  CHECK_THAT(report, ContainsSubstring("command line: eval.every: got a list"));
+  CHECK_THAT(report, ContainsSubstring("command line: seed: is not a setting; write key=value"));
+  CHECK_THROWS_WITH(findings.report(), ContainsSubstring("7 mistakes"));
+}
+
+TEST_CASE_METHOD(ConfigFixture, "impossible values and combinations are refused") {
+  const std::vector<std::pair<Texts, std::string>> cases = {
+      {{"rollout.samples_per_prompt=1"}, "rollout.samples_per_prompt: grpo compares"},
+      {{"rollout.temperature=0"}, "rollout.temperature: training cannot explore"},
+      {{"rollout.top_k=1"}, "rollout.top_k: 1 leaves no choice"},
+      {{"rollout.top_p=0.9", "rollout.top_k=257"}, "give at most 256"},
+      {{"rollout.top_p=0"}, "give a number above 0 up to 1"},
+      {{"algorithm.minibatches=65"}, "only 64 responses"},
+      {{"algorithm.critic_only_steps=1"}, "there is no critic"},
+      {{"algorithm.dual_clip=0.5"}, "give a number above 1"},
+      {{"algorithm.loss=value"}, "give ppo"},
+      {{"policy.lr=nan"}, "policy.lr: got 'nan'"},
+      {{"policy.lr=.inf"}, "policy.lr: got '.inf'"},
+      {{"policy.lr=0,5"}, "policy.lr: got '0,5'"},
+      {{"policy.betas=[0.9, 1]"}, "and below 1"},
+      {{"run.steps=2.5"}, "give a whole number"},
+      {{"run.steps=99999999999999999999"}, "give a whole number"},
+      {{"rollout.max_new_tokens=4294967297"}, "to 2147483647"},
+      {{"run.steps="}, "run.steps: got nothing"},
+      {{"data.shuffle=maybe"}, "give true or false"},
+      {{"rollout.stop=['']"}, "holds empty text"},
+      {{"policy=5"}, "policy: is a section"},
+      {{"data.system_prompt=Answer: briefly"}, "data.system_prompt: got a map; give text"},
+      {{"reward.pattern=[0-9]+"}, "reward.pattern="},
+      {{"run.steps=,"}, "run.steps"},
+      {{"colour.of.run=red"}, "the sections are: run, model"},
+      {{"polcy.lr=1"}, "did you mean policy.lr?"},
+      {{"rollout.samples=4"}, "did you mean rollout.samples_per_prompt or eval.samples?"},
+      {{"policy.momentum=1"}, "`policy` has: engine, workers"}};
+  for (const auto& [overrides, expected] : cases) CHECK_THAT(mistakes(base, overrides), ContainsSubstring(expected));
+  accept(base, {"algorithm.advantage=gae", "rollout.samples_per_prompt=1"});
+}
+
+TEST_CASE_METHOD(ConfigFixture, "what is required depends on the command") {
+  const std::string report = mistakes("");
+  for (const std::string key : {"run.dir", "model.path", "data.train"})
+    CHECK_THAT(report, ContainsSubstring(key + ": is required"));
+
+  read("model.path: a/b\ndata.eval: e.jsonl\nrollout.temperature: 0\n", {}, Purpose::evaluate);
+  CHECK(findings.mistakes().empty());
+  read(base, {"data.eval=null"}, Purpose::evaluate);
+  CHECK_THAT(joined(findings.mistakes()), ContainsSubstring("data.eval: names no prompts"));
+}
+
+TEST_CASE_METHOD(ConfigFixture, "harmless variations read alike") {
+  const std::string plain = base + "policy:\n  lr: 0.000002\nrollout:\n  stop: [\"é😀\"]\n  max_new_tokens: 1000\n";
+  const std::string expected = render_config(accept(plain));
+  const auto with_newline = [&](const std::string& newline) {
+    std::string text;
+    for (const char letter : plain) text += letter == '\n' ? newline : std::string(1, letter);
+    return text;
+  };
+  const std::u16string wide = u"\ufeff" + std::u16string(base.begin(), base.end()) +
+                              u"policy: {lr: 2e-6}\r\nrollout: {stop: é😀, max_new_tokens: 1e3}";
+  std::string little;
+  std::string big;
+  for (const char16_t unit : wide) {
+    little += {static_cast<char>(unit % 256), static_cast<char>(unit / 256)};
+    big += {static_cast<char>(unit / 256), static_cast<char>(unit % 256)};
+  }
+  for (const std::string& variant :
+       {"\xef\xbb\xbf" + plain, with_newline("\r\n"), with_newline("\r"), with_newline("  # note\n\t\n"), little, big,
+        "---\n" + plain + "...\n", plain + "critic:\neval: {}\n",
+        base + "policy.lr:\t2E-6\nrollout.stop: é😀\nrollout.max_new_tokens: '1_000'"}) {
+    CHECK(render_config(accept(variant)) == expected);
+  }
+}
+
+TEST_CASE_METHOD(ConfigFixture, "a file that is not YAML is refused by line") {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"policy:\n\tlr: 1\n", "run.yaml:5: this line is indented with a tab"},
+      {"policy:\n\u00a0\u00a0lr: 1\n", "run.yaml:5: this line is laid out with no-break spaces"},
+      {"policy:\n  lr:\u00a01\n", "run.yaml:5: this line is laid out with no-break spaces"},
+      {"```\n", "run.yaml:4: this line is a Markdown fence"},
+      {"reward:\n  pattern: \"a\n", "a quote is still open"},
+      {"reward:\n  pattern: \"\\d\"\n", "run.yaml:5: unknown escape character: d; put text with backslashes in single"},
+      {"policy:\n  lr: 1\n   eps: 1\n", "run.yaml:6: not valid YAML"},
+      {"# caf\xe9\n", "run.yaml:4: is not UTF-8"},
+      {"---\npolicy: {lr: 1}\n", "run.yaml:5: more follows"},
+      {"policy: &p {lr: *p}\n", "inside its own anchor"},
+      {"policy: {lr: !env RATE}\n", "the tag !env"},
+      {"policy: {lr: 1}\npolicy: {eps: 1}\n", "run.yaml:5: policy: is given twice"},
+      {"policy: {lr: 1}\npolicy.lr: 2\n", "run.yaml:5: policy.lr: is given twice"},
+      {"policy: " + std::string(100'000, '['), "not valid YAML"}};
+  for (const auto& [tail, expected] : cases) CHECK_THAT(mistakes(base + tail), ContainsSubstring(expected));
+  CHECK_THAT(mistakes("- a\n"), ContainsSubstring("a config is a map"));
+}
+
+TEST_CASE_METHOD(ConfigFixture, "anchors and merges share settings") {
+  const Config config =
+      accept(base + "algorithm: {advantage: gae}\npolicy: &p {lr: 1, eps: 2}\ncritic: {lr: 3, <<: *p}\n");
+  CHECK(config.rl.critic.optimizer.lr == 3);
+  CHECK(config.rl.critic.optimizer.eps == 2);
+}
+
+TEST_CASE_METHOD(ConfigFixture, "a file builds on others, and each path starts from its own file") {
+  fs::create_directories(folder / "shared/models/small");
+  write_file(folder / "shared/base.yaml",
+             "run: {dir: out, steps: 5, seed: 1, device: cuda}\nmodel: {path: models/small}\ndata: {train: t.jsonl, "
+             "eval: {a: a.jsonl}}\n");
+  write_file(folder / "shared/more.yaml", "run: {seed: 2, steps: 6}\n");
+  const std::string child = "run: {steps: 7, device: cpu}\nextends: [shared/base.yaml, shared/more.yaml]\n";
+
+  const Config config = accept(child, {"run.dir=here/", "data.eval.b=builtin:x"});
+  CHECK(config.rl.steps == 7);
+  CHECK(config.rl.seed == 2);
+  CHECK(config.run_dir == fs::current_path() / "here");
+  CHECK(config.model_path == folder / "shared/models/small");
+  CHECK(config.train_data == folder / "shared/t.jsonl");
+  CHECK(config.eval_data == DataSources{{"a", folder / "shared/a.jsonl"}, {"b", "builtin:x"}});
+  CHECK(accept(child, {"data.eval=null"}).eval_data.empty());
+  CHECK(accept(child, {"model.path=owner/name"}).model_path == "owner/name");
+
+  CHECK_THAT(mistakes("extends: shared/base.yaml\n"), ContainsSubstring("base.yaml:1: run.device"));
+  CHECK_THAT(mistakes("\nextends: gone.yaml\n"),
+             ContainsSubstring("run.yaml:2: extends: ") && ContainsSubstring("gone.yaml"));
+  write_file(folder / "loop.yaml", "extends: run.yaml\n");
+  CHECK_THAT(mistakes("extends: loop.yaml\n"), ContainsSubstring("cycle") && ContainsSubstring("loop.yaml -> "));
+}
+
+TEST_CASE_METHOD(ConfigFixture, "paths expand the home folder and variables") {
+  ::setenv("HOME", "/home/ada", 1);
+  ::setenv("TROUPE_TEST_SCRATCH", "/scratch", 1);
+  const Config config = accept(base, {"run.dir=${TROUPE_TEST_SCRATCH}/$${kept}", "data.train=~/rows.jsonl"});
+  CHECK(config.run_dir == "/scratch/${kept}");
+  CHECK(config.train_data == "/home/ada/rows.jsonl");
+  CHECK(accept(render_config(config)).run_dir == config.run_dir);
+  CHECK_THAT(mistakes(base, {"run.dir=${TROUPE_TEST_UNSET}/a"}), ContainsSubstring("TROUPE_TEST_UNSET is not set"));
+}
+
+TEST_CASE_METHOD(ConfigFixture, "evaluation samples as training does, at its own temperature") {
+  const Config config = accept(base, {"rollout={top_p: 0.9, max_new_tokens: 7, stop: [a], temperature: 2}"});
+  CHECK(config.rl.rollout.sampling.top_k == 256);
+  CHECK(config.rl.eval.max_new_tokens == 7);
+  CHECK(config.rl.eval.sampling.stop == Texts{"a"});
+  CHECK(config.rl.eval.sampling.temperature == 0);
+}
+
+TEST_CASE_METHOD(ConfigFixture, "a setting draws a warning exactly when it can have no effect") {
+  const std::vector<std::pair<Texts, std::string>> cases = {
+      {{"critic.lr=1e-5"}, "algorithm.advantage=gae"},
+      {{"algorithm.gamma=0.9"}, "algorithm.advantage=gae"},
+      {{"algorithm.clip_high=0.28"}, "algorithm.minibatches=2"},
+      {{"critic.value_clip=1", "algorithm.advantage=gae"}, "algorithm.epochs=2"},
+      {{"rollout.kv_on_update=recompute", "rollout.max_staleness=0"}, "rollout.max_staleness=1"},
+      {{"algorithm.correction.cap=3", "algorithm.correction.kind=none"}, "algorithm.correction.kind=token"},
+      {{"data.system_prompt=Hi", "data.chat_template=false"}, "data.chat_template=true"},
+      {{"reward.target=5"}, "reward.kind=length"},
+      {{"eval.every=5"}, "data.eval=e.jsonl"},
+      {{"eval.samples=4", "data.eval=e.jsonl"}, "eval.temperature=1"}};
+  for (auto [overrides, cure] : cases) {
+    accept(base, overrides);
+    CHECK_THAT(joined(findings.warnings()),
+               ContainsSubstring(overrides[0].substr(0, overrides[0].find('=')) + ": has no effect"));
+    overrides.push_back(cure);
+    accept(base, overrides);
+    CHECK(findings.warnings() == Texts{});
+  }
+}
+
+TEST_CASE_METHOD(ConfigFixture, "the resolved config reads back the same, with no new warning") {
+  for (const Texts& overrides : std::vector<Texts>{
+           {},
+           {"critic.lr=1", "data.eval={a: x.jsonl, b: y.jsonl}"},
+           {"algorithm.advantage=gae", "algorithm.epochs=2", "rollout.top_p=0.3", "policy.lr=1.2345678901234e-7"},
+           {R"(rollout.stop=["\n\n", "null", "\" # \\", "\e\u2028"])", "data.system_prompt='null'"}}) {
+    const Config config = accept(base, overrides);
+    const std::size_t warnings = findings.warnings().size();
+    const Config again = accept(render_config(config));
+    CHECK(render_config(again) == render_config(config));
+    CHECK(again.rl.rollout.sampling.stop == config.rl.rollout.sampling.stop);
+    CHECK(again.rl.policy.optimizer.lr == config.rl.policy.optimizer.lr);
+    CHECK(findings.warnings().size() == warnings);
+  }
+}
+
+}  // namespace
+}  // namespace troupe::testing

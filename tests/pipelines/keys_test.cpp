@@ -1,0 +1,172 @@
+#include "pipelines/config/keys.h"
+
+#include <functional>
+#include <set>
+
+#include "engines/training/training_engine.h"
+#include "pipelines/config/render.h"
+#include "tests/pipelines/config_fixture.h"
+
+namespace troupe::testing {
+namespace {
+
+struct Effect {
+  std::string setting;
+  std::function<bool(const Config&)> holds;
+};
+
+#define EFFECT(setting, ...)                              \
+  Effect {                                                \
+    setting, [=](const Config& c) { return __VA_ARGS__; } \
+  }
+
+void add_trainer_effects(std::vector<Effect>& effects, const std::string& role, TrainerConfig Config::* engine,
+                         TrainerSettings RlSettings::* trainer) {
+  effects.insert(effects.end(), {EFFECT(role + ".engine=custom", (c.*engine).engine == "custom"),
+                                 EFFECT(role + ".lr=0.5", (c.rl.*trainer).optimizer.lr == 0.5),
+                                 EFFECT(role + ".schedule=cosine", (c.rl.*trainer).schedule.decay == Decay::cosine),
+                                 EFFECT(role + ".warmup_steps=3", (c.rl.*trainer).schedule.warmup_steps == 3),
+                                 EFFECT(role + ".betas=[0.5, 0.25]", (c.rl.*trainer).optimizer.beta1 == 0.5 &&
+                                                                         (c.rl.*trainer).optimizer.beta2 == 0.25),
+                                 EFFECT(role + ".eps=0.5", (c.rl.*trainer).optimizer.eps == 0.5),
+                                 EFFECT(role + ".weight_decay=0.5", (c.rl.*trainer).optimizer.weight_decay == 0.5),
+                                 EFFECT(role + ".grad_clip=0", (c.rl.*trainer).optimizer.grad_clip == 0),
+                                 EFFECT(role + ".micro_batch_tokens=3", (c.*engine).micro_batch_tokens == 3),
+                                 EFFECT(role + ".recompute_activations=yes", (c.*engine).recompute_activations)});
+}
+
+std::vector<Effect> effects() {
+  std::vector<Effect> all = {
+      EFFECT("run.dir=/a", c.run_dir == "/a"),
+      EFFECT("run.steps=3", c.rl.steps == 3),
+      EFFECT("run.seed=9007199254740993", c.rl.seed == 9007199254740993),
+      EFFECT("run.threads=3", c.threads == 3),
+      EFFECT("run.log_samples=none", c.log_samples == LogSamples::none),
+      EFFECT("model.path=a/b", c.model_path == "a/b"),
+      EFFECT("model.export_dtype=bf16", c.export_dtype == StorageType::bf16),
+      EFFECT("data.train=/a", c.train_data == "/a"),
+      EFFECT("data.eval=/a", c.eval_data == DataSources{{"", "/a"}}),
+      EFFECT("data.prompt_key=a.b", c.data.prompt_key == "a.b"),
+      EFFECT("data.label_key=a.b", c.data.label_key == "a.b"),
+      EFFECT("data.chat_template=False", !c.data.chat_template),
+      EFFECT("data.system_prompt=Be brief.", c.data.system_prompt == "Be brief."),
+      EFFECT("data.shuffle=false", !c.rl.shuffle),
+      EFFECT("data.bad_rows=skip", c.data.bad_rows == BadRows::skip),
+      EFFECT("reward.kind=exact", c.reward.kind == "exact"),
+      EFFECT(R"(reward.pattern=^(\d))", c.reward.pattern == R"(^(\d))"),
+      EFFECT("reward.target=3", c.reward.target == 3),
+      EFFECT("reward.answer=last_number", c.reward.answer == AnswerPlace::last_number),
+      EFFECT("rollout.prompts_per_step=3", c.rl.rollout.prompts_per_step == 3),
+      EFFECT("rollout.samples_per_prompt=3", c.rl.rollout.samples_per_prompt == 3),
+      EFFECT("rollout.max_new_tokens=3", c.rl.rollout.max_new_tokens == 3),
+      EFFECT("rollout.temperature=0.5", c.rl.rollout.sampling.temperature == 0.5),
+      EFFECT("rollout.top_k=3", c.rl.rollout.sampling.top_k == 3),
+      EFFECT("rollout.top_p=0.5", c.rl.rollout.sampling.top_p == 0.5),
+      EFFECT("rollout.stop=[a, b]", c.rl.rollout.sampling.stop == Texts{"a", "b"}),
+      EFFECT("rollout.ignore_eos=true", c.rl.rollout.sampling.ignore_eos),
+      EFFECT("rollout.max_staleness=0", c.rl.rollout.max_staleness == 0),
+      EFFECT("rollout.kv_on_update=recompute", c.generator.kv_on_update == KvOnUpdate::recompute),
+      EFFECT("generator.engine=custom", c.generator.engine == "custom"),
+      EFFECT("generator.kv_cache_gb=0.5", c.generator.kv_cache_bytes() == 1 << 29),
+      EFFECT("generator.max_batch=3", c.generator.max_batch == 3),
+      EFFECT("algorithm.advantage=gae", c.has_critic()),
+      EFFECT("algorithm.whiten=false", c.rl.algorithm.whiten == false),
+      EFFECT("algorithm.aggregation=constant", c.rl.algorithm.aggregation == Aggregation::constant),
+      EFFECT("algorithm.clip_low=0.5", c.rl.algorithm.loss.clip_low == 0.5),
+      EFFECT("algorithm.clip_high=0.5", c.rl.algorithm.loss.clip_high == 0.5),
+      EFFECT("algorithm.dual_clip=3", c.rl.algorithm.loss.dual_clip == 3),
+      EFFECT("algorithm.correction.kind=none", c.rl.algorithm.loss.correction == Correction::none),
+      EFFECT("algorithm.correction.cap=3", c.rl.algorithm.loss.correction_cap == 3),
+      EFFECT("algorithm.minibatches=3", c.rl.algorithm.minibatches == 3),
+      EFFECT("algorithm.epochs=3", c.rl.algorithm.epochs == 3),
+      EFFECT("algorithm.gamma=0.5", c.rl.algorithm.advantage.gamma == 0.5),
+      EFFECT("algorithm.lambda=0.5", c.rl.algorithm.advantage.lambda == 0.5),
+      EFFECT("algorithm={advantage: gae, critic_only_steps: 3}", c.rl.algorithm.critic_only_steps == 3),
+      EFFECT("critic.path=a/b", c.critic_path == "a/b"),
+      EFFECT("critic.value_clip=0", c.rl.algorithm.loss.value_clip == 0),
+      EFFECT("eval.every=3", c.rl.eval.every == 3),
+      EFFECT("eval.samples=3", c.rl.eval.samples == 3),
+      EFFECT("eval.temperature=0.5", c.rl.eval.sampling.temperature == 0.5)};
+  add_trainer_effects(all, "policy", &Config::policy, &RlSettings::policy);
+  add_trainer_effects(all, "critic", &Config::critic, &RlSettings::critic);
+  return all;
+}
+
+const Texts unsupported = {"run.kind=sft",
+                           "run.device=cuda",
+                           "run.dtype=bf16",
+                           "run.deterministic=true",
+                           "model.lora.rank=8",
+                           "model.lora.alpha=16",
+                           "reward.kind=http",
+                           "reward.kind=[math, length]",
+                           "reward=[{kind: math}]",
+                           "reward.options.a=1",
+                           "generator.workers=2",
+                           "generator.tensor_parallel=2",
+                           "algorithm.advantage=rloo",
+                           "algorithm.loss=gspo",
+                           "algorithm.correction.kind=mask",
+                           "algorithm.kl.coef=0.01",
+                           "policy.engine=sharded",
+                           "policy.workers=2",
+                           "policy.tensor_parallel=2",
+                           "critic.workers=2",
+                           "critic.tensor_parallel=2",
+                           "checkpoint.every=20",
+                           "checkpoint.keep=2",
+                           "cluster.launcher=ssh",
+                           "cluster.pools.train.hosts=[n1]",
+                           "sft.epochs=1",
+                           "serve.port=8000"};
+
+std::string key_of(const std::string& setting) {
+  return setting.substr(0, setting.find('='));
+}
+
+TEST_CASE_METHOD(ConfigFixture, "every key changes the typed settings, or refuses what is not built") {
+  inference_engines().add("custom", [](const InferenceEngineSettings&) { return nullptr; });
+  training_engines().add("custom", [](const TrainingEngineSettings&) { return nullptr; });
+  Config defaults = accept(minimal_config);
+  std::set<std::string> covered;
+  for (const Effect& effect : effects()) {
+    INFO(effect.setting);
+    CHECK_FALSE(effect.holds(defaults));
+    const Config changed = accept(minimal_config, {effect.setting});
+    CHECK(effect.holds(changed));
+    for (const auto& [key, place] : changed.places) {
+      if (place == "command line") covered.insert(key);
+    }
+  }
+  for (const std::string& setting : unsupported) {
+    CHECK_THAT(mistakes(minimal_config, {setting}),
+               ContainsSubstring(key_of(setting) + ": ") && ContainsSubstring("not supported in this version"));
+    covered.insert(key_of(setting));
+  }
+  for (const Key& key : bind_keys(defaults)) {
+    INFO(key.name);
+    CHECK(covered.contains(key.name));
+  }
+}
+
+TEST_CASE_METHOD(ConfigFixture, "values that describe today's behaviour are accepted, and are the defaults") {
+  const Config spelt_out = accept(R"(
+run: {dir: out, kind: rl, steps: 100, seed: 0, device: auto, dtype: auto, deterministic: false, log_samples: text}
+model: {path: builtin:tiny, lora: {rank: 0}}
+data: {train: rows.jsonl, eval: null, prompt_key: prompt, label_key: label, chat_template: true, shuffle: true}
+reward: {kind: math}
+rollout: {prompts_per_step: 8, samples_per_prompt: 8, max_new_tokens: 1024, temperature: 1.0, ignore_eos: false,
+          max_staleness: 2, kv_on_update: keep}
+generator: {workers: 1, tensor_parallel: 1, kv_cache_gb: auto}
+algorithm: {advantage: grpo, whiten: auto, loss: ppo, aggregation: auto, correction: {kind: token, cap: 2.0},
+            minibatches: 1, epochs: 1, kl: {coef: 0}}
+policy: {engine: auto, workers: 1, tensor_parallel: 1, lr: 1.0e-6, betas: [0.9, 0.999], eps: 1.0e-8, weight_decay: 0.0,
+         grad_clip: 1.0, micro_batch_tokens: 2048}
+cluster: {launcher: inline}
+)");
+  CHECK(findings.warnings() == Texts{});
+  CHECK(render_config(spelt_out) == render_config(accept(minimal_config)));
+}
+
+}  // namespace
+}  // namespace troupe::testing
