@@ -1,5 +1,6 @@
 #include "engines/hub/model_folder.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -39,7 +40,8 @@ std::set<std::string> shards_in(const std::string& place, const std::string& tex
   std::set<std::string> shards;
   for (const auto& [tensor, shard] : map->items()) {
     if (!shard.is_string() || !is_shard_name(shard.get<std::string>())) {
-      throw InputError(place + " must place '" + tensor + "' in a .safetensors file beside it; save the model again");
+      throw InputError(
+          fmt::format("{} must place '{}' in a .safetensors file beside it; save the model again", place, tensor));
     }
     shards.insert(shard.get<std::string>());
   }

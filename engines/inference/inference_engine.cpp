@@ -13,7 +13,7 @@ Registry<InferenceEngine, InferenceEngineSettings>& inference_engines() {
 
 std::int64_t min_kv_cache_bytes(std::int64_t kv_bytes_per_token, std::int64_t prompt_tokens,
                                 std::int64_t max_new_tokens) {
-  return (pages_for(prompt_tokens) + pages_for(max_new_tokens)) * kPageTokens * kv_bytes_per_token;
+  return (pages_for(prompt_tokens) + pages_for(max_new_tokens)) * page_tokens * kv_bytes_per_token;
 }
 
 }  // namespace troupe

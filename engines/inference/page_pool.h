@@ -7,7 +7,7 @@
 namespace troupe {
 
 constexpr Index pages_for(Index tokens) {
-  return (tokens + kPageTokens - 1) / kPageTokens;
+  return (tokens + page_tokens - 1) / page_tokens;
 }
 
 /// Hands out the KV cache's pages. Used ones go out again first, so memory follows the load and not the budget.

@@ -19,14 +19,14 @@
 namespace troupe {
 namespace {
 
-constexpr Index kPrefillTokens = 512;
+constexpr Index max_prefill_tokens = 512;
 /// With fewer rows a pass mostly waits for the weights to arrive from memory, and a trainer uses the cores better.
-constexpr Index kFullBatchRows = 24;
-constexpr std::chrono::milliseconds kYieldTime{10};
+constexpr Index full_batch_rows = 24;
+constexpr std::chrono::milliseconds yield_time{10};
 
 Index cache_pages(const InferenceEngineSettings& settings, const Architecture& model) {
   const Index bytes = settings.kv_cache_bytes > 0 ? settings.kv_cache_bytes : available_memory_bytes() / 4;
-  return std::min<Index>(bytes / (model.kv_bytes_per_token() * kPageTokens), std::numeric_limits<Page>::max());
+  return std::min<Index>(bytes / (model.kv_bytes_per_token() * page_tokens), std::numeric_limits<Page>::max());
 }
 
 class PagedEngine final : public InferenceEngine {
@@ -37,7 +37,7 @@ class PagedEngine final : public InferenceEngine {
         transformer_(layout_, settings.placement),
         scheduler_({.pages = cache_pages(settings, model()),
                     .max_batch = settings.max_batch,
-                    .prefill_tokens = kPrefillTokens}),
+                    .prefill_tokens = max_prefill_tokens}),
         cache_(model().attention, model().layers, scheduler_.pool().capacity(), tensor_options(settings.placement)) {
     if (settings.max_batch < 1) throw InputError("the inference engine's max_batch must be at least 1");
     if (settings.quantization != Quantization::none && cpu_routines() == nullptr) {
@@ -71,8 +71,8 @@ class PagedEngine final : public InferenceEngine {
   InferenceProgress step() override {
     if (scheduler_.empty()) return {};
     const BatchPlan& plan = scheduler_.plan(latest_);
-    const bool thin = plan.tokens.rows() < std::min(kFullBatchRows, settings_.max_batch);
-    if (thin && !wait_for_idle_cores(kYieldTime)) return {.yielded = true};
+    const bool thin = plan.tokens.rows() < std::min(full_batch_rows, settings_.max_batch);
+    if (thin && !wait_for_idle_cores(yield_time)) return {.yielded = true};
 
     const std::vector<DrawnToken> drawn = run(plan);
     scheduler_.commit();
@@ -120,7 +120,7 @@ class PagedEngine final : public InferenceEngine {
         throw InputError(
             fmt::format("the KV cache holds {} tokens, too few for a prompt of {} and a response of {}; "
                         "raise generator.kv_cache_gb",
-                        scheduler_.pool().capacity() * kPageTokens, prompt, draw.max_new_tokens));
+                        scheduler_.pool().capacity() * page_tokens, prompt, draw.max_new_tokens));
       }
     }
   }

@@ -13,15 +13,15 @@
 namespace troupe {
 namespace {
 
-constexpr Index kPiece = 32768;
+constexpr Index piece_size = 32768;
 
 double sum_of_squares(const at::Tensor& tensor) {
   const Routines* const routines = routines_for(tensor);
   if (routines == nullptr) return tensor.square().sum(at::kDouble).item<double>();
-  std::vector<double> pieces(ceil_div(tensor.numel(), kPiece));
+  std::vector<double> pieces(ceil_div(tensor.numel(), piece_size));
   const float* const values = floats(tensor);
-  parallel_ranges(tensor.numel(), kPiece, [&](Index begin, Index end) {
-    pieces[begin / kPiece] = routines->dot(values + begin, values + begin, end - begin);
+  parallel_ranges(tensor.numel(), piece_size, [&](Index begin, Index end) {
+    pieces[begin / piece_size] = routines->dot(values + begin, values + begin, end - begin);
   });
   return std::accumulate(pieces.begin(), pieces.end(), 0.0);
 }
@@ -62,7 +62,7 @@ void adamw_update(std::span<const AdamState> states, const OptimizerSettings& se
       continue;
     }
     float* const gradient = floats(state.parameter.grad());
-    parallel_ranges(state.parameter.numel(), kPiece, [&](Index begin, Index end) {
+    parallel_ranges(state.parameter.numel(), piece_size, [&](Index begin, Index end) {
       routines->adamw(update, end - begin, floats(state.parameter) + begin, gradient + begin,
                       floats(state.first) + begin, floats(state.second) + begin);
     });

@@ -13,7 +13,7 @@ constexpr Index ceil_div(Index value, Index divisor) {
 }
 
 constexpr Index whole_panels(Index columns) {
-  return ceil_div(columns, kPanelWidth) * kPanelWidth;
+  return ceil_div(columns, panel_width) * panel_width;
 }
 
 /// Uninitialised floats that start on a cache line. It only grows, so one kept by a thread soon stops allocating.
@@ -23,7 +23,7 @@ class Buffer {
   float* reserve(Index count) {
     if (count > capacity_) {
       data_.reset();
-      data_.reset(static_cast<float*>(::operator new(count * sizeof(float), kAlignment)));
+      data_.reset(static_cast<float*>(::operator new(count * sizeof(float), alignment)));
       capacity_ = count;
     }
     return data_.get();
@@ -32,9 +32,9 @@ class Buffer {
   [[nodiscard]] float* data() const { return data_.get(); }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
+  static constexpr std::align_val_t alignment{64};
   struct Free {
-    void operator()(float* data) const { ::operator delete(data, kAlignment); }
+    void operator()(float* data) const { ::operator delete(data, alignment); }
   };
 
   std::unique_ptr<float, Free> data_;

@@ -16,9 +16,9 @@
 namespace troupe {
 namespace {
 
-constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t cache_line = 64;
 /// Longer than the gaps between the kernels of one forward pass, and far shorter than a pass.
-constexpr std::chrono::microseconds kSpinTime{200};
+constexpr std::chrono::microseconds spin_time{200};
 
 int allowed_cores() {
   cpu_set_t mask;
@@ -31,7 +31,7 @@ int allowed_cores() {
 
 template <class Condition>
 bool spin_until(const Condition& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  const auto deadline = std::chrono::steady_clock::now() + spin_time;
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
 #ifdef __x86_64__
@@ -55,7 +55,7 @@ struct Job {
 };
 
 /// Where a role posts its job. The job may end only once it is taken down and its visitors have left.
-struct alignas(kCacheLine) Slot {
+struct alignas(cache_line) Slot {
   std::atomic<Job*> job{nullptr};
   std::atomic<int> visitors{0};
 };
@@ -140,8 +140,8 @@ class Pool {
   }
 
   std::array<Slot, 4> slots_;
-  alignas(kCacheLine) std::atomic<std::uint32_t> posted_{0};
-  alignas(kCacheLine) const int cores_ = allowed_cores();
+  alignas(cache_line) std::atomic<std::uint32_t> posted_{0};
+  alignas(cache_line) const int cores_ = allowed_cores();
   std::atomic<int> budget_{cores_};
   std::atomic<int> leases_{0};
   std::mutex mutex_;

@@ -8,7 +8,7 @@
 namespace troupe {
 
 /// A page of keys is exactly one panel, so attention multiplies by the cache as it lies.
-inline constexpr Index kPageTokens = kPanelWidth;
+inline constexpr Index page_tokens = panel_width;
 
 using Page = std::int32_t;
 

@@ -7,17 +7,17 @@
 namespace troupe {
 namespace {
 
-constexpr Index kMaxTaskColumns = 1024;
+constexpr Index max_task_columns = 1024;
 /// Multiply-adds that are not worth waking another core for.
-constexpr Index kMinTaskWork = Index{1} << 17;
+constexpr Index min_task_work = Index{1} << 17;
 
 Index slab_depth(Index depth) {
-  return ceil_div(depth, ceil_div(depth, kMaxSlabDepth));
+  return ceil_div(depth, ceil_div(depth, max_slab_depth));
 }
 
 /// A quantised panel has a scale for each column, and then each pair of rows as the two 8-bit levels of each column.
 Index panel_floats(Index depth, bool quantized) {
-  return quantized ? kPanelWidth + ceil_div(depth, 2) * 2 * kPanelWidth / Index{sizeof(float)} : depth * kPanelWidth;
+  return quantized ? panel_width + ceil_div(depth, 2) * 2 * panel_width / Index{sizeof(float)} : depth * panel_width;
 }
 
 struct Range {
@@ -29,9 +29,9 @@ struct Range {
 
 /// Part `index` of `parts` nearly equal runs of whole panels.
 Range part_of(Index size, Index parts, Index index) {
-  const Index panels = ceil_div(size, kPanelWidth);
-  return {.begin = panels * index / parts * kPanelWidth,
-          .end = std::min(size, panels * (index + 1) / parts * kPanelWidth)};
+  const Index panels = ceil_div(size, panel_width);
+  return {.begin = panels * index / parts * panel_width,
+          .end = std::min(size, panels * (index + 1) / parts * panel_width)};
 }
 
 struct Grid {
@@ -41,8 +41,8 @@ struct Grid {
 
 /// Every task packs its own share of both sides, so tasks are few, nearly square and a multiple of the threads.
 Grid plan_tasks(Index rows, Index columns, Index depth) {
-  Grid grid{.column_parts = ceil_div(columns, kMaxTaskColumns)};
-  const Index threads = std::clamp<Index>(rows * columns * depth / kMinTaskWork, 1, core_share());
+  Grid grid{.column_parts = ceil_div(columns, max_task_columns)};
+  const Index threads = std::clamp<Index>(rows * columns * depth / min_task_work, 1, core_share());
   for (Index tasks = grid.column_parts; tasks % threads != 0 && tasks < 8 * threads;) {
     ++(rows / grid.row_parts > columns / grid.column_parts ? grid.row_parts : grid.column_parts);
     tasks = grid.row_parts * grid.column_parts;
@@ -63,12 +63,12 @@ void for_each_part(const Grid& grid, Index rows, Index columns, const Task& task
 /// Makes a block of the left side compact, where that pays or is needed.
 void gather_left(const Routines& routines, BlockProduct& block) {
   thread_local Buffer buffer;
-  float* const compact = buffer.reserve(kBlockRows * kMaxSlabDepth);
+  float* const compact = buffer.reserve(block_rows * max_slab_depth);
   if (block.a.column_step != 1) {
     routines.pack({.data = block.a.data, .row_step = block.a.column_step}, block.depth, block.rows, compact);
     block.a.data = compact;
     block.a_in_panels = true;
-  } else if (block.rows == kBlockRows) {
+  } else if (block.rows == block_rows) {
     for (Index row = 0; row < block.rows; ++row) {
       std::copy_n(block.a.data + row * block.a.row_step, block.depth, compact + row * block.depth);
     }
@@ -85,8 +85,8 @@ struct SlabProduct {
   bool quantized = false;
 
   void operator()(Range rows, Range columns, Range slab, const float* panels, const float* next_panels) const {
-    for (Index row = rows.begin; row < rows.end; row += kBlockRows) {
-      BlockProduct block{.rows = std::min(kBlockRows, rows.end - row),
+    for (Index row = rows.begin; row < rows.end; row += block_rows) {
+      BlockProduct block{.rows = std::min(block_rows, rows.end - row),
                          .columns = columns.size(),
                          .depth = slab.size(),
                          .a = left.from(row, slab.begin),
@@ -96,7 +96,7 @@ struct SlabProduct {
                          .c_row_step = out_columns,
                          .accumulate = out.accumulate || slab.begin > 0,
                          .bias = out.bias != nullptr ? out.bias + columns.begin : nullptr,
-                         .next_b = row + kBlockRows < rows.end ? panels : next_panels};
+                         .next_b = row + block_rows < rows.end ? panels : next_panels};
       if (quantized) {
         routines.multiply_quantized(block);
       } else {
@@ -123,7 +123,7 @@ PackedMatrix::PackedMatrix(const Routines& routines, Index depth, Index columns,
 
 template <class Fill>
 void PackedMatrix::fill_panels(const Fill& fill) {
-  parallel_ranges(columns_, 8 * kPanelWidth, [&](Index begin, Index end) {
+  parallel_ranges(columns_, 8 * panel_width, [&](Index begin, Index end) {
     for_each_slab(depth_,
                   [&](Range slab) { fill(slab, begin, end - begin, values_.data() + offset(slab.begin, begin)); });
   });
@@ -140,7 +140,7 @@ PackedMatrix PackedMatrix::quantized() const {
   PackedMatrix copy(*routines_, depth_, columns_, /*is_quantized=*/true);
   copy.fill_panels([&](Range slab, Index first, Index columns, float* out) {
     for (Index column = first; column < first + columns;
-         column += kPanelWidth, out += panel_floats(slab.size(), true)) {
+         column += panel_width, out += panel_floats(slab.size(), true)) {
       routines_->quantize_panel(panels(slab.begin, column), slab.size(), out);
     }
   });
@@ -149,15 +149,15 @@ PackedMatrix PackedMatrix::quantized() const {
 
 Index PackedMatrix::offset(Index k, Index column) const {
   const Index full = slab_depth(depth_);
-  return k / full * ceil_div(columns_, kPanelWidth) * panel_floats(full, is_quantized_) +
-         column / kPanelWidth * panel_floats(std::min(full, depth_ - k), is_quantized_);
+  return k / full * ceil_div(columns_, panel_width) * panel_floats(full, is_quantized_) +
+         column / panel_width * panel_floats(std::min(full, depth_ - k), is_quantized_);
 }
 
 void PackedMatrix::copy_column(Index column, float* out) const {
-  const Index lane = column % kPanelWidth;
+  const Index lane = column % panel_width;
   for_each_slab(depth_, [&](Range slab) {
     const float* const panel = panels(slab.begin, column - lane);
-    for (Index k = 0; k < slab.size(); ++k) out[slab.begin + k] = panel[k * kPanelWidth + lane];
+    for (Index k = 0; k < slab.size(); ++k) out[slab.begin + k] = panel[k * panel_width + lane];
   });
 }
 
@@ -166,7 +166,7 @@ void multiply(const Routines& routines, const MatrixView& left, const MatrixView
   const Grid grid = plan_tasks(left.rows, right.columns, right.rows);
   for_each_part(grid, left.rows, right.columns, [&](Range rows, Range columns) {
     thread_local Buffer buffer;
-    float* const panels = buffer.reserve(kMaxSlabDepth * whole_panels(columns.size()));
+    float* const panels = buffer.reserve(max_slab_depth * whole_panels(columns.size()));
     for_each_slab(right.rows, [&](Range slab) {
       routines.pack(right.from(slab.begin, columns.begin), slab.size(), columns.size(), panels);
       add_slab(rows, columns, slab, panels, nullptr);

@@ -12,7 +12,7 @@ namespace troupe {
 namespace {
 
 /// Query heads scored together. Larger blocks waste more work above the diagonal.
-constexpr Index kBlockQueries = 48;
+constexpr Index block_queries = 48;
 
 at::Tensor plain_packed_attention(const AttentionInput& input, const std::vector<Segment>& segments) {
   const SplitHeads all = split_heads(input);
@@ -64,8 +64,8 @@ class SegmentTask {
         dim_(shape_.head_dim),
         group_(shape_.queries_per_key()),
         context_(segment.prefix_rows + segment.rows),
-        block_tokens_(std::max<Index>(1, kBlockQueries / group_)),
-        score_step_((ceil_div(context_, kPanelWidth) | 1) * kPanelWidth) {  // Odd, to spread over the cache's sets.
+        block_tokens_(std::max<Index>(1, block_queries / group_)),
+        score_step_((ceil_div(context_, panel_width) | 1) * panel_width) {  // Odd, to spread over the cache's sets.
     float* const keys = scratch_.keys.reserve(context_ * dim_);
     float* const values = scratch_.values.reserve(context_ * dim_);
     for (Index key = 0; key < context_; ++key) {
@@ -163,7 +163,7 @@ class SegmentTask {
 
   void multiply(BlockProduct product, const Panels& right) const {
     product.b = right.buffer.data();
-    product.b_panel_step = right.depth * kPanelWidth;
+    product.b_panel_step = right.depth * panel_width;
     routines_.multiply(product);
   }
 

@@ -14,7 +14,7 @@ namespace troupe {
 namespace {
 
 /// Query heads scored together in a prefill.
-constexpr Index kBlockQueries = 48;
+constexpr Index block_queries = 48;
 
 /// The page and the place in it of each of some tokens.
 struct Slots {
@@ -23,8 +23,8 @@ struct Slots {
 
   void add(const PageRun& run, Index first_token) {
     for (Index token = first_token; token < run.tokens; ++token) {
-      pages.push_back(run.pages[token / kPageTokens]);
-      places.push_back(token % kPageTokens);
+      pages.push_back(run.pages[token / page_tokens]);
+      places.push_back(token % page_tokens);
     }
   }
 
@@ -35,7 +35,7 @@ struct Slots {
 
 at::Tensor plain_attend(const at::Tensor& layer, const AttentionInput& input, std::span<const CachedSegment> segments) {
   const HeadShape& shape = input.shape;
-  const at::Tensor cache = layer.unflatten(1, {kPageTokens, 2, shape.kv_heads, -1}).narrow(-1, 0, shape.head_dim);
+  const at::Tensor cache = layer.unflatten(1, {page_tokens, 2, shape.kv_heads, -1}).narrow(-1, 0, shape.head_dim);
   const SplitHeads fresh = split_heads(input);
   Slots written;
   for (const CachedSegment& segment : segments) written.add(segment.own, segment.own.tokens - segment.rows);
@@ -63,7 +63,7 @@ class PagedLayer {
         shape_(input.shape),
         first_page_(floats(storage) + layer * storage.stride(1)),
         page_step_(storage.stride(0)),
-        half_(whole_panels(shape_.head_dim) * kPageTokens) {}
+        half_(whole_panels(shape_.head_dim) * page_tokens) {}
 
   void store(const CachedSegment& segment) const {
     thread_local Buffer buffer;
@@ -72,14 +72,14 @@ class PagedLayer {
     for (Index offset = 0; offset < segment.rows; ++offset) {
       const Index row = segment.first_row + offset;
       const Index token = segment.own.tokens - segment.rows + offset;
-      const Index place = token % kPageTokens;
+      const Index place = token % page_tokens;
       for (Index kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
-        float* const keys = keys_of(segment.own.pages[token / kPageTokens], kv_head);
+        float* const keys = keys_of(segment.own.pages[token / page_tokens], kv_head);
         reader_.rotate(reader_.at(row, shape_.key_column(kv_head)), row, 1, key);
-        for (Index i = 0; i < dim; ++i) keys[i * kPageTokens + place] = key[i];
-        for (Index i = 0; i < dim; i += kPanelWidth) {
-          routines_.pack({.data = reader_.at(row, shape_.value_column(kv_head) + i)}, 1, std::min(kPanelWidth, dim - i),
-                         keys + half_ + i * kPageTokens + place * kPanelWidth);
+        for (Index i = 0; i < dim; ++i) keys[i * page_tokens + place] = key[i];
+        for (Index i = 0; i < dim; i += panel_width) {
+          routines_.pack({.data = reader_.at(row, shape_.value_column(kv_head) + i)}, 1, std::min(panel_width, dim - i),
+                         keys + half_ + i * page_tokens + place * panel_width);
         }
       }
     }
@@ -98,7 +98,7 @@ class PagedLayer {
     for (const CachedSegment& segment : siblings) longest = std::max(longest, segment.own.tokens);
 
     // Scores lie end to end, so whatever a run's last page leaves in its unused places is overwritten or ignored.
-    const Index step = ((ceil_div(prefix.tokens + longest, kPanelWidth) + 1) | 1) * kPanelWidth;
+    const Index step = ((ceil_div(prefix.tokens + longest, panel_width) + 1) | 1) * panel_width;
     const Rows all{.heads = query_buffer.reserve(tokens * group * dim),
                    .scores = score_buffer.reserve(tokens * group * step),
                    .score_step = step,
@@ -146,14 +146,14 @@ class PagedLayer {
   }
 
   void score(const Rows& rows, const PageRun& run, Index kv_head) const {
-    const Index pages = ceil_div(run.tokens, kPageTokens);
+    const Index pages = ceil_div(run.tokens, page_tokens);
     for (Index page = 0; page < pages; ++page) {
       routines_.multiply({.rows = rows.count,
-                          .columns = kPageTokens,
+                          .columns = page_tokens,
                           .depth = shape_.head_dim,
                           .a = {.data = rows.heads, .row_step = shape_.head_dim},
                           .b = keys_of(run.pages[page], kv_head),
-                          .c = rows.scores + page * kPageTokens,
+                          .c = rows.scores + page * page_tokens,
                           .c_row_step = rows.score_step,
                           .next_b = page + 1 < pages ? keys_of(run.pages[page + 1], kv_head)
                                                      : keys_of(run.pages[0], kv_head) + half_});
@@ -161,14 +161,14 @@ class PagedLayer {
   }
 
   void add_values(const Rows& rows, const PageRun& run, Index kv_head) const {
-    const Index pages = ceil_div(run.tokens, kPageTokens);
+    const Index pages = ceil_div(run.tokens, page_tokens);
     for (Index page = 0; page < pages; ++page) {
       routines_.multiply({.rows = rows.count,
                           .columns = shape_.head_dim,
-                          .depth = std::min(kPageTokens, run.tokens - page * kPageTokens),
-                          .a = {.data = rows.scores + page * kPageTokens, .row_step = rows.score_step},
+                          .depth = std::min(page_tokens, run.tokens - page * page_tokens),
+                          .a = {.data = rows.scores + page * page_tokens, .row_step = rows.score_step},
                           .b = keys_of(run.pages[page], kv_head) + half_,
-                          .b_panel_step = kPageTokens * kPanelWidth,
+                          .b_panel_step = page_tokens * panel_width,
                           .c = rows.heads,
                           .c_row_step = shape_.head_dim,
                           .accumulate = true,
@@ -226,7 +226,7 @@ class Bundles {
 }  // namespace
 
 KvCache::KvCache(HeadShape shape, Index layers, Index pages, const at::TensorOptions& options)
-    : storage_(at::empty({pages, layers, kPageTokens * shape.cached_width()}, options)),
+    : storage_(at::empty({pages, layers, page_tokens * shape.cached_width()}, options)),
       routines_(routines_for(storage_)) {}
 
 at::Tensor KvCache::attend(Index layer, const AttentionInput& input, std::span<const CachedSegment> segments) {
@@ -236,7 +236,7 @@ at::Tensor KvCache::attend(Index layer, const AttentionInput& input, std::span<c
   const PagedLayer pages(*routines_, storage_, layer, input);
   thread_local Bundles reused_bundles;
   Bundles& bundles = reused_bundles;  // Tasks on other threads must see this thread's.
-  bundles.plan(segments, std::max<Index>(1, kBlockQueries / shape.queries_per_key()));
+  bundles.plan(segments, std::max<Index>(1, block_queries / shape.queries_per_key()));
   parallel_for(bundles.size(), [&](Index bundle) {
     for (const CachedSegment& piece : bundles[bundle]) pages.store(piece);
   });

@@ -17,7 +17,7 @@ class KvCache {
   at::Tensor attend(Index layer, const AttentionInput& input, std::span<const CachedSegment> segments);
 
  private:
-  at::Tensor storage_;  ///< [pages, layers, kPageTokens * cached_width]; each path orders the last part as suits it.
+  at::Tensor storage_;  ///< [pages, layers, page_tokens * cached_width]; each path orders the last part as suits it.
   const Routines* routines_;
 };
 

@@ -8,7 +8,7 @@ namespace troupe {
 using Index = std::int64_t;
 
 /// A packed matrix is a row of panels, each this many columns wide and stored row by row.
-inline constexpr Index kPanelWidth = 16;
+inline constexpr Index panel_width = 16;
 
 template <class Number>
 struct Strided {
@@ -36,10 +36,10 @@ struct BlockProduct {
 
 /// Products are summed in slabs of at most this depth. One slab of a panel stays in the first-level cache, and its sum
 /// of 8-bit times 16-bit numbers fits in 32 bits.
-inline constexpr Index kMaxSlabDepth = 320;
+inline constexpr Index max_slab_depth = 320;
 
 /// And in blocks of at most these rows, which stay in the second-level cache.
-inline constexpr Index kBlockRows = 96;
+inline constexpr Index block_rows = 96;
 
 /// RMS normalisation, or layer normalisation if `centered`.
 struct NormRow {

@@ -11,7 +11,7 @@
 namespace troupe {
 namespace {
 
-constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
+constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 bool is_greedy(const SamplingSettings& settings) {
   return settings.temperature == 0;
@@ -38,7 +38,7 @@ Index locate(std::span<const Number> masses, double& target) {
 
 /// Top-k, then top-p over what that leaves. Both paths share it, since its work is sorting.
 DrawnToken draw_truncated(std::span<const float> logits, const TokenDraw& draw) {
-  if (std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); })) return {.logprob = kNotANumber};
+  if (std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); })) return {.logprob = not_a_number};
   const SamplingSettings& settings = *draw.settings;
   thread_local std::vector<Token> ids;
   thread_local std::vector<double> masses;
@@ -74,21 +74,21 @@ DrawnToken plain_draw(const at::Tensor& logits, const TokenDraw& draw) {
 
 /// Sums the row in blocks, then looks for the token in one block only.
 DrawnToken fast_draw(const Routines& routines, std::span<const float> logits, const TokenDraw& draw) {
-  constexpr Index kBlock = 512;
+  constexpr Index block_width = 512;
   const bool greedy = is_greedy(*draw.settings);
   const auto scale = static_cast<float>(greedy ? 1.0 : 1.0 / draw.settings->temperature);
   const Index size = std::ssize(logits);
-  const Index blocks = ceil_div(size, kBlock);
+  const Index blocks = ceil_div(size, block_width);
   const float max = routines.maximum(logits.data(), size);
   thread_local Buffer buffer;
-  float* const masses = buffer.reserve(blocks + kBlock);
-  const auto block_size = [&](Index block) { return std::min(kBlock, size - block * kBlock); };
+  float* const masses = buffer.reserve(blocks + block_width);
+  const auto block_size = [&](Index block) { return std::min(block_width, size - block * block_width); };
   const auto sum_block = [&](Index block, float* out) {
-    return routines.exp_sums(&logits[block * kBlock], block_size(block), max, scale, out).of_exp;
+    return routines.exp_sums(&logits[block * block_width], block_size(block), max, scale, out).of_exp;
   };
   double total = 0;
   for (Index block = 0; block < blocks; ++block) total += masses[block] = sum_block(block, nullptr);
-  if (!std::isfinite(total)) return {.logprob = kNotANumber};
+  if (!std::isfinite(total)) return {.logprob = not_a_number};
 
   Index token = 0;
   if (greedy) {
@@ -97,7 +97,7 @@ DrawnToken fast_draw(const Routines& routines, std::span<const float> logits, co
     double target = draw.uniform * total;
     const Index block = locate(std::span<const float>(masses, blocks), target);
     sum_block(block, masses + blocks);
-    token = block * kBlock + locate(std::span<const float>(masses + blocks, block_size(block)), target);
+    token = block * block_width + locate(std::span<const float>(masses + blocks, block_size(block)), target);
   }
   return {.token = static_cast<Token>(token),
           .logprob = (logits[token] - max) * scale - static_cast<float>(std::log(total))};

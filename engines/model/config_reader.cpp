@@ -8,7 +8,7 @@ namespace troupe {
 namespace {
 
 /// Far above any real model, and small enough that products of sizes cannot overflow.
-constexpr Index kMaxSize = Index{1} << 24;
+constexpr Index max_size = Index{1} << 24;
 
 std::string describe(const nlohmann::json& value) {
   return value.is_primitive() ? value.dump() : "an " + std::string(value.type_name());
@@ -32,8 +32,8 @@ const nlohmann::json* ConfigReader::find(const std::string& key) const {
 Index ConfigReader::size(const std::string& key, std::optional<Index> fallback) const {
   const nlohmann::json* const value = find(key);
   if (value == nullptr && fallback) return *fallback;
-  if (value == nullptr || !value->is_number_integer() || *value < 1 || *value > kMaxSize) {
-    refuse(key, "must be a whole number from 1 to " + std::to_string(kMaxSize));
+  if (value == nullptr || !value->is_number_integer() || *value < 1 || *value > max_size) {
+    refuse(key, "must be a whole number from 1 to " + std::to_string(max_size));
   }
   return value->get<Index>();
 }

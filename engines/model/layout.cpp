@@ -78,9 +78,9 @@ ModelLayout::ModelLayout(Architecture described, Head kind) : architecture(std::
   for (Index layer = 0; layer < architecture.layers; ++layer) layers.push_back(add_layer(*this, layer));
   final_norm = add_norm(*this, names.base + names.final_norm);
   if (kind == Head::value) {
-    head = add_table(kValueHeadName, 1, /*bias=*/true);
+    head = add_table(value_head_name, 1, /*bias=*/true);
   } else {
-    head = architecture.tied_head ? tokens : add_table(kPolicyHeadName, architecture.vocabulary);
+    head = architecture.tied_head ? tokens : add_table(policy_head_name, architecture.vocabulary);
   }
 }
 

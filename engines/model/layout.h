@@ -46,7 +46,7 @@ struct ModelLayout {
   [[nodiscard]] std::vector<TensorSlot> slots() const;
 };
 
-inline constexpr const char* kPolicyHeadName = "lm_head";
-inline constexpr const char* kValueHeadName = "score";
+inline constexpr const char* policy_head_name = "lm_head";
+inline constexpr const char* value_head_name = "score";
 
 }  // namespace troupe

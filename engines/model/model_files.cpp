@@ -22,17 +22,18 @@ struct TypeNames {
   const char* in_config;
 };
 
-constexpr std::array<TypeNames, 3> kTypes{{{StorageType::fp32, at::kFloat, "F32", "float32"},
-                                           {StorageType::fp16, at::kHalf, "F16", "float16"},
-                                           {StorageType::bf16, at::kBFloat16, "BF16", "bfloat16"}}};
+constexpr std::array<TypeNames, 3> storage_types{{{StorageType::fp32, at::kFloat, "F32", "float32"},
+                                                  {StorageType::fp16, at::kHalf, "F16", "float16"},
+                                                  {StorageType::bf16, at::kBFloat16, "BF16", "bfloat16"}}};
 
 const TypeNames& names_of(StorageType type) {
-  return *std::ranges::find(kTypes, type, &TypeNames::type);
+  return *std::ranges::find(storage_types, type, &TypeNames::type);
 }
 
 at::Tensor read_tensor(const StoredTensor& stored) {
-  const auto* const type = std::ranges::find(kTypes, stored.dtype, &TypeNames::in_safetensors);
-  if (type == kTypes.end()) throw InputError(stored.file.string() + ": tensor " + stored.name + " is not of floats");
+  const auto* const type = std::ranges::find(storage_types, stored.dtype, &TypeNames::in_safetensors);
+  if (type == storage_types.end())
+    throw InputError(stored.file.string() + ": tensor " + stored.name + " is not of floats");
   at::Tensor tensor = at::empty(stored.shape, at::device(at::kCPU).dtype(type->scalar));
   stored.read(tensor.data_ptr());
   return tensor;
@@ -51,7 +52,7 @@ at::Tensor initial_values(const TensorSlot& slot, const ModelLayout& layout, std
 
 /// transformers unties a head that differs from the embedding, whatever the config says. We do not guess.
 void check_tied_copy(const WeightFiles& files, const ModelLayout& layout) {
-  const StoredTensor* const copy = files.find(std::string(kPolicyHeadName) + ".weight");
+  const StoredTensor* const copy = files.find(std::string(policy_head_name) + ".weight");
   if (copy == nullptr || layout.head != layout.tokens) return;
   const at::Tensor embedding = read_tensor(*files.find(layout.modules[layout.tokens].front().name));
   if (!read_tensor(*copy).to(embedding.dtype()).equal(embedding)) {
@@ -107,7 +108,7 @@ void write_model(const std::filesystem::path& folder, const ModelSource& source,
   for (const auto& [name, content] : source.files) {
     write_file(folder / name, name == "config.json" ? config_with_type(content, type) : content);
   }
-  write_weights(folder / kWeightsFile, layout, tensors, type);
+  write_weights(folder / weights_file, layout, tensors, type);
 }
 
 }  // namespace troupe

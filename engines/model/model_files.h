@@ -9,7 +9,7 @@
 /// Between a model's tensors and a Hugging Face folder.
 namespace troupe {
 
-inline constexpr const char* kWeightsFile = "model.safetensors";
+inline constexpr const char* weights_file = "model.safetensors";
 
 /// Reads the source's tensors. Those it lacks, which are a built-in model's or a new value head, are drawn from `seed`.
 ModelWeights::SlotReader slot_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed);

@@ -13,8 +13,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
-constexpr std::int64_t kLengthBytes = sizeof(std::uint64_t);
+constexpr std::uint64_t max_header_bytes = 100'000'000;  // The format's own limit.
+constexpr std::int64_t length_bytes = sizeof(std::uint64_t);
 
 [[noreturn]] void refuse(const std::filesystem::path& file, const std::string& problem) {
   throw InputError(file.string() + ": " + problem + "; the file is damaged, so download or save it again");
@@ -42,7 +42,7 @@ std::vector<StoredTensor> list_header(const std::filesystem::path& file, const s
                                                                    .dtype = entry.at("dtype"),
                                                                    .shape = entry.at("shape"),
                                                                    .file = file,
-                                                                   .offset = kLengthBytes + std::ssize(text) + begin,
+                                                                   .offset = length_bytes + std::ssize(text) + begin,
                                                                    .bytes = end - begin});
     if (float_bytes(tensor.dtype) != 0 && byte_count(tensor) != tensor.bytes) {
       refuse(file, "the size of tensor " + name + " does not fit its shape");
@@ -67,14 +67,14 @@ std::vector<StoredTensor> list_safetensors(const std::filesystem::path& file) {
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw InputError(file.string() + ": cannot be read; check that it exists and its permissions");
   std::uint64_t length = 0;
-  stream.read(reinterpret_cast<char*>(&length), kLengthBytes);
-  if (!stream || length > kMaxHeaderBytes || kLengthBytes + length > std::filesystem::file_size(file)) {
+  stream.read(reinterpret_cast<char*>(&length), length_bytes);
+  if (!stream || length > max_header_bytes || length_bytes + length > std::filesystem::file_size(file)) {
     refuse(file, "has no safetensors header (a Git LFS pointer looks like this too)");
   }
   std::string text(length, '\0');
   stream.read(text.data(), std::ssize(text));
   try {
-    return list_header(file, text, static_cast<std::int64_t>(std::filesystem::file_size(file) - kLengthBytes - length));
+    return list_header(file, text, static_cast<std::int64_t>(std::filesystem::file_size(file) - length_bytes - length));
   } catch (const nlohmann::json::exception& error) {
     refuse(file, std::string("the header cannot be read (") + error.what() + ")");
   }
@@ -90,10 +90,10 @@ void write_safetensors(const std::filesystem::path& file, const std::vector<Stor
     offset = end;
   }
   std::string text = header.dump();
-  text.append((kLengthBytes - text.size() % kLengthBytes) % kLengthBytes, ' ');
+  text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');
   write_file(file, [&](std::ostream& stream) {
     const std::uint64_t length = text.size();
-    stream.write(reinterpret_cast<const char*>(&length), kLengthBytes) << text;
+    stream.write(reinterpret_cast<const char*>(&length), length_bytes) << text;
     for (std::size_t index = 0; index < tensors.size() && stream; ++index) write_data(index, stream);
   });
 }

@@ -11,11 +11,11 @@
 namespace troupe {
 namespace {
 
-constexpr std::size_t kMaxListed = 10;
+constexpr std::size_t max_listed = 10;
 
 /// A tied or replaced policy head, and buffers that transformers rebuilds, may be in the files and go unused.
 bool may_go_unused(const std::string& name, const ModelLayout& layout) {
-  return name == std::string(kPolicyHeadName) + ".weight" ||
+  return name == std::string(policy_head_name) + ".weight" ||
          std::ranges::any_of(layout.architecture.names.buffers,
                              [&](const std::string& ending) { return name.ends_with(ending); });
 }
@@ -57,9 +57,9 @@ WeightFiles::WeightFiles(const std::vector<std::filesystem::path>& files, const 
     problems.push_back(fmt::format("{}: tensor {} has no place in the model of config.json; use the matching config",
                                    tensor.file.string(), name));
   }
-  if (problems.size() > kMaxListed) {
-    const std::size_t more = problems.size() - kMaxListed;
-    problems.resize(kMaxListed);
+  if (problems.size() > max_listed) {
+    const std::size_t more = problems.size() - max_listed;
+    problems.resize(max_listed);
     problems.push_back(fmt::format("and {} more", more));
   }
   if (!problems.empty()) throw InputError(fmt::format("{}", fmt::join(problems, "\n")));

@@ -12,7 +12,7 @@ namespace troupe {
 namespace {
 
 /// 128 MB of logits. Each chunk reads and writes the head's whole gradient, so much smaller ones are slower.
-constexpr Index kChunkLogits = Index{1} << 25;
+constexpr Index chunk_logits = Index{1} << 25;
 
 /// The responses' weights and columns end to end. Whatever a masked token held, NaN included, becomes 0.
 LossInput gather_columns(const MicroBatch& micro, at::Device device) {
@@ -64,7 +64,7 @@ HeadPass::HeadPass(const Transformer& transformer, const ModelWeights& weights, 
   }
   const Index rows = hidden.size(0);
   const Index outputs = weights.module(weights.layout().head).weight.size(0);
-  const Index step = ceil_div(rows, ceil_div(rows * outputs, kChunkLogits));
+  const Index step = ceil_div(rows, ceil_div(rows * outputs, chunk_logits));
   for (Index first = 0; first < rows; first += step) {
     chunks_.push_back({.first = first, .rows = std::min(step, rows - first)});
   }

@@ -12,10 +12,10 @@
 namespace troupe {
 namespace {
 
-constexpr int kFormatVersion = 1;
-constexpr const char* kStateFile = "optimizer.json";
-constexpr const char* kFirstMomentFile = "optimizer-first-moment.safetensors";
-constexpr const char* kSecondMomentFile = "optimizer-second-moment.safetensors";
+constexpr int format_version = 1;
+constexpr const char* state_file = "optimizer.json";
+constexpr const char* first_moment_file = "optimizer-first-moment.safetensors";
+constexpr const char* second_moment_file = "optimizer-second-moment.safetensors";
 
 at::Tensor zeros(const at::Tensor& parameter) {
   return at::zeros_like(parameter);
@@ -23,7 +23,7 @@ at::Tensor zeros(const at::Tensor& parameter) {
 
 std::int64_t read_steps(const std::filesystem::path& file) {
   const auto state = nlohmann::json::parse(read_file(file), nullptr, /*allow_exceptions=*/false);
-  if (!state.contains("format") || state["format"] != kFormatVersion || !state.contains("steps") ||
+  if (!state.contains("format") || state["format"] != format_version || !state.contains("steps") ||
       !state["steps"].is_number_unsigned()) {
     throw InputError(file.string() + ": is damaged, or was written by a newer Troupe");
   }
@@ -46,9 +46,9 @@ Optimizer::Optimizer(const ModelWeights& parameters)
     : Optimizer(parameters, parameters.map(zeros), parameters.map(zeros)) {}
 
 Optimizer::Optimizer(const ModelWeights& parameters, const std::filesystem::path& folder, Placement placement)
-    : Optimizer(parameters, read_weights(folder / kFirstMomentFile, parameters.layout(), placement),
-                read_weights(folder / kSecondMomentFile, parameters.layout(), placement)) {
-  steps_ = read_steps(folder / kStateFile);
+    : Optimizer(parameters, read_weights(folder / first_moment_file, parameters.layout(), placement),
+                read_weights(folder / second_moment_file, parameters.layout(), placement)) {
+  steps_ = read_steps(folder / state_file);
 }
 
 StepResult Optimizer::step(const StepRequest& request, bool loss_is_finite) {
@@ -66,9 +66,9 @@ StepResult Optimizer::step(const StepRequest& request, bool loss_is_finite) {
 }
 
 void Optimizer::save(const std::filesystem::path& folder) const {
-  write_weights(folder / kFirstMomentFile, first_.layout(), first_, StorageType::fp32);
-  write_weights(folder / kSecondMomentFile, second_.layout(), second_, StorageType::fp32);
-  write_file(folder / kStateFile, nlohmann::json{{"format", kFormatVersion}, {"steps", steps_}}.dump() + "\n");
+  write_weights(folder / first_moment_file, first_.layout(), first_, StorageType::fp32);
+  write_weights(folder / second_moment_file, second_.layout(), second_, StorageType::fp32);
+  write_file(folder / state_file, nlohmann::json{{"format", format_version}, {"steps", steps_}}.dump() + "\n");
 }
 
 }  // namespace troupe

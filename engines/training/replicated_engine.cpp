@@ -81,7 +81,7 @@ class ReplicatedEngine final : public TrainingEngine {
 
   void load(const std::filesystem::path& folder) override {
     const ComputeScope scope;
-    ModelWeights weights = read_weights(folder / kWeightsFile, *layout_, settings_.placement);
+    ModelWeights weights = read_weights(folder / weights_file, *layout_, settings_.placement);
     optimizer_ = Optimizer(weights, folder, settings_.placement);
     weights_ = std::move(weights);
     pending_ = {};

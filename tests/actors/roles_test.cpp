@@ -129,7 +129,7 @@ TEST_CASE("in one process a message is neither serialised nor copied") {
 }
 
 template <class T>
-std::vector<char> serialised(T message) {
+std::vector<char> serialised(const T& message) {
   std::vector<char> buffer;
   caf::binary_serializer sink(static_cast<caf::execution_unit*>(nullptr), buffer);
   REQUIRE(!sink(message));

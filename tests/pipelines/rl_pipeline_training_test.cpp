@@ -3,6 +3,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <cmath>
+#include <numbers>
 
 #include "engines/support/error.h"
 #include "tests/helpers/scripted_run.h"
@@ -41,7 +42,7 @@ TEST_CASE("a step reports what was sampled and trained") {
   REQUIRE(ending_of(run.train()) == "done");
 
   const Metrics expected{{"reward/mean", 1.0 / 3},
-                         {"reward/std", std::sqrt(2.0) / 3},
+                         {"reward/std", std::numbers::sqrt2 / 3},
                          {"reward/uniform_fraction", 1},
                          {"verdict/correct", 2},
                          {"verdict/wrong", 4},

@@ -52,8 +52,8 @@ inline void norm_backward(const NormRow& norm, const float* sum, const float* d_
 }
 
 // The tanh form of GELU is x * sigmoid(x * (linear + cubic * x^2)).
-inline constexpr float kGeluLinear = 1.5957691216057308F;
-inline constexpr float kGeluCubic = kGeluLinear * 0.044715F;
+inline constexpr float gelu_linear = 1.5957691216057308F;
+inline constexpr float gelu_cubic = gelu_linear * 0.044715F;
 
 inline void activate(Activation kind, const float* in, Index width, float* out) {
   for_each_vec(width, [&](Index i, Index n) {
@@ -61,7 +61,7 @@ inline void activate(Activation kind, const float* in, Index width, float* out) 
     if (kind == Activation::gated_silu) {
       store(out + i, x * sigmoid(x) * load(in + width + i, n), n);
     } else {
-      store(out + i, x * sigmoid(x * (kGeluLinear + kGeluCubic * x * x)), n);
+      store(out + i, x * sigmoid(x * (gelu_linear + gelu_cubic * x * x)), n);
     }
   });
 }
@@ -75,8 +75,8 @@ inline void activate_backward(Activation kind, const float* in, const float* d_o
       store(d_in + i, d * load(in + width + i, n) * s * (1.0F + x * (1.0F - s)), n);
       store(d_in + width + i, d * x * s, n);
     } else {
-      const Vec s = sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
-      store(d_in + i, d * s * (1.0F + x * (1.0F - s) * (kGeluLinear + 3 * kGeluCubic * x * x)), n);
+      const Vec s = sigmoid(x * (gelu_linear + gelu_cubic * x * x));
+      store(d_in + i, d * s * (1.0F + x * (1.0F - s) * (gelu_linear + 3 * gelu_cubic * x * x)), n);
     }
   });
 }

@@ -5,7 +5,7 @@
 namespace troupe::TROUPE_ISA {
 
 /// Stands for the peak of a row or column of zeros, so that it can be divided by.
-inline constexpr float kLeastPeak = 0x1p-100F;
+inline constexpr float least_peak = 0x1p-100F;
 
 inline Integers rounded(Vec value) {
   return __builtin_convertvector(value + (value < 0 ? splat(-0.5F) : splat(0.5F)), Integers);
@@ -23,15 +23,15 @@ inline void store_halves(void* to, Integers value) {
 }
 
 inline void quantize_panel(const float* panel, Index depth, float* quantized) {
-  auto* const levels = reinterpret_cast<std::int8_t*>(quantized + kPanelWidth);
-  for (Index column = 0; column < kPanelWidth; column += kLanes) {
-    const auto row = [&](Index k) { return k < depth ? load(panel + k * kPanelWidth + column) : Vec{}; };
-    Vec peak = splat(kLeastPeak);
+  auto* const levels = reinterpret_cast<std::int8_t*>(quantized + panel_width);
+  for (Index column = 0; column < panel_width; column += vec_lanes) {
+    const auto row = [&](Index k) { return k < depth ? load(panel + k * panel_width + column) : Vec{}; };
+    Vec peak = splat(least_peak);
     for (Index k = 0; k < depth; ++k) peak = larger(magnitude(row(k)), peak);
     store(quantized + column, peak / 127.0F);
     const Vec inverse = 127.0F / peak;
     for (Index k = 0; k < depth; k += 2) {
-      store_halves(levels + k * kPanelWidth + 2 * column,
+      store_halves(levels + k * panel_width + 2 * column,
                    (rounded(row(k) * inverse) & 0xff) | (rounded(row(k + 1) * inverse) << 8));
     }
   }
@@ -41,12 +41,12 @@ inline void quantize_panel(const float* panel, Index depth, float* quantized) {
 /// 16 bits, and the outliers in a transformer's activations do no harm.
 struct QuantizedKernel {
   /// Multiplying and adding apart takes registers that a fused multiply-add leaves to the sums.
-  static constexpr int kRows = kTileRows * 2 / 3;
+  static constexpr int most_rows = max_tile_rows * 2 / 3;
 
   explicit QuantizedKernel(const BlockProduct& product) : depth(product.depth) {
     for (Index row = 0; row < product.rows; ++row) {
       const float* const values = product.a.data + row * product.a.row_step;
-      Vec peaks = splat(kLeastPeak);
+      Vec peaks = splat(least_peak);
       Vec poison{};  // Zero, unless a value is not finite, which the result must show.
       for_each_vec(depth, [&](Index i, Index n) {
         peaks = larger(magnitude(load(values + i, n)), peaks);
@@ -62,38 +62,39 @@ struct QuantizedKernel {
 
   template <int Rows>
   [[gnu::noinline]] void run(const Tile& tile) const {
-    Integers sums[Rows][kPanelVecs] = {};
-    const std::int16_t (*const a)[kMaxSlabDepth] = levels + tile.first_row;
-    const auto* const b = reinterpret_cast<const std::int8_t*>(tile.panel + kPanelWidth);
+    Integers sums[Rows][panel_vecs] = {};
+    const std::int16_t (*const a)[max_slab_depth] = levels + tile.first_row;
+    const auto* const b = reinterpret_cast<const std::int8_t*>(tile.panel + panel_width);
     const char* prefetch = tile.prefetch;
     for (Index k = 0; k < depth; k += 2, prefetch += tile.prefetch_step) {
       __builtin_prefetch(prefetch, 0, 2);
-      Integers panel_pairs[kPanelVecs];
+      Integers panel_pairs[panel_vecs];
 #pragma GCC unroll 2
-      for (int vec = 0; vec < kPanelVecs; ++vec) panel_pairs[vec] = load_pairs(b + k * kPanelWidth + 2 * kLanes * vec);
+      for (int vec = 0; vec < panel_vecs; ++vec)
+        panel_pairs[vec] = load_pairs(b + k * panel_width + 2 * vec_lanes * vec);
 #pragma GCC unroll 16
       for (int row = 0; row < Rows; ++row) {
         std::int32_t pair = 0;
         __builtin_memcpy(&pair, a[row] + k, sizeof pair);
 #pragma GCC unroll 2
-        for (int vec = 0; vec < kPanelVecs; ++vec) {
+        for (int vec = 0; vec < panel_vecs; ++vec) {
           sums[row][vec] += multiply_pairs(Integers{} + pair, panel_pairs[vec]);
         }
       }
     }
     write_tile<Rows>(tile, [&](int row, int vec) {
       return __builtin_convertvector(sums[row][vec], Vec) *
-             (load(tile.panel + vec * kLanes) * scales[tile.first_row + row]);
+             (load(tile.panel + vec * vec_lanes) * scales[tile.first_row + row]);
     });
   }
 
-  alignas(Vec) std::int16_t levels[kBlockRows][kMaxSlabDepth];
-  float scales[kBlockRows];
+  alignas(Vec) std::int16_t levels[block_rows][max_slab_depth];
+  float scales[block_rows];
   Index depth;
 };
 
 inline void multiply_quantized(const BlockProduct& product) {
-  for_each_tile(product, (product.depth + 1) / 2, 2 * kPanelWidth, QuantizedKernel(product));
+  for_each_tile(product, (product.depth + 1) / 2, 2 * panel_width, QuantizedKernel(product));
 }
 
 }  // namespace troupe::TROUPE_ISA

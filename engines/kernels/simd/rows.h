@@ -8,11 +8,11 @@ namespace troupe::TROUPE_ISA {
 /// over a whole vocabulary.
 template <class Term>
 [[gnu::always_inline]] inline float sum_of(Index count, const Term& term) {
-  constexpr Index kRun = 512;
+  constexpr Index run_length = 512;
   Vec total{};
-  for (Index first = 0; first < count; first += kRun) {
+  for (Index first = 0; first < count; first += run_length) {
     Vec run{};
-    for_each_vec(smaller(kRun, count - first), [&](Index i, Index n) { run += term(first + i, n); });
+    for_each_vec(smaller(run_length, count - first), [&](Index i, Index n) { run += term(first + i, n); });
     total += run;
   }
   return lane_sum(total);
@@ -34,7 +34,7 @@ inline void add(const float* x, Index count, float* y) {
 
 /// (x - max) * scale, kept finite so that multiplying it by its exponential gives 0 for masked and missing lanes.
 inline Vec exponent(const float* x, Index lanes, float max, float scale) {
-  const Vec lowest = splat(2 * kExpFloor);
+  const Vec lowest = splat(2 * exp_floor);
   return larger(lowest, keep_first((load(x, lanes) - max) * scale, lanes, lowest));
 }
 

@@ -4,7 +4,7 @@
 
 namespace troupe::TROUPE_ISA {
 
-inline constexpr int kPanelVecs = kPanelWidth / kLanes;
+inline constexpr int panel_vecs = panel_width / vec_lanes;
 
 /// A few rows of one panel of a product. Its sums stay in registers, which takes loops that unroll completely.
 struct Tile {
@@ -21,9 +21,9 @@ struct Tile {
 template <int Rows, class Sum>
 [[gnu::always_inline]] inline void write_tile(Tile tile, const Sum& sum) {
 #pragma GCC unroll 2
-  for (int vec = 0; vec < kPanelVecs; ++vec) {
-    const Index column = vec * kLanes;
-    const Index lanes = smaller(kLanes, tile.columns - column);
+  for (int vec = 0; vec < panel_vecs; ++vec) {
+    const Index column = vec * vec_lanes;
+    const Index lanes = smaller(vec_lanes, tile.columns - column);
     if (lanes <= 0) break;
 #pragma GCC unroll 16
     for (int row = 0; row < Rows; ++row) {
@@ -52,16 +52,16 @@ inline Index tile_rows(Index left, Index most) {
 /// Runs the kernel over the product, a panel at a time. It takes `turns` turns of `turn_bytes` to read a panel.
 template <class Kernel>
 void for_each_tile(const BlockProduct& product, Index turns, Index turn_bytes, const Kernel& kernel) {
-  const Index tiles = (product.rows + Kernel::kRows - 1) / Kernel::kRows;
+  const Index tiles = (product.rows + Kernel::most_rows - 1) / Kernel::most_rows;
   Tile tile{.panel = product.b, .prefetch_step = (turn_bytes + tiles - 1) / tiles};
-  for (Index column = 0; column < product.columns; column += kPanelWidth, tile.panel += product.b_panel_step) {
-    const float* next = column + kPanelWidth < product.columns ? tile.panel + product.b_panel_step : product.next_b;
+  for (Index column = 0; column < product.columns; column += panel_width, tile.panel += product.b_panel_step) {
+    const float* next = column + panel_width < product.columns ? tile.panel + product.b_panel_step : product.next_b;
     tile.prefetch = reinterpret_cast<const char*>(next != nullptr ? next : tile.panel);
-    tile.columns = smaller(kPanelWidth, product.columns - column);
+    tile.columns = smaller(panel_width, product.columns - column);
     for (tile.first_row = 0; tile.first_row < product.rows;) {
       const Index left = product.rows - tile.first_row;
       const Index rows = tile_rows(
-          product.a_in_panels ? smaller(left, kPanelWidth - tile.first_row % kPanelWidth) : left, Kernel::kRows);
+          product.a_in_panels ? smaller(left, panel_width - tile.first_row % panel_width) : left, Kernel::most_rows);
       tile.c = {.data = product.c + tile.first_row * product.c_row_step + column, .row_step = product.c_row_step};
       if (product.accumulate) {
         tile.start = {.data = tile.c.data, .row_step = tile.c.row_step};
@@ -69,7 +69,7 @@ void for_each_tile(const BlockProduct& product, Index turns, Index turn_bytes, c
         tile.start = {.data = product.bias + column};
       }
       for (Index row = 0; row < rows; ++row) __builtin_prefetch(tile.c.data + row * tile.c.row_step, 1);
-      run_tile<Kernel::kRows>(rows, tile, kernel);
+      run_tile<Kernel::most_rows>(rows, tile, kernel);
       tile.prefetch += tile.prefetch_step * turns;
       tile.first_row += rows;
     }

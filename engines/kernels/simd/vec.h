@@ -2,9 +2,11 @@
 
 #include <immintrin.h>
 
+#include <numbers>
+
 #include "engines/kernels/routines.h"
 
-// Everything in this folder lives in its instruction set's namespace and uses no standard-library template: the
+// Everything in this folder lives in its instruction set's namespace and uses no standard-library function: the
 // linker keeps one copy of an inline function, and could otherwise pick one that this processor cannot run.
 namespace troupe::TROUPE_ISA {
 
@@ -12,8 +14,8 @@ namespace troupe::TROUPE_ISA {
 
 using Vec = __m512;
 using Integers = std::int32_t __attribute__((vector_size(64)));
-inline constexpr Index kLanes = 16;
-inline constexpr int kTileRows = 12;
+inline constexpr Index vec_lanes = 16;
+inline constexpr int max_tile_rows = 12;
 
 inline __mmask16 first_lanes(Index count) {
   return static_cast<__mmask16>((1U << count) - 1U);
@@ -21,10 +23,10 @@ inline __mmask16 first_lanes(Index count) {
 inline Vec splat(float value) {
   return _mm512_set1_ps(value);
 }
-inline Vec load(const float* from, Index count = kLanes) {
-  return count == kLanes ? _mm512_loadu_ps(from) : _mm512_maskz_loadu_ps(first_lanes(count), from);
+inline Vec load(const float* from, Index count = vec_lanes) {
+  return count == vec_lanes ? _mm512_loadu_ps(from) : _mm512_maskz_loadu_ps(first_lanes(count), from);
 }
-inline void store(float* to, Vec value, Index count = kLanes) {
+inline void store(float* to, Vec value, Index count = vec_lanes) {
   _mm512_mask_storeu_ps(to, first_lanes(count), value);
 }
 inline Vec keep_first(Vec value, Index count, Vec rest) {
@@ -34,7 +36,7 @@ inline Vec fma(Vec a, Vec b, Vec c) {
   return _mm512_fmadd_ps(a, b, c);
 }
 inline Vec sqrt(Vec value) {
-  return _mm512_maskz_sqrt_ps(first_lanes(kLanes), value);
+  return _mm512_maskz_sqrt_ps(first_lanes(vec_lanes), value);
 }
 /// Two 8-bit numbers to a lane, as 16 bits each.
 inline Integers load_pairs(const std::int8_t* from) {
@@ -50,8 +52,8 @@ inline Integers multiply_pairs(Integers a, Integers b) {
 
 using Vec = __m256;
 using Integers = std::int32_t __attribute__((vector_size(32)));
-inline constexpr Index kLanes = 8;
-inline constexpr int kTileRows = 6;
+inline constexpr Index vec_lanes = 8;
+inline constexpr int max_tile_rows = 6;
 
 inline __m256i first_lanes(Index count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -59,18 +61,18 @@ inline __m256i first_lanes(Index count) {
 inline Vec splat(float value) {
   return _mm256_set1_ps(value);
 }
-inline Vec load(const float* from, Index count = kLanes) {
-  return count == kLanes ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, first_lanes(count));
+inline Vec load(const float* from, Index count = vec_lanes) {
+  return count == vec_lanes ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, first_lanes(count));
 }
-inline void store(float* to, Vec value, Index count = kLanes) {
-  if (count == kLanes) {
+inline void store(float* to, Vec value, Index count = vec_lanes) {
+  if (count == vec_lanes) {
     _mm256_storeu_ps(to, value);
   } else {
     _mm256_maskstore_ps(to, first_lanes(count), value);
   }
 }
 inline Vec keep_first(Vec value, Index count, Vec rest) {
-  return count == kLanes ? value : _mm256_blendv_ps(rest, value, _mm256_castsi256_ps(first_lanes(count)));
+  return count == vec_lanes ? value : _mm256_blendv_ps(rest, value, _mm256_castsi256_ps(first_lanes(count)));
 }
 inline Vec fma(Vec a, Vec b, Vec c) {
   return _mm256_fmadd_ps(a, b, c);
@@ -98,33 +100,36 @@ inline Vec larger(Vec a, Vec b) {
 
 inline float lane_sum(Vec value) {
   float sum = 0;
-  for (Index lane = 0; lane < kLanes; ++lane) sum += value[lane];
+  for (Index lane = 0; lane < vec_lanes; ++lane) sum += value[lane];
   return sum;
 }
 
 inline float lane_maximum(Vec value) {
   float best = value[0];
-  for (Index lane = 1; lane < kLanes; ++lane) best = value[lane] > best ? value[lane] : best;
+  for (Index lane = 1; lane < vec_lanes; ++lane) best = value[lane] > best ? value[lane] : best;
   return best;
 }
 
-/// Calls body(offset, lanes) for each vector of `count` floats; only the last has fewer than kLanes.
+/// Calls body(offset, lanes) for each vector of `count` floats; only the last has fewer than vec_lanes.
 template <class Body>
 [[gnu::always_inline]] inline void for_each_vec(Index count, const Body& body) {
   Index offset = 0;
-  for (; offset + kLanes <= count; offset += kLanes) body(offset, kLanes);
+  for (; offset + vec_lanes <= count; offset += vec_lanes) body(offset, vec_lanes);
   if (offset < count) body(offset, count - offset);
 }
 
 /// Below this, exp gives exactly 0, which keeps slow subnormal numbers out of the products that follow.
-inline constexpr float kExpFloor = -64.0F;
+inline constexpr float exp_floor = -64.0F;
 
-/// Within 2 units in the last place, for x <= 0. NaN stays NaN.
+/// For x <= 0. NaN stays NaN.
 inline Vec exp_nonpositive(Vec x) {
-  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
-  const Vec shifted = fma(x, splat(0x1.715476p0F), splat(kRounder));
-  const Vec power = shifted - kRounder;
-  const Vec rest = fma(power, splat(-0x1.7f7d1cp-20F), fma(power, splat(-0x1.62e4p-1F), x));  // x - power * ln 2
+  constexpr float rounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
+  const Vec shifted = fma(x, splat(std::numbers::log2e_v<float>), splat(rounder));
+  const Vec power = shifted - rounder;
+  // ln 2 in two parts, the first so short that its product with the power is exact.
+  constexpr float ln2_high = 355.0F / 512;
+  constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
+  const Vec rest = fma(power, splat(-ln2_low), fma(power, splat(-ln2_high), x));
   Vec series = splat(1.0F / 5040);
   series = fma(series, rest, splat(1.0F / 720));
   series = fma(series, rest, splat(1.0F / 120));
@@ -134,7 +139,7 @@ inline Vec exp_nonpositive(Vec x) {
   series = fma(series, rest, splat(1.0F));
   series = fma(series, rest, splat(1.0F));
   const auto two_to_power = __builtin_bit_cast(Vec, (__builtin_bit_cast(Integers, shifted) + 127) << 23);
-  return x < kExpFloor ? Vec{} : series * two_to_power;
+  return x < exp_floor ? Vec{} : series * two_to_power;
 }
 
 inline Vec sigmoid(Vec x) {

@@ -133,6 +133,7 @@ Evaluator::Flow Evaluator::run_loop(const Statement& loop, const ScopePointer& s
 
 Value Evaluator::call_macro(const Statement& macro, const ScopePointer& outer, const Arguments& arguments) {
   std::vector<Parameter> parameters;
+  parameters.reserve(macro.parameters.size());
   for (const std::string& name : macro.parameters) parameters.push_back({name});
   const Items values = arguments.match(parameters);
 

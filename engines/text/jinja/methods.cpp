@@ -84,7 +84,7 @@ const Value& format_field(std::string_view field, const Arguments& arguments, st
   if (const Value* named = find_entry(arguments.named, field)) return *named;
   std::size_t index = field.empty() ? next_index++ : arguments.positional.size();
   const char* end = field.data() + field.size();
-  if (std::from_chars(field.data(), end, index).ptr != end || index >= arguments.positional.size()) {
+  if (std::from_chars(std::to_address(field.begin()), end, index).ptr != end || index >= arguments.positional.size()) {
     throw InputError("the format field '{" + std::string(field) + "}' is not supported, or has no value");
   }
   return arguments.positional[index];

@@ -57,7 +57,7 @@ class Simulation {
 
  private:
   Token& slot(const PageRun& run, Index token) {
-    return cache_[run.pages[token / kPageTokens] * kPageTokens + token % kPageTokens];
+    return cache_[run.pages[token / page_tokens] * page_tokens + token % page_tokens];
   }
 
   WeightSnapshot latest_;

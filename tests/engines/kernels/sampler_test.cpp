@@ -22,16 +22,16 @@ at::Tensor logits_of(const std::vector<float>& probabilities) {
 
 TEST_CASE("Evenly spread draws follow the distribution at its temperature") {
   const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
-  constexpr int kDraws = 2000;
+  constexpr int draw_count = 2000;
   const at::Tensor logits = testing::random_tensor({1301}, 1).mul(2);
   const at::Tensor expected = logits.div(0.7).log_softmax(0);
   std::vector<float> shares(1301);
-  for (int draw = 0; draw < kDraws; ++draw) {
-    const DrawnToken drawn = draw_one(logits, {.temperature = 0.7}, (draw + 0.5) / kDraws);
+  for (int draw = 0; draw < draw_count; ++draw) {
+    const DrawnToken drawn = draw_one(logits, {.temperature = 0.7}, (draw + 0.5) / draw_count);
     REQUIRE(std::abs(drawn.logprob - floats(expected)[drawn.token]) < 1e-5);
-    shares[drawn.token] += 1.0F / kDraws;
+    shares[drawn.token] += 1.0F / draw_count;
   }
-  CHECK(to_tensor(shares, at::kCPU).sub(expected.exp()).abs().max().item<double>() < 1.1 / kDraws);
+  CHECK(to_tensor(shares, at::kCPU).sub(expected.exp()).abs().max().item<double>() < 1.1 / draw_count);
 }
 
 TEST_CASE("Sampling corners") {

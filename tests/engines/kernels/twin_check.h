@@ -18,7 +18,7 @@ inline at::Tensor random_tensor(at::IntArrayRef shape, std::uint64_t seed) {
 
 inline void check_near(const at::Tensor& actual, const at::Tensor& expected) {
   REQUIRE(actual.sizes() == expected.sizes());
-  const double scale = expected.abs().max().item<double>();
+  const auto scale = expected.abs().max().item<double>();
   CHECK(actual.sub(expected).abs().max().item<double>() <= 2e-5 * scale + 1e-6);
 }
 

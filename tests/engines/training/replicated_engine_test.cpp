@@ -22,7 +22,7 @@ using testing::random_tokens;
 using testing::same_tensors;
 using testing::small_model;
 
-constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
+constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
 std::shared_ptr<TrainingEngine> engine_of(const TrainingEngineSettings& settings = {.model = small_model()}) {
   return training_engines().make("replicated", settings);
@@ -143,7 +143,7 @@ TEST_CASE("Masks come from weights alone") {
   TrainingResponse& response = batch.groups[0].responses[1];
   response.weights[3] = 0;
   const auto expected = gradient_of({.model = small_model()}, batch, *loss_for());
-  for (auto& [name, values] : response.columns) values[3] = kNotANumber;
+  for (auto& [name, values] : response.columns) values[3] = not_a_number;
   CHECK(same_tensors(*gradient_of({.model = small_model()}, batch, *loss_for()), *expected));
 
   const TrainingBatch only_stop{.groups = {{.prompt = {15}, .responses = {{.tokens = {15}, .weights = {1}}}}}};
@@ -190,7 +190,7 @@ TEST_CASE("A step that is not finite changes neither weights nor moments") {
   const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
   TrainingBatch broken = batch_of();
   broken.groups[1].responses[1].columns[column::advantages][2] =
-      GENERATE(kNotANumber, std::numeric_limits<float>::infinity());
+      GENERATE(not_a_number, std::numeric_limits<float>::infinity());
   const auto disturbed = engine_of();
   const auto clean = engine_of();
   CHECK(train(*disturbed).applied);
