@@ -1,5 +1,5 @@
-// Times the inference engine alone. Reads {"model", "prompt", "sequences", "new_tokens"} from standard input, where
-// the prompt is a list of ids, and prints {"seconds", "tokens"}. The time includes the prompt's forward pass.
+// Times the inference engine alone. Reads {"model", "prompt", "sequences", "new_tokens", "int8"} from standard input,
+// where the prompt is a list of ids, and prints {"seconds", "tokens"}. The time includes the prompt's forward pass.
 
 #include <nlohmann/json.hpp>
 
@@ -30,7 +30,8 @@ std::size_t sample(InferenceEngine& engine, const std::vector<Token>& prompt, st
 
 nlohmann::json measure(const nlohmann::json& job) {
   const OpenModel model = open_checked_model(job.at("model"), WeightAccess::download);
-  const auto engine = make_inference_engine(model, {}, {});
+  const auto engine =
+      make_inference_engine(model, {.quantization = job.at("int8") ? Quantization::int8 : Quantization::none}, {});
   engine->install({.tensors = load_policy(model.source, {}, 0)});
   const std::vector<Token> prompt = job.at("prompt");
   // Warms up on another prompt, so that nothing of the timed one is cached.

@@ -2,7 +2,7 @@
 # It answers with a number from the start, so what it has to learn is the right one.
 run:
   dir: ../runs/quickstart
-  steps: 60
+  steps: 50
 model:
   path: HuggingFaceTB/SmolLM2-135M-Instruct
 data:
@@ -17,6 +17,7 @@ rollout:
   samples_per_prompt: 8
   max_new_tokens: 3 # Two digits, and a token to show that the number has ended.
 policy:
-  lr: 2.0e-5
+  lr: 1.0e-5
+  schedule: linear
 eval:
-  every: 20
+  every: 25

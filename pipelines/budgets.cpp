@@ -63,7 +63,7 @@ void check_machine(const RunPlan& plan, Findings& findings) {
   const std::int64_t model = parameters * (config.export_dtype == StorageType::fp32 ? 4 : 2);
   std::error_code error;
   const std::uintmax_t disk = std::filesystem::space(existing_ancestor(config.run_dir), error).available;
-  if (!error && disk < static_cast<std::uintmax_t>(model)) {
+  if (!error && std::cmp_less(disk, model)) {
     findings.warn(
         config.place("run.dir"), "run.dir",
         fmt::format("its disk has no room for the trained model; free {:.1f} GiB before the run ends", in_gib(model)));

@@ -25,7 +25,8 @@ std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, c
                                                      .placement = placement,
                                                      .kv_cache_bytes = generator.kv_cache_bytes(),
                                                      .max_batch = generator.max_batch,
-                                                     .kv_on_update = generator.kv_on_update});
+                                                     .kv_on_update = generator.kv_on_update,
+                                                     .quantization = generator.quantization});
 }
 
 RlEngines make_engines(const RunPlan& plan, Purpose purpose) {

@@ -12,7 +12,7 @@ namespace {
 
 bool share_tokens(const TextCodec& first, const TextCodec& second) {
   if (first.vocabulary_size() != second.vocabulary_size()) return false;
-  for (Token token = 0; token < static_cast<Token>(first.vocabulary_size()); ++token) {
+  for (Token token = 0; std::cmp_less(token, first.vocabulary_size()); ++token) {
     if (first.token_bytes(token) != second.token_bytes(token)) return false;
   }
   return true;
@@ -109,7 +109,7 @@ OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head
   OpenModel model{.source = open_model(path, WeightAccess::if_present)};
   model.summary = inspect_model(model.source, head);
   model.text = std::make_shared<const TextCodec>(model.source.name, model.source.files);
-  if (static_cast<std::int64_t>(model.text->vocabulary_size()) > model.summary.vocabulary_size) {
+  if (std::cmp_greater(model.text->vocabulary_size(), model.summary.vocabulary_size)) {
     throw InputError(
         fmt::format("{}: the tokenizer has {} ids but config.json's vocab_size is {}; use the model's own tokenizer, "
                     "or resize its embeddings",

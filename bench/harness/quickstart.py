@@ -14,12 +14,13 @@ class Quickstart(Trial):
     most_rounds = 1  # The seeds are its rounds.
 
     seed: int
+    overrides: tuple[str, ...] = ()
 
     def run(self, setup: Setup) -> Figures:
         config = ROOT / ("configs/tiny.yaml" if setup.smoke else "configs/quickstart.yaml")
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch) / "run"
-            finished = run([TROUPE, "train", config, f"run.dir={folder}", f"run.seed={self.seed}"])
+            finished = run([TROUPE, "train", config, f"run.dir={folder}", f"run.seed={self.seed}", *self.overrides])
             metrics = json_lines((folder / "metrics.jsonl").read_text())
             constant = run([PROGRAMS / "constant_answer", folder / "config.yaml"]).reply()
         return {

@@ -49,9 +49,12 @@ def checked_seconds(job: Job, reply: dict[str, float]) -> float:
     return reply["seconds"]
 
 
+@dataclass(frozen=True)
 class TroupeSampling(Sampling):
+    int8: bool = False
+
     def seconds(self, setup: Setup, job: Job, setting: str) -> float:
-        return checked_seconds(job, run([PROGRAMS / "sampling_rate"], vars(job)).reply())
+        return checked_seconds(job, run([PROGRAMS / "sampling_rate"], vars(job) | {"int8": self.int8}).reply())
 
 
 class TransformersSampling(Sampling):

@@ -26,25 +26,30 @@ class Step:
     prompt_tokens: int | None = None  # None leaves GSM8K's questions as they are.
 
 
+def timed[T](steps: list[T]) -> list[T]:
+    """All but the first step, which warms up, unless it is the only one."""
+    return steps[1:] or steps
+
+
 def step_figures(seconds: list[float], tokens: list[int]) -> Figures:
-    """The plain figures leave out the first step. They hold only for synchronous runs.
+    """The plain figures are those of the timed steps. They hold only for synchronous runs.
 
     An asynchronous run samples ahead in its first steps and only trains in its last, so that any window of steps
     could flatter it. Its figure is the whole run's, in which all the work and the warm-up count.
     """
     return {
-        "step_s": statistics.mean(seconds[1:]),
-        "tokens_per_s": sum(tokens[1:]) / sum(seconds[1:]),
+        "step_s": statistics.mean(timed(seconds)),
+        "tokens_per_s": sum(timed(tokens)) / sum(timed(seconds)),
         "whole_run_s": sum(seconds),
         "whole_run_tokens_per_s": sum(tokens) / sum(seconds),
         "step_tokens": statistics.mean(tokens),
     }
 
 
-def groups_after_the_first_step(samples: list[Any]) -> list[list[Any]]:
+def groups_of(samples: list[Any], steps: list[int]) -> list[list[Any]]:
     groups = defaultdict(list)
     for sample in samples:
-        if sample["step"] > 1:
+        if sample["step"] in steps:
             groups[sample["epoch"], sample["row"]].append(sample)
     return list(groups.values())
 
@@ -74,14 +79,16 @@ class TroupeTraining(Trial):
             folder = Path(scratch)
             finished = run([self.program, "train", self.write_config(setup, folder), *self.overrides])
             metrics = json_lines((folder / "run/metrics.jsonl").read_text())
-            groups = groups_after_the_first_step(json_lines((folder / "run/samples.jsonl").read_text()))
+            samples = json_lines((folder / "run/samples.jsonl").read_text())
+        groups = groups_of(samples, [row["step"] for row in timed(metrics)])
         flops = trained_flops(json.loads((setup.model(self.step.model) / "config.json").read_text()), groups)
         seconds = [row["time/step"] for row in metrics]
         return step_figures(seconds, [row["tokens/trained"] for row in metrics]) | {
             "peak_gb": finished.peak_gb,
             "process_s": finished.seconds,
-            "gflops": flops / sum(seconds[1:]) / 1e9,
-            "weight_sync_percent": 100 * sum(row["time/weight_sync"] for row in metrics[1:]) / sum(seconds[1:]),
+            "first_logprob_gap": metrics[0]["offpolicy/logprob_gap"],
+            "gflops": flops / sum(timed(seconds)) / 1e9,
+            "weight_sync_percent": 100 * sum(row["time/weight_sync"] for row in timed(metrics)) / sum(timed(seconds)),
         }
 
     def write_config(self, setup: Setup, folder: Path) -> Path:

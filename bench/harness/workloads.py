@@ -99,26 +99,47 @@ def sampling(sequences: int) -> Callable[[Setup], list[Row]]:
     return rows
 
 
+def int8(setup: Setup) -> list[Row]:
+    """The int8 sampler: its speed beside fp32, its log-probability gap, and the quickstart with it."""
+    overrides = ("generator.quantization=int8",)
+    gap = Figure(TroupeTraining(Step(prompts=1), overrides, steps=1), "first_logprob_gap")
+    learning = Quickstart(0, overrides)
+    return [
+        *(
+            versus(
+                f"Sampled tokens/s, {count} x 128",
+                "tokens_per_s",
+                TroupeSampling(count, int8=True),
+                "fp32",
+                TroupeSampling(count),
+            )
+            for count in (32, 8, 1)
+        ),
+        Row("Mean log-probability gap", gap),
+        Row("Quickstart: held-out accuracy after, %", Figure(learning, "after"), "Before", Figure(learning, "before")),
+    ]
+
+
 def ppo(setup: Setup) -> list[Row]:
     """The 4 x 8 x 128 step as PPO with a critic of the policy's size."""
-    return alone(TroupeTraining(FIXED, ("algorithm.advantage=gae",)))
+    return alone(TroupeTraining(FIXED, ("algorithm.advantage=gae",), steps=1))
 
 
 def qwen(setup: Setup) -> list[Row]:
     """The 4 x 8 x 128 step on Qwen2.5-0.5B's shape, with random weights."""
-    trial = TroupeTraining(Step(model="qwen2.5-0.5b-shape"))
+    trial = TroupeTraining(Step(model="qwen2.5-0.5b-shape"), steps=1)
     return [*alone(trial), arithmetic_rate(trial)]
 
 
 def long_prompts(setup: Setup) -> list[Row]:
     """4 x 8 x 128 after prompts of 1,000 tokens."""
-    trial = TroupeTraining(Step(prompt_tokens=1000))
+    trial = TroupeTraining(Step(prompt_tokens=1000), steps=1)
     return [*alone(trial), arithmetic_rate(trial)]
 
 
 def long_responses(setup: Setup) -> list[Row]:
     """1 prompt x 8 samples x exactly 2,048 tokens."""
-    trial = TroupeTraining(Step(prompts=1, new_tokens=2048))
+    trial = TroupeTraining(Step(prompts=1, new_tokens=2048), steps=1)
     return [*alone(trial), arithmetic_rate(trial)]
 
 
@@ -167,6 +188,7 @@ WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "natural": natural,
     "log-normal": log_normal,
     **{f"sampling-{sequences}": sampling(sequences) for sequences in (32, 8, 1)},
+    "int8": int8,
     "ppo": ppo,
     "qwen": qwen,
     "long-prompts": long_prompts,

@@ -6,7 +6,7 @@
 
 #include "engines/support/error.h"
 #include "engines/support/files.h"
-#include "engines/text/utf8.h"
+#include "engines/text/utf16.h"
 
 namespace troupe {
 namespace {
@@ -49,28 +49,6 @@ void refuse_other_formats(const std::string& path, std::string_view content) {
   }
 }
 
-std::string from_utf16(const std::string& path, std::string_view bytes, bool big_endian) {
-  const auto damaged = [&] { return InputError(path + ": is damaged UTF-16; " + std::string(use_utf8)); };
-  const auto take_unit = [&]() -> char32_t {
-    if (bytes.size() < 2) throw damaged();
-    const char32_t first = static_cast<unsigned char>(bytes[0]);
-    const char32_t second = static_cast<unsigned char>(bytes[1]);
-    bytes.remove_prefix(2);
-    return big_endian ? (first << 8U) | second : (second << 8U) | first;
-  };
-  std::string text;
-  while (!bytes.empty()) {
-    char32_t code = take_unit();
-    if (code >= 0xD800 && code <= 0xDFFF) {
-      const char32_t low = take_unit();
-      if (code > 0xDBFF || low < 0xDC00 || low > 0xDFFF) throw damaged();
-      code = 0x10000 + ((code - 0xD800) << 10U) + (low - 0xDC00);
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
 void refuse_whole_file_json(const std::string& path, std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
   if (text.starts_with('[')) refuse(path, "a JSON array", "convert it, say with: jq -c '.[]'");
@@ -86,15 +64,14 @@ std::string read_json_lines_text(const std::string& path) {
     refuse(path, path.starts_with("hf://") ? "a hub dataset (hf://)" : "an address", "download it and name the file");
   }
   refuse_other_formats(path, "");
-  std::string text = read_file(path);
-  refuse_other_formats(path, text);
+  std::string bytes = read_file(path);
+  refuse_other_formats(path, bytes);
 
-  const bool big_endian = text.starts_with("\xfe\xff") || text.starts_with("\0{"sv);
-  if (big_endian || text.starts_with("\xff\xfe") || text.starts_with("{\0"sv))
-    text = from_utf16(path, text, big_endian);
-  if (constexpr std::string_view mark = "\xef\xbb\xbf"; text.starts_with(mark)) text.erase(0, mark.size());
-  refuse_whole_file_json(path, text);
-  return text;
+  std::optional<std::string> text = as_utf8(std::move(bytes));
+  if (!text) throw InputError(path + ": is damaged UTF-16; " + std::string(use_utf8));
+  if (text->find('\n') == std::string::npos) std::ranges::replace(*text, '\r', '\n');  // Classic Mac line ends.
+  refuse_whole_file_json(path, *text);
+  return std::move(*text);
 }
 
 }  // namespace troupe

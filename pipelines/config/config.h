@@ -28,6 +28,7 @@ struct GeneratorConfig {
   std::optional<double> kv_cache_gb;
   std::int64_t max_batch = 64;
   KvOnUpdate kv_on_update = KvOnUpdate::keep;
+  Quantization quantization = Quantization::none;
 
   /// 0 leaves the budget to the engine.
   [[nodiscard]] std::int64_t kv_cache_bytes() const;

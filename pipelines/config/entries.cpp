@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "engines/support/files.h"
@@ -57,7 +58,7 @@ class Flattener {
     if (source.kind == Kind::map) {
       add_members(prefix, source, true);
     } else if (source.kind == Kind::list) {
-      std::for_each(source.items.rbegin(), source.items.rend(), [&](const YamlValue& item) { merge(prefix, item); });
+      for (const YamlValue& item : std::views::reverse(source.items)) merge(prefix, item);
     } else {
       findings_.refuse(place(source.line), prefix + "<<", "merges maps only; write `<<: *anchor`");
     }

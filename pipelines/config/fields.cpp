@@ -65,7 +65,7 @@ Field bind_whole(Whole& target, std::int64_t low, std::int64_t high) {
 }
 
 std::string describe(Range range) {
-  const std::string low = fmt::format("{} {}", range.excludes_low ? "above" : "from", range.low);
+  std::string low = fmt::format("{} {}", range.excludes_low ? "above" : "from", range.low);
   if (std::isinf(range.high)) return low;
   return fmt::format("{} {} {}", low, range.excludes_high ? "and below" : "up to", range.high);
 }

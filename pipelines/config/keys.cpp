@@ -9,7 +9,7 @@
 namespace troupe {
 namespace {
 
-using namespace field;  // The table below reads best without the prefix.
+using namespace field;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
 
 constexpr Range non_negative{};
 constexpr Range positive{.excludes_low = true};
@@ -119,6 +119,9 @@ void add_generator(Table& table, GeneratorConfig& generator) {
                     [](double& size) { return number(size, {.high = max_count, .excludes_low = true}); }),
             "The KV cache's budget, in GiB; auto is a share of the memory.");
   table.add("max_batch", whole(generator.max_batch, 1, max_count), "Responses decoded together.");
+  table.add(
+      "quantization", choice(generator.quantization, {{"none", Quantization::none}, {"int8", Quantization::int8}}),
+      "int8 samples faster, from rounded weights whose error the correction makes up for. Evaluation stays exact.");
 }
 
 void add_algorithm(Table& table, AlgorithmSettings& algorithm) {

@@ -37,7 +37,8 @@ struct ConfigFixture {
 
   Config accept(const std::string& yaml, const Texts& overrides = {}) {
     Config config = read(yaml, overrides);
-    REQUIRE(findings.mistakes() == Texts{});
+    CAPTURE(findings.mistakes());
+    REQUIRE(findings.mistakes().empty());
     return config;
   }
 

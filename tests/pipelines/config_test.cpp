@@ -189,7 +189,8 @@ TEST_CASE_METHOD(ConfigFixture, "a setting draws a warning exactly when it can h
                ContainsSubstring(overrides[0].substr(0, overrides[0].find('=')) + ": has no effect"));
     overrides.push_back(cure);
     accept(base, overrides);
-    CHECK(findings.warnings() == Texts{});
+    CAPTURE(findings.warnings());
+    CHECK(findings.warnings().empty());
   }
 }
 

@@ -68,6 +68,7 @@ std::vector<Effect> effects() {
       EFFECT("rollout.kv_on_update=recompute", c.generator.kv_on_update == KvOnUpdate::recompute),
       EFFECT("generator.engine=custom", c.generator.engine == "custom"),
       EFFECT("generator.kv_cache_gb=0.5", c.generator.kv_cache_bytes() == 1 << 29),
+      EFFECT("generator.quantization=int8", c.generator.quantization == Quantization::int8),
       EFFECT("generator.max_batch=3", c.generator.max_batch == 3),
       EFFECT("algorithm.advantage=gae", c.has_critic()),
       EFFECT("algorithm.whiten=false", c.rl.algorithm.whiten == false),
@@ -164,7 +165,8 @@ policy: {engine: auto, workers: 1, tensor_parallel: 1, lr: 1.0e-6, betas: [0.9, 
          grad_clip: 1.0, micro_batch_tokens: 2048}
 cluster: {launcher: inline}
 )");
-  CHECK(findings.warnings() == Texts{});
+  CAPTURE(findings.warnings());
+  CHECK(findings.warnings().empty());
   CHECK(render_config(spelt_out) == render_config(accept(minimal_config)));
 }
 

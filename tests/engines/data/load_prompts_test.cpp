@@ -70,7 +70,7 @@ TEST_CASE_METHOD(Data, "harmless variations read alike") {
   const std::string content =
       GENERATE_REF(good + second + "\n", good + second, "\xef\xbb\xbf\r\n" + good + " \t\r\n\n" + second + "\r\n\r\n",
                    good + "\xef\xbb\xbf" + second, utf16(u"\uFEFF" + wide, false), utf16(u"\uFEFF" + wide, true),
-                   utf16(wide, false));
+                   utf16(wide, false), good.substr(0, good.size() - 1) + "\r" + second + "\r");
   const LoadedPrompts loaded = load(content);
   REQUIRE(loaded.prompts->size() == 2);
   CHECK(loaded.warnings.empty());
