@@ -28,9 +28,7 @@ troupe_library(actors PUBLIC troupe_inference troupe_training troupe_data troupe
 troupe_library(pipelines PUBLIC troupe_actors PRIVATE yaml-cpp::yaml-cpp)
 troupe_library(apps PUBLIC troupe_pipelines PRIVATE CLI11::CLI11)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/apps/main.cpp)
 troupe_program(troupe SOURCES apps/main.cpp LINK troupe_apps)
-endif()
 
 if(TROUPE_TESTS)
   enable_testing()

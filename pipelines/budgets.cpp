@@ -73,6 +73,10 @@ void check_machine(const RunPlan& plan, Findings& findings) {
 }  // namespace
 
 void check_budgets(const RunPlan& plan, Purpose purpose, Findings& findings) {
+  if (plan.config.generator.kv_cache_bytes() > available_memory_bytes()) {
+    findings.refuse(plan.config.place("generator.kv_cache_gb"), "generator.kv_cache_gb",
+                    fmt::format("is more than the {:.1f} GiB of memory; lower it", in_gib(available_memory_bytes())));
+  }
   check_lengths(plan, findings);
   if (purpose == Purpose::train) check_machine(plan, findings);
 }

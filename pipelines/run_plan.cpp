@@ -58,6 +58,9 @@ class Planner {
       throw InputError(
           "its tokenizer differs from the policy's, whose tokens it must read; choose a model of the same family");
     }
+    if (plan_.critic->summary.vocabulary_size < plan_.policy.summary.vocabulary_size) {
+      throw InputError("its vocab_size is below the policy's, whose ids it must read; choose one at least as large");
+    }
   }
 
   /// A config that asks for a template, or for a system prompt, is refused when its rows are loaded.

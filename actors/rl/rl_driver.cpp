@@ -33,7 +33,9 @@ Task<> RlDriver::run(Roles& roles) {
 
     // A step that left the policy alone publishes the same tensors under its own number.
     WeightSnapshot made{.version = step, .tensors = weights_.tensors};
+    const Stopwatch copying;
     if (trained.policy_changed) made = co_await roles.snapshot(step);
+    trained.metrics["time/weight_sync"] = copying.seconds();
     supply_.mark_trained(step);
     publish(roles, made);
 
@@ -89,7 +91,7 @@ void RlDriver::report(std::int64_t step, TrainedStep trained, const GeneratorUsa
   metrics["time/step"] = std::exchange(step_time_, {}).seconds();
   metrics["time/trainer_idle"] = trained.idle_seconds;
   metrics["time/generator_idle"] = usage.idle_seconds - before.idle_seconds;
-  metrics["time/weight_sync"] = usage.install_seconds - before.install_seconds;
+  metrics["time/weight_sync"] += usage.install_seconds - before.install_seconds;
   metrics["tokens/sampled"] = static_cast<double>(usage.sampled_tokens - before.sampled_tokens);
   observer_->on_step(step, metrics, trained.samples);
   rows_.add_step(step, metrics, evaluates(step));

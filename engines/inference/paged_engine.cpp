@@ -25,6 +25,9 @@ constexpr Index full_batch_rows = 24;
 constexpr std::chrono::milliseconds yield_time{10};
 
 Index cache_pages(const InferenceEngineSettings& settings, const Architecture& model) {
+  if (settings.kv_cache_bytes > available_memory_bytes()) {
+    throw InputError("the KV cache's budget is more than this machine's memory; lower it");
+  }
   const Index bytes = settings.kv_cache_bytes > 0 ? settings.kv_cache_bytes : available_memory_bytes() / 4;
   return std::min<Index>(bytes / (model.kv_bytes_per_token() * page_tokens), std::numeric_limits<Page>::max());
 }
@@ -142,7 +145,7 @@ class PagedEngine final : public InferenceEngine {
     std::vector<DrawnToken> drawn = draw_tokens(transformer_.head(weights, hidden), draws_);
     if (std::ranges::any_of(drawn, [](const DrawnToken& token) { return !std::isfinite(token.logprob); })) {
       throw std::runtime_error(
-          fmt::format("version {} of the weights gives logits that are not finite; "
+          fmt::format("version {} of the weights gives logits that are not finite, and is unusable; "
                       "if it was trained, lower the learning rate",
                       plan.weights->version));
     }

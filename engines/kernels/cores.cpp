@@ -56,6 +56,7 @@ struct Job {
 
 /// Where a role posts its job. The job may end only once it is taken down and its visitors have left.
 struct alignas(cache_line) Slot {
+  std::atomic_flag claimed;
   std::atomic<Job*> job{nullptr};
   std::atomic<int> visitors{0};
 };
@@ -95,6 +96,7 @@ class Pool {
     if (slot == nullptr) return;
     slot->job = nullptr;
     while (!spin_until([slot] { return slot->visitors == 0; })) std::this_thread::yield();
+    slot->claimed.clear();
   }
 
  private:
@@ -106,8 +108,8 @@ class Pool {
 
   Slot* post(Job& job) {
     for (Slot& slot : slots_) {
-      Job* empty = nullptr;
-      if (!slot.job.compare_exchange_strong(empty, &job)) continue;
+      if (slot.claimed.test_and_set()) continue;
+      slot.job = &job;
       ++posted_;
       posted_.notify_all();
       return &slot;

@@ -36,12 +36,13 @@ void add_run(Table& table, Config& config) {
   table.add("steps", whole(config.rl.steps, 1), "Each step makes one version of the weights.");
   table.add("seed", seed(config.rl.seed), "Seeds the order of prompts, sampling, and any random weights.");
   table.add("device", choice(config.placement.device, {{"cpu", DeviceKind::cpu}, {"auto", DeviceKind::cpu}}, {"cuda"}),
-            "Where the model computes.");
+            "Where the model computes; auto is the CPU, also beside a GPU.");
   table.add("dtype",
             choice(config.placement.dtype, {{"fp32", ComputeType::fp32}, {"auto", ComputeType::fp32}}, {"bf16"}),
             "The compute type.");
-  table.add("threads", or_else("auto", config.threads, [](int& threads) { return whole(threads, 1); }),
-            "The most cores that the roles use together; auto is all that the process may use.");
+  table.add(
+      "threads", or_else("auto", config.threads, [](int& threads) { return whole(threads, 1); }),
+      "The cores that the roles share, though each has one while it computes; auto is all that the process may use.");
   table.add("deterministic", only("false", "repeatable runs are"), "Two runs with one seed may differ.");
   table.add("log_samples",
             choice(config.log_samples,
@@ -171,7 +172,7 @@ void add_trainer(Table& table, const std::string& role, TrainerConfig& trainer, 
             "How the rate decays over run.steps.");
   table.add("warmup_steps", whole(settings.schedule.warmup_steps, 0), "The rate rises linearly over these.");
   table.add("betas", number_pair(optimizer.beta1, optimizer.beta2, {.high = 1.0, .excludes_high = true}), "AdamW's.");
-  table.add("eps", number(optimizer.eps, positive), "AdamW's.");
+  table.add("eps", number(optimizer.eps, {.low = 1e-30}), "AdamW's. A smaller one would vanish in fp32.");
   table.add("weight_decay", number(optimizer.weight_decay, non_negative), "AdamW's.");
   table.add("grad_clip", number(optimizer.grad_clip, non_negative), "The largest gradient norm; 0 turns clipping off.");
   table.add("micro_batch_tokens", whole(trainer.micro_batch_tokens, 1), "Bounds memory; a longer sample runs alone.");

@@ -79,6 +79,11 @@ TEST_CASE_METHOD(RefusalFixture, "the KV budget that a refusal suggests is enoug
   succeed({"train", "run.yaml", "generator.kv_cache_gb=" + report.substr(start, report.find(',', start) - start)});
 }
 
+TEST_CASE_METHOD(RefusalFixture, "numbers that the machine cannot honour are refused") {
+  CHECK_THAT(refusal({"generator.kv_cache_gb=1000000"}), ContainsSubstring("generator.kv_cache_gb: is more than"));
+  CHECK_THAT(refusal({"policy.eps=1e-50"}), ContainsSubstring("policy.eps: "));
+}
+
 TEST_CASE_METHOD(RefusalFixture, "a broken reward, missing data and an unreachable model are refused") {
   CHECK_THAT(refusal({"reward.kind=regex", "reward.pattern=(a"}), ContainsSubstring("reward.pattern"));
   CHECK_THAT(refusal({"data.eval=gone.jsonl"}), ContainsSubstring("data.eval: ") && ContainsSubstring("gone.jsonl"));

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from huggingface_hub import scan_cache_dir
+from huggingface_hub import hf_hub_download, scan_cache_dir
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from programs import generate
@@ -28,6 +28,10 @@ def test_troupe_reads_their_cache_offline(theirs, monkeypatch):
 
 
 def test_they_read_troupes_cache_offline(theirs, monkeypatch, tmp_path, request):
+    try:
+        hf_hub_download(NAME, "config.json", cache_dir=tmp_path / "probe")
+    except OSError as error:
+        pytest.skip(f"the hub cannot be reached: {error}")
     cache = tmp_path / "hub"
     request.addfinalizer(lambda: shutil.rmtree(cache, ignore_errors=True))
     monkeypatch.setenv("HF_HOME", str(tmp_path))

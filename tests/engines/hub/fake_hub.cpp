@@ -2,6 +2,7 @@
 
 #include <httplib.h>
 
+#include <cstdlib>
 #include <fstream>
 #include <functional>
 #include <mutex>
@@ -17,6 +18,7 @@ namespace {
 class LoopbackServer {
  public:
   LoopbackServer(const std::string& route, const httplib::Server::Handler& handler) {
+    ::setenv("no_proxy", "127.0.0.1", 1);
     server_.Get(route, handler);
     server_.set_keep_alive_max_count(1);
     address_ = "http://127.0.0.1:" + std::to_string(server_.bind_to_any_port("127.0.0.1"));

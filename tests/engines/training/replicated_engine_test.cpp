@@ -10,6 +10,7 @@
 #include "engines/algorithms/loss_registry.h"
 #include "engines/model/model_io.h"
 #include "engines/support/files.h"
+#include "engines/support/interrupt.h"
 #include "engines/training/training_engine.h"
 #include "tests/helpers/small_model.h"
 #include "tests/helpers/temp_folder.h"
@@ -218,6 +219,25 @@ TEST_CASE("Saving and loading equals an unbroken run, and a save is a model") {
   train(*unbroken);
   train(*resumed);
   CHECK(same_tensors(*resumed->snapshot(), *unbroken->snapshot()));
+}
+
+/// Asks for a stop in the middle of a micro-batch, between its forward and its backward pass.
+struct StoppingLoss : LinearLoss {
+  StoppingLoss() : LinearLoss(true) {}
+  [[nodiscard]] LossOutput evaluate(const LossInput& input) const override {
+    stop.request_stop();
+    return LinearLoss::evaluate(input);
+  }
+  std::stop_source stop;
+};
+
+TEST_CASE("A stop request does not wait for the micro-batch to end") {
+  if (cpu_routines() == nullptr) SKIP("LibTorch's own backward pass cannot be interrupted");
+  const auto engine = engine_of();
+  const StoppingLoss loss;
+  const InterruptScope scope(loss.stop.get_token());
+  CHECK_THROWS_AS(engine->accumulate(batch_of(), loss), Interrupted);
+  CHECK(loss.lengths.size() == 1);
 }
 
 TEST_CASE("A malformed batch is refused") {
