@@ -25,7 +25,10 @@ double best_gflops(const std::string& kernels) {
     for (int trial = 0; trial < 5; ++trial) {
       const auto start = std::chrono::steady_clock::now();
       double done = 0;
-      for (; done < 20; done += work) linear(input, layer);
+      while (done < 20) {
+        linear(input, layer);
+        done += work;
+      }
       best = std::max(best, done / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
   }

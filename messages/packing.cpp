@@ -28,9 +28,10 @@ std::uint32_t length(std::size_t size) {
   return static_cast<std::uint32_t>(size);
 }
 
-const msgpack::object& expect(const msgpack::object& object, msgpack::type::object_type type, const char* name) {
+const msgpack::object::union_type& expect(const msgpack::object& object, msgpack::type::object_type type,
+                                          const char* name) {
   if (object.type != type) throw CodecError(std::string("expected ") + name);
-  return object;
+  return object.via;
 }
 
 bool refer_to_input(msgpack::type::object_type /*type*/, std::size_t /*size*/, void* /*context*/) {
@@ -106,31 +107,31 @@ bool Packed::is_nil() const {
 }
 
 bool Packed::boolean() const {
-  return expect(*object_, msgpack::type::BOOLEAN, "true or false").via.boolean;
+  return expect(*object_, msgpack::type::BOOLEAN, "true or false").boolean;
 }
 
 std::int64_t Packed::integer() const {
   if (object_->type == msgpack::type::NEGATIVE_INTEGER) return object_->via.i64;
-  const std::uint64_t value = expect(*object_, msgpack::type::POSITIVE_INTEGER, "an integer").via.u64;
+  const std::uint64_t value = expect(*object_, msgpack::type::POSITIVE_INTEGER, "an integer").u64;
   if (!std::in_range<std::int64_t>(value)) throw CodecError("the integer is out of range");
   return static_cast<std::int64_t>(value);
 }
 
 std::uint64_t Packed::natural() const {
-  return expect(*object_, msgpack::type::POSITIVE_INTEGER, "an integer of 0 or more").via.u64;
+  return expect(*object_, msgpack::type::POSITIVE_INTEGER, "an integer of 0 or more").u64;
 }
 
 double Packed::real() const {
-  return expect(*object_, msgpack::type::FLOAT64, "a 64-bit float").via.f64;
+  return expect(*object_, msgpack::type::FLOAT64, "a 64-bit float").f64;
 }
 
 std::string_view Packed::text() const {
-  const auto& text = expect(*object_, msgpack::type::STR, "a string").via.str;
+  const auto& text = expect(*object_, msgpack::type::STR, "a string").str;
   return {text.ptr, text.size};
 }
 
 std::vector<float> Packed::floats() const {
-  const auto& binary = expect(*object_, msgpack::type::BIN, "floats as bytes").via.bin;
+  const auto& binary = expect(*object_, msgpack::type::BIN, "floats as bytes").bin;
   if (binary.size % sizeof(float) != 0) throw CodecError("the bytes are not a whole number of floats");
   std::vector<float> values(binary.size / sizeof(float));
   if (!values.empty()) std::memcpy(values.data(), binary.ptr, binary.size);
@@ -138,7 +139,7 @@ std::vector<float> Packed::floats() const {
 }
 
 std::vector<Packed> Packed::array() const {
-  const auto& array = expect(*object_, msgpack::type::ARRAY, "an array").via.array;
+  const auto& array = expect(*object_, msgpack::type::ARRAY, "an array").array;
   std::vector<Packed> items;
   items.reserve(array.size);
   for (const msgpack::object& item : std::span(array.ptr, array.size)) items.emplace_back(item);
@@ -146,7 +147,7 @@ std::vector<Packed> Packed::array() const {
 }
 
 std::vector<std::pair<std::string_view, Packed>> Packed::map() const {
-  const auto& map = expect(*object_, msgpack::type::MAP, "a map").via.map;
+  const auto& map = expect(*object_, msgpack::type::MAP, "a map").map;
   std::vector<std::pair<std::string_view, Packed>> entries;
   entries.reserve(map.size);
   for (const auto& entry : std::span(map.ptr, map.size)) entries.emplace_back(Packed(entry.key).text(), entry.val);

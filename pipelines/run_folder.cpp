@@ -35,8 +35,8 @@ std::optional<std::string> run_folder_problem(const fs::path& path) {
   return std::nullopt;
 }
 
-RunFolder::RunFolder(fs::path path, const std::string& resolved_config)
-    : path_(fs::absolute(std::move(path))), existed_(existing_ancestor(path_)) {
+RunFolder::RunFolder(const fs::path& path, const std::string& resolved_config)
+    : path_(fs::absolute(path)), existed_(existing_ancestor(path_)) {
   if (const auto problem = run_folder_problem(path_)) throw InputError("run.dir: " + *problem);
   bool claimed = false;
   try {

@@ -16,7 +16,7 @@ std::optional<std::string> run_folder_problem(const std::filesystem::path& path)
 class RunFolder {
  public:
   /// Claims a new or empty folder by creating its config.yaml. Throws InputError, and then leaves nothing behind.
-  RunFolder(std::filesystem::path path, const std::string& resolved_config);
+  RunFolder(const std::filesystem::path& path, const std::string& resolved_config);
 
   [[nodiscard]] std::filesystem::path config() const { return path_ / "config.yaml"; }
   [[nodiscard]] std::filesystem::path metrics() const { return path_ / "metrics.jsonl"; }

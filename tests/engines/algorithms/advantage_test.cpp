@@ -28,6 +28,7 @@ void estimate(const AdvantageSettings& settings, std::span<Trajectory> group) {
 
 std::vector<Trajectory> verl_batch() {
   std::vector<Trajectory> batch;
+  batch.reserve(verl_input("mask").size());
   for (std::size_t row = 0; row < verl_input("mask").size(); ++row) {
     batch.push_back({.mask = verl_input("mask")[row],
                      .rewards = verl_input("token_rewards")[row],
