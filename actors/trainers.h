@@ -18,7 +18,7 @@ using CriticActor = caf::typed_actor<
     // Applies that gradient, if it is finite, and clears it.
     Ask<StepRequest, StepResult>, AskStatus>;
 
-/// The policy also gives copies of its weights, which later steps leave alone.
+/// The policy also gives snapshots of its weights, which later steps leave alone.
 using PolicyActor = CriticActor::extend<Ask<SnapshotRequest, WeightSnapshot>>;
 
 PolicyActor spawn_policy(caf::actor_system& system, std::shared_ptr<TrainingEngine> engine);

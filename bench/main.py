@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--steps", type=int, default=3, help="steps timed in a turn, after one that is not (default: %(default)s)")
     add("--prompts", type=Path, help="GSM8K's train.jsonl (default: download it)")
     add("--results", type=Path, default=ROOT / "build/bench-results", help="folder with a JSON file for each workload")
-    add("--trl-micro-batch", type=int, default=4, help="TRL's; trl-settings finds the best (default: %(default)s)")
+    add("--trl-micro-batch", type=int, default=2, help="TRL's; trl-settings finds the best (default: %(default)s)")
     add("--trl-cache", choices=["dynamic", "static"], default="dynamic", help="likewise (default: %(default)s)")
     add("--smoke", action="store_true", help="try the harness on a tiny model and short responses; saves nothing")
     arguments = parser.parse_args()

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <iostream>
 
+#include "engines/support/memory.h"
 #include "pipelines/run_engines.h"
 
 namespace troupe {
@@ -47,5 +48,6 @@ nlohmann::json measure(const nlohmann::json& job) {
 }  // namespace troupe
 
 int main() {
+  troupe::keep_freed_memory();  // As the troupe program does.
   std::cout << troupe::measure(nlohmann::json::parse(std::cin)) << '\n';
 }

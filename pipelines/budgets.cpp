@@ -51,8 +51,8 @@ void check_lengths(const RunPlan& plan, Findings& findings) {
 void check_machine(const RunPlan& plan, Findings& findings) {
   const Config& config = plan.config;
   const std::int64_t parameters = plan.policy.summary.parameters;
-  // In fp32: weights, gradients and two moments for each trainer, and the generator's copy.
-  const std::int64_t memory = 20 * parameters + (plan.critic ? 16 * plan.critic->summary.parameters : 0);
+  // In fp32: weights, gradients and two moments for each trainer. The generator shares the policy's weights.
+  const std::int64_t memory = 16 * (parameters + (plan.critic ? plan.critic->summary.parameters : 0));
   if (memory > available_memory_bytes()) {
     findings.warn(
         config.place("model.path"), "model.path",

@@ -82,7 +82,9 @@ class PagedEngine final : public InferenceEngine {
     for (std::size_t index = 0; index < drawn.size(); ++index) {
       record(plan.next_tokens[index], drawn[index], plan.weights->version);
     }
-    return {.finished = scheduler_.take_finished(), .sampled_tokens = std::ssize(drawn)};
+    InferenceProgress progress{.finished = scheduler_.take_finished(), .sampled_tokens = std::ssize(drawn)};
+    if (scheduler_.empty()) cache_.release();
+    return progress;
   }
 
  private:

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "engines/kernels/backward.h"
 #include "engines/kernels/buffer.h"
 #include "engines/kernels/cores.h"
 #include "engines/kernels/twins.h"
@@ -26,21 +27,20 @@ double sum_of_squares(const at::Tensor& tensor) {
   return std::accumulate(pieces.begin(), pieces.end(), 0.0);
 }
 
-void plain_update(const AdamState& state, const AdamStep& step) {
+void plain_update(const AdamState& state, const at::Tensor& gradient, const AdamStep& step) {
   const c10::AutoGradMode off(false);
-  const at::Tensor& gradient = state.parameter.grad().mul_(step.gradient_scale);
+  gradient.mul_(step.gradient_scale);
   state.first.lerp_(gradient, step.one_minus_beta1);
   state.second.mul_(step.beta2).addcmul_(gradient, gradient, step.one_minus_beta2);
   const at::Tensor update = state.first.div(state.second.sqrt().mul_(step.second_correction).add_(step.eps));
-  state.parameter.sub_(update.mul_(step.step_size).add_(state.parameter, step.decay));
-  gradient.zero_();
+  gradient.copy_(state.parameter).sub_(update.mul_(step.step_size).add_(state.parameter, step.decay));
 }
 
 }  // namespace
 
 double gradient_norm(std::span<const AdamState> states) {
   double sum = 0;
-  for (const AdamState& state : states) sum += sum_of_squares(state.parameter.grad());
+  for (const AdamState& state : states) sum += sum_of_squares(gradient_of(state.parameter));
   return std::sqrt(sum);
 }
 
@@ -56,16 +56,17 @@ void adamw_update(std::span<const AdamState> states, const OptimizerSettings& se
                         .second_correction = static_cast<float>(std::sqrt(unbias(settings.beta2))),
                         .eps = static_cast<float>(settings.eps)};
   for (const AdamState& state : states) {
-    const Routines* const routines = routines_for(state.parameter);
-    if (routines == nullptr) {
-      plain_update(state, update);
-      continue;
+    const at::Tensor gradient = gradient_of(state.parameter);
+    if (const Routines* const routines = routines_for(gradient)) {
+      parallel_ranges(gradient.numel(), piece_size, [&](Index begin, Index end) {
+        routines->adamw(update, end - begin, floats(state.parameter) + begin, floats(gradient) + begin,
+                        floats(state.first) + begin, floats(state.second) + begin);
+      });
+    } else {
+      plain_update(state, gradient, update);
     }
-    float* const gradient = floats(state.parameter.grad());
-    parallel_ranges(state.parameter.numel(), piece_size, [&](Index begin, Index end) {
-      routines->adamw(update, end - begin, floats(state.parameter) + begin, gradient + begin,
-                      floats(state.first) + begin, floats(state.second) + begin);
-    });
+    state.parameter.mutable_grad().reset();
+    state.parameter.set_data(gradient);
   }
 }
 

@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// A parameter, whose gradient is defined, and its moments.
+/// A parameter and its moments. A missing gradient counts as zero.
 struct AdamState {
   at::Tensor parameter;
   at::Tensor first;
@@ -19,7 +19,8 @@ struct AdamState {
 /// The L2 norm of all the gradients together.
 double gradient_norm(std::span<const AdamState> states);
 
-/// PyTorch's AdamW on gradient * `gradient_scale`, at `step` from 1. Clears the gradients.
+/// PyTorch's AdamW on gradient * `gradient_scale`, at `step` from 1. Each gradient's memory becomes
+/// its parameter's, so whoever shares the old weights keeps them, and no copy is ever made.
 void adamw_update(std::span<const AdamState> states, const OptimizerSettings& settings, std::int64_t step,
                   double gradient_scale);
 

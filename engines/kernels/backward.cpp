@@ -82,9 +82,9 @@ Tensors recomputed(const Tensors& inputs, std::function<Tensors(const Tensors&)>
   });
 }
 
-float* gradient_of(const at::Tensor& parameter) {
+const at::Tensor& gradient_of(const at::Tensor& parameter) {
   if (!parameter.grad().defined()) parameter.mutable_grad() = at::zeros_like(parameter);
-  return parameter.grad().data_ptr<float>();
+  return parameter.grad();
 }
 
 }  // namespace troupe

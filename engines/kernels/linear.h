@@ -3,32 +3,41 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 
 namespace troupe {
 
-class PackedMatrix;
+class QuantizedWeight;
+struct Routines;
 
-/// The parameters of a projection [out, in], an embedding table or a norm.
+/// The parameters of a projection [out, in], an embedding table or a norm. Whether a matrix is packed decides between
+/// the plain form of its operations and their twins.
 struct Affine {
-  at::Tensor weight;  ///< Undefined when packed.
-  at::Tensor bias;    ///< May be undefined.
-  std::shared_ptr<const PackedMatrix> packed;
-  std::shared_ptr<const PackedMatrix> quantized;  ///< If there is one, products use it and lookups do not.
+  at::Tensor weight;
+  at::Tensor bias;  ///< May be undefined.
+  /// If set, `weight` holds a PackedWeight of `packed_rows` outputs. So do its gradient and the optimiser's moments,
+  /// and a trainer and a generator can share the very same tensor.
+  const Routines* packed_by = nullptr;
+  std::int64_t packed_rows = 0;
+  std::shared_ptr<const QuantizedWeight> quantized;  ///< If there is one, products use it and lookups do not.
 
-  /// A copy for inference. Copying a matrix packs it on the way, where the CPU kernels run.
-  [[nodiscard]] Affine frozen() const;
+  /// Packs a dense matrix if the CPU kernels can use it, and leaves anything else as it is.
+  [[nodiscard]] Affine packed() const;
 
-  /// Shares a frozen module's tensors, and adds the 8-bit form if it is a packed matrix.
+  /// Adds the 8-bit form of a packed matrix, for inference.
   [[nodiscard]] Affine with_quantized() const;
 
-  /// Some of the weight's rows, packed or not.
+  [[nodiscard]] std::int64_t rows() const { return packed_by != nullptr ? packed_rows : weight.size(0); }
+
+  /// Some of the weight's rows, dense.
   [[nodiscard]] at::Tensor weight_rows(std::int64_t first, std::int64_t count) const;
 };
 
-/// input[rows, in] weight^T + bias.
-at::Tensor linear(const at::Tensor& input, const Affine& layer);
+/// input[rows, in] weight^T + bias. An input that is cheap to compute again from what is kept anyway can come with
+/// `remake_input`, which the twin's backward pass then calls instead of keeping it.
+at::Tensor linear(const at::Tensor& input, const Affine& layer, std::function<at::Tensor()> remake_input = nullptr);
 
 /// The table's rows for `ids`.
 at::Tensor embed(std::span<const std::int64_t> ids, const Affine& table);

@@ -12,12 +12,7 @@ constexpr Index max_task_columns = 1024;
 constexpr Index min_task_work = Index{1} << 17;
 
 Index slab_depth(Index depth) {
-  return ceil_div(depth, ceil_div(depth, max_slab_depth));
-}
-
-/// A quantised panel has a scale for each column, and then each pair of rows as the two 8-bit levels of each column.
-Index panel_floats(Index depth, bool quantized) {
-  return quantized ? panel_width + ceil_div(depth, 2) * 2 * panel_width / Index{sizeof(float)} : depth * panel_width;
+  return whole_panels(ceil_div(depth, ceil_div(depth, max_slab_depth)));
 }
 
 struct Range {
@@ -42,7 +37,8 @@ struct Grid {
 /// Every task packs its own share of both sides, so tasks are few, nearly square and a multiple of the threads.
 Grid plan_tasks(Index rows, Index columns, Index depth) {
   Grid grid{.column_parts = ceil_div(columns, max_task_columns)};
-  const Index threads = std::clamp<Index>(rows * columns * depth / min_task_work, 1, core_share());
+  // Few rows wait for the weights to arrive from memory, so they count as more work than their arithmetic.
+  const Index threads = std::clamp<Index>(std::max<Index>(rows, 8) * columns * depth / min_task_work, 1, core_share());
   for (Index tasks = grid.column_parts; tasks % threads != 0 && tasks < 8 * threads;) {
     ++(rows / grid.row_parts > columns / grid.column_parts ? grid.row_parts : grid.column_parts);
     tasks = grid.row_parts * grid.column_parts;
@@ -50,9 +46,10 @@ Grid plan_tasks(Index rows, Index columns, Index depth) {
   return grid;
 }
 
-/// Runs task(rows, columns) over the grid's parts that are not empty.
+/// Runs task(rows, columns) over parts of a product's result.
 template <class Task>
-void for_each_part(const Grid& grid, Index rows, Index columns, const Task& task) {
+void for_each_part(Index rows, Index columns, Index depth, const Task& task) {
+  const Grid grid = plan_tasks(rows, columns, depth);
   parallel_for(grid.row_parts * grid.column_parts, [&](Index index) {
     const Range row_range = part_of(rows, grid.row_parts, index / grid.column_parts);
     const Range column_range = part_of(columns, grid.column_parts, index % grid.column_parts);
@@ -60,132 +57,166 @@ void for_each_part(const Grid& grid, Index rows, Index columns, const Task& task
   });
 }
 
-/// Makes a block of the left side compact, where that pays or is needed.
-void gather_left(const Routines& routines, BlockProduct& block) {
-  thread_local Buffer buffer;
-  float* const compact = buffer.reserve(block_rows * max_slab_depth);
-  if (block.a.column_step != 1) {
-    routines.pack({.data = block.a.data, .row_step = block.a.column_step}, block.depth, block.rows, compact);
-    block.a.data = compact;
-    block.a_in_panels = true;
-  } else if (block.rows == block_rows) {
-    for (Index row = 0; row < block.rows; ++row) {
-      std::copy_n(block.a.data + row * block.a.row_step, block.depth, compact + row * block.depth);
-    }
-    block.a = {.data = compact, .row_step = block.depth};
-  }
-}
-
-/// Adds one slab's part of the product to a task's part of the result.
-struct SlabProduct {
-  const Routines& routines;
-  const MatrixView& left;
-  const ProductOutput& out;
-  Index out_columns;
-  bool quantized = false;
-
-  void operator()(Range rows, Range columns, Range slab, const float* panels, const float* next_panels) const {
-    for (Index row = rows.begin; row < rows.end; row += block_rows) {
-      BlockProduct block{.rows = std::min(block_rows, rows.end - row),
-                         .columns = columns.size(),
-                         .depth = slab.size(),
-                         .a = left.from(row, slab.begin),
-                         .b = panels,
-                         .b_panel_step = panel_floats(slab.size(), quantized),
-                         .c = out.data + row * out_columns + columns.begin,
-                         .c_row_step = out_columns,
-                         .accumulate = out.accumulate || slab.begin > 0,
-                         .bias = out.bias != nullptr ? out.bias + columns.begin : nullptr,
-                         .next_b = row + block_rows < rows.end ? panels : next_panels};
-      if (quantized) {
-        routines.multiply_quantized(block);
-      } else {
-        gather_left(routines, block);
-        routines.multiply(block);
-      }
-    }
-  }
-};
-
 template <class Body>
 void for_each_slab(Index depth, const Body& body) {
   const Index step = slab_depth(depth);
   for (Index k = 0; k < depth; k += step) body(Range{.begin = k, .end = std::min(depth, k + step)});
 }
 
-}  // namespace
+/// One slab of the right side, for a task's columns.
+struct Panels {
+  const float* first;
+  Index step;
+  const float* next = nullptr;  ///< Those that the task will use after these.
+};
 
-PackedMatrix::PackedMatrix(const Routines& routines, Index depth, Index columns, bool is_quantized)
-    : routines_(&routines), depth_(depth), columns_(columns), is_quantized_(is_quantized) {
-  const Index last_slab = (depth - 1) / slab_depth(depth) * slab_depth(depth);
-  values_.reserve(offset(last_slab, whole_panels(columns)));
-}
-
-template <class Fill>
-void PackedMatrix::fill_panels(const Fill& fill) {
-  parallel_ranges(columns_, 8 * panel_width, [&](Index begin, Index end) {
-    for_each_slab(depth_,
-                  [&](Range slab) { fill(slab, begin, end - begin, values_.data() + offset(slab.begin, begin)); });
-  });
-}
-
-PackedMatrix::PackedMatrix(const Routines& routines, const MatrixView& source)
-    : PackedMatrix(routines, source.rows, source.columns, /*is_quantized=*/false) {
-  fill_panels([&](Range slab, Index first, Index columns, float* out) {
-    routines.pack(source.from(slab.begin, first), slab.size(), columns, out);
-  });
-}
-
-PackedMatrix PackedMatrix::quantized() const {
-  PackedMatrix copy(*routines_, depth_, columns_, /*is_quantized=*/true);
-  copy.fill_panels([&](Range slab, Index first, Index columns, float* out) {
-    for (Index column = first; column < first + columns;
-         column += panel_width, out += panel_floats(slab.size(), true)) {
-      routines_->quantize_panel(panels(slab.begin, column), slab.size(), out);
+/// Makes a block of the left side compact, where that pays or is needed, and multiplies.
+void multiply_floats(const Routines& routines, BlockProduct block) {
+  thread_local Buffer buffer;
+  if (block.a.column_step != 1) {
+    float* const compact = buffer.reserve(block_rows * max_slab_depth);
+    routines.pack({.data = block.a.data, .row_step = block.a.column_step}, block.depth, block.rows, compact,
+                  block.depth * panel_width);
+    block.a.data = compact;
+    block.a_in_panels = true;
+  } else if (block.rows == block_rows) {
+    float* const compact = buffer.reserve(block_rows * max_slab_depth);
+    for (Index row = 0; row < block.rows; ++row) {
+      std::copy_n(block.a.data + row * block.a.row_step, block.depth, compact + row * block.depth);
     }
-  });
-  return copy;
+    block.a = {.data = compact, .row_step = block.depth};
+  }
+  routines.multiply(block);
 }
 
-Index PackedMatrix::offset(Index k, Index column) const {
-  const Index full = slab_depth(depth_);
-  return k / full * ceil_div(columns_, panel_width) * panel_floats(full, is_quantized_) +
-         column / panel_width * panel_floats(std::min(full, depth_ - k), is_quantized_);
+/// Calls `multiply` to add one slab's share to a task's part of `whole`, a block of rows at a time.
+template <class Multiply>
+void for_each_block(const BlockProduct& whole, Range rows, Range columns, Range slab, const Panels& panels,
+                    const Multiply& multiply) {
+  BlockProduct block = whole;
+  block.columns = columns.size();
+  block.depth = slab.size();
+  block.b = panels.first;
+  block.b_panel_step = panels.step;
+  block.accumulate = whole.accumulate || slab.begin > 0;
+  if (whole.bias != nullptr) block.bias += columns.begin;
+  for (Index row = rows.begin; row < rows.end; row += block_rows) {
+    block.rows = std::min(block_rows, rows.end - row);
+    block.a.data = whole.a.data + row * whole.a.row_step + slab.begin * whole.a.column_step;
+    block.c = whole.c + row * whole.c_row_step + columns.begin / panel_width * whole.c_panel_step;
+    block.next_b = row + block_rows < rows.end ? panels.first : panels.next;
+    multiply(block);
+  }
 }
 
-void PackedMatrix::copy_column(Index column, float* out) const {
-  const Index lane = column % panel_width;
-  for_each_slab(depth_, [&](Range slab) {
-    const float* const panel = panels(slab.begin, column - lane);
-    for (Index k = 0; k < slab.size(); ++k) out[slab.begin + k] = panel[k * panel_width + lane];
-  });
-}
-
-void multiply(const Routines& routines, const MatrixView& left, const MatrixView& right, const ProductOutput& out) {
-  const SlabProduct add_slab{.routines = routines, .left = left, .out = out, .out_columns = right.columns};
-  const Grid grid = plan_tasks(left.rows, right.columns, right.rows);
-  for_each_part(grid, left.rows, right.columns, [&](Range rows, Range columns) {
+/// A product whose right side `pack(slab, columns, panels, panel step)` brings into shape a slab at a time.
+template <class Pack>
+void multiply_packing(const Routines& routines, const BlockProduct& whole, const Pack& pack) {
+  for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range columns) {
     thread_local Buffer buffer;
     float* const panels = buffer.reserve(max_slab_depth * whole_panels(columns.size()));
-    for_each_slab(right.rows, [&](Range slab) {
-      routines.pack(right.from(slab.begin, columns.begin), slab.size(), columns.size(), panels);
-      add_slab(rows, columns, slab, panels, nullptr);
+    for_each_slab(whole.depth, [&](Range slab) {
+      const Index step = slab.size() * panel_width;
+      pack(slab, columns, panels, step);
+      for_each_block(whole, rows, columns, slab, {.first = panels, .step = step},
+                     [&](const BlockProduct& block) { multiply_floats(routines, block); });
     });
   });
 }
 
-void multiply(const MatrixView& left, const PackedMatrix& right, const ProductOutput& out) {
-  const SlabProduct add_slab{.routines = right.routines(),
-                             .left = left,
-                             .out = out,
-                             .out_columns = right.columns(),
-                             .quantized = right.is_quantized()};
-  // Few rows wait for the weights to arrive from memory, so they count as more work than their arithmetic.
-  const Grid grid = plan_tasks(std::max<Index>(left.rows, 8), right.columns(), right.depth());
-  for_each_part(grid, left.rows, right.columns(), [&](Range rows, Range columns) {
-    for_each_slab(right.depth(), [&](Range slab) {
-      const float* const next = slab.end < right.depth() ? right.panels(slab.end, columns.begin) : nullptr;
-      add_slab(rows, columns, slab, right.panels(slab.begin, columns.begin), next);
+/// out = left times a right side that is still to be named.
+BlockProduct dense_product(const Matrix& left, const float* bias, const Matrix& out) {
+  return {.rows = left.rows,
+          .columns = out.columns,
+          .depth = left.columns,
+          .a = {.data = left.data, .row_step = left.columns},
+          .c = out.data,
+          .c_row_step = out.columns,
+          .bias = bias};
+}
+
+}  // namespace
+
+void pack_weight(const Matrix& dense, const PackedWeight& packed) {
+  parallel_ranges(packed.outputs, 8 * panel_width, [&](Index begin, Index end) {
+    packed.routines->pack({.data = dense.data + begin * dense.columns, .row_step = 1, .column_step = dense.columns},
+                          packed.inputs, end - begin, packed.at(begin, 0), packed.inputs * panel_width);
+  });
+}
+
+void project(const Matrix& input, const PackedWeight& weight, const float* bias, const Matrix& out) {
+  const BlockProduct whole = dense_product(input, bias, out);
+  for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range task_columns) {
+    // Few rows stay in the cache, and so can follow the weights in the order in which they lie.
+    const Index width = rows.size() < block_rows ? panel_width : task_columns.size();
+    for (Index first = task_columns.begin; first < task_columns.end; first += width) {
+      const Range columns{.begin = first, .end = std::min(first + width, task_columns.end)};
+      for_each_slab(whole.depth, [&](Range slab) {
+        const Panels panels{.first = weight.at(first, slab.begin),
+                            .step = weight.inputs * panel_width,
+                            .next = weight.at(first, slab.end)};
+        for_each_block(whole, rows, columns, slab, panels,
+                       [&](const BlockProduct& block) { multiply_floats(*weight.routines, block); });
+      });
+    }
+  });
+}
+
+void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix& d_input) {
+  multiply_packing(*weight.routines, dense_product(d_out, nullptr, d_input),
+                   [&](Range outputs, Range inputs, float* panels, Index step) {
+                     for (Index output = outputs.begin; output < outputs.end; output += panel_width) {
+                       weight.routines->pack(
+                           {.data = weight.at(output, inputs.begin), .row_step = 1, .column_step = panel_width},
+                           std::min(panel_width, outputs.end - output), inputs.size(),
+                           panels + (output - outputs.begin) * panel_width, step);
+                     }
+                   });
+}
+
+void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedWeight& gradient) {
+  const BlockProduct transposed{.rows = gradient.inputs,
+                                .columns = gradient.outputs,
+                                .depth = input.rows,
+                                .a = {.data = input.data, .row_step = 1, .column_step = input.columns},
+                                .c = gradient.data,
+                                .c_row_step = panel_width,
+                                .c_panel_step = gradient.inputs * panel_width,
+                                .accumulate = true};
+  multiply_packing(*gradient.routines, transposed, [&](Range tokens, Range outputs, float* panels, Index step) {
+    gradient.routines->pack(
+        {.data = d_out.data + tokens.begin * d_out.columns + outputs.begin, .row_step = d_out.columns}, tokens.size(),
+        outputs.size(), panels, step);
+  });
+}
+
+// A quantised panel has its scales, and then a byte for each weight.
+QuantizedWeight::QuantizedWeight(const PackedWeight& weight)
+    : routines_(weight.routines),
+      outputs_(weight.outputs),
+      slab_depth_(slab_depth(weight.inputs)),
+      panel_floats_(panel_width + slab_depth_ * panel_width / Index{sizeof(float)}) {
+  values_.reserve(ceil_div(weight.inputs, slab_depth_) * ceil_div(outputs_, panel_width) * panel_floats_);
+  parallel_ranges(outputs_, panel_width, [&](Index output, Index) {
+    for_each_slab(weight.inputs, [&](Range slab) {
+      routines_->quantize_panel(weight.at(output, slab.begin), slab.size(), panels(output, slab.begin));
+    });
+  });
+}
+
+float* QuantizedWeight::panels(Index output, Index input) const {
+  return values_.data() +
+         (input / slab_depth_ * ceil_div(outputs_, panel_width) + output / panel_width) * panel_floats_;
+}
+
+void QuantizedWeight::project(const Matrix& input, const float* bias, const Matrix& out) const {
+  const BlockProduct whole = dense_product(input, bias, out);
+  for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range columns) {
+    for_each_slab(whole.depth, [&](Range slab) {
+      const Panels slab_panels{.first = panels(columns.begin, slab.begin),
+                               .step = panel_floats_,
+                               .next = slab.end < whole.depth ? panels(columns.begin, slab.end) : nullptr};
+      for_each_block(whole, rows, columns, slab, slab_panels, routines_->multiply_quantized);
     });
   });
 }

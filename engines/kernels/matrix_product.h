@@ -3,73 +3,58 @@
 #include "engines/kernels/buffer.h"
 #include "engines/kernels/routines.h"
 
-/// Threaded fp32 products. A row of the result depends neither on the other rows nor on the number of threads, and
-/// is the same whether or not the right side was packed beforehand.
+/// The threaded fp32 products of a projection and of its backward pass. A row of a result depends neither on the other
+/// rows nor on the number of threads.
 namespace troupe {
 
-/// A matrix with contiguous rows or contiguous columns.
-struct MatrixView {
-  Strided<const float> at;
+/// Dense and row-major.
+struct Matrix {
+  float* data = nullptr;
   Index rows = 0;
   Index columns = 0;
+};
 
-  [[nodiscard]] MatrixView transposed() const {
-    return {.at = {.data = at.data, .row_step = at.column_step, .column_step = at.row_step},
-            .rows = columns,
-            .columns = rows};
-  }
+/// A weight [outputs, inputs], or its gradient, stored as [panels, inputs, panel_width] and padded with zeros. That is
+/// the order in which a small batch reads it from memory fastest.
+struct PackedWeight {
+  const Routines* routines = nullptr;
+  float* data = nullptr;
+  Index outputs = 0;
+  Index inputs = 0;
 
-  [[nodiscard]] Strided<const float> from(Index row, Index column) const {
-    Strided<const float> result = at;
-    result.data += row * at.row_step + column * at.column_step;
-    return result;
+  [[nodiscard]] float* at(Index output, Index input) const {
+    const Index lane = output % panel_width;
+    return data + (output - lane) * inputs + input * panel_width + lane;
   }
 };
 
-/// A right side in the order that the product reads it, for weights that serve many small batches.
-class PackedMatrix {
+void pack_weight(const Matrix& dense, const PackedWeight& packed);
+
+/// out = input weight^T + bias, which may be null.
+void project(const Matrix& input, const PackedWeight& weight, const float* bias, const Matrix& out);
+
+/// d_input = d_out weight
+void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix& d_input);
+
+/// gradient += d_out^T input
+void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedWeight& gradient);
+
+/// A weight in 8 bits, with a scale for each output in each slab of inputs.
+class QuantizedWeight {
  public:
-  PackedMatrix(const Routines& routines, const MatrixView& source);
+  explicit QuantizedWeight(const PackedWeight& weight);
 
-  /// A copy in 8 bits, with a scale for each column of each slab.
-  [[nodiscard]] PackedMatrix quantized() const;
-
-  [[nodiscard]] bool is_quantized() const { return is_quantized_; }
-  [[nodiscard]] const Routines& routines() const { return *routines_; }
-  [[nodiscard]] Index depth() const { return depth_; }
-  [[nodiscard]] Index columns() const { return columns_; }
-
-  /// Not for a quantised matrix.
-  void copy_column(Index column, float* out) const;
-
-  /// The panels from `column` on, of the slab that starts at row `k`.
-  [[nodiscard]] const float* panels(Index k, Index column) const { return values_.data() + offset(k, column); }
+  void project(const Matrix& input, const float* bias, const Matrix& out) const;
 
  private:
-  PackedMatrix(const Routines& routines, Index depth, Index columns, bool is_quantized);
-
-  /// Calls fill(slab, first column, columns, panels) in parallel.
-  template <class Fill>
-  void fill_panels(const Fill& fill);
-
-  [[nodiscard]] Index offset(Index k, Index column) const;
+  /// The panels from `output` on, of the slab that starts at `input`.
+  [[nodiscard]] float* panels(Index output, Index input) const;
 
   const Routines* routines_;
-  Index depth_;
-  Index columns_;
-  bool is_quantized_;
+  Index outputs_;
+  Index slab_depth_;
+  Index panel_floats_;
   Buffer values_;
 };
-
-/// A dense, row-major result.
-struct ProductOutput {
-  float* data = nullptr;
-  bool accumulate = false;
-  const float* bias = nullptr;  ///< Added to each row, unless accumulating.
-};
-
-void multiply(const Routines& routines, const MatrixView& left, const MatrixView& right, const ProductOutput& out);
-/// `left` has contiguous rows.
-void multiply(const MatrixView& left, const PackedMatrix& right, const ProductOutput& out);
 
 }  // namespace troupe

@@ -43,7 +43,7 @@ struct Panels {
 
   void pack(const Routines& routines, Strided<const float> source, Index source_depth, Index columns) {
     depth = source_depth;
-    routines.pack(source, depth, columns, buffer.reserve(depth * whole_panels(columns)));
+    routines.pack(source, depth, columns, buffer.reserve(depth * whole_panels(columns)), depth * panel_width);
   }
 };
 

@@ -33,9 +33,7 @@ struct Slots {
   }
 };
 
-at::Tensor plain_attend(const at::Tensor& layer, const AttentionInput& input, std::span<const CachedSegment> segments) {
-  const HeadShape& shape = input.shape;
-  const at::Tensor cache = layer.unflatten(1, {page_tokens, 2, shape.kv_heads, -1}).narrow(-1, 0, shape.head_dim);
+at::Tensor plain_attend(const at::Tensor& cache, const AttentionInput& input, std::span<const CachedSegment> segments) {
   const SplitHeads fresh = split_heads(input);
   Slots written;
   for (const CachedSegment& segment : segments) written.add(segment.own, segment.own.tokens - segment.rows);
@@ -57,12 +55,12 @@ at::Tensor plain_attend(const at::Tensor& layer, const AttentionInput& input, st
 /// In a page, each key head has its keys as one panel [head_dim, tokens], then its values as panels [tokens, 16].
 class PagedLayer {
  public:
-  PagedLayer(const Routines& routines, const at::Tensor& storage, Index layer, const AttentionInput& input)
+  PagedLayer(const Routines& routines, std::span<const Buffer> pages, Index layer, const AttentionInput& input)
       : routines_(routines),
         reader_(routines, input),
         shape_(input.shape),
-        first_page_(floats(storage) + layer * storage.stride(1)),
-        page_step_(storage.stride(0)),
+        pages_(pages),
+        layer_offset_(layer * page_tokens * shape_.cached_width()),
         half_(whole_panels(shape_.head_dim) * page_tokens) {}
 
   void store(const CachedSegment& segment) const {
@@ -77,10 +75,8 @@ class PagedLayer {
         float* const keys = keys_of(segment.own.pages[token / page_tokens], kv_head);
         reader_.rotate(reader_.at(row, shape_.key_column(kv_head)), row, 1, key);
         for (Index i = 0; i < dim; ++i) keys[i * page_tokens + place] = key[i];
-        for (Index i = 0; i < dim; i += panel_width) {
-          routines_.pack({.data = reader_.at(row, shape_.value_column(kv_head) + i)}, 1, std::min(panel_width, dim - i),
-                         keys + half_ + i * page_tokens + place * panel_width);
-        }
+        routines_.pack({.data = reader_.at(row, shape_.value_column(kv_head))}, 1, dim,
+                       keys + half_ + place * panel_width, page_tokens * panel_width);
       }
     }
   }
@@ -142,7 +138,7 @@ class PagedLayer {
   };
 
   [[nodiscard]] float* keys_of(Page page, Index kv_head) const {
-    return first_page_ + page * page_step_ + kv_head * 2 * half_;
+    return pages_[page].data() + layer_offset_ + kv_head * 2 * half_;
   }
 
   void score(const Rows& rows, const PageRun& run, Index kv_head) const {
@@ -179,8 +175,8 @@ class PagedLayer {
   const Routines& routines_;
   HeadReader reader_;
   HeadShape shape_;
-  float* first_page_;
-  Index page_step_;
+  std::span<const Buffer> pages_;
+  Index layer_offset_;
   Index half_;
 };
 
@@ -226,14 +222,22 @@ class Bundles {
 }  // namespace
 
 KvCache::KvCache(HeadShape shape, Index layers, Index pages, const at::TensorOptions& options)
-    : storage_(at::empty({pages, layers, page_tokens * shape.cached_width()}, options)),
-      routines_(routines_for(storage_)) {}
+    : routines_(routines_for(at::empty({0}, options))), layers_(layers) {
+  if (routines_ == nullptr)
+    storage_ = at::empty({layers, pages, page_tokens, 2, shape.kv_heads, shape.head_dim}, options);
+}
 
 at::Tensor KvCache::attend(Index layer, const AttentionInput& input, std::span<const CachedSegment> segments) {
-  if (routines_ == nullptr) return plain_attend(storage_.select(1, layer), input, segments);
+  if (routines_ == nullptr) return plain_attend(storage_[layer], input, segments);
 
   const HeadShape& shape = input.shape;
-  const PagedLayer pages(*routines_, storage_, layer, input);
+  for (const CachedSegment& segment : segments) {
+    for (const Page page : segment.own.pages.subspan((segment.own.tokens - segment.rows) / page_tokens)) {
+      if (page >= std::ssize(pages_)) pages_.resize(page + 1);
+      pages_[page].reserve(layers_ * page_tokens * shape.cached_width());
+    }
+  }
+  const PagedLayer pages(*routines_, pages_, layer, input);
   thread_local Bundles reused_bundles;
   Bundles& bundles = reused_bundles;  // Tasks on other threads must see this thread's.
   bundles.plan(segments, std::max<Index>(1, block_queries / shape.queries_per_key()));

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "engines/kernels/heads.h"
 #include "engines/kernels/kv_pages.h"
 
 namespace troupe {
 
-/// The keys and values of every layer, in pages. On a CPU a page takes memory only once it has been used.
+/// The keys and values of every layer, in pages. On a CPU a page takes memory only once it is used.
 class KvCache {
  public:
   KvCache(HeadShape shape, Index layers, Index pages, const at::TensorOptions& options);
@@ -16,9 +17,14 @@ class KvCache {
   /// With the CPU kernels a row's result is the same bit for bit however its sequence was cut into segments.
   at::Tensor attend(Index layer, const AttentionInput& input, std::span<const CachedSegment> segments);
 
+  /// Says that no page is in use, so that a trainer in the same process can have their memory meanwhile.
+  void release() { pages_.clear(); }
+
  private:
-  at::Tensor storage_;  ///< [pages, layers, page_tokens * cached_width]; each path orders the last part as suits it.
   const Routines* routines_;
+  Index layers_;
+  std::vector<Buffer> pages_;  ///< The twin's, each with all its layers.
+  at::Tensor storage_;         ///< The plain form's: [layers, pages, page_tokens, 2, kv_heads, head_dim].
 };
 
 }  // namespace troupe

@@ -7,7 +7,7 @@ namespace troupe {
 
 using Index = std::int64_t;
 
-/// A packed matrix is a row of panels, each this many columns wide and stored row by row.
+/// A packed matrix is cut into panels, each this many columns wide and stored row by row.
 inline constexpr Index panel_width = 16;
 
 template <class Number>
@@ -29,6 +29,7 @@ struct BlockProduct {
   Index b_panel_step = 0;
   float* c = nullptr;
   Index c_row_step = 0;
+  Index c_panel_step = panel_width;
   bool accumulate = false;        ///< Start from C, or else from the bias, or else from zero.
   const float* bias = nullptr;    ///< One per column.
   const float* next_b = nullptr;  ///< The panel that the caller will use next, to be prefetched.
@@ -73,7 +74,7 @@ struct Routines {
   const char* name;
 
   /// Packs source[depth, columns], one of whose steps is 1, padding the last panel with zeros.
-  void (*pack)(Strided<const float> source, Index depth, Index columns, float* panels);
+  void (*pack)(Strided<const float> source, Index depth, Index columns, float* panels, Index panel_step);
   void (*multiply)(const BlockProduct& product);
 
   void (*quantize_panel)(const float* panel, Index depth, float* quantized);
@@ -106,8 +107,8 @@ struct Routines {
   /// x = exp(z) * (constant + slope * z), with z = (x - max) * scale.
   void (*exp_times_line)(float* x, Index count, float max, float scale, float constant, float slope);
 
-  /// Also clears the gradient.
-  void (*adamw)(const AdamStep& step, Index count, float* weight, float* gradient, float* first, float* second);
+  /// Writes the new weights over the gradient.
+  void (*adamw)(const AdamStep& step, Index count, const float* weight, float* gradient, float* first, float* second);
 };
 
 namespace avx2 {

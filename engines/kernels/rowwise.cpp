@@ -50,8 +50,8 @@ Tensors add_norm_backward(const Routines& routines, const NormRow& norm, const A
     routines.norm_backward(norm, floats(sum) + row * width, floats(d[1]) + row * width, d_row,
                            floats(d_weight_by_task) + row / task_rows * width);
   });
-  if (layer.weight.requires_grad()) add_rows(routines, d_weight_by_task, gradient_of(layer.weight));
-  if (layer.bias.defined() && layer.bias.requires_grad()) add_rows(routines, d[1], gradient_of(layer.bias));
+  if (layer.weight.requires_grad()) add_rows(routines, d_weight_by_task, floats(gradient_of(layer.weight)));
+  if (layer.bias.defined() && layer.bias.requires_grad()) add_rows(routines, d[1], floats(gradient_of(layer.bias)));
   return {d_sum, d_sum};
 }
 

@@ -84,8 +84,7 @@ ModelWeights::SlotReader slot_reader(const ModelSource& source, const ModelLayou
 }
 
 ModelWeights read_weights(const std::filesystem::path& file, const ModelLayout& layout, Placement placement) {
-  return {std::make_shared<ModelLayout>(layout), slot_reader({.weight_files = {file}}, layout, /*seed=*/0), placement,
-          ModelWeights::Form::dense};
+  return {std::make_shared<ModelLayout>(layout), slot_reader({.weight_files = {file}}, layout, /*seed=*/0), placement};
 }
 
 void write_weights(const std::filesystem::path& file, const ModelLayout& layout, const NamedTensors& tensors,

@@ -23,8 +23,7 @@ ModelSummary inspect_model(const ModelSource& source, Head head) {
 std::shared_ptr<const NamedTensors> load_policy(const ModelSource& source, Placement placement, std::uint64_t seed) {
   const ComputeScope scope;
   const auto layout = std::make_shared<const ModelLayout>(read_architecture(source), Head::policy);
-  return std::make_shared<ModelWeights>(layout, slot_reader(source, *layout, seed), placement,
-                                        ModelWeights::Form::frozen);
+  return std::make_shared<ModelWeights>(layout, slot_reader(source, *layout, seed), placement);
 }
 
 void export_policy(const ModelSource& source, const NamedTensors& weights, StorageType type,

@@ -42,13 +42,11 @@ at::TensorOptions tensor_options(Placement placement) {
   return options;
 }
 
-ModelWeights::ModelWeights(std::shared_ptr<const ModelLayout> layout, const SlotReader& reader, Placement placement,
-                           Form form)
+ModelWeights::ModelWeights(std::shared_ptr<const ModelLayout> layout, const SlotReader& reader, Placement placement)
     : layout_(std::move(layout)) {
   for (const std::vector<TensorSlot>& slots : layout_->modules) {
     throw_if_interrupted();
-    const Affine module = assemble(slots, reader, tensor_options(placement));
-    modules_.push_back(form == Form::frozen ? module.frozen() : module);
+    modules_.push_back(assemble(slots, reader, tensor_options(placement)).packed());
   }
 }
 
@@ -58,7 +56,7 @@ std::shared_ptr<const ModelWeights> ModelWeights::adopt(const std::shared_ptr<co
   auto own = std::dynamic_pointer_cast<const ModelWeights>(tensors);
   if (own && own->layout().modules == layout->modules) return own;
   const auto reader = [&](const TensorSlot& slot) { return read_slot(*tensors, slot); };
-  return std::make_shared<ModelWeights>(layout, reader, placement, Form::frozen);
+  return std::make_shared<ModelWeights>(layout, reader, placement);
 }
 
 std::vector<at::Tensor> ModelWeights::tensors() const {
@@ -76,12 +74,6 @@ ModelWeights ModelWeights::map(const std::function<at::Tensor(const at::Tensor&)
     module.weight = change(module.weight);
     if (module.bias.defined()) module.bias = change(module.bias);
   }
-  return result;
-}
-
-ModelWeights ModelWeights::frozen() const {
-  ModelWeights result = *this;
-  for (Affine& module : result.modules_) module = module.frozen();
   return result;
 }
 

@@ -26,10 +26,8 @@ class ModelWeights final : public WeightProvider, public NamedTensors {
   /// Gives a slot's values in the slot's `shape`, in any type and on any device.
   using SlotReader = std::function<at::Tensor(const TensorSlot&)>;
 
-  /// `frozen` modules serve inference only, and are packed where that is faster.
-  enum class Form : std::uint8_t { dense, frozen };
-
-  ModelWeights(std::shared_ptr<const ModelLayout> layout, const SlotReader& reader, Placement placement, Form form);
+  /// Packs the matrices where the CPU kernels run.
+  ModelWeights(std::shared_ptr<const ModelLayout> layout, const SlotReader& reader, Placement placement);
 
   /// Shares `tensors` if they already are a ModelWeights, and otherwise checks and copies them.
   static std::shared_ptr<const ModelWeights> adopt(const std::shared_ptr<const ModelLayout>& layout,
@@ -39,15 +37,13 @@ class ModelWeights final : public WeightProvider, public NamedTensors {
   [[nodiscard]] const ModelLayout& layout() const { return *layout_; }
   [[nodiscard]] const Affine& module(ModuleId id) const override { return modules_[id]; }
 
-  /// Every weight and bias of a dense model, in a fixed order.
+  /// Every weight and bias, in a fixed order.
   [[nodiscard]] std::vector<at::Tensor> tensors() const;
 
-  /// Applies `change` to every weight and bias of a dense model.
+  /// Applies `change` to every weight and bias.
   [[nodiscard]] ModelWeights map(const std::function<at::Tensor(const at::Tensor&)>& change) const;
 
-  [[nodiscard]] ModelWeights frozen() const;
-
-  /// The same frozen weights, with products in 8 bits.
+  /// The same weights, with products in 8 bits.
   [[nodiscard]] ModelWeights with_quantized() const;
 
   [[nodiscard]] std::vector<std::string> names() const override;

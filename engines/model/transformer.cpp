@@ -26,20 +26,36 @@ struct Layer {
   at::Tensor turns;
   at::Tensor kept_rows;  ///< In the last layer, other rows matter only as keys and values.
 
+  struct Branch {
+    at::Tensor residual;
+    at::Tensor projected;
+  };
+
+  /// Adds `delta` to the residual stream, normalises it, and projects it into the next branch.
+  [[nodiscard]] Branch enter(const at::Tensor& residual, const at::Tensor& delta, ModuleId norm,
+                             ModuleId projection) const {
+    const Affine& scales = weights.module(norm);
+    const NormKind kind = norm_kind(layout.architecture);
+    const Normed added = add_norm(residual, delta, scales, kind);
+    const auto again = [sum = added.sum, &scales, kind] {
+      return add_norm(sum, at::zeros_like(sum), scales, kind).normed;
+    };
+    return {.residual = added.sum, .projected = linear(added.normed, weights.module(projection), again)};
+  }
+
   Tensors operator()(const Tensors& stream) const {
     const Architecture& model = layout.architecture;
     const LayerModules& modules = layout.layers[index];
-    const auto project = [&](const at::Tensor& input, ModuleId id) { return linear(input, weights.module(id)); };
     const auto keep = [&](const at::Tensor& rows) {
       return kept_rows.defined() ? rows.index_select(0, kept_rows) : rows;
     };
 
-    const Normed entry = add_norm(stream[0], stream[1], weights.module(modules.attention_norm), norm_kind(model));
-    const at::Tensor attended =
-        attend(index, {.shape = model.attention, .qkv = project(entry.normed, modules.qkv), .turns = turns});
-    const Normed middle = add_norm(keep(entry.sum), project(keep(attended), modules.attention_out),
-                                   weights.module(modules.mlp_norm), norm_kind(model));
-    return {middle.sum, project(activate(project(middle.normed, modules.mlp_in), model.activation), modules.mlp_out)};
+    const Branch entry = enter(stream[0], stream[1], modules.attention_norm, modules.qkv);
+    const at::Tensor attended = attend(index, {.shape = model.attention, .qkv = entry.projected, .turns = turns});
+    const Branch middle = enter(keep(entry.residual), linear(keep(attended), weights.module(modules.attention_out)),
+                                modules.mlp_norm, modules.mlp_in);
+    const auto activated = [input = middle.projected, kind = model.activation] { return activate(input, kind); };
+    return {middle.residual, linear(activated(), weights.module(modules.mlp_out), activated)};
   }
 };
 

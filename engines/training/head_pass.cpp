@@ -63,7 +63,7 @@ HeadPass::HeadPass(const Transformer& transformer, const ModelWeights& weights, 
     }
   }
   const Index rows = hidden.size(0);
-  const Index outputs = weights.module(weights.layout().head).weight.size(0);
+  const Index outputs = weights.module(weights.layout().head).rows();
   const Index step = ceil_div(rows, ceil_div(rows * outputs, chunk_logits));
   for (Index first = 0; first < rows; first += step) {
     chunks_.push_back({.first = first, .rows = std::min(step, rows - first)});

@@ -37,7 +37,7 @@ Optimizer::Optimizer(const ModelWeights& parameters, ModelWeights first, ModelWe
   const std::vector<at::Tensor> firsts = first_.tensors();
   const std::vector<at::Tensor> seconds = second_.tensors();
   for (const at::Tensor& parameter : parameters.tensors()) {
-    parameter.requires_grad_().mutable_grad() = zeros(parameter);
+    parameter.requires_grad_();
     states_.push_back({.parameter = parameter, .first = firsts[states_.size()], .second = seconds[states_.size()]});
   }
 }
@@ -56,7 +56,7 @@ StepResult Optimizer::step(const StepRequest& request, bool loss_is_finite) {
   const double scale = request.denominator > 0 ? 1 / request.denominator : 1;
   const double norm = gradient_norm(states_) * scale;
   if (!std::isfinite(norm) || !loss_is_finite) {
-    for (const AdamState& state : states_) state.parameter.grad().zero_();
+    for (const AdamState& state : states_) state.parameter.mutable_grad().reset();
     return {.grad_norm = norm, .applied = false};
   }
   const double limit = request.optimizer.grad_clip;

@@ -11,7 +11,7 @@
 
 namespace troupe {
 
-/// AdamW with gradient clipping. It makes `parameters` trainable, with a gradient of zero.
+/// AdamW with gradient clipping. It makes `parameters` trainable.
 class Optimizer {
  public:
   explicit Optimizer(const ModelWeights& parameters);

@@ -21,8 +21,7 @@ class ReplicatedEngine final : public TrainingEngine {
       : settings_(settings),
         layout_(std::make_shared<ModelLayout>(read_architecture(settings.model), settings.head)),
         transformer_(layout_, settings.placement, settings.recompute_activations),
-        weights_(layout_, slot_reader(settings.model, *layout_, settings.seed), settings.placement,
-                 ModelWeights::Form::dense),
+        weights_(layout_, slot_reader(settings.model, *layout_, settings.seed), settings.placement),
         optimizer_(weights_) {}
 
   ForwardResult forward(const TrainingBatch& batch) override {
@@ -62,13 +61,15 @@ class ReplicatedEngine final : public TrainingEngine {
   }
 
   std::shared_ptr<const NamedTensors> snapshot() override {
-    const ComputeScope scope;
-    return std::make_shared<ModelWeights>(weights_.frozen());
+    // A step moves the parameters to other memory, and leaves this alone.
+    return std::make_shared<ModelWeights>(
+        weights_.map([](const at::Tensor& weight) { return weight.variable_data(); }));
   }
 
   std::shared_ptr<const NamedTensors> gradients() override {
     const ComputeScope scope;
-    return std::make_shared<ModelWeights>(weights_.map([](const at::Tensor& weight) { return weight.grad().clone(); }));
+    return std::make_shared<ModelWeights>(
+        weights_.map([](const at::Tensor& weight) { return gradient_of(weight).clone(); }));
   }
 
   void save(const std::filesystem::path& folder) override {

@@ -38,7 +38,7 @@ class TrainingEngine {
   /// Applies the summed gradient, if it is finite, and clears it.
   virtual StepResult step(const StepRequest& request) = 0;
 
-  /// A copy of the weights that later steps leave alone.
+  /// The weights as they are now, which later steps leave alone.
   [[nodiscard]] virtual std::shared_ptr<const NamedTensors> snapshot() = 0;
 
   /// A copy of the summed gradient, named as the weights are.

@@ -39,13 +39,13 @@ inline void pack_columns(const float* source, Index step, Index depth, Index col
 }
 
 /// All panels from a source whose rows are contiguous.
-inline void pack_rows(const float* source, Index step, Index depth, Index columns, float* panels) {
+inline void pack_rows(const float* source, Index step, Index depth, Index columns, float* panels, Index panel_step) {
   constexpr Index rows_together = 8;  // Fills whole runs of each panel while reading few rows at once.
   for (Index first = 0; first < depth; first += rows_together) {
     for (Index column = 0; column < columns; column += panel_width) {
       for (Index k = first; k < smaller(first + rows_together, depth); ++k) {
         const float* const from = source + k * step + column;
-        float* const to = panels + column * depth + k * panel_width;
+        float* const to = panels + column / panel_width * panel_step + k * panel_width;
         __builtin_prefetch(from + rows_together * step, 0, 2);
         for (Index lane = 0; lane < panel_width; lane += vec_lanes) {
           const Index left = columns - column - lane;
@@ -56,11 +56,11 @@ inline void pack_rows(const float* source, Index step, Index depth, Index column
   }
 }
 
-inline void pack(Strided<const float> source, Index depth, Index columns, float* panels) {
-  if (source.column_step == 1) return pack_rows(source.data, source.row_step, depth, columns, panels);
+inline void pack(Strided<const float> source, Index depth, Index columns, float* panels, Index panel_step) {
+  if (source.column_step == 1) return pack_rows(source.data, source.row_step, depth, columns, panels, panel_step);
   for (Index column = 0; column < columns; column += panel_width) {
     pack_columns(source.data + column * source.column_step, source.column_step, depth,
-                 smaller(panel_width, columns - column), panels + column * depth);
+                 smaller(panel_width, columns - column), panels + column / panel_width * panel_step);
   }
 }
 

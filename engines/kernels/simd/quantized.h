@@ -41,7 +41,7 @@ inline void quantize_panel(const float* panel, Index depth, float* quantized) {
 /// 16 bits, and the outliers in a transformer's activations do no harm.
 struct QuantizedKernel {
   /// Multiplying and adding apart takes registers that a fused multiply-add leaves to the sums.
-  static constexpr int most_rows = max_tile_rows * 2 / 3;
+  static constexpr int most_rows = max_tile_rows * 5 / 6;
 
   explicit QuantizedKernel(const BlockProduct& product) : depth(product.depth) {
     for (Index row = 0; row < product.rows; ++row) {

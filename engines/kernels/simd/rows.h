@@ -69,7 +69,8 @@ inline void exp_times_line(float* x, Index count, float max, float scale, float 
   });
 }
 
-inline void adamw(const AdamStep& settings, Index count, float* weight, float* gradient, float* first, float* second) {
+inline void adamw(const AdamStep& settings, Index count, const float* weight, float* gradient, float* first,
+                  float* second) {
   const AdamStep step = settings;
   for_each_vec(count, [&](Index i, Index n) {
     const Vec g = load(gradient + i, n) * step.gradient_scale;
@@ -77,10 +78,9 @@ inline void adamw(const AdamStep& settings, Index count, float* weight, float* g
     const Vec v = fma(g * g, splat(step.one_minus_beta2), load(second + i, n) * step.beta2);
     const Vec w = load(weight + i, n);
     const Vec update = m / fma(sqrt(v), splat(step.second_correction), splat(step.eps));
-    store(weight + i, w - fma(update, splat(step.step_size), w * step.decay), n);
+    store(gradient + i, w - fma(update, splat(step.step_size), w * step.decay), n);
     store(first + i, m, n);
     store(second + i, v, n);
-    store(gradient + i, Vec{}, n);
   });
 }
 

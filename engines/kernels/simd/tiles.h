@@ -62,7 +62,8 @@ void for_each_tile(const BlockProduct& product, Index turns, Index turn_bytes, c
       const Index left = product.rows - tile.first_row;
       const Index rows = tile_rows(
           product.a_in_panels ? smaller(left, panel_width - tile.first_row % panel_width) : left, Kernel::most_rows);
-      tile.c = {.data = product.c + tile.first_row * product.c_row_step + column, .row_step = product.c_row_step};
+      tile.c = {.data = product.c + tile.first_row * product.c_row_step + column / panel_width * product.c_panel_step,
+                .row_step = product.c_row_step};
       if (product.accumulate) {
         tile.start = {.data = tile.c.data, .row_step = tile.c.row_step};
       } else if (product.bias != nullptr) {

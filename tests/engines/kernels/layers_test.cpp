@@ -21,22 +21,37 @@ TEST_CASE("Unknown kernels are refused") {
   CHECK_THROWS_AS(select_kernels("sse"), InputError);
 }
 
-TEST_CASE("linear matches its plain twin on ragged shapes") {
-  const Index rows = GENERATE(1, 7, 13, 203);
-  const Index in = GENERATE(3, 37, 701);
-  const Index out = GENERATE(1, 25, 1100);
-  CAPTURE(rows, in, out);
-  check_twins({random_tensor({rows, in}, 1), random_tensor({out, in}, 2), random_tensor({out}, 3)},
-              [](const Tensors& x) { return Tensors{linear(x[0], {.weight = x[1], .bias = x[2]})}; });
+/// The results of `operation` on a layer in the selected kernels' form, and then the layer's own gradients, dense.
+Tensors with_layer(const at::Tensor& input, Index out, Index in,
+                   const std::function<at::Tensor(const at::Tensor&, const Affine&)>& operation) {
+  Affine layer = Affine{.weight = random_tensor({out, in}, 2), .bias = random_tensor({out}, 3)}.packed();
+  layer.weight.requires_grad_();
+  layer.bias.requires_grad_();
+  Tensors results =
+      testing::outputs_and_gradients({input}, [&](const Tensors& x) { return Tensors{operation(x[0], layer)}; });
+  layer.weight = at::Tensor(layer.weight.grad());
+  results.insert(results.end(), {layer.weight_rows(0, out), layer.bias.grad()});
+  return results;
 }
 
-TEST_CASE("A row's product depends neither on its batch nor on packing") {
+TEST_CASE("linear matches its plain twin on ragged shapes") {
+  const Index rows = GENERATE(1, 7, 13, 403);
+  const Index in = GENERATE(1, 37, 701);
+  const Index out = GENERATE(1, 25, 1100);
+  CAPTURE(rows, in, out);
+  check_twins([&] {
+    return with_layer(random_tensor({rows, in}, 1), out, in,
+                      [](const at::Tensor& x, const Affine& layer) { return linear(x, layer); });
+  });
+}
+
+TEST_CASE("A row's product does not depend on its batch") {
   if (cpu_routines() == nullptr) SKIP("needs CPU kernels");
   const Affine dense{.weight = random_tensor({333, 701}, 1), .bias = random_tensor({333}, 2)};
-  const Affine packed = dense.frozen();
-  REQUIRE(packed.packed);
+  const Affine packed = dense.packed();
+  REQUIRE(packed.packed_by != nullptr);
   const at::Tensor input = random_tensor({230, 701}, 3);
-  const at::Tensor all = linear(input, dense);
+  const at::Tensor all = linear(input, packed);
   for (const Index rows : {1, 2, 5, 8, 32, 97, 229}) {
     CHECK(linear(input.narrow(0, 1, rows), packed).equal(all.narrow(0, 1, rows)));
   }
@@ -49,7 +64,7 @@ TEST_CASE("An 8-bit product is exact for weights on its grid, near otherwise, an
   const Index in = GENERATE(7, 320, 701);
   const at::Tensor input = random_tensor({131, in}, 1);
   const auto relative_error = [&](const Affine& layer) {
-    const Affine quantized = layer.frozen().with_quantized();
+    const Affine quantized = layer.packed().with_quantized();
     const at::Tensor actual = linear(input, quantized);
     for (const Index rows : {1, 4, 11})
       CHECK(linear(input.narrow(0, 3, rows), quantized).equal(actual.narrow(0, 3, rows)));
@@ -66,8 +81,11 @@ TEST_CASE("An 8-bit product is exact for weights on its grid, near otherwise, an
 
 TEST_CASE("A table used as embedding and as head gets both gradients") {
   const std::vector<std::int64_t> ids{3, 0, 3, 18};
-  check_twins({random_tensor({19, 11}, 1)},
-              [&](const Tensors& x) { return Tensors{linear(embed(ids, {.weight = x[0]}), {.weight = x[0]})}; });
+  check_twins([&] {
+    return with_layer(random_tensor({4, 11}, 1), 19, 11, [&](const at::Tensor& x, const Affine& table) {
+      return linear(embed(ids, table).add(x), table);
+    });
+  });
 }
 
 TEST_CASE("Norms match their plain twins") {

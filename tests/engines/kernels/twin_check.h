@@ -37,15 +37,15 @@ inline Tensors outputs_and_gradients(const Tensors& inputs, const Operation& ope
 }
 
 /// Every instruction set that this processor has must agree with the plain form, and with itself on one thread.
-inline void check_twins(const Tensors& inputs, const Operation& operation) {
+inline void check_twins(const std::function<Tensors()>& compute) {
   const UseKernels plain("plain");
-  const Tensors expected = outputs_and_gradients(inputs, operation);
+  const Tensors expected = compute();
   for (const std::string& name : supported_kernels()) {
     if (name == "plain") continue;
     const UseKernels twin(name);
-    const Tensors actual = outputs_and_gradients(inputs, operation);
+    const Tensors actual = compute();
     limit_cores(1);
-    const Tensors alone = outputs_and_gradients(inputs, operation);
+    const Tensors alone = compute();
     limit_cores(0);
     for (std::size_t index = 0; index < expected.size(); ++index) {
       CAPTURE(name, index);
@@ -53,6 +53,10 @@ inline void check_twins(const Tensors& inputs, const Operation& operation) {
       CHECK(actual[index].equal(alone[index]));
     }
   }
+}
+
+inline void check_twins(const Tensors& inputs, const Operation& operation) {
+  check_twins([&] { return outputs_and_gradients(inputs, operation); });
 }
 
 }  // namespace troupe::testing

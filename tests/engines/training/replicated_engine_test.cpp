@@ -187,6 +187,15 @@ TEST_CASE("A step divides by the denominator, reports that norm, and then clips"
   CHECK(norm_of(engine->gradients()->read(name).values) == 0);
 }
 
+TEST_CASE("Later steps leave a snapshot alone") {
+  const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
+  const auto engine = engine_of();
+  const auto first = engine->snapshot();
+  for (int step = 0; step < 3; ++step) train(*engine);
+  CHECK(same_tensors(*first, *engine_of()->snapshot()));
+  CHECK_FALSE(same_tensors(*first, *engine->snapshot()));
+}
+
 TEST_CASE("A step that is not finite changes neither weights nor moments") {
   const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
   TrainingBatch broken = batch_of();
