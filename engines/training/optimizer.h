@@ -19,6 +19,10 @@ class Optimizer {
   /// Continues from what `save` wrote.
   Optimizer(const ModelWeights& parameters, const std::filesystem::path& folder, Placement placement);
 
+  /// Gives the gradient the memory of the weights before the last step, where nobody reads those any more. Freeing
+  /// and allocating it instead would scatter the weights among the activations, and leave holes.
+  void recycle_old_weights();
+
   /// Clears the gradient, and applies it first if it and the loss are finite.
   StepResult step(const StepRequest& request, bool loss_is_finite);
 
@@ -30,6 +34,7 @@ class Optimizer {
   ModelWeights first_;
   ModelWeights second_;
   std::vector<AdamState> states_;
+  std::vector<at::Tensor> old_weights_;
   std::int64_t steps_ = 0;
 };
 

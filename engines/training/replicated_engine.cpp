@@ -48,6 +48,7 @@ class ReplicatedEngine final : public TrainingEngine {
     Totals totals;
     for (const MicroBatch& micro : pack(batch, wanted)) {
       const at::Tensor hidden = hidden_states(micro);
+      optimizer_.recycle_old_weights();  // As late as can be, to give the generator time to let go of them.
       const HeadPass head(transformer_, weights_, micro, batch.temperature, hidden);
       run_backward({hidden}, {head.backward(loss, totals)});
       pending_.loss_is_finite = pending_.loss_is_finite && std::isfinite(totals[total::loss]);
