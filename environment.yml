@@ -1,4 +1,4 @@
-# Everything the build needs except CAF, which scripts/lib/caf.sh unpacks from Debian's packages.
+# Everything the build needs except CAF and the headers of Gloo, which scripts/lib/debian.sh unpacks.
 channels: [conda-forge, nodefaults]
 dependencies:
   - libtorch=2.14.1=cpu_mkl*
@@ -19,3 +19,9 @@ dependencies:
   - cpp-httplib=0.43
   - pcre2=10.47
   - libutf8proc=2.11
+  - zeromq=4.3
+  - cppzmq=4.11
+  - ftxui=6.1
+  - libparquet=25
+  - gmp=6.3
+  - zlib=1.3

@@ -1,7 +1,7 @@
 # Conda environments under .deps/: `build` from environment.yml, the others from scripts/environments/.
 
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
-source "$root/scripts/lib/caf.sh"
+source "$root/scripts/lib/debian.sh"
 
 micromamba_release=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64
 
@@ -46,7 +46,7 @@ install_environment() {
   isolate_python
   "$installer" env create --yes --quiet --prefix "$prefix" --file "$file" ||
     die "$installer could not install $file. Check the network and the free disk space, then try again."
-  if [[ $name == build ]]; then install_caf "$prefix"; fi
+  if [[ $name == build ]]; then install_debian_parts "$prefix"; fi
   environment_stamp "$name" >"$prefix/.installed"
 }
 

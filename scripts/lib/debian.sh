@@ -1,4 +1,5 @@
-# CAF is packaged only by Debian and its derivatives. This unpacks their packages, which needs no root.
+# CAF, and the headers of the Gloo that is inside LibTorch, are packaged only by Debian and its derivatives. This unpacks
+# their packages, which needs no root.
 
 require_apt() {
   command -v apt-get >/dev/null && command -v dpkg-deb >/dev/null && return
@@ -6,8 +7,8 @@ require_apt() {
     "Use a Debian or Ubuntu container, or bring CAF 0.17 and build with plain CMake: see docs/contributing.md."
 }
 
-# install_caf PREFIX
-install_caf() {
+# install_debian_parts PREFIX
+install_debian_parts() {
   local prefix=$1 work=$1/apt packages archive
   say "unpacking CAF"
   mkdir -p "$work/lists/partial" "$work/cache/archives/partial"
@@ -25,9 +26,9 @@ END
   # The libraries' package names differ between releases.
   mapfile -t packages < <(apt-cache -c "$work/apt.conf" depends libcaf-dev | awk '/Depends: libcaf/ { print $2 }')
   ((${#packages[@]})) || die "apt does not offer libcaf-dev. Check the network; on Ubuntu, enable 'universe'."
-  (cd "$work" && apt-get -qq -c apt.conf download libcaf-dev "${packages[@]}")
+  (cd "$work" && apt-get -qq -c apt.conf download libgloo-dev libcaf-dev "${packages[@]}")
   for archive in "$work"/*.deb; do dpkg-deb --extract "$archive" "$work/files"; done
-  cp -a "$work/files/usr/include/caf" "$prefix/include/"
+  cp -a "$work/files/usr/include/"{caf,gloo} "$prefix/include/"
   find "$work/files/usr/lib" -name 'libcaf_*.so*' -exec cp -a -t "$prefix/lib" {} +
   rm -rf "$work"
 }
