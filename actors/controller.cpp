@@ -14,8 +14,8 @@ namespace {
 
 class Controller final : public ControllerActor::base, private Roles {
  public:
-  Controller(caf::actor_config& config, Cast cast, std::shared_ptr<Driver> driver)
-      : ControllerActor::base(config), cast_(std::move(cast)), driver_(std::move(driver)) {}
+  Controller(caf::actor_config& config, Cast cast, std::shared_ptr<Driver> driver, LiveRun* live)
+      : ControllerActor::base(config), cast_(std::move(cast)), driver_(std::move(driver)), live_(live) {}
 
   behavior_type make_behavior() override {
     set_exception_handler([](std::exception_ptr& exception) { return to_error(role::controller, exception); });
@@ -25,8 +25,10 @@ class Controller final : public ControllerActor::base, private Roles {
     watch(role::reward, cast_.reward);
     watch(role::policy, cast_.policy);
     watch(role::critic, cast_.critic);
+    announce("running");
     run_.emplace(drive()).start();
-    return {[this](StatusRequest) { return driver_->status(); }};
+    return {[this](const Order& order) { return driver_->steer(*this, order); },
+            [this](StatusRequest) { return driver_->status(); }};
   }
 
   void on_exit() override {
@@ -71,7 +73,12 @@ class Controller final : public ControllerActor::base, private Roles {
   }
 
   Reply<SampledGroup> generate(GenerateRequest message) override {
+    message.incarnation = cast_.incarnation;
     return ask<SampledGroup>(role::generator, cast_.generator, std::move(message));
+  }
+
+  Reply<PartialGroups> partial_groups() override {
+    return ask<PartialGroups>(role::generator, cast_.generator, PartialsRequest{});
   }
 
   Reply<GeneratorUsage> generator_usage() override {
@@ -83,7 +90,7 @@ class Controller final : public ControllerActor::base, private Roles {
   }
 
   Reply<ForwardResult> forward(Trainer trainer, TrainingBatch batch) override {
-    return ask<ForwardResult>(trainer, ForwardRequest{std::move(batch)});
+    return ask<ForwardResult>(trainer, ForwardRequest{std::move(batch), trainer == Trainer::reference});
   }
 
   Reply<AccumulateResult> accumulate(Trainer trainer, AccumulateRequest message) override {
@@ -94,22 +101,38 @@ class Controller final : public ControllerActor::base, private Roles {
     return ask<StepResult>(trainer, message);
   }
 
+  Reply<TrainerState> state(Trainer trainer) override { return ask<TrainerState>(trainer, StateRequest{}); }
+
+  Reply<Done> restore(Trainer trainer, TrainerState state) override { return ask<Done>(trainer, std::move(state)); }
+
   Reply<WeightSnapshot> snapshot(Version version) override {
     return ask<WeightSnapshot>(role::policy, cast_.policy, SnapshotRequest{version});
   }
 
-  void publish(const WeightSnapshot& weights) override { send(cast_.broadcaster, weights); }
+  void publish(const WeightSnapshot& weights) override {
+    send(cast_.broadcaster, WeightSnapshot{weights.version, weights.tensors, cast_.incarnation});
+  }
+
+  Reply<Done> save(Checkpoint checkpoint) override {
+    return ask<Done>(role::controller, cast_.saver, std::move(checkpoint));
+  }
+
+  void announce(const char* state) override {
+    if (live_ != nullptr) live_->update([state](RunStatus& status) { status.state = state; });
+  }
 
   Cast cast_;
   std::shared_ptr<Driver> driver_;
+  LiveRun* live_;
   std::map<caf::actor_addr, const char*> watched_;
   std::optional<Task<>> run_;
 };
 
 }  // namespace
 
-ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver) {
-  return system.spawn<Controller>(cast, std::move(driver));
+ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver,
+                                 LiveRun* live) {
+  return system.spawn<Controller>(cast, std::move(driver), live);
 }
 
 }  // namespace troupe

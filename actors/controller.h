@@ -4,7 +4,9 @@
 
 #include "actors/broadcaster.h"
 #include "actors/generator.h"
+#include "actors/live_run.h"
 #include "actors/reward.h"
+#include "actors/saver.h"
 #include "actors/trainers.h"
 
 namespace troupe {
@@ -18,12 +20,15 @@ struct Cast {
   RewardActor reward;
   PolicyActor policy;
   CriticActor critic;
+  SaverActor saver;
+  std::int64_t incarnation = 0;  ///< How many controllers the generators have served before.
 };
 
-using ControllerActor = caf::typed_actor<AskStatus>;
+using ControllerActor = caf::typed_actor<Ask<Order, OrderReply>, AskStatus>;
 
 /// Runs `driver` and watches the cast. The controller ends normally when the driver is done, and with the first Failure
 /// when a request fails or an actor ends. An exit message stops it.
-ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver);
+ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver,
+                                 LiveRun* live = nullptr);
 
 }  // namespace troupe

@@ -21,6 +21,7 @@ class Generator final : public EngineActor<GeneratorActor> {
     return {
         [this](GenerateRequest& message) { return generate(std::move(message)); },
         [this](WeightSnapshot& weights) { return install(std::move(weights)); },
+        [](PartialsRequest) { return PartialGroups{}; },
         [this](UsageRequest) { return sampler_.usage(); },
         [this](StatusRequest) { return RoleStatus{sampler_.activity(), static_cast<std::int64_t>(callers_.size())}; },
         on_handed_back(),

@@ -15,7 +15,7 @@ using GeneratorActor = caf::typed_actor<
     // Answers when every response of the group has finished.
     Ask<GenerateRequest, SampledGroup>,
     // Installs the weights whole, between two decode steps. Unfinished responses continue under them.
-    AskInstall, Ask<UsageRequest, GeneratorUsage>, AskStatus>;
+    AskInstall, Ask<PartialsRequest, PartialGroups>, Ask<UsageRequest, GeneratorUsage>, AskStatus>;
 
 /// The generator subscribes to `broadcaster`, and so starts from the current weights.
 GeneratorActor spawn_generator(caf::actor_system& system, std::shared_ptr<InferenceEngine> engine,

@@ -30,7 +30,7 @@ GroupScores checked_scores(Reward& reward, const ScoreRequest& request) {
 class Scorer final : public EngineActor<RewardActor> {
  public:
   Scorer(caf::actor_config& config, std::shared_ptr<Reward> reward)
-      : EngineActor(config, role::reward), reward_(std::move(reward)) {}
+      : EngineActor(config, role::reward, reward->concurrency()), reward_(std::move(reward)) {}
 
   behavior_type make_behavior() override {
     return {

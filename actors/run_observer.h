@@ -52,6 +52,9 @@ class RunObserver {
   virtual void on_row(std::int64_t step, const Metrics& metrics) = 0;
 
   virtual void on_warning(const std::string& text) = 0;
+
+  /// The run goes on from the checkpoint of `step`, or from the start if that is 0. Later steps are reported again.
+  virtual void on_rewind(std::int64_t /*step*/) {}
 };
 
 }  // namespace troupe

@@ -16,12 +16,18 @@ using CriticActor = caf::typed_actor<
     // Adds to the gradient summed since the last step.
     Ask<AccumulateRequest, AccumulateResult>,
     // Applies that gradient, if it is finite, and clears it.
-    Ask<StepRequest, StepResult>, AskStatus>;
+    Ask<StepRequest, StepResult>,
+    // Weights and optimiser state, which later steps leave alone.
+    Ask<StateRequest, TrainerState>,
+    // Goes back to such a state, and clears the gradient.
+    Ask<TrainerState, Done>, AskStatus>;
 
 /// The policy also gives snapshots of its weights, which later steps leave alone.
 using PolicyActor = CriticActor::extend<Ask<SnapshotRequest, WeightSnapshot>>;
 
-PolicyActor spawn_policy(caf::actor_system& system, std::shared_ptr<TrainingEngine> engine);
+/// `reference` answers the forward requests that ask for it.
+PolicyActor spawn_policy(caf::actor_system& system, std::shared_ptr<TrainingEngine> engine,
+                         std::shared_ptr<TrainingEngine> reference = nullptr);
 CriticActor spawn_critic(caf::actor_system& system, std::shared_ptr<TrainingEngine> engine);
 
 }  // namespace troupe

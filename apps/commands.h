@@ -21,6 +21,7 @@ inline constexpr int stopped_and_saved = 75;
 struct ConfigArguments {
   std::string file;
   std::vector<std::string> overrides;
+  bool resume = false;
 };
 
 int train_command(const ConfigArguments& arguments);

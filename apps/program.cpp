@@ -10,6 +10,7 @@
 
 #include "apps/commands.h"
 #include "apps/signals.h"
+#include "apps/subcommands.h"
 #include "apps/terminal.h"
 #include "engines/support/memory.h"
 #include "pipelines/config/spelling.h"
@@ -19,7 +20,7 @@ namespace {
 
 using Command = std::function<int()>;
 
-constexpr std::array planned_commands = {"grade", "node", "console", "status", "control", "serve"};
+constexpr std::array planned_commands = {"serve"};
 
 /// Unlike CLI::Range, it refuses NaN and says what it wants in words.
 CLI::Validator number_check(const std::string& wanted, bool (*holds)(double)) {
@@ -31,15 +32,17 @@ CLI::Validator number_check(const std::string& wanted, bool (*holds)(double)) {
           ""};
 }
 
-CLI::App& add_config_command(CLI::App& app, const char* name, const char* help, int (*run)(const ConfigArguments&),
-                             Command& chosen) {
+std::pair<CLI::App*, std::shared_ptr<ConfigArguments>> add_config_command(CLI::App& app, const char* name,
+                                                                          const char* help,
+                                                                          int (*run)(const ConfigArguments&),
+                                                                          Command& chosen) {
   const auto arguments = std::make_shared<ConfigArguments>();
   CLI::App& command = *app.add_subcommand(name, help);
   command.add_option("CONFIG", arguments->file, "A YAML file")->required()->type_name("");
   command.add_option("OVERRIDE", arguments->overrides, "key=value, as in policy.lr=1e-5; values are YAML")
       ->type_name("");
   command.callback([=, &chosen] { chosen = [=] { return run(*arguments); }; });
-  return command;
+  return {&command, arguments};
 }
 
 void add_model_option(CLI::App& command, std::string& model) {
@@ -99,6 +102,21 @@ void add_tokenize(CLI::App& app, Command& chosen) {
   command.callback([=, &chosen] { chosen = [=] { return tokenize_command(*model); }; });
 }
 
+void add_subcommand(CLI::App& app, const Subcommand& subcommand, Command& chosen) {
+  CLI::App& command = *app.add_subcommand(subcommand.name, subcommand.help);
+  command.footer(subcommand.footer);
+  const auto given = std::make_shared<Arguments>();
+  for (const Parameter& parameter : subcommand.parameters) {
+    const auto keep = [given, name = parameter.name](const std::string& value) { (*given)[name] = value; };
+    CLI::Option* option = parameter.is_flag
+                              ? command.add_flag_callback(
+                                    parameter.name, [keep] { keep(""); }, parameter.help)
+                              : command.add_option_function<std::string>(parameter.name, keep, parameter.help);
+    option->required(parameter.required);
+  }
+  command.callback([=, &chosen, run = subcommand.run] { chosen = [=] { return run(*given); }; });
+}
+
 void refuse_unknown_command(const CLI::App& app, const std::string& word) {
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
@@ -116,19 +134,18 @@ int dispatch(int argc, const char* const* argv) {
   CLI::App app("Troupe post-trains language models with asynchronous reinforcement learning.", "troupe");
   app.set_version_flag("--version", "troupe " TROUPE_VERSION);
   app.require_subcommand(0, 1);
-  add_config_command(app, "train", "Train, and write the run folder", train_command, chosen)
-      .add_flag_callback("--resume",
-                         [] {
-                           throw InputError(
-                               "--resume is not supported in this version; to go on from a run's weights, pass "
-                               "model.path=RUN/model and a new run.dir");
-                         })
-      ->group("");
+  const auto [train, training] =
+      add_config_command(app, "train", "Train, and write the run folder", train_command, chosen);
+  train->add_flag("--resume", training->resume, "Go on from the newest whole checkpoint, or start if there is none");
   add_config_command(app, "check", "Report every mistake in config, model and data, without loading weights",
                      check_command, chosen);
   add_config_command(app, "eval", "Score model.path on data.eval, and print the metrics as JSON", eval_command, chosen);
   add_generate(app, chosen);
   add_tokenize(app, chosen);
+  for (const Subcommand& subcommand :
+       {grade_subcommand(), node_subcommand(), console_subcommand(), status_subcommand(), control_subcommand()}) {
+    add_subcommand(app, subcommand, chosen);
+  }
   app.footer(
       "Start with: troupe train configs/quickstart.yaml\n"
       "Exit status: 0 done, 1 failed, 2 bad input, 75 stopped by a signal and saved");

@@ -4,7 +4,6 @@
 #include "apps/progress.h"
 #include "apps/signals.h"
 #include "apps/terminal.h"
-#include "pipelines/run_engines.h"
 #include "pipelines/run_folder.h"
 #include "pipelines/runs.h"
 
@@ -38,11 +37,10 @@ int train_command(const ConfigArguments& arguments) {
   }
   findings.report();
   fetch_weights(plan);
-  const RlEngines engines = make_engines(plan, Purpose::train);
 
   const StopOnSignal stop;
   ProgressDisplay progress(config.rl.steps);
-  const TrainingResult result = train_in_folder(plan, engines, findings.warnings(), progress, stop.token());
+  const TrainingResult result = train_in_folder(plan, findings.warnings(), progress, stop.token());
   std::string summary = progress.finish();
   if (!result.model.empty())
     summary += fmt::format("model of step {}: {}\n", result.outcome.step, result.model.string());

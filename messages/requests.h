@@ -17,8 +17,21 @@ struct GenerateRequest {
   SampleRequest sample;                  ///< Its id is the caller's own, and comes back with the group.
   Version min_version = 0;               ///< The group starts once the generator holds this version or a newer one.
   std::optional<WeightSnapshot> pinned;  ///< Samples every token, in place of the latest weights.
+  std::int64_t incarnation = 0;          ///< Of the weights that it is meant for. The controller sets it.
 
-  TROUPE_FIELDS(sample, min_version, pinned)
+  TROUPE_FIELDS(sample, min_version, pinned, incarnation)
+};
+
+struct PartialsRequest {
+  TROUPE_FIELDS()
+};
+
+/// What has been sampled so far of unfinished groups, under their callers' ids. A response that has not finished has
+/// the finish `length`, so each can be handed back as a draw's `begun`.
+struct PartialGroups {
+  std::vector<SampledGroup> groups;
+
+  TROUPE_FIELDS(groups)
 };
 
 struct Subscribe {
@@ -52,15 +65,17 @@ struct GroupScores {
 
 struct ForwardRequest {
   TrainingBatch batch;
+  bool reference = false;  ///< Under the policy's frozen reference model.
 
-  TROUPE_FIELDS(batch)
+  TROUPE_FIELDS(batch, reference)
 };
 
 struct AccumulateRequest {
   TrainingBatch batch;
   LossSettings loss;
+  bool last = false;  ///< A step follows, so ranks may exchange gradients while they compute this batch.
 
-  TROUPE_FIELDS(batch, loss)
+  TROUPE_FIELDS(batch, loss, last)
 };
 
 struct AccumulateResult {
@@ -73,6 +88,14 @@ struct SnapshotRequest {
   Version version = 0;  ///< What to call the weights as they are now.
 
   TROUPE_FIELDS(version)
+};
+
+struct StateRequest {
+  TROUPE_FIELDS()
+};
+
+struct Done {
+  TROUPE_FIELDS()
 };
 
 }  // namespace troupe

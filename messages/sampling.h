@@ -19,25 +19,6 @@ struct SamplingSettings {
   TROUPE_FIELDS(temperature, top_k, top_p, ignore_eos, stop)
 };
 
-/// One response to be drawn. Its random stream depends on the seed alone.
-struct Draw {
-  std::uint64_t seed = 0;
-  std::int32_t max_new_tokens = 0;  ///< The engine lowers it to what the model's context leaves.
-
-  TROUPE_FIELDS(seed, max_new_tokens)
-};
-
-/// Asks for a group: several responses to one prompt.
-struct SampleRequest {
-  std::uint64_t id = 0;       ///< Unique among the requests that an engine holds.
-  std::int64_t priority = 0;  ///< Lower goes first; ties go in order of arrival.
-  std::vector<Token> prompt;
-  std::vector<Draw> draws;
-  SamplingSettings sampling;
-
-  TROUPE_FIELDS(id, priority, prompt, draws, sampling)
-};
-
 enum class Finish : std::uint8_t { stop, length };
 constexpr Finish last_value(Finish /*type*/) {
   return Finish::length;
@@ -50,8 +31,35 @@ struct Response {
   KeptTokens kept;
   Finish finish = Finish::length;
   std::string text;  ///< Valid UTF-8, without special tokens or the stop token; it ends with any stop string.
+  /// 0 for a token that an environment gave and 1 for a sampled one; empty if all were sampled. A given token has the
+  /// log-probability 0, and the version of the token before it.
+  std::vector<std::uint8_t> mask;
 
-  TROUPE_FIELDS(tokens, logprobs, versions, kept, finish, text)
+  TROUPE_FIELDS(tokens, logprobs, versions, kept, finish, text, mask)
+};
+
+/// One response to be drawn. Its random stream depends on the seed alone.
+struct Draw {
+  std::uint64_t seed = 0;
+  std::int32_t max_new_tokens = 0;  ///< The engine lowers it to what the model's context leaves.
+  /// The response so far, which the engine continues and counts in `max_new_tokens`. It comes back as it is if its
+  /// `finish` is `stop`, or it has no room left.
+  Response begun;
+  /// If not 0, the engine may keep the finished response's KV cache for a later draw of the same episode.
+  std::uint64_t episode = 0;
+
+  TROUPE_FIELDS(seed, max_new_tokens, begun, episode)
+};
+
+/// Asks for a group: several responses to one prompt.
+struct SampleRequest {
+  std::uint64_t id = 0;       ///< Unique among the requests that an engine holds.
+  std::int64_t priority = 0;  ///< Lower goes first; ties go in order of arrival.
+  std::vector<Token> prompt;
+  std::vector<Draw> draws;
+  SamplingSettings sampling;
+
+  TROUPE_FIELDS(id, priority, prompt, draws, sampling)
 };
 
 struct SampledGroup {

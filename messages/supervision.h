@@ -21,17 +21,21 @@ struct StatusRequest {
 };
 
 struct RoleStatus {
-  std::string activity;      ///< What it does or waits for, in words.
-  std::int64_t pending = 0;  ///< Work that it has taken on and not finished.
+  std::string activity;       ///< What it does or waits for, in words.
+  std::int64_t pending = 0;   ///< Work that it has taken on and not finished.
+  double seconds = 0.0;       ///< For how long `activity` has lasted.
+  double busy_seconds = 0.0;  ///< Spent computing since it started.
+  std::int64_t version = -1;  ///< Of the weights that it holds; -1 if it has none.
 
-  TROUPE_FIELDS(activity, pending)
+  TROUPE_FIELDS(activity, pending, seconds, busy_seconds, version)
 };
 
 struct Failure {
   std::string role;
   std::string cause;
+  std::string host;  ///< Empty for the controller's own.
 
-  TROUPE_FIELDS(role, cause)
+  TROUPE_FIELDS(role, cause, host)
 };
 
 }  // namespace troupe

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "messages/fields.h"
+#include "messages/options.h"
 #include "messages/tokens.h"
 
 namespace troupe {
@@ -16,6 +17,7 @@ inline constexpr const char* advantages = "advantages";
 inline constexpr const char* sampler_logprobs = "sampler_logprobs";
 /// Of the policy at the start of the step. Left out when that is the policy being trained.
 inline constexpr const char* proximal_logprobs = "proximal_logprobs";
+inline constexpr const char* reference_logprobs = "reference_logprobs";
 inline constexpr const char* old_values = "old_values";
 inline constexpr const char* returns = "returns";
 }  // namespace column
@@ -52,9 +54,14 @@ struct ForwardResult {
   TROUPE_FIELDS(outputs)
 };
 
-enum class Correction : std::uint8_t { none, token };
+enum class Correction : std::uint8_t { none, token, sequence, mask };
 constexpr Correction last_value(Correction /*type*/) {
-  return Correction::token;
+  return Correction::mask;
+}
+
+enum class KlEstimator : std::uint8_t { k1, k2, k3 };
+constexpr KlEstimator last_value(KlEstimator /*type*/) {
+  return KlEstimator::k3;
 }
 
 struct LossSettings {
@@ -64,9 +71,15 @@ struct LossSettings {
   double dual_clip = 0.0;  ///< 0 turns it off.
   Correction correction = Correction::token;
   double correction_cap = 2.0;
-  double value_clip = 0.5;  ///< 0 turns it off.
+  double value_clip = 0.5;        ///< 0 turns it off.
+  double correction_floor = 0.0;  ///< For `mask`: a token whose ratio is below it, or above the cap, is dropped.
+  double entropy_coef = 0.0;
+  double kl_coef = 0.0;  ///< Of the KL to the reference in the loss.
+  KlEstimator kl_estimator = KlEstimator::k3;
+  Options options;
 
-  TROUPE_FIELDS(name, clip_low, clip_high, dual_clip, correction, correction_cap, value_clip)
+  TROUPE_FIELDS(name, clip_low, clip_high, dual_clip, correction, correction_cap, value_clip, correction_floor,
+                entropy_coef, kl_coef, kl_estimator, options)
 };
 
 /// Sums that add up across micro-batches and ranks. Their names are in `total`.

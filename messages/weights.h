@@ -30,8 +30,30 @@ class NamedTensors {
 struct WeightSnapshot {
   Version version = 0;
   std::shared_ptr<const NamedTensors> tensors;
+  /// Rises when a run goes back to a checkpoint, and so uses version numbers again. The controller sets it.
+  std::int64_t incarnation = 0;
 
-  TROUPE_FIELDS(version, tensors)
+  TROUPE_FIELDS(version, tensors, incarnation)
+};
+
+/// All that a trainer needs to go on from between two updates. Moments are named as the weights are.
+struct TrainerState {
+  std::shared_ptr<const NamedTensors> weights;
+  std::shared_ptr<const NamedTensors> first_moments;
+  std::shared_ptr<const NamedTensors> second_moments;
+  std::int64_t updates = 0;
+
+  TROUPE_FIELDS(weights, first_moments, second_moments, updates)
+};
+
+/// Where another process can fetch tensors.
+struct TensorsAddress {
+  std::string endpoint;
+  std::uint64_t id = 0;
+
+  bool operator==(const TensorsAddress&) const = default;
+
+  TROUPE_FIELDS(endpoint, id)
 };
 
 }  // namespace troupe

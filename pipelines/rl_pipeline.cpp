@@ -1,36 +1,65 @@
 #include "pipelines/rl_pipeline.h"
 
 #include <exception>
+#include <map>
 
 #include "actors/controller.h"
 #include "actors/rl/evaluation.h"
 #include "actors/rl/rl_driver.h"
 #include "actors/runtime/stage.h"
+#include "actors/runtime/watcher.h"
 
 namespace troupe {
 namespace {
 
-//  controller ─prompts─▶ generator ─groups─▶ reward ─scores─▶ advantages ─┬─▶ critic
-//                            ▲                                            └─▶ policy
-//                            └─────────────── broadcaster ◀───── version s ─────┘
-RunOutcome perform(const std::shared_ptr<Driver>& driver, const RlEngines& engines, const std::stop_token& stop) {
-  Stage stage;
-  caf::actor_system& system = stage.system();
-  Cast cast;
-  cast.broadcaster = stage.add(spawn_broadcaster(system));
-  cast.generator = stage.add(spawn_generator(system, engines.inference, cast.broadcaster));
-  cast.reward = stage.add(spawn_reward(system, engines.reward));
-  if (engines.policy) cast.policy = stage.add(spawn_policy(system, engines.policy));
-  if (engines.critic) cast.critic = stage.add(spawn_critic(system, engines.critic));
-  return stage.wait_for(stage.add(spawn_controller(system, cast, driver)), stop);
+/// A cluster reports its other roles itself.
+std::map<std::string, StatusActor> roles_here(const Company& company, const Cast& cast,
+                                              const ControllerActor& controller) {
+  std::map<std::string, StatusActor> roles{{role::controller, controller}};
+  if (!company.is_inline()) return roles;
+  roles.insert({{role::generator, cast.generator}, {role::reward, cast.reward}, {role::broadcaster, cast.broadcaster}});
+  if (cast.policy) roles.emplace(role::policy, cast.policy);
+  if (cast.critic) roles.emplace(role::critic, cast.critic);
+  return roles;
 }
 
-}  // namespace
+/// Runs one controller to its end.
+RunOutcome perform(const std::shared_ptr<Driver>& driver, Company& company, Cast cast, const RunServices& services) {
+  Stage& stage = company.stage();
+  LiveRun* live = services.live;
+  if (services.checkpoints != nullptr) cast.saver = spawn_saver(stage.system(), *services.checkpoints);
+  const ControllerActor controller = spawn_controller(stage.system(), cast, driver, live);
+  caf::actor watcher;
+  if (live != nullptr) {
+    watcher = spawn_watcher(stage.system(), roles_here(company, cast, controller), *live);
+    live->set_steering([&](const Order& order) { return stage.steer(controller, order); });
+  }
+  RunOutcome outcome = stage.wait_for(controller, services.stop, /*saves=*/services.checkpoints != nullptr);
+  if (live != nullptr) {
+    live->set_steering(nullptr);
+    stage.end(watcher);
+  }
+  if (cast.saver) stage.end(caf::actor_cast<caf::actor>(cast.saver));
+  return outcome;
+}
 
-RunOutcome run_rl(const RlSettings& settings, const RlEngines& engines, const RunData& data, RunObserver& observer,
-                  const std::stop_token& stop) {
-  const auto driver = std::make_shared<RlDriver>(settings, data, engines.critic != nullptr, observer);
-  RunOutcome outcome = perform(driver, engines, stop);
+/// From the newest checkpoint to the end of the run, or to a failure.
+RunOutcome attempt(const RlSettings& settings, Company& company, const RunData& data, RunObserver& observer,
+                   const RunServices& services) {
+  RlStart start{.saves = services.checkpoints != nullptr};
+  if (start.saves) start.from = services.checkpoints->rewind();
+  const std::int64_t first = start.from ? start.from->step : 0;
+  observer.on_rewind(first);
+
+  Cast cast;
+  if (std::optional<RunOutcome> ended = company.assemble(cast, services.stop)) {
+    ended->step = first;
+    return *ended;
+  }
+  const auto driver =
+      std::make_shared<RlDriver>(settings, data, static_cast<bool>(cast.critic), observer, std::exchange(start, {}));
+  RunOutcome outcome = perform(driver, company, cast, services);
+  if (outcome.ending == Ending::done && driver->stopped()) outcome.ending = Ending::stopped;
   try {
     driver->flush_rows();
   } catch (const std::exception& error) {
@@ -39,8 +68,21 @@ RunOutcome run_rl(const RlSettings& settings, const RlEngines& engines, const Ru
       outcome = {.ending = Ending::failed, .role = role::controller, .cause = error.what()};
     }
   }
-  outcome.step = driver->weights().version;
   outcome.weights = driver->weights();
+  outcome.step = std::max(first, outcome.weights.version);
+  return outcome;
+}
+
+}  // namespace
+
+RunOutcome run_rl(const RlSettings& settings, Company& company, const RunData& data, RunObserver& observer,
+                  const RunServices& services) {
+  if (services.live != nullptr) services.live->update([&](RunStatus& status) { status.steps = settings.steps; });
+  RunOutcome outcome = attempt(settings, company, data, observer, services);
+  while (outcome.ending == Ending::failed && company.recover(outcome)) {
+    outcome = attempt(settings, company, data, observer, services);
+  }
+  company.dismiss();
   return outcome;
 }
 
@@ -48,7 +90,10 @@ EvalOutcome run_evaluation(const EvalSettings& settings, std::uint64_t seed, con
                            const std::vector<EvalSource>& sources, const WeightSnapshot& weights,
                            const std::stop_token& stop) {
   const auto driver = std::make_shared<EvalDriver>(Evaluation(settings, seed, sources), weights);
-  return {.run = perform(driver, engines, stop), .metrics = driver->metrics()};
+  const std::unique_ptr<Company> company = inline_company(engines);
+  Cast cast;
+  company->assemble(cast, stop);
+  return {.run = perform(driver, *company, cast, {.stop = stop}), .metrics = driver->metrics()};
 }
 
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include <stop_token>
 #include <vector>
 
+#include "actors/company.h"
 #include "actors/rl/run_data.h"
 #include "actors/rl/settings.h"
 #include "actors/run_observer.h"
@@ -12,7 +13,9 @@
 
 namespace troupe {
 
+class Checkpoints;
 class InferenceEngine;
+class LiveRun;
 class Reward;
 class TrainingEngine;
 
@@ -20,13 +23,24 @@ struct RlEngines {
   std::shared_ptr<InferenceEngine> inference;  ///< Needs no weights: it is sent the policy's.
   std::shared_ptr<Reward> reward;
   std::shared_ptr<TrainingEngine> policy;
-  std::shared_ptr<TrainingEngine> critic;  ///< Only for an estimator that needs values.
+  std::shared_ptr<TrainingEngine> critic;     ///< Only for an estimator that needs values.
+  std::shared_ptr<TrainingEngine> reference;  ///< Only for a KL penalty.
 };
 
-/// Trains until the last step, a failure or a request on `stop`. No thread of the run is left when it returns.
-/// Settings that could never run throw InputError before anything starts.
-RunOutcome run_rl(const RlSettings& settings, const RlEngines& engines, const RunData& data, RunObserver& observer,
-                  const std::stop_token& stop);
+/// Runs every role in this process.
+std::unique_ptr<Company> inline_company(RlEngines engines);
+
+/// What a run may use besides its roles.
+struct RunServices {
+  Checkpoints* checkpoints = nullptr;  ///< The run goes on from the newest, and a stop saves another.
+  LiveRun* live = nullptr;
+  std::stop_token stop;
+};
+
+/// Trains until the last step, a failure or a stop, and then dismisses the company.
+/// Settings that could never run throw InputError.
+RunOutcome run_rl(const RlSettings& settings, Company& company, const RunData& data, RunObserver& observer,
+                  const RunServices& services);
 
 struct EvalOutcome {
   RunOutcome run;

@@ -7,13 +7,15 @@ namespace troupe {
 namespace {
 
 std::shared_ptr<TrainingEngine> make_trainer(const Config& config, const TrainerConfig& trainer, const OpenModel& model,
-                                             Head head) {
+                                             Head head, bool frozen = false) {
   return training_engines().make(trainer.engine, {.model = model.source,
                                                   .head = head,
                                                   .placement = config.placement,
                                                   .seed = config.rl.seed,
                                                   .micro_batch_tokens = trainer.micro_batch_tokens,
-                                                  .recompute_activations = trainer.recompute_activations});
+                                                  .recompute_activations = trainer.recompute_activations,
+                                                  .frozen = frozen,
+                                                  .options = trainer.options});
 }
 
 }  // namespace
@@ -26,7 +28,8 @@ std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, c
                                                      .kv_cache_bytes = generator.kv_cache_bytes(),
                                                      .max_batch = generator.max_batch,
                                                      .kv_on_update = generator.kv_on_update,
-                                                     .quantization = generator.quantization});
+                                                     .quantization = generator.quantization,
+                                                     .options = generator.options});
 }
 
 RlEngines make_engines(const RunPlan& plan, Purpose purpose) {
@@ -36,7 +39,14 @@ RlEngines make_engines(const RunPlan& plan, Purpose purpose) {
                     .reward = plan.reward};
   if (purpose == Purpose::train) engines.policy = make_trainer(config, config.policy, plan.policy, Head::policy);
   if (plan.critic) engines.critic = make_trainer(config, config.critic, *plan.critic, Head::value);
+  if (engines.policy && config.rl.algorithm.kl.coef > 0.0) {
+    engines.reference = make_trainer(config, config.policy, plan.policy, Head::policy, /*frozen=*/true);
+  }
   return engines;
+}
+
+std::unique_ptr<Company> make_company(const RunPlan& plan, const CompanySettings& /*settings*/, LiveRun& /*live*/) {
+  return inline_company(make_engines(plan, Purpose::train));
 }
 
 }  // namespace troupe

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "engines/comm/network.h"
 #include "pipelines/rl_pipeline.h"
 #include "pipelines/run_plan.h"
 
@@ -12,5 +13,14 @@ std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, c
 
 /// Builds what `purpose` needs from the registries, within `run.threads`. Trainers load their weights here.
 RlEngines make_engines(const RunPlan& plan, Purpose purpose);
+
+struct CompanySettings {
+  Network network;
+  std::filesystem::path keys_file;
+  std::filesystem::path logs;
+};
+
+/// The roles of a training run, where its `cluster` section puts them. `live` must outlive them.
+std::unique_ptr<Company> make_company(const RunPlan& plan, const CompanySettings& settings, LiveRun& live);
 
 }  // namespace troupe

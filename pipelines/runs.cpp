@@ -3,7 +3,10 @@
 #include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/spdlog.h>
 
+#include "engines/support/files.h"
+#include "pipelines/cluster/node_plan.h"
 #include "pipelines/config/render.h"
+#include "pipelines/monitor/run_monitor.h"
 #include "pipelines/run_engines.h"
 #include "pipelines/run_recorder.h"
 
@@ -34,17 +37,26 @@ std::string describe_failure(const RunOutcome& outcome) {
 
 }  // namespace
 
-TrainingResult train_in_folder(const RunPlan& plan, const RlEngines& engines, const std::vector<std::string>& warnings,
-                               RunObserver& observer, const std::stop_token& stop) {
+TrainingResult train_in_folder(const RunPlan& plan, const std::vector<std::string>& warnings, RunObserver& observer,
+                               const std::stop_token& stop) {
   const Config& config = plan.config;
   const RunFolder folder(config.run_dir, render_config(config));
   std::optional<LogFile> log;
   TrainingResult result;
+  LiveRun live;
+  std::unique_ptr<RunObserver> monitor;
+  std::unique_ptr<Company> company;
   try {
     log.emplace(folder.log(), warnings);
     spdlog::info("training {} for {} steps in {}", config.model_path, config.rl.steps, config.run_dir);
-    RunRecorder recorder(folder, config.log_samples, observer);
-    result.outcome = run_rl(config.rl, engines, plan.data, recorder, stop);
+    const Network network = controller_network(config.cluster);
+    const std::filesystem::path keys_file = folder.config().parent_path() / "keys.json";
+    if (network.keys) write_file(keys_file, network.keys->line());
+    monitor = monitor_run(folder.config().parent_path(), network, live, observer);
+    company =
+        make_company(plan, {.network = network, .keys_file = keys_file, .logs = folder.log().parent_path()}, live);
+    RunRecorder recorder(folder, config.log_samples, monitor ? *monitor : observer);
+    result.outcome = run_rl(config.rl, *company, plan.data, recorder, {.live = &live, .stop = stop});
   } catch (const InputError&) {
     folder.discard();
     throw;
@@ -59,6 +71,11 @@ TrainingResult train_in_folder(const RunPlan& plan, const RlEngines& engines, co
   } else if (outcome.ending == Ending::stopped) {
     folder.discard();
   }
+  live.update([&](RunStatus& status) {
+    status.step = outcome.step;
+    status.state = outcome.ending == Ending::done ? "done" : outcome.ending == Ending::stopped ? "stopped" : "failed";
+    if (outcome.ending == Ending::failed) status.failure = describe_failure(outcome);
+  });
   return result;
 }
 

@@ -15,8 +15,8 @@ struct TrainingResult {
 
 /// Trains in a new run folder, and exports the newest completed version however the run ends. A run that is refused,
 /// or stopped before its first step, leaves no folder. `warnings` from planning go to the run's log.
-TrainingResult train_in_folder(const RunPlan& plan, const RlEngines& engines, const std::vector<std::string>& warnings,
-                               RunObserver& observer, const std::stop_token& stop);
+TrainingResult train_in_folder(const RunPlan& plan, const std::vector<std::string>& warnings, RunObserver& observer,
+                               const std::stop_token& stop);
 
 /// Scores the plan's model on its evaluation data. Throws if a role fails.
 Metrics evaluate_model(const RunPlan& plan);

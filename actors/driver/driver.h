@@ -5,7 +5,7 @@
 
 #include "actors/driver/roles.h"
 #include "actors/driver/task.h"
-#include "messages/supervision.h"
+#include "messages/steering.h"
 
 namespace troupe {
 
@@ -17,7 +17,11 @@ class Driver {
   /// The run is done when the task is. An exception fails the run.
   virtual Task<> run(Roles& roles) = 0;
 
+  /// Its activity completes "the controller has been ...", and its version is the last completed step.
   [[nodiscard]] virtual RoleStatus status() const = 0;
+
+  /// Takes an order, to be carried out as soon as it can be.
+  virtual OrderReply steer(Roles& /*roles*/, const Order& /*order*/) { return {.text = "this run takes no orders"}; }
 };
 
 /// Fails the run in the name of a role; any other exception from a driver is the controller's.

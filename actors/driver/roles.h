@@ -2,12 +2,14 @@
 
 #include <cstdint>
 
+#include "actors/checkpoint.h"
 #include "actors/driver/reply.h"
 #include "messages/requests.h"
 
 namespace troupe {
 
-enum class Trainer : std::uint8_t { policy, critic };
+/// The reference is frozen, and takes only `forward`.
+enum class Trainer : std::uint8_t { policy, critic, reference };
 
 /// The actors as a driver sees them, without CAF. Their headers say what each request does. A request that fails is
 /// never answered: the controller ends the run instead.
@@ -16,16 +18,25 @@ class Roles {
   virtual ~Roles() = default;
 
   virtual Reply<SampledGroup> generate(GenerateRequest request) = 0;
+  virtual Reply<PartialGroups> partial_groups() = 0;
   virtual Reply<GeneratorUsage> generator_usage() = 0;
   virtual Reply<GroupScores> score(ScoreRequest request) = 0;
 
   virtual Reply<ForwardResult> forward(Trainer trainer, TrainingBatch batch) = 0;
   virtual Reply<AccumulateResult> accumulate(Trainer trainer, AccumulateRequest request) = 0;
   virtual Reply<StepResult> step(Trainer trainer, const StepRequest& request) = 0;
+  virtual Reply<TrainerState> state(Trainer trainer) = 0;
+  virtual Reply<Done> restore(Trainer trainer, TrainerState state) = 0;
 
   /// Of the policy.
   virtual Reply<WeightSnapshot> snapshot(Version version) = 0;
   virtual void publish(const WeightSnapshot& weights) = 0;
+
+  /// Answers once the checkpoint is whole on disk. Saves are made in order.
+  virtual Reply<Done> save(Checkpoint checkpoint) = 0;
+
+  /// Says whether the run is "running", "paused" or "stopping".
+  virtual void announce(const char* state) = 0;
 };
 
 }  // namespace troupe

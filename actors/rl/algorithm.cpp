@@ -71,7 +71,7 @@ Algorithm::Algorithm(RlSettings settings, bool has_critic)
   check_settings(settings_, *estimator_, has_critic);
 }
 
-Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64_t step) const {
+Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64_t step) {
   const AlgorithmSettings& algorithm = settings_.algorithm;
   const bool whitens = algorithm.whiten.value_or(estimator_->whitens_by_default());
   const bool updates_once = algorithm.minibatches == 1 && algorithm.epochs == 1;
@@ -97,6 +97,7 @@ Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64
   }
   batch.sort();
   if (whitens) batch.whiten();
+  updating_ = true;
   co_await together(
       learners, [&](Learner& learner) { return streams ? learner.update() : run_epochs(learner, batch, algorithm); });
 
@@ -105,6 +106,7 @@ Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64
   trained.metrics.merge(sample_metrics(trained.samples, step, settings_.rollout.samples_per_prompt));
   for (const Learner& learner : learners) learner.report(trained.metrics);
   trained.policy_changed = learners.back().trainer() == Trainer::policy && learners.back().changed_weights();
+  updating_ = false;
   co_return trained;
 }
 

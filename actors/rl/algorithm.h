@@ -27,11 +27,18 @@ class Algorithm {
   /// True if advantages compare the responses to one prompt, so that a group with equal rewards teaches nothing.
   [[nodiscard]] bool compares_siblings() const { return estimator_->min_group_size() > 1; }
 
-  Task<TrainedStep> train(Roles& roles, GroupSupply& supply, std::int64_t step) const;
+  Task<TrainedStep> train(Roles& roles, GroupSupply& supply, std::int64_t step);
+
+  /// True from a step's first optimiser update until `train` returns. Meanwhile the trainers are between two steps.
+  [[nodiscard]] bool updating() const { return updating_; }
+
+  /// The policy's rate before its schedule, from the next step on.
+  void set_policy_lr(double lr) { settings_.policy.optimizer.lr = lr; }
 
  private:
   RlSettings settings_;
   std::shared_ptr<const AdvantageEstimator> estimator_;
+  bool updating_ = false;
 };
 
 }  // namespace troupe

@@ -7,7 +7,8 @@
 
 namespace troupe {
 
-RlDriver::RlDriver(const RlSettings& settings, const RunData& data, bool has_critic, RunObserver& observer)
+RlDriver::RlDriver(const RlSettings& settings, const RunData& data, bool has_critic, RunObserver& observer,
+                   const RlStart& /*start*/)
     : settings_(settings),
       observer_(&observer),
       algorithm_(settings, has_critic),
@@ -55,7 +56,8 @@ RoleStatus RlDriver::status() const {
                       " groups with the generator, " + std::to_string(counts.finished) + " with the reward, " +
                       std::to_string(counts.scored) + " scored" +
                       (evaluating_ && !evaluating_->done() ? "; evaluating" : ""),
-          .pending = counts.in_flight()};
+          .pending = counts.in_flight(),
+          .version = weights_.version};
 }
 
 bool RlDriver::evaluates(Version version) const {

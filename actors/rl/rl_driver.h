@@ -13,17 +13,26 @@
 
 namespace troupe {
 
+struct RlStart {
+  bool saves = false;  ///< Whether there is anywhere to keep checkpoints.
+  std::optional<Checkpoint> from;
+};
+
 /// The loop of asynchronous RL: sample ahead, train, publish, and evaluate in the background.
 class RlDriver final : public Driver {
  public:
   /// Throws InputError for settings or data that could never run.
-  RlDriver(const RlSettings& settings, const RunData& data, bool has_critic, RunObserver& observer);
+  RlDriver(const RlSettings& settings, const RunData& data, bool has_critic, RunObserver& observer,
+           const RlStart& start = {});
 
   Task<> run(Roles& roles) override;
   [[nodiscard]] RoleStatus status() const override;
 
   /// The version that the last completed step made.
   [[nodiscard]] const WeightSnapshot& weights() const { return weights_; }
+
+  /// Whether `run` returned because it was told to stop.
+  [[nodiscard]] bool stopped() const { return stopped_; }
 
   /// Once the run has ended, reports the rows that still wait for an evaluation.
   void flush_rows() { rows_.flush(); }
@@ -43,6 +52,7 @@ class RlDriver final : public Driver {
   MetricRows rows_;
   Health health_;
 
+  bool stopped_ = false;
   WeightSnapshot weights_;
   std::optional<Task<>> evaluating_;
   Stopwatch step_time_;

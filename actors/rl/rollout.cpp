@@ -7,7 +7,10 @@ namespace troupe {
 namespace {
 
 ScoreRequest score_request(const Rollout& rollout) {
-  ScoreRequest request{.prompt = rollout.prompt.text, .label = rollout.prompt.label};
+  ScoreRequest request{.prompt = rollout.prompt.text,
+                       .label = rollout.prompt.label,
+                       .messages = rollout.prompt.messages,
+                       .columns = rollout.prompt.columns};
   request.responses.reserve(rollout.responses.size());
   for (const Response& response : rollout.responses) request.responses.push_back(response.text);
   return request;

@@ -111,8 +111,8 @@ WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const 
     for (TrainingResponse& response : group.responses) {
       const Item& item = items_[index];
       const Trajectory& trajectory = trajectories_[index++];
-      LossShare share =
-          loss_share(settings_->algorithm.aggregation, trajectory.mask, settings_->rollout.max_new_tokens);
+      LossShare share = loss_share(settings_->algorithm.aggregation.value_or(Aggregation::token_mean), trajectory.mask,
+                                   settings_->rollout.max_new_tokens);
       response.weights = std::move(share.weights);
       weighted.denominator += share.denominator;
       if (trainer == Trainer::critic) {

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "actors/runtime/protocol.h"
+#include "actors/runtime/stopwatch.h"
 #include "actors/runtime/worker.h"
 
 namespace troupe {
@@ -28,10 +29,10 @@ using WithWorker = typename Handle::template extend<Tell<WorkHandedBack>>;
 template <class Handle>
 class EngineActor : public WithWorker<Handle>::base {
  public:
-  EngineActor(caf::actor_config& config, const char* role)
+  EngineActor(caf::actor_config& config, const char* role, int threads = 1)
       : WithWorker<Handle>::base(config),
         role_(role),
-        worker_([this] { caf::anon_send(caf::actor_cast<WithWorker<Handle>>(this), WorkHandedBack{}); }) {}
+        worker_([this] { caf::anon_send(caf::actor_cast<WithWorker<Handle>>(this), WorkHandedBack{}); }, threads) {}
 
   void on_exit() override { worker_.stop(); }
 
@@ -46,14 +47,20 @@ class EngineActor : public WithWorker<Handle>::base {
   auto on_status() {
     return [this](StatusRequest) {
       return RoleStatus{.activity = activities_.empty() ? "idle" : activities_.front(),
-                        .pending = static_cast<std::int64_t>(activities_.size())};
+                        .pending = static_cast<std::int64_t>(activities_.size()),
+                        .seconds = activity_time_.seconds(),
+                        .busy_seconds = busy_seconds_ + (activities_.empty() ? 0.0 : activity_time_.seconds()),
+                        .version = version_};
     };
   }
+
+  void report_version(Version version) { version_ = version; }
 
   /// Answers the current request with what `job` returns on the worker thread, or with the error that it throws.
   template <class Job, class Answer = std::invoke_result_t<Job>>
   caf::typed_response_promise<Answer> compute(const char* activity, Job job) {
     auto promise = this->template make_response_promise<Answer>();
+    if (activities_.empty()) activity_time_ = {};
     activities_.push_back(activity);
     worker_.post([this, promise, job = std::move(job)]() mutable {
       try {
@@ -70,12 +77,16 @@ class EngineActor : public WithWorker<Handle>::base {
   void answer(Promise promise, Outcome outcome) {
     worker_.hand_back([this, promise = std::move(promise), outcome = std::move(outcome)]() mutable {
       activities_.pop_front();
+      busy_seconds_ += std::exchange(activity_time_, {}).seconds();
       promise.deliver(std::move(outcome));
     });
   }
 
   const char* role_;
   std::deque<const char*> activities_;
+  Stopwatch activity_time_;
+  double busy_seconds_ = 0.0;
+  Version version_ = -1;
   Worker worker_;
 };
 

@@ -26,8 +26,14 @@ Stage::~Stage() {
   for (const caf::actor& actor : actors_) caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
 }
 
-RunOutcome Stage::wait_for(const ControllerActor& controller, const std::stop_token& stop) {
-  const std::stop_callback on_stop(stop, [&] { caf::anon_send_exit(controller, caf::exit_reason::user_shutdown); });
+RunOutcome Stage::wait_for(const ControllerActor& controller, const std::stop_token& stop, bool saves) {
+  const std::stop_callback on_stop(stop, [&] {
+    if (saves) {
+      caf::anon_send(controller, Order{.action = Action::stop});
+    } else {
+      caf::anon_send_exit(controller, caf::exit_reason::user_shutdown);
+    }
+  });
   const caf::scoped_actor self(system_);
   self->monitor(controller);
   caf::error reason;
@@ -36,7 +42,25 @@ RunOutcome Stage::wait_for(const ControllerActor& controller, const std::stop_to
   if (!reason) return {.ending = Ending::done};
   if (reason == caf::exit_reason::user_shutdown) return {.ending = Ending::stopped};
   Failure failure = to_failure(system_, role::controller, reason);
-  return {.ending = Ending::failed, .role = std::move(failure.role), .cause = std::move(failure.cause)};
+  return {.ending = Ending::failed,
+          .role = std::move(failure.role),
+          .cause = std::move(failure.cause),
+          .host = std::move(failure.host)};
+}
+
+OrderReply Stage::steer(const ControllerActor& controller, const Order& order) {
+  const caf::scoped_actor self(system_);
+  OrderReply reply;
+  self->request(controller, std::chrono::seconds(30), order)
+      .receive([&](OrderReply& answer) { reply = std::move(answer); },
+               [&](caf::error&) { reply.text = "the controller did not answer"; });
+  return reply;
+}
+
+void Stage::end(const caf::actor& actor) {
+  const caf::scoped_actor self(system_);
+  self->send_exit(actor, caf::exit_reason::user_shutdown);
+  self->wait_for(actor);
 }
 
 }  // namespace troupe

@@ -29,8 +29,15 @@ class Stage {
     return actor;
   }
 
-  /// Blocks until the controller has ended, which a request on `stop` makes it do. The outcome has no weights.
-  RunOutcome wait_for(const ControllerActor& controller, const std::stop_token& stop);
+  /// Blocks until the controller has ended, which a request on `stop` makes it do: by an order if there is something
+  /// to save, and otherwise at once. The outcome has no weights.
+  RunOutcome wait_for(const ControllerActor& controller, const std::stop_token& stop, bool saves = false);
+
+  /// Gives an order from a thread that is no actor's.
+  OrderReply steer(const ControllerActor& controller, const Order& order);
+
+  /// Ends an actor, and waits until it has.
+  void end(const caf::actor& actor);
 
  private:
   caf::actor_system_config config_;

@@ -6,8 +6,9 @@
 
 namespace troupe {
 
-Worker::Worker(std::function<void()> wake)
-    : wake_(std::move(wake)), thread_([this](const std::stop_token& token) { work(token); }) {}
+Worker::Worker(std::function<void()> wake, int threads) : wake_(std::move(wake)) {
+  for (int i = 0; i < threads; ++i) threads_.emplace_back([this](const std::stop_token& token) { work(token); });
+}
 
 void Worker::post(Job job) {
   const std::scoped_lock lock(mutex_);
@@ -30,8 +31,8 @@ void Worker::run_handed_back() {
 }
 
 void Worker::stop() {
-  thread_.request_stop();
-  if (thread_.joinable()) thread_.join();
+  for (std::jthread& thread : threads_) thread.request_stop();
+  threads_.clear();
   // Jobs hold promises, which would keep the actor alive.
   jobs_.clear();
   handed_back_.clear();

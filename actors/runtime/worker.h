@@ -6,16 +6,17 @@
 #include <mutex>
 #include <stop_token>
 #include <thread>
+#include <vector>
 
 namespace troupe {
 
-/// The one thread on which a role calls its engine, and the way back to the role's actor.
+/// The thread on which a role calls its engine, and the way back to the role's actor.
 class Worker {
  public:
   using Job = std::function<void()>;
 
-  /// `wake` must lead the actor to call `run_handed_back`.
-  explicit Worker(std::function<void()> wake);
+  /// `wake` must lead the actor to call `run_handed_back`. With several threads, jobs only start in order.
+  explicit Worker(std::function<void()> wake, int threads = 1);
 
   /// Jobs run in order, inside an InterruptScope, and must not throw. A job may post another.
   void post(Job job);
@@ -35,7 +36,7 @@ class Worker {
   std::condition_variable_any posted_;
   std::deque<Job> jobs_;
   std::deque<Job> handed_back_;
-  std::jthread thread_;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace troupe

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engines/support/registry.h"
+#include "messages/options.h"
 
 namespace troupe {
 
@@ -22,6 +23,7 @@ struct AdvantageSettings {
   std::string name = "grpo";
   double gamma = 1.0;
   double lambda = 1.0;
+  Options options;
 };
 
 class AdvantageEstimator {

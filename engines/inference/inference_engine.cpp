@@ -2,8 +2,15 @@
 
 #include "engines/inference/page_pool.h"
 #include "engines/inference/paged_engine.h"
+#include "messages/stored_tensors.h"
 
 namespace troupe {
+
+std::shared_ptr<const NamedTensors> InferenceEngine::prepare(const std::shared_ptr<const NamedTensors>& tensors) const {
+  std::map<std::string, TensorData> copies;
+  for (const std::string& name : tensors->names()) copies.emplace(name, tensors->read(name));
+  return std::make_shared<const StoredTensors>(std::move(copies));
+}
 
 Registry<InferenceEngine, InferenceEngineSettings>& inference_engines() {
   static Registry<InferenceEngine, InferenceEngineSettings> registry("inference engine",

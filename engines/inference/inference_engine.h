@@ -8,6 +8,7 @@
 #include "engines/hub/model_source.h"
 #include "engines/model/placement.h"
 #include "engines/support/registry.h"
+#include "messages/options.h"
 #include "messages/sampling.h"
 #include "messages/weights.h"
 
@@ -29,6 +30,7 @@ struct InferenceEngineSettings {
   std::int64_t max_batch = 64;      ///< Responses decoded together.
   KvOnUpdate kv_on_update = KvOnUpdate::keep;
   Quantization quantization = Quantization::none;
+  Options options;
 };
 
 struct InferenceProgress {
@@ -43,6 +45,11 @@ class InferenceEngine {
  public:
   virtual ~InferenceEngine() = default;
 
+  /// Reads tensors from another process into a form that `install` and `submit` take without a copy. Unlike the rest,
+  /// it is called from a second thread while the engine samples.
+  [[nodiscard]] virtual std::shared_ptr<const NamedTensors> prepare(
+      const std::shared_ptr<const NamedTensors>& tensors) const;
+
   /// Makes `weights` the latest. Unfinished responses that are not pinned continue under them.
   virtual void install(const WeightSnapshot& weights) = 0;
 
@@ -52,6 +59,9 @@ class InferenceEngine {
 
   /// Forgets a group; an unknown id is no error.
   virtual void cancel(std::uint64_t id) = 0;
+
+  /// What has been sampled so far of unfinished groups, for a checkpoint. Groups that are left out start again.
+  [[nodiscard]] virtual std::vector<SampledGroup> partial_groups() const { return {}; }
 
   [[nodiscard]] virtual bool has_work() const = 0;
 

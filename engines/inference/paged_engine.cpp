@@ -48,6 +48,11 @@ class PagedEngine final : public InferenceEngine {
     }
   }
 
+  [[nodiscard]] std::shared_ptr<const NamedTensors> prepare(
+      const std::shared_ptr<const NamedTensors>& tensors) const override {
+    return ModelWeights::adopt(layout_, tensors, settings_.placement);
+  }
+
   void install(const WeightSnapshot& weights) override {
     WeightSnapshot adopted = adopt(weights);
     if (settings_.quantization == Quantization::int8) {

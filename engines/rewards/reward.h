@@ -6,18 +6,38 @@
 #include <vector>
 
 #include "engines/support/registry.h"
+#include "messages/options.h"
 #include "messages/scoring.h"
 
 namespace troupe {
 
-/// Where `math` looks for the answer. `last_number` takes the response's last number when nothing is marked.
-enum class AnswerPlace : std::uint8_t { marked, last_number };
+/// Where `math` looks for the answer. `last_number` takes the response's last number when nothing is marked, and
+/// `strict` only the number after the first ####.
+enum class AnswerPlace : std::uint8_t { marked, last_number, strict };
 
 struct RewardSettings {
   std::string kind = "math";
   std::string pattern;                       ///< For `regex`.
   std::int64_t target = 20;                  ///< For `length`, in characters.
   AnswerPlace answer = AnswerPlace::marked;  ///< For `math`.
+
+  std::string path;                        ///< For `model`: a folder or a hub name.
+  std::int64_t micro_batch_tokens = 2048;  ///< For `model`.
+
+  std::vector<std::string> command;  ///< For `command`: a program and its arguments.
+  std::string folder;                ///< Where it runs, and its relative paths start. Absolute.
+  std::vector<std::string> files;    ///< What else it needs on another host.
+  std::string url;                   ///< For `http`.
+  std::int64_t concurrency = 4;      ///< This and the next three are for both.
+  double timeout_seconds = 60.0;
+  std::int64_t retries = 2;
+  std::optional<double> failure_reward;  ///< For a response that could not be scored. Left out, that ends the run.
+
+  std::vector<RewardSettings> parts;  ///< If there are any, the reward is their weighted sum.
+  std::string name;                   ///< Of a part, in the metrics; empty is its kind.
+  double weight = 1.0;                ///< Of a part.
+
+  Options options;
 };
 
 class Reward {
@@ -26,6 +46,9 @@ class Reward {
 
   /// One score per response.
   [[nodiscard]] virtual std::vector<Score> score(const ScoreRequest& request) = 0;
+
+  /// How many threads may call `score` at once.
+  [[nodiscard]] virtual int concurrency() const { return 1; }
 
   [[nodiscard]] virtual bool needs_label() const { return true; }
 

@@ -1,39 +1,20 @@
 #include "engines/training/optimizer.h"
 
 #include <ATen/ops/zeros_like.h>
-#include <nlohmann/json.hpp>
 
 #include <cmath>
 
-#include "engines/model/model_files.h"
-#include "engines/support/error.h"
-#include "engines/support/files.h"
-
 namespace troupe {
 namespace {
-
-constexpr int format_version = 1;
-constexpr const char* state_file = "optimizer.json";
-constexpr const char* first_moment_file = "optimizer-first-moment.safetensors";
-constexpr const char* second_moment_file = "optimizer-second-moment.safetensors";
 
 at::Tensor zeros(const at::Tensor& parameter) {
   return at::zeros_like(parameter);
 }
 
-std::int64_t read_steps(const std::filesystem::path& file) {
-  const auto state = nlohmann::json::parse(read_file(file), nullptr, /*allow_exceptions=*/false);
-  if (!state.contains("format") || state["format"] != format_version || !state.contains("steps") ||
-      !state["steps"].is_number_unsigned()) {
-    throw InputError(file.string() + ": is damaged, or was written by a newer Troupe");
-  }
-  return state["steps"];
-}
-
 }  // namespace
 
-Optimizer::Optimizer(const ModelWeights& parameters, ModelWeights first, ModelWeights second)
-    : first_(std::move(first)), second_(std::move(second)) {
+Optimizer::Optimizer(const ModelWeights& parameters, ModelWeights first, ModelWeights second, std::int64_t steps)
+    : first_(std::move(first)), second_(std::move(second)), steps_(steps) {
   const std::vector<at::Tensor> firsts = first_.tensors();
   const std::vector<at::Tensor> seconds = second_.tensors();
   for (const at::Tensor& parameter : parameters.tensors()) {
@@ -43,13 +24,7 @@ Optimizer::Optimizer(const ModelWeights& parameters, ModelWeights first, ModelWe
 }
 
 Optimizer::Optimizer(const ModelWeights& parameters)
-    : Optimizer(parameters, parameters.map(zeros), parameters.map(zeros)) {}
-
-Optimizer::Optimizer(const ModelWeights& parameters, const std::filesystem::path& folder, Placement placement)
-    : Optimizer(parameters, read_weights(folder / first_moment_file, parameters.layout(), placement),
-                read_weights(folder / second_moment_file, parameters.layout(), placement)) {
-  steps_ = read_steps(folder / state_file);
-}
+    : Optimizer(parameters, parameters.map(zeros), parameters.map(zeros), 0) {}
 
 void Optimizer::recycle_old_weights() {
   for (std::size_t index = 0; index < old_weights_.size(); ++index) {
@@ -76,10 +51,11 @@ StepResult Optimizer::step(const StepRequest& request, bool loss_is_finite) {
   return {.grad_norm = norm, .applied = true};
 }
 
-void Optimizer::save(const std::filesystem::path& folder) const {
-  write_weights(folder / first_moment_file, first_.layout(), first_, StorageType::fp32);
-  write_weights(folder / second_moment_file, second_.layout(), second_, StorageType::fp32);
-  write_file(folder / state_file, nlohmann::json{{"format", format_version}, {"steps", steps_}}.dump() + "\n");
+TrainerState Optimizer::state() const {
+  const auto copy = [](const ModelWeights& moments) {
+    return std::make_shared<ModelWeights>(moments.map([](const at::Tensor& moment) { return moment.clone(); }));
+  };
+  return {.first_moments = copy(first_), .second_moments = copy(second_), .updates = steps_};
 }
 
 }  // namespace troupe

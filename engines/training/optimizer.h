@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <vector>
 
@@ -16,8 +15,7 @@ class Optimizer {
  public:
   explicit Optimizer(const ModelWeights& parameters);
 
-  /// Continues from what `save` wrote.
-  Optimizer(const ModelWeights& parameters, const std::filesystem::path& folder, Placement placement);
+  Optimizer(const ModelWeights& parameters, ModelWeights first, ModelWeights second, std::int64_t steps);
 
   /// Gives the gradient the memory of the weights before the last step, where nobody reads those any more. Freeing
   /// and allocating it instead would scatter the weights among the activations, and leave holes.
@@ -26,16 +24,15 @@ class Optimizer {
   /// Clears the gradient, and applies it first if it and the loss are finite.
   StepResult step(const StepRequest& request, bool loss_is_finite);
 
-  void save(const std::filesystem::path& folder) const;
+  /// A copy, without the weights.
+  [[nodiscard]] TrainerState state() const;
 
  private:
-  Optimizer(const ModelWeights& parameters, ModelWeights first, ModelWeights second);
-
   ModelWeights first_;
   ModelWeights second_;
   std::vector<AdamState> states_;
   std::vector<at::Tensor> old_weights_;
-  std::int64_t steps_ = 0;
+  std::int64_t steps_;
 };
 
 }  // namespace troupe

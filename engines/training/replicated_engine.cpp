@@ -8,7 +8,6 @@
 #include "engines/kernels/packed_attention.h"
 #include "engines/kernels/twins.h"
 #include "engines/model/model_files.h"
-#include "engines/support/files.h"
 #include "engines/training/head_pass.h"
 #include "engines/training/optimizer.h"
 
@@ -73,18 +72,21 @@ class ReplicatedEngine final : public TrainingEngine {
         weights_.map([](const at::Tensor& weight) { return gradient_of(weight).clone(); }));
   }
 
-  void save(const std::filesystem::path& folder) override {
+  TrainerState state() override {
     const ComputeScope scope;
-    write_folder(folder, [&](const std::filesystem::path& draft) {
-      write_model(draft, settings_.model, *layout_, weights_, StorageType::fp32);
-      optimizer_.save(draft);
-    });
+    TrainerState state = optimizer_.state();
+    state.weights = snapshot();
+    return state;
   }
 
-  void load(const std::filesystem::path& folder) override {
+  void restore(const TrainerState& state) override {
     const ComputeScope scope;
-    ModelWeights weights = read_weights(folder / weights_file, *layout_, settings_.placement);
-    optimizer_ = Optimizer(weights, folder, settings_.placement);
+    const auto copy = [this](const NamedTensors& tensors) {
+      return ModelWeights(
+          layout_, [&](const TensorSlot& slot) { return read_slot(tensors, slot); }, settings_.placement);
+    };
+    ModelWeights weights = copy(*state.weights);
+    optimizer_ = Optimizer(weights, copy(*state.first_moments), copy(*state.second_moments), state.updates);
     weights_ = std::move(weights);
     pending_ = {};
   }

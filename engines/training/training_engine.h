@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 
 #include "engines/hub/model_source.h"
@@ -14,6 +13,7 @@
 namespace troupe {
 
 class Loss;
+class RankGroup;
 
 struct TrainingEngineSettings {
   ModelSource model;
@@ -22,6 +22,10 @@ struct TrainingEngineSettings {
   std::uint64_t seed = 0;  ///< For weights that the model does not bring.
   std::int64_t micro_batch_tokens = 2048;
   bool recompute_activations = false;
+  bool frozen = false;  ///< For a reference or a reward model: it only runs `forward`, and needs no optimiser.
+  /// The ranks that sum their gradients at each step; empty for one alone. All of them take every step.
+  std::shared_ptr<RankGroup> ranks;
+  Options options;
 };
 
 /// A model with its gradient and optimiser. Calls block, and come from one thread at a time.
@@ -35,6 +39,10 @@ class TrainingEngine {
   /// except the first after a step, so that every step has totals to report.
   virtual Totals accumulate(const TrainingBatch& batch, const Loss& loss) = 0;
 
+  /// Says that a step follows the next `accumulate`, which may then exchange gradients while it computes. Either every
+  /// rank is told or none is.
+  virtual void expect_last_batch() {}
+
   /// Applies the summed gradient, if it is finite, and clears it.
   virtual StepResult step(const StepRequest& request) = 0;
 
@@ -44,9 +52,11 @@ class TrainingEngine {
   /// A copy of the summed gradient, named as the weights are.
   [[nodiscard]] virtual std::shared_ptr<const NamedTensors> gradients() = 0;
 
-  /// Weights and optimiser state. Loading also clears the summed gradient.
-  virtual void save(const std::filesystem::path& folder) = 0;
-  virtual void load(const std::filesystem::path& folder) = 0;
+  /// Weights and optimiser state as they are now, which later steps leave alone.
+  [[nodiscard]] virtual TrainerState state() = 0;
+
+  /// Also clears the summed gradient.
+  virtual void restore(const TrainerState& state) = 0;
 };
 
 /// Built in: `replicated`.

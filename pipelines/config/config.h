@@ -12,6 +12,7 @@
 #include "engines/inference/inference_engine.h"
 #include "engines/model/model_io.h"
 #include "engines/rewards/reward.h"
+#include "pipelines/cluster/cluster_config.h"
 #include "pipelines/config/findings.h"
 
 namespace troupe {
@@ -29,6 +30,8 @@ struct GeneratorConfig {
   std::int64_t max_batch = 64;
   KvOnUpdate kv_on_update = KvOnUpdate::keep;
   Quantization quantization = Quantization::none;
+  std::int64_t workers = 1;
+  Options options;
 
   /// 0 leaves the budget to the engine.
   [[nodiscard]] std::int64_t kv_cache_bytes() const;
@@ -38,6 +41,8 @@ struct TrainerConfig {
   std::string engine = "replicated";
   std::int64_t micro_batch_tokens = 2048;
   bool recompute_activations = false;
+  std::int64_t workers = 1;
+  Options options;
 };
 
 /// Everything that a config file can say. The keys are in keys.cpp.
@@ -52,11 +57,15 @@ struct Config {
   DataSources eval_data;
   DataSettings data;
   RewardSettings reward;
+  std::int64_t reward_workers = 1;
   GeneratorConfig generator;
   TrainerConfig policy;
   TrainerConfig critic;
   std::optional<std::string> critic_path;
   RlSettings rl;
+  std::int64_t checkpoints_kept = 2;
+  bool tensorboard = true;
+  ClusterConfig cluster;
 
   std::string file;
   std::map<std::string, std::string> places;  ///< Of the keys that the user gave.

@@ -183,6 +183,28 @@ Field path(std::string& target, PathResolver resolve) {
           .write = [&target] { return write_path(target); }};
 }
 
+Field options(Options& target) {
+  const std::string accepts = "a map of values by name";
+  return {.accepts = accepts,
+          .read =
+              [=, &target](const Entry& entry) {
+                // The key itself has two parts.
+                const std::size_t dot = entry.key.find('.', entry.key.find('.') + 1);
+                if (dot != std::string::npos) {
+                  target[entry.key.substr(dot + 1)] = read_text(entry.value, "one value");
+                } else if (entry.value.kind == Kind::scalar || entry.value.kind == Kind::list) {
+                  refuse(entry.value, accepts);
+                }
+              },
+          .write =
+              [&target] {
+                Names pairs;
+                for (const auto& [key, value] : target) pairs.push_back(yaml_string(key) + ": " + yaml_string(value));
+                return fmt::format("{{{}}}", fmt::join(pairs, ", "));
+              },
+          .takes_names = true};
+}
+
 Field data_sources(DataSources& target) {
   const std::string accepts = "a path, a map of paths by name, or null";
   return {.accepts = accepts,

@@ -4,6 +4,7 @@
 
 #include "engines/algorithms/loss_registry.h"
 #include "engines/training/training_engine.h"
+#include "pipelines/config/key_table.h"
 #include "pipelines/config/paths.h"
 
 namespace troupe {
@@ -11,27 +12,10 @@ namespace {
 
 using namespace field;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
 
-constexpr Range non_negative{};
-constexpr Range positive{.excludes_low = true};
-constexpr Range unit{.high = 1.0};
-constexpr std::int64_t max_count = 1 << 20;
-
-class Table {
- public:
-  void section(const std::string& name) { prefix_ = name + "."; }
-  void add(const std::string& name, Field field, const char* help) {
-    keys_.push_back({prefix_ + name, std::move(field), help});
-  }
-  std::vector<Key> take() { return std::move(keys_); }
-
- private:
-  std::string prefix_;
-  std::vector<Key> keys_;
-};
-
-void add_run(Table& table, Config& config) {
+void add_run(KeyTable& table, Config& config) {
   table.section("run");
-  table.add("dir", path(config.run_dir, resolve_path), "The run folder. It must be new or empty.");
+  table.add("dir", path(config.run_dir, resolve_path),
+            "The run folder. It must be new or empty, except with --resume.");
   table.add("kind", only("rl", "any other kind of run is"), "Reinforcement learning.");
   table.add("steps", whole(config.rl.steps, 1), "Each step makes one version of the weights.");
   table.add("seed", seed(config.rl.seed), "Seeds the order of prompts, sampling, and any random weights.");
@@ -43,14 +27,16 @@ void add_run(Table& table, Config& config) {
   table.add(
       "threads", or_else("auto", config.threads, [](int& threads) { return whole(threads, 1); }),
       "The cores that the roles share, though each has one while it computes; auto is all that the process may use.");
-  table.add("deterministic", only("false", "repeatable runs are"), "Two runs with one seed may differ.");
+  table.add("deterministic", flag(config.rl.deterministic),
+            "Makes a run repeat bit for bit on the same hardware and layout.");
+  table.add("tensorboard", flag(config.tensorboard), "Writes the metrics to tensorboard/ too.");
   table.add("log_samples",
             choice(config.log_samples,
                    {{"text", LogSamples::text}, {"tokens", LogSamples::tokens}, {"none", LogSamples::none}}),
             "What samples.jsonl holds.");
 }
 
-void add_model(Table& table, Config& config) {
+void add_model(KeyTable& table, Config& config) {
   table.section("model");
   table.add("path", path(config.model_path, resolve_model_path), "A Hugging Face folder, a hub name or builtin:tiny.");
   table.add("lora.rank", only("0", "LoRA is"), "Every weight is trained.");
@@ -60,7 +46,7 @@ void add_model(Table& table, Config& config) {
             "How model/ is stored. 16 bits round small updates away.");
 }
 
-void add_data(Table& table, Config& config) {
+void add_data(KeyTable& table, Config& config) {
   table.section("data");
   table.add("train", path(config.train_data, resolve_data_source), "A JSON Lines file or builtin:NAME.");
   table.add("eval", data_sources(config.eval_data), "Held-out prompts: a JSON Lines file or builtin:NAME:eval.");
@@ -76,18 +62,7 @@ void add_data(Table& table, Config& config) {
             "Whether a bad row stops the run before step 1, or is counted and left out.");
 }
 
-void add_reward(Table& table, RewardSettings& reward) {
-  table.section("reward");
-  table.add("kind", name(reward.kind, rewards().names(), {"model", "http", "command", "[]"}),
-            "How responses are scored.");
-  table.add("pattern", text(reward.pattern), "For regex: what must match. A capture group must equal the label.");
-  table.add("target", whole(reward.target, 1), "For length: the best length, in characters.");
-  table.add("answer",
-            choice(reward.answer, {{"marked", AnswerPlace::marked}, {"last_number", AnswerPlace::last_number}}),
-            "For math: whether a response that marks no answer is read by its last number.");
-}
-
-void add_rollout(Table& table, Config& config) {
+void add_rollout(KeyTable& table, Config& config) {
   RolloutSettings& rollout = config.rl.rollout;
   table.section("rollout");
   table.add("prompts_per_step", whole(rollout.prompts_per_step, 1, max_count), "Groups in a step.");
@@ -101,20 +76,25 @@ void add_rollout(Table& table, Config& config) {
   table.add("ignore_eos", flag(rollout.sampling.ignore_eos), "Samples on past stop tokens.");
   table.add("max_staleness", whole(rollout.max_staleness, 0, max_count),
             "How many versions old a trained token may be; 0 is synchronous training.");
+  table.add("filter_uniform", flag(rollout.filter_uniform),
+            "Dynamic sampling: another prompt replaces a group whose rewards are all equal.");
+  table.add("max_filtered", whole(rollout.max_filtered, 1, max_count),
+            "The run fails once a step has filtered this many times prompts_per_step groups.");
   table.add("kv_on_update",
             choice(config.generator.kv_on_update, {{"keep", KvOnUpdate::keep}, {"recompute", KvOnUpdate::recompute}}),
             "What unfinished responses do with their KV cache when new weights arrive.");
 }
 
-void add_layout(Table& table) {
-  table.add("workers", only("1", "several workers are"), "Processes in this role.");
+void add_layout(KeyTable& table, std::int64_t& workers, Options& engine_options) {
+  table.add("options", options(engine_options), "For an engine that a program registers.");
+  table.add("workers", whole(workers, 1, max_count), "Processes in this role.");
   table.add("tensor_parallel", only("1", "tensor parallelism is"), "Devices that share one copy of the model.");
 }
 
-void add_generator(Table& table, GeneratorConfig& generator) {
+void add_generator(KeyTable& table, GeneratorConfig& generator) {
   table.section("generator");
   table.add("engine", name(generator.engine, inference_engines().names(), {}, "paged"), "The inference engine.");
-  add_layout(table);
+  add_layout(table, generator.workers, generator.options);
   table.add("kv_cache_gb",
             or_else("auto", generator.kv_cache_gb,
                     [](double& size) { return number(size, {.high = max_count, .excludes_low = true}); }),
@@ -125,7 +105,7 @@ void add_generator(Table& table, GeneratorConfig& generator) {
       "int8 samples faster, from rounded weights whose error the correction makes up for. Evaluation stays exact.");
 }
 
-void add_algorithm(Table& table, AlgorithmSettings& algorithm) {
+void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   Names policy_losses = losses().names();
   std::erase(policy_losses, "value");
   table.section("algorithm");
@@ -136,11 +116,13 @@ void add_algorithm(Table& table, AlgorithmSettings& algorithm) {
   table.add("loss", name(algorithm.loss.name, policy_losses, {"gspo", "cispo", "importance_sampling"}),
             "The policy's loss.");
   table.add("aggregation",
-            choice(algorithm.aggregation, {{"token_mean", Aggregation::token_mean},
+            or_else("auto", algorithm.aggregation,
+                    [](Aggregation& mode) {
+                      return choice(mode, {{"token_mean", Aggregation::token_mean},
                                            {"sequence_mean", Aggregation::sequence_mean},
                                            {"sequence_sum", Aggregation::sequence_sum},
-                                           {"constant", Aggregation::constant},
-                                           {"auto", Aggregation::token_mean}}),
+                                           {"constant", Aggregation::constant}});
+                    }),
             "How token losses become one number.");
   table.add("clip_low", number(algorithm.loss.clip_low, unit), "The ratio is clipped at 1 - clip_low.");
   table.add("clip_high", number(algorithm.loss.clip_high, non_negative), "The ratio is clipped at 1 + clip_high.");
@@ -159,12 +141,12 @@ void add_algorithm(Table& table, AlgorithmSettings& algorithm) {
   table.add("kl.coef", only("0.0", "a KL penalty is"), "There is no reference model.");
 }
 
-void add_trainer(Table& table, const std::string& role, TrainerConfig& trainer, TrainerSettings& settings) {
+void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& trainer, TrainerSettings& settings) {
   OptimizerSettings& optimizer = settings.optimizer;
   table.section(role);
   table.add("engine", name(trainer.engine, training_engines().names(), {"sharded"}, "replicated"),
             "The training engine.");
-  add_layout(table);
+  add_layout(table, trainer.workers, trainer.options);
   table.add("lr", number(optimizer.lr, non_negative), "AdamW's learning rate.");
   table.add("schedule",
             choice(settings.schedule.decay,
@@ -179,7 +161,7 @@ void add_trainer(Table& table, const std::string& role, TrainerConfig& trainer, 
   table.add("recompute_activations", flag(trainer.recompute_activations), "Saves memory for a second forward pass.");
 }
 
-void add_critic(Table& table, Config& config) {
+void add_critic(KeyTable& table, Config& config) {
   add_trainer(table, "critic", config.critic, config.rl.critic);
   table.add("path",
             or_else("null", config.critic_path, [](std::string& model) { return path(model, resolve_model_path); }),
@@ -188,7 +170,7 @@ void add_critic(Table& table, Config& config) {
             "How far a value may move within a step; 0 turns it off.");
 }
 
-void add_eval(Table& table, EvalSettings& eval) {
+void add_eval(KeyTable& table, EvalSettings& eval) {
   table.section("eval");
   table.add("every", whole(eval.every, 0), "Steps between evaluations; 0 keeps only the first and the last.");
   table.add("samples", whole(eval.samples, 1, max_count), "Responses to each prompt.");
@@ -199,11 +181,11 @@ void add_eval(Table& table, EvalSettings& eval) {
 }  // namespace
 
 std::vector<Key> bind_keys(Config& config) {
-  Table table;
+  KeyTable table;
   add_run(table, config);
   add_model(table, config);
   add_data(table, config);
-  add_reward(table, config.reward);
+  add_reward_keys(table, config);
   add_rollout(table, config);
   add_generator(table, config.generator);
   add_algorithm(table, config.rl.algorithm);
@@ -211,19 +193,16 @@ std::vector<Key> bind_keys(Config& config) {
   add_critic(table, config);
   add_eval(table, config.rl.eval);
   table.section("checkpoint");
-  table.add("every", only("0", "checkpoints are"), "Only the model is saved, when the run ends or is stopped.");
-  table.section("cluster");
-  table.add("launcher", only("inline", "other launchers are"), "Every role runs in one process.");
+  table.add("every", whole(config.rl.checkpoint_every, 0),
+            "Steps between checkpoints; 0 saves only when the run ends, is stopped or is told to.");
+  table.add("keep", whole(config.checkpoints_kept, 1), "How many are kept, besides those that a user names.");
+  add_cluster_keys(table, config.cluster);
   return table.take();
 }
 
 bool is_planned_key(std::string_view key) {
-  static constexpr std::array planned = {"checkpoint",      "sft",           "serve",
-                                         "model.lora",      "cluster.pools", "cluster.place",
-                                         "cluster.network", "cluster.env",   "cluster.setup"};
-  const std::string options = std::string(key.substr(0, key.find('.'))) + ".options";
-  return is_within(key, options) ||
-         std::ranges::any_of(planned, [key](const char* section) { return is_within(key, section); });
+  static constexpr std::array planned = {"sft", "serve", "model.lora"};
+  return std::ranges::any_of(planned, [key](const char* section) { return is_within(key, section); });
 }
 
 }  // namespace troupe

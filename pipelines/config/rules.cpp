@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "pipelines/config/key_table.h"
+
 namespace troupe {
 namespace {
 
@@ -28,6 +30,12 @@ void check_training(const Config& config, Findings& findings) {
            fmt::format("{} compares the responses to a prompt, so it learns nothing from {}; give at least {}, or set "
                        "algorithm.advantage to gae",
                        algorithm.advantage.name, rollout.samples_per_prompt, least));
+  }
+  if (rollout.filter_uniform && rollout.samples_per_prompt < 2) {
+    refuse("rollout.filter_uniform", "would filter every group of one response; raise rollout.samples_per_prompt");
+  }
+  if (config.rl.deterministic && config.generator.quantization != Quantization::none) {
+    refuse("generator.quantization", "a deterministic run samples from exact weights; give none");
   }
   if (rollout.sampling.temperature == 0.0) {
     refuse("rollout.temperature", "training cannot explore at 0; give a number above 0 (eval.temperature may be 0)");
@@ -71,6 +79,8 @@ std::optional<std::string> why_idle_in_training(const std::string& key, const Co
   if (key == "algorithm.correction.cap" && algorithm.loss.correction == Correction::none) {
     return "algorithm.correction.kind is none";
   }
+  if (key == "rollout.max_filtered" && !config.rl.rollout.filter_uniform) return "rollout.filter_uniform is false";
+  if (key == "rollout.kv_on_update" && config.rl.deterministic) return "a deterministic run always recomputes";
   if (key == "rollout.kv_on_update" && config.rl.rollout.max_staleness == 0) {
     return "no response spans an update when rollout.max_staleness is 0";
   }
@@ -96,7 +106,9 @@ void derive_settings(Config& config) {
 }
 
 void check_combinations(const Config& config, Purpose purpose, Findings& findings) {
+  check_reward_keys(config, findings);
   if (purpose == Purpose::train) {
+    check_cluster_keys(config, findings);
     check_training(config, findings);
   } else if (config.eval_data.empty() && !findings.refused("data.eval")) {
     findings.refuse(config.place("data.eval"), "data.eval", "names no prompts to evaluate on; give a path");
@@ -104,10 +116,8 @@ void check_combinations(const Config& config, Purpose purpose, Findings& finding
 }
 
 std::optional<std::string> why_idle(const std::string& key, const Config& config) {
-  for (const auto& [owned, kind] :
-       {std::pair{"reward.pattern", "regex"}, {"reward.target", "length"}, {"reward.answer", "math"}}) {
-    if (key == owned && config.reward.kind != kind) return fmt::format("only reward.kind: {} reads it", kind);
-  }
+  if (is_within(key, "reward")) return why_reward_key_idle(key, config);
+  if (is_within(key, "cluster")) return why_cluster_key_idle(key, config);
   if (key == "data.system_prompt" && config.data.system_prompt && !config.data.chat_template) {
     return "data.chat_template is false";
   }

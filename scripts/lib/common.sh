@@ -1,7 +1,7 @@
 # What every script needs. Nothing in this folder writes to standard output or reads standard input.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
-deps=$root/.deps
+deps=$(realpath -m "$root/.deps") # It may be a link to the one of another checkout.
 
 say() {
   printf 'troupe: %s\n' "$*" >&2

@@ -31,6 +31,11 @@ struct ManualRoles final : Roles {
   Reply<AccumulateResult> accumulate(Trainer /*trainer*/, AccumulateRequest /*request*/) override { return {}; }
   Reply<StepResult> step(Trainer /*trainer*/, const StepRequest& /*request*/) override { return {}; }
   Reply<WeightSnapshot> snapshot(Version /*version*/) override { return {}; }
+  Reply<PartialGroups> partial_groups() override { return {}; }
+  Reply<TrainerState> state(Trainer /*trainer*/) override { return {}; }
+  Reply<Done> restore(Trainer /*trainer*/, TrainerState /*state*/) override { return {}; }
+  Reply<Done> save(Checkpoint /*checkpoint*/) override { return {}; }
+  void announce(const char* /*state*/) override {}
   void publish(const WeightSnapshot& /*weights*/) override {}
 };
 

@@ -2,7 +2,7 @@
 
 #include "apps/progress.h"
 #include "apps/terminal.h"
-#include "tests/apps/program.h"
+#include "tests/helpers/program.h"
 
 namespace troupe::testing {
 namespace {

@@ -4,13 +4,14 @@
 
 #include "engines/support/files.h"
 #include "pipelines/config/render.h"
+#include "tests/helpers/locations.h"
 
 namespace troupe::testing {
 namespace {
 
 // It is not among the pipelines' tests because they add to the registries, whose names the tables list.
 TEST_CASE("docs/configuration.md lists the keys as they are") {
-  const std::filesystem::path page = TROUPE_SOURCE_DIR "/docs/configuration.md";
+  const std::filesystem::path page = source_dir() / "docs/configuration.md";
   const std::string heading = "\n## Keys\n";
   const std::string text = read_file(page);
   const std::string expected = text.substr(0, text.find(heading)) + heading + render_key_tables();

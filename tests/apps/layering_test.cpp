@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "tests/helpers/locations.h"
+
 namespace troupe::testing {
 namespace {
 
@@ -33,7 +35,7 @@ TEST_CASE("includes point down the folder list only, and engines never include C
   for (auto [layer, forbidden] : layers) {
     forbidden.insert(forbidden.end(), above.begin(), above.end());
     std::size_t seen = 0;
-    for (const auto& file : fs::recursive_directory_iterator(fs::path(TROUPE_SOURCE_DIR) / layer)) {
+    for (const auto& file : fs::recursive_directory_iterator(source_dir() / layer)) {
       if (!file.is_regular_file()) continue;
       for (const std::string& include : includes_of(file.path())) {
         ++seen;

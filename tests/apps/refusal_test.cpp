@@ -1,4 +1,4 @@
-#include "tests/apps/program.h"
+#include "tests/helpers/program.h"
 
 namespace troupe::testing {
 namespace {

@@ -3,7 +3,8 @@
 #include <csignal>
 #include <map>
 
-#include "tests/apps/program.h"
+#include "tests/helpers/locations.h"
+#include "tests/helpers/program.h"
 
 namespace troupe::testing {
 namespace {
@@ -45,7 +46,7 @@ TEST_CASE_METHOD(ProgramFixture, "every shipped config runs for two steps on the
   // The tiny model's 16 tokens cannot spell other tasks' prompts.
   write_file(folder / "rows.jsonl", R"({"prompt": "1+1=", "label": "2"})");
   int configs = 0;
-  for (const auto& file : fs::directory_iterator(TROUPE_SOURCE_DIR "/configs")) {
+  for (const auto& file : fs::directory_iterator(source_dir() / "configs")) {
     INFO(file.path());
     const std::string run = "run" + std::to_string(++configs);
     const Result result = succeed({"train", file.path(), "run.dir=" + run, "run.steps=2", "model.path=builtin:tiny",

@@ -253,8 +253,18 @@ class Trainer final : public TrainingEngine {
   }
 
   std::shared_ptr<const NamedTensors> gradients() override { throw std::logic_error("not scripted"); }
-  void save(const std::filesystem::path& /*folder*/) override { throw std::logic_error("not scripted"); }
-  void load(const std::filesystem::path& /*folder*/) override { throw std::logic_error("not scripted"); }
+
+  TrainerState state() override {
+    hook(role_ + "/state");
+    const auto tensors = std::make_shared<const Weights>(applied_);
+    return {.weights = tensors, .first_moments = tensors, .second_moments = tensors, .updates = applied_};
+  }
+
+  void restore(const TrainerState& state) override {
+    hook(role_ + "/restore");
+    applied_ = updates_of({.tensors = state.weights});
+    pending_.clear();
+  }
 
  private:
   std::string role_;

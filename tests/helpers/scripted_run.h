@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "actors/live_run.h"
 #include "engines/support/random.h"
 #include "pipelines/rl_pipeline.h"
 #include "tests/helpers/scripted_engines.h"
@@ -30,6 +31,8 @@ struct Run final : RunObserver {
   std::shared_ptr<Trainer> critic;
   Hook hook = [](const std::string&) {};  ///< Of every engine, and of "observer/step", ".../evaluation" and ".../row".
   std::stop_source stop;
+  Checkpoints* checkpoints = nullptr;
+  LiveRun live;
 
   std::vector<Step> steps;
   std::vector<Step> rows;
@@ -62,7 +65,10 @@ struct Run final : RunObserver {
     return {.inference = generator, .reward = reward, .policy = policy, .critic = critic};
   }
 
-  RunOutcome train() { return run_rl(settings, engines(), data, *this, stop.get_token()); }
+  RunOutcome train() {
+    return run_rl(settings, *inline_company(engines()), data, *this,
+                  {.checkpoints = checkpoints, .live = &live, .stop = stop.get_token()});
+  }
 
   void on_step(std::int64_t step, const Metrics& metrics, std::span<const TrainedSample> samples) override {
     hook("observer/step");

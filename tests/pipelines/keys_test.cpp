@@ -23,6 +23,7 @@ struct Effect {
 void add_trainer_effects(std::vector<Effect>& effects, const std::string& role, TrainerConfig Config::* engine,
                          TrainerSettings RlSettings::* trainer) {
   effects.insert(effects.end(), {EFFECT(role + ".engine=custom", (c.*engine).engine == "custom"),
+                                 EFFECT(role + ".options={a: b}", (c.*engine).options == Options{{"a", "b"}}),
                                  EFFECT(role + ".lr=0.5", (c.rl.*trainer).optimizer.lr == 0.5),
                                  EFFECT(role + ".schedule=cosine", (c.rl.*trainer).schedule.decay == Decay::cosine),
                                  EFFECT(role + ".warmup_steps=3", (c.rl.*trainer).schedule.warmup_steps == 3),
@@ -42,6 +43,13 @@ std::vector<Effect> effects() {
       EFFECT("run.seed=9007199254740993", c.rl.seed == 9007199254740993),
       EFFECT("run.threads=3", c.threads == 3),
       EFFECT("run.log_samples=none", c.log_samples == LogSamples::none),
+      EFFECT("run.deterministic=true", c.rl.deterministic),
+      EFFECT("run.tensorboard=false", !c.tensorboard),
+      EFFECT("rollout.filter_uniform=true", c.rl.rollout.filter_uniform),
+      EFFECT("rollout.max_filtered=3", c.rl.rollout.max_filtered == 3),
+      EFFECT("checkpoint.every=3", c.rl.checkpoint_every == 3),
+      EFFECT("checkpoint.keep=3", c.checkpoints_kept == 3),
+      EFFECT("generator.options.a.b=3", c.generator.options == Options{{"a.b", "3"}}),
       EFFECT("model.path=a/b", c.model_path == "a/b"),
       EFFECT("model.export_dtype=bf16", c.export_dtype == StorageType::bf16),
       EFFECT("data.train=/a", c.train_data == "/a"),
@@ -52,10 +60,6 @@ std::vector<Effect> effects() {
       EFFECT("data.system_prompt=Be brief.", c.data.system_prompt == "Be brief."),
       EFFECT("data.shuffle=false", !c.rl.shuffle),
       EFFECT("data.bad_rows=skip", c.data.bad_rows == BadRows::skip),
-      EFFECT("reward.kind=exact", c.reward.kind == "exact"),
-      EFFECT(R"(reward.pattern=^(\d))", c.reward.pattern == R"(^(\d))"),
-      EFFECT("reward.target=3", c.reward.target == 3),
-      EFFECT("reward.answer=last_number", c.reward.answer == AnswerPlace::last_number),
       EFFECT("rollout.prompts_per_step=3", c.rl.rollout.prompts_per_step == 3),
       EFFECT("rollout.samples_per_prompt=3", c.rl.rollout.samples_per_prompt == 3),
       EFFECT("rollout.max_new_tokens=3", c.rl.rollout.max_new_tokens == 3),
@@ -96,28 +100,16 @@ std::vector<Effect> effects() {
 const Texts unsupported = {"run.kind=sft",
                            "run.device=cuda",
                            "run.dtype=bf16",
-                           "run.deterministic=true",
                            "model.lora.rank=8",
                            "model.lora.alpha=16",
-                           "reward.kind=http",
-                           "reward.kind=[math, length]",
-                           "reward=[{kind: math}]",
-                           "reward.options.a=1",
-                           "generator.workers=2",
                            "generator.tensor_parallel=2",
                            "algorithm.advantage=rloo",
                            "algorithm.loss=gspo",
                            "algorithm.correction.kind=mask",
                            "algorithm.kl.coef=0.01",
                            "policy.engine=sharded",
-                           "policy.workers=2",
                            "policy.tensor_parallel=2",
-                           "critic.workers=2",
                            "critic.tensor_parallel=2",
-                           "checkpoint.every=20",
-                           "checkpoint.keep=2",
-                           "cluster.launcher=ssh",
-                           "cluster.pools.train.hosts=[n1]",
                            "sft.epochs=1",
                            "serve.port=8000"};
 
@@ -145,6 +137,8 @@ TEST_CASE_METHOD(ConfigFixture, "every key changes the typed settings, or refuse
     covered.insert(key_of(setting));
   }
   for (const Key& key : bind_keys(defaults)) {
+    // These are in reward_keys_test.cpp and cluster_keys_test.cpp.
+    if (is_within(key.name, "reward") || is_within(key.name, "cluster") || key.name.ends_with(".workers")) continue;
     INFO(key.name);
     CHECK(covered.contains(key.name));
   }

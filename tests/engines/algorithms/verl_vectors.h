@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "engines/support/files.h"
+#include "tests/helpers/locations.h"
 
 namespace troupe::testing {
 
 /// Inputs, outputs and gradients computed with verl; the file's `about` says how.
 inline const nlohmann::json& verl_vectors() {
   static const nlohmann::json vectors =
-      nlohmann::json::parse(read_file(TROUPE_SOURCE_DIR "/tests/engines/algorithms/verl_vectors.json"));
+      nlohmann::json::parse(read_file(testing::source_dir() / "tests/engines/algorithms/verl_vectors.json"));
   return vectors;
 }
 

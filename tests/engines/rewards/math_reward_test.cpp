@@ -9,6 +9,7 @@
 
 #include "engines/rewards/reward.h"
 #include "engines/support/random.h"
+#include "tests/helpers/locations.h"
 
 namespace troupe {
 namespace {
@@ -32,7 +33,7 @@ std::string repeated(const std::string& text, int times) {
 // The cases are model-written and model-labelled. Symbolic labels are refused, never misjudged.
 TEST_CASE("math agrees with the case file wherever the label is a number") {
   const std::set<std::string> symbolic{"text", "sqrt", "pi", "tuple", "interval", "set", "expression"};
-  std::ifstream file(TROUPE_SOURCE_DIR "/tests/engines/rewards/math_cases.jsonl");
+  std::ifstream file(testing::source_dir() / "tests/engines/rewards/math_cases.jsonl");
   int cases = 0;
   for (std::string line; std::getline(file, line); ++cases) {
     INFO(line);

@@ -212,20 +212,16 @@ TEST_CASE("A step that is not finite changes neither weights nor moments") {
   CHECK(same_tensors(*disturbed->snapshot(), *clean->snapshot()));
 }
 
-TEST_CASE("Saving and loading equals an unbroken run, and a save is a model") {
-  const testing::TempFolder folder;
+TEST_CASE("Restoring a state equals an unbroken run, and later steps leave the state alone") {
   const ModelSource model = small_model(GENERATE("llama", "gpt2"));
   const auto unbroken = engine_of({.model = model});
   train(*unbroken);
-  unbroken->save(folder / "saved");
-  CHECK(same_tensors(*load_policy(open_model(folder / "saved"), {}, 0), *unbroken->snapshot()));
+  const TrainerState state = unbroken->state();
+  train(*unbroken);
 
   const auto resumed = engine_of({.model = model, .seed = 1});
   resumed->accumulate(batch_of(), *loss_for());
-  resumed->load(folder / "saved");
-  std::filesystem::remove(folder / "saved/optimizer.json");
-  CHECK_THROWS_AS(unbroken->load(folder / "saved"), InputError);
-  train(*unbroken);
+  resumed->restore(state);
   train(*resumed);
   CHECK(same_tensors(*resumed->snapshot(), *unbroken->snapshot()));
 }

@@ -1,4 +1,4 @@
-#include "tests/apps/program.h"
+#include "tests/helpers/program.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -17,7 +17,7 @@ namespace troupe::testing {
 Process::Process(const std::filesystem::path& folder, const Texts& arguments, const std::string& setup) {
   REQUIRE(std::signal(SIGPIPE, SIG_IGN) != SIG_ERR);  // The program may exit before it has read its input.
   Texts words = {"sh", "-c", "cd \"$0\" && export HF_HUB_OFFLINE=1 HF_HOME=hub && " + setup + " && exec \"$@\"", folder,
-                 TROUPE_PROGRAM};
+                 build_dir() / "troupe"};
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::vector<char*> argv(words.size() + 1);
   std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });

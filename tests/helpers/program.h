@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "engines/support/files.h"
+#include "tests/helpers/locations.h"
 #include "tests/helpers/temp_folder.h"
 
 namespace troupe::testing {
@@ -19,7 +20,7 @@ using Catch::Matchers::ContainsSubstring;
 using Json = nlohmann::json;
 using Texts = std::vector<std::string>;
 
-inline constexpr const char* tiny_config = TROUPE_SOURCE_DIR "/configs/tiny.yaml";
+inline const std::string tiny_config = source_dir() / "configs/tiny.yaml";
 
 struct Result {
   int status = 0;  ///< Negative if a signal killed the process.

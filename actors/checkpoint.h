@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "messages/weights.h"
+
+namespace troupe {
+
+/// A run between two steps. Its tensors may be on disk or in another process, and are read one at a time.
+struct Checkpoint {
+  std::int64_t step = 0;  ///< The last that was completed.
+  std::string name;       ///< Given by a user, or else empty.
+  TrainerState policy;
+  std::optional<TrainerState> critic;
+  std::string loop;  ///< The driver's own state, as JSON.
+};
+
+/// Where a run keeps its checkpoints. Calls block, and come from one thread at a time.
+class Checkpoints {
+ public:
+  virtual ~Checkpoints() = default;
+
+  /// Every row and sample up to the checkpoint's step has been reported by now, except the row of that step if it
+  /// waits for an evaluation. If it throws, the earlier checkpoints are as they were.
+  virtual void save(const Checkpoint& checkpoint) = 0;
+
+  /// The newest whole checkpoint, if there is one. It takes back what was recorded of the steps after it.
+  virtual std::optional<Checkpoint> rewind() = 0;
+};
+
+}  // namespace troupe

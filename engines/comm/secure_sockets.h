@@ -1,0 +1,36 @@
+#pragma once
+
+#include <zmq.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "engines/comm/network.h"
+
+namespace troupe {
+
+/// Makes ZeroMQ sockets that talk, through CURVE, only to holders of the run's keys. They must not outlive it.
+class SecureSockets {
+ public:
+  explicit SecureSockets(Network network);
+  ~SecureSockets();
+  SecureSockets(const SecureSockets&) = delete;
+  SecureSockets& operator=(const SecureSockets&) = delete;
+
+  /// A peer that sends more than `max_message_bytes` is dropped. Throws, naming the ports, if none is free.
+  zmq::socket_t listen(zmq::socket_type type, std::int64_t max_message_bytes);
+  zmq::socket_t connect(zmq::socket_type type, const std::string& endpoint, std::int64_t max_message_bytes);
+
+  static std::string endpoint_of(const zmq::socket_t& listener);
+
+ private:
+  zmq::socket_t open(zmq::socket_type type, std::int64_t max_message_bytes);
+
+  Network network_;
+  zmq::context_t context_;
+  std::thread doorkeeper_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+
+#include "engines/comm/network.h"
+#include "messages/weights.h"
+
+namespace troupe {
+
+/// The other process is gone or silent, no longer holds the tensors, or keeps sending damaged chunks.
+class TransferError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// How long an offer stands. A transfer that has begun also keeps its tensors, until it ends or goes silent.
+enum class Hold : std::uint8_t { while_alive, until_released };
+
+/// `bf16` rounds to nearest on the way, and halves the traffic.
+enum class TransferType : std::uint8_t { fp32, bf16 };
+
+struct ClaimOptions {
+  TransferType type = TransferType::fp32;
+  bool releases = false;  ///< Releases the offer when the claim is destroyed, without waiting.
+};
+
+/// Moves tensors between processes over ZeroMQ. A message carries only their address, and the receiver pulls them in
+/// bounded, checksummed chunks. One a process; safe to share between threads.
+class TensorExchange {
+ public:
+  /// Listens, and serves on threads of its own. Throws if it cannot listen.
+  explicit TensorExchange(const Network& network);
+  ~TensorExchange();
+  TensorExchange(const TensorExchange&) = delete;
+  TensorExchange& operator=(const TensorExchange&) = delete;
+
+  /// Never blocks. Tensors that are offered again keep their address, and each `until_released` offer needs its own
+  /// release. A claim is not offered: its own address is returned.
+  TensorsAddress offer(const std::shared_ptr<const NamedTensors>& tensors, Hold hold);
+
+  /// Never blocks or throws. The result's `names` and `read` fetch, heed an InterruptScope, and throw TransferError;
+  /// reading in the order of `names` is the fastest. It may outlive the exchange, and then throws. An address in this
+  /// process gives the very tensors that were offered.
+  std::shared_ptr<const NamedTensors> claim(const TensorsAddress& address, ClaimOptions options);
+
+  /// Where `tensors` are, if they are a claim on another process.
+  static std::optional<TensorsAddress> origin_of(const NamedTensors& tensors);
+
+ private:
+  struct Parts;
+  std::shared_ptr<Parts> parts_;
+};
+
+}  // namespace troupe

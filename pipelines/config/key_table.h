@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pipelines/config/keys.h"
+
+namespace troupe {
+namespace field {
+inline constexpr Range non_negative{};
+inline constexpr Range positive{.excludes_low = true};
+inline constexpr Range unit{.high = 1.0};
+inline constexpr std::int64_t max_count = 1 << 20;
+}  // namespace field
+
+class KeyTable {
+ public:
+  void section(const std::string& name) { prefix_ = name + "."; }
+  void add(const std::string& name, Field field, const char* help) {
+    keys_.push_back({prefix_ + name, std::move(field), help});
+  }
+  std::vector<Key> take() { return std::move(keys_); }
+
+ private:
+  std::string prefix_;
+  std::vector<Key> keys_;
+};
+
+/// Sections that have a file of their own, with their share of rules.h.
+
+void add_reward_keys(KeyTable& table, Config& config);
+void check_reward_keys(const Config& config, Findings& findings);
+std::optional<std::string> why_reward_key_idle(const std::string& key, const Config& config);
+
+void add_cluster_keys(KeyTable& table, ClusterConfig& cluster);
+void check_cluster_keys(const Config& config, Findings& findings);
+std::optional<std::string> why_cluster_key_idle(const std::string& key, const Config& config);
+
+}  // namespace troupe
