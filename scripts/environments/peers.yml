@@ -8,10 +8,13 @@ dependencies:
       - accelerate==1.16.0
       - datasets==5.2.0
       - huggingface_hub==2.8.0
+      - math-verify==0.9.0
       - mypy==2.5.0
       - psutil==7.2.2
       - pytest==9.2.0
       - ruff==0.17.8
+      - tensorboard==2.22.0
       - tokenizers==0.23.3
       - transformers==5.27.1
       - trl==1.20.0
+      - wandb==0.32.0
