@@ -1,6 +1,5 @@
 #include "actors/rl/algorithm.h"
 
-#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -42,12 +41,19 @@ void check_settings(const RlSettings& settings, const AdvantageEstimator& estima
   std::ignore = losses().make(algorithm.loss.name, algorithm.loss);
 }
 
-/// Has the policy and the critic do `work` at the same time.
-template <class Work>
-Task<> together(std::span<Learner> learners, Work work) {
+/// Has several trainers do `work` at the same time.
+template <class Worker, class Work>
+Task<> together(std::vector<Worker>& workers, Work work) {
   std::vector<Task<>> tasks;
-  for (Learner& learner : learners) tasks.emplace_back(work(learner)).start();
+  tasks.reserve(workers.size());
+  for (Worker& worker : workers) tasks.emplace_back(work(worker)).start();
   for (Task<>& task : tasks) co_await task;
+  co_return {};
+}
+
+Task<> read_outputs(Roles& roles, Trainer trainer, StepBatch& batch, ResponseRange range) {
+  ForwardResult result = co_await roles.forward(trainer, batch.forward_batch(trainer, range));
+  batch.set_outputs(trainer, range, std::move(result));
   co_return {};
 }
 
@@ -56,7 +62,7 @@ Task<> run_epochs(Learner& learner, const StepBatch& batch, const AlgorithmSetti
   for (std::int64_t epoch = 0; epoch < settings.epochs; ++epoch) {
     for (std::size_t part = 0; part < parts; ++part) {
       const ResponseRange range{.begin = part * batch.size() / parts, .end = (part + 1) * batch.size() / parts};
-      co_await learner.accumulate(batch, range);
+      co_await learner.accumulate(batch, range, /*last=*/true);
       co_await learner.update();
     }
   }
@@ -77,23 +83,38 @@ Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64
   const bool updates_once = algorithm.minibatches == 1 && algorithm.epochs == 1;
   const bool streams = updates_once && !whitens;
 
-  // The critic comes first, so that `forwarding` can leave out the policy. With one update, the policy being trained
-  // is the proximal one, and needs no pass of its own.
+  // Until the policy is trained it equals the reference, so there is no KL to measure.
+  const bool has_critic = estimator_->needs_values();
+  const bool trains_policy = step > algorithm.critic_only_steps;
+  const bool uses_reference = trains_policy && algorithm.kl.coef > 0.0;
+  const bool penalises_reward = uses_reference && algorithm.kl.place == KlPlace::reward;
+
   std::vector<Learner> learners;
-  if (estimator_->needs_values()) learners.emplace_back(roles, Trainer::critic, settings_, step);
-  const std::size_t critics = learners.size();
-  if (step > algorithm.critic_only_steps) learners.emplace_back(roles, Trainer::policy, settings_, step);
-  const auto forwarding = std::span(learners).first(updates_once ? critics : learners.size());
+  if (has_critic) learners.emplace_back(roles, Trainer::critic, settings_, step);
+  if (trains_policy) learners.emplace_back(roles, Trainer::policy, settings_, step);
+
+  // With one update, the policy being trained is the proximal one, and its loss needs no pass before it.
+  std::vector<Trainer> forwarding;
+  if (has_critic) forwarding.push_back(Trainer::critic);
+  if (penalises_reward || (trains_policy && !updates_once)) forwarding.push_back(Trainer::policy);
+  if (uses_reference) forwarding.push_back(Trainer::reference);
 
   TrainedStep trained;
   StepBatch batch(settings_, step);
-  while (std::cmp_less(batch.size(), settings_.rollout.prompts_per_step * settings_.rollout.samples_per_prompt)) {
+  const std::int64_t responses = settings_.rollout.prompts_per_step * settings_.rollout.samples_per_prompt;
+  for (bool whole = false; !whole;) {
     const Stopwatch waiting;
     const ResponseRange arrived = batch.add(co_await supply.take(step));
     trained.idle_seconds += waiting.seconds();
-    co_await together(forwarding, [&](Learner& learner) { return learner.forward(batch, arrived); });
+    whole = std::cmp_greater_equal(batch.size(), responses);
+    co_await together(forwarding, [&](Trainer trainer) { return read_outputs(roles, trainer, batch, arrived); });
+    if (penalises_reward) {
+      batch.penalise_kl(arrived, algorithm.kl.estimator.value_or(KlEstimator::k1), algorithm.kl.coef);
+    }
     batch.estimate_advantages(*estimator_, arrived);
-    if (streams) co_await together(learners, [&](Learner& learner) { return learner.accumulate(batch, arrived); });
+    if (streams) {
+      co_await together(learners, [&](Learner& learner) { return learner.accumulate(batch, arrived, whole); });
+    }
   }
   batch.sort();
   if (whitens) batch.whiten();
@@ -101,11 +122,12 @@ Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64
   co_await together(
       learners, [&](Learner& learner) { return streams ? learner.update() : run_epochs(learner, batch, algorithm); });
 
-  if (critics > 0) trained.metrics["critic/explained_variance"] = batch.critic_explained_variance();
+  if (has_critic) trained.metrics["critic/explained_variance"] = batch.critic_explained_variance();
+  batch.report(trained.metrics);
   trained.samples = std::move(batch).take_samples();
   trained.metrics.merge(sample_metrics(trained.samples, step, settings_.rollout.samples_per_prompt));
   for (const Learner& learner : learners) learner.report(trained.metrics);
-  trained.policy_changed = learners.back().trainer() == Trainer::policy && learners.back().changed_weights();
+  trained.policy_changed = trains_policy && learners.back().changed_weights();
   updating_ = false;
   co_return trained;
 }

@@ -3,6 +3,8 @@
 #include <string>
 #include <utility>
 
+#include "engines/algorithms/policy_totals.h"
+
 namespace troupe {
 namespace {
 
@@ -20,6 +22,8 @@ void report_policy_totals(Totals totals, Metrics& metrics) {
   };
   report_mean("policy/entropy", total::entropy);
   report_mean("policy/clip_fraction", total::clipped);
+  report_mean("policy/kl", total::kl);
+  report_mean("offpolicy/capped_fraction", total::capped);
   report_mean("offpolicy/logprob_gap", total::logprob_gap);
   if (totals[total::ratio_squared] > 0.0) {
     metrics["offpolicy/ess"] = totals[total::ratio] * totals[total::ratio] / (tokens * totals[total::ratio_squared]);
@@ -34,22 +38,19 @@ Learner::Learner(Roles& roles, Trainer trainer, const RlSettings& settings, std:
     loss_.name = "value";
     optimizer_ = scheduled(settings.critic, step, settings.steps);
   } else {
+    const KlSettings& kl = settings.algorithm.kl;
+    loss_.kl_coef = kl.place == KlPlace::loss ? kl.coef : 0.0;
+    loss_.kl_estimator = kl.estimator.value_or(KlEstimator::k3);
     // The policy's schedule starts when the policy does, or its warm-up would be over by then.
     const std::int64_t delay = settings.algorithm.critic_only_steps;
     optimizer_ = scheduled(settings.policy, step - delay, settings.steps - delay);
   }
 }
 
-Task<> Learner::forward(StepBatch& batch, ResponseRange range) {
-  ForwardResult result = co_await roles_->forward(trainer_, batch.forward_batch(trainer_, range));
-  batch.set_outputs(trainer_, range, std::move(result));
-  co_return {};
-}
-
-Task<> Learner::accumulate(const StepBatch& batch, ResponseRange range) {
+Task<> Learner::accumulate(const StepBatch& batch, ResponseRange range, bool last) {
   WeightedBatch weighted = batch.loss_batch(trainer_, range);
   pending_denominator_ += weighted.denominator;
-  AccumulateRequest request{.batch = std::move(weighted.batch), .loss = loss_};
+  AccumulateRequest request{.batch = std::move(weighted.batch), .loss = loss_, .last = last};
   AccumulateResult result = co_await roles_->accumulate(trainer_, std::move(request));
   pending_loss_ += result.totals[total::loss];
   for (const auto& [name, sum] : result.totals) totals_[name] += sum;

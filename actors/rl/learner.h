@@ -13,15 +13,12 @@ class Learner {
  public:
   Learner(Roles& roles, Trainer trainer, const RlSettings& settings, std::int64_t step);
 
-  /// Stores the trainer's outputs in `batch`.
-  Task<> forward(StepBatch& batch, ResponseRange range);
-
-  Task<> accumulate(const StepBatch& batch, ResponseRange range);
+  /// `last` promises that `update` comes next.
+  Task<> accumulate(const StepBatch& batch, ResponseRange range, bool last);
 
   /// Applies what has been accumulated since the last update.
   Task<> update();
 
-  [[nodiscard]] Trainer trainer() const { return trainer_; }
   [[nodiscard]] bool changed_weights() const { return skipped_ < updates_; }
 
   /// The loss and the gradient's norm are means over the updates.

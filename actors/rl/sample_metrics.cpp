@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <string>
+#include <vector>
 
+#include "engines/algorithms/moments.h"
 #include "engines/rewards/reward.h"
 
 namespace troupe {
@@ -33,7 +36,16 @@ double reward(const TrainedSample& sample) {
 }
 
 std::size_t length(const TrainedSample& sample) {
-  return sample.response.tokens.size();
+  return sample.response.tokens.size() - std::ranges::count(sample.response.mask, 0);
+}
+
+std::vector<Version> sampled_versions(const TrainedSample& sample) {
+  const Response& response = sample.response;
+  std::vector<Version> versions;
+  for (std::size_t t = 0; t < response.versions.size(); ++t) {
+    if (response.mask.empty() || response.mask[t] != 0) versions.push_back(response.versions[t]);
+  }
+  return versions;
 }
 
 bool is_truncated(const TrainedSample& sample) {
@@ -41,7 +53,7 @@ bool is_truncated(const TrainedSample& sample) {
 }
 
 bool spans_versions(const TrainedSample& sample) {
-  const std::vector<Version>& versions = sample.response.versions;
+  const std::vector<Version> versions = sampled_versions(sample);
   return !versions.empty() && versions.front() != versions.back();
 }
 
@@ -74,11 +86,23 @@ void count_verdicts(Samples samples, Metrics& metrics) {
   }
 }
 
+/// Each mean is over the scores that have the name. One that Troupe uses itself goes under reward/extra/.
+void add_reward_metrics(Samples samples, Metrics& metrics) {
+  std::map<std::string, Moments> extras;
+  for (const TrainedSample& sample : samples) {
+    for (const auto& [name, value] : sample.score.metrics) extras[name].add(value);
+  }
+  for (const auto& [name, values] : extras) {
+    metrics[(metrics.contains("reward/" + name) ? "reward/extra/" : "reward/") + name] = values.mean();
+  }
+}
+
 }  // namespace
 
 Metrics sample_metrics(Samples samples, std::int64_t step, std::size_t group_size) {
   const auto staleness = [step](const TrainedSample& sample) -> std::int64_t {
-    return sample.response.versions.empty() ? 0 : step - 1 - std::ranges::min(sample.response.versions);
+    const std::vector<Version> versions = sampled_versions(sample);
+    return versions.empty() ? 0 : step - 1 - std::ranges::min(versions);
   };
   Metrics metrics{
       {"reward/mean", mean(samples, reward)},
@@ -92,6 +116,7 @@ Metrics sample_metrics(Samples samples, std::int64_t step, std::size_t group_siz
       {"offpolicy/partial_fraction", mean(samples, spans_versions)},
   };
   count_verdicts(samples, metrics);
+  add_reward_metrics(samples, metrics);
   return metrics;
 }
 

@@ -8,6 +8,7 @@
 namespace troupe {
 
 /// What a step's samples show by themselves: rewards, verdicts, lengths and staleness. They lie group by group.
+/// Lengths and staleness are those of the sampled tokens, without what an environment gave.
 Metrics sample_metrics(std::span<const TrainedSample> samples, std::int64_t step, std::size_t group_size);
 
 }  // namespace troupe

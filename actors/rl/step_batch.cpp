@@ -7,15 +7,41 @@
 #include <utility>
 
 #include "actors/driver/driver.h"
+#include "engines/algorithms/reward_shaping.h"
 
 namespace troupe {
 namespace {
 
-Trajectory trajectory_of(const TrainedSample& sample) {
+void check_lengths(const TrainedSample& sample) {
+  const Response& response = sample.response;
+  const std::size_t length = response.tokens.size();
+  if (response.versions.size() != length || response.logprobs.size() != length) {
+    throw RoleError(role::generator, "gave a token without its version or its log-probability");
+  }
+  if (!response.mask.empty() && response.mask.size() != length) {
+    throw RoleError(role::generator, "gave a mask that does not line up with the response's tokens");
+  }
+  if (const std::size_t rewards = sample.score.token_rewards.size(); rewards != 0 && rewards != length) {
+    throw RoleError(role::reward,
+                    "gave " + std::to_string(rewards) + " token rewards for " + std::to_string(length) + " tokens");
+  }
+}
+
+Trajectory trajectory_of(const TrainedSample& sample, double penalty) {
   const std::size_t length = sample.response.tokens.size();
-  Trajectory trajectory{.mask = std::vector<std::uint8_t>(length, 1), .rewards = std::vector<float>(length)};
-  if (length > 0) trajectory.rewards.back() = static_cast<float>(sample.score.reward);
+  Trajectory trajectory{.mask = sample.response.mask};
+  trajectory.mask.resize(length, 1);
+  std::vector<float> earned = sample.score.token_rewards;
+  const double at_the_end = (earned.empty() ? sample.score.reward : 0.0) - penalty;
+  earned.resize(length);
+  if (length > 0) earned.back() += static_cast<float>(at_the_end);
+  trajectory.rewards = rewards_on_unmasked(earned, trajectory.mask);
   return trajectory;
+}
+
+Aggregation aggregation_of(const AlgorithmSettings& algorithm) {
+  return algorithm.aggregation.value_or(algorithm.loss.name == "gspo" ? Aggregation::sequence_mean
+                                                                      : Aggregation::token_mean);
 }
 
 template <class T>
@@ -34,40 +60,53 @@ ResponseRange StepBatch::add(std::vector<ScoredGroup> groups) {
     if (std::cmp_not_equal(rollout.responses.size(), settings_->rollout.samples_per_prompt)) {
       throw RoleError(role::generator, "gave a group of " + std::to_string(rollout.responses.size()) + " responses");
     }
+    // A prompt's row is never before its index, which stands in for it where a source has no file.
+    const std::int64_t row = std::max(static_cast<std::int64_t>(rollout.prompt.row), ticket.group.row);
     for (std::size_t i = 0; i < rollout.responses.size(); ++i) {
-      check_tokens(rollout.responses[i]);
-      items_.push_back({.position = ticket.position,
-                        .sample = {.epoch = ticket.group.epoch,
-                                   .row = ticket.group.row,
-                                   .sample = static_cast<std::int64_t>(i),
-                                   .prompt = rollout.prompt.text,
-                                   .label = rollout.prompt.label,
-                                   .prompt_ids = rollout.prompt.tokens,
-                                   .response = std::move(rollout.responses[i]),
-                                   .score = std::move(rollout.scores[i])}});
-      trajectories_.push_back(trajectory_of(items_.back().sample));
+      add_response(ticket.position, {.epoch = ticket.group.epoch,
+                                     .row = row,
+                                     .sample = static_cast<std::int64_t>(i),
+                                     .prompt = rollout.prompt.text,
+                                     .label = rollout.prompt.label,
+                                     .prompt_ids = rollout.prompt.tokens,
+                                     .response = std::move(rollout.responses[i]),
+                                     .score = std::move(rollout.scores[i])});
     }
   }
   return {.begin = begin, .end = size()};
 }
 
-void StepBatch::check_tokens(const Response& response) const {
-  if (response.versions.size() != response.tokens.size() || response.logprobs.size() != response.tokens.size()) {
-    throw RoleError(role::generator, "gave a token without its version or its log-probability");
-  }
+void StepBatch::add_response(std::int64_t position, TrainedSample sample) {
+  check_lengths(sample);
+  check_staleness(sample.response);
+  const OverlongSettings& overlong = settings_->algorithm.overlong;
+  const double penalty = overlong_penalty(std::ssize(sample.response.tokens), settings_->rollout.max_new_tokens,
+                                          overlong.tokens, overlong.factor);
+  trajectories_.push_back(trajectory_of(sample, penalty));
+  items_.push_back({.position = position, .sample = std::move(sample), .overlong_penalty = penalty});
+}
+
+void StepBatch::check_staleness(const Response& response) const {
   const std::int64_t bound = settings_->rollout.max_staleness;
-  for (const Version version : response.versions) {
-    if (const std::int64_t staleness = step_ - 1 - version; staleness < 0 || staleness > bound) {
+  for (std::size_t t = 0; t < response.versions.size(); ++t) {
+    if (!response.mask.empty() && response.mask[t] == 0) continue;
+    if (const std::int64_t staleness = step_ - 1 - response.versions[t]; staleness < 0 || staleness > bound) {
       throw RoleError(role::generator, "gave step " + std::to_string(step_) + " a token of version " +
-                                           std::to_string(version) + ", outside the staleness bound of " +
+                                           std::to_string(response.versions[t]) + ", outside the staleness bound of " +
                                            std::to_string(bound));
     }
   }
 }
 
+bool StepBatch::is_too_stale(const Response& response, std::size_t token) const {
+  const auto& limit = settings_->algorithm.max_token_staleness;
+  return limit && step_ - 1 - response.versions[token] > *limit;
+}
+
 TrainingBatch StepBatch::forward_batch(Trainer trainer, ResponseRange range) const {
   const double temperature = settings_->rollout.sampling.temperature;
-  const bool is_policy = trainer == Trainer::policy;
+  // The reference is scored as the policy is, over the same kept ids, so that equal weights have no KL.
+  const bool is_policy = trainer != Trainer::critic;
   TrainingBatch batch{.temperature = is_policy && temperature > 0.0 ? temperature : 1.0};
   for (std::size_t i = range.begin; i < range.end; ++i) {
     const TrainedSample& sample = items_[i].sample;
@@ -80,8 +119,22 @@ TrainingBatch StepBatch::forward_batch(Trainer trainer, ResponseRange range) con
 
 void StepBatch::set_outputs(Trainer trainer, ResponseRange range, ForwardResult result) {
   for (std::size_t i = range.begin; i < range.end; ++i) {
-    std::vector<float>& outputs = trainer == Trainer::policy ? items_[i].proximal_logprobs : trajectories_[i].values;
-    outputs = std::move(result.outputs.at(i - range.begin));
+    Item& item = items_[i];
+    std::vector<float>& logprobs = trainer == Trainer::reference ? item.reference_logprobs : item.proximal_logprobs;
+    (trainer == Trainer::critic ? trajectories_[i].values : logprobs) = std::move(result.outputs.at(i - range.begin));
+  }
+}
+
+void StepBatch::penalise_kl(ResponseRange range, KlEstimator estimator, double coef) {
+  for (std::size_t i = range.begin; i < range.end; ++i) {
+    Item& item = items_[i];
+    Trajectory& trajectory = trajectories_[i];
+    for (std::size_t t = 0; t < trajectory.mask.size(); ++t) {
+      if (trajectory.mask[t] == 0) continue;
+      const double kl = kl_estimate(estimator, item.proximal_logprobs.at(t) - item.reference_logprobs.at(t));
+      trajectory.rewards[t] -= static_cast<float>(coef * kl);
+      item.kl += kl;
+    }
   }
 }
 
@@ -106,22 +159,27 @@ void StepBatch::sort() {
 
 WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const {
   WeightedBatch weighted{.batch = forward_batch(trainer, range)};
+  const Aggregation aggregation = aggregation_of(settings_->algorithm);
   std::size_t index = range.begin;
   for (TrainingGroup& group : weighted.batch.groups) {
     for (TrainingResponse& response : group.responses) {
       const Item& item = items_[index];
       const Trajectory& trajectory = trajectories_[index++];
-      LossShare share = loss_share(settings_->algorithm.aggregation.value_or(Aggregation::token_mean), trajectory.mask,
-                                   settings_->rollout.max_new_tokens);
+      LossShare share = loss_share(aggregation, trajectory.mask, settings_->rollout.max_new_tokens);
       response.weights = std::move(share.weights);
       weighted.denominator += share.denominator;
       if (trainer == Trainer::critic) {
         response.columns = {{column::old_values, trajectory.values}, {column::returns, trajectory.returns}};
         continue;
       }
+      // Stale tokens stay in the denominator, so that masking some does not raise the weight of the others.
+      for (std::size_t t = 0; t < response.weights.size(); ++t) {
+        if (is_too_stale(item.sample.response, t)) response.weights[t] = 0.0F;
+      }
       response.columns = {{column::advantages, trajectory.advantages},
                           {column::sampler_logprobs, item.sample.response.logprobs}};
       if (!item.proximal_logprobs.empty()) response.columns[column::proximal_logprobs] = item.proximal_logprobs;
+      if (!item.reference_logprobs.empty()) response.columns[column::reference_logprobs] = item.reference_logprobs;
     }
   }
   return weighted;
@@ -129,6 +187,31 @@ WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const 
 
 double StepBatch::critic_explained_variance() const {
   return explained_variance(trajectories_);
+}
+
+void StepBatch::report(Metrics& metrics) const {
+  double tokens = 0.0;
+  double stale_tokens = 0.0;
+  double overlong = 0.0;
+  double kl = 0.0;
+  for (std::size_t i = 0; i < size(); ++i) {
+    overlong += items_[i].overlong_penalty;
+    kl += items_[i].kl;
+    for (std::size_t t = 0; t < trajectories_[i].mask.size(); ++t) {
+      if (trajectories_[i].mask[t] == 0) continue;
+      ++tokens;
+      if (is_too_stale(items_[i].sample.response, t)) ++stale_tokens;
+    }
+  }
+  tokens = std::max(tokens, 1.0);
+  const auto responses = static_cast<double>(size());
+  const AlgorithmSettings& algorithm = settings_->algorithm;
+  if (algorithm.max_token_staleness) metrics["offpolicy/stale_fraction"] = stale_tokens / tokens;
+  if (algorithm.overlong.tokens > 0) metrics["penalty/overlong"] = overlong / responses;
+  if (algorithm.kl.place == KlPlace::reward && !items_.front().reference_logprobs.empty()) {
+    metrics["policy/kl"] = kl / tokens;
+    metrics["penalty/kl"] = algorithm.kl.coef * kl / responses;
+  }
 }
 
 std::vector<TrainedSample> StepBatch::take_samples() && {

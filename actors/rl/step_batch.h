@@ -27,15 +27,18 @@ class StepBatch {
  public:
   StepBatch(const RlSettings& settings, std::int64_t step) : settings_(&settings), step_(step) {}
 
-  /// Throws if a token is outside the staleness bound.
+  /// Throws if a token is outside the staleness bound, or a per-token list has the wrong length.
   ResponseRange add(std::vector<ScoredGroup> groups);
 
   [[nodiscard]] std::size_t size() const { return items_.size(); }
 
   [[nodiscard]] TrainingBatch forward_batch(Trainer trainer, ResponseRange range) const;
 
-  /// Keeps what a trainer gave before its first update: the critic's values, or the proximal log-probabilities.
+  /// Keeps what a trainer gave before its first update: values, or proximal or reference log-probabilities.
   void set_outputs(Trainer trainer, ResponseRange range, ForwardResult result);
+
+  /// Takes the KL to the reference off the rewards. It needs the policy's and the reference's outputs.
+  void penalise_kl(ResponseRange range, KlEstimator estimator, double coef);
 
   /// `range` holds whole groups.
   void estimate_advantages(const AdvantageEstimator& estimator, ResponseRange range);
@@ -48,6 +51,9 @@ class StepBatch {
 
   [[nodiscard]] double critic_explained_variance() const;
 
+  /// Adds the metrics of the penalties and of the staleness mask, for those that are on.
+  void report(Metrics& metrics) const;
+
   std::vector<TrainedSample> take_samples() &&;
 
  private:
@@ -55,9 +61,16 @@ class StepBatch {
     std::int64_t position = 0;  ///< Of its group.
     TrainedSample sample;
     std::vector<float> proximal_logprobs;
+    std::vector<float> reference_logprobs;
+    double overlong_penalty = 0.0;
+    double kl = 0.0;  ///< Summed over its tokens, if the reward is penalised.
   };
 
-  void check_tokens(const Response& response) const;
+  void add_response(std::int64_t position, TrainedSample sample);
+  void check_staleness(const Response& response) const;
+
+  /// True if the token is left out of the policy's loss for its age.
+  [[nodiscard]] bool is_too_stale(const Response& response, std::size_t token) const;
 
   const RlSettings* settings_;
   std::int64_t step_;

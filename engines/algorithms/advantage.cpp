@@ -3,8 +3,9 @@
 #include <cmath>
 
 #include "engines/algorithms/gae.h"
-#include "engines/algorithms/grpo.h"
+#include "engines/algorithms/group_baseline.h"
 #include "engines/algorithms/moments.h"
+#include "engines/algorithms/reinforce_pp.h"
 
 namespace troupe {
 namespace {
@@ -29,8 +30,11 @@ Registry<AdvantageEstimator, AdvantageSettings>& advantage_estimators() {
   static Registry<AdvantageEstimator, AdvantageSettings> registry(
       "advantage estimator",
       {
+          {"dr_grpo", [](const AdvantageSettings&) { return std::make_shared<DrGrpo>(); }},
           {"gae", [](const AdvantageSettings& settings) { return std::make_shared<Gae>(settings); }},
           {"grpo", [](const AdvantageSettings&) { return std::make_shared<Grpo>(); }},
+          {"reinforce_pp", [](const AdvantageSettings& settings) { return std::make_shared<ReinforcePp>(settings); }},
+          {"rloo", [](const AdvantageSettings&) { return std::make_shared<Rloo>(); }},
       });
   return registry;
 }

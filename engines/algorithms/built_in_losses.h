@@ -6,9 +6,19 @@
 
 namespace troupe {
 
-/// Decoupled PPO: clips against the proximal policy, and weights each token by that policy's truncated ratio to the
-/// sampler's. Reads `advantages` and `sampler_logprobs`, and `proximal_logprobs` if it is there.
+// All but the value loss are a `PolicyLoss`, and differ in how they use the ratio to the proximal policy.
+
+/// Clips each token's ratio where that raises the loss.
 std::shared_ptr<Loss> make_ppo_loss(const LossSettings& settings);
+
+/// Does the same with the geometric mean of a response's ratios.
+std::shared_ptr<Loss> make_gspo_loss(const LossSettings& settings);
+
+/// Weights the log-probability by the clipped ratio, so that a clipped token keeps a gradient.
+std::shared_ptr<Loss> make_cispo_loss(const LossSettings& settings);
+
+/// Clips nothing.
+std::shared_ptr<Loss> make_importance_sampling_loss(const LossSettings& settings);
 
 /// Half the squared error to `returns`, or that of the value clipped around `old_values` where it is larger.
 std::shared_ptr<Loss> make_value_loss(const LossSettings& settings);

@@ -5,7 +5,11 @@
 namespace troupe {
 
 Registry<Loss, LossSettings>& losses() {
-  static Registry<Loss, LossSettings> registry("loss", {{"ppo", make_ppo_loss}, {"value", make_value_loss}});
+  static Registry<Loss, LossSettings> registry("loss", {{"cispo", make_cispo_loss},
+                                                        {"gspo", make_gspo_loss},
+                                                        {"importance_sampling", make_importance_sampling_loss},
+                                                        {"ppo", make_ppo_loss},
+                                                        {"value", make_value_loss}});
   return registry;
 }
 

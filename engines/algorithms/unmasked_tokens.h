@@ -1,6 +1,5 @@
 #pragma once
 
-#include <stdexcept>
 #include <string>
 
 #include "engines/algorithms/loss.h"
@@ -13,12 +12,14 @@ class UnmaskedTokens {
   explicit UnmaskedTokens(const LossInput& input) : input_(&input), places_(input.weights.nonzero().squeeze(1)) {}
 
   [[nodiscard]] at::Tensor outputs() const { return pick(input_->outputs); }
+  [[nodiscard]] at::Tensor entropy() const { return pick(input_->entropy); }
   [[nodiscard]] bool has(const std::string& name) const { return input_->columns.contains(name); }
+  [[nodiscard]] at::Tensor column(const std::string& name) const;
 
-  [[nodiscard]] at::Tensor column(const std::string& name) const {
-    if (!has(name)) throw std::invalid_argument("the loss needs the column '" + name + "'");
-    return pick(input_->columns.at(name));
-  }
+  /// Gives each token the sum, or the mean, of `values` over its response. A loss that uses them does not separate by
+  /// token.
+  [[nodiscard]] at::Tensor response_sums(const at::Tensor& values) const;
+  [[nodiscard]] at::Tensor response_means(const at::Tensor& values) const;
 
   [[nodiscard]] at::Tensor weighted_sum(const at::Tensor& token_losses) const {
     return token_losses.mul(pick(input_->weights)).sum();

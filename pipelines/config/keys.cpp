@@ -105,16 +105,52 @@ void add_generator(KeyTable& table, GeneratorConfig& generator) {
       "int8 samples faster, from rounded weights whose error the correction makes up for. Evaluation stays exact.");
 }
 
+void add_correction(KeyTable& table, AlgorithmSettings& algorithm) {
+  table.section("algorithm.correction");
+  table.add("kind",
+            choice(algorithm.loss.correction, {{"token", Correction::token},
+                                               {"sequence", Correction::sequence},
+                                               {"mask", Correction::mask},
+                                               {"none", Correction::none}}),
+            "Importance weights between the sampler and the policy at the start of the step.");
+  table.add("cap", number(algorithm.loss.correction_cap, positive),
+            "Truncates those weights; mask drops a token whose weight is above it.");
+  table.add("floor", number(algorithm.loss.correction_floor, {.high = 1.0, .excludes_high = true}),
+            "For mask: drops a token whose weight is below it.");
+  table.add("max_staleness",
+            or_else("null", algorithm.max_token_staleness,
+                    [](std::int64_t& versions) { return whole(versions, 0, max_count); }),
+            "Tokens that are more versions old than this are left out of the policy's loss.");
+}
+
+void add_penalties(KeyTable& table, KlSettings& kl, OverlongSettings& overlong) {
+  table.section("algorithm.kl");
+  table.add("coef", number(kl.coef, non_negative),
+            "Penalises the KL to the model that the run started from; 0 loads no reference model.");
+  table.add("estimator",
+            or_else("auto", kl.estimator,
+                    [](KlEstimator& estimator) {
+                      return choice(estimator,
+                                    {{"k1", KlEstimator::k1}, {"k2", KlEstimator::k2}, {"k3", KlEstimator::k3}});
+                    }),
+            "auto is k3 in the loss and k1 in the reward.");
+  table.add("in", choice(kl.place, {{"loss", KlPlace::loss}, {"reward", KlPlace::reward}}),
+            "Whether the KL is added to each token's loss or taken off its reward.");
+  table.section("algorithm.overlong");
+  table.add("tokens", whole(overlong.tokens, 0),
+            "DAPO's penalty grows over this many last tokens of rollout.max_new_tokens; 0 turns it off.");
+  table.add("factor", number(overlong.factor, positive), "What a response of the full length loses of its reward.");
+}
+
 void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   Names policy_losses = losses().names();
   std::erase(policy_losses, "value");
   table.section("algorithm");
-  table.add("advantage",
-            name(algorithm.advantage.name, advantage_estimators().names(), {"dr_grpo", "rloo", "reinforce_pp"}),
+  table.add("advantage", name(algorithm.advantage.name, advantage_estimators().names()),
             "The estimator; gae adds the critic.");
-  table.add("whiten", or_else("auto", algorithm.whiten, flag), "Normalises a step's advantages; auto is true for gae.");
-  table.add("loss", name(algorithm.loss.name, policy_losses, {"gspo", "cispo", "importance_sampling"}),
-            "The policy's loss.");
+  table.add("whiten", or_else("auto", algorithm.whiten, flag),
+            "Normalises a step's advantages; auto is true for gae and reinforce_pp.");
+  table.add("loss", name(algorithm.loss.name, policy_losses), "The policy's loss.");
   table.add("aggregation",
             or_else("auto", algorithm.aggregation,
                     [](Aggregation& mode) {
@@ -123,22 +159,20 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
                                            {"sequence_sum", Aggregation::sequence_sum},
                                            {"constant", Aggregation::constant}});
                     }),
-            "How token losses become one number.");
+            "How token losses become one number; auto is token_mean, or sequence_mean for gspo.");
   table.add("clip_low", number(algorithm.loss.clip_low, unit), "The ratio is clipped at 1 - clip_low.");
   table.add("clip_high", number(algorithm.loss.clip_high, non_negative), "The ratio is clipped at 1 + clip_high.");
   table.add("dual_clip", number(algorithm.loss.dual_clip, non_negative),
-            "Caps the ratio where the advantage is negative: above 1, or 0 for no cap.");
-  table.add("correction.kind",
-            choice(algorithm.loss.correction, {{"token", Correction::token}, {"none", Correction::none}},
-                   {"sequence", "mask"}),
-            "Importance weights between the sampler and the policy at the start of the step.");
-  table.add("correction.cap", number(algorithm.loss.correction_cap, positive), "Truncates those weights.");
+            "For ppo: caps the ratio where the advantage is negative: above 1, or 0 for no cap.");
+  table.add("entropy_coef", number(algorithm.loss.entropy_coef, non_negative), "Rewards the policy's entropy.");
   table.add("minibatches", whole(algorithm.minibatches, 1), "Optimiser updates in a pass over a step's responses.");
   table.add("epochs", whole(algorithm.epochs, 1, max_count), "Passes over a step's responses.");
-  table.add("gamma", number(algorithm.advantage.gamma, unit), "For gae: the discount.");
+  table.add("gamma", number(algorithm.advantage.gamma, unit), "For gae and reinforce_pp: the discount.");
   table.add("lambda", number(algorithm.advantage.lambda, unit), "For gae: 1 trusts rewards, 0 the critic.");
   table.add("critic_only_steps", whole(algorithm.critic_only_steps, 0), "The first steps train only the critic.");
-  table.add("kl.coef", only("0.0", "a KL penalty is"), "There is no reference model.");
+  table.add("options", options(algorithm.advantage.options), "For an estimator or a loss that a program registers.");
+  add_correction(table, algorithm);
+  add_penalties(table, algorithm.kl, algorithm.overlong);
 }
 
 void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& trainer, TrainerSettings& settings) {

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <tuple>
 
+#include "engines/algorithms/loss_registry.h"
 #include "pipelines/config/key_table.h"
 
 namespace troupe {
@@ -13,8 +15,53 @@ namespace {
 /// Each token carries the ids that were kept, for the trainer; top-p alone could keep the whole vocabulary.
 constexpr std::int32_t max_top_k_with_top_p = 256;
 
-bool is_any_of(const std::string& key, std::initializer_list<const char*> sections) {
-  return std::ranges::any_of(sections, [&](const char* section) { return is_within(key, section); });
+bool is_one_of(const std::string& name, std::initializer_list<const char*> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+/// What a piece that a user registers reads is not known, so no key is called idle for its sake.
+bool has_built_in_estimator(const AlgorithmSettings& algorithm) {
+  return is_one_of(algorithm.advantage.name, {"gae", "grpo", "dr_grpo", "rloo", "reinforce_pp"});
+}
+
+bool has_built_in_loss(const AlgorithmSettings& algorithm) {
+  return is_one_of(algorithm.loss.name, {"ppo", "gspo", "cispo", "importance_sampling"});
+}
+
+/// False if the estimator or the loss refuses its settings.
+bool check_pieces(const Config& config, Findings& findings) {
+  const AlgorithmSettings& algorithm = config.rl.algorithm;
+  try {
+    std::ignore = advantage_estimators().make(algorithm.advantage.name, algorithm.advantage);
+    std::ignore = losses().make(algorithm.loss.name, algorithm.loss);
+    return true;
+  } catch (const InputError& error) {
+    findings.refuse(config.place("algorithm.options"), "algorithm.options", error.what());
+    return false;
+  }
+}
+
+void check_objective(const Config& config, Findings& findings) {
+  const AlgorithmSettings& algorithm = config.rl.algorithm;
+  const auto refuse = [&](const std::string& key, const std::string& text) {
+    findings.refuse(config.place(key), key, text);
+  };
+
+  if (algorithm.loss.dual_clip > 0.0 && algorithm.loss.dual_clip <= 1.0) {
+    refuse("algorithm.dual_clip", "give a number above 1, such as 3, or 0 to turn it off");
+  }
+  if (algorithm.loss.correction == Correction::mask && algorithm.loss.correction_cap <= 1.0) {
+    refuse("algorithm.correction.cap", "mask would drop tokens on which sampler and policy agree; give more than 1");
+  }
+  const std::int64_t max_length = config.rl.rollout.max_new_tokens;
+  if (algorithm.overlong.tokens > max_length && !findings.refused("rollout.max_new_tokens")) {
+    refuse("algorithm.overlong.tokens",
+           fmt::format("is more than rollout.max_new_tokens; give at most {}", max_length));
+  }
+  if (algorithm.kl.coef > 0.0 && algorithm.kl.place == KlPlace::loss && algorithm.kl.estimator == KlEstimator::k1) {
+    findings.warn(config.place("algorithm.kl.estimator"), "algorithm.kl.estimator",
+                  "k1's gradient in the loss is zero on average; give k2 or k3, or set algorithm.kl.in to reward");
+  }
 }
 
 void check_training(const Config& config, Findings& findings) {
@@ -52,9 +99,6 @@ void check_training(const Config& config, Findings& findings) {
            fmt::format("a step has only {0} responses (prompts_per_step x samples_per_prompt); give at most {0}",
                        responses));
   }
-  if (algorithm.loss.dual_clip > 0.0 && algorithm.loss.dual_clip <= 1.0) {
-    refuse("algorithm.dual_clip", "give a number above 1, such as 3, or 0 to turn it off");
-  }
   if (algorithm.critic_only_steps > 0 && !config.has_critic() && !findings.refused("algorithm.advantage")) {
     refuse("algorithm.critic_only_steps", "there is no critic to train; give 0, or set algorithm.advantage to gae");
   } else if (algorithm.critic_only_steps >= config.rl.steps) {
@@ -63,22 +107,57 @@ void check_training(const Config& config, Findings& findings) {
   }
 }
 
-std::optional<std::string> why_idle_in_training(const std::string& key, const Config& config) {
-  const AlgorithmSettings& algorithm = config.rl.algorithm;
-  const std::string& estimator = algorithm.advantage.name;
-  if (is_within(key, "critic") && !config.has_critic()) {
-    return estimator + " has no critic; algorithm.advantage: gae adds one";
+std::optional<std::string> why_nothing_is_clipped(const AlgorithmSettings& algorithm) {
+  if (algorithm.minibatches > 1 || algorithm.epochs > 1) return std::nullopt;
+  return "nothing is clipped with one update a step; raise algorithm.minibatches or algorithm.epochs";
+}
+
+std::optional<std::string> why_idle_in_built_in_loss(const std::string& key, const AlgorithmSettings& algorithm) {
+  const LossSettings& loss = algorithm.loss;
+  if (key == "algorithm.dual_clip" && loss.name != "ppo") return "only algorithm.loss: ppo reads it";
+  if (is_one_of(key, {"algorithm.clip_low", "algorithm.clip_high", "algorithm.dual_clip"})) {
+    if (loss.name == "importance_sampling") return "importance_sampling does not clip";
+    return why_nothing_is_clipped(algorithm);
   }
-  if (is_any_of(key, {"algorithm.gamma", "algorithm.lambda"}) && estimator == "grpo") {
-    return "grpo does not discount; algorithm.advantage: gae does";
-  }
-  if (is_any_of(key, {"algorithm.clip_low", "algorithm.clip_high", "algorithm.dual_clip", "critic.value_clip"}) &&
-      algorithm.loss.name == "ppo" && algorithm.minibatches == 1 && algorithm.epochs == 1) {
-    return "nothing is clipped with one update a step; raise algorithm.minibatches or algorithm.epochs";
-  }
-  if (key == "algorithm.correction.cap" && algorithm.loss.correction == Correction::none) {
+  if (key == "algorithm.correction.cap" && loss.correction == Correction::none) {
     return "algorithm.correction.kind is none";
   }
+  if (key == "algorithm.correction.floor" && loss.correction != Correction::mask) {
+    return "only algorithm.correction.kind: mask reads it";
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> why_idle_in_algorithm(const std::string& key, const RlSettings& settings) {
+  const AlgorithmSettings& algorithm = settings.algorithm;
+  const std::string& estimator = algorithm.advantage.name;
+  if (has_built_in_estimator(algorithm) && estimator != "gae") {
+    if (key == "algorithm.lambda") return "only algorithm.advantage: gae reads it";
+    if (key == "algorithm.gamma" && estimator != "reinforce_pp") {
+      return estimator + " does not discount; algorithm.advantage: gae and reinforce_pp do";
+    }
+  }
+  if (key == "algorithm.options" && !algorithm.advantage.options.empty() && has_built_in_estimator(algorithm) &&
+      has_built_in_loss(algorithm)) {
+    return "the built-in estimators and losses take no options";
+  }
+  if (is_one_of(key, {"algorithm.kl.estimator", "algorithm.kl.in"}) && algorithm.kl.coef == 0.0) {
+    return "algorithm.kl.coef is 0";
+  }
+  if (key == "algorithm.overlong.factor" && algorithm.overlong.tokens == 0) return "algorithm.overlong.tokens is 0";
+  if (key == "algorithm.correction.max_staleness" &&
+      algorithm.max_token_staleness.value_or(-1) >= settings.rollout.max_staleness) {
+    return "no token is staler than rollout.max_staleness; give less than that";
+  }
+  return has_built_in_loss(algorithm) ? why_idle_in_built_in_loss(key, algorithm) : std::nullopt;
+}
+
+std::optional<std::string> why_idle_in_training(const std::string& key, const Config& config) {
+  if (is_within(key, "algorithm")) return why_idle_in_algorithm(key, config.rl);
+  if (is_within(key, "critic") && !config.has_critic()) {
+    return config.rl.algorithm.advantage.name + " has no critic; algorithm.advantage: gae adds one";
+  }
+  if (key == "critic.value_clip") return why_nothing_is_clipped(config.rl.algorithm);
   if (key == "rollout.max_filtered" && !config.rl.rollout.filter_uniform) return "rollout.filter_uniform is false";
   if (key == "rollout.kv_on_update" && config.rl.deterministic) return "a deterministic run always recomputes";
   if (key == "rollout.kv_on_update" && config.rl.rollout.max_staleness == 0) {
@@ -97,6 +176,7 @@ bool is_required(const std::string& key, Purpose purpose) {
 void derive_settings(Config& config) {
   RolloutSettings& rollout = config.rl.rollout;
   if (rollout.sampling.top_p < 1.0 && rollout.sampling.top_k == 0) rollout.sampling.top_k = max_top_k_with_top_p;
+  config.rl.algorithm.loss.options = config.rl.algorithm.advantage.options;
 
   EvalSettings& eval = config.rl.eval;
   const double temperature = eval.sampling.temperature;
@@ -109,7 +189,8 @@ void check_combinations(const Config& config, Purpose purpose, Findings& finding
   check_reward_keys(config, findings);
   if (purpose == Purpose::train) {
     check_cluster_keys(config, findings);
-    check_training(config, findings);
+    check_objective(config, findings);
+    if (check_pieces(config, findings)) check_training(config, findings);
   } else if (config.eval_data.empty() && !findings.refused("data.eval")) {
     findings.refuse(config.place("data.eval"), "data.eval", "names no prompts to evaluate on; give a path");
   }

@@ -1,5 +1,6 @@
 #include <cstdlib>
 
+#include "engines/algorithms/loss_registry.h"
 #include "pipelines/config/render.h"
 #include "tests/pipelines/config_fixture.h"
 
@@ -27,7 +28,7 @@ algorithm: {advantage: grop2}
   CHECK_THAT(report, ContainsSubstring("run.yaml:6: rollout.max_new_tokens: got 'many'; give a whole number from 1"));
   CHECK_THAT(report, ContainsSubstring("run.yaml:8: rollout.steps: unknown key; did you mean run.steps?"));
   CHECK_THAT(report, ContainsSubstring("run.yaml:11: policy.lr: is given twice, first on line 10"));
-  CHECK_THAT(report, ContainsSubstring("run.yaml:12: algorithm.advantage: got 'grop2'; give gae or grpo"));
+  CHECK_THAT(report, ContainsSubstring("run.yaml:12: algorithm.advantage: got 'grop2'; give dr_grpo, gae, grpo, "));
   CHECK_THAT(report, ContainsSubstring("command line: eval.every: got a list"));
   CHECK_THAT(report, ContainsSubstring("command line: seed: is not a setting; write key=value"));
   CHECK_THROWS_WITH(findings.report(), ContainsSubstring("7 mistakes"));
@@ -43,7 +44,12 @@ TEST_CASE_METHOD(ConfigFixture, "impossible values and combinations are refused"
       {{"algorithm.minibatches=65"}, "only 64 responses"},
       {{"algorithm.critic_only_steps=1"}, "there is no critic"},
       {{"algorithm.dual_clip=0.5"}, "give a number above 1"},
-      {{"algorithm.loss=value"}, "give ppo"},
+      {{"algorithm.loss=value"}, "give cispo, gspo, importance_sampling"},
+      {{"algorithm.correction={kind: mask, cap: 1}"}, "algorithm.correction.cap: mask would drop"},
+      {{"algorithm.correction.floor=1"}, "and below 1"},
+      {{"algorithm.overlong.tokens=1025"}, "algorithm.overlong.tokens: is more than rollout.max_new_tokens"},
+      {{"algorithm.kl.coef=-1"}, "algorithm.kl.coef: got '-1'"},
+      {{"algorithm.advantage=rloo", "rollout.samples_per_prompt=1"}, "rollout.samples_per_prompt: rloo compares"},
       {{"policy.lr=nan"}, "policy.lr: got 'nan'"},
       {{"policy.lr=.inf"}, "policy.lr: got '.inf'"},
       {{"policy.lr=0,5"}, "policy.lr: got '0,5'"},
@@ -61,7 +67,7 @@ TEST_CASE_METHOD(ConfigFixture, "impossible values and combinations are refused"
       {{"colour.of.run=red"}, "the sections are: run, model"},
       {{"polcy.lr=1"}, "did you mean policy.lr?"},
       {{"rollout.samples=4"}, "did you mean rollout.samples_per_prompt or eval.samples?"},
-      {{"policy.momentum=1"}, "`policy` has: engine, workers"}};
+      {{"policy.momentum=1"}, "`policy` has: engine, options, workers"}};
   for (const auto& [overrides, expected] : cases) CHECK_THAT(mistakes(base, overrides), ContainsSubstring(expected));
   accept(base, {"algorithm.advantage=gae", "rollout.samples_per_prompt=1"});
 }
@@ -175,7 +181,17 @@ TEST_CASE_METHOD(ConfigFixture, "a setting draws a warning exactly when it can h
   const std::vector<std::pair<Texts, std::string>> cases = {
       {{"critic.lr=1e-5"}, "algorithm.advantage=gae"},
       {{"algorithm.gamma=0.9"}, "algorithm.advantage=gae"},
+      {{"algorithm.gamma=0.9", "algorithm.advantage=rloo"}, "algorithm.advantage=reinforce_pp"},
+      {{"algorithm.lambda=0.9", "algorithm.advantage=reinforce_pp"}, "algorithm.advantage=gae"},
       {{"algorithm.clip_high=0.28"}, "algorithm.minibatches=2"},
+      {{"algorithm.clip_high=0.28", "algorithm.loss=gspo"}, "algorithm.minibatches=2"},
+      {{"algorithm.clip_low=0.1", "algorithm={loss: importance_sampling, epochs: 2}"}, "algorithm.loss=cispo"},
+      {{"algorithm.dual_clip=3", "algorithm={loss: cispo, epochs: 2}"}, "algorithm.loss=ppo"},
+      {{"algorithm.correction.floor=0.5"}, "algorithm.correction.kind=mask"},
+      {{"algorithm.correction.max_staleness=2"}, "rollout.max_staleness=3"},
+      {{"algorithm.kl.in=reward"}, "algorithm.kl.coef=0.1"},
+      {{"algorithm.kl.estimator=k2"}, "algorithm.kl.coef=0.1"},
+      {{"algorithm.overlong.factor=2"}, "algorithm.overlong.tokens=1024"},
       {{"critic.value_clip=1", "algorithm.advantage=gae"}, "algorithm.epochs=2"},
       {{"rollout.kv_on_update=recompute", "rollout.max_staleness=0"}, "rollout.max_staleness=1"},
       {{"algorithm.correction.cap=3", "algorithm.correction.kind=none"}, "algorithm.correction.kind=token"},
@@ -194,9 +210,34 @@ TEST_CASE_METHOD(ConfigFixture, "a setting draws a warning exactly when it can h
   }
 }
 
+TEST_CASE_METHOD(ConfigFixture, "k1 in the loss draws a warning") {
+  accept(base, {"algorithm.kl={coef: 0.1, estimator: k1}"});
+  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("algorithm.kl.estimator: k1's gradient"));
+  accept(base, {"algorithm.kl={coef: 0.1, estimator: k1, in: reward}"});
+  CHECK(findings.warnings().empty());
+}
+
+TEST_CASE_METHOD(ConfigFixture, "a registered estimator or loss may read any key, and may refuse its options") {
+  advantage_estimators().add("users", [](const AdvantageSettings&) { return advantage_estimators().make("grpo", {}); });
+  losses().add("users", [](const LossSettings& settings) {
+    if (settings.options.contains("wrong")) throw InputError("has no option 'wrong'");
+    return losses().make("ppo", settings);
+  });
+  for (const char* setting : {"algorithm={advantage: users, gamma: 0.9, lambda: 0.9, options: {a: 1}}",
+                              "algorithm={loss: users, clip_low: 0.1, dual_clip: 3, options: {a: 1}}"}) {
+    accept(base, {setting});
+    CHECK(joined(findings.warnings()).empty());
+  }
+  CHECK_THAT(mistakes(base, {"algorithm={loss: users, options: {wrong: 1}}"}),
+             ContainsSubstring("algorithm.options: has no option 'wrong'"));
+  accept(base, {"algorithm.options.a=1"});
+  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("algorithm.options: has no effect"));
+}
+
 TEST_CASE_METHOD(ConfigFixture, "the resolved config reads back the same, with no new warning") {
   for (const Texts& overrides : std::vector<Texts>{
            {},
+           {"algorithm.kl={coef: 0.1, in: reward}", "algorithm.correction={kind: mask, max_staleness: 1}"},
            {"critic.lr=1", "data.eval={a: x.jsonl, b: y.jsonl}"},
            {"algorithm.advantage=gae", "algorithm.epochs=2", "rollout.top_p=0.3", "policy.lr=1.2345678901234e-7"},
            {R"(rollout.stop=["\n\n", "null", "\" # \\", "\e\u2028"])", "data.system_prompt='null'"}}) {

@@ -76,12 +76,25 @@ std::vector<Effect> effects() {
       EFFECT("generator.max_batch=3", c.generator.max_batch == 3),
       EFFECT("algorithm.advantage=gae", c.has_critic()),
       EFFECT("algorithm.whiten=false", c.rl.algorithm.whiten == false),
+      EFFECT("algorithm.loss=gspo", c.rl.algorithm.loss.name == "gspo"),
       EFFECT("algorithm.aggregation=constant", c.rl.algorithm.aggregation == Aggregation::constant),
       EFFECT("algorithm.clip_low=0.5", c.rl.algorithm.loss.clip_low == 0.5),
       EFFECT("algorithm.clip_high=0.5", c.rl.algorithm.loss.clip_high == 0.5),
       EFFECT("algorithm.dual_clip=3", c.rl.algorithm.loss.dual_clip == 3),
       EFFECT("algorithm.correction.kind=none", c.rl.algorithm.loss.correction == Correction::none),
       EFFECT("algorithm.correction.cap=3", c.rl.algorithm.loss.correction_cap == 3),
+      EFFECT("algorithm.correction.kind=sequence", c.rl.algorithm.loss.correction == Correction::sequence),
+      EFFECT("algorithm.correction.kind=mask", c.rl.algorithm.loss.correction == Correction::mask),
+      EFFECT("algorithm.correction.floor=0.5", c.rl.algorithm.loss.correction_floor == 0.5),
+      EFFECT("algorithm.correction.max_staleness=0", c.rl.algorithm.max_token_staleness == 0),
+      EFFECT("algorithm.entropy_coef=0.5", c.rl.algorithm.loss.entropy_coef == 0.5),
+      EFFECT("algorithm.kl.coef=0.5", c.rl.algorithm.kl.coef == 0.5),
+      EFFECT("algorithm.kl.estimator=k2", c.rl.algorithm.kl.estimator == KlEstimator::k2),
+      EFFECT("algorithm.kl.in=reward", c.rl.algorithm.kl.place == KlPlace::reward),
+      EFFECT("algorithm.overlong.tokens=3", c.rl.algorithm.overlong.tokens == 3),
+      EFFECT("algorithm.overlong.factor=3", c.rl.algorithm.overlong.factor == 3),
+      EFFECT("algorithm.options={a: b}", c.rl.algorithm.advantage.options == Options{{"a", "b"}} &&
+                                             c.rl.algorithm.loss.options == Options{{"a", "b"}}),
       EFFECT("algorithm.minibatches=3", c.rl.algorithm.minibatches == 3),
       EFFECT("algorithm.epochs=3", c.rl.algorithm.epochs == 3),
       EFFECT("algorithm.gamma=0.5", c.rl.algorithm.advantage.gamma == 0.5),
@@ -97,21 +110,10 @@ std::vector<Effect> effects() {
   return all;
 }
 
-const Texts unsupported = {"run.kind=sft",
-                           "run.device=cuda",
-                           "run.dtype=bf16",
-                           "model.lora.rank=8",
-                           "model.lora.alpha=16",
-                           "generator.tensor_parallel=2",
-                           "algorithm.advantage=rloo",
-                           "algorithm.loss=gspo",
-                           "algorithm.correction.kind=mask",
-                           "algorithm.kl.coef=0.01",
-                           "policy.engine=sharded",
-                           "policy.tensor_parallel=2",
-                           "critic.tensor_parallel=2",
-                           "sft.epochs=1",
-                           "serve.port=8000"};
+const Texts unsupported = {"run.kind=sft",          "run.device=cuda",          "run.dtype=bf16",
+                           "model.lora.rank=8",     "model.lora.alpha=16",      "generator.tensor_parallel=2",
+                           "policy.engine=sharded", "policy.tensor_parallel=2", "critic.tensor_parallel=2",
+                           "sft.epochs=1",          "serve.port=8000"};
 
 std::string key_of(const std::string& setting) {
   return setting.substr(0, setting.find('='));

@@ -28,6 +28,42 @@ bool all_equal(const std::vector<float>& values, float wanted) {
   return !values.empty() && std::ranges::count(values, wanted) == std::ssize(values);
 }
 
+/// A reference model that gives every token the log-probability 0.
+std::shared_ptr<Trainer> train_with_reference(Run& run) {
+  const auto reference = std::make_shared<Trainer>("reference");
+  RlEngines engines = run.engines();
+  engines.reference = reference;
+  REQUIRE(ending_of(run_rl(run.settings, *inline_company(engines), run.data, run, {})) == "done");
+  return reference;
+}
+
+/// Writes 'l' where the trainer is told of the last batch, 'a' for a batch and 's' for a step.
+class SpelledCalls final : public TrainingEngine {
+ public:
+  std::string calls;
+
+  ForwardResult forward(const TrainingBatch& batch) override { return inner_.forward(batch); }
+  void expect_last_batch() override { calls += 'l'; }
+  Totals accumulate(const TrainingBatch& batch, const Loss& loss) override {
+    calls += 'a';
+    began = true;
+    return inner_.accumulate(batch, loss);
+  }
+  StepResult step(const StepRequest& request) override {
+    calls += 's';
+    return inner_.step(request);
+  }
+  std::shared_ptr<const NamedTensors> snapshot() override { return inner_.snapshot(); }
+  std::shared_ptr<const NamedTensors> gradients() override { return inner_.gradients(); }
+  TrainerState state() override { return inner_.state(); }
+  void restore(const TrainerState& state) override { inner_.restore(state); }
+
+  std::atomic<bool> began = false;
+
+ private:
+  Trainer inner_{"policy"};
+};
+
 TEST_CASE("a step reports what was sampled and trained") {
   Run run;
   run.settings.rollout.max_staleness = 0;
@@ -128,6 +164,67 @@ TEST_CASE("the trainer starts on finished groups while the rest are being sample
   CHECK(update.batches.at(0).groups.size() == 1);
   CHECK(responses_of(update).size() == 8);
   CHECK(update.request.denominator == run.steps[0].metrics.at("tokens/trained"));
+}
+
+TEST_CASE("the trainer is told which batch a step follows") {
+  Run run;
+  run.settings.steps = 1;
+  run.settings.rollout.prompts_per_step = 2;
+  const auto policy = std::make_shared<SpelledCalls>();
+  std::string expected;
+  SECTION("when it starts on finished groups") {
+    run.generator->groups_per_step = 1;
+    run.generator->yields = [&] { return run.generator->finished > 0 && !policy->began; };
+    expected = "alas";
+  }
+  SECTION("with minibatches") {
+    run.settings.algorithm.minibatches = 2;
+    expected = "laslas";
+  }
+  RlEngines engines = run.engines();
+  engines.policy = policy;
+  REQUIRE(ending_of(run_rl(run.settings, *inline_company(engines), run.data, run, {})) == "done");
+  CHECK(policy->calls == expected);
+}
+
+TEST_CASE("the reference is asked only for a KL penalty") {
+  Run run;
+  SECTION("not with a coefficient of 0") {}
+  SECTION("nor before the policy is trained") {
+    run.add_critic();
+    run.settings.algorithm.kl = {.coef = 0.5, .place = KlPlace::reward};
+    run.settings.algorithm.critic_only_steps = run.settings.steps;
+  }
+  CHECK(train_with_reference(run)->forward_passes == 0);
+  CHECK_FALSE(run.steps.back().metrics.contains("policy/kl"));
+}
+
+TEST_CASE("a KL in the loss needs a pass of the reference, but none of the policy") {
+  Run run;
+  run.settings.algorithm.kl.coef = 0.5;
+  CHECK(train_with_reference(run)->forward_passes >= run.settings.steps);
+  CHECK(run.policy->forward_passes == 0);
+  for (const TrainingResponse& response : responses_of(run.policy->updates.back())) {
+    CHECK(all_equal(response.columns.at(column::reference_logprobs), 0.0F));
+  }
+  CHECK_FALSE(run.steps.back().metrics.contains("penalty/kl"));
+}
+
+TEST_CASE("a KL in the reward is that of the policy at the start of the step") {
+  Run run;
+  run.settings.steps = 2;
+  run.settings.algorithm.advantage.name = "reinforce_pp";
+  run.settings.algorithm.whiten = false;
+  run.settings.algorithm.kl = {.coef = 2.0, .place = KlPlace::reward};
+  run.generator->length = [](Token, std::uint64_t) { return 2; };
+  run.reward->judge = [](const std::string&, const std::string&) { return Score{.reward = 1.0}; };
+  train_with_reference(run);
+
+  CHECK(run.steps[0].samples[0].advantages == std::vector{1.0F, 1.0F});
+  CHECK(run.steps[1].samples[0].advantages == std::vector{1.5F, 1.25F});
+  CHECK(run.steps[1].metrics.at("policy/kl") == -0.125);
+  CHECK(run.steps[1].metrics.at("penalty/kl") == -0.5);
+  CHECK(run.steps[1].metrics.at("reward/mean") == 1.0);
 }
 
 TEST_CASE("the aggregation sets the denominator") {

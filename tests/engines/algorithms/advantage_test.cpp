@@ -6,7 +6,9 @@
 #include <catch2/matchers/catch_matchers_vector.hpp>
 
 #include <limits>
+#include <set>
 
+#include "engines/algorithms/reward_shaping.h"
 #include "tests/engines/algorithms/verl_vectors.h"
 
 namespace troupe {
@@ -43,23 +45,27 @@ std::vector<double> joined(const std::vector<Trajectory>& batch, std::vector<flo
   return values;
 }
 
-TEST_CASE("GAE and whitening match verl") {
-  REQUIRE(verl_cases("gae").size() == 2);
-  for (const nlohmann::json& entry : verl_cases("gae")) {
-    std::vector<Trajectory> batch = verl_batch();
-    estimate({.name = "gae", .gamma = entry["gamma"], .lambda = entry["lam"]}, batch);
-    whiten_advantages(batch);
-    CHECK_THAT(joined(batch, &Trajectory::returns), close_to(flattened(entry["returns"])));
-    CHECK_THAT(joined(batch, &Trajectory::advantages), close_to(flattened(entry["whitened_advantages"])));
-  }
-}
-
-TEST_CASE("GRPO matches verl") {
+TEST_CASE("every estimator matches verl") {
   REQUIRE(verl_input("group") == nlohmann::json{0, 0, 0, 1, 1, 1});
-  std::vector<Trajectory> batch = verl_batch();
-  estimate({.name = "grpo"}, std::span(batch).first(3));
-  estimate({.name = "grpo"}, std::span(batch).last(3));
-  CHECK_THAT(joined(batch, &Trajectory::advantages), close_to(flattened(verl_cases("grpo").at(0)["advantages"])));
+  std::set<std::string> matched;
+  for (const nlohmann::json& entry : verl_cases(testing::VerlCases::of_estimators)) {
+    const AdvantageSettings settings{
+        .name = entry.at("function"), .gamma = entry.value("gamma", 1.0), .lambda = entry.value("lam", 1.0)};
+    INFO(settings.name);
+    std::vector<Trajectory> batch = verl_batch();
+    estimate(settings, std::span(batch).first(3));
+    estimate(settings, std::span(batch).last(3));
+    const auto estimator = advantage_estimators().make(settings.name, settings);
+    if (estimator->whitens_by_default()) whiten_advantages(batch);
+
+    const char* advantages = entry.contains("advantages") ? "advantages" : "whitened_advantages";
+    CHECK_THAT(joined(batch, &Trajectory::advantages), close_to(flattened(entry.at(advantages))));
+    if (entry.contains("returns")) {
+      CHECK_THAT(joined(batch, &Trajectory::returns), close_to(flattened(entry.at("returns"))));
+    }
+    matched.insert(settings.name);
+  }
+  CHECK(matched.size() == advantage_estimators().names().size());
 }
 
 TEST_CASE("GAE equals the sums worked by hand for lengths 1 to 3") {
@@ -80,13 +86,13 @@ TEST_CASE("equal rewards give exactly zero advantage") {
     group.push_back({.mask = std::vector<std::uint8_t>(length, 1), .rewards = std::vector<float>(length)});
     group.back().rewards.back() = reward;
   }
-  estimate({.name = "grpo"}, group);
+  estimate({.name = GENERATE("grpo", "dr_grpo", "rloo")}, group);
   whiten_advantages(group);
   CHECK(joined(group, &Trajectory::advantages) == std::vector<double>(28, 0.0));
 }
 
 TEST_CASE("NaN in masked slots changes no advantage") {
-  const AdvantageSettings settings{.name = GENERATE("gae", "grpo")};
+  const AdvantageSettings settings{.name = GENERATE("gae", "grpo", "dr_grpo", "rloo", "reinforce_pp")};
   std::vector<Trajectory> clean = verl_batch();
   std::vector<Trajectory> poisoned = clean;
   for (Trajectory& entry : poisoned) {
@@ -119,10 +125,30 @@ TEST_CASE("explained variance covers unmasked tokens") {
 }
 
 TEST_CASE("estimators say what they need") {
-  const auto grpo = advantage_estimators().make("grpo", {});
-  const auto gae = advantage_estimators().make("gae", {});
-  CHECK((grpo->min_group_size() == 2 && !grpo->needs_values() && !grpo->whitens_by_default()));
-  CHECK((gae->min_group_size() == 1 && gae->needs_values() && gae->whitens_by_default()));
+  for (const std::string& name : advantage_estimators().names()) {
+    INFO(name);
+    const auto estimator = advantage_estimators().make(name, {});
+    const bool discounts = name == "gae" || name == "reinforce_pp";
+    CHECK(estimator->needs_values() == (name == "gae"));
+    CHECK(estimator->whitens_by_default() == discounts);
+    CHECK(estimator->min_group_size() == (discounts ? 1 : 2));
+  }
+}
+
+TEST_CASE("what a masked token earned goes to the nearest unmasked one before it") {
+  const std::vector<float> earned{1, 2, 4, 8, 16, 32};
+  CHECK(rewards_on_unmasked(earned, std::vector<std::uint8_t>{0, 1, 0, 1, 1, 0}) ==
+        std::vector<float>{0, 7, 0, 8, 48, 0});
+  CHECK(rewards_on_unmasked(earned, std::vector<std::uint8_t>(6, 1)) == earned);
+  CHECK(rewards_on_unmasked(earned, std::vector<std::uint8_t>(6, 0)) == std::vector<float>(6));
+}
+
+TEST_CASE("the overlong penalty rises evenly over the last tokens") {
+  CHECK(overlong_penalty(1, 20, 4, 2.0) == 0.0);
+  CHECK(overlong_penalty(16, 20, 4, 2.0) == 0.0);
+  CHECK(overlong_penalty(17, 20, 4, 2.0) == 0.5);
+  CHECK(overlong_penalty(20, 20, 4, 2.0) == 2.0);
+  CHECK(overlong_penalty(20, 20, 0, 2.0) == 0.0);
 }
 
 }  // namespace

@@ -8,9 +8,12 @@
 
 #include <cmath>
 #include <limits>
+#include <set>
 
 #include "engines/algorithms/aggregation.h"
 #include "engines/algorithms/loss_registry.h"
+#include "engines/algorithms/policy_totals.h"
+#include "engines/algorithms/reward_shaping.h"
 #include "tests/engines/algorithms/verl_vectors.h"
 
 namespace troupe {
@@ -36,14 +39,19 @@ double largest_difference(const at::Tensor& left, const at::Tensor& right) {
 struct Evaluation {
   double loss;
   at::Tensor gradient;
+  at::Tensor entropy_gradient;
   Totals totals;
 };
 
 Evaluation evaluate(const LossSettings& settings, LossInput input) {
   input.outputs = input.outputs.clone().requires_grad_();
+  input.entropy = (input.entropy.defined() ? input.entropy : input.outputs.detach()).clone().requires_grad_();
   const LossOutput output = losses().make(settings.name, settings)->evaluate(input);
   output.loss.backward();
-  return {.loss = output.loss.item<double>(), .gradient = input.outputs.grad(), .totals = output.totals};
+  return {.loss = output.loss.item<double>(),
+          .gradient = input.outputs.grad(),
+          .entropy_gradient = input.entropy.grad(),
+          .totals = output.totals};
 }
 
 struct Step {
@@ -64,47 +72,156 @@ Step verl_step(const char* outputs, const std::string& aggregation) {
     step.denominator += share.denominator;
   }
   step.input = {.outputs = verl_tensor(outputs),
+                .entropy = verl_tensor("values").abs(),
                 .weights = doubles(weights),
                 .columns = {{column::advantages, verl_tensor("advantages")},
                             {column::proximal_logprobs, verl_tensor("proximal_logprobs")},
                             {column::sampler_logprobs, verl_tensor("sampler_logprobs")},
+                            {column::reference_logprobs, verl_tensor("reference_logprobs")},
                             {column::old_values, verl_tensor("values")},
-                            {column::returns, verl_tensor("returns")}}};
+                            {column::returns, verl_tensor("returns")}},
+                .lengths = std::vector<std::int64_t>(verl_input("mask").size(), 7)};
   return step;
 }
 
-void check_against_verl(const nlohmann::json& entry, const LossSettings& settings, const char* outputs) {
-  INFO(entry["function"] << " " << entry["aggregation"]);
-  const Step step = verl_step(outputs, entry["aggregation"]);
+/// Each loss with each correction, and every term on.
+std::vector<LossSettings> every_loss() {
+  std::vector<LossSettings> all;
+  for (const std::string& name : losses().names()) {
+    for (const Correction kind : {Correction::none, Correction::token, Correction::sequence, Correction::mask}) {
+      for (const KlEstimator estimator : {KlEstimator::k1, KlEstimator::k2, KlEstimator::k3}) {
+        all.push_back({.name = name,
+                       .correction = kind,
+                       .correction_floor = 0.5,
+                       .entropy_coef = 0.1,
+                       .kl_coef = 0.2,
+                       .kl_estimator = estimator});
+      }
+    }
+  }
+  return all;
+}
+
+/// The weight that the correction gives each token: its gradient when the advantage is -1 and the ratio 1.
+at::Tensor correction_weights(LossSettings settings, LossInput input) {
+  settings.name = "importance_sampling";
+  input.outputs = input.columns.at(column::proximal_logprobs);
+  input.columns[column::advantages] = input.outputs.new_full(input.outputs.sizes(), -1);
+  return evaluate(settings, input).gradient;
+}
+
+/// Returns the name of the loss that matched.
+std::string check_loss_against_verl(const nlohmann::json& entry) {
+  const std::map<std::string, std::string> names{{"ppo_loss", "ppo"},
+                                                 {"decoupled_ppo_loss", "ppo"},
+                                                 {"gspo_loss", "gspo"},
+                                                 {"cispo_loss", "cispo"},
+                                                 {"value_loss", "value"}};
+  const std::map<std::string, Correction> levels{
+      {"", Correction::none}, {"token", Correction::token}, {"sequence", Correction::sequence}};
+  const LossSettings settings{.name = names.at(entry.at("function")),
+                              .clip_low = entry.value("clip_low", 0.0),
+                              .clip_high = entry.value("clip_high", 0.0),
+                              .dual_clip = entry.value("dual_clip", 0.0),
+                              .correction = levels.at(entry.value("level", "")),
+                              .correction_cap = entry.value("cap", 0.0),
+                              .value_clip = entry.value("value_clip", 0.0)};
+  Step step = verl_step(settings.name == "value" ? "new_values" : "logprobs", entry.at("aggregation"));
+  step.input.columns[column::advantages] = verl_tensor(entry.value("uses", "advantages").c_str());
+
   const Evaluation result = evaluate(settings, step.input);
-  CHECK_THAT(result.loss / step.denominator, WithinAbs(entry["loss"].get<double>(), 1e-7));
-  CHECK(largest_difference(result.gradient.div(step.denominator), doubles(flattened(entry["gradient"]))) < 1e-7);
+  CHECK_THAT(result.loss / step.denominator, WithinAbs(entry.at("loss").get<double>(), 1e-7));
+  CHECK(largest_difference(result.gradient.div(step.denominator), doubles(flattened(entry.at("gradient")))) < 1e-7);
+  if (entry.contains("weights")) {
+    CHECK(largest_difference(correction_weights(settings, step.input), doubles(flattened(entry.at("weights")))) < 1e-7);
+  }
+  return settings.name;
 }
 
-LossSettings clipping_of(const nlohmann::json& entry, Correction correction) {
-  return {.clip_low = entry["clip_low"],
-          .clip_high = entry["clip_high"],
-          .dual_clip = entry["dual_clip"],
-          .correction = correction,
-          .correction_cap = entry.value("cap", 0.0)};
-}
+/// Token by token, both as the loss has it and as the reward does.
+void check_kl_against_verl(const nlohmann::json& entry) {
+  const std::map<std::string, KlEstimator> estimators{
+      {"k1", KlEstimator::k1}, {"k2", KlEstimator::k2}, {"k3", KlEstimator::k3}};
+  const KlEstimator estimator = estimators.at(entry.at("estimator"));
+  const std::vector<double> expected = flattened(entry.at("per_token"));
+  const std::vector<double> mask = flattened(verl_input("mask"));
+  const std::vector<double> logprobs = flattened(verl_input("logprobs"));
+  const std::vector<double> reference = flattened(verl_input("reference_logprobs"));
+  for (std::size_t t = 0; t < mask.size(); ++t) {
+    if (mask[t] == 0) continue;
+    const double log_ratio = logprobs[t] - reference[t];
+    CHECK_THAT(kl_estimate(estimator, log_ratio), WithinAbs(expected[t], 1e-7));
 
-TEST_CASE("PPO matches verl in every aggregation") {
-  REQUIRE(verl_cases("ppo_loss").size() == 4);
-  for (const nlohmann::json& entry : verl_cases("ppo_loss")) {
-    check_against_verl(entry, clipping_of(entry, Correction::none), "logprobs");
+    const Evaluation result = evaluate(
+        {.correction = Correction::none, .kl_coef = 0.5, .kl_estimator = estimator},
+        {.outputs = doubles({logprobs[t]}),
+         .weights = doubles({1}),
+         .columns = {{column::advantages, doubles({0})}, {column::reference_logprobs, doubles({reference[t]})}}});
+    const double slope = (kl_estimate(estimator, log_ratio + 1e-5) - kl_estimate(estimator, log_ratio - 1e-5)) / 2e-5;
+    CHECK_THAT(result.loss, WithinAbs(0.5 * expected[t], 1e-7));
+    CHECK_THAT(result.totals.at(total::kl), WithinAbs(expected[t], 1e-7));
+    CHECK_THAT(result.gradient.item<double>(), WithinAbs(0.5 * slope, 1e-7));
   }
 }
 
-TEST_CASE("decoupled PPO matches verl") {
-  const nlohmann::json entry = verl_cases("decoupled_ppo_loss").at(0);
-  REQUIRE(entry["level"] == "token");
-  check_against_verl(entry, clipping_of(entry, Correction::token), "logprobs");
+TEST_CASE("every loss, correction and KL estimator matches verl, gradients included") {
+  std::set<std::string> matched;
+  for (const nlohmann::json& entry : verl_cases(testing::VerlCases::of_losses)) {
+    INFO(entry.dump().substr(0, 100));
+    if (entry.at("function") == "kl") {
+      check_kl_against_verl(entry);
+      matched.insert(entry.at("estimator").get<std::string>());
+    } else {
+      matched.insert(check_loss_against_verl(entry));
+    }
+  }
+  CHECK(matched == std::set<std::string>{"cispo", "gspo", "k1", "k2", "k3", "ppo", "value"});
 }
 
-TEST_CASE("the value loss matches verl") {
-  const nlohmann::json entry = verl_cases("value_loss").at(0);
-  check_against_verl(entry, {.name = "value", .value_clip = entry["value_clip"]}, "new_values");
+/// One response, whose ratios to the proximal policy and from that to the sampler are both 1.5, 0.9, 0.5 and 4.
+LossInput four_tokens() {
+  const at::Tensor log_ratios = doubles({1.5, 0.9, 0.5, 4}).log();
+  return {.outputs = log_ratios.sub(2),
+          .weights = doubles({1, 1, 1, 1}),
+          .columns = {{column::advantages, doubles({1, 1, -1, -1})},
+                      {column::proximal_logprobs, doubles({-2, -2, -2, -2})},
+                      {column::sampler_logprobs, log_ratios.neg().sub(2)}},
+          .lengths = {4}};
+}
+
+TEST_CASE("the losses differ in what they do with a ratio outside the range") {
+  const auto check = [](const char* name, const std::vector<double>& gradient, double clipped) {
+    INFO(name);
+    const Evaluation result =
+        evaluate({.name = name, .clip_high = 0.28, .correction = Correction::none}, four_tokens());
+    CHECK(largest_difference(result.gradient, doubles(gradient)) < 1e-5);
+    CHECK(result.totals.at(total::clipped) == clipped);
+  };
+  check("importance_sampling", {-1.5, -0.9, 0.5, 4}, 0);
+  check("cispo", {-1.28, -0.9, 0.8, 1.28}, 3);
+  check("gspo", {0, 0, 1.28186, 1.28186}, 2);
+}
+
+TEST_CASE("a correction truncates or drops the weights outside its range, and counts them") {
+  const auto check = [](Correction kind, const std::vector<double>& weights, double capped) {
+    const LossSettings settings{.correction = kind, .correction_floor = 0.6};
+    CHECK(largest_difference(correction_weights(settings, four_tokens()), doubles(weights)) < 1e-12);
+    CHECK(evaluate(settings, four_tokens()).totals[total::capped] == capped);
+  };
+  check(Correction::none, {1, 1, 1, 1}, 0);
+  check(Correction::token, {1.5, 0.9, 0.5, 2}, 1);
+  check(Correction::sequence, {2, 2, 2, 2}, 4);
+  check(Correction::mask, {1.5, 0.9, 0, 0}, 2);
+}
+
+TEST_CASE("the entropy bonus is aggregated as the loss is, and is not corrected") {
+  const LossInput input = verl_step("logprobs", "seq-mean-token-mean").input;
+  const std::string name = GENERATE("ppo", "gspo", "cispo", "importance_sampling");
+  const Evaluation plain = evaluate({.name = name}, input);
+  const Evaluation with_bonus = evaluate({.name = name, .entropy_coef = 0.25}, input);
+  CHECK_THAT(plain.loss - with_bonus.loss, WithinAbs(0.25 * input.entropy.dot(input.weights).item<double>(), 1e-12));
+  CHECK(largest_difference(with_bonus.entropy_gradient, input.weights.mul(-0.25)) < 1e-12);
+  CHECK(with_bonus.gradient.equal(plain.gradient));
 }
 
 TEST_CASE("dual clipping is off unless asked for") {
@@ -133,47 +250,67 @@ TEST_CASE("without a proximal column the gradient is the truncated importance-we
 
 TEST_CASE("log-ratios of plus and minus 200 give finite results in fp32") {
   const auto floats = [](const std::vector<double>& values) { return doubles(values).to(at::kFloat); };
-  const Evaluation result = evaluate({}, {.outputs = floats({0, 0, -200, -200}),
-                                          .weights = floats({1, 1, 1, 1}),
-                                          .columns = {{column::advantages, floats({1, -1, 1, -1})},
-                                                      {column::proximal_logprobs, floats({-200, -200, 0, 0})},
-                                                      {column::sampler_logprobs, floats({0, -400, -200, -200})}}});
-  CHECK(std::isfinite(result.loss));
-  CHECK(result.gradient.isfinite().all().item<bool>());
-  for (const auto& [name, sum] : result.totals) CHECK(std::isfinite(sum));
+  const at::Tensor others = floats({-200, -200, 0, 0});
+  const LossInput input{.outputs = floats({0, 0, -200, -200}),
+                        .weights = floats({1, 1, 1, 1}),
+                        .columns = {{column::advantages, floats({1, -1, 1, -1})},
+                                    {column::proximal_logprobs, others},
+                                    {column::reference_logprobs, others},
+                                    {column::sampler_logprobs, floats({0, -400, -200, -200})},
+                                    {column::old_values, others},
+                                    {column::returns, others}},
+                        .lengths = {2, 2}};
+  for (const LossSettings& settings : every_loss()) {
+    CAPTURE(settings.name, settings.correction, settings.kl_estimator);
+    const Evaluation result = evaluate(settings, input);
+    CHECK(std::isfinite(result.loss));
+    CHECK(result.gradient.isfinite().all().item<bool>());
+    for (const auto& [name, sum] : result.totals) CHECK(std::isfinite(sum));
+  }
+  CHECK(kl_estimate(KlEstimator::k3, 200) == 10);
+  CHECK(kl_estimate(KlEstimator::k3, -200) == 10);
 }
 
 TEST_CASE("NaN in masked slots changes no loss, gradient or total") {
-  const LossSettings settings{.name = GENERATE("ppo", "value")};
-  LossInput input = verl_step("logprobs", "token-mean").input;
-  const Evaluation clean = evaluate(settings, input);
+  const LossInput input = verl_step("logprobs", "token-mean").input;
+  const auto poison = [&](const at::Tensor& values) {
+    return values.masked_fill(input.weights.eq(0), std::numeric_limits<double>::quiet_NaN());
+  };
+  LossInput with_nan = input;
+  with_nan.outputs = poison(input.outputs);
+  with_nan.entropy = poison(input.entropy);
+  for (auto& [name, values] : with_nan.columns) values = poison(values);
 
-  const at::Tensor masked = input.weights.eq(0);
-  input.outputs.masked_fill_(masked, std::numeric_limits<double>::quiet_NaN());
-  for (auto& [name, values] : input.columns) values.masked_fill_(masked, std::numeric_limits<double>::quiet_NaN());
-  const Evaluation poisoned = evaluate(settings, input);
-  CHECK(poisoned.loss == clean.loss);
-  CHECK(poisoned.gradient.equal(clean.gradient));
-  CHECK(poisoned.totals == clean.totals);
+  for (const LossSettings& settings : every_loss()) {
+    CAPTURE(settings.name, settings.correction, settings.kl_estimator);
+    const Evaluation clean = evaluate(settings, input);
+    const Evaluation poisoned = evaluate(settings, with_nan);
+    CHECK(poisoned.loss == clean.loss);
+    CHECK(poisoned.gradient.equal(clean.gradient));
+    CHECK(poisoned.totals == clean.totals);
+  }
 }
 
-TEST_CASE("a loss that separates by token adds up over any cut, even one that leaves only masked tokens") {
-  const LossSettings settings{.name = GENERATE("ppo", "value")};
-  REQUIRE(losses().make(settings.name, settings)->separates_by_token());
-  const LossInput input = verl_step("logprobs", "seq-mean-token-mean").input;
-  const Evaluation whole = evaluate(settings, input);
-
-  const std::int64_t size = GENERATE(1, 5);
-  double loss = 0.0;
-  for (std::int64_t begin = 0; begin < input.outputs.numel(); begin += size) {
-    const auto cut = [&](const at::Tensor& tensor) { return tensor.slice(0, begin, begin + size); };
-    LossInput part{.outputs = cut(input.outputs), .weights = cut(input.weights)};
-    for (const auto& [name, values] : input.columns) part.columns[name] = cut(values);
-    const Evaluation result = evaluate(settings, part);
-    CHECK(largest_difference(result.gradient, cut(whole.gradient)) < 1e-12);
-    loss += result.loss;
+TEST_CASE("a loss adds up over responses, and over any cut if it separates by token") {
+  LossInput input = verl_step("logprobs", "seq-mean-token-mean").input;
+  input.weights.slice(0, 14, 21).zero_();  // A response with only masked tokens.
+  const std::int64_t tokens_in_part = GENERATE(1, 5);
+  for (const LossSettings& settings : every_loss()) {
+    CAPTURE(settings.name, settings.correction, settings.kl_estimator);
+    const Evaluation whole = evaluate(settings, input);
+    const std::int64_t size = losses().make(settings.name, settings)->separates_by_token() ? tokens_in_part : 7;
+    double loss = 0.0;
+    for (std::int64_t begin = 0; begin < input.outputs.numel(); begin += size) {
+      const auto cut = [&](const at::Tensor& tensor) { return tensor.slice(0, begin, begin + size); };
+      LossInput part{.outputs = cut(input.outputs), .entropy = cut(input.entropy), .weights = cut(input.weights)};
+      for (const auto& [name, values] : input.columns) part.columns[name] = cut(values);
+      part.lengths = {part.outputs.numel()};
+      const Evaluation result = evaluate(settings, part);
+      REQUIRE(largest_difference(result.gradient, cut(whole.gradient)) < 1e-12);
+      loss += result.loss;
+    }
+    CHECK_THAT(loss, WithinAbs(whole.loss, 1e-12));
   }
-  CHECK_THAT(loss, WithinAbs(whole.loss, 1e-12));
 }
 
 TEST_CASE("the value clip can be turned off") {
@@ -186,10 +323,14 @@ TEST_CASE("the value clip can be turned off") {
   CHECK(evaluate({.name = "value", .value_clip = 0}, input).loss == 0.5);
 }
 
-TEST_CASE("PPO ignores only responses without a weighted advantage") {
-  const auto ppo = losses().make("ppo", {});
-  CHECK(ppo->ignores({.weights = {1, 0}, .columns = {{column::advantages, {0, 5}}}}));
-  CHECK_FALSE(ppo->ignores({.weights = {1, 1}, .columns = {{column::advantages, {0, 1e-20F}}}}));
+TEST_CASE("only responses without a gradient are ignored") {
+  const std::string name = GENERATE("ppo", "gspo", "cispo", "importance_sampling");
+  const TrainingResponse no_advantage{.weights = {1, 0}, .columns = {{column::advantages, {0, 5}}}};
+  CHECK(losses().make(name, {})->ignores(no_advantage));
+  CHECK_FALSE(losses().make(name, {})->ignores({.weights = {1, 1}, .columns = {{column::advantages, {0, 1e-20F}}}}));
+  CHECK_FALSE(losses().make(name, {.entropy_coef = 0.1})->ignores(no_advantage));
+  CHECK_FALSE(losses().make(name, {.kl_coef = 0.1})->ignores(no_advantage));
+  CHECK(losses().make(name, {.kl_coef = 0.1})->ignores({.weights = {0}, .columns = {{column::advantages, {1}}}}));
   CHECK_FALSE(losses().make("value", {})->ignores({.weights = {1}, .columns = {{column::advantages, {0}}}}));
 }
 

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <string>
+#include <cstdint>
 #include <vector>
 
 #include "engines/support/files.h"
@@ -21,10 +21,14 @@ inline const nlohmann::json& verl_input(const char* name) {
   return verl_vectors().at("inputs").at(name);
 }
 
-inline std::vector<nlohmann::json> verl_cases(const std::string& function) {
+/// Every case belongs to one of the two, and its test fails on a function that it does not know.
+enum class VerlCases : std::uint8_t { of_estimators, of_losses };
+
+inline std::vector<nlohmann::json> verl_cases(VerlCases wanted) {
   std::vector<nlohmann::json> cases;
   for (const nlohmann::json& entry : verl_vectors().at("cases")) {
-    if (entry.at("function") == function) cases.push_back(entry);
+    const bool estimates = entry.contains("advantages") || entry.contains("whitened_advantages");
+    if (estimates == (wanted == VerlCases::of_estimators)) cases.push_back(entry);
   }
   return cases;
 }

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <utility>
+
+#include "engines/algorithms/unmasked_tokens.h"
+
+namespace troupe {
+
+/// What the policy's losses share. A token's loss is
+///   correction * surrogate - entropy_coef * entropy + kl_coef * KL to the reference,
+/// where the correction is made of the proximal policy's ratio to the sampler's. It reads `advantages`,
+/// `sampler_logprobs`, `proximal_logprobs` if that is there, and `reference_logprobs` for a KL.
+class PolicyLoss : public Loss {
+ public:
+  explicit PolicyLoss(LossSettings settings) : settings_(std::move(settings)) {}
+
+  [[nodiscard]] LossOutput evaluate(const LossInput& input) const final;
+  [[nodiscard]] bool separates_by_token() const override { return settings_.correction != Correction::sequence; }
+  [[nodiscard]] bool ignores(const TrainingResponse& response) const override;
+
+ protected:
+  /// An entry for each unmasked token.
+  struct Terms {
+    at::Tensor logprobs;
+    at::Tensor log_ratios;  ///< To the proximal policy.
+    at::Tensor advantages;
+  };
+
+  struct Surrogate {
+    at::Tensor losses;
+    at::Tensor clipped;  ///< True where clipping acted; undefined if it never does.
+  };
+
+  [[nodiscard]] const LossSettings& settings() const { return settings_; }
+
+ private:
+  /// It must be zero for a response without an advantage, or else `ignores` must be overridden.
+  [[nodiscard]] virtual Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const = 0;
+
+  LossSettings settings_;
+};
+
+/// The exponential of a log-ratio that is bounded first.
+at::Tensor bounded_ratio(const at::Tensor& log_ratios);
+
+}  // namespace troupe

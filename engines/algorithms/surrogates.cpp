@@ -1,0 +1,97 @@
+#include <ATen/TensorOperators.h>
+
+#include "engines/algorithms/bounds.h"
+#include "engines/algorithms/built_in_losses.h"
+#include "engines/algorithms/policy_loss.h"
+
+namespace troupe {
+namespace {
+
+class ClippingLoss : public PolicyLoss {
+ public:
+  using PolicyLoss::PolicyLoss;
+
+ protected:
+  [[nodiscard]] at::Tensor clip(const at::Tensor& ratios) const {
+    return ratios.clamp(1.0 - settings().clip_low, 1.0 + settings().clip_high);
+  }
+
+  /// The larger of the losses with and without clipping.
+  [[nodiscard]] Surrogate pessimistic(const at::Tensor& ratios, const at::Tensor& advantages) const {
+    const at::Tensor plain = -advantages * ratios;
+    const at::Tensor clipped = -advantages * clip(ratios);
+    const at::Tensor clip_acts = clipped > plain;
+    return {.losses = clipped.where(clip_acts, plain), .clipped = clip_acts};
+  }
+};
+
+class PpoLoss final : public ClippingLoss {
+ public:
+  using ClippingLoss::ClippingLoss;
+
+ private:
+  [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& /*tokens*/) const override {
+    Surrogate result = pessimistic(bounded_ratio(terms.log_ratios), terms.advantages);
+    if (const double cap = settings().dual_clip; cap != 0.0) {
+      result.losses = result.losses.minimum(-terms.advantages * cap).where(terms.advantages < 0, result.losses);
+    }
+    return result;
+  }
+};
+
+class GspoLoss final : public ClippingLoss {
+ public:
+  using ClippingLoss::ClippingLoss;
+
+  [[nodiscard]] bool separates_by_token() const override { return false; }
+
+ private:
+  [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const override {
+    // The value is the response's and the gradient is the token's, so advantages may differ within a response.
+    const at::Tensor log_ratios =
+        tokens.response_means(terms.log_ratios.detach()) + (terms.logprobs - terms.logprobs.detach());
+    return pessimistic(log_ratios.clamp_max(bound::gspo_log_ratio).exp(), terms.advantages);
+  }
+};
+
+class CispoLoss final : public ClippingLoss {
+ public:
+  using ClippingLoss::ClippingLoss;
+
+ private:
+  [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& /*tokens*/) const override {
+    const at::Tensor ratios = bounded_ratio(terms.log_ratios.detach());
+    const at::Tensor clipped = clip(ratios);
+    return {.losses = -clipped * terms.advantages * terms.logprobs, .clipped = clipped != ratios};
+  }
+};
+
+class ImportanceSamplingLoss final : public PolicyLoss {
+ public:
+  using PolicyLoss::PolicyLoss;
+
+ private:
+  [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& /*tokens*/) const override {
+    return {.losses = -terms.advantages * bounded_ratio(terms.log_ratios)};
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Loss> make_ppo_loss(const LossSettings& settings) {
+  return std::make_shared<PpoLoss>(settings);
+}
+
+std::shared_ptr<Loss> make_gspo_loss(const LossSettings& settings) {
+  return std::make_shared<GspoLoss>(settings);
+}
+
+std::shared_ptr<Loss> make_cispo_loss(const LossSettings& settings) {
+  return std::make_shared<CispoLoss>(settings);
+}
+
+std::shared_ptr<Loss> make_importance_sampling_loss(const LossSettings& settings) {
+  return std::make_shared<ImportanceSamplingLoss>(settings);
+}
+
+}  // namespace troupe

@@ -1,0 +1,32 @@
+#include "engines/algorithms/unmasked_tokens.h"
+
+#include <ATen/ops/tensor.h>
+
+#include <stdexcept>
+
+namespace troupe {
+
+at::Tensor UnmaskedTokens::column(const std::string& name) const {
+  if (!has(name)) throw std::invalid_argument("the loss needs the column '" + name + "'");
+  return pick(input_->columns.at(name));
+}
+
+at::Tensor UnmaskedTokens::response_sums(const at::Tensor& values) const {
+  std::vector<std::int64_t> response_of_token;
+  std::int64_t responses = 0;
+  for (const std::int64_t length : input_->lengths) {
+    response_of_token.insert(response_of_token.end(), length, responses++);
+  }
+  if (std::ssize(response_of_token) != input_->weights.numel()) {
+    throw std::invalid_argument("the loss needs the length of each response");
+  }
+  const at::Tensor owners = pick(at::tensor(response_of_token, at::kLong).to(values.device()));
+  const at::Tensor precise = values.to(at::kDouble);
+  return precise.new_zeros({responses}).index_add(0, owners, precise).index_select(0, owners).to(values.scalar_type());
+}
+
+at::Tensor UnmaskedTokens::response_means(const at::Tensor& values) const {
+  return response_sums(values).div(response_sums(values.new_ones(values.sizes())));
+}
+
+}  // namespace troupe
