@@ -25,6 +25,8 @@ troupe_library(engines/model PUBLIC troupe_kernels troupe_hub nlohmann_json::nlo
 troupe_library(engines/inference PUBLIC troupe_model troupe_text)
 troupe_library(engines/training PUBLIC troupe_model troupe_algorithms)
 troupe_library(engines/rewards PUBLIC troupe_text PRIVATE troupe_training CURL::libcurl GMP::GMP)
+include(cmake/python_helpers.cmake)
+troupe_embed_python(troupe_rewards)
 troupe_library(actors PUBLIC troupe_inference troupe_training troupe_data troupe_rewards troupe_comm
   CAF::core CAF::io CAF::openssl)
 troupe_library(pipelines PUBLIC troupe_actors PRIVATE yaml-cpp::yaml-cpp)

@@ -1,0 +1,175 @@
+#include "engines/rewards/child_process.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "engines/support/error.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+void close_once(int& descriptor) {
+  if (descriptor >= 0) ::close(std::exchange(descriptor, -1));
+}
+
+bool is_file(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::is_regular_file(path, unreadable);
+}
+
+bool is_executable(const fs::path& path) {
+  return is_file(path) && ::access(path.c_str(), X_OK) == 0;
+}
+
+fs::path search_path(const std::string& name) {
+  const char* variable = std::getenv("PATH");
+  for (std::string_view rest = variable != nullptr ? variable : "/usr/bin:/bin"; !rest.empty();) {
+    const std::string_view folder = rest.substr(0, rest.find(':'));
+    if (!folder.empty() && is_executable(fs::path(folder) / name)) return fs::absolute(folder) / name;
+    rest.remove_prefix(std::min(folder.size() + 1, rest.size()));
+  }
+  throw InputError("the program '" + name + "' is not on PATH; install it, or give its path, as in ./" + name);
+}
+
+std::vector<std::string> child_environment(const fs::path& python_path) {
+  const char* given = std::getenv("PYTHONPATH");
+  const std::string before = given != nullptr && *given != '\0' ? std::string(given) + ":" : "";
+  // Python would hold a reply back in its buffer, since its output is no terminal.
+  std::vector<std::string> variables{"PYTHONPATH=" + before + python_path.string(), "PYTHONUNBUFFERED=1"};
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    if (!variable.starts_with("PYTHONPATH=") && !variable.starts_with("PYTHONUNBUFFERED=")) {
+      variables.emplace_back(variable);
+    }
+  }
+  return variables;
+}
+
+std::vector<char*> c_strings(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+/// When one end of a pipe closes, as it does when this process dies, the kernel signals the other end's owner. Unlike
+/// PR_SET_PDEATHSIG, that reaches the child's children too, and does not depend on the thread that started it.
+void kill_group_on_close(const Pipe& lifeline, pid_t group) {
+  for (const int end : {lifeline.reader(), lifeline.writer()}) {
+    ::fcntl(end, F_SETOWN, -group);
+    ::fcntl(end, F_SETSIG, SIGKILL);
+    ::fcntl(end, F_SETFL, O_ASYNC);
+  }
+}
+
+}  // namespace
+
+Pipe::Pipe() {
+  if (::pipe2(ends_.data(), O_CLOEXEC) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot make a pipe for a child process");
+  }
+}
+
+Pipe::~Pipe() {
+  close_reader();
+  close_writer();
+}
+
+void Pipe::close_reader() {
+  close_once(ends_[0]);
+}
+
+void Pipe::close_writer() {
+  close_once(ends_[1]);
+}
+
+ChildProcess::ChildProcess(const std::vector<std::string>& command, const fs::path& folder,
+                           const fs::path& python_path) {
+  const fs::path program = find_program(command, folder);
+  std::vector<std::string> arguments = command;
+  std::vector<std::string> variables = child_environment(python_path);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, input.reader(), STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output.writer(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, errors.writer(), STDERR_FILENO);
+  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+  if (!folder.empty()) posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
+
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  const int error = ::posix_spawn(&pid_, program.c_str(), &actions, &attributes, c_strings(arguments).data(),
+                                  c_strings(variables).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) {
+    throw InputError(program.string() + " cannot be started: " + std::generic_category().message(error) +
+                     "; if it is a script, check its #! line");
+  }
+  kill_group_on_close(lifeline_, pid_);
+  output.close_writer();
+  errors.close_writer();
+  for (const int end : {input.writer(), output.reader(), errors.reader()}) ::fcntl(end, F_SETFL, O_NONBLOCK);
+}
+
+ChildProcess::~ChildProcess() {
+  ::kill(-pid_, SIGKILL);
+  ::kill(pid_, SIGKILL);  // It may have left its group.
+  while (::waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
+  }
+}
+
+std::optional<std::string> ChildProcess::ending() const {
+  siginfo_t status{};
+  // It stays a zombie until the destructor, so that its id is not given to another process.
+  if (::waitid(P_PID, pid_, &status, WEXITED | WNOHANG | WNOWAIT) != 0) return "ended";
+  if (status.si_pid == 0) return std::nullopt;
+  if (status.si_code == CLD_EXITED) return "exited with status " + std::to_string(status.si_status);
+  return "was killed by signal " + std::to_string(status.si_status) + " (" + ::strsignal(status.si_status) + ")";
+}
+
+fs::path find_program(const std::vector<std::string>& command, const fs::path& folder) {
+  if (command.empty()) throw InputError("the command is empty; give a program and its arguments");
+  const fs::path start = folder.empty() ? fs::current_path() : fs::absolute(folder);
+  if (std::error_code unreadable; !fs::is_directory(start, unreadable)) {
+    throw InputError(start.string() + ": no such folder to run the command in");
+  }
+  const auto require_file = [&](const std::string& name) {
+    if (is_file(start / name)) return;
+    throw InputError((start / name).lexically_normal().string() + ": no such file; relative paths start from " +
+                     start.string());
+  };
+  if (command.size() > 1 && !command[1].starts_with('-') &&
+      (command[1].ends_with(".py") || command[1].ends_with(".sh"))) {
+    require_file(command[1]);
+  }
+  const std::string& name = command.front();
+  if (name.find('/') == std::string::npos) return search_path(name);
+  require_file(name);
+  if (!is_executable(start / name)) {
+    throw InputError(name + " is not executable; run chmod +x on it, or put its interpreter before it");
+  }
+  return start / name;
+}
+
+}  // namespace troupe

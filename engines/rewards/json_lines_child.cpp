@@ -1,0 +1,212 @@
+#include "engines/rewards/json_lines_child.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <optional>
+#include <utility>
+
+#include "engines/rewards/python_helpers.h"
+#include "engines/rewards/trim.h"
+#include "engines/support/interrupt.h"
+#include "engines/text/utf8.h"
+
+namespace troupe {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Clock = std::chrono::steady_clock;
+
+constexpr int tick_ms = 20;
+constexpr std::size_t tail_bytes = 2000;
+constexpr std::int64_t max_logged_lines = 100;
+constexpr int max_nesting = 64;
+constexpr double seconds_to_leave = 1.0;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+/// The program and its script. Other arguments may hold secrets.
+std::string short_name(const std::vector<std::string>& command) {
+  const bool has_script = command.size() > 1 && (command[1].ends_with(".py") || command[1].ends_with(".sh"));
+  return "`" + command.front() + (has_script ? " " + command[1] : "") + "`";
+}
+
+/// A Python dict that was printed by accident starts with {' instead.
+bool is_reply(std::string_view line) {
+  return trimmed(line).starts_with('{') && !trimmed(line).starts_with("{'");
+}
+
+/// Splits what arrives on a pipe into lines.
+class LineReader {
+ public:
+  explicit LineReader(Pipe& pipe) : pipe_(pipe) {}
+
+  /// False if nothing had arrived.
+  bool read() {
+    std::array<char, 65536> chunk;
+    const ssize_t size = ::read(pipe_.reader(), chunk.data(), chunk.size());
+    if (size < 0) return false;
+    if (size == 0) pipe_.close_reader();
+    buffer_.append(size == 0 ? std::string_view("\n") : std::string_view(chunk.data(), size));
+    return true;
+  }
+
+  /// A line that is still unfinished is given up once it is over `longest`.
+  std::optional<std::string> next(std::size_t longest) {
+    const std::size_t end = buffer_.find('\n', searched_);
+    searched_ = buffer_.size();
+    if (end == std::string::npos && buffer_.size() <= longest) return std::nullopt;
+    std::string line = buffer_.substr(0, end);
+    buffer_.erase(0, line.size() + 1);
+    searched_ = 0;
+    return line;
+  }
+
+ private:
+  Pipe& pipe_;
+  std::string buffer_;
+  std::size_t searched_ = 0;
+};
+
+}  // namespace
+
+Json parse_reply(std::string_view text) {
+  const auto shallow = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+    if (depth > max_nesting)
+      throw std::runtime_error(fmt::format("replied with JSON over {} levels deep", max_nesting));
+    return true;
+  };
+  Json reply = Json::parse(text, shallow, /*allow_exceptions=*/false);
+  if (reply.is_object()) return reply;
+  throw std::runtime_error(fmt::format("replied '{}', which is not a JSON object (JSON has no NaN or Infinity)",
+                                       repair_utf8(trimmed(text).substr(0, 200))));
+}
+
+/// One start of the program. It reports trouble as std::runtime_error, to follow the program's name.
+class JsonLinesChild::Session {
+ public:
+  Session(const std::vector<std::string>& command, const std::filesystem::path& folder)
+      : name_(short_name(command)), process_(command, folder, helpers_.path()) {}
+
+  std::string exchange(std::string_view unsent, double timeout_seconds) {
+    const Clock::time_point start = Clock::now();
+    listen();
+    if (reply_) throw std::runtime_error("replied without being asked; write one line for each request");
+    while (true) {
+      throw_if_interrupted();
+      // Asked first, so that all it wrote before it ended is read before the end is reported.
+      const std::optional<std::string> ending = process_.ending();
+      const ssize_t sent = unsent.empty() ? 0 : ::write(process_.input.writer(), unsent.data(), unsent.size());
+      if (sent > 0) unsent.remove_prefix(sent);
+      const bool heard = listen();
+      if (reply_ && !unsent.empty()) throw std::runtime_error("replied before it had read the request");
+      if (reply_) return *std::exchange(reply_, std::nullopt);
+      if (ending && !heard) throw std::runtime_error(*ending + " without replying");
+      if (seconds_since(start) > timeout_seconds) {
+        throw std::runtime_error(fmt::format("did not reply within {} s", timeout_seconds));
+      }
+      if (!heard) wait(!unsent.empty());
+    }
+  }
+
+  void let_leave() {
+    process_.input.close_writer();
+    for (const Clock::time_point start = Clock::now(); seconds_since(start) < seconds_to_leave;) {
+      const bool ended = process_.ending().has_value();
+      if (listen()) continue;
+      if (ended) return;
+      wait(false);
+    }
+  }
+
+  [[nodiscard]] std::string last_printed() const {
+    return tail_.empty() ? "" : "; the last that it printed:\n" + repair_utf8(trimmed(tail_));
+  }
+
+ private:
+  void wait(bool to_write) const {
+    std::array<pollfd, 3> streams{{{.fd = to_write ? process_.input.writer() : -1, .events = POLLOUT},
+                                   {.fd = process_.output.reader(), .events = POLLIN},
+                                   {.fd = process_.errors.reader(), .events = POLLIN}}};
+    ::poll(streams.data(), streams.size(), tick_ms);
+  }
+
+  /// False if nothing had arrived.
+  bool listen() {
+    const bool heard_output = output_.read();
+    while (std::optional<std::string> line = output_.next(max_reply_bytes)) {
+      if (line->size() > max_reply_bytes) {
+        throw std::runtime_error(fmt::format("wrote a line of over {} MiB", max_reply_bytes >> 20U));
+      }
+      if (!is_reply(*line)) {
+        note(*line);
+      } else if (std::exchange(reply_, std::move(line))) {
+        throw std::runtime_error("replied twice; write one line for each request");
+      }
+    }
+    const bool heard_errors = errors_.read();
+    while (const std::optional<std::string> line = errors_.next(tail_bytes)) note(*line);
+    return heard_output || heard_errors;
+  }
+
+  void note(std::string_view line) {
+    if (trimmed(line).empty()) return;
+    tail_.append(line).append("\n");
+    if (tail_.size() > tail_bytes) tail_.erase(0, tail_.size() - tail_bytes);
+    static std::atomic<std::int64_t> lines_seen = 0;
+    const std::int64_t number = ++lines_seen;
+    if (number <= max_logged_lines) spdlog::info("{} printed: {}", name_, repair_utf8(line.substr(0, tail_bytes)));
+    if (number == max_logged_lines) spdlog::info("what child processes print is shown only in errors from now on");
+  }
+
+  std::string name_;
+  PythonHelperFolder helpers_;
+  ChildProcess process_;
+  LineReader output_{process_.output};
+  LineReader errors_{process_.errors};
+  std::optional<std::string> reply_;
+  std::string tail_;
+};
+
+JsonLinesChild::JsonLinesChild(std::vector<std::string> command, std::filesystem::path folder)
+    : command_(std::move(command)), folder_(std::move(folder)) {
+  find_program(command_, folder_);
+}
+
+JsonLinesChild::~JsonLinesChild() {
+  try {
+    if (session_) session_->let_leave();
+  } catch (const std::runtime_error& error) {
+    spdlog::debug("{} {}", short_name(command_), error.what());
+  }
+}
+
+Json JsonLinesChild::call(const Json& request, double timeout_seconds) {
+  // ASCII alone, so that neither the child's locale nor its idea of a line's end matters.
+  const std::string line = request.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+  if (!session_) session_ = std::make_unique<Session>(command_, folder_);
+  try {
+    return parse_reply(session_->exchange(line, timeout_seconds));
+  } catch (const Interrupted&) {
+    session_.reset();
+    throw;
+  } catch (const std::runtime_error& error) {
+    fail(error.what());
+  }
+}
+
+void JsonLinesChild::fail(const std::string& what) {
+  const std::string printed = session_ ? session_->last_printed() : "";
+  session_.reset();
+  throw ChildError(short_name(command_) + " " + what + printed);
+}
+
+}  // namespace troupe
