@@ -32,14 +32,18 @@ class Broadcaster final : public BroadcasterActor::base {
  private:
   static constexpr Version none = -1;
 
+  /// An incarnation, and a version in it.
+  using Age = std::pair<std::int64_t, Version>;
+  static Age age_of(const WeightSnapshot& weights) { return {weights.incarnation, weights.version}; }
+
   struct Subscription {
     WeightSubscriber subscriber;
-    Version sent = none;
+    Age sent{0, none};
     bool installing = false;
   };
 
   void publish(WeightSnapshot weights) {
-    if (weights.version <= newest_.version) return;
+    if (age_of(weights) <= age_of(newest_)) return;
     newest_ = std::move(weights);
     for (auto& [address, subscription] : subscriptions_) offer(subscription);
   }
@@ -51,9 +55,9 @@ class Broadcaster final : public BroadcasterActor::base {
   }
 
   void offer(Subscription& subscription) {
-    if (subscription.installing || subscription.sent == newest_.version) return;
+    if (subscription.installing || subscription.sent == age_of(newest_)) return;
     subscription.installing = true;
-    subscription.sent = newest_.version;
+    subscription.sent = age_of(newest_);
     const caf::actor_addr address = subscription.subscriber.address();
     // A subscriber that fails is reported by whoever supervises it.
     request(subscription.subscriber, caf::infinite, newest_)
@@ -69,10 +73,10 @@ class Broadcaster final : public BroadcasterActor::base {
   }
 
   [[nodiscard]] RoleStatus status() const {
-    return {
-        .activity = newest_.version == none ? "waiting for the first version"
-                                            : "holding version " + std::to_string(newest_.version),
-        .pending = std::ranges::count_if(subscriptions_, [](const auto& entry) { return entry.second.installing; })};
+    return {.activity = newest_.version == none ? "waiting for the first version"
+                                                : "holding version " + std::to_string(newest_.version),
+            .pending = std::ranges::count_if(subscriptions_, [](const auto& entry) { return entry.second.installing; }),
+            .version = newest_.version};
   }
 
   WeightSnapshot newest_{.version = none};

@@ -3,6 +3,18 @@
 #include <algorithm>
 
 #include "messages/stored_tensors.h"
+#include "messages/tensor_route.h"
+
+namespace troupe {
+namespace {
+thread_local TensorRoute tensor_route;
+}  // namespace
+
+void route_tensors(TensorRoute route) {
+  tensor_route = std::move(route);
+}
+
+}  // namespace troupe
 
 namespace troupe::codec {
 namespace {
@@ -58,6 +70,10 @@ void pack_tensors(Packer& out, const SharedTensors& tensors) {
     out.nil();
     return;
   }
+  if (tensor_route.offer) {
+    pack(out, tensor_route.offer(tensors));
+    return;
+  }
   const std::vector<std::string> names = tensors->names();
   out.begin_map(names.size());
   for (const std::string& name : names) {
@@ -68,6 +84,7 @@ void pack_tensors(Packer& out, const SharedTensors& tensors) {
 
 SharedTensors unpack_tensors(Packed packed) {
   if (packed.is_nil()) return nullptr;
+  if (tensor_route.claim) return tensor_route.claim(unpack<TensorsAddress>(packed));
   auto tensors = unpack<std::map<std::string, TensorData>>(packed);
   for (const auto& [name, tensor] : tensors) {
     if (!fills_its_shape(tensor)) throw CodecError(name + ": the values do not fill the shape");

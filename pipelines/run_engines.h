@@ -8,8 +8,18 @@
 
 namespace troupe {
 
+class RankGroup;
+
 std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, const GeneratorConfig& generator,
                                                        Placement placement);
+
+std::shared_ptr<TrainingEngine> make_policy(const Config& config, const ModelSource& model,
+                                            std::shared_ptr<RankGroup> ranks = nullptr);
+std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSource& model,
+                                            std::shared_ptr<RankGroup> ranks = nullptr);
+
+/// Null if the run has no KL penalty.
+std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model);
 
 /// Builds what `purpose` needs from the registries, within `run.threads`. Trainers load their weights here.
 RlEngines make_engines(const RunPlan& plan, Purpose purpose);

@@ -5,11 +5,15 @@
 #include <caf/make_message.hpp>
 
 #include "actors/driver/driver.h"
+#include "actors/runtime/failed_transfer.h"
+#include "engines/comm/tensor_exchange.h"
 
 namespace troupe {
 namespace {
 constexpr caf::atom_value failure_category = caf::atom("troupe");
 }  // namespace
+
+thread_local std::function<void(const std::string& cause)> on_unsendable;
 
 caf::error to_error(const Failure& failure) {
   return {1, failure_category, caf::make_message(failure)};
@@ -20,6 +24,8 @@ caf::error to_error(const char* role, const std::exception_ptr& exception) {
     std::rethrow_exception(exception);
   } catch (const RoleError& error) {
     return to_error({.role = error.role(), .cause = error.what()});
+  } catch (const TransferError& error) {
+    return to_error({.role = role, .cause = std::string(failed_transfer) + error.what()});
   } catch (const std::exception& error) {
     return to_error({.role = role, .cause = error.what()});
   } catch (...) {

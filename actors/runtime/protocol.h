@@ -6,6 +6,7 @@
 #include <caf/typed_actor.hpp>
 
 #include <exception>
+#include <functional>
 #include <string>
 #include <type_traits>
 #include <typeinfo>
@@ -37,6 +38,9 @@ caf::error to_error(const char* role, const std::exception_ptr& exception);
 /// Blames `role` for an error that came from CAF itself.
 Failure to_failure(const caf::actor_system& system, const char* role, const caf::error& error);
 
+/// Called on the thread that could not encode a message. CAF just drops it, and its sender would wait for ever.
+extern thread_local std::function<void(const std::string& cause)> on_unsendable;
+
 /// Hands CAF a message as its MessagePack bytes, because CAF 0.17 corrupts floats and hangs on infinity. CAF calls this
 /// only for a message that leaves the process.
 template <class Inspector, Message T>
@@ -50,7 +54,8 @@ typename Inspector::result_type inspect(Inspector& inspector, T& message) {
       if (caf::error error = inspector(bytes)) return error;
       if constexpr (Inspector::writes_state) message = decode_message<T>(bytes);
       return {};
-    } catch (const CodecError&) {
+    } catch (const CodecError& error) {
+      if (Inspector::reads_state && on_unsendable) on_unsendable(error.what());
       return to_error("", std::current_exception());
     }
   }

@@ -10,17 +10,18 @@
 namespace troupe {
 namespace {
 
-caf::actor_system_config& configure(caf::actor_system_config& config) {
+caf::actor_system_config& configure(caf::actor_system_config& config, const Stage::Setup& setup) {
   // Idle threads of the default scheduler poll for work, on cores that the engines need.
   config.set("scheduler.policy", caf::atom("sharing"));
   // One for each role, so that a role that waits for its engine to stop delays no other.
   config.set("scheduler.max-threads", 6);
+  if (setup) setup(config);
   return config;
 }
 
 }  // namespace
 
-Stage::Stage() : system_(configure(config_)) {}
+Stage::Stage(const Setup& setup) : system_(configure(config_, setup)) {}
 
 Stage::~Stage() {
   for (const caf::actor& actor : actors_) caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);

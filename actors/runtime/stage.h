@@ -5,6 +5,7 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 
+#include <functional>
 #include <stop_token>
 #include <vector>
 
@@ -16,7 +17,9 @@ namespace troupe {
 /// The actor system of one process. Destroying it ends every actor that was added, and waits for their threads.
 class Stage {
  public:
-  Stage();
+  using Setup = std::function<void(caf::actor_system_config&)>;
+
+  explicit Stage(const Setup& setup = nullptr);
   ~Stage();
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;

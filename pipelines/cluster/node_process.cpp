@@ -1,0 +1,216 @@
+#include "pipelines/cluster/node_process.h"
+
+#include <caf/scoped_actor.hpp>
+#include <caf/send.hpp>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "actors/cluster/broadcast.h"
+#include "actors/cluster/network_stage.h"
+#include "actors/runtime/stage.h"
+#include "engines/comm/tensor_exchange.h"
+#include "engines/kernels/cores.h"
+#include "engines/rewards/reward_files.h"
+#include "engines/support/files.h"
+#include "engines/support/memory.h"
+#include "engines/text/text_codec.h"
+#include "engines/training/rank_group.h"
+#include "pipelines/cluster/node_agent.h"
+#include "pipelines/cluster/node_plan.h"
+#include "pipelines/cluster/shipped_files.h"
+#include "pipelines/run_engines.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::seconds join_patience{30};
+/// In silence timeouts. The controller must notice a dead link first, or it would take the node for one that crashed.
+constexpr double controller_patience = 2.5;
+
+/// Blocking requests to the supervisor, from any thread. The agent ends the process if that one is gone.
+class Line final : public Rendezvous {
+ public:
+  Line(caf::actor_system& system, caf::actor supervisor) : system_(&system), supervisor_(std::move(supervisor)) {}
+
+  Assignment join(const Join& request, const caf::actor& agent) {
+    Assignment assignment = ask<Assignment>(caf::duration(join_patience), request, agent);
+    node_ = assignment.node;
+    return assignment;
+  }
+
+  std::string fetch(const FileRequest& file) { return ask<Bytes>(caf::infinite, file).bytes; }
+
+  /// The table of one role's ranks.
+  [[nodiscard]] std::shared_ptr<Line> table_of(const std::string& role) const {
+    auto table = std::make_shared<Line>(*this);
+    table->prefix_ = role + "/";
+    return table;
+  }
+
+  void set(const std::string& key, const std::string& value) override {
+    caf::anon_send(supervisor_, SetEntry{.node = node_, .key = prefix_ + key, .value = value});
+  }
+
+  std::string get(const std::string& key) override { return ask<Bytes>(caf::infinite, GetEntry{prefix_ + key}).bytes; }
+
+ private:
+  template <class Answer, class... Parts>
+  Answer ask(const caf::duration& patience, const Parts&... parts) {
+    const caf::scoped_actor self(*system_);
+    Answer answer;
+    self->request(supervisor_, patience, parts...)
+        .receive([&](Answer& value) { answer = std::move(value); },
+                 [&](caf::error& error) { throw std::runtime_error(to_failure(*system_, "", error).cause); });
+    return answer;
+  }
+
+  caf::actor_system* system_;
+  caf::actor supervisor_;
+  std::int64_t node_ = 0;
+  std::string prefix_;
+};
+
+Config parse_config(const std::string& yaml) {
+  std::string path = fs::temp_directory_path() / "troupe-config-XXXXXX";
+  const int descriptor = ::mkstemp(path.data());
+  if (descriptor < 0) throw std::system_error(errno, std::generic_category(), "cannot create " + path);
+  const bool written = ::write(descriptor, yaml.data(), yaml.size()) == std::ssize(yaml);
+  ::close(descriptor);
+  Findings findings;
+  Config config = written ? read_config(path, {}, Purpose::train, findings) : Config{};
+  fs::remove(path);
+  if (!written) throw std::runtime_error("cannot write " + path);
+  // The controller has shown the warnings. A mistake means that this program lacks a piece that the other has.
+  if (!findings.mistakes().empty()) findings.report();
+  return config;
+}
+
+/// Makes the actors of a node's parts.
+class Casting {
+ public:
+  Casting(NetworkStage& network, Line& line, const Assignment& assignment, Config config, const Network& listening)
+      : system_(network.stage().system()),
+        line_(line),
+        config_(std::move(config)),
+        address_(listening.address),
+        exchange_(std::make_shared<TensorExchange>(listening)) {
+    network.route_through(exchange_, NetworkStage::Side::node);
+    const auto neighbours = static_cast<int>(assignment.nodes_on_host);
+    limit_cores(config_.threads.value_or(std::max(1, core_budget() / neighbours)));
+    if (!config_.generator.kv_cache_gb) {
+      config_.generator.kv_cache_gb = static_cast<double>(available_memory_bytes()) / 4 / neighbours / bytes_per_gib;
+    }
+  }
+
+  caf::actor spawn(const Part& part, const caf::actor& supervisor, const caf::actor& agent) {
+    if (part.role == role::generator) return caf::actor_cast<caf::actor>(generator(part, agent));
+    if (part.role == role::reward) return caf::actor_cast<caf::actor>(reward(part));
+    if (part.role == role::broadcaster) {
+      return caf::actor_cast<caf::actor>(spawn_relay(system_, caf::actor_cast<CourierActor>(supervisor)));
+    }
+    return trainer(part);
+  }
+
+ private:
+  std::optional<fs::path> mirror(const std::vector<ShippedFile>& files) {
+    return mirror_files(files, [this](const FileRequest& file) { return line_.fetch(file); });
+  }
+
+  ModelSource source_of(const ShippedModel& model) {
+    ModelSource source{.name = model.name, .files = model.files, .random_weights = model.random_weights};
+    const fs::path root = mirror(model.weights).value_or("/");
+    for (const ShippedFile& file : model.weights)
+      source.weight_files.push_back(root / fs::path(file.path).relative_path());
+    return source;
+  }
+
+  ReceiverActor generator(const Part& part, const caf::actor& agent) {
+    const OpenModel model{.source = source_of(part.model),
+                          .text = std::make_shared<const TextCodec>(part.model.name, part.model.files)};
+    const std::shared_ptr<InferenceEngine> engine = make_inference_engine(model, config_.generator, config_.placement);
+    const BroadcasterActor broadcaster = spawn_broadcaster(system_);
+    const GeneratorActor sampler = spawn_generator(system_, engine, broadcaster);
+    caf::anon_send(agent, caf::actor_cast<caf::actor>(sampler));
+    const RlSettings& rl = config_.rl;
+    return spawn_receiver(
+        system_, sampler, broadcaster,
+        {.exchange = exchange_,
+         .prepare = [engine](const auto& tensors) { return engine->prepare(tensors); },
+         .bf16 = config_.cluster.bf16_weights,
+         .versions_kept = rl.deterministic ? static_cast<std::size_t>(rl.rollout.max_staleness) + 1 : 1});
+  }
+
+  RewardActor reward(const Part& part) {
+    RewardSettings settings = config_.reward;
+    if (const auto root = mirror(part.files)) relocate_reward(settings, *root);
+    return spawn_reward(system_, rewards().make(settings.kind, settings));
+  }
+
+  caf::actor trainer(const Part& part) {
+    const bool is_policy = part.role == role::policy;
+    const ModelSource source = source_of(part.model);
+    std::shared_ptr<RankGroup> ranks;
+    if (const std::int64_t size = (is_policy ? config_.policy : config_.critic).workers; size > 1) {
+      ranks = join_rank_group(
+          {.rank = part.rank, .size = size, .address = address_, .rendezvous = line_.table_of(part.role)});
+    }
+    if (!is_policy) return caf::actor_cast<caf::actor>(spawn_critic(system_, make_critic(config_, source, ranks)));
+    return caf::actor_cast<caf::actor>(
+        spawn_policy(system_, make_policy(config_, source, ranks), make_reference(config_, source)));
+  }
+
+  caf::actor_system& system_;
+  Line& line_;
+  Config config_;
+  std::string address_;
+  std::shared_ptr<TensorExchange> exchange_;
+};
+
+[[noreturn]] void play(const NodeSettings& settings, NetworkStage& network) {
+  caf::actor_system& system = network.stage().system();
+  const caf::actor supervisor = network.connect(settings.controller);
+  const caf::actor agent = spawn_node_agent(system, supervisor);
+  const auto fail = [agent](const std::string& cause) { caf::anon_send(agent, Failure{.cause = cause}); };
+  network.report_unsendable(fail);
+  Line line(system, supervisor);
+  const Assignment assignment =
+      line.join({.name = settings.name, .launch = settings.launch, .host = host_name(), .pid = ::getpid()}, agent);
+
+  Config config = parse_config(assignment.config);
+  caf::anon_send(agent, Ready{assignment.node}, controller_patience * config.cluster.silence_timeout_seconds);
+  try {
+    const Network listening{
+        .address = node_address(config.cluster, settings.controller.substr(0, settings.controller.rfind(':'))),
+        .ports = config.cluster.ports,
+        .keys = settings.keys};
+    Casting casting(network, line, assignment, std::move(config), listening);
+    std::vector<caf::actor> parts;
+    for (const Part& part : assignment.parts) {
+      parts.push_back(casting.spawn(part, supervisor, agent));
+      spdlog::info("{} {} is ready", part.role, part.rank);
+    }
+    caf::anon_send(agent, std::move(parts));
+  } catch (const std::exception& error) {
+    fail(error.what());
+  }
+  while (true) ::pause();
+}
+
+}  // namespace
+
+void run_node(const NodeSettings& settings) {
+  NetworkStage network({.keys = settings.keys});
+  try {
+    play(settings, network);
+  } catch (const std::exception& error) {
+    end_node(error.what());
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,67 @@
+#include "pipelines/cluster/node_services.h"
+
+#include <caf/actor_system.hpp>
+#include <caf/event_based_actor.hpp>
+#include <caf/response_promise.hpp>
+
+#include <set>
+#include <utility>
+
+#include "actors/runtime/protocol.h"
+#include "pipelines/cluster/shipped_files.h"
+
+namespace troupe {
+namespace {
+
+class NodeServices final : public caf::event_based_actor {
+ public:
+  NodeServices(caf::actor_config& config, std::set<std::string> files)
+      : caf::event_based_actor(config), files_(std::move(files)) {}
+
+  caf::behavior make_behavior() override {
+    return {
+        [this](const FileRequest& file) { return read(file); },
+        [this](const SetEntry& entry) {
+          entries_[entry.key] = entry.value;
+          while (auto waiter = waiters_.extract(entry.key)) waiter.mapped().deliver(Bytes{entry.value});
+        },
+        [this](const GetEntry& entry) -> caf::result<Bytes> {
+          if (const auto found = entries_.find(entry.key); found != entries_.end()) return Bytes{found->second};
+          return waiters_.emplace(entry.key, make_response_promise())->second;
+        },
+        [this](ClearEntries) {
+          entries_.clear();
+          waiters_.clear();
+        },
+    };
+  }
+
+  void on_exit() override { waiters_.clear(); }
+
+ private:
+  [[nodiscard]] caf::result<Bytes> read(const FileRequest& file) const {
+    try {
+      if (!files_.contains(file.path)) throw std::runtime_error(file.path + " is none of the run's files");
+      return Bytes{read_piece(file)};
+    } catch (const std::exception&) {
+      return to_error(role::controller, std::current_exception());
+    }
+  }
+
+  std::set<std::string> files_;
+  std::map<std::string, std::string> entries_;
+  std::multimap<std::string, caf::response_promise> waiters_;
+};
+
+}  // namespace
+
+caf::actor spawn_node_services(caf::actor_system& system, const std::map<std::string, Part>& parts) {
+  std::set<std::string> files;
+  for (const auto& [role, part] : parts) {
+    for (const ShippedFile& file : part.files) files.insert(file.path);
+    for (const ShippedFile& file : part.model.weights) files.insert(file.path);
+  }
+  return system.spawn<NodeServices>(std::move(files));
+}
+
+}  // namespace troupe

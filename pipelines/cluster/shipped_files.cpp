@@ -1,0 +1,90 @@
+#include "pipelines/cluster/shipped_files.h"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "engines/hub/file_lock.h"
+#include "engines/support/error.h"
+#include "engines/support/files.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<ShippedFile> describe(const fs::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return ShippedFile{.path = fs::absolute(path).lexically_normal(),
+                     .size = status.st_size,
+                     .modified = (status.st_mtim.tv_sec * 1'000'000'000) + status.st_mtim.tv_nsec,
+                     .executable = (status.st_mode & S_IXUSR) != 0};
+}
+
+fs::path cache_folder() {
+  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", "troupe"}, {"HOME", ".cache/troupe"}}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return fs::path(value) / below / "shipped";
+  }
+  throw std::runtime_error("there is nowhere to keep the controller's files; set XDG_CACHE_HOME in cluster.env");
+}
+
+void fetch_file(const ShippedFile& file, const fs::path& copy,
+                const std::function<std::string(const FileRequest&)>& fetch) {
+  spdlog::info("fetching {} ({} bytes) from the controller", file.path, file.size);
+  fs::create_directories(copy.parent_path());
+  write_file(copy, [&](std::ostream& out) {
+    for (std::int64_t offset = 0; offset < file.size && out;) {
+      const std::string piece = fetch({.path = file.path, .offset = offset});
+      offset += std::ssize(piece);
+      if (piece.empty() || offset > file.size) throw std::runtime_error(file.path + " has changed since the run began");
+      out << piece;
+    }
+  });
+}
+
+}  // namespace
+
+std::vector<ShippedFile> describe_files(const std::vector<fs::path>& paths) {
+  std::vector<ShippedFile> files;
+  for (const fs::path& path : paths) {
+    const std::optional<ShippedFile> file = describe(path);
+    if (!file) throw InputError(path.string() + ": is not a file, so it cannot be sent to the workers");
+    files.push_back(*file);
+  }
+  return files;
+}
+
+std::string read_piece(const FileRequest& request) {
+  std::ifstream file(request.path, std::ios::binary);
+  if (!file.seekg(request.offset)) throw std::runtime_error("the controller cannot read " + request.path);
+  std::string piece(file_piece_bytes, '\0');
+  piece.resize(static_cast<std::size_t>(file.read(piece.data(), file_piece_bytes).gcount()));
+  return piece;
+}
+
+std::optional<fs::path> mirror_files(const std::vector<ShippedFile>& files,
+                                     const std::function<std::string(const FileRequest&)>& fetch) {
+  if (std::ranges::all_of(files, [](const ShippedFile& file) { return describe(file.path) == file; }))
+    return std::nullopt;
+
+  std::string listing;
+  for (const ShippedFile& file : files) listing += fmt::format("{}\n{}\n{}\n", file.path, file.size, file.modified);
+  const fs::path mirror = cache_folder() / fmt::format("{:016x}", std::hash<std::string>()(listing));
+  fs::create_directories(mirror);
+  fs::permissions(mirror, fs::perms::owner_all);
+  const FileLock lock(mirror.string() + ".lock");
+  for (const ShippedFile& file : files) {
+    const fs::path copy = mirror / fs::path(file.path).relative_path();
+    if (!fs::exists(copy)) fetch_file(file, copy, fetch);
+    if (file.executable) fs::permissions(copy, fs::perms::owner_exec, fs::perm_options::add);
+  }
+  return mirror;
+}
+
+}  // namespace troupe

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "messages/cluster.h"
+
+/// Gets the controller's files to hosts that do not share its file system.
+namespace troupe {
+
+inline constexpr std::int64_t file_piece_bytes = std::int64_t{4} << 20;
+
+/// Throws InputError for a file that is missing.
+std::vector<ShippedFile> describe_files(const std::vector<std::filesystem::path>& paths);
+
+/// At most `file_piece_bytes`; empty at the end of the file.
+std::string read_piece(const FileRequest& request);
+
+/// Returns nothing if this host sees the same files. Otherwise it fetches them into the user's cache, once for all the
+/// host's nodes, and returns the folder under which they have their absolute paths.
+std::optional<std::filesystem::path> mirror_files(const std::vector<ShippedFile>& files,
+                                                  const std::function<std::string(const FileRequest&)>& fetch);
+
+}  // namespace troupe
