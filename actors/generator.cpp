@@ -2,7 +2,9 @@
 
 #include <caf/actor_system.hpp>
 
+#include <chrono>
 #include <cstdint>
+#include <map>
 #include <unordered_map>
 #include <utility>
 
@@ -12,7 +14,10 @@
 namespace troupe {
 namespace {
 
-class Generator final : public EngineActor<GeneratorActor> {
+/// A checkpoint does without half-generated responses rather than wait for a stuck engine.
+constexpr std::chrono::seconds partials_deadline{5};
+
+class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
  public:
   Generator(caf::actor_config& config, std::shared_ptr<InferenceEngine> engine)
       : EngineActor(config, role::generator), sampler_(std::move(engine)) {}
@@ -21,17 +26,19 @@ class Generator final : public EngineActor<GeneratorActor> {
     return {
         [this](GenerateRequest& message) { return generate(std::move(message)); },
         [this](WeightSnapshot& weights) { return install(std::move(weights)); },
-        [](PartialsRequest) { return PartialGroups{}; },
+        [this](PartialsRequest) { return partial_groups(); },
         [this](UsageRequest) { return sampler_.usage(); },
-        [this](StatusRequest) { return RoleStatus{sampler_.activity(), static_cast<std::int64_t>(callers_.size())}; },
+        [this](StatusRequest) { return status(); },
+        [this](Tick) { answer_partials(overdue_partials_++, {}); },
         on_handed_back(),
     };
   }
 
   void on_exit() override {
     EngineActor::on_exit();
-    for (auto& [id, caller] : callers_) caller.promise.deliver(caf::make_error(caf::sec::request_receiver_down));
-    callers_.clear();
+    const caf::error down = caf::make_error(caf::sec::request_receiver_down);
+    drop_callers(down);
+    for (auto& [number, promise] : std::exchange(partials_, {})) promise.deliver(down);
   }
 
  private:
@@ -42,6 +49,10 @@ class Generator final : public EngineActor<GeneratorActor> {
 
   caf::typed_response_promise<SampledGroup> generate(GenerateRequest group) {
     auto promise = make_response_promise<SampledGroup>();
+    if (!follow(group.incarnation)) {
+      promise.deliver(superseded());
+      return promise;
+    }
     const std::uint64_t id = next_id_++;
     callers_.emplace(id, Caller{.id = std::exchange(group.sample.id, id), .promise = promise});
     post([this, group = std::move(group)]() mutable { sampler_.add(std::move(group)); });
@@ -50,12 +61,61 @@ class Generator final : public EngineActor<GeneratorActor> {
 
   caf::typed_response_promise<Installed> install(WeightSnapshot weights) {
     auto promise = make_response_promise<Installed>();
+    if (!follow(weights.incarnation)) {
+      promise.deliver(Installed{weights.version});  // An error would end the subscription.
+      return promise;
+    }
     post([this, promise, weights = std::move(weights)] {
       sampler_.install(weights);
       worker().hand_back(
           [answer = promise, version = weights.version]() mutable { answer.deliver(Installed{version}); });
     });
     return promise;
+  }
+
+  /// Returns false for an incarnation that is over. A new one ends all the work of the one before.
+  bool follow(std::int64_t incarnation) {
+    if (incarnation > incarnation_) {
+      incarnation_ = incarnation;
+      drop_callers(superseded());
+      post([this] { sampler_.reset(); });
+    }
+    return incarnation == incarnation_;
+  }
+
+  static caf::error superseded() {
+    return to_error({.role = role::generator, .cause = "the run has gone back to a checkpoint"});
+  }
+
+  void drop_callers(const caf::error& error) {
+    for (auto& [id, caller] : std::exchange(callers_, {})) caller.promise.deliver(error);
+  }
+
+  caf::typed_response_promise<PartialGroups> partial_groups() {
+    auto promise = make_response_promise<PartialGroups>();
+    const std::uint64_t number = next_partials_++;
+    partials_.emplace(number, promise);
+    post([this, number] {
+      worker().hand_back([this, number, groups = sampler_.partial_groups()]() mutable {
+        answer_partials(number, std::move(groups));
+      });
+    });
+    delayed_send(this, partials_deadline, Tick{});
+    return promise;
+  }
+
+  void answer_partials(std::uint64_t number, std::vector<SampledGroup> groups) {
+    const auto asked = partials_.extract(number);
+    if (asked.empty()) return;
+    std::erase_if(groups, [this](const SampledGroup& group) { return !callers_.contains(group.id); });
+    for (SampledGroup& group : groups) group.id = callers_.at(group.id).id;
+    asked.mapped().deliver(PartialGroups{std::move(groups)});
+  }
+
+  [[nodiscard]] RoleStatus status() const {
+    RoleStatus status = sampler_.status();
+    status.pending = static_cast<std::int64_t>(callers_.size());
+    return status;
   }
 
   /// Runs `job` on the worker thread, and then keeps the engine going a step at a time. Each step queues behind the
@@ -75,6 +135,7 @@ class Generator final : public EngineActor<GeneratorActor> {
 
   void advance() {
     step_queued_ = false;
+    if (!sampler_.can_advance()) return;
     Sampler::Slice slice = sampler_.advance();
     if (slice.finished.empty() && slice.refused.empty()) return;
     worker().hand_back([this, slice = std::move(slice)]() mutable { answer_callers(slice); });
@@ -82,23 +143,23 @@ class Generator final : public EngineActor<GeneratorActor> {
 
   void answer_callers(Sampler::Slice& slice) {
     for (SampledGroup& group : slice.finished) {
-      Caller caller = take_caller(group.id);
-      group.id = caller.id;
-      caller.promise.deliver(std::move(group));
+      const auto caller = callers_.extract(group.id);
+      if (caller.empty()) continue;
+      group.id = caller.mapped().id;
+      caller.mapped().promise.deliver(std::move(group));
     }
     for (const auto& [id, reason] : slice.refused) {
-      take_caller(id).promise.deliver(to_error({.role = role::generator, .cause = reason}));
+      const auto caller = callers_.extract(id);
+      if (!caller.empty()) caller.mapped().promise.deliver(to_error({.role = role::generator, .cause = reason}));
     }
-  }
-
-  Caller take_caller(std::uint64_t id) {
-    Caller caller = std::move(callers_.at(id));
-    callers_.erase(id);
-    return caller;
   }
 
   std::unordered_map<std::uint64_t, Caller> callers_;
   std::uint64_t next_id_ = 0;
+  std::int64_t incarnation_ = 0;
+  std::map<std::uint64_t, caf::typed_response_promise<PartialGroups>> partials_;  ///< Unanswered, by number.
+  std::uint64_t next_partials_ = 0;
+  std::uint64_t overdue_partials_ = 0;
 
   // The worker thread's.
   Sampler sampler_;

@@ -1,9 +1,11 @@
 #include "actors/sampler.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engines/inference/inference_engine.h"
 #include "engines/support/error.h"
+#include "engines/support/random.h"
 
 namespace troupe {
 
@@ -18,9 +20,32 @@ void Sampler::install(const WeightSnapshot& weights) {
 }
 
 void Sampler::add(GenerateRequest request) {
+  // The engine must not take a cache that lost weights filled for that of an episode with the same name.
+  for (Draw& draw : request.sample.draws) {
+    if (draw.episode != 0) draw.episode = random_bits({draw.episode, static_cast<std::uint64_t>(request.incarnation)});
+  }
   const Version needed = request.min_version;
   waiting_.emplace(needed, std::move(request));
   end({});
+}
+
+void Sampler::reset() {
+  for (const std::uint64_t id : std::exchange(admitted_, {})) engine_->cancel(id);
+  waiting_.clear();
+  installed_.reset();
+  end({});
+}
+
+std::vector<SampledGroup> Sampler::partial_groups() const {
+  std::vector<SampledGroup> groups = engine_->partial_groups();
+  for (const auto& [version, request] : waiting_) {
+    SampledGroup& group = groups.emplace_back(SampledGroup{.id = request.sample.id});
+    for (const Draw& draw : request.sample.draws) group.responses.push_back(draw.begun);
+  }
+  std::erase_if(groups, [](const SampledGroup& group) {
+    return std::ranges::all_of(group.responses, [](const Response& response) { return response.tokens.empty(); });
+  });
+  return groups;
 }
 
 bool Sampler::can_advance() const {
@@ -33,6 +58,7 @@ Sampler::Slice Sampler::advance() {
   const Stopwatch watch;
   InferenceProgress progress = engine_->has_work() ? engine_->step() : InferenceProgress{};
   slice.finished = std::move(progress.finished);
+  for (const SampledGroup& group : slice.finished) admitted_.erase(group.id);
   end({.sampled_tokens = progress.sampled_tokens, .idle_seconds = progress.yielded ? watch.seconds() : 0.0});
   return slice;
 }
@@ -44,9 +70,10 @@ GeneratorUsage Sampler::usage() const {
   return usage;
 }
 
-std::string Sampler::activity() const {
+RoleStatus Sampler::status() const {
+  const double busy_seconds = std::max(0.0, lifetime_.seconds() - usage().idle_seconds);
   const std::scoped_lock lock(mutex_);
-  return activity_;
+  return {.activity = activity_, .seconds = activity_time_.seconds(), .busy_seconds = busy_seconds, .version = version_};
 }
 
 bool Sampler::can_admit() const {
@@ -60,6 +87,7 @@ std::vector<Sampler::Refusal> Sampler::admit() {
     const std::uint64_t id = request.sample.id;
     try {
       engine_->submit(std::move(request.sample), request.pinned);
+      admitted_.insert(id);
     } catch (const InputError& error) {
       refused.push_back({.id = id, .reason = error.what()});
     }
@@ -71,7 +99,7 @@ void Sampler::begin(std::string activity) {
   const std::scoped_lock lock(mutex_);
   if (idle_) usage_.idle_seconds += idle_->seconds();
   idle_.reset();
-  activity_ = std::move(activity);
+  set_activity(std::move(activity));
 }
 
 void Sampler::end(const GeneratorUsage& used) {
@@ -80,9 +108,15 @@ void Sampler::end(const GeneratorUsage& used) {
   usage_.sampled_tokens += used.sampled_tokens;
   usage_.idle_seconds += used.idle_seconds;
   usage_.install_seconds += used.install_seconds;
+  version_ = installed_.value_or(-1);
   if (has_more) return;
   if (!idle_) idle_.emplace();
-  activity_ = waiting_.empty() ? "idle" : "waiting for version " + std::to_string(waiting_.begin()->first);
+  set_activity(waiting_.empty() ? "idle" : "waiting for version " + std::to_string(waiting_.begin()->first));
+}
+
+void Sampler::set_activity(std::string activity) {
+  if (activity != activity_) activity_time_ = {};
+  activity_ = std::move(activity);
 }
 
 }  // namespace troupe

@@ -1,6 +1,7 @@
 #include "actors/rl/evaluation.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <utility>
 
@@ -21,6 +22,8 @@ struct Tally {
   double truncated = 0.0;
   double graded = 0.0;
   double correct = 0.0;
+  double prompts = 0.0;
+  std::map<std::int64_t, double> passes;  ///< By k, summed over prompts. Empty with one sample a prompt.
 
   void operator+=(const Tally& other) {
     responses += other.responses;
@@ -29,6 +32,8 @@ struct Tally {
     truncated += other.truncated;
     graded += other.graded;
     correct += other.correct;
+    prompts += other.prompts;
+    for (const auto& [k, chance] : other.passes) passes[k] += chance;
   }
 
   void report(const std::string& prefix, Metrics& metrics) const {
@@ -37,11 +42,33 @@ struct Tally {
     metrics[prefix + "length_mean"] = tokens / responses;
     metrics[prefix + "truncated_fraction"] = truncated / responses;
     if (graded > 0) metrics[prefix + "accuracy"] = correct / graded;
+    if (passes.empty()) return;
+    metrics[prefix + "mean@" + std::to_string(passes.rbegin()->first)] = (graded > 0 ? correct : reward) / responses;
+    for (const auto& [k, chances] : passes) metrics[prefix + "pass@" + std::to_string(k)] = chances / prompts;
   }
 };
 
+/// The chance that `k` of the responses, drawn without replacement, include one that passed.
+double pass_at(std::int64_t k, std::int64_t responses, std::int64_t passed) {
+  double none = 1.0;
+  for (std::int64_t drawn = 0; drawn < k; ++drawn) {
+    none *= static_cast<double>(std::max<std::int64_t>(0, responses - passed - drawn)) /
+            static_cast<double>(responses - drawn);
+  }
+  return 1.0 - none;
+}
+
+/// Where there are no right answers, any reward above 0 passes.
+bool passes(const Score& score) {
+  return score.verdict == Verdict::scored ? score.reward > 0.0 : score.verdict == Verdict::correct;
+}
+
 Tally tally_of(const Rollout& rollout) {
-  Tally tally;
+  Tally tally{.prompts = 1.0};
+  const std::int64_t samples = std::ssize(rollout.scores);
+  const std::int64_t passed = std::ranges::count_if(rollout.scores, passes);
+  for (std::int64_t k = 1; k < samples; k *= 2) tally.passes[k] = pass_at(k, samples, passed);
+  if (samples > 1) tally.passes[samples] = pass_at(samples, samples, passed);
   for (std::size_t i = 0; i < rollout.responses.size(); ++i) {
     const Response& response = rollout.responses[i];
     const Score& score = rollout.scores[i];
@@ -96,7 +123,7 @@ Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights) const {
         --in_flight;
         scored.notify();
       };
-      roll_out(roles, prompts.at(row), request_for(source, row, pinned), [] { return true; }, record);
+      roll_out(roles, prompts.at(row), request_for(source, row, pinned), record);
     }
   }
   while (in_flight > 0) co_await scored;
@@ -104,9 +131,11 @@ Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights) const {
 }
 
 GenerateRequest Evaluation::request_for(std::size_t source, std::size_t row, const WeightSnapshot& weights) const {
+  // Training's ids are even.
+  const std::uint64_t id = random_bits({evaluation_stream, static_cast<std::uint64_t>(weights.version), source, row}) | 1U;
   // It goes ahead of every untrained step, to let go of its version soon. By waiting for that version to be installed,
   // it lets the engine use one copy of the weights for both.
-  GenerateRequest request{.sample = {.priority = weights.version, .sampling = settings_.sampling},
+  GenerateRequest request{.sample = {.id = id, .priority = weights.version, .sampling = settings_.sampling},
                           .min_version = weights.version,
                           .pinned = weights};
   for (std::uint64_t sample = 0; std::cmp_less(sample, settings_.samples); ++sample) {

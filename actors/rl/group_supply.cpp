@@ -1,11 +1,42 @@
 #include "actors/rl/group_supply.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <stdexcept>
+#include <tuple>
 #include <utility>
 
 #include "engines/support/random.h"
 
 namespace troupe {
+namespace {
+
+/// Evaluations and episodes have the odd ids.
+std::uint64_t id_of(std::int64_t position) {
+  return 2 * static_cast<std::uint64_t>(position);
+}
+
+/// Each switch of version computes a response's KV cache again, so there are few. Equal segments keep short the end of
+/// a round, when only the longest responses are left.
+std::int64_t segment_tokens(const RolloutSettings& rollout) {
+  constexpr std::int32_t short_response = 256;
+  const std::int64_t segments =
+      1 + std::min<std::int64_t>(rollout.max_staleness, rollout.max_new_tokens > short_response ? 2 : 1);
+  return (rollout.max_new_tokens + segments - 1) / segments;
+}
+
+std::size_t tokens_of(const std::vector<Response>& responses) {
+  std::size_t tokens = 0;
+  for (const Response& response : responses) tokens += response.tokens.size();
+  return tokens;
+}
+
+std::string count_groups(std::int64_t count) {
+  return fmt::format("{} group{}", count, count == 1 ? "" : "s");
+}
+
+}  // namespace
 
 GroupSupply::GroupSupply(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts)
     : settings_(settings),
@@ -13,42 +44,273 @@ GroupSupply::GroupSupply(const RlSettings& settings, std::shared_ptr<const Promp
       ledger_({.rows = static_cast<std::int64_t>(prompts_->size()), .seed = settings.seed, .shuffle = settings.shuffle},
               settings.rollout.prompts_per_step) {}
 
-void GroupSupply::issue(Roles& roles, Version version) {
-  const std::int64_t next_step = version + 1;
-  const std::int64_t lead = std::min(settings_.rollout.max_staleness, settings_.steps - next_step);
-  for (const Ticket& ticket : ledger_.issue_through(next_step + lead)) {
-    roll_out(
-        roles, prompts_->at(ticket.group.row), request_for(ticket), [this, ticket] { return ledger_.finish(ticket); },
-        [this, ticket](Rollout rollout) { receive({.ticket = ticket, .rollout = std::move(rollout)}); });
+void GroupSupply::restore(SupplyState state) {
+  ledger_.restore(std::move(state.ledger));
+  for (const auto& [position, entry] : ledger_.record().untrained) add(entry.ticket, std::move(state.work.at(position)));
+}
+
+void GroupSupply::issue(Roles& roles, const WeightSnapshot& weights) {
+  roles_ = &roles;
+  if (settings_.deterministic && round_.version >= 0) {
+    next_round_ = weights;
+  } else {
+    open(weights);
   }
+  advance();
+}
+
+Task<> GroupSupply::settle() {
+  while (next_round_) co_await changed_;
+  co_return {};
 }
 
 Task<std::vector<ScoredGroup>> GroupSupply::take(std::int64_t step) {
-  const auto has_one = [this, step] { return !scored_.empty() && scored_.begin()->second.ticket.step == step; };
-  while (!has_one()) co_await arrived_;
-  std::vector<ScoredGroup> groups;
-  while (has_one()) groups.push_back(std::move(scored_.extract(scored_.begin()).mapped()));
-  co_return groups;
+  awaited_step_ = step;
+  std::vector<Ticket> tickets = ready(step);
+  while (tickets.empty()) {
+    check_filtered(step);
+    time_reward_wait();
+    co_await changed_;
+    tickets = ready(step);
+  }
+  awaited_step_.reset();
+  time_reward_wait();
+
+  std::vector<ScoredGroup> taken;
+  taken.reserve(tickets.size());
+  for (Ticket ticket : tickets) {
+    Group& group = groups_.at(ticket.position);
+    group.taken = true;
+    ticket.group.row = static_cast<std::int64_t>(group.prompt.row);  // Samples name the row of the data file.
+    taken.push_back({.ticket = ticket, .rollout = {group.prompt, group.work.responses, group.work.scores}});
+  }
+  co_return taken;
 }
 
-GenerateRequest GroupSupply::request_for(const Ticket& ticket) const {
+void GroupSupply::mark_trained(std::int64_t step) {
+  ledger_.train(step);
+  std::erase_if(groups_, [this](const auto& group) { return !ledger_.record().untrained.contains(group.first); });
+}
+
+SupplyState GroupSupply::state() const {
+  SupplyState state{.ledger = ledger_.record()};
+  for (const auto& [position, group] : groups_) state.work.emplace(position, group.work);
+  return state;
+}
+
+void GroupSupply::add_partial_groups(SupplyState& state, PartialGroups partial) {
+  const auto is_newer = [&](const Response& response) {
+    return !response.versions.empty() && response.versions.back() > state.ledger.trained_steps;
+  };
+  for (SampledGroup& group : partial.groups) {
+    const auto position = static_cast<std::int64_t>(group.id / 2);
+    const auto entry = state.ledger.untrained.find(position);
+    if (group.id != id_of(position) || entry == state.ledger.untrained.end()) continue;
+    std::vector<Response>& known = state.work.at(position).responses;
+    if (entry->second.state == GroupState::issued && tokens_of(group.responses) > tokens_of(known) &&
+        std::ranges::none_of(group.responses, is_newer)) {
+      known = std::move(group.responses);
+    }
+  }
+}
+
+std::string GroupSupply::awaited() const {
+  if (!awaited_step_ && !next_round_) return "";
+  std::int64_t sampling = 0;
+  std::int64_t scoring = 0;
+  for (const auto& [position, group] : groups_) {
+    const bool holds_up_round = next_round_ || filters_in_order();
+    if (!holds_up_round && ledger_.record().untrained.at(position).ticket.step != awaited_step_) continue;
+    sampling += group.place == Place::generator ? 1 : 0;
+    scoring += group.place == Place::reward ? 1 : 0;
+  }
+  const std::string which = next_round_ || filters_in_order() ? fmt::format("under version {}", round_.version)
+                                                              : fmt::format("of step {}", *awaited_step_);
+  if (sampling == 0) return fmt::format("{} {} from the reward", count_groups(scoring), which);
+  return fmt::format("{} {} from the generator{}", count_groups(sampling), which,
+                     scoring > 0 ? fmt::format(" and {} from the reward", scoring) : "");
+}
+
+double GroupSupply::take_reward_wait() {
+  return std::exchange(reward_wait_seconds_, 0.0);
+}
+
+void GroupSupply::open(const WeightSnapshot& weights) {
+  round_ = settings_.deterministic ? weights : WeightSnapshot{.version = weights.version};
+  const std::int64_t next_step = weights.version + 1;
+  const std::int64_t last_step = next_step + std::min(settings_.rollout.max_staleness, settings_.steps - next_step);
+  for (const Ticket& ticket : ledger_.issue_through(last_step)) add(ticket);
+  // A resumed run may hold groups beyond `last_step`. They wait, so that no prompt is skipped.
+  for (const auto& [position, entry] : ledger_.record().untrained) {
+    if (entry.ticket.step <= last_step) send(entry.ticket);
+  }
+  for (const auto& [step, filtered] : ledger_.record().filtered) {
+    if (step <= last_step) refill(step);
+  }
+}
+
+void GroupSupply::add(const Ticket& ticket, GroupWork work) {
+  // Only groups that wait their turn to be filtered are finished and yet have scores.
+  if (ledger_.record().untrained.at(ticket.position).state == GroupState::finished && !filters_in_order()) {
+    work.scores.clear();
+  }
+  groups_.emplace(ticket.position, Group{.prompt = prompts_->at(ticket.group.row), .work = std::move(work)});
+}
+
+void GroupSupply::send(const Ticket& ticket) {
+  const Group& group = groups_.at(ticket.position);
+  if (group.place != Place::here || !group.work.scores.empty()) return;
+  if (ledger_.record().untrained.at(ticket.position).state == GroupState::finished) {
+    score(ticket);
+  } else if (!settings_.deterministic || group.work.round < round_.version) {
+    sample(ticket);
+  }
+}
+
+void GroupSupply::sample(const Ticket& ticket) {
   const RolloutSettings& rollout = settings_.rollout;
-  GenerateRequest request{.sample = {.priority = ticket.step, .sampling = rollout.sampling},
+  Group& group = groups_.at(ticket.position);
+  GenerateRequest request{.sample = {.id = id_of(ticket.position),
+                                     .priority = ticket.step,
+                                     .prompt = group.prompt.tokens,
+                                     .sampling = rollout.sampling},
                           .min_version = std::max<Version>(0, ticket.step - 1 - rollout.max_staleness)};
+  if (settings_.deterministic) {
+    request.min_version = round_.version;
+    request.pinned = round_;
+  }
   const auto epoch = static_cast<std::uint64_t>(ticket.group.epoch);
   const auto row = static_cast<std::uint64_t>(ticket.group.row);
-  for (std::uint64_t sample = 0; std::cmp_less(sample, rollout.samples_per_prompt); ++sample) {
-    request.sample.draws.push_back(
-        {.seed = random_bits({settings_.seed, epoch, row, sample}), .max_new_tokens = rollout.max_new_tokens});
+  for (std::uint64_t index = 0; std::cmp_less(index, rollout.samples_per_prompt); ++index) {
+    request.sample.draws.push_back({.seed = random_bits({settings_.seed, epoch, row, index}),
+                                    .max_new_tokens = token_limit(ticket),
+                                    .begun = group.work.responses.empty() ? Response{} : group.work.responses[index]});
   }
-  return request;
+  group.place = Place::generator;
+  roles_->generate(std::move(request)).then([this, ticket](SampledGroup sampled) {
+    on_sampled(ticket, std::move(sampled.responses));
+  });
 }
 
-void GroupSupply::receive(ScoredGroup group) {
-  if (!ledger_.score(group.ticket)) return;
-  const std::int64_t position = group.ticket.position;
-  scored_.emplace(position, std::move(group));
-  arrived_.notify();
+void GroupSupply::score(const Ticket& ticket) {
+  Group& group = groups_.at(ticket.position);
+  group.place = Place::reward;
+  roles_->score(score_request(group.prompt, group.work.responses)).then([this, ticket](GroupScores scored) {
+    on_scored(ticket, std::move(scored.scores));
+  });
+}
+
+void GroupSupply::on_sampled(const Ticket& ticket, std::vector<Response> responses) {
+  const std::int32_t limit = token_limit(ticket);
+  const auto was_cut = [limit](const Response& response) {
+    return response.finish == Finish::length && std::ssize(response.tokens) >= limit;
+  };
+  const bool goes_on = limit < settings_.rollout.max_new_tokens && std::ranges::any_of(responses, was_cut);
+  Group& group = groups_.at(ticket.position);
+  group.place = Place::here;
+  group.work.responses = std::move(responses);
+  if (settings_.deterministic) {
+    ++group.work.segments;
+    group.work.round = round_.version;
+  }
+  if (!goes_on && ledger_.finish(ticket)) score(ticket);
+  advance();
+}
+
+void GroupSupply::on_scored(const Ticket& ticket, std::vector<Score> scores) {
+  Group& group = groups_.at(ticket.position);
+  group.place = Place::here;
+  group.work.scores = std::move(scores);
+  if (!filters_in_order()) keep_or_filter(ticket);
+  advance();
+}
+
+void GroupSupply::keep_or_filter(Ticket ticket) {
+  const std::vector<Score>& scores = groups_.at(ticket.position).work.scores;
+  const auto like_first = [&](const Score& other) { return other.reward == scores.front().reward; };
+  if (!settings_.rollout.filter_uniform || !std::ranges::all_of(scores, like_first)) {
+    std::ignore = ledger_.score(ticket);
+  } else if (ledger_.filter(ticket, scores.at(0).reward)) {
+    groups_.erase(ticket.position);
+    refill(ticket.step);
+  }
+}
+
+void GroupSupply::refill(std::int64_t step) {
+  while (may_filter_more(step) && ledger_.counts(step).in_flight() < settings_.rollout.prompts_per_step) {
+    const Ticket ticket = ledger_.replace(step);
+    add(ticket);
+    sample(ticket);
+  }
+}
+
+/// Returns whether the round has no work left. It filters in the ledger's order, since that decides which prompt goes
+/// to which step.
+bool GroupSupply::work_off_round() {
+  for (auto group = groups_.begin(); group != groups_.end();) {
+    const std::int64_t position = group->first;
+    const Place place = group->second.place;
+    if (place == Place::generator || (place == Place::reward && filters_in_order())) return false;
+    const LedgerEntry& entry = ledger_.record().untrained.at(position);
+    if (entry.state == GroupState::finished && !group->second.work.scores.empty() &&
+        entry.ticket.step <= settings_.steps) {
+      keep_or_filter(entry.ticket);
+    }
+    group = groups_.upper_bound(position);
+  }
+  return true;
+}
+
+void GroupSupply::advance() {
+  while (settings_.deterministic && work_off_round() && next_round_) open(*std::exchange(next_round_, {}));
+  changed_.notify();
+}
+
+bool GroupSupply::may_filter_more(std::int64_t step) const {
+  return ledger_.filtered(step).count / settings_.rollout.prompts_per_step < settings_.rollout.max_filtered;
+}
+
+std::int32_t GroupSupply::token_limit(const Ticket& ticket) const {
+  const std::int32_t most = settings_.rollout.max_new_tokens;
+  if (!settings_.deterministic || round_.version >= ticket.step - 1) return most;
+  const std::int64_t segments = groups_.at(ticket.position).work.segments + 1;
+  return static_cast<std::int32_t>(std::min<std::int64_t>(most, segments * segment_tokens(settings_.rollout)));
+}
+
+std::vector<Ticket> GroupSupply::ready(std::int64_t step) const {
+  std::vector<Ticket> scored;
+  std::vector<Ticket> early;
+  std::int64_t early_unscored = 0;
+  for (const auto& [position, entry] : ledger_.record().untrained) {
+    if (entry.ticket.step != step || entry.state == GroupState::issued) continue;
+    const Group& group = groups_.at(position);
+    if (group.taken) continue;
+    const bool is_early = group.work.round < step - 1;
+    if (entry.state == GroupState::scored) scored.push_back(entry.ticket);
+    if (is_early && entry.state == GroupState::scored) early.push_back(entry.ticket);
+    if (is_early && entry.state != GroupState::scored) ++early_unscored;
+  }
+  if (!settings_.deterministic) return scored;
+  if (next_round_ || early_unscored > 0) return {};
+  if (!early.empty()) return early;
+  return ledger_.counts(step).scored == settings_.rollout.prompts_per_step ? scored : std::vector<Ticket>{};
+}
+
+void GroupSupply::check_filtered(std::int64_t step) const {
+  const LedgerCounts counts = ledger_.counts(step);
+  if (may_filter_more(step) || counts.in_flight() == settings_.rollout.prompts_per_step) return;
+  throw std::runtime_error(fmt::format(
+      "step {} has filtered {} whose responses all had the same reward ({:.3g} on average), and kept {} of the {} that "
+      "it needs; unless the task is solved, check the reward, the labels and rollout.max_new_tokens, or raise "
+      "rollout.max_filtered",
+      step, count_groups(counts.filtered), ledger_.filtered(step).reward_sum / static_cast<double>(counts.filtered),
+      counts.scored, settings_.rollout.prompts_per_step));
+}
+
+void GroupSupply::time_reward_wait() {
+  if (reward_wait_) reward_wait_seconds_ += reward_wait_->seconds();
+  reward_wait_.reset();
+  if (awaited_step_ && ledger_.counts(*awaited_step_).issued == 0) reward_wait_.emplace();
 }
 
 }  // namespace troupe

@@ -3,12 +3,16 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "actors/driver/task.h"
 #include "actors/rl/ledger.h"
+#include "actors/rl/loop_state.h"
 #include "actors/rl/rollout.h"
 #include "actors/rl/settings.h"
+#include "actors/runtime/stopwatch.h"
 
 namespace troupe {
 
@@ -21,29 +25,85 @@ struct ScoredGroup {
 ///
 /// A group of step s starts only under version s - 1 - S or newer, and versions only rise. So no token can be staler
 /// than S however long it waits, and no group is ever dropped for its age.
+///
+/// A deterministic run samples in rounds. In round v every unfinished group gets one more segment of tokens, pinned to
+/// version v. The round opens once that version is published and the round before has no work left.
 class GroupSupply {
  public:
   GroupSupply(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts);
 
-  /// Issues the groups that may start under `version`.
-  void issue(Roles& roles, Version version);
+  /// Before the first `issue`.
+  void restore(SupplyState state);
 
-  /// Waits for a scored group of `step`, and takes all that there are, in the ledger's order.
+  /// Issues the groups that may start under `weights`, which must have been published.
+  void issue(Roles& roles, const WeightSnapshot& weights);
+
+  /// Waits for the round of the newest version to open, after which nothing more is sampled under older ones.
+  Task<> settle();
+
+  /// Waits for scored groups of `step`, and takes them in the ledger's order: all that there are, or in a deterministic
+  /// run those that ended in earlier rounds and then the rest. Throws if the step has filtered too many.
   Task<std::vector<ScoredGroup>> take(std::int64_t step);
 
-  void mark_trained(std::int64_t step) { ledger_.train(step); }
+  void mark_trained(std::int64_t step);
 
+  /// Groups that were taken are in it until their step is trained.
+  [[nodiscard]] SupplyState state() const;
+
+  /// Adds the generator's half-generated responses, unless weights newer than `state` had a part in them.
+  static void add_partial_groups(SupplyState& state, PartialGroups partial);
+
+  [[nodiscard]] const Ledger& ledger() const { return ledger_; }
   [[nodiscard]] LedgerCounts counts() const { return ledger_.counts(); }
 
+  /// What `take` or `settle` waits for, such as "3 groups of step 12 from the generator"; empty if neither waits.
+  [[nodiscard]] std::string awaited() const;
+
+  /// How long `take` has waited, since the last call, with only the reward to wait for.
+  double take_reward_wait();
+
  private:
-  [[nodiscard]] GenerateRequest request_for(const Ticket& ticket) const;
-  void receive(ScoredGroup group);
+  enum class Place : std::uint8_t { here, generator, reward };
+
+  struct Group {
+    Prompt prompt;
+    GroupWork work;
+    Place place = Place::here;
+    bool taken = false;
+  };
+
+  void open(const WeightSnapshot& weights);
+  void add(const Ticket& ticket, GroupWork work = {});
+  void send(const Ticket& ticket);
+  void sample(const Ticket& ticket);
+  void score(const Ticket& ticket);
+  void on_sampled(const Ticket& ticket, std::vector<Response> responses);
+  void on_scored(const Ticket& ticket, std::vector<Score> scores);
+  void keep_or_filter(Ticket ticket);
+  void refill(std::int64_t step);
+  bool work_off_round();
+  void advance();
+
+  [[nodiscard]] bool filters_in_order() const { return settings_.deterministic && settings_.rollout.filter_uniform; }
+  [[nodiscard]] bool may_filter_more(std::int64_t step) const;
+  [[nodiscard]] std::int32_t token_limit(const Ticket& ticket) const;
+  [[nodiscard]] std::vector<Ticket> ready(std::int64_t step) const;
+  void check_filtered(std::int64_t step) const;
+  void time_reward_wait();
 
   RlSettings settings_;
   std::shared_ptr<const PromptSource> prompts_;
+  Roles* roles_ = nullptr;
   Ledger ledger_;
-  std::map<std::int64_t, ScoredGroup> scored_;  ///< By position, and so by step.
-  Signal arrived_;
+  std::map<std::int64_t, Group> groups_;  ///< By position, for every untrained group.
+
+  WeightSnapshot round_{.version = -1};       ///< It has tensors only while a deterministic run samples under them.
+  std::optional<WeightSnapshot> next_round_;  ///< Published, but not yet open.
+
+  Signal changed_;
+  std::optional<std::int64_t> awaited_step_;
+  std::optional<Stopwatch> reward_wait_;
+  double reward_wait_seconds_ = 0.0;
 };
 
 }  // namespace troupe

@@ -23,8 +23,8 @@ std::string describe_responses(const Metrics& metrics) {
 
 void Health::check(std::int64_t step, const Metrics& metrics) {
   // The critic goes first, since values that are not finite also spoil the policy's advantages.
-  check_updates(role::critic, critic_streak_, step, metrics);
-  check_updates(role::policy, policy_streak_, step, metrics);
+  check_updates(role::critic, streaks_.critic, step, metrics);
+  check_updates(role::policy, streaks_.policy, step, metrics);
   check_rewards(metrics);
 }
 
@@ -45,9 +45,9 @@ void Health::check_updates(const char* role, std::int64_t& streak, std::int64_t 
 void Health::check_rewards(const Metrics& metrics) {
   const bool is_flat =
       compares_siblings_ ? metrics.at("reward/uniform_fraction") == 1.0 : metrics.at("reward/std") == 0.0;
-  flat_streak_ = is_flat ? flat_streak_ + 1 : 0;
-  if (flat_streak_ != flat_streak_to_warn) return;
-  observer_->on_warning("for " + std::to_string(flat_streak_) + " steps, rewards have not varied" +
+  streaks_.flat = is_flat ? streaks_.flat + 1 : 0;
+  if (streaks_.flat != flat_streak_to_warn) return;
+  observer_->on_warning("for " + std::to_string(streaks_.flat) + " steps, rewards have not varied" +
                         (compares_siblings_ ? " within any group" : "") + ", so there is nothing to learn from (" +
                         describe_responses(metrics) +
                         "); unless the task is solved, check the reward, the labels and rollout.max_new_tokens");

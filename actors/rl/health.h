@@ -6,6 +6,13 @@
 
 namespace troupe {
 
+/// Steps in a row with a skipped update, or with rewards that did not vary.
+struct HealthStreaks {
+  std::int64_t policy = 0;
+  std::int64_t critic = 0;
+  std::int64_t flat = 0;
+};
+
 /// Watches the steps' metrics for a run that goes on without learning.
 class Health {
  public:
@@ -18,15 +25,16 @@ class Health {
   /// trainer has skipped updates in `max_skipped_streak` steps in a row.
   void check(std::int64_t step, const Metrics& metrics);
 
+  [[nodiscard]] const HealthStreaks& streaks() const { return streaks_; }
+  void restore(const HealthStreaks& streaks) { streaks_ = streaks; }
+
  private:
   void check_updates(const char* role, std::int64_t& streak, std::int64_t step, const Metrics& metrics);
   void check_rewards(const Metrics& metrics);
 
   RunObserver* observer_;
   bool compares_siblings_;
-  std::int64_t policy_streak_ = 0;
-  std::int64_t critic_streak_ = 0;
-  std::int64_t flat_streak_ = 0;
+  HealthStreaks streaks_;
 };
 
 }  // namespace troupe

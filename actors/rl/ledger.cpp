@@ -1,64 +1,98 @@
 #include "actors/rl/ledger.h"
 
-#include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace troupe {
+namespace {
 
-Ledger::Ledger(PromptOrder order, std::int64_t groups_per_step) : order_(order), groups_per_step_(groups_per_step) {}
+void count(LedgerCounts& counts, GroupState state) {
+  counts.issued += state == GroupState::issued ? 1 : 0;
+  counts.finished += state == GroupState::finished ? 1 : 0;
+  counts.scored += state == GroupState::scored ? 1 : 0;
+}
+
+}  // namespace
+
+void Ledger::restore(LedgerRecord record) {
+  record_ = std::move(record);
+  for (auto& [position, entry] : record_.untrained) entry.ticket.group = order_.at(position);
+}
 
 std::vector<Ticket> Ledger::issue_through(std::int64_t step) {
   std::vector<Ticket> tickets;
-  for (; next_position_ < step * groups_per_step_; ++next_position_) {
-    const Ticket ticket{.position = next_position_,
-                        .group = order_.at(next_position_),
-                        .step = (next_position_ / groups_per_step_) + 1};
-    untrained_.emplace(ticket.position, Entry{ticket});
-    tickets.push_back(ticket);
+  while (record_.issued_steps < step) {
+    ++record_.issued_steps;
+    for (std::int64_t group = 0; group < groups_per_step_; ++group) tickets.push_back(replace(record_.issued_steps));
   }
   return tickets;
 }
 
+Ticket Ledger::replace(std::int64_t step) {
+  const std::int64_t position = record_.next_position++;
+  const Ticket ticket{.position = position, .group = order_.at(position), .step = step};
+  record_.untrained.emplace(position, LedgerEntry{ticket});
+  return ticket;
+}
+
 Ticket Ledger::reissue(const Ticket& ticket) {
-  Entry& entry = untrained_.at(ticket.position);
-  entry.state = State::issued;
+  LedgerEntry& entry = record_.untrained.at(ticket.position);
+  entry.state = GroupState::issued;
   ++entry.ticket.attempt;
   return entry.ticket;
 }
 
 bool Ledger::finish(const Ticket& ticket) {
-  return change(ticket, State::issued, State::finished);
+  return change(ticket, GroupState::issued, GroupState::finished);
 }
 
 bool Ledger::score(const Ticket& ticket) {
-  return change(ticket, State::finished, State::scored);
+  return change(ticket, GroupState::finished, GroupState::scored);
+}
+
+bool Ledger::filter(const Ticket& ticket, double reward) {
+  if (!score(ticket)) return false;
+  FilteredGroups& groups = record_.filtered[ticket.step];
+  ++groups.count;
+  groups.reward_sum += reward;
+  const std::int64_t position = ticket.position;  // `ticket` may be the entry's own.
+  record_.untrained.erase(position);
+  return true;
 }
 
 void Ledger::train(std::int64_t step) {
-  const std::int64_t end = step * groups_per_step_;
-  const auto rest = untrained_.lower_bound(end);
-  const auto is_scored = [](const auto& entry) { return entry.second.state == State::scored; };
-  if (trained_ + groups_per_step_ != end || std::count_if(untrained_.begin(), rest, is_scored) != groups_per_step_) {
+  if (step != record_.trained_steps + 1 || counts(step).scored != groups_per_step_) {
     throw std::logic_error("step " + std::to_string(step) + " was trained out of turn, or before it was scored");
   }
-  untrained_.erase(untrained_.begin(), rest);
-  trained_ = end;
+  std::erase_if(record_.untrained, [step](const auto& entry) { return entry.second.ticket.step == step; });
+  record_.filtered.erase(step);
+  record_.trained_steps = step;
 }
 
 LedgerCounts Ledger::counts() const {
-  const auto count = [this](State state) {
-    return std::ranges::count_if(untrained_, [state](const auto& entry) { return entry.second.state == state; });
-  };
-  return {.issued = count(State::issued),
-          .finished = count(State::finished),
-          .scored = count(State::scored),
-          .trained = trained_};
+  LedgerCounts counts{.trained = record_.trained_steps * groups_per_step_};
+  for (const auto& [position, entry] : record_.untrained) count(counts, entry.state);
+  counts.filtered = record_.next_position - counts.trained - counts.in_flight();
+  return counts;
 }
 
-bool Ledger::change(const Ticket& ticket, State from, State to) {
-  const auto found = untrained_.find(ticket.position);
-  if (found == untrained_.end() || found->second.ticket.attempt != ticket.attempt) return false;
+LedgerCounts Ledger::counts(std::int64_t step) const {
+  LedgerCounts counts{.filtered = filtered(step).count};
+  for (const auto& [position, entry] : record_.untrained) {
+    if (entry.ticket.step == step) count(counts, entry.state);
+  }
+  return counts;
+}
+
+FilteredGroups Ledger::filtered(std::int64_t step) const {
+  const auto found = record_.filtered.find(step);
+  return found == record_.filtered.end() ? FilteredGroups{} : found->second;
+}
+
+bool Ledger::change(const Ticket& ticket, GroupState from, GroupState to) {
+  const auto found = record_.untrained.find(ticket.position);
+  if (found == record_.untrained.end() || found->second.ticket.attempt != ticket.attempt) return false;
   if (found->second.state != from) {
     throw std::logic_error("row " + std::to_string(ticket.group.row) + " of epoch " +
                            std::to_string(ticket.group.epoch) + " changed its state out of order");

@@ -22,17 +22,49 @@ struct LedgerCounts {
   std::int64_t finished = 0;
   std::int64_t scored = 0;
   std::int64_t trained = 0;
+  std::int64_t filtered = 0;
 
   [[nodiscard]] std::int64_t in_flight() const { return issued + finished + scored; }
 };
 
-/// The state of every group of a run: issued, finished, scored, trained. A change out of that order throws.
+/// Of a group that is neither trained nor filtered.
+enum class GroupState : std::uint8_t { issued, finished, scored };
+
+struct LedgerEntry {
+  Ticket ticket;
+  GroupState state = GroupState::issued;
+};
+
+struct FilteredGroups {
+  std::int64_t count = 0;
+  double reward_sum = 0.0;  ///< Each group adds the reward that all its responses had.
+};
+
+/// All that a ledger knows.
+struct LedgerRecord {
+  std::int64_t next_position = 0;
+  std::int64_t issued_steps = 0;
+  std::int64_t trained_steps = 0;
+  std::map<std::int64_t, LedgerEntry> untrained;    ///< By position.
+  std::map<std::int64_t, FilteredGroups> filtered;  ///< By untrained step.
+};
+
+/// The state of every group of a run: issued, finished, and then scored and trained, or else filtered. A change out of
+/// that order throws.
 class Ledger {
  public:
-  Ledger(PromptOrder order, std::int64_t groups_per_step);
+  Ledger(PromptOrder order, std::int64_t groups_per_step) : order_(order), groups_per_step_(groups_per_step) {}
+
+  [[nodiscard]] const LedgerRecord& record() const { return record_; }
+
+  /// The tickets' groups follow from their positions, and need not be given.
+  void restore(LedgerRecord record);
 
   /// Issues the groups of the steps up to `step` that have none yet.
   std::vector<Ticket> issue_through(std::int64_t step);
+
+  /// Issues the next prompt for `step`, in place of one that was filtered.
+  Ticket replace(std::int64_t step);
 
   /// Starts an untrained group again, for the same step. Earlier attempts are superseded.
   Ticket reissue(const Ticket& ticket);
@@ -40,27 +72,23 @@ class Ledger {
   /// These return false, and change nothing, for a superseded attempt.
   [[nodiscard]] bool finish(const Ticket& ticket);
   [[nodiscard]] bool score(const Ticket& ticket);
+  [[nodiscard]] bool filter(const Ticket& ticket, double reward);
 
   /// Marks all the groups of `step` as trained. Steps go in order.
   void train(std::int64_t step);
 
   [[nodiscard]] LedgerCounts counts() const;
 
+  /// Of a step that is not yet trained.
+  [[nodiscard]] LedgerCounts counts(std::int64_t step) const;
+  [[nodiscard]] FilteredGroups filtered(std::int64_t step) const;
+
  private:
-  enum class State : std::uint8_t { issued, finished, scored };
-
-  struct Entry {
-    Ticket ticket;
-    State state = State::issued;
-  };
-
-  bool change(const Ticket& ticket, State from, State to);
+  bool change(const Ticket& ticket, GroupState from, GroupState to);
 
   PromptOrder order_;
   std::int64_t groups_per_step_;
-  std::int64_t next_position_ = 0;
-  std::int64_t trained_ = 0;
-  std::map<std::int64_t, Entry> untrained_;  ///< By position.
+  LedgerRecord record_;
 };
 
 }  // namespace troupe

@@ -10,15 +10,27 @@ void MetricRows::add_step(std::int64_t step, Metrics metrics, bool awaits_evalua
 }
 
 void MetricRows::add_evaluation(std::int64_t step, const Metrics& metrics) {
-  Row& row = rows_.at(step);
+  const auto found = rows_.find(step);
+  if (found == rows_.end()) return;
+  Row& row = found->second;
   row.metrics.insert(metrics.begin(), metrics.end());
   row.awaits_evaluation = false;
   pass_on_complete();
 }
 
-void MetricRows::flush() {
-  for (auto& [step, row] : rows_) row.awaits_evaluation = false;
+std::optional<Metrics> MetricRows::waiting(std::int64_t step) const {
+  const auto found = rows_.find(step);
+  return found == rows_.end() ? std::nullopt : std::optional(found->second.metrics);
+}
+
+void MetricRows::flush_before(std::int64_t step) {
+  for (auto& [earlier, row] : rows_) row.awaits_evaluation = row.awaits_evaluation && earlier >= step;
   pass_on_complete();
+}
+
+void MetricRows::flush(std::optional<std::int64_t> except) {
+  if (except) rows_.erase(*except);
+  if (!rows_.empty()) flush_before(rows_.rbegin()->first + 1);
 }
 
 void MetricRows::pass_on_complete() {

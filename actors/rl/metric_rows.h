@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 
 #include "actors/run_observer.h"
 
@@ -13,10 +14,18 @@ class MetricRows {
   explicit MetricRows(RunObserver& observer) : observer_(&observer) {}
 
   void add_step(std::int64_t step, Metrics metrics, bool awaits_evaluation);
+
+  /// Does nothing if the step's row has been passed on.
   void add_evaluation(std::int64_t step, const Metrics& metrics);
 
-  /// Passes on what there is, for evaluations that will never end.
-  void flush();
+  [[nodiscard]] bool waits_before(std::int64_t step) const { return !rows_.empty() && rows_.begin()->first < step; }
+
+  /// The step's metrics, if they wait for its evaluation.
+  [[nodiscard]] std::optional<Metrics> waiting(std::int64_t step) const;
+
+  /// These pass on what there is, for evaluations that will never end.
+  void flush_before(std::int64_t step);
+  void flush(std::optional<std::int64_t> except);
 
  private:
   struct Row {

@@ -8,96 +8,172 @@
 namespace troupe {
 
 RlDriver::RlDriver(const RlSettings& settings, const RunData& data, bool has_critic, RunObserver& observer,
-                   const RlStart& /*start*/)
+                   const RlStart& start)
     : settings_(settings),
       observer_(&observer),
+      has_critic_(has_critic),
+      saves_(start.saves),
+      prompts_(static_cast<std::int64_t>(data.train->size())),
       algorithm_(settings, has_critic),
       supply_(settings, data.train),
       evaluation_(settings.eval, settings.seed, data.eval),
       rows_(observer),
-      health_(observer, algorithm_.compares_siblings()) {
-  if (data.train->size() == 0) throw InputError("data.train: has no prompts; add some");
+      health_(observer, algorithm_.compares_siblings()),
+      from_(start.from) {
+  if (prompts_ == 0) throw InputError("data.train: has no prompts; add some");
+  if (from_) take_up(*from_);
 }
 
 Task<> RlDriver::run(Roles& roles) {
-  weights_ = co_await roles.snapshot(0);
-  publish(roles, weights_);
-  rows_.add_step(0, {}, evaluates(0));
-
-  for (std::int64_t step = 1; step <= settings_.steps; ++step) {
-    const Stopwatch waiting;
-    co_await start_evaluation_if_due(roles);
-    const double waited_seconds = waiting.seconds();
-
-    TrainedStep trained = co_await algorithm_.train(roles, supply_, step);
-    trained.idle_seconds += waited_seconds;
-
-    // A step that left the policy alone publishes the same tensors under its own number.
-    WeightSnapshot made{.version = step, .tensors = weights_.tensors};
-    const Stopwatch copying;
-    if (trained.policy_changed) made = co_await roles.snapshot(step);
-    trained.metrics["time/weight_sync"] = copying.seconds();
-    supply_.mark_trained(step);
-    publish(roles, made);
-
-    const GeneratorUsage usage = co_await roles.generator_usage();
-    weights_ = std::move(made);
-    report(step, std::move(trained), usage);
-  }
-
-  co_await start_evaluation_if_due(roles);
-  if (evaluating_) co_await *evaluating_;
+  all_roles_ = &roles;
+  roles_.emplace(roles);
+  if (!stop_) loop_.emplace(loop()).start();
+  while (phase_ != Phase::ended && !can_stop()) co_await may_return_;
+  if (phase_ != Phase::ended) co_await stop();
   co_return {};
 }
 
-RoleStatus RlDriver::status() const {
-  const LedgerCounts counts = supply_.counts();
-  return {.activity = "after step " + std::to_string(weights_.version) + ": " + std::to_string(counts.issued) +
-                      " groups with the generator, " + std::to_string(counts.finished) + " with the reward, " +
-                      std::to_string(counts.scored) + " scored" +
-                      (evaluating_ && !evaluating_->done() ? "; evaluating" : ""),
-          .pending = counts.in_flight(),
-          .version = weights_.version};
+Task<> RlDriver::loop() {
+  co_await start();
+  while (weights_.version < settings_.steps) {
+    co_await between_steps();
+    co_await train_step();
+  }
+  co_await finish();
+  enter(Phase::ended);
+  may_return_.notify();
+  co_return {};
 }
 
-bool RlDriver::evaluates(Version version) const {
-  if (!evaluation_.has_sources()) return false;
-  const std::int64_t every = settings_.eval.every;
-  return version == 0 || version == settings_.steps || (every > 0 && version % every == 0);
+Task<> RlDriver::start() {
+  const bool resumes = from_.has_value();
+  if (resumes) co_await restore_trainers();
+  usage_ = co_await roles_->generator_usage();
+  weights_ = co_await roles_->snapshot(weights_.version);
+  step_time_ = {};
+  roles_->publish(weights_);
+  supply_.issue(*roles_, weights_);
+  if (!resumes) {
+    evaluate_ = evaluates(0);
+    rows_.add_step(0, {}, evaluate_);
+  }
+  co_return {};
+}
+
+Task<> RlDriver::train_step() {
+  const std::int64_t step = weights_.version + 1;
+  enter(Phase::training);
+  TrainedStep trained = co_await algorithm_.train(*roles_, supply_, step);
+
+  // A step that left the policy alone publishes the same tensors under its own number.
+  enter(Phase::publishing);
+  WeightSnapshot made{.version = step, .tensors = weights_.tensors};
+  if (trained.policy_changed) made = co_await roles_->snapshot(step);
+  trained.metrics["time/weight_sync"] = phase_time_.seconds();
+  if (settings_.rollout.filter_uniform) {
+    const FilteredGroups filtered = supply_.ledger().filtered(step);
+    const auto count = static_cast<double>(filtered.count);
+    trained.metrics["groups/filtered"] = count;
+    if (count > 0) trained.metrics["groups/filtered_reward"] = filtered.reward_sum / count;
+  }
+  supply_.mark_trained(step);
+  roles_->publish(made);
+  supply_.issue(*roles_, made);
+
+  const GeneratorUsage usage = co_await roles_->generator_usage();
+  weights_ = std::move(made);
+  report(step, std::move(trained), usage);
+
+  const std::int64_t every = settings_.checkpoint_every;
+  const bool is_due = step == settings_.steps || (every > 0 && step % every == 0);
+  if (saves_ && is_due) save_as_.emplace();
+
+  enter(Phase::settling);
+  co_await supply_.settle();
+  idle_seconds_ += phase_time_.seconds();
+  co_return {};
+}
+
+Task<> RlDriver::between_steps() {
+  while (true) {
+    co_await give_way_to_stop();
+    if (!save_as_.empty() && weights_.version > 0) {
+      enter(Phase::saving);
+      co_await start_save(*roles_);
+      save_seconds_ += phase_time_.seconds();
+    } else if (evaluate_) {
+      co_await start_evaluation();
+    } else if (pause_) {
+      enter(Phase::paused);
+      roles_->announce("paused");
+      co_await ordered_;
+    } else {
+      co_return {};
+    }
+  }
+}
+
+/// The last checkpoint comes after the last evaluation, so that resuming it has nothing left to do.
+Task<> RlDriver::finish() {
+  if (evaluate_) {
+    co_await give_way_to_stop();
+    co_await start_evaluation();
+    co_await *evaluating_;
+    co_await give_way_to_stop();
+    if (saves_) save_as_.emplace();
+  }
+  enter(Phase::ending);
+  if (!save_as_.empty() && weights_.version > 0) co_await start_save(*roles_);
+  if (saving_) co_await *saving_;
+  co_return {};
 }
 
 /// Training waits here for the evaluation before, so at most one old version is ever pinned.
-Task<> RlDriver::start_evaluation_if_due(Roles& roles) {
-  if (!evaluates(weights_.version)) co_return {};
+Task<> RlDriver::start_evaluation() {
+  enter(Phase::evaluating);
   if (evaluating_) co_await *evaluating_;
-  evaluating_.emplace(evaluate(roles)).start();
+  idle_seconds_ += phase_time_.seconds();
+  co_await give_way_to_stop();
+  evaluate_ = false;
+  evaluated_ = weights_.version;
+  evaluating_.emplace(evaluate()).start();
   co_return {};
 }
 
-Task<> RlDriver::evaluate(Roles& roles) {
+Task<> RlDriver::evaluate() {
   const Version version = weights_.version;
-  const Metrics metrics = co_await evaluation_.measure(roles, weights_);
+  const Metrics metrics = co_await evaluation_.measure(*roles_, weights_);
   observer_->on_evaluation(version, metrics);
   rows_.add_evaluation(version, metrics);
+  row_completed_.notify();
   co_return {};
 }
 
-void RlDriver::publish(Roles& roles, const WeightSnapshot& weights) {
-  roles.publish(weights);
-  supply_.issue(roles, weights.version);
+void RlDriver::enter(Phase phase) {
+  phase_ = phase;
+  phase_time_ = {};
 }
 
 void RlDriver::report(std::int64_t step, TrainedStep trained, const GeneratorUsage& usage) {
   const GeneratorUsage before = std::exchange(usage_, usage);
   Metrics& metrics = trained.metrics;
   metrics["time/step"] = std::exchange(step_time_, {}).seconds();
-  metrics["time/trainer_idle"] = trained.idle_seconds;
+  metrics["time/trainer_idle"] = trained.idle_seconds + std::exchange(idle_seconds_, 0.0);
+  metrics["time/reward_wait"] = supply_.take_reward_wait();
+  metrics["time/checkpoint"] = std::exchange(save_seconds_, 0.0);
   metrics["time/generator_idle"] = usage.idle_seconds - before.idle_seconds;
   metrics["time/weight_sync"] += usage.install_seconds - before.install_seconds;
   metrics["tokens/sampled"] = static_cast<double>(usage.sampled_tokens - before.sampled_tokens);
   observer_->on_step(step, metrics, trained.samples);
-  rows_.add_step(step, metrics, evaluates(step));
+  evaluate_ = evaluate_ || evaluates(step);
+  rows_.add_step(step, metrics, evaluate_);
   health_.check(step, metrics);
+}
+
+bool RlDriver::evaluates(Version version) const {
+  if (!evaluation_.has_sources()) return false;
+  const std::int64_t every = settings_.eval.every;
+  return version == 0 || version == settings_.steps || (every > 0 && version % every == 0);
 }
 
 }  // namespace troupe

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <string>
 
 #include "actors/driver/driver.h"
 #include "actors/rl/algorithm.h"
@@ -9,6 +11,7 @@
 #include "actors/rl/group_supply.h"
 #include "actors/rl/health.h"
 #include "actors/rl/metric_rows.h"
+#include "actors/rl/watched_roles.h"
 #include "actors/runtime/stopwatch.h"
 
 namespace troupe {
@@ -18,15 +21,16 @@ struct RlStart {
   std::optional<Checkpoint> from;
 };
 
-/// The loop of asynchronous RL: sample ahead, train, publish, and evaluate in the background.
+/// The loop of asynchronous RL: sample ahead, train, publish, and evaluate and save in the background.
 class RlDriver final : public Driver {
  public:
-  /// Throws InputError for settings or data that could never run.
+  /// Throws InputError for settings or data that could never run, or that do not fit the checkpoint.
   RlDriver(const RlSettings& settings, const RunData& data, bool has_critic, RunObserver& observer,
            const RlStart& start = {});
 
   Task<> run(Roles& roles) override;
   [[nodiscard]] RoleStatus status() const override;
+  OrderReply steer(Roles& roles, const Order& order) override;
 
   /// The version that the last completed step made.
   [[nodiscard]] const WeightSnapshot& weights() const { return weights_; }
@@ -34,29 +38,94 @@ class RlDriver final : public Driver {
   /// Whether `run` returned because it was told to stop.
   [[nodiscard]] bool stopped() const { return stopped_; }
 
-  /// Once the run has ended, reports the rows that still wait for an evaluation.
-  void flush_rows() { rows_.flush(); }
+  /// Once the run has ended, reports the rows that still wait for an evaluation. The row that the newest checkpoint
+  /// holds is left for the run that resumes it.
+  void flush_rows() { rows_.flush(saved_row_); }
 
  private:
-  [[nodiscard]] bool evaluates(Version version) const;
-  Task<> start_evaluation_if_due(Roles& roles);
-  Task<> evaluate(Roles& roles);
-  void publish(Roles& roles, const WeightSnapshot& weights);
+  enum class Phase : std::uint8_t {
+    starting,
+    training,
+    publishing,
+    settling,
+    saving,
+    evaluating,
+    paused,
+    ending,
+    ended
+  };
+
+  // rl_driver.cpp
+  Task<> loop();
+  Task<> start();
+  Task<> train_step();
+  Task<> between_steps();
+  Task<> finish();
+  Task<> start_evaluation();
+  Task<> evaluate();
+  void enter(Phase phase);
   void report(std::int64_t step, TrainedStep trained, const GeneratorUsage& usage);
+  [[nodiscard]] bool evaluates(Version version) const;
+
+  // rl_saving.cpp
+  void take_up(const Checkpoint& checkpoint);
+  Task<> restore_trainers();
+  Task<> start_save(Roles& roles);
+  Task<> save(Checkpoint checkpoint, std::set<std::string> names);
+  Task<> stop();
+  Task<> give_way_to_stop();
+  [[nodiscard]] bool can_stop() const;
+
+  // rl_steering.cpp
+  OrderReply order_pause();
+  OrderReply order_resume(Roles& roles);
+  OrderReply order_checkpoint(const std::string& name);
+  OrderReply order_evaluation();
+  OrderReply order_lr(double lr);
+  OrderReply order_stop(Roles& roles);
+  [[nodiscard]] std::int64_t next_completed_step() const;
+  [[nodiscard]] std::string activity() const;
 
   RlSettings settings_;
   RunObserver* observer_;
+  bool has_critic_;
+  bool saves_;
+  std::int64_t prompts_;
   Algorithm algorithm_;
   GroupSupply supply_;
   Evaluation evaluation_;
   MetricRows rows_;
   Health health_;
 
-  bool stopped_ = false;
+  std::optional<Checkpoint> from_;  ///< Until the trainers have it.
   WeightSnapshot weights_;
-  std::optional<Task<>> evaluating_;
+  Phase phase_ = Phase::starting;
+  Stopwatch phase_time_;
+
+  // What is to happen between this step and the next.
+  bool pause_ = false;
+  bool evaluate_ = false;
+  std::set<std::string> save_as_;  ///< The empty name is that of an ordinary checkpoint.
+  std::optional<double> steered_lr_;
+  std::optional<Stopwatch> stop_;  ///< Since the first order to stop.
+  bool stop_unsaved_ = false;
+  bool stopped_ = false;
+
   Stopwatch step_time_;
+  double idle_seconds_ = 0.0;  ///< Between steps; it counts towards the next.
+  double save_seconds_ = 0.0;
   GeneratorUsage usage_;  ///< When the last step ended.
+  std::optional<std::int64_t> saved_row_;
+  Version evaluated_ = -1;  ///< Of the newest evaluation that was started.
+
+  Signal ordered_;        ///< For the loop, while it is paused.
+  Signal may_return_;     ///< For `run`.
+  Signal row_completed_;  ///< For a save.
+  Roles* all_roles_ = nullptr;
+  std::optional<WatchedRoles> roles_;  ///< For all that a stop abandons.
+  std::optional<Task<>> loop_;
+  std::optional<Task<>> evaluating_;
+  std::optional<Task<>> saving_;
 };
 
 }  // namespace troupe

@@ -4,21 +4,15 @@
 #include <utility>
 
 namespace troupe {
-namespace {
 
-ScoreRequest score_request(const Rollout& rollout) {
-  ScoreRequest request{.prompt = rollout.prompt.text,
-                       .label = rollout.prompt.label,
-                       .messages = rollout.prompt.messages,
-                       .columns = rollout.prompt.columns};
-  request.responses.reserve(rollout.responses.size());
-  for (const Response& response : rollout.responses) request.responses.push_back(response.text);
+ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& responses) {
+  ScoreRequest request{.prompt = prompt.text, .label = prompt.label, .messages = prompt.messages, .columns = prompt.columns};
+  request.responses.reserve(responses.size());
+  for (const Response& response : responses) request.responses.push_back(response.text);
   return request;
 }
 
-}  // namespace
-
-void roll_out(Roles& roles, Prompt prompt, GenerateRequest request, std::function<bool()> on_sampled,
+void roll_out(Roles& roles, Prompt prompt, GenerateRequest request,
               std::function<void(Rollout)> on_scored) {
   request.sample.prompt = prompt.tokens;
   const auto rollout = std::make_shared<Rollout>(Rollout{.prompt = std::move(prompt)});
@@ -27,10 +21,9 @@ void roll_out(Roles& roles, Prompt prompt, GenerateRequest request, std::functio
     on_scored(std::move(*rollout));
   };
   roles.generate(std::move(request))
-      .then([&roles, rollout, on_sampled = std::move(on_sampled), finish = std::move(finish)](SampledGroup group) {
-        if (!on_sampled()) return;
+      .then([&roles, rollout, finish = std::move(finish)](SampledGroup group) {
         rollout->responses = std::move(group.responses);
-        roles.score(score_request(*rollout)).then(finish);
+        roles.score(score_request(rollout->prompt, rollout->responses)).then(finish);
       });
 }
 

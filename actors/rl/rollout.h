@@ -15,8 +15,9 @@ struct Rollout {
   std::vector<Score> scores;
 };
 
-/// Has `prompt` sampled as `request` says, and then scored, unless `on_sampled` returns false.
-void roll_out(Roles& roles, Prompt prompt, GenerateRequest request, std::function<bool()> on_sampled,
-              std::function<void(Rollout)> on_scored);
+ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& responses);
+
+/// Has `prompt` sampled as `request` says, and then scored.
+void roll_out(Roles& roles, Prompt prompt, GenerateRequest request, std::function<void(Rollout)> on_scored);
 
 }  // namespace troupe

@@ -69,15 +69,29 @@ class PagedEngine final : public InferenceEngine {
     check_sampling(request.sampling);
     check_prompt(request.prompt);
     fit_draws(request);
-    scheduler_.add(std::move(request), pinned ? std::optional(adopt(*pinned)) : std::nullopt);
+    for (const Draw& draw : request.draws) check_begun(draw.begun);
+    ActiveGroup& group = scheduler_.add(std::move(request), pinned ? std::optional(adopt(*pinned)) : std::nullopt);
+    for (ActiveResponse& active : group.responses) take_up(active, group.request.sampling);
   }
 
   void cancel(std::uint64_t id) override { scheduler_.remove(id); }
+
+  [[nodiscard]] std::vector<SampledGroup> partial_groups() const override {
+    std::vector<SampledGroup> groups;
+    for (const ActiveGroup& group : scheduler_.groups()) {
+      SampledGroup& partial = groups.emplace_back(SampledGroup{.id = group.request.id});
+      for (const ActiveResponse& active : group.responses) partial.responses.push_back(active.response);
+    }
+    return groups;
+  }
 
   [[nodiscard]] bool has_work() const override { return !scheduler_.empty(); }
 
   InferenceProgress step() override {
     if (scheduler_.empty()) return {};
+    if (std::vector<SampledGroup> complete = take_finished(); !complete.empty()) {
+      return {.finished = std::move(complete)};
+    }
     const BatchPlan& plan = scheduler_.plan(latest_);
     const bool thin = plan.tokens.rows() < std::min(full_batch_rows, settings_.max_batch);
     if (thin && !wait_for_idle_cores(yield_time)) return {.yielded = true};
@@ -87,9 +101,7 @@ class PagedEngine final : public InferenceEngine {
     for (std::size_t index = 0; index < drawn.size(); ++index) {
       record(plan.next_tokens[index], drawn[index], plan.weights->version);
     }
-    InferenceProgress progress{.finished = scheduler_.take_finished(), .sampled_tokens = std::ssize(drawn)};
-    if (scheduler_.empty()) cache_.release();
-    return progress;
+    return {.finished = take_finished(), .sampled_tokens = std::ssize(drawn)};
   }
 
  private:
@@ -135,6 +147,37 @@ class PagedEngine final : public InferenceEngine {
     }
   }
 
+  void check_begun(const Response& begun) const {
+    const std::size_t tokens = begun.tokens.size();
+    if (begun.logprobs.size() != tokens || begun.versions.size() != tokens ||
+        (!begun.mask.empty() && begun.mask.size() != tokens) ||
+        (!begun.kept.empty() && begun.kept.ends.size() != tokens)) {
+      throw InputError("a response that has begun needs a log-probability and a version for each of its tokens");
+    }
+    model().check_tokens(begun.tokens);
+  }
+
+  /// Puts a response that has begun in the state that sampling it here would have left.
+  void take_up(ActiveResponse& active, const SamplingSettings& sampling) const {
+    Response& response = active.response;
+    if (active.finished) {
+      if (response.finish == Finish::length) response.text = settings_.text->decode(response.tokens);
+      return;
+    }
+    response.text.clear();
+    if (sampling.stop.empty()) return;
+    for (std::size_t index = 0; index < response.tokens.size(); ++index) {
+      active.bytes += settings_.text->token_bytes(response.tokens[index]);
+      if (!response.mask.empty() && response.mask[index] == 0) active.bytes.clear();
+    }
+  }
+
+  std::vector<SampledGroup> take_finished() {
+    std::vector<SampledGroup> finished = scheduler_.take_finished();
+    if (scheduler_.empty() && scheduler_.pool().available() == scheduler_.pool().capacity()) cache_.release();
+    return finished;
+  }
+
   std::vector<DrawnToken> run(const BatchPlan& plan) {
     const ComputeScope scope;
     const ModelWeights& weights = model_weights(*plan.weights);
@@ -166,6 +209,7 @@ class PagedEngine final : public InferenceEngine {
     response.tokens.push_back(drawn.token);
     response.logprobs.push_back(drawn.logprob);
     response.versions.push_back(version);
+    if (!response.mask.empty()) response.mask.push_back(1);
     if (!drawn.kept.empty()) response.kept.append(drawn.kept);
 
     const bool stop_token =

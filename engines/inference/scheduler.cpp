@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 namespace troupe {
 namespace {
 
-/// All of a group's responses get their first token from the same pass.
-bool has_started(const ActiveGroup& group) {
-  return !group.responses.front().response.tokens.empty();
+/// The last turn of an episode looks like any other, so only this bound frees its pages while there are enough.
+constexpr Index parked_batches = 4;
+
+/// Such a response gets its token from the pass that completes the prompt.
+bool awaits_first_token(const ActiveResponse& active) {
+  return !active.finished && active.response.tokens.empty();
 }
 
 std::uint64_t id_of(const ActiveGroup& group) {
@@ -17,12 +21,55 @@ std::uint64_t id_of(const ActiveGroup& group) {
 
 }  // namespace
 
-void Scheduler::add(SampleRequest request, std::optional<WeightSnapshot> pinned) {
+ActiveGroup& Scheduler::add(SampleRequest request, std::optional<WeightSnapshot> pinned) {
   auto place = groups_.end();
   while (place != groups_.begin() && std::prev(place)->request.priority > request.priority) --place;
   std::vector<ActiveResponse> responses(request.draws.size());
-  groups_.insert(place,
-                 {.request = std::move(request), .pinned = std::move(pinned), .responses = std::move(responses)});
+  for (std::size_t index = 0; index < responses.size(); ++index) {
+    Draw& draw = request.draws[index];
+    ActiveResponse& active = responses[index];
+    active.finished = draw.begun.finish == Finish::stop || std::ssize(draw.begun.tokens) >= draw.max_new_tokens;
+    active.keeps_cache = draw.episode != 0 && responses.size() == 1;
+    active.response = std::exchange(draw.begun, {});
+  }
+  ActiveGroup& group = *groups_.insert(
+      place, {.request = std::move(request), .pinned = std::move(pinned), .responses = std::move(responses)});
+  if (group.responses.front().keeps_cache) unpark(group);
+  return group;
+}
+
+void Scheduler::park(ActiveGroup& group) {
+  ActiveResponse& active = group.responses.front();
+  if (group.prompt.tokens < std::ssize(group.request.prompt)) return;
+  Parked& parked = parked_.emplace_back(Parked{.episode = group.request.draws.front().episode,
+                                               .prompt_tokens = std::move(group.request.prompt),
+                                               .response_tokens = active.response.tokens,
+                                               .prompt = std::exchange(group.prompt, {}),
+                                               .response = std::exchange(active.cache, {})});
+  if (group.pinned) parked.pinned = group.pinned->tensors;
+  if (std::ssize(parked_) > parked_batches * limits_.max_batch) evict(parked_.begin());
+}
+
+void Scheduler::unpark(ActiveGroup& group) {
+  const auto parked = std::ranges::find(parked_, group.request.draws.front().episode, &Parked::episode);
+  if (parked == parked_.end()) return;
+  ActiveResponse& active = group.responses.front();
+  const std::vector<Token>& tokens = active.response.tokens;
+  const auto cached = std::span(parked->response_tokens).first(parked->response.tokens);
+  const bool same_weights =
+      group.pinned ? parked->pinned && parked->pinned->lock() == group.pinned->tensors : !parked->pinned;
+  if (same_weights && parked->prompt_tokens == group.request.prompt && tokens.size() > cached.size() &&
+      std::equal(cached.begin(), cached.end(), tokens.begin())) {
+    group.prompt = std::exchange(parked->prompt, {});
+    active.cache = std::exchange(parked->response, {});
+  }
+  evict(parked);
+}
+
+Scheduler::ParkedIterator Scheduler::evict(ParkedIterator parked) {
+  drop(parked->prompt);
+  drop(parked->response);
+  return parked_.erase(parked);
 }
 
 void Scheduler::remove(std::uint64_t id) {
@@ -53,8 +100,9 @@ const BatchPlan& Scheduler::plan(const WeightSnapshot& latest) {
 bool Scheduler::plan_prompt(GroupIterator group) {
   if (group->prompt.tokens == std::ssize(group->request.prompt)) return true;
   if (!plan_run(group, group->responses.size(), group->prompt, group->request.prompt, {})) return false;
-  if (has_started(*group)) return true;
+  if (std::ranges::none_of(group->responses, awaits_first_token)) return true;
   for (std::size_t response = 0; response < group->responses.size(); ++response) {
+    if (!awaits_first_token(group->responses[response])) continue;
     plan_.next_tokens.push_back(
         {.group = &*group, .response = response, .output = std::ssize(plan_.tokens.output_rows)});
   }
@@ -63,11 +111,10 @@ bool Scheduler::plan_prompt(GroupIterator group) {
 }
 
 bool Scheduler::plan_responses(GroupIterator group) {
-  if (!has_started(*group)) return true;
   const PageRun prompt{.pages = group->prompt.pages, .tokens = std::ssize(group->request.prompt)};
   for (std::size_t index = 0; index < group->responses.size(); ++index) {
     ActiveResponse& active = group->responses[index];
-    if (active.finished) continue;
+    if (active.finished || active.response.tokens.empty()) continue;
     if (!plan_run(group, index + 1, active.cache, active.response.tokens, prompt)) return false;
     plan_.next_tokens.push_back({.group = &*group, .response = index, .output = std::ssize(plan_.tokens.output_rows)});
     plan_.tokens.output_rows.push_back(plan_.tokens.rows() - 1);
@@ -100,6 +147,10 @@ bool Scheduler::plan_run(GroupIterator group, std::size_t spared_responses, Cach
 }
 
 bool Scheduler::preempt_one(GroupIterator after, std::size_t spared_responses) {
+  if (!parked_.empty()) {
+    evict(parked_.begin());
+    return true;
+  }
   for (auto victim = std::prev(groups_.end());; --victim) {
     const auto responses = std::span(victim->responses).subspan(victim == after ? spared_responses : 0);
     for (ActiveResponse& response : responses | std::views::reverse) {
@@ -118,7 +169,7 @@ void Scheduler::commit() {
 
 void Scheduler::finish(ActiveResponse& response) {
   response.finished = true;
-  drop(response.cache);
+  if (!response.keeps_cache) drop(response.cache);
 }
 
 std::vector<SampledGroup> Scheduler::take_finished() {
@@ -128,6 +179,7 @@ std::vector<SampledGroup> Scheduler::take_finished() {
       ++group;
       continue;
     }
+    if (group->responses.front().keeps_cache) park(*group);
     SampledGroup& sampled = finished.emplace_back(SampledGroup{.id = group->request.id});
     for (ActiveResponse& active : group->responses) sampled.responses.push_back(std::move(active.response));
     drop(*group);
@@ -138,7 +190,10 @@ std::vector<SampledGroup> Scheduler::take_finished() {
 
 void Scheduler::invalidate(bool started_too) {
   for (ActiveGroup& group : groups_) {
-    if (!group.pinned && (started_too || !has_started(group))) drop(group);
+    if (!group.pinned && (started_too || std::ranges::any_of(group.responses, awaits_first_token))) drop(group);
+  }
+  for (auto parked = parked_.begin(); started_too && parked != parked_.end();) {
+    parked = parked->pinned ? std::next(parked) : evict(parked);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,7 @@ struct ActiveResponse {
   CacheState cache;
   std::string bytes;  ///< Decoded so far, if there are stop strings to look for.
   bool finished = false;
+  bool keeps_cache = false;  ///< When it finishes, for its episode's next turn.
 };
 
 struct ActiveGroup {
@@ -60,11 +62,13 @@ class Scheduler {
  public:
   explicit Scheduler(SchedulerLimits limits) : limits_(limits), pool_(limits.pages) {}
 
-  void add(SampleRequest request, std::optional<WeightSnapshot> pinned);
+  /// Responses start from what their draws have begun.
+  ActiveGroup& add(SampleRequest request, std::optional<WeightSnapshot> pinned);
   void remove(std::uint64_t id);
   [[nodiscard]] bool contains(std::uint64_t id) const;
   [[nodiscard]] bool empty() const { return groups_.empty(); }
   [[nodiscard]] const PagePool& pool() const { return pool_; }
+  [[nodiscard]] const std::list<ActiveGroup>& groups() const { return groups_; }
 
   /// The next pass, over groups that use the same weights as the first one. There must be a group.
   const BatchPlan& plan(const WeightSnapshot& latest);
@@ -74,7 +78,8 @@ class Scheduler {
 
   void finish(ActiveResponse& response);
 
-  /// Removes the groups whose responses have all finished.
+  /// Removes the groups whose responses have all finished. A group that is one turn of an episode leaves its pages for
+  /// the next turn, until others need them.
   std::vector<SampledGroup> take_finished();
 
   /// Drops what the weights before the latest computed for groups that have no token yet, or for all unpinned ones.
@@ -82,6 +87,21 @@ class Scheduler {
 
  private:
   using GroupIterator = std::list<ActiveGroup>::iterator;
+
+  /// An episode between two turns.
+  struct Parked {
+    std::uint64_t episode = 0;
+    std::vector<Token> prompt_tokens;
+    std::vector<Token> response_tokens;
+    CacheState prompt;
+    CacheState response;
+    std::optional<std::weak_ptr<const NamedTensors>> pinned;
+  };
+  using ParkedIterator = std::list<Parked>::iterator;
+
+  void park(ActiveGroup& group);
+  void unpark(ActiveGroup& group);
+  ParkedIterator evict(ParkedIterator parked);
 
   /// These return false when nothing more fits in this pass.
   bool plan_prompt(GroupIterator group);
@@ -96,6 +116,7 @@ class Scheduler {
   SchedulerLimits limits_;
   PagePool pool_;
   std::list<ActiveGroup> groups_;
+  std::list<Parked> parked_;  ///< Oldest first.
   BatchPlan plan_;
 };
 

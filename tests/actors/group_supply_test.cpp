@@ -50,11 +50,11 @@ TEST_CASE("a version releases the groups of one more step, up to the last") {
   ManualRoles roles;
   GroupSupply supply({.steps = 4, .rollout = {.prompts_per_step = 1, .max_staleness = 2}},
                      std::make_shared<scripted::Prompts>(9));
-  supply.issue(roles, 0);
+  supply.issue(roles, scripted::weights(0));
   REQUIRE(roles.requests.size() == 3);
   CHECK(roles.requests[2].min_version == 0);
 
-  for (Version version = 1; version <= 4; ++version) supply.issue(roles, version);
+  for (Version version = 1; version <= 4; ++version) supply.issue(roles, scripted::weights(version));
   REQUIRE(roles.requests.size() == 4);
   CHECK(roles.requests[3].min_version == 1);
   CHECK(roles.requests[3].sample.priority == 4);
@@ -63,7 +63,7 @@ TEST_CASE("a version releases the groups of one more step, up to the last") {
 TEST_CASE("the trainer takes all the scored groups of its step at once, and none of a later step") {
   ManualRoles roles;
   GroupSupply supply({.rollout = {.prompts_per_step = 4, .max_staleness = 1}}, std::make_shared<scripted::Prompts>(9));
-  supply.issue(roles, 0);
+  supply.issue(roles, scripted::weights(0));
 
   auto first = supply.take(1);
   first.start();

@@ -21,11 +21,11 @@ TEST_CASE("a group starts only when the generator holds its version or a newer o
   sampler.install(scripted::weights(1));
   CHECK(sampler.advance().finished.at(0).id == 2);
   CHECK_FALSE(sampler.can_advance());
-  CHECK(sampler.activity() == "waiting for version 2");
+  CHECK(sampler.status().activity == "waiting for version 2");
 
   sampler.install(scripted::weights(3));
   CHECK(sampler.advance().finished.at(0).responses[0].versions == std::vector<Version>{3});
-  CHECK(sampler.activity() == "idle");
+  CHECK(sampler.status().activity == "idle");
   CHECK(sampler.usage().sampled_tokens == 2);
 }
 

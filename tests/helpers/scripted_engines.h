@@ -62,7 +62,7 @@ class Prompts final : public PromptSource {
   [[nodiscard]] std::size_t size() const override { return rows_; }
   [[nodiscard]] Prompt at(std::size_t row) const override {
     if (row >= rows_) throw std::out_of_range("no such row");
-    return {.text = "prompt", .tokens = {static_cast<Token>(row)}, .label = std::to_string(row)};
+    return {.text = "prompt", .tokens = {static_cast<Token>(row)}, .label = std::to_string(row), .row = row};
   }
 
  private:
@@ -101,13 +101,22 @@ class Generator final : public InferenceEngine {
     hook("generator/submit");
     submitted.push_back({.request = request, .held = held, .pinned = pinned.has_value()});
     const auto priority = request.priority;
-    std::vector<Response> responses(request.draws.size());
+    std::vector<Response> responses;
+    responses.reserve(request.draws.size());
+    for (const Draw& draw : request.draws) responses.push_back(draw.begun);
     groups_.emplace(priority, Group{std::move(request), pinned, std::move(responses)});
     most_groups = std::max(most_groups, groups_.size());
   }
 
   void cancel(std::uint64_t id) override {
     std::erase_if(groups_, [id](const auto& entry) { return entry.second.request.id == id; });
+  }
+
+  [[nodiscard]] std::vector<SampledGroup> partial_groups() const override {
+    std::vector<SampledGroup> groups;
+    groups.reserve(groups_.size());
+    for (const auto& [priority, group] : groups_) groups.push_back({group.request.id, group.responses});
+    return groups;
   }
 
   [[nodiscard]] bool has_work() const override { return !groups_.empty(); }
@@ -143,14 +152,17 @@ class Generator final : public InferenceEngine {
     for (std::size_t i = 0; i < group.responses.size(); ++i) {
       const Draw& draw = group.request.draws[i];
       Response& response = group.responses[i];
-      const int wanted = length(group.request.prompt[0], draw.seed);
+      // After an observation it goes on for as long again.
+      const auto given = std::ranges::find(response.mask.rbegin(), response.mask.rend(), 0);
+      const int wanted = static_cast<int>(response.mask.rend() - given) + length(group.request.prompt[0], draw.seed);
       const auto allowed = static_cast<std::size_t>(std::min(wanted, draw.max_new_tokens));
-      if (response.tokens.size() == allowed) continue;
+      if (response.finish == Finish::stop || response.tokens.size() >= allowed) continue;
       response.tokens.push_back(updates_of(snapshot));
       response.versions.push_back(snapshot.version + version_error);
       response.logprobs.push_back(-1.5F);
+      if (!response.mask.empty()) response.mask.push_back(1);
       if (group.request.sampling.top_k > 0) response.kept.append(std::vector{response.tokens.back()});
-      response.finish = wanted > draw.max_new_tokens ? Finish::length : Finish::stop;
+      response.finish = std::ssize(response.tokens) < wanted ? Finish::length : Finish::stop;
       response.text = std::to_string(response.tokens.back()) + "." + std::to_string(draw.seed % 10);
       ++progress.sampled_tokens;
       unfinished = unfinished || response.tokens.size() < allowed;

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/rl/health.h"
+#include "actors/rl/ledger.h"
+#include "actors/rl/settings.h"
+
+namespace troupe {
+
+/// What has been sampled and scored of an untrained group.
+struct GroupWork {
+  std::vector<Response> responses;  ///< Empty, or one for each sample; half generated while the group is issued.
+  std::vector<Score> scores;
+  std::int64_t segments = 0;  ///< Those that a deterministic run has completed,
+  Version round = -1;         ///< and the version of the last.
+};
+
+struct SupplyState {
+  LedgerRecord ledger;
+  std::map<std::int64_t, GroupWork> work;  ///< By position, for every untrained group.
+};
+
+/// The RL driver's part of a checkpoint.
+struct LoopState {
+  SupplyState supply;
+  HealthStreaks health;
+  std::optional<double> steered_lr;
+  std::optional<Metrics> waiting_row;  ///< Of the checkpoint's step, if it still lacks its evaluation.
+};
+
+/// As JSON of format 1, with the settings that give it its meaning. `prompts` is how many the data has.
+std::string write_loop_state(const LoopState& state, const RlSettings& settings, std::int64_t prompts);
+
+/// Fits the state of `step` to `settings`: responses that they could not have given are forgotten, and so is a steered
+/// rate if `policy.lr` has changed. Throws InputError for damage, and for settings that would reorder the prompts.
+LoopState read_loop_state(const std::string& text, std::int64_t step, const RlSettings& settings, std::int64_t prompts);
+
+}  // namespace troupe
