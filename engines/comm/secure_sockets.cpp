@@ -11,6 +11,8 @@
 namespace troupe {
 namespace {
 
+constexpr int unresponsive_peer_milliseconds = 60'000;
+
 /// Answers ZeroMQ's authentication requests (RFC 27) until the context is shut down.
 void admit_only(zmq::socket_t requests, const std::string& curve_public) {
   constexpr std::size_t key_frame = 6;
@@ -87,6 +89,8 @@ zmq::socket_t SecureSockets::open(zmq::socket_type type, std::int64_t max_messag
   zmq::socket_t socket(context_, type);
   socket.set(zmq::sockopt::linger, 0);
   socket.set(zmq::sockopt::maxmsgsize, max_message_bytes);
+  // A frozen peer would otherwise keep whatever is queued for it in memory for ever.
+  socket.set(zmq::sockopt::tcp_maxrt, unresponsive_peer_milliseconds);
   return socket;
 }
 

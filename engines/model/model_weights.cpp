@@ -1,30 +1,127 @@
 #include "engines/model/model_weights.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/util/accumulate.h>
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 
+#include "engines/kernels/matrix_product.h"
 #include "engines/kernels/twins.h"
 #include "engines/support/interrupt.h"
 
 namespace troupe {
 namespace {
 
+[[noreturn]] void refuse_shape(const TensorSlot& slot) {
+  throw std::invalid_argument("tensor " + slot.name + " belongs to another model");
+}
+
+/// Keeps clear of LibTorch's threads where it can, since weights also arrive on threads that have no share of the
+/// cores.
+void copy_values(const at::Tensor& from, const at::Tensor& to) {
+  if (from.is_cpu() && to.is_cpu() && from.dtype() == to.dtype() && from.is_contiguous()) {
+    std::memcpy(to.data_ptr(), from.data_ptr(), to.nbytes());
+  } else {
+    to.copy_(from);
+  }
+}
+
+/// The routines that can pack each of a module's matrices straight into its own panels, if any.
+const Routines* packs_in_place(const std::vector<TensorSlot>& slots, const at::TensorOptions& options) {
+  const bool aligned =
+      std::ranges::all_of(slots, [](const TensorSlot& slot) { return slot.first_row % panel_width == 0; });
+  return aligned && slots.front().shape.size() == 2 ? routines_for(at::empty({0}, options)) : nullptr;
+}
+
+void pack_slot(const TensorSlot& slot, const at::Tensor& values, const Affine& module) {
+  const at::Tensor dense = values.to(at::kCPU, at::kFloat).contiguous();
+  const Index columns = slot.shape[1];
+  pack_weight({.data = floats(dense), .rows = slot.shape[0], .columns = columns},
+              {.routines = module.packed_by,
+               .data = floats(module.weight) + slot.first_row * columns,
+               .outputs = slot.shape[0],
+               .inputs = columns});
+}
+
 Affine assemble(const std::vector<TensorSlot>& slots, const ModelWeights::SlotReader& reader,
                 const at::TensorOptions& options) {
   const Index rows = slots.back().first_row + slots.back().shape[0];
-  Affine module;
-  for (const TensorSlot& slot : slots) {
-    at::Tensor& whole = slot.is_bias ? module.bias : module.weight;
-    if (!whole.defined()) {
-      std::vector<Index> shape = slot.shape;
-      shape[0] = rows;
-      whole = at::empty(shape, options);
-    }
-    whole.narrow(0, slot.first_row, slot.shape[0]).copy_(reader(slot));
+  Affine module{.packed_by = packs_in_place(slots, options)};
+  std::vector<Index> shape = slots.front().shape;
+  shape[0] = rows;
+  if (module.packed_by != nullptr) {
+    module.packed_rows = rows;
+    shape = {ceil_div(rows, panel_width), shape[1], panel_width};
   }
-  return module;
+  module.weight = at::empty(shape, options);
+  if (slots.back().is_bias) module.bias = at::empty({rows}, options);
+  for (const TensorSlot& slot : slots) {
+    const at::Tensor values = reader(slot);
+    if (values.sizes() != at::IntArrayRef(slot.shape)) refuse_shape(slot);
+    if (slot.is_bias || module.packed_by == nullptr) {
+      copy_values(values, (slot.is_bias ? module.bias : module.weight).narrow(0, slot.first_row, slot.shape[0]));
+    } else {
+      pack_slot(slot, values, module);
+    }
+  }
+  return module.packed_by != nullptr ? module : module.packed();
+}
+
+using Four = float __attribute__((vector_size(4 * sizeof(float))));
+
+/// Turns four lanes of a panel, at four inputs, into a piece of four rows.
+void transpose_block(const float* lanes, float* rows, Index row_step) {
+  const auto load = [lanes](Index input) {
+    Four values;
+    std::memcpy(&values, lanes + input * panel_width, sizeof values);
+    return values;
+  };
+  const auto store = [rows, row_step](Index row, Four values) {
+    std::memcpy(rows + row * row_step, &values, sizeof values);
+  };
+  const auto low = [](Four a, Four b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
+  const auto high = [](Four a, Four b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
+  const Four low_even = low(load(0), load(2));
+  const Four low_odd = low(load(1), load(3));
+  const Four high_even = high(load(0), load(2));
+  const Four high_odd = high(load(1), load(3));
+  store(0, low(low_even, low_odd));
+  store(1, high(low_even, low_odd));
+  store(2, low(high_even, high_odd));
+  store(3, high(high_even, high_odd));
+}
+
+void unpack_panel(const float* panel, Index columns, float* rows) {
+  constexpr Index prefetched_inputs = 32;
+  Index input = 0;
+  for (; input + 4 <= columns; input += 4) {
+    for (Index lane = 0; lane < panel_width; lane += 4) {
+      __builtin_prefetch(panel + std::min(input + prefetched_inputs + lane / 4, columns) * panel_width);
+      transpose_block(panel + input * panel_width + lane, rows + lane * columns + input, columns);
+    }
+  }
+  for (; input < columns; ++input) {
+    for (Index lane = 0; lane < panel_width; ++lane) rows[lane * columns + input] = panel[input * panel_width + lane];
+  }
+}
+
+/// Goes through a panel's worth of cache, so that the result is written only once.
+std::vector<float> unpack_slot(const TensorSlot& slot, const Affine& module) {
+  const Index columns = slot.shape[1];
+  const Index end = slot.first_row + slot.shape[0];
+  std::vector<float> values;
+  values.reserve(slot.shape[0] * columns);
+  Buffer buffer;
+  float* const rows = buffer.reserve(panel_width * columns);
+  for (Index first = slot.first_row - slot.first_row % panel_width; first < end; first += panel_width) {
+    unpack_panel(floats(module.weight) + first * columns, columns, rows);
+    values.insert(values.end(), rows + std::max<Index>(slot.first_row - first, 0) * columns,
+                  rows + std::min<Index>(end - first, panel_width) * columns);
+  }
+  return values;
 }
 
 }  // namespace
@@ -46,7 +143,7 @@ ModelWeights::ModelWeights(std::shared_ptr<const ModelLayout> layout, const Slot
     : layout_(std::move(layout)) {
   for (const std::vector<TensorSlot>& slots : layout_->modules) {
     throw_if_interrupted();
-    modules_.push_back(assemble(slots, reader, tensor_options(placement)).packed());
+    modules_.push_back(assemble(slots, reader, tensor_options(placement)));
   }
 }
 
@@ -94,18 +191,21 @@ TensorData ModelWeights::read(const std::string& name) const {
     const auto slot = std::ranges::find(slots, name, &TensorSlot::name);
     if (slot == slots.end()) continue;
     const Affine& module = modules_[slot->module];
-    const at::Tensor rows = slot->is_bias ? module.bias.detach().narrow(0, slot->first_row, slot->shape[0])
-                                          : module.weight_rows(slot->first_row, slot->shape[0]);
-    const at::Tensor host = rows.to(at::kCPU, at::kFloat);
+    if (!slot->is_bias && module.packed_by != nullptr)
+      return {.shape = slot->shape, .values = unpack_slot(*slot, module)};
+    const at::Tensor whole = (slot->is_bias ? module.bias : module.weight).detach();
+    const at::Tensor host = whole.narrow(0, slot->first_row, slot->shape[0]).to(at::kCPU, at::kFloat);
     return {.shape = slot->shape, .values = {floats(host), floats(host) + host.numel()}};
   }
   throw std::out_of_range("the model has no tensor " + name);
 }
 
 at::Tensor read_slot(const NamedTensors& tensors, const TensorSlot& slot) {
-  const TensorData data = tensors.read(slot.name);
-  if (data.shape != slot.shape) throw std::invalid_argument("tensor " + slot.name + " belongs to another model");
-  return to_tensor(data.values, at::kCPU).view(slot.shape);
+  const auto data = std::make_shared<TensorData>(tensors.read(slot.name));
+  if (data->shape != slot.shape || std::ssize(data->values) != c10::multiply_integers(slot.shape)) refuse_shape(slot);
+  // The deleter owns the values.
+  return at::from_blob(
+      data->values.data(), slot.shape, [data](void* /*values*/) {}, at::device(at::kCPU).dtype(at::kFloat));
 }
 
 }  // namespace troupe
