@@ -2,6 +2,7 @@
 
 #include "apps/commands.h"
 #include "apps/terminal.h"
+#include "pipelines/cluster/memory_estimate.h"
 #include "pipelines/run_folder.h"
 #include "pipelines/run_plan.h"
 
@@ -37,7 +38,12 @@ std::string describe_inputs(const RunPlan& plan) {
 std::string try_reward(const RunPlan& plan, const Prompt& prompt) {
   const std::string& kind = plan.config.reward.kind;
   const std::string response = kind == "math" ? "\\boxed{" + prompt.label + "}" : prompt.label;
-  const Score score = plan.reward->score({.prompt = prompt.text, .label = prompt.label, .responses = {response}}).at(0);
+  const ScoreRequest request{.prompt = prompt.text,
+                             .label = prompt.label,
+                             .responses = {response},
+                             .messages = prompt.messages,
+                             .columns = prompt.columns};
+  const Score score = plan.reward->score(request).at(0);
   return fmt::format("label: '{}'\nreward: {} gives the response '{}' {} ({})\n", prompt.label, kind, response,
                      score.reward, verdict_name(score.verdict));
 }
@@ -51,13 +57,21 @@ int check_command(const ConfigArguments& arguments) {
   if (purpose == Purpose::train && !findings.refused("run.dir")) {
     // The config of a run that is under way, or over, is not mistaken.
     if (const auto problem = run_folder_problem(plan.config.run_dir)) {
-      findings.warn(plan.config.place("run.dir"), "run.dir", *problem);
+      std::error_code ignored;
+      const bool resumable = std::filesystem::exists(plan.config.run_dir + "/config.yaml", ignored);
+      findings.warn(
+          plan.config.place("run.dir"), "run.dir",
+          resumable
+              ? "holds a run already; go on with it with `troupe train --resume`, or choose another with run.dir=PATH"
+              : *problem);
     }
   }
+  if (purpose == Purpose::train) check_placement(plan, findings);
   findings.report();
 
   const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);
   print_result(describe_inputs(plan));
+  if (purpose == Purpose::train) print_result(describe_placement(plan));
   print_result(fmt::format("first prompt, as the model sees it ({} tokens):\n-----\n{}\n-----\n", first.tokens.size(),
                            first.text));
   print_result(try_reward(plan, first) + "no mistakes found\n");

@@ -38,6 +38,7 @@ class Launcher {
   /// At once, even if it is frozen or on another host. That end is not reported by `take_exits`.
   virtual void kill(const std::string& name) = 0;
 
+  /// Call it several times a second: it also starts the nodes that wait their turn to log in to a host.
   virtual std::vector<NodeExit> take_exits() = 0;
 
   /// False if a user starts the nodes, so that they may take any time to come.

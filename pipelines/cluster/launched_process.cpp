@@ -1,0 +1,116 @@
+#include "pipelines/cluster/launched_process.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <stdexcept>
+#include <thread>
+
+#include "engines/support/files.h"
+
+namespace troupe {
+namespace {
+
+constexpr int killed_by = 128;
+constexpr std::chrono::minutes command_deadline{2};
+
+/// The input is written before there is a reader to wait for, or to lose.
+void fill_pipe(const Descriptor& pipe, const std::string& input) {
+  if (std::cmp_less(::fcntl(pipe.get(), F_GETPIPE_SZ), input.size())) {
+    ::fcntl(pipe.get(), F_SETPIPE_SZ, static_cast<int>(input.size()));
+  }
+  ::fcntl(pipe.get(), F_SETFL, O_NONBLOCK);
+  if (std::cmp_not_equal(::write(pipe.get(), input.data(), input.size()), input.size())) {
+    throw std::system_error(E2BIG, std::generic_category(), "cannot hand a process its input");
+  }
+}
+
+pid_t spawn(CommandLine& command, const std::array<int, 3>& streams) {
+  std::vector<char*> words(command.size() + 1);
+  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  for (int stream = 0; stream < 3; ++stream) ::posix_spawn_file_actions_adddup2(&actions, streams[stream], stream);
+  ::posix_spawn_file_actions_addclosefrom_np(&actions, 3);
+
+  posix_spawnattr_t attributes;
+  sigset_t signals;
+  ::posix_spawnattr_init(&attributes);
+  ::sigemptyset(&signals);
+  ::posix_spawnattr_setsigmask(&attributes, &signals);
+  ::sigfillset(&signals);
+  ::posix_spawnattr_setsigdefault(&attributes, &signals);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  pid_t pid = 0;
+  const int error = ::posix_spawnp(&pid, words.front(), &actions, &attributes, words.data(), environ);
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot run " + command.front());
+  return pid;
+}
+
+std::string trimmed_content(const Descriptor& file) {
+  std::string text = read_file(fmt::format("/proc/self/fd/{}", file.get()));
+  text.erase(text.find_last_not_of('\n') + 1);
+  return text;
+}
+
+}  // namespace
+
+LaunchedProcess::LaunchedProcess(CommandLine command, const std::string& input, const Descriptor& out,
+                                 const Descriptor& err) {
+  std::array<int, 2> ends = {-1, -1};
+  const Descriptor reader(::pipe2(ends.data(), O_CLOEXEC) == 0 ? ends[0] : -1, "cannot make a pipe");
+  input_ = Descriptor(ends[1], "cannot make a pipe");
+  fill_pipe(input_, input);
+  pid_ = spawn(command, {reader.get(), out.get(), err.get()});
+}
+
+LaunchedProcess::~LaunchedProcess() {
+  if (status_) return;
+  signal(SIGKILL);
+  ::waitpid(pid_, nullptr, 0);
+}
+
+void LaunchedProcess::signal(int number) const {
+  if (!status_) ::kill(-pid_, number);
+}
+
+std::optional<int> LaunchedProcess::poll() {
+  if (status_) return status_;
+  // Until the leader is reaped, no other group can take its id.
+  siginfo_t ending{};
+  if (::waitid(P_PID, pid_, &ending, WEXITED | WNOHANG | WNOWAIT) != 0) {
+    status_ = EXIT_FAILURE;  // A program that ignores SIGCHLD is told no status.
+  } else if (ending.si_pid != 0) {
+    signal(SIGKILL);
+    ::waitpid(pid_, nullptr, 0);
+    status_ = ending.si_status + (ending.si_code == CLD_EXITED ? 0 : killed_by);
+  }
+  return status_;
+}
+
+std::string output_of(const CommandLine& command, const std::string& input) {
+  const Descriptor out(::memfd_create("out", MFD_CLOEXEC), "cannot make a file in memory");
+  const Descriptor err(::memfd_create("err", MFD_CLOEXEC), "cannot make a file in memory");
+  LaunchedProcess child(command, input, out, err);
+  child.close_input();
+  const auto deadline = std::chrono::steady_clock::now() + command_deadline;
+  while (!child.poll()) {
+    if (std::chrono::steady_clock::now() > deadline) throw std::runtime_error(command.front() + " does not answer");
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  if (child.poll() != 0) throw std::runtime_error(fmt::format("{} failed: {}", command.front(), trimmed_content(err)));
+  return trimmed_content(out);
+}
+
+}  // namespace troupe

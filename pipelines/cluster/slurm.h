@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "pipelines/cluster/launched_process.h"
+
+namespace troupe {
+
+struct Config;
+
+/// True if the run is meant for Slurm and this process is outside any allocation.
+bool must_submit(const Config& config);
+
+/// Submits a job that trains `config` as it is now, with --resume, and returns its id. Throws with sbatch's error.
+std::string submit_to_slurm(const Config& config);
+
+/// How many hosts the run's nodes take.
+std::int64_t slurm_host_count(const Config& config);
+
+/// The addresses of this allocation's hosts; none outside an allocation.
+std::vector<std::string> allocated_hosts();
+
+/// Runs the command that is appended to it on `host`, which is #N, beside the allocation's other steps.
+CommandLine step_command(const std::string& name, const std::string& host);
+
+}  // namespace troupe
