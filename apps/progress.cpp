@@ -48,7 +48,7 @@ void ProgressDisplay::on_step(std::int64_t step, const Metrics& metrics, std::sp
   const auto now = std::chrono::steady_clock::now();
   if (redraws_ && step < steps_) {
     show_status(line);
-  } else if (step == 1 || step == steps_ || now - last_logged_ >= std::chrono::seconds(1)) {
+  } else if (step == first_step_ || step == steps_ || now - last_logged_ >= std::chrono::seconds(1)) {
     remove_status();
     spdlog::info(line);
     last_logged_ = now;
@@ -68,8 +68,16 @@ void ProgressDisplay::on_warning(const std::string& text) {
   spdlog::warn(text);
 }
 
-std::string ProgressDisplay::finish() {
+void ProgressDisplay::on_rewind(std::int64_t step) {
+  first_step_ = step + 1;
+  line_ = ProgressLine(steps_);
+  evaluations_.erase(evaluations_.upper_bound(step), evaluations_.end());
+  if (redraws_) show_status(fmt::format("step {}/{}", step, steps_));
+}
+
+std::string ProgressDisplay::finish(const Metrics& initial_evaluation) {
   remove_status();
+  if (!initial_evaluation.empty()) evaluations_.emplace(0, initial_evaluation);
   if (evaluations_.empty()) return "";
   const auto before = evaluations_.find(0);
   const auto& [step, latest] = *evaluations_.rbegin();

@@ -39,14 +39,16 @@ class ProgressDisplay final : public RunObserver {
   void on_evaluation(std::int64_t step, const Metrics& metrics) override;
   void on_row(std::int64_t /*step*/, const Metrics& /*metrics*/) override {}
   void on_warning(const std::string& text) override;
+  void on_rewind(std::int64_t step) override;
 
   /// Removes the status line, and returns the first and the latest evaluation as lines for standard output.
-  std::string finish();
+  std::string finish(const Metrics& initial_evaluation);
 
  private:
   void remove_status() const;
 
   std::int64_t steps_;
+  std::int64_t first_step_ = 1;  ///< Since the start or the last rewind.
   bool redraws_;
   ProgressLine line_;
   std::chrono::steady_clock::time_point last_logged_;

@@ -47,26 +47,53 @@ void check_lengths(const RunPlan& plan, Findings& findings) {
   }
 }
 
-/// Swap may help and disk may be freed, so these only warn.
-void check_machine(const RunPlan& plan, Findings& findings) {
+std::int64_t trained_parameters(const RunPlan& plan) {
+  return plan.policy.summary.parameters + (plan.critic ? plan.critic->summary.parameters : 0);
+}
+
+/// Swap may help, so this only warns.
+void check_memory(const RunPlan& plan, Findings& findings) {
   const Config& config = plan.config;
-  const std::int64_t parameters = plan.policy.summary.parameters;
   // In fp32: weights, gradients and two moments for each trainer. The generator shares the policy's weights.
-  const std::int64_t memory = 16 * (parameters + (plan.critic ? plan.critic->summary.parameters : 0));
+  const std::int64_t memory = 16 * trained_parameters(plan);
   if (memory > available_memory_bytes()) {
     findings.warn(
         config.place("model.path"), "model.path",
         fmt::format("training it takes over {:.1f} GiB of memory and there are {:.1f}; choose a smaller model",
                     in_gib(memory), in_gib(available_memory_bytes())));
   }
+}
+
+/// What a resumed run has written already is in its budget.
+std::int64_t bytes_in(const std::filesystem::path& folder) {
+  std::int64_t bytes = 0;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    if (const std::uintmax_t size = entry->file_size(error); !error) bytes += static_cast<std::int64_t>(size);
+  }
+  return bytes;
+}
+
+/// Disk may be freed, so this only warns.
+void check_disk(const RunPlan& plan, Findings& findings) {
+  const Config& config = plan.config;
   if (config.run_dir.empty()) return;
-  const std::int64_t model = parameters * (config.export_dtype == StorageType::fp32 ? 4 : 2);
+  const std::int64_t model = plan.policy.summary.parameters * (config.export_dtype == StorageType::fp32 ? 4 : 2);
+  // Weights and two moments in fp32. An old checkpoint goes only once the new one is whole.
+  const std::int64_t checkpoint = 12 * trained_parameters(plan);
+  const std::int64_t every = config.rl.checkpoint_every;
+  const std::int64_t saves = every > 0 ? (config.rl.steps + every - 1) / every : 1;
+  const std::int64_t at_once = std::min(saves, config.checkpoints_kept + 1);
+  const std::int64_t needed =
+      model + at_once * checkpoint - bytes_in(std::filesystem::path(config.run_dir) / run_checkpoints_folder);
   std::error_code error;
   const std::uintmax_t disk = std::filesystem::space(existing_ancestor(config.run_dir), error).available;
-  if (!error && std::cmp_less(disk, model)) {
+  if (!error && std::cmp_less(disk, needed)) {
     findings.warn(
         config.place("run.dir"), "run.dir",
-        fmt::format("its disk has no room for the trained model; free {:.1f} GiB before the run ends", in_gib(model)));
+        fmt::format("the model and {} checkpoints of {:.1f} GiB need {:.1f} GiB more, and its disk has {:.1f}; "
+                    "free some, or lower checkpoint.keep",
+                    at_once, in_gib(checkpoint), in_gib(needed), in_gib(static_cast<std::int64_t>(disk))));
   }
 }
 
@@ -78,7 +105,9 @@ void check_budgets(const RunPlan& plan, Purpose purpose, Findings& findings) {
                     fmt::format("is more than the {:.1f} GiB of memory; lower it", in_gib(available_memory_bytes())));
   }
   check_lengths(plan, findings);
-  if (purpose == Purpose::train) check_machine(plan, findings);
+  if (purpose != Purpose::train) return;
+  check_memory(plan, findings);
+  check_disk(plan, findings);
 }
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
+#include <fstream>
 #include <utility>
 
 namespace troupe {
@@ -58,8 +59,20 @@ std::string metrics_json(std::optional<std::int64_t> step, const Metrics& metric
   return json_line(row);
 }
 
-RunRecorder::RunRecorder(const RunFolder& folder, LogSamples log_samples, RunObserver& next)
-    : next_(next), metrics_(folder.metrics()), with_tokens_(log_samples == LogSamples::tokens) {
+Metrics parse_metrics(const std::string& line) {
+  const Json row = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  Metrics metrics;
+  if (!row.is_object()) return metrics;
+  for (const auto& [name, value] : row.items()) metrics[name] = value.is_number() ? value.get<double>() : std::nan("");
+  return metrics;
+}
+
+RunRecorder::RunRecorder(const RunFolder& folder, LogSamples log_samples, RunObserver& next, bool tensorboard)
+    : folder_(folder),
+      next_(next),
+      metrics_(folder.metrics()),
+      with_tokens_(log_samples == LogSamples::tokens),
+      tensorboard_(tensorboard) {
   if (log_samples != LogSamples::none) samples_.emplace(folder.samples());
 }
 
@@ -74,14 +87,65 @@ void RunRecorder::on_step(std::int64_t step, const Metrics& metrics, std::span<c
 
 void RunRecorder::on_row(std::int64_t step, const Metrics& metrics) {
   if (step == 0) {
-    for (const auto& [name, value] : metrics)
-      initial_[std::string(name).insert(name.rfind('/') + 1, "initial_")] = value;
+    const std::scoped_lock lock(initial_mutex_);
+    initial_ = metrics;
   } else {
-    Metrics row = std::exchange(initial_, {});
-    row.insert(metrics.begin(), metrics.end());
-    metrics_.append(metrics_json(step, row));
+    write_row(step, metrics);
   }
   next_.on_row(step, metrics);
+}
+
+void RunRecorder::rewind(std::int64_t step, const Metrics& initial_evaluation) {
+  last_kept_ = last_line_up_to(folder_.metrics(), step);
+  metrics_.cut_to(last_kept_ ? last_kept_->end : 0);
+  if (std::filesystem::exists(folder_.samples())) {
+    const std::optional<StepLine> last = last_line_up_to(folder_.samples(), step);
+    std::optional<AppendFile> unlogged;
+    (samples_ ? *samples_ : unlogged.emplace(folder_.samples())).cut_to(last ? last->end : 0);
+  }
+  if (tensorboard_) replay_events();
+  const std::scoped_lock lock(initial_mutex_);
+  initial_ = initial_evaluation;
+}
+
+void RunRecorder::sync() const {
+  metrics_.sync();
+  if (samples_) samples_->sync();
+}
+
+Metrics RunRecorder::initial_evaluation() const {
+  const std::scoped_lock lock(initial_mutex_);
+  return initial_;
+}
+
+void RunRecorder::write_row(std::int64_t step, Metrics row) {
+  if (step == 1) {
+    for (const auto& [name, value] : initial_evaluation()) {
+      row[std::string(name).insert(name.rfind('/') + 1, "initial_")] = value;
+    }
+  }
+  Metrics news = row;
+  if (const std::optional<StepLine> kept = std::exchange(last_kept_, std::nullopt); kept && kept->step == step) {
+    for (const auto& [name, value] : parse_metrics(kept->text)) {
+      if (name != "step") row[name] = value;
+      news.erase(name);
+    }
+    if (news.empty()) return;
+    metrics_.cut_to(kept->begin);
+  }
+  metrics_.append(metrics_json(step, row));
+  if (events_) events_->add(step, news);
+}
+
+/// The events are made from metrics.jsonl again, so the two agree however the last launch ended.
+void RunRecorder::replay_events() {
+  events_.emplace(folder_.tensorboard());
+  std::ifstream rows(folder_.metrics());
+  for (std::string line; std::getline(rows, line);) {
+    Metrics row = parse_metrics(line);
+    const auto step = row.extract("step");
+    if (step && std::isfinite(step.mapped())) events_->add_past(static_cast<std::int64_t>(step.mapped()), row);
+  }
 }
 
 }  // namespace troupe

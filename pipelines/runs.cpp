@@ -1,82 +1,129 @@
 #include "pipelines/runs.h"
 
-#include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/spdlog.h>
 
-#include "engines/support/files.h"
+#include "pipelines/checkpoints/run_checkpoints.h"
 #include "pipelines/cluster/node_plan.h"
 #include "pipelines/config/render.h"
+#include "pipelines/final_model.h"
 #include "pipelines/monitor/run_monitor.h"
 #include "pipelines/run_engines.h"
+#include "pipelines/run_files.h"
 #include "pipelines/run_recorder.h"
 
 namespace troupe {
 namespace {
 
-/// While it lives, whatever is logged also goes to a file. No other thread may log as it comes or goes.
-class LogFile {
- public:
-  LogFile(const std::filesystem::path& path, const std::vector<std::string>& earlier_warnings)
-      : sink_(std::make_shared<spdlog::sinks::basic_file_sink_mt>(path)) {
-    spdlog::logger file_only("", sink_);
-    for (const std::string& warning : earlier_warnings) file_only.warn(warning);
-    spdlog::default_logger()->sinks().push_back(sink_);
-    spdlog::default_logger()->flush_on(spdlog::level::trace);
-  }
-  ~LogFile() { std::erase(spdlog::default_logger()->sinks(), sink_); }
-  LogFile(const LogFile&) = delete;
-  LogFile& operator=(const LogFile&) = delete;
-
- private:
-  spdlog::sink_ptr sink_;
-};
+namespace fs = std::filesystem;
 
 std::string describe_failure(const RunOutcome& outcome) {
-  return "the " + outcome.role + " failed: " + outcome.cause;
+  return fmt::format("the {} failed on {}: {}", outcome.role, outcome.host.empty() ? host_name() : outcome.host,
+                     outcome.cause);
 }
 
-}  // namespace
+RunOutcome controller_failure(const std::string& cause, std::int64_t step) {
+  return {.ending = Ending::failed, .role = "controller", .cause = cause, .step = step};
+}
 
-TrainingResult train_in_folder(const RunPlan& plan, const std::vector<std::string>& warnings, RunObserver& observer,
-                               const std::stop_token& stop) {
-  const Config& config = plan.config;
-  const RunFolder folder(config.run_dir, render_config(config));
-  std::optional<LogFile> log;
-  TrainingResult result;
-  LiveRun live;
-  std::unique_ptr<RunObserver> monitor;
-  std::unique_ptr<Company> company;
-  try {
-    log.emplace(folder.log(), warnings);
-    spdlog::info("training {} for {} steps in {}", config.model_path, config.rl.steps, config.run_dir);
-    const Network network = controller_network(config.cluster);
-    const std::filesystem::path keys_file = folder.config().parent_path() / "keys.json";
-    if (network.keys) write_file(keys_file, network.keys->line());
-    monitor = monitor_run(folder.config().parent_path(), network, live, observer);
-    company =
-        make_company(plan, {.network = network, .keys_file = keys_file, .logs = folder.log().parent_path()}, live);
-    RunRecorder recorder(folder, config.log_samples, monitor ? *monitor : observer);
-    result.outcome = run_rl(config.rl, *company, plan.data, recorder, {.live = &live, .stop = stop});
-  } catch (const InputError&) {
-    folder.discard();
-    throw;
-  }
-
-  const RunOutcome& outcome = result.outcome;
-  if (outcome.ending == Ending::failed) spdlog::error(describe_failure(outcome));
-  if (outcome.step > 0) {
-    spdlog::info("saving the model of step {}", outcome.step);
-    export_policy(plan.policy.source, *outcome.weights.tensors, config.export_dtype, folder.model());
-    result.model = folder.model();
-  } else if (outcome.ending == Ending::stopped) {
-    folder.discard();
-  }
+void publish_ending(LiveRun& live, const RunOutcome& outcome) {
   live.update([&](RunStatus& status) {
     status.step = outcome.step;
     status.state = outcome.ending == Ending::done ? "done" : outcome.ending == Ending::stopped ? "stopped" : "failed";
     if (outcome.ending == Ending::failed) status.failure = describe_failure(outcome);
   });
-  return result;
+}
+
+/// The weights may be in a process that died, and then the export fails for a cause that is already known.
+void export_model(const RunFolder& folder, const RunPlan& plan, TrainingResult& result) {
+  RunOutcome& outcome = result.outcome;
+  const WeightSnapshot weights = std::exchange(outcome.weights, {});
+  if (outcome.step == 0 || !weights.tensors || weights.version != outcome.step) return;
+  spdlog::info("saving the model of step {}", outcome.step);
+  try {
+    export_final_model(folder, plan, *weights.tensors);
+    result.model = folder.model();
+  } catch (const std::exception& error) {
+    std::string problem = fmt::format("the model of step {} cannot be exported: {}", outcome.step, error.what());
+    if (!result.checkpoint.empty()) problem += "; " + result.checkpoint.string() + " serves as a model too";
+    if (outcome.ending == Ending::failed) {
+      spdlog::warn(problem);
+    } else {
+      outcome = controller_failure(problem, outcome.step);
+    }
+  }
+}
+
+/// One launch in a folder that is ready. The monitor outlives the company, and so leaves the workers' last states.
+TrainingResult launch(const RunFolder& folder, const RunPlan& plan, RunCheckpoints& checkpoints, RunObserver& observer,
+                      const std::stop_token& stop) {
+  const Config& config = plan.config;
+  const Network network = controller_network(config.cluster);
+  const KeysFile keys(folder.keys(), network.keys);
+  LiveRun live;
+  const std::unique_ptr<RunObserver> monitor = monitor_run(folder.path(), network, live, observer);
+  try {
+    RunRecorder recorder(folder, config.log_samples, monitor ? *monitor : observer, config.tensorboard);
+    checkpoints.keep_in_step(recorder);
+    const std::unique_ptr<Company> company =
+        make_company(plan, {.network = network, .keys_file = folder.keys(), .logs = folder.logs()}, live);
+    TrainingResult result;
+    result.outcome =
+        run_rl(config.rl, *company, plan.data, recorder, {.checkpoints = &checkpoints, .live = &live, .stop = stop});
+    result.checkpoint = checkpoints.newest();
+    result.initial_evaluation = recorder.initial_evaluation();
+
+    // The first cause is told at once, since an export takes long and may be killed.
+    const bool failed = result.outcome.ending == Ending::failed;
+    if (failed) spdlog::error(describe_failure(result.outcome));
+    export_model(folder, plan, result);
+    if (!failed && result.outcome.ending == Ending::failed) spdlog::error(describe_failure(result.outcome));
+    publish_ending(live, result.outcome);
+    return result;
+  } catch (const InputError& error) {
+    publish_ending(live, controller_failure(error.what(), live.status().step));
+    throw;
+  } catch (const std::exception& error) {
+    const RunOutcome failure = controller_failure(error.what(), live.status().step);
+    spdlog::error(describe_failure(failure));
+    publish_ending(live, failure);
+    return {.outcome = failure, .checkpoint = checkpoints.newest()};
+  }
+}
+
+}  // namespace
+
+TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& options, RunObserver& observer) {
+  const Config& config = plan.config;
+  RunCheckpoints checkpoints(fs::absolute(config.run_dir) / run_checkpoints_folder, plan);
+  std::vector<std::string> warnings = options.warnings;
+  std::optional<fs::path> earlier_model;
+  const RunFolder::ResumeCheck check_resume = [&](const RunFolder& earlier) {
+    Findings findings;
+    if (!checkpoints.check_resume(findings)) {
+      earlier_model = place_for_earlier_model(earlier);
+      findings.warn(config.place("run.dir"), "run.dir", "has no checkpoint, so the run starts again");
+    }
+    findings.report();
+    warnings.insert(warnings.end(), findings.warnings().begin(), findings.warnings().end());
+  };
+  RunFolder folder(config.run_dir, render_config(config), options.resume ? check_resume : nullptr);
+
+  const LogFile log(folder.log(), warnings);
+  if (earlier_model) {
+    fs::rename(folder.model(), *earlier_model);
+    spdlog::info("the model of the launch before is now {}", earlier_model->string());
+  }
+  spdlog::info("training {} for {} steps in {}", config.model_path, config.rl.steps, config.run_dir);
+  const std::stop_callback on_stop(
+      options.stop, [] { spdlog::info("saving, then stopping; a second Ctrl-C or SIGTERM exits at once"); });
+  try {
+    TrainingResult result = launch(folder, plan, checkpoints, observer, options.stop);
+    if (result.outcome.ending == Ending::stopped && result.outcome.step == 0) folder.discard();
+    return result;
+  } catch (const InputError&) {
+    folder.discard();
+    throw;
+  }
 }
 
 Metrics evaluate_model(const RunPlan& plan) {

@@ -8,15 +8,22 @@
 
 namespace troupe {
 
-struct TrainingResult {
-  RunOutcome outcome;
-  std::filesystem::path model;  ///< Empty if no step was completed.
+struct TrainingOptions {
+  bool resume = false;
+  std::vector<std::string> warnings;  ///< From planning, for the run's log.
+  std::stop_token stop;
 };
 
-/// Trains in a new run folder, and exports the newest completed version however the run ends. A run that is refused,
-/// or stopped before its first step, leaves no folder. `warnings` from planning go to the run's log.
-TrainingResult train_in_folder(const RunPlan& plan, const std::vector<std::string>& warnings, RunObserver& observer,
-                               const std::stop_token& stop);
+struct TrainingResult {
+  RunOutcome outcome;                ///< Without its weights.
+  std::filesystem::path model;       ///< Empty if none was exported.
+  std::filesystem::path checkpoint;  ///< The newest; empty if there is none.
+  Metrics initial_evaluation;        ///< Also if an earlier launch made it.
+};
+
+/// Trains in the run folder, and exports the newest completed version however the run ends. A new run that is refused,
+/// or stopped with nothing to save, leaves no folder. A resume that is refused changes nothing.
+TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& options, RunObserver& observer);
 
 /// Scores the plan's model on its evaluation data. Throws if a role fails.
 Metrics evaluate_model(const RunPlan& plan);

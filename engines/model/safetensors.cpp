@@ -5,6 +5,7 @@
 #include <bit>
 #include <fstream>
 
+#include "engines/model/safetensors_header.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
 
@@ -80,8 +81,7 @@ std::vector<StoredTensor> list_safetensors(const std::filesystem::path& file) {
   }
 }
 
-void write_safetensors(const std::filesystem::path& file, const std::vector<StoredTensor>& tensors,
-                       const std::function<void(std::size_t, std::ostream&)>& write_data) {
+std::string safetensors_header(const std::vector<StoredTensor>& tensors) {
   nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
   std::int64_t offset = 0;
   for (const StoredTensor& tensor : tensors) {
@@ -91,9 +91,14 @@ void write_safetensors(const std::filesystem::path& file, const std::vector<Stor
   }
   std::string text = header.dump();
   text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');
+  const std::uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), length_bytes) + text;
+}
+
+void write_safetensors(const std::filesystem::path& file, const std::vector<StoredTensor>& tensors,
+                       const std::function<void(std::size_t, std::ostream&)>& write_data) {
   write_file(file, [&](std::ostream& stream) {
-    const std::uint64_t length = text.size();
-    stream.write(reinterpret_cast<const char*>(&length), length_bytes) << text;
+    stream << safetensors_header(tensors);
     for (std::size_t index = 0; index < tensors.size() && stream; ++index) write_data(index, stream);
   });
 }

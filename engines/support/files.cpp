@@ -1,13 +1,11 @@
 #include "engines/support/files.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <fstream>
 #include <sstream>
 #include <system_error>
 
+#include "engines/support/durable.h"
 #include "engines/support/error.h"
 
 namespace troupe {
@@ -15,15 +13,6 @@ namespace {
 
 [[noreturn]] void fail_to_write(const std::filesystem::path& path) {
   throw std::system_error(errno, std::generic_category(), path.string() + ": cannot be written");
-}
-
-void sync_to_disk(const std::filesystem::path& path) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail_to_write(path);
-  // Some file systems cannot sync a folder.
-  const bool synced = ::fsync(descriptor) == 0 || errno == EINVAL;
-  ::close(descriptor);
-  if (!synced) fail_to_write(path);
 }
 
 void publish(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& make_draft) {

@@ -1,0 +1,130 @@
+#include "pipelines/checkpoints/checkpoint_files.h"
+
+#include <nlohmann/json.hpp>
+
+#include <set>
+
+#include "engines/model/tensor_files.h"
+#include "engines/support/durable.h"
+#include "engines/support/files.h"
+#include "pipelines/append_file.h"
+#include "pipelines/checkpoints/checksum.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* loop_file = "loop.json";
+
+using TensorsMember = std::shared_ptr<const NamedTensors> TrainerState::*;
+
+/// Moments have a folder of their own, since some loaders take every safetensors file beside config.json for weights.
+constexpr std::pair<const char*, TensorsMember> tensor_files[] = {
+    {"model.safetensors", &TrainerState::weights},
+    {"optimizer/first_moments.safetensors", &TrainerState::first_moments},
+    {"optimizer/second_moments.safetensors", &TrainerState::second_moments}};
+
+std::string prefix_of(Head head) {
+  return head == Head::value ? "critic/" : "";
+}
+
+std::string saved_config(const std::string& text, Head head) {
+  auto config = nlohmann::ordered_json::parse(text);
+  config["torch_dtype"] = "float32";
+  config["dtype"] = "float32";
+  if (head == Head::value) {
+    // To transformers, a critic is a token classifier with one label.
+    config["id2label"] = {{"0", "value"}};
+    config["label2id"] = {{"value", 0}};
+  }
+  return config.dump(2) + "\n";
+}
+
+/// Sums each file as it is written, so that nothing is read back.
+class Draft {
+ public:
+  Draft(fs::path folder, Manifest& manifest) : folder_(std::move(folder)), manifest_(manifest) {}
+
+  void add_text(const std::string& name, std::string_view text) {
+    add(name, [text](const ByteSink& sink) { sink(text); });
+  }
+
+  void add_trainer(const TrainerState& state, const ModelSource& source, Head head) {
+    const ModelLayout layout(read_architecture(source), head);
+    for (const auto& [name, text] : source.files) {
+      add_text(prefix_of(head) + name, name == "config.json" ? saved_config(text, head) : text);
+    }
+    for (const auto& [name, member] : tensor_files) {
+      const NamedTensors* const tensors = (state.*member).get();
+      if (tensors == nullptr) continue;
+      add(prefix_of(head) + name, [&](const ByteSink& sink) { stream_tensors(layout, *tensors, sink); });
+    }
+  }
+
+  void seal() {
+    add_text(manifest_file, render_manifest(manifest_));
+    for (const fs::path& folder : folders_) sync_to_disk(folder);
+  }
+
+ private:
+  void add(const std::string& name, const std::function<void(const ByteSink&)>& produce) {
+    const fs::path path = folder_ / name;
+    if (folders_.insert(path.parent_path()).second) fs::create_directories(path.parent_path());
+    AppendFile file(path);
+    file.cut_to(0);
+    Checksum sum;
+    std::uint64_t size = 0;
+    produce([&](std::string_view bytes) {
+      file.append(bytes);
+      sum.add(bytes);
+      size += bytes.size();
+    });
+    file.sync();
+    manifest_.files[name] = {.bytes = size, .checksum = sum.text()};
+  }
+
+  fs::path folder_;
+  Manifest& manifest_;
+  std::set<fs::path> folders_;
+};
+
+TrainerState read_trainer(const WholeCheckpoint& whole, const ModelSource& source, Head head, std::int64_t updates) {
+  const ModelLayout layout(read_architecture(source), head);
+  TrainerState state{.updates = updates};
+  for (const auto& [name, member] : tensor_files) {
+    const std::string file = prefix_of(head) + name;
+    if (whole.manifest.files.contains(file)) state.*member = open_tensors(whole.folder / file, layout);
+  }
+  return state;
+}
+
+}  // namespace
+
+void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, const CheckpointModels& models,
+                      const std::map<std::string, std::string>& notes) {
+  Manifest manifest{.step = checkpoint.step, .name = checkpoint.name, .policy_updates = checkpoint.policy.updates};
+  Draft draft(folder, manifest);
+  draft.add_trainer(checkpoint.policy, models.policy, Head::policy);
+  if (checkpoint.critic) {
+    manifest.critic_updates = checkpoint.critic->updates;
+    draft.add_trainer(*checkpoint.critic, models.critic.value(), Head::value);
+  }
+  draft.add_text(loop_file, checkpoint.loop);
+  for (const auto& [name, text] : notes) draft.add_text(name, text);
+  draft.seal();
+}
+
+Checkpoint read_checkpoint(const WholeCheckpoint& whole, const CheckpointModels& models) {
+  const Manifest& manifest = whole.manifest;
+  Checkpoint checkpoint{.step = manifest.step,
+                        .name = manifest.name,
+                        .policy = read_trainer(whole, models.policy, Head::policy, manifest.policy_updates),
+                        .loop = read_file(whole.folder / loop_file)};
+  if (manifest.critic_updates) {
+    checkpoint.critic = read_trainer(whole, models.critic.value(), Head::value, *manifest.critic_updates);
+  }
+  return checkpoint;
+}
+
+}  // namespace troupe

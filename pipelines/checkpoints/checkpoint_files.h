@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "actors/checkpoint.h"
+#include "engines/hub/model_source.h"
+#include "pipelines/checkpoints/shelf.h"
+
+/// Between a Checkpoint and the files of its folder.
+namespace troupe {
+
+struct CheckpointModels {
+  ModelSource policy;
+  std::optional<ModelSource> critic;
+};
+
+/// Fills an empty folder and syncs all of it. `notes` are further files, by name.
+void write_checkpoint(const std::filesystem::path& folder, const Checkpoint& checkpoint, const CheckpointModels& models,
+                      const std::map<std::string, std::string>& notes);
+
+/// Its tensors stay on disk until they are read.
+Checkpoint read_checkpoint(const WholeCheckpoint& whole, const CheckpointModels& models);
+
+}  // namespace troupe

@@ -1,0 +1,153 @@
+#include "pipelines/checkpoints/fixed_settings.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "engines/model/architecture.h"
+#include "engines/model/safetensors.h"
+#include "engines/text/text_codec.h"
+#include "pipelines/checkpoints/checksum.h"
+
+namespace troupe {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr const char* starting_weights = "model.path: weights";
+constexpr const char* has_critic = "algorithm.advantage: a critic";
+constexpr const char* max_staleness = "rollout.max_staleness";
+
+std::string fingerprint(const Checksum& sum) {
+  return "fingerprint " + sum.text().substr(0, 16);
+}
+
+std::string render(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+void add_architecture(Json& settings, const std::string& key, const ModelSource& source) {
+  const Architecture model = read_architecture(source);
+  const auto add = [&](const char* name, Json value) { settings[key + ": " + name] = std::move(value); };
+  add("model_type", Json::parse(source.files.at("config.json")).at("model_type"));
+  add("vocabulary", model.vocabulary);
+  add("context", model.context);
+  add("layers", model.layers);
+  add("width", model.width);
+  add("MLP width", model.mlp_width);
+  add("heads", model.attention.heads);
+  add("KV heads", model.attention.kv_heads);
+  add("head width", model.attention.head_dim);
+  add("norm epsilon", model.norm_eps);
+  add("rotary base", model.rope_theta);
+  add("QKV bias", model.qkv_bias);
+  add("attention output bias", model.attention_out_bias);
+  add("MLP bias", model.mlp_bias);
+  add("tied head", model.tied_head);
+}
+
+/// The start of every tensor tells two models apart, whatever their shards, without reading gigabytes.
+std::string describe_weights(const ModelSource& source) {
+  if (source.random_weights) return source.name;
+  constexpr std::int64_t sampled_bytes = 1 << 16;
+  std::vector<StoredTensor> tensors;
+  for (const auto& file : source.weight_files) std::ranges::move(list_safetensors(file), std::back_inserter(tensors));
+  std::ranges::sort(tensors, {}, &StoredTensor::name);
+  Checksum sum;
+  for (StoredTensor& tensor : tensors) {
+    tensor.bytes = std::min(tensor.bytes, sampled_bytes);
+    std::string start(static_cast<std::size_t>(tensor.bytes), '\0');
+    tensor.read(start.data());
+    sum.add_field(start);
+  }
+  return fingerprint(sum);
+}
+
+std::string describe_tokens(const TextCodec& text) {
+  Checksum sum;
+  for (Token token = 0; std::cmp_less(token, text.vocabulary_size()); ++token) sum.add_field(text.token_bytes(token));
+  return fmt::format("{} tokens, {}", text.vocabulary_size(), fingerprint(sum));
+}
+
+std::string describe_template(const ModelSource& source) {
+  Checksum sum;
+  if (const auto file = source.files.find("chat_template.jinja"); file != source.files.end()) {
+    sum.add(file->second);
+  } else if (const auto config = source.files.find("tokenizer_config.json"); config != source.files.end()) {
+    const Json fields = Json::parse(config->second, nullptr, /*allow_exceptions=*/false);
+    const auto found = fields.find("chat_template");
+    if (found != fields.end()) sum.add(found->is_string() ? found->get<std::string>() : render(*found));
+  }
+  return fingerprint(sum);
+}
+
+/// Prompts count as they were before the template, which may put today's date in them.
+std::string describe_prompts(const PromptSource& prompts, bool templated) {
+  Checksum sum;
+  for (std::size_t index = 0; index < prompts.size(); ++index) {
+    const Prompt prompt = prompts.at(index);
+    sum.add_field(std::to_string(prompt.row));
+    sum.add_field(templated && !prompt.messages.empty() ? prompt.messages : prompt.text);
+    sum.add_field(prompt.label);
+  }
+  return fmt::format("{} prompts, {}", prompts.size(), fingerprint(sum));
+}
+
+}  // namespace
+
+std::string fixed_settings(const RunPlan& plan) {
+  const Config& config = plan.config;
+  const RolloutSettings& rollout = config.rl.rollout;
+  Json settings;
+  settings["run.seed"] = config.rl.seed;
+  settings["run.deterministic"] = config.rl.deterministic;
+  add_architecture(settings, "model.path", plan.policy.source);
+  settings["model.path: tokenizer"] = describe_tokens(*plan.policy.text);
+  if (config.data.chat_template) settings["model.path: chat template"] = describe_template(plan.policy.source);
+  settings[starting_weights] = describe_weights(plan.policy.source);
+  settings["data.train: contents"] = describe_prompts(*plan.data.train, config.data.chat_template);
+  settings["data.chat_template"] = config.data.chat_template;
+  settings["data.system_prompt"] = config.data.system_prompt ? Json(*config.data.system_prompt) : Json();
+  settings["data.shuffle"] = config.rl.shuffle;
+  settings["rollout.prompts_per_step"] = rollout.prompts_per_step;
+  settings["rollout.samples_per_prompt"] = rollout.samples_per_prompt;
+  settings["rollout.temperature"] = rollout.sampling.temperature;
+  settings["rollout.top_k"] = rollout.sampling.top_k;
+  settings["rollout.top_p"] = rollout.sampling.top_p;
+  settings["rollout.ignore_eos"] = rollout.sampling.ignore_eos;
+  settings["rollout.stop"] = rollout.sampling.stop;
+  settings["rollout.filter_uniform"] = rollout.filter_uniform;
+  settings[max_staleness] = rollout.max_staleness;
+  settings[has_critic] = plan.critic.has_value();
+  if (plan.critic) add_architecture(settings, "critic.path", plan.critic->source);
+  return render(settings, 2) + "\n";
+}
+
+std::string check_fixed_settings(const std::string& saved, const std::string& current, const Config& config,
+                                 Findings& findings) {
+  const Json before = Json::parse(saved);
+  Json now = Json::parse(current);
+  for (const auto& [name, old] : before.items()) {
+    const auto value = now.find(name);
+    if (value == now.end() || *value == old || (name == max_staleness && *value > old)) continue;
+    const std::size_t colon = name.find(": ");
+    const std::string key = name.substr(0, colon);
+    const std::string change =
+        fmt::format("{}is {} but was {} in the checkpoint",
+                    colon == std::string::npos ? "" : name.substr(colon + 2) + ": ", render(*value), render(old));
+    if (name != starting_weights) {
+      findings.refuse(config.place(key), key, change + "; change it back, or start a new run with another run.dir");
+    } else if (config.rl.algorithm.kl.coef > 0.0) {
+      findings.refuse(config.place(key), key,
+                      change + "; the KL penalty's reference is the model that the run started from, so name that one");
+    } else {
+      findings.warn(config.place(key), key,
+                    "is not the model that the run started from; the checkpoint's weights are used");
+      *value = old;
+    }
+  }
+  return render(now, 2) + "\n";
+}
+
+}  // namespace troupe

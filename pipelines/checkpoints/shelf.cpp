@@ -1,0 +1,144 @@
+#include "pipelines/checkpoints/shelf.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <tuple>
+
+#include "engines/support/durable.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view step_prefix = "step-";
+constexpr const char* draft_prefix = ".draft-";
+constexpr const char* damaged_prefix = "damaged-";
+constexpr std::size_t longest_name = 200;
+
+struct Entry {
+  std::int64_t step = 0;
+  bool named = false;
+  fs::path folder;
+};
+
+std::string folder_name(std::int64_t step, const std::string& name) {
+  std::string text = fmt::format("{}{:06}{}", step_prefix, step, name.empty() ? "" : "-");
+  for (const unsigned char letter : name.substr(0, longest_name)) {
+    const bool safe = letter > 127 || std::isalnum(letter) != 0 || letter == '-' || letter == '.';
+    text += safe ? static_cast<char>(letter) : '_';
+  }
+  return text;
+}
+
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  if (!fs::exists(folder)) return names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) names.push_back(entry.path().filename());
+  return names;
+}
+
+/// Without the prefix of a folder that is being replaced.
+std::string unparked(const std::string& name) {
+  return name.starts_with(parked_prefix) ? name.substr(std::string_view(parked_prefix).size()) : name;
+}
+
+/// The newest comes first.
+std::vector<Entry> list_checkpoints(const fs::path& shelf) {
+  std::vector<Entry> entries;
+  for (const std::string& found : names_in(shelf)) {
+    const std::string name = unparked(found);
+    if (!name.starts_with(step_prefix) || !fs::is_directory(shelf / found)) continue;
+    if (name != found && fs::exists(shelf / name)) continue;
+    std::int64_t step = 0;
+    const auto [rest, error] = std::from_chars(name.c_str() + step_prefix.size(), name.c_str() + name.size(), step);
+    if (error != std::errc() || (*rest != '\0' && *rest != '-')) continue;
+    entries.push_back({.step = step, .named = *rest == '-', .folder = shelf / found});
+  }
+  std::ranges::sort(entries, [](const Entry& left, const Entry& right) {
+    return std::tie(right.step, left.named, left.folder) < std::tie(left.step, right.named, right.folder);
+  });
+  return entries;
+}
+
+}  // namespace
+
+bool CheckpointShelf::empty() const {
+  return list_checkpoints(path_).empty();
+}
+
+ShelfSearch CheckpointShelf::search() const {
+  ShelfSearch search;
+  for (const Entry& entry : list_checkpoints(path_)) {
+    try {
+      Manifest manifest = verify_checkpoint(entry.folder);
+      if (manifest.step != entry.step) {
+        throw DamagedCheckpoint(fmt::format("{} is of step {}", manifest_file, manifest.step));
+      }
+      search.newest = {.folder = entry.folder, .manifest = std::move(manifest)};
+      return search;
+    } catch (const DamagedCheckpoint& damage) {
+      search.passed_over.push_back({.folder = entry.folder, .problem = damage.what()});
+    }
+  }
+  if (search.passed_over.empty()) return search;
+  std::string report = "every checkpoint is damaged; restore one from a copy, or start again with another run.dir";
+  for (const auto& [folder, problem] : search.passed_over) report += "\n  " + folder.string() + ": " + problem;
+  throw std::runtime_error(report);
+}
+
+void CheckpointShelf::tidy(ShelfSearch& search) const {
+  remove_drafts();
+  for (const ShelfSearch::Damage& damage : search.passed_over) {
+    const std::string name = damaged_prefix + unparked(damage.folder.filename());
+    fs::path aside = path_ / name;
+    for (int copy = 2; fs::exists(aside); ++copy) aside = path_ / fmt::format("{}.{}", name, copy);
+    fs::remove_all(parked_path(damage.folder));
+    fs::rename(damage.folder, aside);
+  }
+  for (const std::string& name : names_in(path_)) {
+    if (name != unparked(name)) recover_parked(path_ / unparked(name));
+  }
+  if (search.newest) search.newest->folder = path_ / unparked(search.newest->folder.filename());
+}
+
+fs::path CheckpointShelf::add(std::int64_t step, const std::string& name,
+                              const std::function<void(const fs::path&)>& fill) const {
+  fs::path folder = path_ / folder_name(step, name);
+  const fs::path draft = path_ / (draft_prefix + folder_name(step, name));
+  fs::create_directories(path_);
+  sync_to_disk(fs::absolute(path_).parent_path());
+  remove_drafts();
+  try {
+    fs::create_directory(draft);
+    fill(draft);
+    replace_folder(draft, folder);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove_all(draft, ignored);
+    throw;
+  }
+  return folder;
+}
+
+void CheckpointShelf::rotate(std::int64_t keep) const {
+  for (const Entry& entry : list_checkpoints(path_)) {
+    if (entry.named || keep-- > 0) continue;
+    // Renamed first, so that a kill leaves a draft and not a damaged checkpoint.
+    fs::rename(entry.folder, path_ / (draft_prefix + entry.folder.filename().string() + ".spent"));
+  }
+  remove_drafts();
+}
+
+void CheckpointShelf::remove_drafts() const {
+  // NFS keeps a folder while one of its files is open, so a later call may have to finish the job.
+  std::error_code ignored;
+  for (const std::string& name : names_in(path_)) {
+    if (name.starts_with(draft_prefix)) fs::remove_all(path_ / name, ignored);
+  }
+}
+
+}  // namespace troupe

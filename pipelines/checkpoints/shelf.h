@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pipelines/checkpoints/manifest.h"
+
+namespace troupe {
+
+struct WholeCheckpoint {
+  std::filesystem::path folder;
+  Manifest manifest;
+};
+
+struct ShelfSearch {
+  struct Damage {
+    std::filesystem::path folder;
+    std::string problem;
+  };
+
+  std::optional<WholeCheckpoint> newest;
+  std::vector<Damage> passed_over;
+};
+
+/// A run's checkpoints/ folder. Whenever it is killed, every step-* folder in it is whole.
+class CheckpointShelf {
+ public:
+  explicit CheckpointShelf(std::filesystem::path path) : path_(std::move(path)) {}
+
+  [[nodiscard]] bool empty() const;
+
+  /// Changes nothing. Throws if there are checkpoints and all are damaged, and InputError for a newer format.
+  [[nodiscard]] ShelfSearch search() const;
+
+  /// Clears up after killed saves. Damaged checkpoints are renamed, so that none is kept in place of a whole one.
+  void tidy(ShelfSearch& search) const;
+
+  /// `fill` writes and syncs a draft, which then takes the place of any checkpoint with that step and name.
+  std::filesystem::path add(std::int64_t step, const std::string& name,
+                            const std::function<void(const std::filesystem::path&)>& fill) const;
+
+  /// Removes all but the newest `keep` of those that have no name.
+  void rotate(std::int64_t keep) const;
+
+ private:
+  void remove_drafts() const;
+
+  std::filesystem::path path_;
+};
+
+}  // namespace troupe

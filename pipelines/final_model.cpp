@@ -1,0 +1,34 @@
+#include "pipelines/final_model.h"
+
+#include "engines/support/durable.h"
+#include "engines/support/error.h"
+#include "pipelines/step_lines.h"
+
+namespace troupe {
+
+namespace fs = std::filesystem;
+
+void export_final_model(const RunFolder& folder, const RunPlan& plan, const NamedTensors& weights) {
+  const fs::path draft = folder.path() / ".draft-model";
+  fs::remove_all(draft);
+  export_policy(plan.policy.source, weights, plan.config.export_dtype, draft);
+  replace_folder(draft, folder.model());
+}
+
+std::optional<fs::path> place_for_earlier_model(const RunFolder& folder) {
+  if (!fs::exists(folder.model())) return std::nullopt;
+  const std::optional<StepLine> last = last_line_up_to(folder.metrics());
+  Findings unreported;
+  if (last && last->step < read_config(folder.config(), {}, Purpose::train, unreported).rl.steps) {
+    const std::string name = "model-step-" + std::to_string(last->step);
+    fs::path place = folder.path() / name;
+    for (int copy = 2; fs::exists(place); ++copy) place = folder.path() / (name + "." + std::to_string(copy));
+    return place;
+  }
+  throw InputError("run.dir: " + folder.path().string() +
+                   " holds a finished run's model and no checkpoint, and a run is never overwritten; train on from it "
+                   "with model.path=" +
+                   folder.model().string() + " and another run.dir");
+}
+
+}  // namespace troupe
