@@ -1,10 +1,31 @@
-#include "apps/subcommands.h"
-#include "engines/support/error.h"
+#include <stdexcept>
+
+#include "apps/console/run_argument.h"
+#include "apps/console/typed_input.h"
+#include "apps/terminal.h"
 
 namespace troupe {
+namespace {
+
+int control(const Arguments& arguments) {
+  const Order order = parse_order(arguments.at("ORDER"), optional_argument(arguments, "VALUE"));
+  const OrderReply reply = open_run(arguments).order(order);
+  if (!reply.accepted) throw std::runtime_error(reply.text);
+  print_result(reply.text + "\n");
+  return 0;
+}
+
+}  // namespace
 
 Subcommand control_subcommand() {
-  return {.name = "control", .run = [](const Arguments&) -> int { throw InputError("not supported in this version"); }};
+  return {.name = "control",
+          .help = "Steer a live run",
+          .footer = "It returns once the run has taken the order. Orders are recorded in the run's orders.jsonl.",
+          .parameters = {run_parameter(),
+                         {.name = "ORDER", .help = "pause, resume, checkpoint, evaluate, lr or stop", .required = true},
+                         {.name = "VALUE", .help = "For lr, the policy's rate; for checkpoint, a name that keeps it"},
+                         keys_parameter()},
+          .run = control};
 }
 
 }  // namespace troupe

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "messages/monitoring.h"
+
+/// Reads what users type. Mistakes throw InputError.
+namespace troupe {
+
+/// As in `troupe control RUN lr 1e-5`.
+Order parse_order(const std::string& action, const std::optional<std::string>& value);
+
+/// Terms such as `step=12`, `step=10..20`, `reward<0.5` and `reward>=1`, all of which must hold.
+SampleFilter parse_filter(const std::string& text);
+
+}  // namespace troupe

@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "engines/hub/hub_model.h"
+#include "engines/hub/model_source.h"
+#include "engines/support/files.h"
+#include "engines/text/text_codec.h"
+#include "pipelines/config/yaml.h"
+#include "pipelines/monitor/line_file.h"
+#include "pipelines/monitor/metric_history.h"
+#include "pipelines/monitor/run_records.h"
+#include "pipelines/monitor/sample_file.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t page_lines = 500;
+constexpr std::size_t max_line_bytes = 2000;
+constexpr const char* controller_log = "troupe";
+
+/// Only these leave the folder, since others may hold a reward's credentials.
+constexpr auto shown_settings = std::to_array<std::string_view>(
+    {"run.steps", "run.log_samples", "model.path", "rollout.max_staleness", "rollout.max_new_tokens",
+     "rollout.ignore_eos", "rollout.samples_per_prompt", "algorithm.advantage", "cluster.launcher"});
+
+std::map<std::string, std::string> read_settings(const fs::path& config) try {
+  std::map<std::string, std::string> settings;
+  const YamlValue root = parse_yaml(read_file(config));
+  for (std::size_t i = 0; i + 1 < root.items.size(); i += 2) {
+    const std::vector<YamlValue>& section = root.items[i + 1].items;
+    for (std::size_t j = 0; j + 1 < section.size(); j += 2) {
+      const std::string key = root.items[i].text + "." + section[j].text;
+      if (std::ranges::find(shown_settings, key) != shown_settings.end()) settings[key] = section[j + 1].text;
+    }
+  }
+  return settings;
+} catch (const InputError&) {
+  return {};
+}
+
+std::unique_ptr<TextCodec> open_tokenizer(const std::string& model) try {
+  HubSettings cache_only = hub_settings_from_environment();
+  cache_only.offline = true;
+  const ModelSource source = !fs::exists(model) && is_hub_name(model)
+                                 ? open_hub_model(model, cache_only, WeightAccess::none)
+                                 : open_model(model, WeightAccess::none);
+  return std::make_unique<TextCodec>(source.name, source.files);
+} catch (const InputError&) {
+  return nullptr;
+}
+
+/// The controller's first, and generator-2 before generator-10.
+std::vector<std::string> log_names(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.path().extension() == ".log" && entry.is_regular_file(ignored)) names.push_back(entry.path().stem());
+  }
+  std::ranges::sort(names, {}, [](const std::string& name) {
+    return std::tuple(name != controller_log, name.substr(0, name.rfind('-')), name.size(), name);
+  });
+  return names;
+}
+
+class FolderRecords final : public RunRecords {
+ public:
+  explicit FolderRecords(const fs::path& folder) : folder_(folder), metrics_(folder / "metrics.jsonl") {}
+
+  History history() override {
+    History history = metrics_.read();
+    history.settings = read_settings(folder_ / "config.yaml");
+    return history;
+  }
+
+  SamplePage samples(const SampleQuery& query) override { return read_samples(folder_ / "samples.jsonl", query); }
+
+  SampleGroup group(std::int64_t offset) override {
+    return read_group(folder_ / "samples.jsonl", offset, [this](Token token) { return bytes_of(token); });
+  }
+
+  LogPage logs(const LogQuery& query) override {
+    LogPage page{.names = log_names(folder_ / "logs")};
+    if (page.names.empty()) return page;
+    page.name = std::ranges::find(page.names, query.name) != page.names.end() ? query.name : page.names.front();
+    const LineFile file(folder_ / "logs" / (page.name + ".log"));
+    page.begin = page.end = file.line_start(query.end);
+    file.backwards(0, page.end, [&](std::int64_t offset, std::string_view line) {
+      page.lines.emplace_back(line.substr(0, max_line_bytes));
+      if (line.size() > max_line_bytes) page.lines.back() += "…";
+      page.begin = offset;
+      return page.lines.size() < page_lines;
+    });
+    std::ranges::reverse(page.lines);
+    return page;
+  }
+
+ private:
+  /// Without a tokenizer, a token is spelt as its id.
+  std::string bytes_of(Token token) {
+    if (!std::exchange(sought_tokenizer_, true)) {
+      if (fs::exists(folder_ / "model")) tokenizer_ = open_tokenizer(folder_ / "model");
+      if (!tokenizer_) tokenizer_ = open_tokenizer(read_settings(folder_ / "config.yaml")["model.path"]);
+    }
+    return tokenizer_ ? std::string(tokenizer_->token_bytes(token)) : "<" + std::to_string(token) + ">";
+  }
+
+  fs::path folder_;
+  MetricHistory metrics_;
+  bool sought_tokenizer_ = false;
+  std::unique_ptr<TextCodec> tokenizer_;
+};
+
+}  // namespace
+
+std::unique_ptr<RunRecords> folder_records(const fs::path& folder) {
+  return std::make_unique<FolderRecords>(folder);
+}
+
+}  // namespace troupe

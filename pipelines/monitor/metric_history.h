@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "messages/monitoring.h"
+
+namespace troupe {
+
+/// Keeps a series of any length as a few hundred means, each over equally many points.
+class Downsampler {
+ public:
+  static constexpr std::size_t max_points = 512;
+
+  void add(double step, double value, double weight = 1.0);
+  [[nodiscard]] Series series() const;
+
+ private:
+  struct Sum {
+    double steps = 0.0;
+    double values = 0.0;
+    double weight = 0.0;
+    std::int64_t count = 0;
+
+    void add(const Sum& other);
+  };
+
+  std::vector<Sum> buckets_;
+  std::int64_t bucket_size_ = 1;
+  std::int64_t count_ = 0;
+  Sum early_;
+  std::deque<Sum> recent_;
+};
+
+/// Follows metrics.jsonl, reading each row once, and starting again if the file is cut back.
+class MetricHistory {
+ public:
+  explicit MetricHistory(std::filesystem::path file) : file_(std::move(file)) {}
+
+  /// Takes in a bounded part of what is new, which is all of it for up to some 200,000 rows.
+  History read();
+
+ private:
+  void add_row(std::string_view line);
+
+  std::filesystem::path file_;
+  std::map<std::string_view, Downsampler> series_;
+  std::int64_t last_step_ = 0;
+  std::int64_t end_ = 0;
+  std::string last_line_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,164 @@
+#include "pipelines/monitor/sample_file.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "engines/text/utf8.h"
+#include "pipelines/monitor/line_file.h"
+
+namespace troupe {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::size_t page_rows = 200;
+constexpr std::int64_t max_searched_bytes = 64'000'000;
+constexpr std::int64_t max_parsed_bytes = 4'000'000;
+constexpr std::size_t max_siblings_a_side = 32;
+constexpr std::size_t whole_texts = 4;
+constexpr std::size_t short_text = 240;
+constexpr std::size_t long_text = 200'000;
+constexpr std::size_t max_tokens = 50'000;
+
+std::string text_at(const Json& object, const char* key, std::size_t limit) {
+  const auto found = object.find(key);
+  if (found == object.end() || !found->is_string()) return "";
+  const auto& text = found->get_ref<const std::string&>();
+  if (text.size() <= limit) return text;
+  while ((static_cast<unsigned char>(text[limit]) & 0xc0U) == 0x80U) --limit;
+  return text.substr(0, limit) + "…";
+}
+
+SampleRow row_of(std::int64_t offset, const Json& object) {
+  return {.offset = offset,
+          .step = object.at("step"),
+          .row = object.at("row"),
+          .sample = object.at("sample"),
+          .reward = object.at("reward"),
+          .verdict = text_at(object, "verdict", short_text),
+          .answer = text_at(object, "answer", short_text),
+          .finish = text_at(object, "finish", short_text),
+          .opening = text_at(object, "response", short_text)};
+}
+
+std::optional<SampleRow> parse_row(std::int64_t offset, std::string_view line) try {
+  return row_of(offset, Json::parse(line));
+} catch (const Json::exception&) {
+  return std::nullopt;
+}
+
+/// Moves the start of a character that a token leaves unfinished to the token that finishes it.
+void join_split_characters(std::vector<std::string>& pieces) {
+  for (std::size_t i = 0; i + 1 < pieces.size(); ++i) {
+    std::string& piece = pieces[i];
+    if (piece.empty() || last_character(piece).valid) continue;
+    std::size_t start = piece.size() - 1;
+    while (start > 0 && piece.size() - start < 3 && (static_cast<unsigned char>(piece[start]) & 0xc0U) == 0x80U) {
+      --start;
+    }
+    pieces[i + 1].insert(0, piece, start);
+    piece.resize(start);
+  }
+}
+
+SampleText parse_text(std::int64_t offset, std::string_view line, const std::function<std::string(Token)>& bytes_of) {
+  const Json object = Json::parse(line);
+  SampleText text{.row = row_of(offset, object),
+                  .prompt = text_at(object, "prompt", long_text),
+                  .label = text_at(object, "label", short_text),
+                  .response = text_at(object, "response", long_text)};
+  if (!object.contains("response_ids")) return text;
+  const Json& ids = object.at("response_ids");
+  for (std::size_t i = 0; i < std::min(ids.size(), max_tokens); ++i) {
+    const Json& logprob = object.at("logprobs").at(i);
+    text.pieces.push_back(bytes_of(ids.at(i).get<Token>()));
+    text.logprobs.push_back(logprob.is_number() ? logprob.get<float>() : -std::numeric_limits<float>::infinity());
+    text.versions.push_back(object.at("versions").at(i).get<std::int64_t>());
+  }
+  if (ids.size() > max_tokens) text.pieces.back() += "…";
+  join_split_characters(text.pieces);
+  return text;
+}
+
+/// Where the first line of a step later than `step` starts.
+std::int64_t end_of_step(const LineFile& file, double step) {
+  std::int64_t low = 0;
+  std::int64_t high = file.size();
+  while (low < high) {
+    const std::int64_t middle = std::max(low, file.line_start(low + (high - low) / 2));
+    const std::string line = file.line_at(middle);
+    if (number_in_line(line, "\"step\"").value_or(0.0) > step) {
+      high = middle;
+    } else {
+      low = middle + std::ssize(line) + 1;
+    }
+  }
+  return std::min(low, file.size());
+}
+
+}  // namespace
+
+SamplePage read_samples(const std::filesystem::path& path, const SampleQuery& query) {
+  const LineFile file(path);
+  const SampleFilter& filter = query.filter;
+  const std::int64_t begin = end_of_step(file, static_cast<double>(filter.first_step) - 1.0);
+  const std::int64_t end = std::max(begin, end_of_step(file, static_cast<double>(filter.last_step)));
+  const std::int64_t from = std::clamp(file.line_start(query.from), begin, end);
+
+  SamplePage page{.begin = from, .end = from};
+  std::int64_t parsed = 0;
+  const LineFile::Visit take = [&](std::int64_t offset, std::string_view line) {
+    page.begin = std::min(page.begin, offset);
+    page.end = std::max<std::int64_t>(page.end, offset + std::ssize(line) + 1);
+    const std::optional<double> reward = number_in_line(line, "\"reward\"");
+    if (reward && *reward >= filter.least_reward && *reward <= filter.most_reward) {
+      parsed += std::ssize(line);
+      if (auto row = parse_row(offset, line)) page.rows.push_back(std::move(*row));
+    }
+    return page.rows.size() < page_rows && parsed < max_parsed_bytes && page.end - page.begin < max_searched_bytes;
+  };
+  if (query.backwards) {
+    file.backwards(begin, from, take);
+    std::ranges::reverse(page.rows);
+  } else {
+    file.forwards(from, end, take);
+  }
+  page.more_before = page.begin > begin;
+  page.more_after = page.end < end;
+  return page;
+}
+
+SampleGroup read_group(const std::filesystem::path& path, std::int64_t offset,
+                       const std::function<std::string(Token)>& bytes_of) {
+  const LineFile file(path);
+  const std::string chosen_line = file.line_at(std::max<std::int64_t>(0, offset));
+  const std::optional<SampleRow> chosen = parse_row(offset, chosen_line);
+  if (!chosen) return {};
+
+  // With few prompts, a step may hold one row twice, so siblings must also be numbered in sequence.
+  SampleGroup group{.rows = {*chosen}};
+  const auto gather = [&](std::int64_t direction) {
+    return [&, direction, count = std::size_t{0}](std::int64_t at, std::string_view line) mutable {
+      const std::optional<SampleRow> row = parse_row(at, line);
+      const bool follows = row && row->step == chosen->step && row->row == chosen->row &&
+                           row->sample == group.rows.back().sample + direction;
+      if (follows) group.rows.push_back(*row);
+      return follows && ++count < max_siblings_a_side;
+    };
+  };
+  file.backwards(0, offset, gather(-1));
+  std::ranges::reverse(group.rows);
+  const std::size_t place = group.rows.size() - 1;
+  file.forwards(offset + std::ssize(chosen_line) + 1, file.size(), gather(1));
+
+  for (std::size_t i = 0; i < std::min(whole_texts, group.rows.size()); ++i) {
+    const std::int64_t at = group.rows[(place + i) % group.rows.size()].offset;
+    group.texts.push_back(parse_text(at, file.line_at(at), bytes_of));
+  }
+  return group;
+}
+
+}  // namespace troupe
