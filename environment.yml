@@ -25,3 +25,5 @@ dependencies:
   - libparquet=25
   - gmp=6.3
   - zlib=1.3
+  - libprotobuf=7.35
+  - libboost-headers=1.90

@@ -10,6 +10,7 @@ dependencies:
       - huggingface_hub==2.8.0
       - math-verify==0.9.0
       - mypy==2.5.0
+      - peft==0.22.0
       - psutil==7.2.2
       - pytest==9.2.0
       - ruff==0.17.8
