@@ -13,8 +13,9 @@ struct ModelSource {
   std::string name;  ///< As the user gave it, for messages.
   /// config.json, generation_config.json and the tokenizer's and template's files, where they exist, by file name.
   std::map<std::string, std::string> files;
-  std::vector<std::filesystem::path> weight_files;  ///< Safetensors. Empty if built in, or not downloaded.
-  bool random_weights = false;                      ///< True for a built-in model, whose weights come from a seed.
+  /// Safetensors. Empty if built in, or not downloaded. If `files` has an adapter's config, the last is the adapter's.
+  std::vector<std::filesystem::path> weight_files;
+  bool random_weights = false;  ///< True for a built-in model, whose weights come from a seed.
 };
 
 enum class WeightAccess : std::uint8_t {

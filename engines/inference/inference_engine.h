@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engines/hub/model_source.h"
+#include "engines/model/lora_settings.h"
 #include "engines/model/placement.h"
 #include "engines/support/registry.h"
 #include "messages/options.h"
@@ -23,13 +24,15 @@ enum class KvOnUpdate : std::uint8_t { keep, recompute };
 enum class Quantization : std::uint8_t { none, int8 };
 
 struct InferenceEngineSettings {
-  ModelSource model;  ///< Only its config is read; weights arrive as snapshots.
+  ModelSource model;  ///< Weights arrive as snapshots. Its own are read only as the base of an adapter.
   std::shared_ptr<const TextCodec> text;
   Placement placement;
   std::int64_t kv_cache_bytes = 0;  ///< 0 takes a share of the memory. Pages are touched only when used.
   std::int64_t max_batch = 64;      ///< Responses decoded together.
   KvOnUpdate kv_on_update = KvOnUpdate::keep;
   Quantization quantization = Quantization::none;
+  LoraSettings lora;       ///< Gives the alpha of adapters from other processes. With a rank, the base loads at once.
+  std::uint64_t seed = 0;  ///< Of a built-in base.
   Options options;
 };
 

@@ -10,6 +10,7 @@
 #include "actors/rl/settings.h"
 #include "engines/data/load_prompts.h"
 #include "engines/inference/inference_engine.h"
+#include "engines/model/lora_settings.h"
 #include "engines/model/model_io.h"
 #include "engines/rewards/reward.h"
 #include "pipelines/cluster/cluster_config.h"
@@ -52,6 +53,7 @@ struct Config {
   Placement placement;
   LogSamples log_samples = LogSamples::text;
   std::string model_path;
+  LoraSettings lora;
   StorageType export_dtype = StorageType::fp32;
   std::string train_data;
   DataSources eval_data;
