@@ -39,6 +39,7 @@ class Process {
   void write(const std::string& input) const;
   void signal(int number) const;
   [[nodiscard]] std::string out() const { return read_file(streams_ / "out"); }
+  [[nodiscard]] std::string err() const { return read_file(streams_ / "err"); }
 
   /// Ends its input and waits for it.
   Result finish();
