@@ -32,3 +32,29 @@ END
   find "$work/files/usr/lib" -name 'libcaf_*.so*' -exec cp -a -t "$prefix/lib" {} +
   rm -rf "$work"
 }
+
+# The tests of the launchers and the console run these programs, and skip without them. Only root can install them.
+install_test_programs() (
+  local package service missing=() new_services=() policy=/usr/sbin/policy-rc.d
+  ((EUID == 0)) && command -v apt-get >/dev/null || return 0
+  for package in iproute2 munge openssh-server slurm-wlm tmux; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  for service in munge slurmctld slurmd ssh; do
+    [[ -e /etc/init.d/$service ]] || new_services+=("$service")
+  done
+
+  # The tests start daemons of their own, so the system's must start neither now nor at boot.
+  if [[ ! -e $policy ]]; then
+    trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+    printf '#!/bin/sh\nexit 101\n' >"$policy" && chmod +x "$policy" || return
+  fi
+  "$policy" ssh start && return 1
+  say "installing ${missing[*]}, for the tests"
+  apt-get -qq update || say "some package lists could not be fetched; trying the rest"
+  DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=60 install --no-install-recommends --no-remove \
+    "${missing[@]}" >/dev/null || return
+  for service in "${new_services[@]}"; do update-rc.d "$service" disable; done
+)
