@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,5 +27,11 @@ class StoredTensors final : public NamedTensors {
  private:
   std::map<std::string, TensorData> tensors_;
 };
+
+inline std::shared_ptr<const NamedTensors> store_tensors(const NamedTensors& tensors) {
+  std::map<std::string, TensorData> stored;
+  for (const std::string& name : tensors.names()) stored.emplace(name, tensors.read(name));
+  return std::make_shared<StoredTensors>(std::move(stored));
+}
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 #include "engines/kernels/cores.h"
 #include "engines/training/training_engine.h"
 #include "pipelines/cluster/cluster_company.h"
+#include "pipelines/inline_company.h"
 
 namespace troupe {
 namespace {
@@ -17,6 +18,32 @@ TrainingEngineSettings trainer_settings(const Config& config, const TrainerConfi
           .ranks = std::move(ranks),
           .options = trainer.options};
 }
+
+class PlannedEngines final : public EngineMaker {
+ public:
+  explicit PlannedEngines(const RunPlan& plan) : plan_(plan), config_(plan.config) {}
+
+  std::shared_ptr<InferenceEngine> make_inference_engine() override {
+    return troupe::make_inference_engine(plan_.policy, config_.generator, config_.placement);
+  }
+
+  std::shared_ptr<Reward> make_reward() override { return plan_.reward; }
+
+  std::shared_ptr<TrainingEngine> make_policy() override { return troupe::make_policy(config_, plan_.policy.source); }
+
+  std::shared_ptr<TrainingEngine> make_critic() override {
+    if (!plan_.critic) throw InputError("the config has no critic; algorithm.advantage: gae adds one");
+    return troupe::make_critic(config_, plan_.critic->source);
+  }
+
+  std::shared_ptr<TrainingEngine> make_reference() override {
+    return troupe::make_reference(config_, plan_.policy.source);
+  }
+
+ private:
+  const RunPlan& plan_;
+  const Config& config_;
+};
 
 }  // namespace
 
@@ -52,22 +79,15 @@ std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, c
                                                      .options = generator.options});
 }
 
-RlEngines make_engines(const RunPlan& plan, Purpose purpose) {
-  const Config& config = plan.config;
-  limit_cores(config.threads.value_or(0));
-  RlEngines engines{.inference = make_inference_engine(plan.policy, config.generator, config.placement),
-                    .reward = plan.reward};
-  if (purpose == Purpose::train) {
-    engines.policy = make_policy(config, plan.policy.source);
-    engines.reference = make_reference(config, plan.policy.source);
-  }
-  if (plan.critic) engines.critic = make_critic(config, plan.critic->source);
-  return engines;
+std::shared_ptr<EngineMaker> planned_engines(const RunPlan& plan) {
+  limit_cores(plan.config.threads.value_or(0));
+  return std::make_shared<PlannedEngines>(plan);
 }
 
 std::unique_ptr<Company> make_company(const RunPlan& plan, const CompanySettings& settings, LiveRun& live) {
   if (plan.config.cluster.launcher != LauncherKind::in_process) return cluster_company(plan, settings, live);
-  return inline_company(make_engines(plan, Purpose::train));
+  const Lineup lineup{.critic = plan.critic.has_value()};
+  return plan.compose ? inline_company(plan.compose, lineup) : inline_company(planned_engines(plan), lineup);
 }
 
 }  // namespace troupe

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "actors/engine_maker.h"
 #include "engines/comm/network.h"
 #include "pipelines/rl_pipeline.h"
 #include "pipelines/run_plan.h"
@@ -21,8 +22,8 @@ std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSou
 /// Null if the run has no KL penalty.
 std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model);
 
-/// Builds what `purpose` needs from the registries, within `run.threads`. Trainers load their weights here.
-RlEngines make_engines(const RunPlan& plan, Purpose purpose);
+/// Makes engines in this process, within `run.threads`. `plan` must outlive it.
+std::shared_ptr<EngineMaker> planned_engines(const RunPlan& plan);
 
 struct CompanySettings {
   Network network;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,8 +10,13 @@
 #include "actors/rl/run_data.h"
 #include "pipelines/config/config.h"
 
+namespace caf {
+class actor_system;
+}
+
 namespace troupe {
 
+struct Actors;
 class TextCodec;
 
 struct OpenModel {
@@ -29,6 +35,7 @@ struct RunPlan {
   std::optional<OpenModel> critic;
   std::shared_ptr<Reward> reward;
   RunData data;
+  std::function<Actors(caf::actor_system&)> compose;  ///< A program's own pipeline, if it has one.
 };
 
 /// Checks the config, the models, the reward and every data row, going on past mistakes wherever it can.

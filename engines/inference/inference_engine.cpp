@@ -7,9 +7,7 @@
 namespace troupe {
 
 std::shared_ptr<const NamedTensors> InferenceEngine::prepare(const std::shared_ptr<const NamedTensors>& tensors) const {
-  std::map<std::string, TensorData> copies;
-  for (const std::string& name : tensors->names()) copies.emplace(name, tensors->read(name));
-  return std::make_shared<const StoredTensors>(std::move(copies));
+  return store_tensors(*tensors);
 }
 
 Registry<InferenceEngine, InferenceEngineSettings>& inference_engines() {

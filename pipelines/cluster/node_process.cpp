@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "actors/actor_factories.h"
 #include "actors/cluster/broadcast.h"
 #include "actors/cluster/network_stage.h"
 #include "actors/runtime/stage.h"
@@ -19,6 +20,7 @@
 #include "engines/support/memory.h"
 #include "engines/text/text_codec.h"
 #include "engines/training/rank_group.h"
+#include "messages/stored_tensors.h"
 #include "pipelines/cluster/node_agent.h"
 #include "pipelines/cluster/node_plan.h"
 #include "pipelines/cluster/shipped_files.h"
@@ -92,7 +94,7 @@ Config parse_config(const std::string& yaml) {
 }
 
 /// Makes the actors of a node's parts.
-class Casting {
+class Casting final : public EngineMaker {
  public:
   Casting(NetworkStage& network, Line& line, const Assignment& assignment, Config config, const Network& listening)
       : system_(network.stage().system()),
@@ -109,12 +111,39 @@ class Casting {
   }
 
   caf::actor spawn(const Part& part, const caf::actor& supervisor, const caf::actor& agent) {
-    if (part.role == role::generator) return caf::actor_cast<caf::actor>(generator(part, agent));
-    if (part.role == role::reward) return caf::actor_cast<caf::actor>(reward(part));
-    if (part.role == role::broadcaster) {
-      return caf::actor_cast<caf::actor>(spawn_relay(system_, caf::actor_cast<CourierActor>(supervisor)));
-    }
-    return trainer(part);
+    part_ = &part;
+    const Workplace here{.system = system_, .engines = *this, .rank = part.rank};
+    if (part.role == role::generator) return caf::actor_cast<caf::actor>(generator(here, agent));
+    if (part.role == role::reward) return caf::actor_cast<caf::actor>(actor_factories().reward(here));
+    if (part.role == role::policy) return caf::actor_cast<caf::actor>(actor_factories().policy(here));
+    if (part.role == role::critic) return caf::actor_cast<caf::actor>(actor_factories().critic(here));
+    return caf::actor_cast<caf::actor>(spawn_relay(system_, caf::actor_cast<CourierActor>(supervisor)));
+  }
+
+  std::shared_ptr<InferenceEngine> make_inference_engine() override {
+    const ModelSource source = model_of(role::generator);
+    const OpenModel model{.source = source, .text = std::make_shared<const TextCodec>(source.name, source.files)};
+    return inference_ = troupe::make_inference_engine(model, config_.generator, config_.placement);
+  }
+
+  std::shared_ptr<Reward> make_reward() override {
+    RewardSettings settings = config_.reward;
+    if (const auto root = mirror(part_of(role::reward).files)) relocate_reward(settings, *root);
+    return rewards().make(settings.kind, settings);
+  }
+
+  std::shared_ptr<TrainingEngine> make_policy() override {
+    const ModelSource model = model_of(role::policy);
+    return troupe::make_policy(config_, model, join_ranks(config_.policy));
+  }
+
+  std::shared_ptr<TrainingEngine> make_critic() override {
+    const ModelSource model = model_of(role::critic);
+    return troupe::make_critic(config_, model, join_ranks(config_.critic));
+  }
+
+  std::shared_ptr<TrainingEngine> make_reference() override {
+    return troupe::make_reference(config_, model_of(role::policy));
   }
 
  private:
@@ -122,7 +151,15 @@ class Casting {
     return mirror_files(files, [this](const FileRequest& file) { return line_.fetch(file); });
   }
 
-  ModelSource source_of(const ShippedModel& model) {
+  /// A node is sent only the files of its own roles.
+  const Part& part_of(const std::string& role) const {
+    if (part_->role != role)
+      throw InputError("in a cluster, a " + part_->role + " cannot make a " + role + "'s engine");
+    return *part_;
+  }
+
+  ModelSource model_of(const std::string& role) {
+    const ShippedModel& model = part_of(role).model;
     ModelSource source{.name = model.name, .files = model.files, .random_weights = model.random_weights};
     const fs::path root = mirror(model.weights).value_or("/");
     for (const ShippedFile& file : model.weights)
@@ -130,39 +167,26 @@ class Casting {
     return source;
   }
 
-  ReceiverActor generator(const Part& part, const caf::actor& agent) {
-    const OpenModel model{.source = source_of(part.model),
-                          .text = std::make_shared<const TextCodec>(part.model.name, part.model.files)};
-    const std::shared_ptr<InferenceEngine> engine = make_inference_engine(model, config_.generator, config_.placement);
-    const BroadcasterActor broadcaster = spawn_broadcaster(system_);
-    const GeneratorActor sampler = spawn_generator(system_, engine, broadcaster);
+  std::shared_ptr<RankGroup> join_ranks(const TrainerConfig& trainer) {
+    if (trainer.workers == 1) return nullptr;
+    return join_rank_group(
+        {.rank = part_->rank, .size = trainer.workers, .address = address_, .rendezvous = line_.table_of(part_->role)});
+  }
+
+  ReceiverActor generator(const Workplace& here, const caf::actor& agent) {
+    const BroadcasterActor broadcaster = actor_factories().broadcaster(here);
+    const GeneratorActor sampler = actor_factories().generator(here, broadcaster);
     caf::anon_send(agent, caf::actor_cast<caf::actor>(sampler));
+    const auto prepare = [engine = std::exchange(inference_, nullptr)](const ReceiverSettings::Tensors& tensors) {
+      return engine ? engine->prepare(tensors) : store_tensors(*tensors);
+    };
     const RlSettings& rl = config_.rl;
     return spawn_receiver(
         system_, sampler, broadcaster,
         {.exchange = exchange_,
-         .prepare = [engine](const auto& tensors) { return engine->prepare(tensors); },
+         .prepare = prepare,
          .bf16 = config_.cluster.bf16_weights,
          .versions_kept = rl.deterministic ? static_cast<std::size_t>(rl.rollout.max_staleness) + 1 : 1});
-  }
-
-  RewardActor reward(const Part& part) {
-    RewardSettings settings = config_.reward;
-    if (const auto root = mirror(part.files)) relocate_reward(settings, *root);
-    return spawn_reward(system_, rewards().make(settings.kind, settings));
-  }
-
-  caf::actor trainer(const Part& part) {
-    const bool is_policy = part.role == role::policy;
-    const ModelSource source = source_of(part.model);
-    std::shared_ptr<RankGroup> ranks;
-    if (const std::int64_t size = (is_policy ? config_.policy : config_.critic).workers; size > 1) {
-      ranks = join_rank_group(
-          {.rank = part.rank, .size = size, .address = address_, .rendezvous = line_.table_of(part.role)});
-    }
-    if (!is_policy) return caf::actor_cast<caf::actor>(spawn_critic(system_, make_critic(config_, source, ranks)));
-    return caf::actor_cast<caf::actor>(
-        spawn_policy(system_, make_policy(config_, source, ranks), make_reference(config_, source)));
   }
 
   caf::actor_system& system_;
@@ -170,6 +194,8 @@ class Casting {
   Config config_;
   std::string address_;
   std::shared_ptr<TensorExchange> exchange_;
+  const Part* part_ = nullptr;
+  std::shared_ptr<InferenceEngine> inference_;  ///< If the generator's factory made one.
 };
 
 [[noreturn]] void play(const NodeSettings& settings, NetworkStage& network) {

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+
+namespace troupe {
+
+class InferenceEngine;
+class Reward;
+class TrainingEngine;
+
+/// Makes the engines that a run's config describes. Trainers load their weights here. Mistakes throw InputError.
+class EngineMaker {
+ public:
+  virtual ~EngineMaker() = default;
+
+  /// It has no weights until some are installed.
+  virtual std::shared_ptr<InferenceEngine> make_inference_engine() = 0;
+  virtual std::shared_ptr<Reward> make_reward() = 0;
+  virtual std::shared_ptr<TrainingEngine> make_policy() = 0;
+  virtual std::shared_ptr<TrainingEngine> make_critic() = 0;
+
+  /// The frozen starting model, or null if the run has no KL penalty.
+  virtual std::shared_ptr<TrainingEngine> make_reference() = 0;
+};
+
+}  // namespace troupe
