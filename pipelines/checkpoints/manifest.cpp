@@ -13,9 +13,11 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
+constexpr std::string_view seal_start = "{\n  \"xxh128\": \"";
+
 /// `members` is an object's text without its opening brace.
 std::string sealed(std::string_view members) {
-  return fmt::format("{{\n  \"xxh128\": \"{}\",{}", checksum_of(members), members);
+  return fmt::format("{}{}\",{}", seal_start, checksum_of(members), members);
 }
 
 bool is_sealed(std::string_view text) {
@@ -34,7 +36,6 @@ void require_present(const fs::path& folder, const std::string& file) {
          !error || error == std::errc::no_such_file_or_directory ? "is missing" : "cannot be read: " + error.message());
 }
 
-/// Comes before any other check, since a later format may be protected in another way.
 void refuse_newer_format(const fs::path& folder, const Json& manifest) {
   const auto format = manifest.find("format");
   if (format == manifest.end() || !format->is_number_integer() || *format <= checkpoint_format) return;
@@ -53,8 +54,10 @@ Manifest read_manifest(const fs::path& folder) {
     throw DamagedCheckpoint(error.what());
   }
   const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  refuse_newer_format(folder, json);
-  if (!is_sealed(text)) report(manifest_file, "does not match its checksum");
+  const bool intact = is_sealed(text);
+  // A later format may be protected in another way.
+  if (intact || !text.starts_with(seal_start)) refuse_newer_format(folder, json);
+  if (!intact) report(manifest_file, "does not match its checksum");
 
   Manifest manifest;
   json.at("step").get_to(manifest.step);
