@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "actors/rl/run_data.h"
+#include "actors/sft/settings.h"
 #include "pipelines/config/config.h"
 
 namespace caf {
@@ -35,6 +36,7 @@ struct RunPlan {
   std::optional<OpenModel> critic;
   std::shared_ptr<Reward> reward;
   RunData data;
+  SftData sft;  ///< In place of the reward and the prompts, in a supervised run.
   std::function<Actors(caf::actor_system&)> compose;  ///< A program's own pipeline, if it has one.
 };
 

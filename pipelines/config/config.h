@@ -18,6 +18,8 @@
 
 namespace troupe {
 
+enum class RunKind : std::uint8_t { rl, sft };
+
 enum class LogSamples : std::uint8_t { text, tokens, none };
 
 /// By name. A lone source has the empty name.
@@ -46,9 +48,16 @@ struct TrainerConfig {
   Options options;
 };
 
+struct SftConfig {
+  std::int64_t batch_size = 8;
+  std::int64_t epochs = 1;
+  std::optional<std::int64_t> max_tokens;
+};
+
 /// Everything that a config file can say. The keys are in keys.cpp.
 struct Config {
   std::string run_dir;
+  RunKind kind = RunKind::rl;
   std::optional<int> threads;
   Placement placement;
   LogSamples log_samples = LogSamples::text;
@@ -65,6 +74,7 @@ struct Config {
   TrainerConfig critic;
   std::optional<std::string> critic_path;
   RlSettings rl;
+  SftConfig sft;
   std::int64_t checkpoints_kept = 2;
   bool tensorboard = true;
   ClusterConfig cluster;
