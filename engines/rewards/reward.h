@@ -28,12 +28,13 @@ struct RewardSettings {
   std::string folder;                ///< Where it runs, and its relative paths start. Absolute.
   std::vector<std::string> files;    ///< What else it needs on another host.
   std::string url;                   ///< For `http`.
+  std::string token_env;             ///< For `http`: the environment variable that holds a bearer token.
   std::int64_t concurrency = 4;      ///< This and the next three are for both.
   double timeout_seconds = 60.0;
   std::int64_t retries = 2;
   std::optional<double> failure_reward;  ///< For a response that could not be scored. Left out, that ends the run.
 
-  std::vector<RewardSettings> parts;  ///< If there are any, the reward is their weighted sum.
+  std::vector<RewardSettings> parts;  ///< For `sum`, which a config spells as a list.
   std::string name;                   ///< Of a part, in the metrics; empty is its kind.
   double weight = 1.0;                ///< Of a part.
 

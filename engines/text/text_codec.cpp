@@ -115,13 +115,13 @@ bool TextCodec::has_chat_template() const {
   return parts_->chat_template.has_value();
 }
 
-std::string TextCodec::render_chat(const nlohmann::ordered_json& messages) const {
+std::string TextCodec::render_chat(const nlohmann::ordered_json& messages, bool generation_prompt) const {
   const auto& chat_template = parts_->chat_template;
   if (!chat_template) {
     throw InputError(parts_->model_name +
                      " has no default chat template; give prompts as plain text, or add a chat_template.jinja to it");
   }
-  return chat_template->render(messages, nlohmann::ordered_json::object());
+  return chat_template->render(messages, {{"add_generation_prompt", generation_prompt}});
 }
 
 const std::vector<Token>& TextCodec::stop_tokens() const {

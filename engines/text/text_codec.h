@@ -33,8 +33,8 @@ class TextCodec {
 
   [[nodiscard]] bool has_chat_template() const;
 
-  /// Renders a list of messages, with a generation prompt.
-  [[nodiscard]] std::string render_chat(const nlohmann::ordered_json& messages) const;
+  /// Renders a list of messages.
+  [[nodiscard]] std::string render_chat(const nlohmann::ordered_json& messages, bool generation_prompt = true) const;
 
   /// Every end-of-sequence id that the config, the generation config or the tokenizer declares.
   [[nodiscard]] const std::vector<Token>& stop_tokens() const;
