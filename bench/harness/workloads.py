@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from harness.quickstart import Quickstart
 from harness.sampling import CTranslate2Sampling, LlamaCppSampling, TransformersSampling, TroupeSampling
+from harness.saving import checkpoint, long_run
 from harness.setup import PROGRAMS, Setup
 from harness.training import MatrixRate, Step, TrlMemory, TrlTraining, TroupeTraining
 from harness.trial import Figure, Row, Trial
@@ -194,6 +195,8 @@ WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "long-prompts": long_prompts,
     "long-responses": long_responses,
     "scaling": scaling,
+    "checkpoint": checkpoint,
+    "long-run": long_run,
     "quickstart": quickstart,
     "trl-settings": trl_settings,
 }
