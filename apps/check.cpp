@@ -66,7 +66,6 @@ int check_command(const ConfigArguments& arguments) {
               : *problem);
     }
   }
-  if (purpose == Purpose::train) check_placement(plan, findings);
   findings.report();
 
   const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);

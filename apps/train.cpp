@@ -4,6 +4,7 @@
 #include "apps/progress.h"
 #include "apps/signals.h"
 #include "apps/terminal.h"
+#include "pipelines/cluster/slurm.h"
 #include "pipelines/run_folder.h"
 #include "pipelines/runs.h"
 
@@ -55,6 +56,10 @@ int train_command(const ConfigArguments& arguments) {
   check_folder(plan.config, arguments.resume, findings);
   findings.report();
   fetch_weights(plan);
+  if (must_submit(plan.config)) {
+    print_result(submit_to_slurm(plan.config) + "\n");
+    return exit_status::done;
+  }
 
   const StopOnSignal stop;
   ProgressDisplay progress(plan.config.rl.steps);

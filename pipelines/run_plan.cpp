@@ -6,6 +6,7 @@
 
 #include "engines/text/text_codec.h"
 #include "pipelines/budgets.h"
+#include "pipelines/cluster/memory_estimate.h"
 
 namespace troupe {
 namespace {
@@ -37,6 +38,7 @@ class Planner {
       load_evaluation();
     }
     check_budgets(plan_, purpose, findings_);
+    if (trains) check_placement(plan_, findings_);
   }
 
  private:

@@ -114,7 +114,11 @@ class Estimator {
   std::int64_t response_ = 0;
 };
 
-std::string host_name(const std::string& host) {
+bool is_this_host(const std::string& host) {
+  return host.empty() || (host == "#0" && on_first_allocated_host());
+}
+
+std::string describe_host(const std::string& host) {
   return host.empty() ? "this host" : host;
 }
 
@@ -187,7 +191,7 @@ std::string describe_placement(const RunPlan& plan) {
                                                  "reference", "copies", "activations", "KV cache", "total", "roles"}};
   std::map<std::string, std::int64_t> hosts;
   for (const auto& [process, memory] : estimate_processes(plan)) {
-    std::vector<std::string> row = {process.name, host_name(process.host), describe_device(process)};
+    std::vector<std::string> row = {process.name, describe_host(process.host), describe_device(process)};
     for (const std::int64_t bytes : {memory.weights, memory.gradients, memory.moments, memory.reference, memory.copies,
                                      memory.activations, memory.kv_cache, memory.peak()}) {
       row.push_back(bytes == 0 ? "-" : fmt::format("{:.2f}", in_gib(bytes)));
@@ -198,14 +202,14 @@ std::string describe_placement(const RunPlan& plan) {
   }
   std::string text = "placement, with an estimate of peak memory in GiB:\n" + align(rows, 3);
   for (const auto& [host, bytes] : hosts) {
-    text += fmt::format("memory on {}: about {:.1f} GiB{}\n", host_name(host), in_gib(bytes),
-                        host.empty() ? fmt::format(" of {:.1f}", in_gib(available_memory_bytes())) : "");
+    text += fmt::format("memory on {}: about {:.1f} GiB{}\n", describe_host(host), in_gib(bytes),
+                        is_this_host(host) ? fmt::format(" of {:.1f}", in_gib(available_memory_bytes())) : "");
   }
   return text;
 }
 
 void check_placement(const RunPlan& plan, Findings& findings) {
-  if (!findings.mistakes().empty()) return;
+  if (!findings.mistakes().empty() || !plan.data.train) return;
   const Config& config = plan.config;
   if (config.cluster.launcher == LauncherKind::slurm) check_allocation(config, findings);
   // Nodes that the user starts may be anywhere.
@@ -214,12 +218,13 @@ void check_placement(const RunPlan& plan, Findings& findings) {
   std::int64_t least = 0;
   std::int64_t peak = 0;
   for (const auto& [process, memory] : estimate_processes(plan)) {
-    if (!process.host.empty()) continue;
+    if (!is_this_host(process.host)) continue;
     least += memory.least();
     peak += memory.peak();
   }
   const std::int64_t available = available_memory_bytes();
-  if (least > available + swap_bytes()) {
+  // An engine that a user registered may need less.
+  if (least > available + swap_bytes() && config.policy.engine == TrainerConfig().engine) {
     findings.refuse(
         config.place("model.path"), "model.path",
         fmt::format("its weights, gradients and moments take {:.1f} GiB on this host, which has {:.1f}; choose "

@@ -19,7 +19,10 @@ std::string submit_to_slurm(const Config& config);
 /// How many hosts the run's nodes take.
 std::int64_t slurm_host_count(const Config& config);
 
-/// The addresses of this allocation's hosts; none outside an allocation.
+/// True in a batch job, and false on a login node.
+bool on_first_allocated_host();
+
+/// The addresses of this allocation's hosts; none outside an allocation, or if this host is the only one.
 std::vector<std::string> allocated_hosts();
 
 /// Runs the command that is appended to it on `host`, which is #N, beside the allocation's other steps.

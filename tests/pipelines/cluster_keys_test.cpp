@@ -211,8 +211,9 @@ TEST_CASE_METHOD(MemoryFixture, "the memory estimate is near the peaks that were
 }
 
 TEST_CASE_METHOD(MemoryFixture, "workers that cannot fit this machine are refused, unless they go elsewhere") {
-  const Texts many = {"policy.workers=20000", "cluster.launcher=local"};
-  check_placement(plan(many), findings);
+  RunPlan local = plan({"cluster.launcher=local"});
+  local.config.policy.workers = 20000;
+  check_placement(local, findings);
   CHECK_THAT(joined(findings.mistakes()), ContainsSubstring("place them on other hosts"));
 
   const RunPlan remote = plan({"policy.workers=20000", "cluster={launcher: ssh, pools.far.hosts: n1}",
