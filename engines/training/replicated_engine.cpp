@@ -1,6 +1,8 @@
 #include "engines/training/replicated_engine.h"
 
 #include <cmath>
+#include <optional>
+#include <stdexcept>
 #include <utility>
 
 #include "engines/kernels/backward.h"
@@ -8,6 +10,7 @@
 #include "engines/kernels/packed_attention.h"
 #include "engines/kernels/twins.h"
 #include "engines/model/model_files.h"
+#include "engines/training/gradient_exchange.h"
 #include "engines/training/head_pass.h"
 #include "engines/training/optimizer.h"
 
@@ -20,8 +23,11 @@ class ReplicatedEngine final : public TrainingEngine {
       : settings_(settings),
         layout_(std::make_shared<ModelLayout>(read_architecture(settings.model), settings.head)),
         transformer_(layout_, settings.placement, settings.recompute_activations),
-        weights_(layout_, slot_reader(settings.model, *layout_, settings.seed), settings.placement),
-        optimizer_(weights_) {}
+        weights_(layout_, slot_reader(settings.model, *layout_, settings.seed), settings.placement) {
+    if (settings.frozen) return;
+    optimizer_.emplace(weights_);
+    if (settings.ranks) exchange_.emplace(settings.ranks, weights_);
+  }
 
   ForwardResult forward(const TrainingBatch& batch) override {
     const ComputeScope scope;
@@ -39,25 +45,34 @@ class ReplicatedEngine final : public TrainingEngine {
   }
 
   Totals accumulate(const TrainingBatch& batch, const Loss& loss) override {
+    require_trainable();
+    if (exchange_ && exchange_->has_begun()) throw std::logic_error("a step must follow the last batch");
     check_loss_inputs(batch);
     const ComputeScope scope(/*record_gradients=*/true);
     const auto wanted = [&](const TrainingResponse& response) {
       return !std::exchange(pending_.any_response, true) || !loss.ignores(response);
     };
+    const bool exchanges = exchange_ && pending_.last_batch;
+    const std::vector<MicroBatch> micros = pack(batch, wanted);
     Totals totals;
-    for (const MicroBatch& micro : pack(batch, wanted)) {
-      const at::Tensor hidden = hidden_states(micro);
-      optimizer_.recycle_old_weights();  // As late as can be, to give the generator time to let go of them.
+    for (const MicroBatch& micro : micros) {
+      const at::Tensor hidden = hidden_states(micro, exchanges && &micro == &micros.back());
+      optimizer_->recycle_old_weights();  // As late as can be, to give the generator time to let go of them.
       const HeadPass head(transformer_, weights_, micro, batch.temperature, hidden);
       run_backward({hidden}, {head.backward(loss, totals)});
       pending_.loss_is_finite = pending_.loss_is_finite && std::isfinite(totals[total::loss]);
     }
+    if (exchanges) send_whole_gradient();
     return totals;
   }
 
+  void expect_last_batch() override { pending_.last_batch = true; }
+
   StepResult step(const StepRequest& request) override {
+    require_trainable();
+    if (exchange_) finish_exchange();
     const ComputeScope scope;
-    return optimizer_.step(request, std::exchange(pending_, {}).loss_is_finite);
+    return optimizer_->step(request, std::exchange(pending_, {}).loss_is_finite);
   }
 
   std::shared_ptr<const NamedTensors> snapshot() override {
@@ -67,19 +82,24 @@ class ReplicatedEngine final : public TrainingEngine {
   }
 
   std::shared_ptr<const NamedTensors> gradients() override {
+    require_trainable();
+    if (exchange_) exchange_->wait();
     const ComputeScope scope;
     return std::make_shared<ModelWeights>(
         weights_.map([](const at::Tensor& weight) { return gradient_of(weight).clone(); }));
   }
 
   TrainerState state() override {
+    require_trainable();
     const ComputeScope scope;
-    TrainerState state = optimizer_.state();
+    TrainerState state = optimizer_->state();
     state.weights = snapshot();
     return state;
   }
 
   void restore(const TrainerState& state) override {
+    require_trainable();
+    if (exchange_ && pending_.last_batch) finish_exchange();  // Other ranks may have begun it.
     const ComputeScope scope;
     const auto copy = [this](const NamedTensors& tensors) {
       return ModelWeights(
@@ -96,7 +116,26 @@ class ReplicatedEngine final : public TrainingEngine {
   struct Pending {
     bool any_response = false;
     bool loss_is_finite = true;
+    bool last_batch = false;
   };
+
+  void require_trainable() const {
+    if (!optimizer_) throw std::logic_error("a frozen model only runs forward passes");
+  }
+
+  void send_whole_gradient() {
+    optimizer_->recycle_old_weights();
+    exchange_->send_from(0, weights_);
+  }
+
+  /// Holds no core while it waits.
+  void finish_exchange() {
+    {
+      const ComputeScope scope;
+      send_whole_gradient();
+    }
+    pending_.loss_is_finite = exchange_->finish(pending_.loss_is_finite);
+  }
 
   [[nodiscard]] std::vector<MicroBatch> pack(const TrainingBatch& batch,
                                              const std::function<bool(const TrainingResponse&)>& wanted) const {
@@ -104,17 +143,25 @@ class ReplicatedEngine final : public TrainingEngine {
     return pack_micro_batches(batch, settings_.micro_batch_tokens, wanted);
   }
 
-  [[nodiscard]] at::Tensor hidden_states(const MicroBatch& micro) const {
-    return transformer_.hidden_states(weights_, micro.tokens, [&micro](Index, const AttentionInput& input) {
+  /// With `sends`, the backward pass hands the exchange each layer's gradient as soon as it is complete.
+  [[nodiscard]] at::Tensor hidden_states(const MicroBatch& micro, bool sends = false) {
+    const auto attend = [this, &micro, sends](Index layer, const AttentionInput& input) {
+      if (sends && input.qkv.requires_grad()) {
+        // Autograd runs the newest operations first, so it is done with all that came after this attention.
+        input.qkv.register_hook(
+            [this, layer](const at::Tensor&) { exchange_->send_from(layout_->layers[layer].attention_out, weights_); });
+      }
       return packed_attention(input, micro.segments);
-    });
+    };
+    return transformer_.hidden_states(weights_, micro.tokens, attend);
   }
 
   TrainingEngineSettings settings_;
   std::shared_ptr<const ModelLayout> layout_;
   Transformer transformer_;
   ModelWeights weights_;
-  Optimizer optimizer_;
+  std::optional<Optimizer> optimizer_;        ///< None if frozen.
+  std::optional<GradientExchange> exchange_;  ///< None for one rank alone.
   Pending pending_;
 };
 

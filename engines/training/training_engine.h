@@ -23,7 +23,8 @@ struct TrainingEngineSettings {
   std::int64_t micro_batch_tokens = 2048;
   bool recompute_activations = false;
   bool frozen = false;  ///< For a reference or a reward model: it only runs `forward`, and needs no optimiser.
-  /// The ranks that sum their gradients at each step; empty for one alone. All of them take every step.
+  /// The ranks that sum their gradients at each step; empty for one alone. All of them are made together, and
+  /// take every step.
   std::shared_ptr<RankGroup> ranks;
   Options options;
 };
@@ -49,7 +50,7 @@ class TrainingEngine {
   /// The weights as they are now, which later steps leave alone.
   [[nodiscard]] virtual std::shared_ptr<const NamedTensors> snapshot() = 0;
 
-  /// A copy of the summed gradient, named as the weights are.
+  /// A copy of the summed gradient, named as the weights are. It covers the other ranks only after a last batch.
   [[nodiscard]] virtual std::shared_ptr<const NamedTensors> gradients() = 0;
 
   /// Weights and optimiser state as they are now, which later steps leave alone.
