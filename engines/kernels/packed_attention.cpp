@@ -233,6 +233,7 @@ at::Tensor packed_attention_backward(const Routines& routines, const AttentionIn
   };
 
   at::Tensor d_qkv = at::empty(input.qkv.sizes(), d_out.options());
+  std::fill_n(floats(d_qkv), segments.front().first_row * shape.qkv_width(), 0.0F);
   parallel_for(std::ssize(segments) * shape.kv_heads, [&](Index task) {
     const Index segment = task / shape.kv_heads;
     const Index kv_head = task % shape.kv_heads;
@@ -263,10 +264,13 @@ at::Tensor packed_attention(const AttentionInput& input, const std::vector<Segme
   parallel_for(std::ssize(segments) * kv_heads, [&](Index task) {
     SegmentTask(*routines, input, segments[task / kv_heads], task % kv_heads).forward(floats(out));
   });
-  if (!needs_backward({input.qkv})) return out;
-  return with_backward({input.qkv}, {out}, [routines, input, segments](const Tensors& d) {
-    return Tensors{packed_attention_backward(*routines, input, segments, d[0])};
-  })[0];
+  if (needs_backward({input.qkv})) {
+    out = with_backward({input.qkv}, {out}, [routines, input, segments](const Tensors& d) {
+      return Tensors{packed_attention_backward(*routines, input, segments, d[0])};
+    })[0];
+  }
+  const Index first_row = segments.front().first_row;
+  return first_row > 0 ? out.slice(0, first_row) : out;
 }
 
 }  // namespace troupe

@@ -30,20 +30,29 @@ Index input_rows(const TrainingResponse& response) {
   return std::ssize(response.tokens) - 1;
 }
 
-Segment add_prompt(MicroBatch& micro, const std::vector<Token>& prompt) {
-  micro.segments.push_back({.first_row = micro.tokens.rows(), .rows = std::ssize(prompt)});
+Segment add_prompt(MicroBatch& micro, std::span<const Token> prompt) {
+  micro.segments.push_back({.first_row = micro.rows(), .rows = std::ssize(prompt)});
   micro.tokens.append(prompt, 0);
   return micro.segments.back();
 }
 
+/// `micro` is empty.
+Segment share_prompt(MicroBatch& micro, std::span<const Token> prompt) {
+  micro.shared_prefix = prompt.first(prompt.size() - 1);
+  const Index shared = micro.rows();
+  micro.segments.push_back({.first_row = shared, .rows = 1, .prefix_rows = shared});
+  micro.tokens.append(prompt.last(1), shared);
+  return {.rows = std::ssize(prompt)};
+}
+
 void add_response(MicroBatch& micro, const Segment& prompt, const TrainingResponse& response) {
-  const Segment own{.first_row = micro.tokens.rows(),
+  const Segment own{.first_row = micro.rows(),
                     .rows = input_rows(response),
                     .prefix_first_row = prompt.first_row,
                     .prefix_rows = prompt.rows};
   micro.responses.push_back(&response);
-  micro.tokens.output_rows.push_back(prompt.first_row + prompt.rows - 1);
-  for (Index row = 0; row < own.rows; ++row) micro.tokens.output_rows.push_back(own.first_row + row);
+  micro.tokens.output_rows.push_back(prompt.first_row + prompt.rows - 1 - std::ssize(micro.shared_prefix));
+  for (Index row = 0; row < own.rows; ++row) micro.tokens.output_rows.push_back(micro.tokens.rows() + row);
   micro.tokens.append(std::span(response.tokens).first(own.rows), prompt.rows);
   if (own.rows > 0) micro.segments.push_back(own);
 }
@@ -82,7 +91,7 @@ void check_loss_inputs(const TrainingBatch& batch) {
 std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index token_budget,
                                            const std::function<bool(const TrainingResponse&)>& wanted) {
   std::vector<MicroBatch> packed;
-  const auto fits = [&](Index rows) { return !packed.empty() && packed.back().tokens.rows() + rows <= token_budget; };
+  const auto fits = [&](Index rows) { return !packed.empty() && packed.back().rows() + rows <= token_budget; };
   for (const TrainingGroup& group : batch.groups) {
     std::vector<const TrainingResponse*> responses;
     Index group_rows = std::ssize(group.prompt);
@@ -93,10 +102,11 @@ std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index tok
     }
     if (responses.empty()) continue;
     if (!fits(group_rows)) packed.emplace_back();
-    Segment prompt = add_prompt(packed.back(), group.prompt);
+    const auto place_prompt = group_rows > token_budget && responses.size() > 1 ? share_prompt : add_prompt;
+    Segment prompt = place_prompt(packed.back(), group.prompt);
     for (const TrainingResponse* response : responses) {
       if (response != responses.front() && !fits(input_rows(*response))) {
-        prompt = add_prompt(packed.emplace_back(), group.prompt);
+        prompt = place_prompt(packed.emplace_back(), group.prompt);
       }
       add_response(packed.back(), prompt, *response);
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "engines/kernels/segment.h"
@@ -14,8 +15,13 @@ namespace troupe {
 struct MicroBatch {
   /// One output row for each response token: that of the token before it. A last token is never an input.
   PackedTokens tokens;
-  std::vector<Segment> segments;
+  std::vector<Segment> segments;  ///< Their rows count from the start of `shared_prefix`.
   std::vector<const TrainingResponse*> responses;
+  /// Comes before `tokens`, and is computed once for all the micro-batches of a split group: its prompt, less the last
+  /// token, whose output each of them needs.
+  std::span<const Token> shared_prefix;
+
+  [[nodiscard]] Index rows() const { return std::ssize(shared_prefix) + tokens.rows(); }
 };
 
 /// Throws InputError for a batch that the model cannot take.
@@ -25,7 +31,7 @@ void check_batch(const TrainingBatch& batch, const Architecture& model);
 void check_loss_inputs(const TrainingBatch& batch);
 
 /// Packs the `wanted` responses in order, into at most `token_budget` rows each; a longer one goes alone. A group is
-/// split, and its prompt repeated, only if it cannot fit whole.
+/// split only if it cannot fit whole.
 std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index token_budget,
                                            const std::function<bool(const TrainingResponse&)>& wanted);
 

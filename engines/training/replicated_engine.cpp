@@ -13,6 +13,7 @@
 #include "engines/training/gradient_exchange.h"
 #include "engines/training/head_pass.h"
 #include "engines/training/optimizer.h"
+#include "engines/training/shared_prefix.h"
 
 namespace troupe {
 namespace {
@@ -32,15 +33,16 @@ class ReplicatedEngine final : public TrainingEngine {
   ForwardResult forward(const TrainingBatch& batch) override {
     const ComputeScope scope;
     ForwardResult result;
-    for (const MicroBatch& micro : pack(batch, [](const TrainingResponse&) { return true; })) {
-      const HeadPass head(transformer_, weights_, micro, batch.temperature, hidden_states(micro));
+    const auto all = [](const TrainingResponse&) { return true; };
+    run(pack(batch, all), /*sends=*/false, [&](const MicroBatch& micro, const at::Tensor& hidden) {
+      const HeadPass head(transformer_, weights_, micro, batch.temperature, hidden);
       const at::Tensor outputs = head.outputs().logprobs.to(at::kCPU, at::kFloat);
       const float* next = floats(outputs);
       for (const TrainingResponse* response : micro.responses) {
         result.outputs.emplace_back(next, next + response->tokens.size());
         next += response->tokens.size();
       }
-    }
+    });
     return result;
   }
 
@@ -53,15 +55,13 @@ class ReplicatedEngine final : public TrainingEngine {
       return !std::exchange(pending_.any_response, true) || !loss.ignores(response);
     };
     const bool exchanges = exchange_ && pending_.last_batch;
-    const std::vector<MicroBatch> micros = pack(batch, wanted);
     Totals totals;
-    for (const MicroBatch& micro : micros) {
-      const at::Tensor hidden = hidden_states(micro, exchanges && &micro == &micros.back());
+    run(pack(batch, wanted), exchanges, [&](const MicroBatch& micro, const at::Tensor& hidden) {
       optimizer_->recycle_old_weights();  // As late as can be, to give the generator time to let go of them.
       const HeadPass head(transformer_, weights_, micro, batch.temperature, hidden);
       run_backward({hidden}, {head.backward(loss, totals)});
       pending_.loss_is_finite = pending_.loss_is_finite && std::isfinite(totals[total::loss]);
-    }
+    });
     if (exchanges) send_whole_gradient();
     return totals;
   }
@@ -143,17 +143,43 @@ class ReplicatedEngine final : public TrainingEngine {
     return pack_micro_batches(batch, settings_.micro_batch_tokens, wanted);
   }
 
-  /// With `sends`, the backward pass hands the exchange each layer's gradient as soon as it is complete.
-  [[nodiscard]] at::Tensor hidden_states(const MicroBatch& micro, bool sends = false) {
-    const auto attend = [this, &micro, sends](Index layer, const AttentionInput& input) {
-      if (sends && input.qkv.requires_grad()) {
-        // Autograd runs the newest operations first, so it is done with all that came after this attention.
-        input.qkv.register_hook(
-            [this, layer](const at::Tensor&) { exchange_->send_from(layout_->layers[layer].attention_out, weights_); });
+  /// Gives `use` each micro-batch with its hidden states. With `sends`, the last backward pass feeds the exchange.
+  void run(const std::vector<MicroBatch>& micros, bool sends,
+           const std::function<void(const MicroBatch&, const at::Tensor&)>& use) {
+    for (auto micro = micros.begin(); micro != micros.end();) {
+      const std::span<const Token> shared = micro->shared_prefix;
+      if (shared.empty()) {
+        const auto attend = [micro](Index, const AttentionInput& input) {
+          return packed_attention(input, micro->segments);
+        };
+        use(*micro, hidden_states(micro->tokens, attend, sends && micro + 1 == micros.end()));
+        ++micro;
+        continue;
       }
-      return packed_attention(input, micro.segments);
-    };
-    return transformer_.hidden_states(weights_, micro.tokens, attend);
+      const auto shares = [&](const MicroBatch& other) { return other.shared_prefix.data() == shared.data(); };
+      SharedPrefix prefix(shared, [&](const PackedTokens& tokens, const Attend& attend) {
+        return hidden_states(tokens, attend, sends && shares(micros.back()));
+      });
+      for (; micro != micros.end() && shares(*micro); ++micro) {
+        use(*micro, hidden_states(micro->tokens, prefix.before(micro->segments), /*sends=*/false));
+      }
+      prefix.backward();
+    }
+  }
+
+  /// With `sends`, the backward pass hands the exchange each layer's gradient as soon as it is complete.
+  [[nodiscard]] at::Tensor hidden_states(const PackedTokens& tokens, const Attend& attend, bool sends) {
+    return transformer_.hidden_states(weights_, tokens,
+                                      [this, attend, sends](Index layer, const AttentionInput& input) {
+                                        if (sends && input.qkv.requires_grad()) {
+                                          // Autograd runs the newest operations first, so it is done with all that came
+                                          // after this attention.
+                                          input.qkv.register_hook([this, layer](const at::Tensor&) {
+                                            exchange_->send_from(layout_->layers[layer].attention_out, weights_);
+                                          });
+                                        }
+                                        return attend(layer, input);
+                                      });
   }
 
   TrainingEngineSettings settings_;

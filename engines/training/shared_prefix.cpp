@@ -1,0 +1,43 @@
+#include "engines/training/shared_prefix.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/GradMode.h>
+
+#include "engines/kernels/backward.h"
+#include "engines/kernels/packed_attention.h"
+
+namespace troupe {
+
+SharedPrefix::SharedPrefix(std::span<const Token> tokens, const Forward& forward) {
+  PackedTokens packed{.output_rows = {0}};  // Nobody reads it, but the backward pass needs a place to start.
+  packed.append(tokens, 0);
+  hidden_ = forward(packed, [this, records = c10::GradMode::is_enabled()](Index layer, const AttentionInput& input) {
+    // Recomputation comes by a second time.
+    if (layer == std::ssize(layers_)) {
+      layers_.push_back({.qkv = input.qkv.detach().requires_grad_(records), .turns = input.turns});
+      // Autograd would otherwise adopt a view of a whole micro-batch's gradient.
+      if (records) gradient_of(layers_.back().qkv);
+    }
+    if (input.qkv.requires_grad()) {
+      input.qkv.register_hook([this, layer](const at::Tensor& own) { return own.add(layers_[layer].qkv.grad()); });
+    }
+    return packed_attention(input, {{.rows = input.qkv.size(0)}});
+  });
+}
+
+Attend SharedPrefix::before(const std::vector<Segment>& segments) const {
+  return [this, segments](Index layer, const AttentionInput& input) {
+    const AttentionInput& prefix = layers_[layer];
+    return packed_attention({.shape = input.shape,
+                             .qkv = at::cat({prefix.qkv, input.qkv}),
+                             .turns = input.turns.defined() ? at::cat({prefix.turns, input.turns}) : input.turns},
+                            segments);
+  };
+}
+
+void SharedPrefix::backward() {
+  run_backward({hidden_}, {at::zeros_like(hidden_)});
+}
+
+}  // namespace troupe

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "engines/kernels/segment.h"
+#include "engines/model/transformer.h"
+
+namespace troupe {
+
+/// Tokens that several micro-batches begin with. They take one forward pass before those, and one backward pass after.
+class SharedPrefix {
+ public:
+  using Forward = std::function<at::Tensor(const PackedTokens&, const Attend&)>;
+
+  SharedPrefix(std::span<const Token> tokens, const Forward& forward);
+  SharedPrefix(const SharedPrefix&) = delete;
+  SharedPrefix& operator=(const SharedPrefix&) = delete;
+
+  /// The attention of a micro-batch whose `segments` count their rows from the start of this prefix.
+  [[nodiscard]] Attend before(const std::vector<Segment>& segments) const;
+
+  /// Passes on the gradient that the micro-batches have left, if gradients are being recorded.
+  void backward();
+
+ private:
+  std::vector<AttentionInput> layers_;  ///< Cut off from the prefix's own graph, so that they collect gradients.
+  at::Tensor hidden_;
+};
+
+}  // namespace troupe
