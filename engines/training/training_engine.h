@@ -5,6 +5,7 @@
 
 #include "engines/hub/model_source.h"
 #include "engines/model/head.h"
+#include "engines/model/lora_settings.h"
 #include "engines/model/placement.h"
 #include "engines/support/registry.h"
 #include "messages/training.h"
@@ -26,6 +27,7 @@ struct TrainingEngineSettings {
   /// The ranks that sum their gradients at each step; empty for one alone. All of them are made together, and
   /// take every step.
   std::shared_ptr<RankGroup> ranks;
+  LoraSettings lora;
   Options options;
 };
 
