@@ -229,7 +229,7 @@ class PagedEngine final : public InferenceEngine {
     const std::size_t searched = active.bytes.size();
     active.bytes += settings_.text->token_bytes(active.response.tokens.back());
     return std::ranges::any_of(stops, [&](const std::string& stop) {
-      return active.bytes.find(stop, searched - std::min(searched, stop.size())) != std::string::npos;
+      return active.bytes.find(stop, searched - std::min(searched, stop.size() - 1)) != std::string::npos;
     });
   }
 
