@@ -33,6 +33,8 @@ Json sample_json(std::int64_t step, const TrainedSample& sample, bool with_token
               {"label", sample.label},
               {"answer", sample.score.answer},
               {"verdict", verdict_name(sample.score.verdict)}};
+  if (!sample.score.error.empty()) row["error"] = sample.score.error;
+  if (!sample.score.metrics.empty()) row["metrics"] = sample.score.metrics;
   if (with_tokens) {
     row["prompt_ids"] = sample.prompt_ids;
     row["response_ids"] = sample.response.tokens;
