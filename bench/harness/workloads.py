@@ -86,6 +86,13 @@ def log_normal(setup: Setup) -> list[Row]:
     return [asynchronous(trial)]
 
 
+def deterministic(setup: Setup) -> list[Row]:
+    """The 4 x 8 x 128 step at staleness 2 with run.deterministic, beside the same run without it."""
+    usual = TroupeTraining(FIXED, staleness=2)
+    repeatable = replace(usual, overrides=("run.deterministic=true",))
+    return [versus("Trained tokens/s over the whole run", "whole_run_tokens_per_s", repeatable, "Without", usual)]
+
+
 def sampling(sequences: int) -> Callable[[Setup], list[Row]]:
     def rows(setup: Setup) -> list[Row]:
         ours = TroupeSampling(sequences)
@@ -188,6 +195,7 @@ WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "overlap": overlap,
     "natural": natural,
     "log-normal": log_normal,
+    "deterministic": deterministic,
     **{f"sampling-{sequences}": sampling(sequences) for sequences in (32, 8, 1)},
     "int8": int8,
     "ppo": ppo,
