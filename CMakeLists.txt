@@ -28,7 +28,8 @@ troupe_library(engines/training PUBLIC troupe_model troupe_algorithms)
 troupe_library(engines/rewards PUBLIC troupe_text PRIVATE troupe_training CURL::libcurl GMP::GMP)
 include(cmake/python_helpers.cmake)
 troupe_embed_python(troupe_rewards)
-troupe_library(actors PUBLIC troupe_inference troupe_training troupe_data troupe_rewards troupe_comm
+troupe_library(engines/environments PUBLIC troupe_data PRIVATE troupe_rewards)
+troupe_library(actors PUBLIC troupe_inference troupe_training troupe_data troupe_rewards troupe_environments troupe_comm
   CAF::core CAF::io CAF::openssl)
 troupe_library(pipelines PUBLIC troupe_actors PRIVATE yaml-cpp::yaml-cpp)
 troupe_library(apps PUBLIC troupe_pipelines PRIVATE CLI11::CLI11 ftxui::component)

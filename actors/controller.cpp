@@ -3,19 +3,24 @@
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "actors/driver/driver.h"
+#include "actors/runtime/engine_actor.h"
 
 namespace troupe {
 namespace {
 
-class Controller final : public ControllerActor::base, private Roles {
+using Self = WithWorker<ControllerActor>;
+
+class Controller final : public Self::base, private Roles {
  public:
   Controller(caf::actor_config& config, Cast cast, std::shared_ptr<Driver> driver, LiveRun* live)
-      : ControllerActor::base(config), cast_(std::move(cast)), driver_(std::move(driver)), live_(live) {}
+      : Self::base(config), cast_(std::move(cast)), driver_(std::move(driver)), live_(live) {}
 
   behavior_type make_behavior() override {
     set_exception_handler([](std::exception_ptr& exception) { return to_error(role::controller, exception); });
@@ -28,10 +33,11 @@ class Controller final : public ControllerActor::base, private Roles {
     announce("running");
     run_.emplace(drive()).start();
     return {[this](const Order& order) { return driver_->steer(*this, order); },
-            [this](StatusRequest) { return driver_->status(); }};
+            [this](StatusRequest) { return driver_->status(); }, [this](WorkHandedBack) { run_handed_back(); }};
   }
 
   void on_exit() override {
+    workers_.clear();  // Their jobs use what the driver owns.
     run_.reset();
     driver_.reset();
     cast_ = {};
@@ -117,6 +123,29 @@ class Controller final : public ControllerActor::base, private Roles {
     return ask<Done>(role::controller, cast_.saver, std::move(checkpoint));
   }
 
+  Reply<Done> in_background(std::function<void()> job) override {
+    if (idle_workers_.empty()) {
+      idle_workers_.push_back(
+          &workers_.emplace_back([this] { caf::anon_send(caf::actor_cast<Self>(this), WorkHandedBack{}); }));
+    }
+    Worker* worker = idle_workers_.back();
+    idle_workers_.pop_back();
+    Reply<Done> reply;
+    worker->post([this, worker, reply, job = std::move(job)] {
+      job();
+      worker->hand_back([this, worker, reply] {
+        idle_workers_.push_back(worker);
+        reply.deliver({});
+      });
+    });
+    return reply;
+  }
+
+  /// What is handed back may add workers.
+  void run_handed_back() {
+    for (std::size_t index = workers_.size(); index-- > 0;) workers_[index].run_handed_back();
+  }
+
   void announce(const char* state) override {
     if (live_ != nullptr) live_->update([state](RunStatus& status) { status.state = state; });
   }
@@ -126,6 +155,8 @@ class Controller final : public ControllerActor::base, private Roles {
   LiveRun* live_;
   std::map<caf::actor_addr, const char*> watched_;
   std::optional<Task<>> run_;
+  std::deque<Worker> workers_;
+  std::vector<Worker*> idle_workers_;
 };
 
 }  // namespace

@@ -131,7 +131,8 @@ Metrics evaluate_model(const RunPlan& plan) {
   const std::shared_ptr<EngineMaker> maker = planned_engines(plan);
   const RlEngines engines{.inference = maker->make_inference_engine(), .reward = maker->make_reward()};
   const WeightSnapshot weights{.tensors = load_policy(plan.policy.source, config.placement, config.rl.seed)};
-  const EvalOutcome outcome = run_evaluation(config.rl.eval, config.rl.seed, engines, plan.data.eval, weights, {});
+  const EvalOutcome outcome =
+      run_evaluation(config.rl.eval, config.rl.seed, engines, plan.data.eval, weights, {}, plan.data.episodes);
   if (outcome.run.ending != Ending::done) throw std::runtime_error(describe_failure(outcome.run));
   return outcome.metrics;
 }

@@ -40,7 +40,7 @@ class [[nodiscard]] Reply {
 
   [[nodiscard]] bool await_ready() const { return state_->value.has_value(); }
   void await_suspend(std::coroutine_handle<> waiter) const { state_->arrived.await_suspend(waiter); }
-  [[nodiscard]] T await_resume() const { return std::move(state_->value).value(); }
+  T await_resume() const { return std::move(state_->value).value(); }
 
  private:
   struct State {

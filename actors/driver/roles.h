@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "actors/checkpoint.h"
 #include "actors/driver/reply.h"
@@ -34,6 +35,9 @@ class Roles {
 
   /// Answers once the checkpoint is whole on disk. Saves are made in order.
   virtual Reply<Done> save(Checkpoint checkpoint) = 0;
+
+  /// Runs `job`, which must not throw, on a thread that has nothing else to do. The end of the run interrupts it.
+  virtual Reply<Done> in_background(std::function<void()> job) = 0;
 
   /// Says whether the run is "running", "paused" or "stopping".
   virtual void announce(const char* state) = 0;

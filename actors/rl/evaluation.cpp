@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "actors/rl/rollout.h"
+#include "actors/rl/sample_metrics.h"
 #include "engines/support/error.h"
 #include "engines/support/random.h"
 
@@ -15,6 +16,11 @@ namespace {
 /// Keeps evaluation's random streams apart from training's.
 constexpr std::uint64_t evaluation_stream = 0x6576616c;
 
+struct Sum {
+  double total = 0.0;
+  double count = 0.0;
+};
+
 struct Tally {
   double responses = 0.0;
   double reward = 0.0;
@@ -22,8 +28,10 @@ struct Tally {
   double truncated = 0.0;
   double graded = 0.0;
   double correct = 0.0;
+  double errors = 0.0;
   double prompts = 0.0;
   std::map<std::int64_t, double> passes;  ///< By k, summed over prompts. Empty with one sample a prompt.
+  std::map<std::string, Sum> extras;      ///< The scores' own metrics.
 
   void operator+=(const Tally& other) {
     responses += other.responses;
@@ -32,7 +40,11 @@ struct Tally {
     truncated += other.truncated;
     graded += other.graded;
     correct += other.correct;
+    errors += other.errors;
     prompts += other.prompts;
+    for (const auto& [name, sum] : other.extras) {
+      extras[name] = {.total = extras[name].total + sum.total, .count = extras[name].count + sum.count};
+    }
     for (const auto& [k, chance] : other.passes) passes[k] += chance;
   }
 
@@ -41,9 +53,12 @@ struct Tally {
     metrics[prefix + "reward"] = reward / responses;
     metrics[prefix + "length_mean"] = tokens / responses;
     metrics[prefix + "truncated_fraction"] = truncated / responses;
-    if (graded > 0) metrics[prefix + "accuracy"] = correct / graded;
+    if (graded > errors) metrics[prefix + "accuracy"] = correct / responses;
+    if (errors > 0) metrics[prefix + "grader_errors"] = errors;
+    for (const auto& [name, sum] : extras) metrics[prefix + score_metric_name(name)] = sum.total / sum.count;
     if (passes.empty()) return;
-    metrics[prefix + "mean@" + std::to_string(passes.rbegin()->first)] = (graded > 0 ? correct : reward) / responses;
+    metrics[prefix + "mean@" + std::to_string(passes.rbegin()->first)] =
+        (graded > errors ? correct : reward) / responses;
     for (const auto& [k, chances] : passes) metrics[prefix + "pass@" + std::to_string(k)] = chances / prompts;
   }
 };
@@ -74,10 +89,15 @@ Tally tally_of(const Rollout& rollout) {
     const Score& score = rollout.scores[i];
     tally += {.responses = 1.0,
               .reward = score.reward,
-              .tokens = static_cast<double>(response.tokens.size()),
+              .tokens = static_cast<double>(std::ssize(response.tokens) - std::ranges::count(response.mask, 0)),
               .truncated = response.finish == Finish::length ? 1.0 : 0.0,
               .graded = score.verdict == Verdict::scored ? 0.0 : 1.0,
-              .correct = score.verdict == Verdict::correct ? 1.0 : 0.0};
+              .correct = score.verdict == Verdict::correct ? 1.0 : 0.0,
+              .errors = score.verdict == Verdict::grader_error ? 1.0 : 0.0};
+    for (const auto& [name, value] : score.metrics) {
+      tally.extras[name].total += value;
+      ++tally.extras[name].count;
+    }
   }
   return tally;
 }
@@ -98,8 +118,9 @@ Metrics summarise(const std::vector<EvalSource>& sources, const std::vector<std:
 
 }  // namespace
 
-Evaluation::Evaluation(EvalSettings settings, std::uint64_t seed, std::vector<EvalSource> sources)
-    : settings_(std::move(settings)), seed_(seed), sources_(std::move(sources)) {
+Evaluation::Evaluation(EvalSettings settings, std::uint64_t seed, std::vector<EvalSource> sources,
+                       std::shared_ptr<Episodes> episodes)
+    : settings_(std::move(settings)), seed_(seed), sources_(std::move(sources)), episodes_(std::move(episodes)) {
   if (settings_.samples < 1) throw InputError("eval.samples: must be at least 1");
   for (const EvalSource& source : sources_) {
     if (source.prompts->size() == 0) throw InputError("data.eval: '" + source.name + "' has no prompts; add some");
@@ -123,7 +144,7 @@ Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights) const {
         --in_flight;
         scored.notify();
       };
-      roll_out(roles, prompts.at(row), request_for(source, row, pinned), record);
+      roll_out(roles, episodes_.get(), prompts.at(row), request_for(source, row, pinned), record);
     }
   }
   while (in_flight > 0) co_await scored;
@@ -132,7 +153,8 @@ Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights) const {
 
 GenerateRequest Evaluation::request_for(std::size_t source, std::size_t row, const WeightSnapshot& weights) const {
   // Training's ids are even.
-  const std::uint64_t id = random_bits({evaluation_stream, static_cast<std::uint64_t>(weights.version), source, row}) | 1U;
+  const std::uint64_t id =
+      random_bits({evaluation_stream, static_cast<std::uint64_t>(weights.version), source, row}) | 1U;
   // It goes ahead of every untrained step, to let go of its version soon. By waiting for that version to be installed,
   // it lets the engine use one copy of the weights for both.
   GenerateRequest request{.sample = {.id = id, .priority = weights.version, .sampling = settings_.sampling},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "actors/driver/driver.h"
@@ -10,6 +11,8 @@
 
 namespace troupe {
 
+class Episodes;
+
 /// Measures one version on held-out prompts, in a run or by itself.
 class Evaluation {
  public:
@@ -17,7 +20,8 @@ class Evaluation {
   static constexpr std::int64_t max_responses_in_flight = 256;
 
   /// Throws InputError for a source without prompts, or settings that ask for no response.
-  Evaluation(EvalSettings settings, std::uint64_t seed, std::vector<EvalSource> sources);
+  Evaluation(EvalSettings settings, std::uint64_t seed, std::vector<EvalSource> sources,
+             std::shared_ptr<Episodes> episodes = nullptr);
 
   [[nodiscard]] bool has_sources() const { return !sources_.empty(); }
 
@@ -31,6 +35,7 @@ class Evaluation {
   EvalSettings settings_;
   std::uint64_t seed_;
   std::vector<EvalSource> sources_;
+  std::shared_ptr<Episodes> episodes_;
 };
 
 /// Evaluates given weights, and trains nothing.

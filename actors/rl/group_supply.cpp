@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "actors/rl/episodes.h"
 #include "engines/support/random.h"
 
 namespace troupe {
@@ -32,21 +33,32 @@ std::size_t tokens_of(const std::vector<Response>& responses) {
   return tokens;
 }
 
+/// Whether `sampled` is the episode's response, with more of the turn under way.
+bool extends_turn(const Response& sampled, const Episode& episode) {
+  const std::vector<Token>& known = episode.response.tokens;
+  return !episode.done && !episode.prompt_ids.empty() && sampled.tokens.size() > known.size() &&
+         std::equal(known.begin(), known.end(), sampled.tokens.begin()) &&
+         std::ranges::count(sampled.mask, 0) == std::ranges::count(episode.response.mask, 0);
+}
+
 std::string count_groups(std::int64_t count) {
   return fmt::format("{} group{}", count, count == 1 ? "" : "s");
 }
 
 }  // namespace
 
-GroupSupply::GroupSupply(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts)
+GroupSupply::GroupSupply(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts,
+                         std::shared_ptr<Episodes> episodes)
     : settings_(settings),
       prompts_(std::move(prompts)),
+      episodes_(std::move(episodes)),
       ledger_({.rows = static_cast<std::int64_t>(prompts_->size()), .seed = settings.seed, .shuffle = settings.shuffle},
               settings.rollout.prompts_per_step) {}
 
 void GroupSupply::restore(SupplyState state) {
   ledger_.restore(std::move(state.ledger));
-  for (const auto& [position, entry] : ledger_.record().untrained) add(entry.ticket, std::move(state.work.at(position)));
+  for (const auto& [position, entry] : ledger_.record().untrained)
+    add(entry.ticket, std::move(state.work.at(position)));
 }
 
 void GroupSupply::issue(Roles& roles, const WeightSnapshot& weights) {
@@ -81,8 +93,8 @@ Task<std::vector<ScoredGroup>> GroupSupply::take(std::int64_t step) {
   for (Ticket ticket : tickets) {
     Group& group = groups_.at(ticket.position);
     group.taken = true;
-    ticket.group.row = static_cast<std::int64_t>(group.prompt.row);  // Samples name the row of the data file.
-    taken.push_back({.ticket = ticket, .rollout = {group.prompt, group.work.responses, group.work.scores}});
+    taken.push_back(
+        {.ticket = ticket, .rollout = {group.prompt, group.work.responses, group.work.scores, group.work.episodes}});
   }
   co_return taken;
 }
@@ -102,7 +114,18 @@ void GroupSupply::add_partial_groups(SupplyState& state, PartialGroups partial) 
   const auto is_newer = [&](const Response& response) {
     return !response.versions.empty() && response.versions.back() > state.ledger.trained_steps;
   };
+  std::map<std::uint64_t, Episode*> episodes;
+  for (auto& [position, work] : state.work) {
+    for (std::size_t sample = 0; sample < work.episodes.size(); ++sample) {
+      episodes[Episodes::id_of(id_of(position), sample)] = &work.episodes[sample];
+    }
+  }
   for (SampledGroup& group : partial.groups) {
+    if (const auto episode = episodes.find(group.id); episode != episodes.end()) {
+      Response& turn = group.responses.at(0);
+      if (extends_turn(turn, *episode->second) && !is_newer(turn)) episode->second->response = std::move(turn);
+      continue;
+    }
     const auto position = static_cast<std::int64_t>(group.id / 2);
     const auto entry = state.ledger.untrained.find(position);
     if (group.id != id_of(position) || entry == state.ledger.untrained.end()) continue;
@@ -127,7 +150,9 @@ std::string GroupSupply::awaited() const {
   const std::string which = next_round_ || filters_in_order() ? fmt::format("under version {}", round_.version)
                                                               : fmt::format("of step {}", *awaited_step_);
   if (sampling == 0) return fmt::format("{} {} from the reward", count_groups(scoring), which);
-  return fmt::format("{} {} from the generator{}", count_groups(sampling), which,
+  const std::int64_t calls = episodes_ ? episodes_->calls() : 0;
+  return fmt::format("{} {} from the generator{}{}", count_groups(sampling), which,
+                     calls > 0 ? fmt::format(" and the environment (unanswered calls: {})", calls) : "",
                      scoring > 0 ? fmt::format(" and {} from the reward", scoring) : "");
 }
 
@@ -187,6 +212,11 @@ void GroupSupply::sample(const Ticket& ticket) {
                                     .begun = group.work.responses.empty() ? Response{} : group.work.responses[index]});
   }
   group.place = Place::generator;
+  if (episodes_) {
+    episodes_->play(*roles_, group.prompt, std::move(request), group.work.episodes,
+                    [this, ticket, &group] { on_sampled(ticket, take_responses(group.work.episodes)); });
+    return;
+  }
   roles_->generate(std::move(request)).then([this, ticket](SampledGroup sampled) {
     on_sampled(ticket, std::move(sampled.responses));
   });
@@ -195,9 +225,12 @@ void GroupSupply::sample(const Ticket& ticket) {
 void GroupSupply::score(const Ticket& ticket) {
   Group& group = groups_.at(ticket.position);
   group.place = Place::reward;
-  roles_->score(score_request(group.prompt, group.work.responses)).then([this, ticket](GroupScores scored) {
-    on_scored(ticket, std::move(scored.scores));
-  });
+  const auto receive = [this, ticket](GroupScores scored) { on_scored(ticket, std::move(scored.scores)); };
+  if (episodes_) {
+    episodes_->score(*roles_, group.prompt, group.work.episodes, receive);
+  } else {
+    roles_->score(score_request(group.prompt, group.work.responses)).then(receive);
+  }
 }
 
 void GroupSupply::on_sampled(const Ticket& ticket, std::vector<Response> responses) {
@@ -221,6 +254,10 @@ void GroupSupply::on_scored(const Ticket& ticket, std::vector<Score> scores) {
   Group& group = groups_.at(ticket.position);
   group.place = Place::here;
   group.work.scores = std::move(scores);
+  for (const Score& given : group.work.scores) {
+    if (given.verdict == Verdict::grader_error)
+      grader_errors_.add(given.error.empty() ? "none was given" : given.error);
+  }
   if (!filters_in_order()) keep_or_filter(ticket);
   advance();
 }
@@ -272,7 +309,7 @@ bool GroupSupply::may_filter_more(std::int64_t step) const {
 
 std::int32_t GroupSupply::token_limit(const Ticket& ticket) const {
   const std::int32_t most = settings_.rollout.max_new_tokens;
-  if (!settings_.deterministic || round_.version >= ticket.step - 1) return most;
+  if (!settings_.deterministic || episodes_ || round_.version >= ticket.step - 1) return most;
   const std::int64_t segments = groups_.at(ticket.position).work.segments + 1;
   return static_cast<std::int32_t>(std::min<std::int64_t>(most, segments * segment_tokens(settings_.rollout)));
 }

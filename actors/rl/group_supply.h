@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "actors/driver/task.h"
@@ -27,10 +28,12 @@ struct ScoredGroup {
 /// than S however long it waits, and no group is ever dropped for its age.
 ///
 /// A deterministic run samples in rounds. In round v every unfinished group gets one more segment of tokens, pinned to
-/// version v. The round opens once that version is published and the round before has no work left.
+/// version v. The round opens once that version is published and the round before has no work left. An episode is
+/// played whole in one round.
 class GroupSupply {
  public:
-  GroupSupply(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts);
+  GroupSupply(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts,
+              std::shared_ptr<Episodes> episodes = nullptr);
 
   /// Before the first `issue`.
   void restore(SupplyState state);
@@ -61,6 +64,9 @@ class GroupSupply {
 
   /// How long `take` has waited, since the last call, with only the reward to wait for.
   double take_reward_wait();
+
+  /// Of responses that could not be scored, since the last call, in filtered groups too.
+  Failures take_grader_errors() { return std::exchange(grader_errors_, {}); }
 
  private:
   enum class Place : std::uint8_t { here, generator, reward };
@@ -93,6 +99,7 @@ class GroupSupply {
 
   RlSettings settings_;
   std::shared_ptr<const PromptSource> prompts_;
+  std::shared_ptr<Episodes> episodes_;  ///< Null without an environment.
   Roles* roles_ = nullptr;
   Ledger ledger_;
   std::map<std::int64_t, Group> groups_;  ///< By position, for every untrained group.
@@ -104,6 +111,7 @@ class GroupSupply {
   std::optional<std::int64_t> awaited_step_;
   std::optional<Stopwatch> reward_wait_;
   double reward_wait_seconds_ = 0.0;
+  Failures grader_errors_;
 };
 
 }  // namespace troupe

@@ -28,6 +28,14 @@ void Health::check(std::int64_t step, const Metrics& metrics) {
   check_rewards(metrics);
 }
 
+void Health::check_failures(const std::string& kind, const Failures& failures) {
+  FailureCounts& counts = failures_[kind];
+  counts.seen += failures.count;
+  if (failures.count == 0 || counts.seen < 2 * counts.told) return;
+  counts.told = counts.seen;
+  observer_->on_warning(kind + ": " + std::to_string(counts.seen) + " so far; the last cause: " + failures.last_cause);
+}
+
 void Health::check_updates(const char* role, std::int64_t& streak, std::int64_t step, const Metrics& metrics) {
   const std::string name = role;
   const auto skipped = metrics.find(name + "/skipped");

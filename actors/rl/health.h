@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 #include "actors/run_observer.h"
 
@@ -11,6 +13,17 @@ struct HealthStreaks {
   std::int64_t policy = 0;
   std::int64_t critic = 0;
   std::int64_t flat = 0;
+};
+
+/// Failures of one kind that the run went on past.
+struct Failures {
+  std::int64_t count = 0;
+  std::string last_cause;
+
+  void add(const std::string& cause) {
+    ++count;
+    last_cause = cause;
+  }
 };
 
 /// Watches the steps' metrics for a run that goes on without learning.
@@ -25,16 +38,25 @@ class Health {
   /// trainer has skipped updates in `max_skipped_streak` steps in a row.
   void check(std::int64_t step, const Metrics& metrics);
 
+  /// Warns of the first failures of a kind, and then each time that their number has doubled.
+  void check_failures(const std::string& kind, const Failures& failures);
+
   [[nodiscard]] const HealthStreaks& streaks() const { return streaks_; }
   void restore(const HealthStreaks& streaks) { streaks_ = streaks; }
 
  private:
+  struct FailureCounts {
+    std::int64_t seen = 0;
+    std::int64_t told = 0;
+  };
+
   void check_updates(const char* role, std::int64_t& streak, std::int64_t step, const Metrics& metrics);
   void check_rewards(const Metrics& metrics);
 
   RunObserver* observer_;
   bool compares_siblings_;
   HealthStreaks streaks_;
+  std::map<std::string, FailureCounts> failures_;
 };
 
 }  // namespace troupe

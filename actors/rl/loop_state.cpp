@@ -132,25 +132,56 @@ Score read_score(const Json& json) {
           .token_rewards = read_bits(json.at("token_reward_bits"))};
 }
 
+std::int64_t whole(const Json& json, const char* key) {
+  return json.at(key).get<std::int64_t>();
+}
+
+Json write_episode(const Episode& episode) {
+  return {{"prompt", episode.prompt},
+          {"prompt_ids", episode.prompt_ids},
+          {"response", write_response(episode.response)},
+          {"score", write_score(episode.score)},
+          {"turns", episode.turns},
+          {"turn_start", episode.turn_start},
+          {"state", episode.state ? Json(*episode.state) : Json()},
+          {"last_turn", episode.last_turn},
+          {"done", episode.done}};
+}
+
+Episode read_episode(const Json& json) {
+  Episode episode{.prompt = json.at("prompt").get<std::string>(),
+                  .prompt_ids = json.at("prompt_ids").get<std::vector<Token>>(),
+                  .response = read_response(json.at("response")),
+                  .score = read_score(json.at("score")),
+                  .turns = whole(json, "turns"),
+                  .turn_start = whole(json, "turn_start"),
+                  .last_turn = json.at("last_turn").get<std::string>(),
+                  .done = json.at("done").get<bool>()};
+  if (const Json& state = json.at("state"); !state.is_null()) episode.state = state.get<std::string>();
+  require(episode.done ? episode.score.verdict == Verdict::grader_error || !episode.score.token_rewards.empty()
+                       : episode.turn_start >= 0 && episode.turn_start <= std::ssize(episode.response.tokens),
+          "an episode's turns do not fit its tokens");
+  return episode;
+}
+
 Json write_group(const LedgerEntry& entry, const GroupWork& work) {
   Json json{{"position", entry.ticket.position},  {"step", entry.ticket.step}, {"attempt", entry.ticket.attempt},
             {"state", states.write(entry.state)}, {"segments", work.segments}, {"round", work.round},
             {"responses", Json::array()},         {"scores", Json::array()}};
   for (const Response& response : work.responses) json["responses"].push_back(write_response(response));
   for (const Score& score : work.scores) json["scores"].push_back(write_score(score));
+  for (const Episode& episode : work.episodes) json["episodes"].push_back(write_episode(episode));
   return json;
 }
 
-std::int64_t whole(const Json& json, const char* key) {
-  return json.at(key).get<std::int64_t>();
-}
-
 void read_group(const Json& json, std::int64_t samples, SupplyState& supply) {
-  const Ticket ticket{.position = whole(json, "position"), .step = whole(json, "step"), .attempt = whole(json, "attempt")};
+  const Ticket ticket{
+      .position = whole(json, "position"), .step = whole(json, "step"), .attempt = whole(json, "attempt")};
   const GroupState state = states.read(json.at("state"));
   GroupWork work{.segments = whole(json, "segments"), .round = whole(json, "round")};
   for (const Json& response : json.at("responses")) work.responses.push_back(read_response(response));
   for (const Json& score : json.at("scores")) work.scores.push_back(read_score(score));
+  for (const Json& episode : json.value("episodes", Json::array())) work.episodes.push_back(read_episode(episode));
 
   LedgerRecord& ledger = supply.ledger;
   require(ticket.position >= 0 && ticket.position < ledger.next_position && ticket.step > ledger.trained_steps &&
@@ -162,6 +193,10 @@ void read_group(const Json& json, std::int64_t samples, SupplyState& supply) {
   require(work.scores.empty() ? state != GroupState::scored
                               : state != GroupState::issued && std::ssize(work.scores) == samples,
           "a group's scores do not fit its state");
+  require(
+      work.episodes.empty() || (std::ssize(work.episodes) == samples &&
+                                std::ranges::all_of(work.episodes, &Episode::done) == (state != GroupState::issued)),
+      "a group's episodes do not fit its state");
   ledger.untrained.emplace(ticket.position, LedgerEntry{ticket, state});
   supply.work.emplace(ticket.position, std::move(work));
 }
@@ -198,10 +233,25 @@ Json order_of(const RlSettings& settings, std::int64_t prompts) {
           {"rollout.samples_per_prompt", settings.rollout.samples_per_prompt}};
 }
 
-Json sampling_of(const RolloutSettings& rollout) {
-  return {{"temperature", rollout.sampling.temperature}, {"top_k", rollout.sampling.top_k},
-          {"top_p", rollout.sampling.top_p},             {"ignore_eos", rollout.sampling.ignore_eos},
-          {"stop", rollout.sampling.stop},               {"max_new_tokens", rollout.max_new_tokens}};
+Json sampling_of(const RlSettings& settings) {
+  const RolloutSettings& rollout = settings.rollout;
+  const EnvironmentSettings& environment = settings.environment;
+  Json json{{"temperature", rollout.sampling.temperature},
+            {"top_k", rollout.sampling.top_k},
+            {"top_p", rollout.sampling.top_p},
+            {"ignore_eos", rollout.sampling.ignore_eos},
+            {"stop", rollout.sampling.stop},
+            {"max_new_tokens", rollout.max_new_tokens}};
+  if (environment.is_on()) {
+    json["environment"] = {{"kind", environment.kind},
+                           {"options", environment.options},
+                           {"max_turns", environment.max_turns},
+                           {"max_turn_tokens", environment.max_turn_tokens.value_or(0)},
+                           {"use_reward", environment.uses_reward()},
+                           {"as_messages", environment.observations == ObservationForm::messages},
+                           {"as_text", environment.observations == ObservationForm::text}};
+  }
+  return json;
 }
 
 void check_order(const Json& then, const Json& now) {
@@ -221,7 +271,9 @@ void forget_unfit_work(SupplyState& supply, std::int64_t max_staleness, bool sam
         return version >= oldest && version <= supply.ledger.trained_steps;
       });
     };
-    if (same_sampling && std::ranges::all_of(work.responses, fits)) continue;
+    if (same_sampling && std::ranges::all_of(work.responses, fits) &&
+        std::ranges::all_of(work.episodes, fits, &Episode::response))
+      continue;
     work = {};
     entry.state = GroupState::issued;
     ++entry.ticket.attempt;
@@ -237,7 +289,7 @@ LoopState read_state(const Json& json, std::int64_t step, const RlSettings& sett
   const Json& streaks = json.at("streaks");
   LoopState state{.supply = read_supply(json, step, settings.rollout),
                   .health = {whole(streaks, "policy"), whole(streaks, "critic"), whole(streaks, "flat")}};
-  forget_unfit_work(state.supply, settings.rollout.max_staleness, json.at("sampling") == sampling_of(settings.rollout));
+  forget_unfit_work(state.supply, settings.rollout.max_staleness, json.at("sampling") == sampling_of(settings));
   if (const Json& lr = json.at("lr"); !lr.is_null() && read_real(lr.at("configured")) == settings.policy.optimizer.lr) {
     state.steered_lr = read_real(lr.at("steered"));
   }
@@ -254,22 +306,24 @@ LoopState read_state(const Json& json, std::int64_t step, const RlSettings& sett
 
 std::string write_loop_state(const LoopState& state, const RlSettings& settings, std::int64_t prompts) {
   const LedgerRecord& ledger = state.supply.ledger;
-  Json json{{"format", format},
-            {"step", ledger.trained_steps},
-            {"order", order_of(settings, prompts)},
-            {"sampling", sampling_of(settings.rollout)},
-            {"next_position", ledger.next_position},
-            {"issued_steps", ledger.issued_steps},
-            {"groups", Json::array()},
-            {"filtered", Json::array()},
-            {"streaks", {{"policy", state.health.policy}, {"critic", state.health.critic}, {"flat", state.health.flat}}},
-            {"lr", nullptr},
-            {"waiting_row", state.waiting_row ? write_metrics(*state.waiting_row) : Json()}};
+  Json json{
+      {"format", format},
+      {"step", ledger.trained_steps},
+      {"order", order_of(settings, prompts)},
+      {"sampling", sampling_of(settings)},
+      {"next_position", ledger.next_position},
+      {"issued_steps", ledger.issued_steps},
+      {"groups", Json::array()},
+      {"filtered", Json::array()},
+      {"streaks", {{"policy", state.health.policy}, {"critic", state.health.critic}, {"flat", state.health.flat}}},
+      {"lr", nullptr},
+      {"waiting_row", state.waiting_row ? write_metrics(*state.waiting_row) : Json()}};
   for (const auto& [position, entry] : ledger.untrained) {
     json["groups"].push_back(write_group(entry, state.supply.work.at(position)));
   }
   for (const auto& [step, groups] : ledger.filtered) {
-    json["filtered"].push_back({{"step", step}, {"count", groups.count}, {"reward_sum", write_real(groups.reward_sum)}});
+    json["filtered"].push_back(
+        {{"step", step}, {"count", groups.count}, {"reward_sum", write_real(groups.reward_sum)}});
   }
   if (state.steered_lr) json["lr"] = {{"configured", settings.policy.optimizer.lr}, {"steered", *state.steered_lr}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);

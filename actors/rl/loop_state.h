@@ -9,6 +9,7 @@
 #include "actors/rl/health.h"
 #include "actors/rl/ledger.h"
 #include "actors/rl/settings.h"
+#include "engines/environments/episode.h"
 
 namespace troupe {
 
@@ -16,8 +17,9 @@ namespace troupe {
 struct GroupWork {
   std::vector<Response> responses;  ///< Empty, or one for each sample; half generated while the group is issued.
   std::vector<Score> scores;
-  std::int64_t segments = 0;  ///< Those that a deterministic run has completed,
-  Version round = -1;         ///< and the version of the last.
+  std::vector<Episode> episodes;  ///< With an environment. They hold the responses until all are done.
+  std::int64_t segments = 0;      ///< Those that a deterministic run has completed,
+  Version round = -1;             ///< and the version of the last.
 };
 
 struct SupplyState {

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "actors/rl/episodes.h"
 #include "engines/support/error.h"
 
 namespace troupe {
@@ -15,8 +16,9 @@ RlDriver::RlDriver(const RlSettings& settings, const RunData& data, bool has_cri
       saves_(start.saves),
       prompts_(static_cast<std::int64_t>(data.train->size())),
       algorithm_(settings, has_critic),
-      supply_(settings, data.train),
-      evaluation_(settings.eval, settings.seed, data.eval),
+      episodes_(Episodes::under(data.episodes)),
+      supply_(settings, data.train, episodes_),
+      evaluation_(settings.eval, settings.seed, data.eval, episodes_),
       rows_(observer),
       health_(observer, algorithm_.compares_siblings()),
       from_(start.from) {
@@ -164,6 +166,12 @@ void RlDriver::report(std::int64_t step, TrainedStep trained, const GeneratorUsa
   metrics["time/generator_idle"] = usage.idle_seconds - before.idle_seconds;
   metrics["time/weight_sync"] += usage.install_seconds - before.install_seconds;
   metrics["tokens/sampled"] = static_cast<double>(usage.sampled_tokens - before.sampled_tokens);
+  health_.check_failures("responses that could not be scored", supply_.take_grader_errors());
+  if (episodes_) {
+    const Failures restarts = episodes_->take_restarts();
+    metrics["episode/restarts"] = static_cast<double>(restarts.count);
+    health_.check_failures("episodes that started again after their environment failed", restarts);
+  }
   observer_->on_step(step, metrics, trained.samples);
   evaluate_ = evaluate_ || evaluates(step);
   rows_.add_step(step, metrics, evaluate_);

@@ -92,6 +92,7 @@ class RlDriver final : public Driver {
   bool saves_;
   std::int64_t prompts_;
   Algorithm algorithm_;
+  std::shared_ptr<Episodes> episodes_;  ///< Null without an environment.
   GroupSupply supply_;
   Evaluation evaluation_;
   MetricRows rows_;

@@ -1,42 +1,11 @@
 // How the RL driver saves, stops and resumes.
-#include <algorithm>
-#include <cmath>
-#include <memory>
-#include <stdexcept>
 #include <utility>
 
+#include "actors/driver/saving.h"
 #include "actors/rl/rl_driver.h"
 #include "engines/support/error.h"
 
 namespace troupe {
-namespace {
-
-/// Fails the save that reads a tensor which is not finite, so that the checkpoints before it stay.
-class FiniteWeights final : public NamedTensors {
- public:
-  FiniteWeights(std::shared_ptr<const NamedTensors> weights, const char* role)
-      : weights_(std::move(weights)), role_(role) {}
-
-  [[nodiscard]] std::vector<std::string> names() const override { return weights_->names(); }
-
-  [[nodiscard]] TensorData read(const std::string& name) const override {
-    TensorData tensor = weights_->read(name);
-    if (std::ranges::all_of(tensor.values, [](float value) { return std::isfinite(value); })) return tensor;
-    throw RoleError(role_, "its weights " + name + " are not finite, so they were not saved; lower " + role_ +
-                               ".lr, and resume from the checkpoint before");
-  }
-
- private:
-  std::shared_ptr<const NamedTensors> weights_;
-  const char* role_;
-};
-
-TrainerState checked(TrainerState state, const char* role) {
-  state.weights = std::make_shared<const FiniteWeights>(std::move(state.weights), role);
-  return state;
-}
-
-}  // namespace
 
 void RlDriver::take_up(const Checkpoint& checkpoint) {
   if (checkpoint.critic.has_value() != has_critic_) {
@@ -68,8 +37,8 @@ Task<> RlDriver::start_save(Roles& roles) {
   if (saving_) co_await *saving_;
   Checkpoint checkpoint{.step = weights_.version};
   const Reply<TrainerState> policy = roles.state(Trainer::policy);
-  if (has_critic_) checkpoint.critic = checked(co_await roles.state(Trainer::critic), role::critic);
-  checkpoint.policy = checked(co_await policy, role::policy);
+  if (has_critic_) checkpoint.critic = with_finite_weights(co_await roles.state(Trainer::critic), role::critic);
+  checkpoint.policy = with_finite_weights(co_await policy, role::policy);
   saving_.emplace(save(std::move(checkpoint), std::exchange(save_as_, {}))).start();
   co_return {};
 }

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <string_view>
 #include <utility>
 
+#include "actors/driver/saving.h"
 #include "actors/rl/rl_driver.h"
 
 namespace troupe {
@@ -13,7 +13,6 @@ namespace {
 
 /// Two orders to stop that come closer together are taken for one.
 constexpr double insistence_seconds = 2.0;
-constexpr std::size_t max_name_length = 100;
 
 OrderReply accept(std::string text) {
   return {.accepted = true, .text = std::move(text)};
@@ -21,12 +20,6 @@ OrderReply accept(std::string text) {
 
 OrderReply refuse(std::string text) {
   return {.text = std::move(text)};
-}
-
-bool is_checkpoint_name(std::string_view name) {
-  constexpr std::string_view allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
-  return name.size() <= max_name_length && !name.starts_with('.') &&
-         name.find_first_not_of(allowed) == std::string_view::npos;
 }
 
 }  // namespace
@@ -71,11 +64,7 @@ OrderReply RlDriver::order_resume(Roles& roles) {
 
 OrderReply RlDriver::order_checkpoint(const std::string& name) {
   if (!saves_) return refuse("this run has nowhere to keep checkpoints");
-  if (!is_checkpoint_name(name)) {
-    return refuse(fmt::format("a checkpoint's name has up to {} letters, digits, '-', '_' and '.', and does not start "
-                              "with '.'",
-                              max_name_length));
-  }
+  if (const auto problem = checkpoint_name_problem(name)) return refuse(*problem);
   if (next_completed_step() == 0 && (pause_ || settings_.steps == 0)) {
     return refuse("there is nothing to save before step 1");
   }
@@ -108,7 +97,8 @@ OrderReply RlDriver::order_stop(Roles& roles) {
   if (stop_) {
     if (phase_ != Phase::settling || stop_->seconds() < insistence_seconds) return accept("the run is stopping");
     stop_unsaved_ = true;
-    observer_->on_warning("the run was told again to stop, so it gave up waiting for the generator and saved nothing new");
+    observer_->on_warning(
+        "the run was told again to stop, so it gave up waiting for the generator and saved nothing new");
     return accept("the run stops without a new checkpoint");
   }
   stop_.emplace();
@@ -132,7 +122,8 @@ RoleStatus RlDriver::status() const {
     const bool awaits_rollouts = roles_->awaited_trainers() == nullptr && phase_ != Phase::saving;
     if (awaits_rollouts) seconds = std::min(seconds, roles_->rollout_quiet_seconds());
   }
-  return {.activity = activity(), .pending = supply_.counts().in_flight(), .seconds = seconds, .version = weights_.version};
+  return {
+      .activity = activity(), .pending = supply_.counts().in_flight(), .seconds = seconds, .version = weights_.version};
 }
 
 std::string RlDriver::activity() const {
@@ -140,7 +131,8 @@ std::string RlDriver::activity() const {
   const std::int64_t step = next_completed_step();
   switch (phase_) {
     case Phase::starting:
-      return trainers != nullptr ? fmt::format("waiting for {} to start", trainers) : "waiting for the generator to start";
+      return trainers != nullptr ? fmt::format("waiting for {} to start", trainers)
+                                 : "waiting for the generator to start";
     case Phase::training:
     case Phase::publishing:
     case Phase::settling:

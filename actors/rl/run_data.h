@@ -8,6 +8,8 @@
 
 namespace troupe {
 
+struct EpisodeRules;
+
 /// With several sources, each is also reported as `eval/NAME/...`.
 struct EvalSource {
   std::string name;
@@ -16,7 +18,8 @@ struct EvalSource {
 
 struct RunData {
   std::shared_ptr<const PromptSource> train;
-  std::vector<EvalSource> eval;  ///< Empty turns evaluation off.
+  std::vector<EvalSource> eval;                  ///< Empty turns evaluation off.
+  std::shared_ptr<const EpisodeRules> episodes;  ///< Null without an environment.
 };
 
 }  // namespace troupe

@@ -93,11 +93,16 @@ void add_reward_metrics(Samples samples, Metrics& metrics) {
     for (const auto& [name, value] : sample.score.metrics) extras[name].add(value);
   }
   for (const auto& [name, values] : extras) {
-    metrics[(metrics.contains("reward/" + name) ? "reward/extra/" : "reward/") + name] = values.mean();
+    const std::string usual = score_metric_name(name);
+    metrics[metrics.contains(usual) ? "reward/extra/" + name : usual] = values.mean();
   }
 }
 
 }  // namespace
+
+std::string score_metric_name(const std::string& name) {
+  return name.starts_with("episode/") ? name : "reward/" + name;
+}
 
 Metrics sample_metrics(Samples samples, std::int64_t step, std::size_t group_size) {
   const auto staleness = [step](const TrainedSample& sample) -> std::int64_t {

@@ -11,4 +11,7 @@ namespace troupe {
 /// Lengths and staleness are those of the sampled tokens, without what an environment gave.
 Metrics sample_metrics(std::span<const TrainedSample> samples, std::int64_t step, std::size_t group_size);
 
+/// Where one of a score's own metrics is logged: under reward/, unless it is an environment's episode/NAME.
+std::string score_metric_name(const std::string& name);
+
 }  // namespace troupe

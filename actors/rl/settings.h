@@ -5,6 +5,7 @@
 
 #include "engines/algorithms/advantage.h"
 #include "engines/algorithms/aggregation.h"
+#include "engines/environments/environment_settings.h"
 #include "engines/training/schedule.h"
 #include "messages/sampling.h"
 #include "messages/training.h"
@@ -70,6 +71,7 @@ struct RlSettings {
   TrainerSettings policy;
   TrainerSettings critic{.optimizer = {.lr = 1.0e-5}};
   EvalSettings eval;
+  EnvironmentSettings environment;
   bool deterministic = false;
   std::int64_t checkpoint_every = 20;  ///< 0 saves only when the run ends or is told to.
 };

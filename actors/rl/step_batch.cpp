@@ -63,12 +63,13 @@ ResponseRange StepBatch::add(std::vector<ScoredGroup> groups) {
     // A prompt's row is never before its index, which stands in for it where a source has no file.
     const std::int64_t row = std::max(static_cast<std::int64_t>(rollout.prompt.row), ticket.group.row);
     for (std::size_t i = 0; i < rollout.responses.size(); ++i) {
+      const Episode* episode = rollout.episodes.empty() ? nullptr : &rollout.episodes[i];
       add_response(ticket.position, {.epoch = ticket.group.epoch,
                                      .row = row,
                                      .sample = static_cast<std::int64_t>(i),
-                                     .prompt = rollout.prompt.text,
+                                     .prompt = episode != nullptr ? episode->prompt : rollout.prompt.text,
                                      .label = rollout.prompt.label,
-                                     .prompt_ids = rollout.prompt.tokens,
+                                     .prompt_ids = episode != nullptr ? episode->prompt_ids : rollout.prompt.tokens,
                                      .response = std::move(rollout.responses[i]),
                                      .score = std::move(rollout.scores[i])});
     }
@@ -110,7 +111,10 @@ TrainingBatch StepBatch::forward_batch(Trainer trainer, ResponseRange range) con
   TrainingBatch batch{.temperature = is_policy && temperature > 0.0 ? temperature : 1.0};
   for (std::size_t i = range.begin; i < range.end; ++i) {
     const TrainedSample& sample = items_[i].sample;
-    if (i == range.begin || sample.sample == 0) batch.groups.push_back({.prompt = sample.prompt_ids});
+    // An environment may open each episode in its own way.
+    if (i == range.begin || sample.sample == 0 || sample.prompt_ids != batch.groups.back().prompt) {
+      batch.groups.push_back({.prompt = sample.prompt_ids});
+    }
     batch.groups.back().responses.push_back(
         {.tokens = sample.response.tokens, .kept = is_policy ? sample.response.kept : KeptTokens{}});
   }

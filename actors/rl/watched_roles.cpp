@@ -66,6 +66,10 @@ Reply<WeightSnapshot> WatchedRoles::snapshot(Version version) {
   return watch<WeightSnapshot>(policy_, [&] { return roles_->snapshot(version); });
 }
 
+Reply<Done> WatchedRoles::in_background(std::function<void()> job) {
+  return watch<Done>(rollout_, [&] { return roles_->in_background(std::move(job)); });
+}
+
 void WatchedRoles::publish(const WeightSnapshot& weights) {
   if (!closed_) roles_->publish(weights);
 }

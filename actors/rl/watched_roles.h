@@ -19,7 +19,8 @@ class WatchedRoles final : public Roles {
   /// "the policy", "the critic", both, or else null.
   [[nodiscard]] const char* awaited_trainers() const;
 
-  /// Since a trainer, or the generator or the reward, last answered or was given work while it had none.
+  /// Since a trainer, or the generator, the reward or an environment, last answered or was given work while it had
+  /// none.
   [[nodiscard]] double trainers_quiet_seconds() const;
   [[nodiscard]] double rollout_quiet_seconds() const { return rollout_.quiet.seconds(); }
 
@@ -35,6 +36,7 @@ class WatchedRoles final : public Roles {
   Reply<WeightSnapshot> snapshot(Version version) override;
   void publish(const WeightSnapshot& weights) override;
   Reply<Done> save(Checkpoint checkpoint) override { return roles_->save(std::move(checkpoint)); }
+  Reply<Done> in_background(std::function<void()> job) override;
   void announce(const char* state) override { roles_->announce(state); }
 
  private:

@@ -45,10 +45,24 @@ std::vector<Row> largest(Split split) {
   return split == Split::eval ? std::vector(rows.begin(), boundary) : std::vector(boundary, rows.end());
 }
 
+/// Each answer is one digit, which is easy to copy from a calculator and hard to work out. No number starts two
+/// prompts.
+std::vector<Row> difference(Split split) {
+  constexpr std::uint64_t held_out_every = 45;
+  std::vector<Row> rows;
+  for (std::uint64_t number = 1000; number < 10000; ++number) {
+    if ((number % held_out_every == 0) != (split == Split::eval)) continue;
+    const std::uint64_t answer = random_bits({number}) % 10;
+    rows.push_back({.prompt = fmt::format("{}-{} ", number, number - answer), .label = std::to_string(answer)});
+  }
+  return rows;
+}
+
 }  // namespace
 
 void visit_built_in_task(const std::string& source, const RowVisitor& visit) {
-  const std::map<std::string, std::vector<Row> (*)(Split)> tasks{{"largest", largest}, {"successor", successor}};
+  const std::map<std::string, std::vector<Row> (*)(Split)> tasks{
+      {"difference", difference}, {"largest", largest}, {"successor", successor}};
 
   constexpr std::string_view eval_suffix = ":eval";
   std::string name = source.substr(built_in_prefix.size());

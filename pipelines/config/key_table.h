@@ -34,6 +34,10 @@ void add_reward_keys(KeyTable& table, Config& config);
 void check_reward_keys(const Config& config, Findings& findings);
 std::optional<std::string> why_reward_key_idle(const std::string& key, const Config& config);
 
+void add_environment_keys(KeyTable& table, Config& config);
+void check_environment_keys(const Config& config, Findings& findings);
+std::optional<std::string> why_environment_key_idle(const std::string& key, const Config& config);
+
 void add_cluster_keys(KeyTable& table, ClusterConfig& cluster);
 void check_cluster_keys(const Config& config, Findings& findings);
 std::optional<std::string> why_cluster_key_idle(const std::string& key, const Config& config);

@@ -220,6 +220,7 @@ std::vector<Key> bind_keys(Config& config) {
   add_model(table, config);
   add_data(table, config);
   add_reward_keys(table, config);
+  add_environment_keys(table, config);
   add_rollout(table, config);
   add_generator(table, config.generator);
   add_algorithm(table, config.rl.algorithm);

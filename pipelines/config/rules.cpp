@@ -187,6 +187,7 @@ void derive_settings(Config& config) {
 
 void check_combinations(const Config& config, Purpose purpose, Findings& findings) {
   check_reward_keys(config, findings);
+  check_environment_keys(config, findings);
   if (purpose == Purpose::train) {
     check_cluster_keys(config, findings);
     check_objective(config, findings);
@@ -197,6 +198,10 @@ void check_combinations(const Config& config, Purpose purpose, Findings& finding
 }
 
 std::optional<std::string> why_idle(const std::string& key, const Config& config) {
+  if (is_within(key, "environment")) return why_environment_key_idle(key, config);
+  if (is_within(key, "reward") && !config.rl.environment.uses_reward()) {
+    return "the environment gives the rewards; environment.use_reward: true adds this one";
+  }
   if (is_within(key, "reward")) return why_reward_key_idle(key, config);
   if (is_within(key, "cluster")) return why_cluster_key_idle(key, config);
   if (key == "data.system_prompt" && config.data.system_prompt && !config.data.chat_template) {

@@ -35,6 +35,7 @@ struct ManualRoles final : Roles {
   Reply<TrainerState> state(Trainer /*trainer*/) override { return {}; }
   Reply<Done> restore(Trainer /*trainer*/, TrainerState /*state*/) override { return {}; }
   Reply<Done> save(Checkpoint /*checkpoint*/) override { return {}; }
+  Reply<Done> in_background(std::function<void()> /*job*/) override { return {}; }
   void announce(const char* /*state*/) override {}
   void publish(const WeightSnapshot& /*weights*/) override {}
 };

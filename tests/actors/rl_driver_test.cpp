@@ -39,55 +39,6 @@ void choose_settings(Folder& folder, std::uint64_t seed) {
   folder.reward = coin;
 }
 
-/// Stops, fails and kills the run at random moments until it is done. Returns its last weight.
-int run_through_faults(Folder& folder, std::uint64_t seed, const std::function<void(std::uint64_t)>& between = {}) {
-  for (std::uint64_t launches = 0;; ++launches) {
-    const std::uint64_t fate = random_bits({seed, launches});
-    if (between && launches < 8) between(fate / 7);
-    Launch launch(folder, fate);
-    std::uint64_t events = launches < 8 ? fate / 3 % 150 : std::numeric_limits<std::uint64_t>::max();
-    launch.run_until([&] { return events-- == 0; });
-    if (!launch.done() && fate % 3 == 0) {
-      REQUIRE(launch.steer({.action = Action::stop}).accepted);
-      launch.run_to_end();
-      if (!folder.steps.empty()) REQUIRE(folder.checkpoints.back().step == std::ssize(folder.steps));
-    }
-    if (fate % 3 == 1) launch.driver.flush_rows();
-    if (launch.done() && !launch.driver.stopped() && launches >= (between ? 8U : 0U)) {
-      return scripted::updates_of(launch.driver.weights());
-    }
-  }
-}
-
-/// Every position of the prompt order is trained, filtered or still in the last checkpoint, and only one of these.
-void check_history(const Folder& folder) {
-  const RlSettings& settings = folder.settings;
-  REQUIRE(std::ssize(folder.steps) == settings.steps);
-  const auto prompts = static_cast<std::int64_t>(folder.data.train->size());
-  std::set<GroupId> trained;
-  std::int64_t filtered = 0;
-  for (std::int64_t step = 1; step <= settings.steps; ++step) {
-    const Metrics& row = folder.rows.at(step);
-    if (settings.rollout.filter_uniform) {
-      filtered += std::lround(row.at("groups/filtered"));
-      REQUIRE(row.at("reward/uniform_fraction") == 0.0);
-    }
-    REQUIRE(std::ssize(folder.steps[step - 1]) == 2 * settings.rollout.prompts_per_step);
-    for (const TrainedSample& sample : folder.steps[step - 1]) {
-      if (sample.sample == 0) REQUIRE(trained.insert({sample.epoch, sample.row}).second);
-      REQUIRE(std::ranges::is_sorted(sample.response.versions));
-    }
-  }
-  const LoopState last = read_loop_state(folder.checkpoints.back().loop, settings.steps, settings, prompts);
-  REQUIRE(last.supply.ledger.untrained.empty());
-  REQUIRE(last.supply.ledger.next_position == std::ssize(trained) + filtered);
-  const PromptOrder order{.rows = prompts, .seed = settings.seed};
-  for (std::int64_t position = 0; position < last.supply.ledger.next_position; ++position) {
-    trained.erase(order.at(position));
-  }
-  REQUIRE(trained.empty());
-}
-
 TEST_CASE("through stops, failures and kills, each step is reported once and each prompt is used once an epoch") {
   for (std::uint64_t seed = 0; seed < 150; ++seed) {
     CAPTURE(seed);
@@ -225,7 +176,8 @@ TEST_CASE("a paused run takes orders, and a steered rate outlives it") {
   for (const char* name : {".hidden", "a/b", "a b"}) {
     CHECK_FALSE(launch.steer({.action = Action::checkpoint, .name = name}).accepted);
   }
-  CHECK(launch.steer({.action = Action::checkpoint, .name = "best-1.0_a"}).text == "step 2 will be saved as best-1.0_a");
+  CHECK(launch.steer({.action = Action::checkpoint, .name = "best-1.0_a"}).text ==
+        "step 2 will be saved as best-1.0_a");
   launch.run_until_idle();
   CHECK(folder.checkpoints.at(0).name == "best-1.0_a");
   CHECK(launch.steer({.action = Action::resume}).accepted);
@@ -254,8 +206,19 @@ TEST_CASE("filtering ends with counts and a cause when every group is uniform") 
   folder.settings.rollout.filter_uniform = true;
   folder.settings.rollout.max_filtered = 2;
   folder.reward = [](const std::string&) { return 0.0; };
-  CHECK_THROWS_WITH(Launch(folder, 0).run_to_end(),
-                    ContainsSubstring("step 1 has filtered") && ContainsSubstring("(0 on average), and kept 0 of the 3"));
+  CHECK_THROWS_WITH(Launch(folder, 0).run_to_end(), ContainsSubstring("step 1 has filtered") &&
+                                                        ContainsSubstring("(0 on average), and kept 0 of the 3"));
+}
+
+TEST_CASE("a schedule goes on where it was after a resume") {
+  Folder folder;
+  folder.settings.policy = {.optimizer = {.lr = 1.0}, .schedule = {.decay = Decay::cosine, .warmup_steps = 2}};
+  folder.settings.checkpoint_every = 1;
+  run_through_faults(folder, 3);
+  for (const auto& [step, row] : folder.rows) {
+    if (step > 0) CHECK(row.at("policy/lr") == folder.settings.policy.schedule.factor(step, 8));
+  }
+  CHECK(folder.rows.at(8).at("policy/lr") < folder.rows.at(3).at("policy/lr"));
 }
 
 TEST_CASE("samples name the row of the data file when rows were skipped") {
@@ -289,8 +252,9 @@ TEST_CASE("the loop's state keeps every bit, and damage or another order of prom
   const auto changed = [&](const std::string& from, const std::string& to) {
     return std::string(text).replace(text.find(from), from.size(), to);
   };
-  for (const std::string& damaged : {text.substr(0, 99), std::string("[]"), changed("[1,2,3,4]", "[1]"),
-                                     changed("\"issued\"", "\"scored\""), changed("\"position\":1", "\"position\":7")}) {
+  for (const std::string& damaged :
+       {text.substr(0, 99), std::string("[]"), changed("[1,2,3,4]", "[1]"), changed("\"issued\"", "\"scored\""),
+        changed("\"position\":1", "\"position\":7")}) {
     CHECK_THROWS_WITH(read_loop_state(damaged, 1, settings, 9), ContainsSubstring("step 1 is damaged"));
   }
   CHECK_THROWS_WITH(read_loop_state(changed("\"format\":1", "\"format\":2"), 1, settings, 9),

@@ -2,8 +2,10 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <cmath>
 #include <deque>
 #include <functional>
+#include <limits>
 #include <map>
 #include <random>
 #include <set>
@@ -80,7 +82,8 @@ class Launch final : public Roles {
       task_.emplace(driver.run(*this)).start();
       return true;
     }
-    if (sampler_.can_advance() && !std::exchange(decoding_, true)) queues_["generator"].emplace_back([this] { decode(); });
+    if (sampler_.can_advance() && !std::exchange(decoding_, true))
+      queues_["generator"].emplace_back([this] { decode(); });
     std::vector<std::deque<std::function<void()>>*> ready;
     for (auto& [role, queue] : queues_) {
       const std::uint64_t speed = 1U << (random_bits({timing_, static_cast<std::uint64_t>(role[0])}) % 5);
@@ -88,7 +91,8 @@ class Launch final : public Roles {
     }
     if (ready.empty()) return false;
     auto& queue = *ready[random_() % ready.size()];
-    if (&queue == &queues_["reward"]) std::swap(queue.front(), queue[random_() % queue.size()]);
+    if (&queue == &queues_["reward"] || &queue == &queues_["environment"])
+      std::swap(queue.front(), queue[random_() % queue.size()]);
     const std::function<void()> job = std::move(queue.front());
     queue.pop_front();
     job();
@@ -118,6 +122,7 @@ class Launch final : public Roles {
   std::set<std::string> frozen;
   std::string announced;
   std::int64_t sampled_tokens = 0;
+  std::set<std::vector<Token>> trained_prompts;
   std::shared_ptr<const NamedTensors> broken_weights;  ///< If set, what the trainers' states hold.
 
  private:
@@ -181,6 +186,7 @@ class Launch final : public Roles {
     });
   }
   Reply<AccumulateResult> accumulate(Trainer trainer, AccumulateRequest request) override {
+    for (const TrainingGroup& group : request.batch.groups) trained_prompts.insert(group.prompt);
     return ask(role_of(trainer), [&model = models_[trainer], request] {
       model.gradient = random_bits({model.gradient, request.batch.groups.size()});
       for (const TrainingGroup& group : request.batch.groups) {
@@ -222,6 +228,12 @@ class Launch final : public Roles {
       return Done{};
     });
   }
+  Reply<Done> in_background(std::function<void()> job) override {
+    return ask("environment", [job] {
+      job();
+      return Done{};
+    });
+  }
   void announce(const char* state) override { announced = state; }
 
   Folder* folder_;
@@ -234,5 +246,56 @@ class Launch final : public Roles {
   std::map<std::uint64_t, Reply<SampledGroup>> sampling_;
   std::optional<Task<>> task_;
 };
+
+/// Stops, fails and kills the run at random moments until it is done. Returns its last weight. A run that
+/// takes more events needs a higher `pace`.
+inline int run_through_faults(Folder& folder, std::uint64_t seed,
+                              const std::function<void(std::uint64_t)>& between = {}, std::uint64_t pace = 1) {
+  for (std::uint64_t launches = 0;; ++launches) {
+    const std::uint64_t fate = random_bits({seed, launches});
+    if (between && launches < 8) between(fate / 7);
+    Launch launch(folder, fate);
+    std::uint64_t events = launches < 8 ? fate / 3 % (150 * pace) : std::numeric_limits<std::uint64_t>::max();
+    launch.run_until([&] { return events-- == 0; });
+    if (!launch.done() && fate % 3 == 0) {
+      REQUIRE(launch.steer({.action = Action::stop}).accepted);
+      launch.run_to_end();
+      if (!folder.steps.empty()) REQUIRE(folder.checkpoints.back().step == std::ssize(folder.steps));
+    }
+    if (fate % 3 == 1) launch.driver.flush_rows();
+    if (launch.done() && !launch.driver.stopped() && launches >= (between ? 8U : 0U)) {
+      return scripted::updates_of(launch.driver.weights());
+    }
+  }
+}
+
+/// Every position of the prompt order is trained, filtered or still in the last checkpoint, and only one of these.
+inline void check_history(const Folder& folder) {
+  const RlSettings& settings = folder.settings;
+  REQUIRE(std::ssize(folder.steps) == settings.steps);
+  const auto prompts = static_cast<std::int64_t>(folder.data.train->size());
+  std::set<GroupId> trained;
+  std::int64_t filtered = 0;
+  for (std::int64_t step = 1; step <= settings.steps; ++step) {
+    const Metrics& row = folder.rows.at(step);
+    if (settings.rollout.filter_uniform) {
+      filtered += std::lround(row.at("groups/filtered"));
+      REQUIRE(row.at("reward/uniform_fraction") == 0.0);
+    }
+    REQUIRE(std::ssize(folder.steps[step - 1]) == 2 * settings.rollout.prompts_per_step);
+    for (const TrainedSample& sample : folder.steps[step - 1]) {
+      if (sample.sample == 0) REQUIRE(trained.insert({sample.epoch, sample.row}).second);
+      REQUIRE(std::ranges::is_sorted(sample.response.versions));
+    }
+  }
+  const LoopState last = read_loop_state(folder.checkpoints.back().loop, settings.steps, settings, prompts);
+  REQUIRE(last.supply.ledger.untrained.empty());
+  REQUIRE(last.supply.ledger.next_position == std::ssize(trained) + filtered);
+  const PromptOrder order{.rows = prompts, .seed = settings.seed};
+  for (std::int64_t position = 0; position < last.supply.ledger.next_position; ++position) {
+    trained.erase(order.at(position));
+  }
+  REQUIRE(trained.empty());
+}
 
 }  // namespace troupe::simulated

@@ -140,6 +140,7 @@ TEST_CASE_METHOD(ConfigFixture, "every key changes the typed settings, or refuse
   }
   for (const Key& key : bind_keys(defaults)) {
     // These are in reward_keys_test.cpp and cluster_keys_test.cpp.
+    if (is_within(key.name, "environment")) continue;  // In environment_keys_test.cpp.
     if (is_within(key.name, "reward") || is_within(key.name, "cluster") || key.name.ends_with(".workers")) continue;
     INFO(key.name);
     CHECK(covered.contains(key.name));

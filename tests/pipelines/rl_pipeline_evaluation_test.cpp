@@ -57,6 +57,26 @@ TEST_CASE("several sources are reported together and by name") {
   CHECK(metrics.at("eval/truncated_fraction") == 1.0);
 }
 
+TEST_CASE("an evaluation reports mean@k, pass@k, the scores' own metrics and their errors") {
+  Run run;
+  run.add_evaluation(0, 2);
+  run.settings.eval.samples = 4;
+  std::map<std::string, int> seen;
+  // Row 0 has one right response of four, and row 1 one that cannot be scored.
+  run.reward->judge = [&](const std::string& label, const std::string&) {
+    if (seen[label]++ % 4 != 0) return Score{.verdict = Verdict::wrong, .metrics = {{"format", 0.5}}};
+    return label == "0" ? Score{1.0, Verdict::correct} : Score{.verdict = Verdict::grader_error, .error = "timed out"};
+  };
+  const Metrics metrics =
+      run_evaluation(run.settings.eval, 0, {run.generator, run.reward}, run.data.eval, weights(0), {}).metrics;
+  CHECK(metrics.at("eval/mean@4") == 0.125);
+  CHECK(metrics.at("eval/pass@1") == 0.125);
+  CHECK(metrics.at("eval/pass@2") == Catch::Approx(0.25));
+  CHECK(metrics.at("eval/pass@4") == 0.5);
+  CHECK(metrics.at("eval/reward/format") == 0.5);
+  CHECK(metrics.at("eval/grader_errors") == 1.0);
+}
+
 TEST_CASE("without evaluation there is no row for step 0") {
   Run run;
   REQUIRE(ending_of(run.train()) == "done");

@@ -184,7 +184,7 @@ TEST_CASE_METHOD(Data, "other formats are refused by name") {
   CHECK_THROWS_WITH(load("\n"), ContainsSubstring("has no rows"));
   CHECK_THROWS_WITH(open("hf://datasets/acme/sums"), ContainsSubstring("hub dataset"));
   CHECK_THROWS_WITH(open(folder / "absent.jsonl"), ContainsSubstring("absent.jsonl: cannot be read"));
-  CHECK_THROWS_WITH(open("builtin:largest:test"), ContainsSubstring("choose NAME from: largest successor"));
+  CHECK_THROWS_WITH(open("builtin:largest:test"), ContainsSubstring("choose NAME from: difference largest successor"));
 }
 
 TEST_CASE_METHOD(Data, "the successor task wraps around") {

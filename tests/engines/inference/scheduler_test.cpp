@@ -75,6 +75,34 @@ TEST_CASE("A group's prompt is computed once, and newcomers join a running batch
   CHECK(run.step().tokens.rows() == 6);
 }
 
+TEST_CASE("An episode's next turn computes only what is new, unless its cache no longer fits") {
+  Simulation run({.pages = 8, .max_batch = 64, .prefill_tokens = 512});
+  SampleRequest request = request_of(1, 40, {2});
+  request.draws[0].episode = 7;
+  run.scheduler.add(request, {});
+  while (run.finished.empty()) run.step();
+
+  request.draws[0].begun.tokens = {-1, -2, 8, 8, 8};
+  request.draws[0].max_new_tokens = 9;
+  Index rows = 40 + 5;
+  SECTION("it fits") {
+    run.scheduler.invalidate(/*started_too=*/false);
+    rows = 4;
+  }
+  SECTION("the weights changed") {
+    run.scheduler.invalidate(/*started_too=*/true);
+  }
+  SECTION("the episode started again") {
+    request.draws[0].begun.tokens[0] = 8;
+  }
+  SECTION("another group needed the pages") {
+    run.scheduler.add(request_of(2, 8 * page_tokens, {1}), {});
+    run.step();
+  }
+  run.scheduler.add(request, {});
+  CHECK(run.step().tokens.rows() == rows);
+}
+
 TEST_CASE("Lower priorities go first, and take pages from the others") {
   Simulation run({.pages = 3, .max_batch = 64, .prefill_tokens = 512});
   SampleRequest later = request_of(1, 16, {30});

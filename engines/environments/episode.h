@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "messages/sampling.h"
+#include "messages/scoring.h"
+
+namespace troupe {
+
+/// A conversation with an environment, as one response whose observations are masked.
+struct Episode {
+  std::string prompt;  ///< As the environment opened it.
+  std::vector<Token> prompt_ids;
+  Response response;
+  Score score;  ///< The environment's, so far.
+
+  std::int64_t turns = 0;            ///< That the environment has answered.
+  std::int64_t turn_start = 0;       ///< Where in `response` the turn after those begins.
+  std::optional<std::string> state;  ///< The environment's, after them.
+  std::string last_turn;             ///< The text of the last of them.
+  bool done = false;
+};
+
+}  // namespace troupe

@@ -1,0 +1,178 @@
+#include "engines/environments/episode_host.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <stdexcept>
+#include <utility>
+
+#include "engines/data/prompt_format.h"
+#include "engines/text/text_codec.h"
+#include "engines/text/utf8.h"
+
+namespace troupe {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// Without the stop token that may end them.
+std::string text_of(std::span<const Token> tokens, Finish finish, const TextCodec& text) {
+  const bool stopped = finish == Finish::stop && std::ranges::count(text.stop_tokens(), tokens.back()) > 0;
+  return text.decode(tokens.first(tokens.size() - (stopped ? 1 : 0)));
+}
+
+/// What the template puts between the text of one assistant message and that of the next. The turns themselves are
+/// never rendered, since a template may rewrite them, and their text may encode to other ids than were sampled.
+std::string between_turns(const std::vector<Observation>& observations, const TextCodec& text) {
+  const std::string turn = "TroupeSampledTurn";
+  Json messages = Json::array({{{"role", "user"}, {"content", "?"}}, {{"role", "assistant"}, {"content", turn}}});
+  for (const Observation& observation : observations) {
+    messages.push_back({{"role", observation.role}, {"content", repair_utf8(observation.content)}});
+  }
+  const std::string chat = text.render_chat(messages);
+  const std::size_t found = chat.find(turn);
+  if (found == std::string::npos) {
+    throw InputError("the chat template leaves out the assistant's messages; set environment.observations: text");
+  }
+  return chat.substr(found + turn.size());
+}
+
+void append_observation(Response& response, std::span<const Token> tokens) {
+  for (const Token& token : tokens) {
+    response.tokens.push_back(token);
+    response.logprobs.push_back(0.0F);
+    response.versions.push_back(response.versions.back());
+    response.mask.push_back(0);
+    if (!response.kept.empty()) response.kept.append(std::span(&token, 1));
+  }
+}
+
+void record(const EnvironmentStep& step, Episode& episode) {
+  if (!std::isfinite(static_cast<float>(step.reward))) throw std::runtime_error("gave a reward that is not finite");
+  Score& score = episode.score;
+  score.reward += step.reward;
+  score.token_rewards.resize(episode.response.tokens.size());
+  score.token_rewards.back() += static_cast<float>(step.reward);
+  if (step.correct) score.verdict = *step.correct ? Verdict::correct : Verdict::wrong;
+  for (const auto& [name, value] : step.metrics) score.metrics["episode/" + name] = value;
+  score.metrics["episode/turns"] = static_cast<double>(++episode.turns);
+  episode.state = step.state;
+}
+
+void end(Episode& episode, const TextCodec& text) {
+  Response& response = episode.response;
+  response.mask.resize(response.tokens.size(), 1);
+  response.text = text_of(response.tokens, response.finish, text);
+  episode.state.reset();
+  episode.done = true;
+}
+
+}  // namespace
+
+Episode EpisodeHost::open(const Prompt& prompt, EpisodeStart start, std::int32_t max_new_tokens, Episode saved) {
+  std::shared_ptr<Environment> environment = std::exchange(environment_, nullptr);
+  if (!environment) environment = environments().make(rules_->environment.kind, rules_->environment);
+  start.prompt = prompt.text;
+  start.messages = prompt.messages;
+  start.label = prompt.label;
+  start.columns = prompt.columns;
+  start.max_turns = rules_->environment.max_turns;
+  start.state = saved.state;
+  Episode episode = init(*environment, prompt, start);
+  if (saved.prompt_ids == episode.prompt_ids && (saved.turns == 0 || saved.state)) {
+    episode = std::move(saved);
+  } else if (std::exchange(start.state, std::nullopt)) {
+    environment->close();
+    episode = init(*environment, prompt, start);
+  }
+  limit_ = std::min<std::int64_t>(max_new_tokens, rules_->context - std::ssize(episode.prompt_ids));
+  environment_ = std::move(environment);
+  return episode;
+}
+
+Episode EpisodeHost::init(Environment& environment, const Prompt& prompt, const EpisodeStart& start) {
+  Opening opening = environment.init(start);
+  if (std::ranges::any_of(opening.stop, &std::string::empty)) throw std::runtime_error("gave an empty stop string");
+  stop_ = std::move(opening.stop);
+  if (opening.messages.empty()) return {.prompt = prompt.text, .prompt_ids = prompt.tokens};
+
+  Json messages = Json::parse(opening.messages);
+  if (!rules_->data.chat_template) {
+    std::string joined;
+    for (const Json& message : messages) joined += message.at("content").get<std::string>();
+    messages = joined;
+  }
+  const PromptFormat format(rules_->data, rules_->text);
+  Episode episode{.prompt = format.render(messages)};
+  episode.prompt_ids = format.encode(episode.prompt);
+  if (episode.prompt_ids.empty() || std::ssize(episode.prompt_ids) >= rules_->context) {
+    throw std::runtime_error(fmt::format("opened with a prompt of {} tokens; the model takes from 1 to {}",
+                                         episode.prompt_ids.size(), rules_->context - 1));
+  }
+  return episode;
+}
+
+std::int32_t EpisodeHost::turn_limit(const Episode& episode) const {
+  const std::optional<std::int32_t> most = rules_->environment.max_turn_tokens;
+  return static_cast<std::int32_t>(most ? std::min(limit_, episode.turn_start + *most) : limit_);
+}
+
+Episode EpisodeHost::answer(Episode episode) {
+  std::shared_ptr<Environment> environment = std::exchange(environment_, nullptr);
+  Response& response = episode.response;
+  episode.last_turn = text_of(std::span(response.tokens).subspan(episode.turn_start), response.finish, *rules_->text);
+  const EnvironmentStep step = environment->step(episode.last_turn);
+  record(step, episode);
+
+  const bool has_turns = !step.done && episode.turns < rules_->environment.max_turns;
+  const std::vector<Token> given = has_turns ? encode(step.observations, response.tokens.back()) : std::vector<Token>();
+  if (!step.done) response.finish = Finish::length;
+  if (has_turns && std::ssize(response.tokens) + std::ssize(given) < limit_) {
+    response.mask.resize(response.tokens.size(), 1);
+    append_observation(response, given);
+    response.text.clear();
+    episode.turn_start = std::ssize(response.tokens);
+  } else {
+    end(episode, *rules_->text);
+    environment->close();
+  }
+  environment_ = std::move(environment);
+  return episode;
+}
+
+std::vector<Token> EpisodeHost::encode(const std::vector<Observation>& observations, Token last_sampled) const {
+  const TextCodec& text = *rules_->text;
+  const ObservationForm usual = rules_->data.chat_template ? ObservationForm::messages : ObservationForm::text;
+  if (rules_->environment.observations.value_or(usual) == ObservationForm::text) {
+    std::string joined;
+    for (const Observation& observation : observations) joined += observation.content;
+    return text.encode(repair_utf8(joined), /*add_special_tokens=*/false);
+  }
+  std::vector<Token> tokens = text.encode(between_turns(observations, text), /*add_special_tokens=*/false);
+  // The model may have closed its own message.
+  if (!tokens.empty() && tokens.front() == last_sampled && std::ranges::count(text.stop_tokens(), last_sampled) > 0) {
+    tokens.erase(tokens.begin());
+  }
+  return tokens;
+}
+
+void end_in_failure(Episode& episode, double reward, const std::string& cause, const TextCodec& text) {
+  episode.score = {.reward = reward, .verdict = Verdict::grader_error, .error = cause};
+  end(episode, text);
+}
+
+Score add_last_turn_score(Score episode, const Score& last_turn) {
+  if (episode.verdict == Verdict::grader_error) return episode;
+  episode.reward += last_turn.reward;
+  episode.token_rewards.back() += static_cast<float>(last_turn.reward);
+  if (last_turn.verdict != Verdict::scored) episode.verdict = last_turn.verdict;
+  episode.answer = last_turn.answer;
+  episode.error = last_turn.error;
+  episode.metrics.insert(last_turn.metrics.begin(), last_turn.metrics.end());
+  return episode;
+}
+
+}  // namespace troupe

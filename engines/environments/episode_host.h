@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engines/data/load_prompts.h"
+#include "engines/environments/environment.h"
+#include "engines/environments/episode.h"
+
+namespace troupe {
+
+/// What all the episodes of a run have in common.
+struct EpisodeRules {
+  EnvironmentSettings environment;
+  DataSettings data;
+  std::shared_ptr<const TextCodec> text;
+  std::int64_t context = 0;  ///< The model's, in tokens.
+};
+
+/// Stands between an environment's text and the model's tokens, for one episode at a time. Calls block for as long as
+/// the environment does. After one that throws, the next episode has a new environment.
+class EpisodeHost {
+ public:
+  explicit EpisodeHost(std::shared_ptr<const EpisodeRules> rules) : rules_(std::move(rules)) {}
+
+  /// Goes on with `saved` if the environment can, and else starts afresh. Observations count in `max_new_tokens`.
+  Episode open(const Prompt& prompt, EpisodeStart start, std::int32_t max_new_tokens, Episode saved = {});
+
+  /// Where the episode's next turn must end: after one of these texts, or when its response is so long.
+  [[nodiscard]] const std::vector<std::string>& stop() const { return stop_; }
+  [[nodiscard]] std::int32_t turn_limit(const Episode& episode) const;
+
+  /// Gives the environment the turn that has been sampled, and appends its answer or ends the episode.
+  Episode answer(Episode episode);
+
+ private:
+  Episode init(Environment& environment, const Prompt& prompt, const EpisodeStart& start);
+  [[nodiscard]] std::vector<Token> encode(const std::vector<Observation>& observations, Token last_sampled) const;
+
+  std::shared_ptr<const EpisodeRules> rules_;
+  std::shared_ptr<Environment> environment_;
+  std::vector<std::string> stop_;
+  std::int64_t limit_ = 0;
+};
+
+/// Ends an episode whose environment could not answer its last turn.
+void end_in_failure(Episode& episode, double reward, const std::string& cause, const TextCodec& text);
+
+/// What the environment gave, and the reward's score of the last turn.
+Score add_last_turn_score(Score episode, const Score& last_turn);
+
+}  // namespace troupe

@@ -1,0 +1,88 @@
+#include "engines/environments/environment.h"
+#include "pipelines/config/key_table.h"
+#include "pipelines/config/paths.h"
+
+namespace troupe {
+namespace {
+
+using namespace field;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
+
+/// Unless a folder is named, a command runs in that of the file which gives it.
+Field command(EnvironmentSettings& environment, const Config& config) {
+  Field words = texts(environment.command);
+  words.accepts = "a list of texts";
+  words.read = [&, read = words.read](const Entry& entry) {
+    read(entry);
+    if (!config.places.contains("environment.folder")) environment.folder = resolve_path(".", entry.folder);
+  };
+  return words;
+}
+
+Field folder(std::string& target) {
+  Field place = path(target, resolve_path);
+  place.write = [&target, write = place.write] { return target.empty() ? "." : write(); };
+  return place;
+}
+
+}  // namespace
+
+void add_environment_keys(KeyTable& table, Config& config) {
+  EnvironmentSettings& environment = config.rl.environment;
+  Names kinds = environments().names();
+  kinds.insert(kinds.begin(), "none");
+  table.section("environment");
+  table.add("kind", name(environment.kind, kinds),
+            "What answers the model's turns; with none, a response is one turn.");
+  table.add("command", command(environment, config), "For command: the program and its arguments. There is no shell.");
+  table.add("folder", folder(environment.folder), "For command: where it runs; at first, the folder that names it.");
+  table.add("timeout_seconds", number(environment.timeout_seconds, positive), "For command: the deadline of a call.");
+  table.add("options", options(environment.options), "The environment's own settings.");
+  table.add("max_turns", whole(environment.max_turns, 1, max_count), "An episode is cut off after these.");
+  table.add("max_turn_tokens",
+            or_else("null", environment.max_turn_tokens, [](std::int32_t& tokens) { return whole(tokens, 1); }),
+            "Bounds one turn. rollout.max_new_tokens bounds all the turns and observations together.");
+  table.add("observations",
+            or_else("auto", environment.observations,
+                    [](ObservationForm& form) {
+                      return choice(form, {{"messages", ObservationForm::messages}, {"text", ObservationForm::text}});
+                    }),
+            "Chat messages, or text within the assistant's message; auto is messages with data.chat_template.");
+  table.add("use_reward", or_else("auto", environment.use_reward, flag),
+            "Adds the reward section's score of the last turn to the environment's; auto is true for calculator.");
+  table.add(
+      "concurrency",
+      or_else("auto", environment.concurrency, [](std::int64_t& episodes) { return whole(episodes, 1, 1 << 14); }),
+      "Episodes under way at once; auto is generator.max_batch for each generator.");
+  table.add("retries", whole(environment.retries, 0, 100), "How often an episode starts again when a call fails.");
+  table.add("failure_reward",
+            or_else("null", environment.failure_reward,
+                    [](double& reward) { return number(reward, {.low = -1e30, .high = 1e30}); }),
+            "For an episode whose step still fails; null ends the run.");
+}
+
+void check_environment_keys(const Config& config, Findings& findings) {
+  const EnvironmentSettings& environment = config.rl.environment;
+  if (!environment.is_on() || findings.refused("environment")) return;
+  if (environment.kind == "calculator" && !environment.uses_reward()) {
+    findings.refuse(config.place("environment.use_reward"), "environment.use_reward",
+                    "the calculator gives no reward of its own, so nothing could be learnt; give true");
+  }
+  try {
+    std::ignore = environments().make(environment.kind, environment);
+  } catch (const InputError& error) {
+    const std::string key = environment.kind == "command" ? "environment.command" : "environment.options";
+    findings.refuse(config.place(key), key, error.what());
+  }
+}
+
+std::optional<std::string> why_environment_key_idle(const std::string& key, const Config& config) {
+  const EnvironmentSettings& environment = config.rl.environment;
+  if (key == "environment.kind") return std::nullopt;
+  if (!environment.is_on()) return "environment.kind is none";
+  for (const char* owned : {"environment.command", "environment.folder", "environment.timeout_seconds"}) {
+    if (key == owned && environment.kind != "command") return "only environment.kind: command reads it";
+  }
+  return std::nullopt;
+}
+
+}  // namespace troupe

@@ -1,0 +1,109 @@
+"""Turns one Python class into a `command` environment. Troupe puts this module on the command's PYTHONPATH.
+
+    import troupe_environment
+
+    class Quiz:
+        def __init__(self, label: str) -> None:
+            self.label = label
+
+        def step(self, action: str) -> dict:
+            right = self.label in action
+            return {"observations": "No. Try again.", "reward": right, "done": right}
+
+    troupe_environment.serve(Quiz)
+
+Each episode has an instance of its own, which is given what its parameters name: any of `prompt`, `messages`, `label`,
+`columns`, `options`, `seed`, `sample`, `max_turns` and the names of the row's other columns, or SkyRL's `env_config`
+and `extras`. It may also have `init`, `close`, `get_metrics`, `save`, `load` and `stop`. It needs Python 3.8 or later.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from troupe_reward import _failure, _finite, _result, _take_standard_streams
+
+__all__ = ["serve"]
+
+
+def serve(make: Callable[..., object]) -> None:
+    """Answers Troupe's calls with instances of `make` until the run ends. An exception is reported to Troupe."""
+    requests, replies = _take_standard_streams()
+    environment = None
+    for line in requests:
+        try:
+            request = json.loads(line)
+            if request["call"] == "init":
+                environment = _construct(make, request)
+                reply = _init(environment, request)
+            elif request["call"] == "step":
+                reply = _step(environment, request["action"])
+            else:
+                reply, closing, environment = {}, environment, None
+                _call(closing, "close")
+            text = json.dumps(reply, allow_nan=False)
+        except Exception:
+            text = json.dumps(_failure())
+        replies.write("\n" + text + "\n")  # An earlier print may have left its line unfinished.
+        replies.flush()
+    _call(environment, "close")
+
+
+def _call(environment: Any, method: str, *arguments: Any) -> Any:
+    return _result(getattr(environment, method)(*arguments)) if hasattr(environment, method) else None
+
+
+def _construct(make: Callable[..., object], request: dict[str, Any]) -> Any:
+    own = {name: value for name, value in request.items() if name not in ("call", "state")}
+    extras = {"label": request["label"], **request["columns"], "max_turns": request["max_turns"]}
+    offered = {**request["columns"], **own, "env_config": request["options"], "extras": extras}
+    parameters = inspect.signature(make).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        offered = {name: value for name, value in offered.items() if name in parameters}
+    return _result(make(**offered))
+
+
+def _init(environment: Any, request: dict[str, Any]) -> dict[str, Any]:
+    original = json.loads(json.dumps(request["messages"]))  # `init` may change the list in place.
+    opened = _call(environment, "init", request["messages"])
+    if isinstance(opened, tuple):
+        opened = opened[0]
+    if request["state"] is not None:
+        _result(environment.load(json.loads(request["state"])))
+    messages = _as_messages(request["messages"] if opened is None else opened)
+    stop = getattr(environment, "stop", [])
+    return {"messages": None if messages == original else messages, "stop": [stop] if isinstance(stop, str) else stop}
+
+
+def _step(environment: Any, action: str) -> dict[str, Any]:
+    result = _result(environment.step(action))
+    if not isinstance(result, Mapping) or "done" not in result:
+        raise ValueError(f'step returned {result!r:.200}; return a dict with "observations", "reward" and "done"')
+    reward = result.get("reward")
+    correct = result.get("correct", reward if isinstance(reward, bool) else None)
+    metrics = {**(result.get("metadata") or {}), **(_call(environment, "get_metrics") or {})}
+    return {
+        "observations": _as_messages(result.get("observations") or []),
+        "reward": 0.0 if reward is None else _finite("the reward", reward),
+        "done": bool(result["done"]),
+        "correct": None if correct is None else bool(correct),
+        "metrics": {
+            str(name): float(value)
+            for name, value in metrics.items()
+            if isinstance(value, (int, float)) and math.isfinite(value)
+        },
+        "state": json.dumps(_call(environment, "save")) if hasattr(environment, "save") else None,
+    }
+
+
+def _as_messages(given: Any) -> list[dict[str, Any]]:
+    entries = [given] if isinstance(given, (str, Mapping)) else given
+    messages = [{"role": "user", "content": entry} if isinstance(entry, str) else dict(entry) for entry in entries]
+    for message in messages:
+        if isinstance(message.get("content"), str):  # A tool's output may hold lone surrogates.
+            message["content"] = message["content"].encode(errors="replace").decode()
+    return messages

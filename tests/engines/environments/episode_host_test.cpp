@@ -1,0 +1,137 @@
+#include "engines/environments/episode_host.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "engines/hub/tiny_model.h"
+#include "engines/text/text_codec.h"
+
+namespace troupe {
+namespace {
+
+using Tokens = std::vector<Token>;
+constexpr Token plus = 10;
+constexpr Token equals = 12;
+constexpr Token eos = 15;
+
+struct Conversation {
+  /// Repeats each action, until one is "0".
+  struct Echo final : Environment {
+    Opening init(const EpisodeStart& start) override {
+      calls += start.state ? "load " : "init ";
+      return opening;
+    }
+    EnvironmentStep step(const std::string& action) override {
+      return {.observations = {{.content = action}}, .reward = 0.25, .done = action == "0", .state = state};
+    }
+    void close() override { calls += "close "; }
+  };
+
+  static inline Opening opening;
+  static inline std::optional<std::string> state;
+  static inline std::string calls;
+
+  Conversation() {
+    [[maybe_unused]] static const bool added =
+        (environments().add("echo", [](const EnvironmentSettings&) { return std::make_shared<Echo>(); }), true);
+    opening = {};
+    state.reset();
+    calls.clear();
+    ModelSource model = tiny_model();
+    model.files["chat_template.jinja"] =
+        "{% for m in messages %}{{ '=' if m.role == 'assistant' else '+' }}{{ m.content }}<eos>{% endfor %}=";
+    *rules = {
+        .environment = {.kind = "echo"}, .text = std::make_shared<TextCodec>(model.name, model.files), .context = 64};
+  }
+
+  void open(std::int32_t max_new_tokens = 60, const Episode& saved = {}) {
+    episode = host.open({.text = "9", .tokens = {9}}, {}, max_new_tokens, saved);
+  }
+
+  void say(const Tokens& tokens) {
+    Response& response = episode.response;
+    for (const Token token : tokens) {
+      response.tokens.push_back(token);
+      response.logprobs.push_back(-1.0F);
+      response.versions.push_back(episode.turns);
+      response.kept.append(Tokens{token, 14});
+    }
+    response.finish = Finish::stop;
+    episode = host.answer(episode);
+  }
+
+  std::shared_ptr<EpisodeRules> rules = std::make_shared<EpisodeRules>();
+  EpisodeHost host{rules};
+  Episode episode;
+};
+
+TEST_CASE_METHOD(Conversation, "observations are templated and masked, and each reward lands on its turn") {
+  open();
+  say({1, eos});
+  say({2});  // A stop string ended it, so the template closes the message.
+  say({0, eos});
+  const Response& response = episode.response;
+  CHECK(response.tokens == Tokens{1, eos, plus, 1, eos, equals, 2, eos, plus, 2, eos, equals, 0, eos});
+  CHECK(response.mask == std::vector<std::uint8_t>{1, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 1, 1});
+  CHECK(response.versions == std::vector<Version>{0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 2, 2});
+  CHECK(episode.score.token_rewards == std::vector<float>{0, .25, 0, 0, 0, 0, .25, 0, 0, 0, 0, 0, 0, .25});
+  CHECK(response.logprobs.at(2) == 0.0F);
+  CHECK(std::ranges::equal(response.kept.at(2), Tokens{plus}));
+  CHECK(response.text == "1+1=2+2=0");
+  CHECK(response.finish == Finish::stop);
+  CHECK(calls == "init close ");
+
+  const Score both = add_last_turn_score(episode.score, {.reward = 1.0, .verdict = Verdict::correct});
+  CHECK(episode.last_turn == "0");
+  CHECK(both.reward == 1.75);
+  CHECK(both.token_rewards.back() == 1.25F);
+  CHECK(both.metrics.at("episode/turns") == 3.0);
+}
+
+TEST_CASE_METHOD(Conversation, "an episode that runs out of turns or tokens ends on a sampled token") {
+  rules->environment.observations = ObservationForm::text;
+  rules->environment.max_turn_tokens = 3;
+  SECTION("turns") {
+    rules->environment.max_turns = 2;
+    open();
+  }
+  SECTION("new tokens") {
+    open(6);
+  }
+  SECTION("context") {
+    rules->context = 7;
+    open();
+  }
+  CHECK(host.turn_limit(episode) == 3);
+  say({1});
+  CHECK(host.turn_limit(episode) == 5);
+  say({2, 3});
+  CHECK(episode.done);
+  CHECK(episode.response.tokens == Tokens{1, 1, 2, 3});
+  CHECK(episode.response.finish == Finish::length);
+  CHECK(calls == "init close ");
+}
+
+TEST_CASE_METHOD(Conversation, "an episode goes on only with the environment's state and the same opening") {
+  open();
+  say({1});
+  open(60, Episode(episode));
+  CHECK(episode.response.tokens.empty());
+
+  state = "kept";
+  say({1});
+  open(60, Episode(episode));
+  CHECK(episode.turns == 1);
+
+  opening.messages = R"([{"role": "user", "content": "8"}])";
+  open(60, Episode(episode));
+  CHECK(episode.turns == 0);
+  CHECK(episode.prompt_ids == Tokens{plus, 8, eos, equals});
+  CHECK(calls == "init init load load close init ");
+
+  rules->context = 4;
+  CHECK_THROWS_WITH(open(), Catch::Matchers::ContainsSubstring("a prompt of 4 tokens"));
+}
+
+}  // namespace
+}  // namespace troupe

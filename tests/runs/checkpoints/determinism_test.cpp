@@ -1,0 +1,89 @@
+#include <catch2/generators/catch_generators.hpp>
+
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include "tests/helpers/program.h"
+
+namespace troupe::testing {
+namespace {
+
+struct DeterminismFixture : ProgramFixture {
+  Texts task;
+
+  [[nodiscard]] Texts arguments(const std::string& run, const std::string& more = "run.threads=auto") const {
+    Texts all = tiny({"run.dir=" + run, "run.deterministic=true", "run.steps=24", "run.log_samples=tokens",
+                      "checkpoint.every=3", "eval.every=5", "policy.lr=1e-3", more});
+    all.insert(all.end(), task.begin(), task.end());
+    all.emplace_back("--resume");
+    return all;
+  }
+
+  void kill_after(const std::string& run, std::ptrdiff_t steps, const std::string& more) const {
+    Process process(folder.path(), arguments(run, more));
+    wait_until([&] {
+      std::ifstream metrics(folder / (run + "/metrics.jsonl"));
+      return std::count(std::istreambuf_iterator<char>(metrics), {}, '\n') >= steps;
+    });
+    process.signal(SIGKILL);
+    process.finish();
+  }
+
+  void check_same(const std::string& run, const std::string& other) const {
+    for (const char* file : {"/model/model.safetensors", "/samples.jsonl"}) {
+      INFO(other << file);
+      CHECK((read_file(folder / (run + file)) == read_file(folder / (other + file))));
+    }
+  }
+
+  [[nodiscard]] double largest(const std::string& run, const char* metric) const {
+    double most = 0.0;
+    for (const Json& row : rows(run + "/metrics.jsonl")) most = std::max(most, row.at(metric).get<double>());
+    return most;
+  }
+};
+
+const Texts spanning_task = {"reward={kind: length, target: 12}", "rollout={max_new_tokens: 16, prompts_per_step: 4}"};
+
+TEST_CASE_METHOD(DeterminismFixture, "a deterministic run exports the same bytes under load, and when killed twice") {
+  const std::string variant = GENERATE("algorithm.advantage=grpo", "algorithm={advantage: gae, minibatches: 2}",
+                                       "rollout={filter_uniform: true, top_k: 8}", "environment");
+  INFO(variant);
+  task = spanning_task;
+  task.push_back(variant == "environment" ? "environment={kind: calculator, options: {style: equals}}" : variant);
+  succeed(arguments("idle"));
+  CHECK(largest("idle", "offpolicy/staleness_max") == 2);
+  CHECK(largest("idle", variant == "environment" ? "episode/used_calculator" : "offpolicy/partial_fraction") > 0.2);
+  {
+    std::vector<std::jthread> load(2);
+    for (std::jthread& thread : load) {
+      thread = std::jthread([](const std::stop_token& stop) {
+        while (!stop.stop_requested()) continue;
+      });
+    }
+    succeed(arguments("loaded"));
+  }
+  check_same("idle", "loaded");
+
+  kill_after("killed", 7, "run.threads=1");
+  kill_after("killed", 14, "generator.max_batch=5");
+  succeed(arguments("killed"));
+  check_same("idle", "killed");
+}
+
+TEST_CASE_METHOD(DeterminismFixture, "several generators repeat the run of one process, and resume one another") {
+  task = spanning_task;
+  succeed(arguments("inline"));
+  task.emplace_back("cluster.launcher=local");
+  succeed(arguments("two", "generator.workers=2"));
+  check_same("inline", "two");
+
+  kill_after("killed", 7, "generator.workers=3");
+  kill_after("killed", 14, "generator.workers=1");
+  succeed(arguments("killed", "generator.workers=2"));
+  check_same("inline", "killed");
+}
+
+}  // namespace
+}  // namespace troupe::testing
