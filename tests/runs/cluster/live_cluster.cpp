@@ -1,0 +1,104 @@
+#include "tests/runs/cluster/live_cluster.h"
+
+#include <algorithm>
+#include <set>
+
+#include "pipelines/monitor/run_link.h"
+
+namespace troupe::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t task_rows = 10;
+constexpr std::int64_t prompts_per_step = 4;
+constexpr std::int64_t samples_per_prompt = 4;
+constexpr std::int64_t max_staleness = 2;
+
+}  // namespace
+
+Texts LiveCluster::arguments(const Texts& overrides) {
+  Texts all = tiny({"cluster.launcher=local", "run.steps=1000000", "run.log_samples=tokens", "checkpoint.every=5",
+                    "eval.every=7", "reward.kind=length", "rollout.max_new_tokens=12", "eval.max_new_tokens=4",
+                    "rollout.prompts_per_step=" + std::to_string(prompts_per_step),
+                    "rollout.samples_per_prompt=" + std::to_string(samples_per_prompt),
+                    "rollout.max_staleness=" + std::to_string(max_staleness)});
+  for (const std::string& given : overrides) {
+    const std::string key = given.substr(0, given.find('=')) + "=";
+    std::erase_if(all, [&](const std::string& argument) { return argument.starts_with(key); });
+    all.push_back(given);
+  }
+  return all;
+}
+
+void LiveCluster::launch(const Texts& overrides) {
+  launcher.emplace(folder.path(), arguments(overrides));
+}
+
+RunStatus LiveCluster::status() const {
+  try {
+    return RunLink(folder / "run", std::nullopt).look().status;
+  } catch (const std::runtime_error&) {
+    return {.state = ""};
+  }
+}
+
+WorkerStatus LiveCluster::worker(const std::string& role, std::int64_t rank) const {
+  for (const WorkerStatus& each : status().workers) {
+    if (each.role == role && each.rank == rank) return each;
+  }
+  return {};
+}
+
+void LiveCluster::wait_for_step(std::int64_t step) const {
+  wait_until([&] {
+    const RunStatus now = status();
+    if (now.state == "failed") FAIL(now.failure);
+    return now.state == "running" && now.step >= step;
+  });
+}
+
+void LiveCluster::stop() {
+  succeed({"control", "run", "stop"});
+  const Result result = launcher->finish();
+  INFO(result.err);
+  REQUIRE(result.status == 0);
+  CHECK(processes().empty());
+}
+
+std::vector<pid_t> LiveCluster::processes() const {
+  std::vector<pid_t> found;
+  std::error_code gone;
+  for (const fs::directory_entry& entry : fs::directory_iterator("/proc")) {
+    if (fs::equivalent(entry.path() / "cwd", folder.path(), gone)) found.push_back(std::stoi(entry.path().filename()));
+  }
+  return found;
+}
+
+void LiveCluster::check_history() const {
+  std::int64_t steps = -1;
+  for (const Json& row : rows("run/metrics.jsonl")) REQUIRE(row.at("step") == ++steps);
+
+  std::map<std::pair<std::int64_t, std::int64_t>, std::multiset<std::int64_t>> groups;
+  std::map<std::int64_t, std::int64_t> per_step;
+  for (const Json& sample : rows("run/samples.jsonl")) {
+    const std::int64_t step = sample.at("step");
+    ++per_step[step];
+    groups[{sample.at("epoch"), sample.at("row")}].insert(sample.at("sample").get<std::int64_t>());
+    const std::vector<std::int64_t> versions = sample.at("versions");
+    REQUIRE(std::ranges::is_sorted(versions));
+    REQUIRE(versions.back() <= step - 1);
+    REQUIRE(versions.front() >= step - 1 - max_staleness);
+  }
+  REQUIRE(std::ssize(per_step) == steps);
+  for (const auto& [step, count] : per_step) REQUIRE(count == prompts_per_step * samples_per_prompt);
+
+  // In order, the groups fill each epoch before the next begins.
+  std::int64_t position = 0;
+  for (const auto& [place, samples] : groups) {
+    REQUIRE(place.first == position++ / task_rows);
+    REQUIRE(samples == std::multiset<std::int64_t>{0, 1, 2, 3});
+  }
+}
+
+}  // namespace troupe::testing

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "messages/steering.h"
+#include "tests/helpers/program.h"
+
+namespace troupe::testing {
+
+/// The tiny task under the local launcher, with responses long enough to span versions.
+struct LiveCluster : ProgramFixture {
+  std::optional<Process> launcher;
+
+  static Texts arguments(const Texts& overrides);
+  void launch(const Texts& overrides);
+
+  /// Its state is empty while the run does not answer.
+  [[nodiscard]] RunStatus status() const;
+  [[nodiscard]] WorkerStatus worker(const std::string& role, std::int64_t rank = 0) const;
+  void wait_for_step(std::int64_t step) const;
+
+  /// Stops the run by an order, and checks that it ends well.
+  void stop();
+
+  /// Those that the run started and that still exist. Each has the test's folder as its working folder.
+  [[nodiscard]] std::vector<pid_t> processes() const;
+
+  /// Checks that the run's files hold each step once and each prompt once an epoch, within the staleness bound.
+  void check_history() const;
+};
+
+}  // namespace troupe::testing

@@ -1,0 +1,113 @@
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include "engines/support/random.h"
+#include "tests/runs/cluster/live_cluster.h"
+
+namespace troupe::testing {
+namespace {
+
+constexpr std::int64_t steps = 150;
+
+std::uint64_t setting(const char* variable, std::uint64_t otherwise) {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? otherwise : std::stoull(value);
+}
+
+/// One run, harmed at random until it ends or has had its share of faults.
+class HarmedRun : LiveCluster {
+ public:
+  HarmedRun(std::uint64_t seed, std::map<std::string, int>& tally) : seed_(seed), tally_(tally) {}
+
+  /// Returns how many faults it suffered.
+  std::uint64_t finish_despite(std::uint64_t most_faults) {
+    launch(overrides());
+    wait_for_step(0);
+    std::uint64_t faults = 0;
+    while (faults < most_faults && wait_for_a_moment()) faults += harm() ? 1 : 0;
+
+    const Result result = launcher->finish();
+    INFO(result.err);
+    REQUIRE(result.status == 0);
+    wait_until([&] { return processes().empty(); });
+    REQUIRE(rows("run/metrics.jsonl").back().at("step") == steps);
+    check_history();
+    return faults;
+  }
+
+ private:
+  std::uint64_t draw(std::uint64_t choices) { return random_bits({seed_, ++draws_}) % choices; }
+
+  [[nodiscard]] Texts overrides() const {
+    return {"--resume",
+            "run.steps=" + std::to_string(steps),
+            "run.seed=" + std::to_string(seed_),
+            "algorithm.advantage=gae",
+            "generator.workers=2",
+            "policy.workers=2",
+            "cluster.max_restarts=20",
+            "cluster.silence_timeout_seconds=2"};
+  }
+
+  /// Some steps later, or at once, and so during the recovery from the last fault. False near the run's end.
+  bool wait_for_a_moment() {
+    const auto later = static_cast<std::int64_t>(draw(6));
+    if (later > 0) {
+      wait_until([&] {
+        const RunStatus now = status();
+        if (now.state == "failed") FAIL(now.failure);
+        return now.step >= std::min(steps, furthest_ + later);
+      });
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(draw(later > 0 ? 30 : 1000)));
+    furthest_ = std::max(furthest_, status().step);
+    return furthest_ < steps - 20;
+  }
+
+  bool harm() {
+    std::vector<WorkerStatus> workers = status().workers;
+    std::erase_if(workers, [](const WorkerStatus& each) { return each.pid == 0; });
+    if (workers.empty()) return false;
+    const WorkerStatus& victim = workers[draw(workers.size())];
+    const std::vector<pid_t> alive = processes();
+    if (std::ranges::find(alive, victim.pid) == alive.end()) return false;
+
+    const bool freezes = draw(3) == 0;
+    ++tally_[(freezes ? "froze " : "killed ") + victim.role];
+    ::kill(static_cast<pid_t>(victim.pid), freezes ? SIGSTOP : SIGKILL);
+    if (victim.role != role::controller) return true;
+
+    if (freezes) {
+      // For the longer times, the nodes give the controller up and exit.
+      std::this_thread::sleep_for(std::chrono::milliseconds(draw(7000)));
+      launcher->signal(SIGCONT);
+    } else {
+      launcher.reset();
+      wait_until([&] { return processes().empty(); });
+      launch(overrides());
+      wait_until([&] { return worker(role::controller).pid != victim.pid && status().state != "failed"; });
+    }
+    return true;
+  }
+
+  std::uint64_t seed_;
+  std::map<std::string, int>& tally_;
+  std::uint64_t draws_ = 0;
+  std::int64_t furthest_ = 0;
+};
+
+TEST_CASE("runs finish with an exact history whichever role is killed or frozen, and whenever") {
+  std::map<std::string, int> tally;
+  std::uint64_t left = setting("TROUPE_FAULTS", 8);
+  for (std::uint64_t seed = setting("TROUPE_FAULT_SEED", 1); left > 0; ++seed) {
+    CAPTURE(seed);
+    left -= HarmedRun(seed, tally).finish_despite(left);
+  }
+  for (const auto& [fault, count] : tally) std::cout << fault << ": " << count << '\n';
+}
+
+}  // namespace
+}  // namespace troupe::testing

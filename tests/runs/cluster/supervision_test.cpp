@@ -1,0 +1,65 @@
+#include <csignal>
+
+#include "tests/runs/cluster/live_cluster.h"
+
+namespace troupe::testing {
+namespace {
+
+TEST_CASE_METHOD(LiveCluster, "a dead worker is started again, and a dead trainer leaves the generators running") {
+  launch({"algorithm.advantage=gae"});
+  wait_for_step(8);
+  for (const std::string role : {"generator", "reward", "broadcaster", "policy", "critic"}) {
+    CAPTURE(role);
+    const std::int64_t generator = worker("generator").pid;
+    const std::int64_t victim = worker(role).pid;
+    REQUIRE(victim > 0);
+    ::kill(static_cast<pid_t>(victim), SIGKILL);
+    wait_until([&] {
+      const WorkerStatus now = worker(role);
+      return now.pid != victim && now.state == "running";
+    });
+    wait_for_step(status().step + 12);
+    CHECK((worker("generator").pid == generator) == (role != "generator"));
+  }
+  stop();
+  check_history();
+}
+
+TEST_CASE_METHOD(LiveCluster, "a run whose restarts are spent exits 1, and names the first cause, role and host") {
+  launch({"cluster.max_restarts=0", "policy.workers=2"});
+  wait_for_step(6);
+  const WorkerStatus victim = worker("policy", 1);
+  REQUIRE(victim.pid > 0);
+  ::kill(static_cast<pid_t>(victim.pid), SIGKILL);
+  const Result result = launcher->finish();
+  CHECK(result.status == 1);
+  CHECK_THAT(result.err, ContainsSubstring("the policy failed on " + victim.host + ": policy-1"));
+  CHECK_THAT(result.out, ContainsSubstring("--resume goes on from"));
+  CHECK(processes().empty());
+}
+
+TEST_CASE_METHOD(LiveCluster, "workers exit when the controller is killed, frozen ones too") {
+  launch({});
+  wait_for_step(1);
+  const std::int64_t frozen = worker("reward").pid;
+  REQUIRE(frozen > 0);
+  ::kill(static_cast<pid_t>(frozen), SIGSTOP);
+  launcher.reset();
+  wait_until([&] { return processes().empty(); });
+  CHECK(status().state != "running");
+}
+
+TEST_CASE_METHOD(LiveCluster, "SIGTERM saves a cluster's run, which resumes with other worker counts") {
+  launch({"policy.workers=2", "checkpoint.every=0"});
+  wait_for_step(3);
+  launcher->signal(SIGTERM);
+  CHECK(launcher->finish().status == 75);
+  CHECK(processes().empty());
+  const std::int64_t saved = status().step;
+  CHECK(saved >= 3);
+  succeed(arguments({"generator.workers=2", "run.steps=" + std::to_string(saved + 5), "--resume"}));
+  check_history();
+}
+
+}  // namespace
+}  // namespace troupe::testing
