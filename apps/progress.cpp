@@ -19,7 +19,7 @@ std::string clock_time(double seconds) {
 }
 
 bool is_score(const std::string& name) {
-  return name.ends_with("/reward") || name.ends_with("/accuracy");
+  return name.ends_with("/reward") || name.ends_with("/accuracy") || name.ends_with("/loss");
 }
 
 }  // namespace
@@ -31,8 +31,9 @@ std::string ProgressLine::after_step(std::int64_t step, const Metrics& metrics) 
   for (const Step& recent : recent_)
     sum = {.seconds = sum.seconds + recent.seconds, .tokens = sum.tokens + recent.tokens};
   const double left = sum.seconds / static_cast<double>(recent_.size()) * static_cast<double>(steps_ - step);
-  return fmt::format("step {}/{}  reward {:.3f}  {:.0f} tokens/s  {} left", step, steps_, metrics.at("reward/mean"),
-                     sum.tokens / sum.seconds, clock_time(left));
+  const bool rewarded = metrics.contains("reward/mean");
+  return fmt::format("step {}/{}  {} {:.3f}  {:.0f} tokens/s  {} left", step, steps_, rewarded ? "reward" : "loss",
+                     metrics.at(rewarded ? "reward/mean" : "policy/loss"), sum.tokens / sum.seconds, clock_time(left));
 }
 
 ProgressDisplay::ProgressDisplay(std::int64_t steps) : steps_(steps), redraws_(can_redraw()), line_(steps) {

@@ -10,7 +10,7 @@
 
 namespace troupe {
 
-/// Step, reward, speed and time left, the last two over the latest steps.
+/// Step, reward or loss, speed and time left, the last two over the latest steps.
 class ProgressLine {
  public:
   explicit ProgressLine(std::int64_t steps) : steps_(steps) {}

@@ -2,6 +2,7 @@
 
 #include "engines/support/durable.h"
 #include "engines/support/error.h"
+#include "pipelines/monitor/monitor_files.h"
 #include "pipelines/step_lines.h"
 
 namespace troupe {
@@ -18,8 +19,7 @@ void export_final_model(const RunFolder& folder, const RunPlan& plan, const Name
 std::optional<fs::path> place_for_earlier_model(const RunFolder& folder) {
   if (!fs::exists(folder.model())) return std::nullopt;
   const std::optional<StepLine> last = last_line_up_to(folder.metrics());
-  Findings unreported;
-  if (last && last->step < read_config(folder.config(), {}, Purpose::train, unreported).rl.steps) {
+  if (const std::optional<Pulse> left = read_status(folder.path()); last && left && left->status.state != "done") {
     const std::string name = "model-step-" + std::to_string(last->step);
     fs::path place = folder.path() / name;
     for (int copy = 2; fs::exists(place); ++copy) place = folder.path() / (name + "." + std::to_string(copy));

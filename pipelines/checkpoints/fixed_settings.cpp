@@ -16,6 +16,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr const char* starting_weights = "model.path: weights";
+constexpr const char* training_data = "data.train: contents";
 constexpr const char* has_critic = "algorithm.advantage: a critic";
 constexpr const char* max_staleness = "rollout.max_staleness";
 
@@ -94,22 +95,12 @@ std::string describe_prompts(const PromptSource& prompts, bool templated) {
   return fmt::format("{} prompts, {}", prompts.size(), fingerprint(sum));
 }
 
-}  // namespace
-
-std::string fixed_settings(const RunPlan& plan) {
+void add_rl(Json& settings, const RunPlan& plan) {
   const Config& config = plan.config;
   const RolloutSettings& rollout = config.rl.rollout;
-  Json settings;
-  settings["run.seed"] = config.rl.seed;
+  settings["run.kind"] = "rl";
   settings["run.deterministic"] = config.rl.deterministic;
-  add_architecture(settings, "model.path", plan.policy.source);
-  settings["model.path: tokenizer"] = describe_tokens(*plan.policy.text);
-  if (config.data.chat_template) settings["model.path: chat template"] = describe_template(plan.policy.source);
-  settings[starting_weights] = describe_weights(plan.policy.source);
-  settings["data.train: contents"] = describe_prompts(*plan.data.train, config.data.chat_template);
-  settings["data.chat_template"] = config.data.chat_template;
-  settings["data.system_prompt"] = config.data.system_prompt ? Json(*config.data.system_prompt) : Json();
-  settings["data.shuffle"] = config.rl.shuffle;
+  settings[training_data] = describe_prompts(*plan.data.train, config.data.chat_template);
   settings["rollout.prompts_per_step"] = rollout.prompts_per_step;
   settings["rollout.samples_per_prompt"] = rollout.samples_per_prompt;
   settings["rollout.temperature"] = rollout.sampling.temperature;
@@ -121,6 +112,28 @@ std::string fixed_settings(const RunPlan& plan) {
   settings[max_staleness] = rollout.max_staleness;
   settings[has_critic] = plan.critic.has_value();
   if (plan.critic) add_architecture(settings, "critic.path", plan.critic->source);
+}
+
+void add_sft(Json& settings, const RunPlan& plan) {
+  settings["run.kind"] = "sft";
+  settings[training_data] = fmt::format("fingerprint {:016x}", plan.sft.checksum);
+  settings["sft.batch_size"] = plan.config.sft.batch_size;
+}
+
+}  // namespace
+
+std::string fixed_settings(const RunPlan& plan) {
+  const Config& config = plan.config;
+  Json settings;
+  settings["run.seed"] = config.rl.seed;
+  add_architecture(settings, "model.path", plan.policy.source);
+  settings["model.path: tokenizer"] = describe_tokens(*plan.policy.text);
+  if (config.data.chat_template) settings["model.path: chat template"] = describe_template(plan.policy.source);
+  settings[starting_weights] = describe_weights(plan.policy.source);
+  settings["data.chat_template"] = config.data.chat_template;
+  settings["data.system_prompt"] = config.data.system_prompt ? Json(*config.data.system_prompt) : Json();
+  settings["data.shuffle"] = config.rl.shuffle;
+  (config.kind == RunKind::sft ? add_sft : add_rl)(settings, plan);
   return render(settings, 2) + "\n";
 }
 

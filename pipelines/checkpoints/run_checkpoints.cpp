@@ -29,9 +29,11 @@ bool RunCheckpoints::check_resume(Findings& findings) {
   const auto& [folder, manifest] = *checked_->newest;
   settings_ = check_fixed_settings(read_file(folder / settings_file), settings_, config_, findings);
   if (config_.rl.steps < manifest.step) {
-    findings.refuse(
-        config_.place("run.steps"), "run.steps",
-        fmt::format("is {} but the checkpoint is of step {}; give at least that", config_.rl.steps, manifest.step));
+    const char* key =
+        config_.kind == RunKind::sft && !config_.places.contains("run.steps") ? "sft.epochs" : "run.steps";
+    findings.refuse(config_.place(key), key,
+                    fmt::format("ends the run at step {} but the checkpoint is of step {}; raise it", config_.rl.steps,
+                                manifest.step));
   }
   return true;
 }
