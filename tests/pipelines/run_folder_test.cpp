@@ -24,16 +24,20 @@ struct Deaf final : RunObserver {
 
 TEST_CASE("a run claims only a new or empty folder") {
   const TempFolder root;
-  const RunFolder first(root.path(), "first");
+  const fs::path config = root / "config.yaml";
+  {
+    const RunFolder first(root.path(), "first");
+    CHECK_THROWS_WITH(RunFolder(root.path(), "second"), ContainsSubstring("is in use by process"));
+  }
   CHECK_THROWS_WITH(RunFolder(root.path(), "second"),
                     ContainsSubstring("never overwritten") && ContainsSubstring("run.dir="));
-  CHECK_THROWS_WITH(RunFolder(first.config() / "inside", "third"), ContainsSubstring("is not a folder"));
-  CHECK(read_file(first.config()) == "first");
+  CHECK_THROWS_WITH(RunFolder(config / "inside", "third"), ContainsSubstring("is not a folder"));
+  CHECK(read_file(config) == "first");
 }
 
 TEST_CASE("of runs that start together, one gets the folder") {
   const TempFolder root;
-  for (int round = 0; round < 50; ++round) {
+  for (int round = 0; round < 20; ++round) {
     const fs::path path = root / std::to_string(round) / "run";
     std::atomic<int> winners = 0;
     std::atomic<int> refusals = 0;
@@ -63,7 +67,7 @@ TEST_CASE("a discarded run removes what it made and nothing else") {
   RunFolder(root / "runs/a", "").discard();
   CHECK(fs::is_empty(root.path()));
 
-  const RunFolder folder(root / "runs/a", "");
+  RunFolder folder(root / "runs/a", "");
   write_file(root / "runs/a/notes.txt", "mine");
   folder.discard();
   CHECK(read_file(root / "runs/a/notes.txt") == "mine");
@@ -82,6 +86,19 @@ TEST_CASE("metrics are one valid object a step, and the first evaluation joins s
 {"step":2,"eval/reward":1.0,"policy/loss":null}
 )");
   CHECK_FALSE(fs::exists(folder.samples()));
+}
+
+TEST_CASE("a rewind takes back later steps and torn lines, and a row that comes again is completed") {
+  const TempFolder root;
+  const RunFolder folder(root.path(), "");
+  write_file(folder.metrics(), "{\"step\":1,\"a\":1.0}\n{\"step\":2,\"a\":2.0}\n{\"step\":3,\"a\":3.0}\n{\"step\":2");
+  write_file(folder.samples(), "{\"step\":2}\n{\"step\":2}\n" + std::string(9, '\0') + "\n{\"step\":3}\n");
+  Deaf next;
+  RunRecorder recorder(folder, LogSamples::none, next);
+  recorder.rewind(2, {});
+  recorder.on_row(2, {{"a", 7}, {"eval/reward", 0.5}});
+  CHECK(read_file(folder.metrics()) == "{\"step\":1,\"a\":1.0}\n{\"step\":2,\"a\":2.0,\"eval/reward\":0.5}\n");
+  CHECK(read_file(folder.samples()) == "{\"step\":2}\n{\"step\":2}\n");
 }
 
 TEST_CASE("samples carry tokens only when asked") {

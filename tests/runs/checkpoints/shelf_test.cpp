@@ -1,10 +1,7 @@
 #include "pipelines/checkpoints/shelf.h"
 
 #include <catch2/generators/catch_generators.hpp>
-#include <sys/ptrace.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
@@ -19,6 +16,7 @@
 #include "pipelines/checkpoints/checkpoint_files.h"
 #include "pipelines/checkpoints/checksum.h"
 #include "tests/runs/checkpoints/folders.h"
+#include "tests/runs/checkpoints/kill_point.h"
 
 namespace troupe::testing {
 namespace {
@@ -32,7 +30,8 @@ const CheckpointModels models{.policy = model, .critic = model};
 /// Values that follow from a seed, under names in the reverse of the model's order.
 class SeededTensors final : public NamedTensors {
  public:
-  SeededTensors(Head head, std::uint64_t seed) : slots_(ModelLayout(read_architecture(model), head).slots()), seed_(seed) {
+  SeededTensors(Head head, std::uint64_t seed)
+      : slots_(ModelLayout(read_architecture(model), head).slots()), seed_(seed) {
     std::ranges::reverse(slots_);
   }
 
@@ -111,39 +110,6 @@ struct ShelfFixture {
   }
 };
 
-enum class Fate : std::uint8_t { killed, finished, untraceable };
-
-/// Runs `work` in a child, and kills that as it enters its nth system call.
-Fate kill_at_system_call(int nth, const std::function<void()>& work) {
-  const pid_t child = ::fork();
-  if (child == 0) {
-    if (::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) ::_exit(2);
-    ::raise(SIGSTOP);
-    try {
-      work();
-    } catch (...) {
-      ::_exit(1);
-    }
-    ::_exit(0);
-  }
-  REQUIRE(child > 0);
-  int status = 0;
-  ::waitpid(child, &status, 0);
-  if (!WIFSTOPPED(status)) return Fate::untraceable;
-  // It stops on entering each call, and again on leaving it.
-  for (int stops = 0; stops < 2 * nth - 1 && WIFSTOPPED(status); ++stops) {
-    ::ptrace(PTRACE_SYSCALL, child, nullptr, nullptr);
-    ::waitpid(child, &status, 0);
-  }
-  if (!WIFSTOPPED(status)) {
-    REQUIRE(status == 0);
-    return Fate::finished;
-  }
-  ::kill(child, SIGKILL);
-  ::waitpid(child, &status, 0);
-  return Fate::killed;
-}
-
 TEST_CASE("the checksum is xxh128sum's") {
   CHECK(checksum_of("") == "99aa06d3014798d86001c324468d497f");
   CHECK(checksum_of("troupe") == "71698ef7b4dce30b6673611043649e53");
@@ -210,7 +176,8 @@ TEST_CASE_METHOD(ShelfFixture, "a kill at any system call of a save leaves the o
     CAPTURE(next_step, call);
     fs::remove_all(path);
     fs::copy(root / "start", path, fs::copy_options::recursive | fs::copy_options::create_hard_links);
-    const Fate fate = kill_at_system_call(call, [&] { save(next, 1); });
+    int calls = 0;
+    const Fate fate = kill_at_system_call([&] { save(next, 1); }, [&](std::uint64_t) { return ++calls == call; });
     if (fate == Fate::untraceable) SKIP("ptrace is not allowed here");
     REQUIRE(shelf.search().passed_over.empty());
     const std::string loop = load().loop;
@@ -290,6 +257,15 @@ TEST_CASE_METHOD(ShelfFixture, "a damaged checkpoint is set aside, and does not 
   }
   save(checkpoint_of(2), 1);
   CHECK(names_in(path) == Texts{"damaged-step-000009", "damaged-step-000009.2", "step-000002"});
+}
+
+TEST_CASE_METHOD(ShelfFixture, "a bit that flips in the format's number is damage, and no newer format") {
+  save(checkpoint_of(1));
+  save(checkpoint_of(2));
+  std::string manifest = read_file(path / "step-000002/manifest.json");
+  manifest.replace(manifest.find("\"format\": 1"), 11, "\"format\": 3");
+  write_file(path / "step-000002/manifest.json", manifest);
+  CHECK(load().step == 1);
 }
 
 TEST_CASE_METHOD(ShelfFixture, "a newer format is refused by name, and not passed over") {

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+
+#include "tests/runs/checkpoints/folders.h"
+
+namespace troupe::testing {
+
+/// The real program on the tiny task, in run/.
+struct SavedRun : ProgramFixture {
+  fs::path run = folder / "run";
+  fs::path shelf = run / "checkpoints";
+
+  static Texts resume(int steps, Texts overrides = {}) {
+    overrides.insert(overrides.begin(), {"--resume", "run.steps=" + std::to_string(steps)});
+    return tiny(overrides);
+  }
+
+  void wait_for_steps(std::ptrdiff_t steps) const {
+    const fs::path metrics = run / "metrics.jsonl";
+    wait_until([&] { return fs::exists(metrics) && std::ranges::count(read_file(metrics), '\n') >= steps; });
+  }
+
+  /// Each step has one row, and 64 different samples.
+  void check_records(int steps) const {
+    std::vector<int> recorded;
+    for (const Json& row : rows("run/metrics.jsonl")) recorded.push_back(row.at("step"));
+    std::vector<int> expected;
+    std::vector<int> expected_samples;
+    for (int step = 1; step <= steps; ++step) {
+      expected.push_back(step);
+      expected_samples.insert(expected_samples.end(), 64, step);
+    }
+    CHECK(recorded == expected);
+
+    std::vector<int> samples;
+    std::map<std::tuple<int, int, int>, int> trained;
+    int most = 0;
+    for (const Json& sample : rows("run/samples.jsonl")) {
+      samples.push_back(sample.at("step"));
+      most = std::max(most, ++trained[{sample.at("epoch"), sample.at("row"), sample.at("sample")}]);
+    }
+    CHECK(samples == expected_samples);
+    CHECK(most == 1);
+  }
+};
+
+}  // namespace troupe::testing
