@@ -1,83 +1,29 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
+#include <malloc.h>
 
 #include <algorithm>
 #include <fstream>
 #include <limits>
 
-#include "engines/algorithms/aggregation.h"
-#include "engines/algorithms/loss.h"
-#include "engines/algorithms/loss_registry.h"
-#include "engines/model/model_io.h"
 #include "engines/support/files.h"
 #include "engines/support/interrupt.h"
-#include "engines/training/training_engine.h"
-#include "tests/helpers/small_model.h"
-#include "tests/helpers/temp_folder.h"
+#include "tests/engines/training/training_cases.h"
 #include "tests/helpers/use_kernels.h"
 
 namespace troupe {
 namespace {
 
-using testing::random_tokens;
+using testing::batch_of;
+using testing::check_gradients_match;
+using testing::engine_of;
+using testing::gradient_of;
+using testing::loss_for;
+using testing::norm_of;
 using testing::same_tensors;
 using testing::small_model;
 
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
-
-std::shared_ptr<TrainingEngine> engine_of(const TrainingEngineSettings& settings = {.model = small_model()}) {
-  return training_engines().make("replicated", settings);
-}
-
-std::shared_ptr<Loss> loss_for(Head head = Head::policy) {
-  return losses().make(head == Head::policy ? "ppo" : "value", {});
-}
-
-/// Uneven lengths, with every column that either loss reads.
-TrainingBatch batch_of(Aggregation mode = Aggregation::token_mean,
-                       const std::vector<std::size_t>& lengths = {1, 17, 6}) {
-  TrainingBatch batch{.temperature = 0.8};
-  std::uint64_t seed = 0;
-  for (const std::size_t prompt_tokens : {9, 1, 22}) {
-    TrainingGroup& group = batch.groups.emplace_back(TrainingGroup{.prompt = random_tokens(prompt_tokens, ++seed)});
-    for (const std::size_t length : lengths) {
-      TrainingResponse response{.tokens = random_tokens(length, ++seed),
-                                .weights = loss_share(mode, std::vector<std::uint8_t>(length, 1), 20).weights};
-      for (const char* name : {column::advantages, column::old_values, column::returns, column::sampler_logprobs}) {
-        std::vector<float>& values = response.columns[name];
-        while (values.size() < length) values.push_back(static_cast<float>(random_uniform({++seed})) - 2.5F);
-      }
-      group.responses.push_back(response);
-    }
-  }
-  return batch;
-}
-
-double norm_of(const std::vector<float>& values) {
-  double sum = 0;
-  for (const double value : values) sum += value * value;
-  return std::sqrt(sum);
-}
-
-void check_gradients_match(const NamedTensors& actual, const NamedTensors& expected) {
-  double whole = 0;
-  for (const std::string& name : expected.names()) whole = std::hypot(whole, norm_of(expected.read(name).values));
-  REQUIRE(whole > 0);
-  for (const std::string& name : expected.names()) {
-    const std::vector<float> reference = expected.read(name).values;
-    std::vector<float> difference = actual.read(name).values;
-    std::ranges::transform(difference, reference, difference.begin(), std::minus());
-    CAPTURE(name);
-    REQUIRE(norm_of(difference) <= 1e-4 * norm_of(reference) + 1e-6 * whole);
-  }
-}
-
-std::shared_ptr<const NamedTensors> gradient_of(const TrainingEngineSettings& settings, const TrainingBatch& batch,
-                                                const Loss& loss) {
-  const auto engine = engine_of(settings);
-  engine->accumulate(batch, loss);
-  return engine->gradients();
-}
 
 TEST_CASE("The gradient depends neither on the split, nor on the kernels, nor on recomputation") {
   const Head head = GENERATE(Head::policy, Head::value);
@@ -88,9 +34,9 @@ TEST_CASE("The gradient depends neither on the split, nor on the kernels, nor on
   const auto expected = gradient_of(settings, batch, *loss_for(head));
   for (const std::string& kernels : supported_kernels()) {
     const testing::UseKernels use(kernels);
-    for (const std::int64_t tokens : {1, 60, 2048}) {
+    for (const std::int64_t tokens : {1, 38, 60, 2048}) {
       settings.micro_batch_tokens = tokens;
-      settings.recompute_activations = tokens == 60;
+      settings.recompute_activations = tokens == 38;
       check_gradients_match(*gradient_of(settings, batch, *loss_for(head)), *expected);
     }
     const auto engine = engine_of(settings);
@@ -127,6 +73,13 @@ TEST_CASE("With 150,000 entries the head runs in chunks, and a loss can still se
   CHECK(in_parts.lengths.size() > 1);
   CHECK(whole.lengths == std::vector<std::vector<std::int64_t>>{{300, 340, 300, 340, 300, 340}});
   CHECK(peak_resident_bytes() - before < std::int64_t{1920} * 150000 * 4 * 2 / 3);
+}
+
+TEST_CASE("Log-probabilities do not depend on the split") {
+  const auto whole = engine_of()->forward(batch_of()).outputs;
+  const auto split = engine_of({.model = small_model(), .micro_batch_tokens = GENERATE(1, 26)})->forward(batch_of());
+  REQUIRE(split.outputs.size() == whole.size());
+  for (std::size_t at = 0; at < whole.size(); ++at) testing::check_close(split.outputs[at], whole[at]);
 }
 
 TEST_CASE("A value is that of the state before its token") {
@@ -243,6 +196,22 @@ TEST_CASE("A stop request does not wait for the micro-batch to end") {
   const InterruptScope scope(loss.stop.get_token());
   CHECK_THROWS_AS(engine->accumulate(batch_of(), loss), Interrupted);
   CHECK(loss.lengths.size() == 1);
+}
+
+TEST_CASE("A frozen model gives the same outputs in a quarter of the memory, and refuses to train") {
+  TrainingEngineSettings settings{.model = small_model("llama", R"("vocab_size": 20000)")};
+  const auto allocated = [] { return ::mallinfo2().uordblks + ::mallinfo2().hblkhd; };
+  const std::size_t empty = allocated();
+  const auto trainable = engine_of(settings);
+  const std::size_t with_trainable = allocated();
+  settings.frozen = true;
+  const auto frozen = engine_of(settings);
+  CHECK(allocated() - with_trainable < (with_trainable - empty) * 3 / 10);
+  CHECK(frozen->forward(batch_of()).outputs == trainable->forward(batch_of()).outputs);
+  CHECK(same_tensors(*frozen->snapshot(), *trainable->snapshot()));
+  CHECK_THROWS_AS(frozen->accumulate(batch_of(), *loss_for()), std::logic_error);
+  CHECK_THROWS_AS(frozen->step({}), std::logic_error);
+  CHECK_THROWS_AS(frozen->restore(trainable->state()), std::logic_error);
 }
 
 TEST_CASE("A malformed batch is refused") {
