@@ -1,5 +1,6 @@
 // Times one version's way from a trainer's weights to a generator in another process, beside plain TCP on loopback.
-// Usage: weight_broadcast [ROUNDS [LAYERS]]. The model has SmolLM2-135M's shape, of 30 layers, and random weights.
+// Usage: weight_broadcast [ROUNDS [WORDS]], for the cases whose names hold WORDS. The model has SmolLM2-135M's shape,
+// and random weights.
 
 #include <arpa/inet.h>
 #include <fmt/format.h>
@@ -21,13 +22,12 @@
 namespace troupe {
 namespace {
 
-ModelSource model_of(int layers) {
+ModelSource smollm_shape() {
   ModelSource source = open_model("builtin:tiny");
-  source.files["config.json"] = fmt::format(
-      R"({{"model_type": "llama", "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": {},
+  source.files["config.json"] =
+      R"({"model_type": "llama", "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30,
       "num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49152, "tie_word_embeddings": true,
-      "max_position_embeddings": 8192, "eos_token_id": 15}})",
-      layers);
+      "max_position_embeddings": 8192, "eos_token_id": 15})";
   return source;
 }
 
@@ -116,7 +116,8 @@ void measure(std::vector<Case>& cases, int rounds, std::size_t bytes) {
   }
 }
 
-void run_generator(const Link& link, const ModelSource& model, const std::array<Network, 2>& networks, int rounds) {
+void run_generator(const Link& link, const ModelSource& model, const std::array<Network, 2>& networks, int rounds,
+                   const std::string& words) {
   const auto engine = inference_engines().make("paged", {.model = model, .kv_cache_bytes = 64 << 20});
   std::array exchanges{TensorExchange(networks[0]), TensorExchange(networks[1])};
   std::vector<char> plain(bytes_of(model));
@@ -142,6 +143,8 @@ void run_generator(const Link& link, const ModelSource& model, const std::array<
                        }});
     }
   }
+  const auto unwanted = [&](const Case& each) { return each.name.find(words) == std::string::npos; };
+  cases.erase(std::remove_if(cases.begin() + 1, cases.end(), unwanted), cases.end());
   measure(cases, rounds, plain.size());
 }
 
@@ -151,7 +154,7 @@ void run_generator(const Link& link, const ModelSource& model, const std::array<
 int main(int count, char** arguments) {
   troupe::keep_freed_memory();  // As the troupe program does.
   const int rounds = std::max(1, count > 1 ? std::stoi(arguments[1]) : 5);
-  const troupe::ModelSource model = troupe::model_of(count > 2 ? std::stoi(arguments[2]) : 30);
+  const troupe::ModelSource model = troupe::smollm_shape();
   const std::array networks{troupe::Network{}, troupe::Network{.keys = troupe::RunKeys::generate()}};
   const auto [trainer, generator] = troupe::connected_on_loopback();
   const pid_t child = ::fork();
@@ -161,7 +164,7 @@ int main(int count, char** arguments) {
     return 0;
   }
   ::close(trainer.socket);
-  troupe::run_generator(generator, model, networks, rounds);
+  troupe::run_generator(generator, model, networks, rounds, count > 2 ? arguments[2] : "");
   ::close(generator.socket);
   ::waitpid(child, nullptr, 0);
 }

@@ -311,6 +311,42 @@ TEST_CASE("Chunks that are dropped, repeated or late change nothing, and one tha
   CHECK(fails_with(claim, "limits"));
 }
 
+TEST_CASE("Chunks of an older version never become part of a newer one") {
+  Pair pair;
+  const std::vector<std::size_t> sizes{5, 2 * chunk_values, 5};
+  const std::array versions{random_tensors(sizes), random_tensors(sizes)};
+  SecureSockets sockets({});
+  zmq::socket_t front = sockets.listen(zmq::socket_type::router, -1);
+  const std::string relayed = SecureSockets::endpoint_of(front);
+  zmq::socket_t back =
+      sockets.connect(zmq::socket_type::dealer, pair.sender.offer(versions[0], Hold::while_alive).endpoint, -1);
+  std::map<std::pair<std::uint64_t, std::uint64_t>, std::array<std::string, 2>> first_seen;
+  std::atomic<int> swaps = 0;
+  // The second chunk for each place comes behind a replay of the first, and carries the first one's values.
+  const auto meddle = [&](Frames reply) {
+    const transfer::Reply header = *transfer::unseal_reply(reply[1]);
+    if (header.answer == transfer::Answer::chunk && header.item != transfer::names_item) {
+      const auto [old, is_new] =
+          first_seen.insert({{header.item, header.offset}, {reply[1].to_string(), reply[2].to_string()}});
+      auto& [old_header, old_values] = old->second;
+      if (!is_new && !old_header.empty() &&
+          transfer::unseal_reply(zmq::message_t(old_header))->stream != header.stream) {
+        std::array replay{zmq::message_t(reply[0].to_string()), zmq::message_t(std::exchange(old_header, "")),
+                          zmq::message_t(old_values)};
+        transfer::send_frames(front, replay);
+        reply[2] = zmq::message_t(old_values);
+        ++swaps;
+      }
+    }
+    transfer::send_frames(front, reply);
+  };
+  const std::jthread relay([&](std::stop_token stop) { relay_messages(front, back, meddle, std::move(stop)); });
+  for (const Tensors& version : versions) {
+    CHECK(same_bits(*pair.receiver.claim({relayed, pair.sender.offer(version, Hold::while_alive).id}, {}), *version));
+  }
+  CHECK(swaps == 4);
+}
+
 TEST_CASE("A sender that is gone or has other keys is silent, and one that is busy is not") {
   const Network network = network_with(true);
   Pair pair(network);
