@@ -10,8 +10,16 @@ namespace troupe {
 
 struct AttentionInput {
   HeadShape shape;
-  at::Tensor qkv;    ///< [rows, qkv_width], not yet rotated.
-  at::Tensor turns;  ///< [rows, head_dim]: each row's rotary cosines, then its sines. Undefined if there are none.
+  at::Tensor qkv;  ///< [rows, qkv_width], not yet rotated.
+  /// Each row's rotary cosines, then its sines. They turn as many of a head's first dimensions. Undefined if none do.
+  at::Tensor turns;
+  bool turns_neighbours = false;  ///< Dimension 2i pairs with 2i + 1, instead of the first half with the second.
+  Index window = 0;               ///< How many keys a query sees, its own included; 0 is all.
+
+  /// The first key that the query at `position` sees.
+  [[nodiscard]] Index first_visible(Index position) const {
+    return window > 0 && position >= window ? position + 1 - window : 0;
+  }
 };
 
 /// Each is [rows, heads, head_dim]; queries and keys are rotated.
@@ -24,7 +32,7 @@ struct SplitHeads {
 SplitHeads split_heads(const AttentionInput& input);
 
 /// Causal attention in which the queries are those of the last keys. Gives [queries, query_width].
-at::Tensor plain_attention(const SplitHeads& heads);
+at::Tensor plain_attention(const SplitHeads& heads, Index window);
 
 /// The twins' way to the heads of an AttentionInput.
 class HeadReader {
@@ -44,6 +52,8 @@ class HeadReader {
   HeadShape shape_;
   const float* qkv_;
   const float* turns_;
+  Index turned_;
+  bool turns_neighbours_;
 };
 
 }  // namespace troupe

@@ -23,18 +23,93 @@ PackedWeight packed_as(const Affine& layer, const at::Tensor& values) {
   return {.routines = layer.packed_by, .data = floats(values), .outputs = layer.packed_rows, .inputs = values.size(1)};
 }
 
-Tensors linear_backward(const std::function<at::Tensor()>& input, const Affine& layer, const at::Tensor& d_out) {
-  throw_if_interrupted();
-  if (layer.bias.defined() && layer.bias.requires_grad()) {
-    add_rows(*layer.packed_by, d_out, floats(gradient_of(layer.bias)));
-  }
-  if (layer.weight.requires_grad()) {
-    add_weight_gradient(matrix_of(d_out), matrix_of(input()), packed_as(layer, gradient_of(layer.weight)));
-  }
-  const at::Tensor d_input = at::empty({d_out.size(0), layer.weight.size(1)}, d_out.options());
-  project_back(matrix_of(d_out), packed_as(layer, layer.weight), matrix_of(d_input));
-  return {d_input};
+PackedWeight weight_of(const Affine& layer) {
+  return packed_as(layer, layer.weight);
 }
+
+at::Tensor plain_linear(const at::Tensor& input, const Affine& layer) {
+  at::Tensor out = at::linear(input, layer.weight, layer.bias);
+  if (!layer.low_rank) return out;
+  const LowRank& update = *layer.low_rank;
+  const Tensors narrow = at::linear(input, update.down.weight).mul(update.scale).split(update.rank(), 1);
+  for (std::size_t index = 0; index < narrow.size(); ++index) {
+    const LowRank::Part& part = update.parts[index];
+    out.narrow(1, part.first_row, part.up.rows()).add_(at::linear(narrow[index], part.up.weight));
+  }
+  return out;
+}
+
+/// Calls visit(up, the part's columns of `narrow`, its columns of `out`).
+template <class Visit>
+void for_each_part(const LowRank& update, const at::Tensor& narrow, const at::Tensor& out, const Visit& visit) {
+  Index first = 0;
+  for (const LowRank::Part& part : update.parts) {
+    visit(part.up, matrix_of(narrow).some_columns(first, update.rank()),
+          matrix_of(out).some_columns(part.first_row, part.up.rows()));
+    first += update.rank();
+  }
+}
+
+void scale_by(const LowRank& update, const at::Tensor& narrow) {
+  const auto scale = static_cast<float>(update.scale);
+  for (float& value : std::span(floats(narrow), narrow.numel())) value *= scale;
+}
+
+/// Returns scale * input down^T, which the backward pass needs.
+at::Tensor add_low_rank(const at::Tensor& input, const LowRank& update, const at::Tensor& out) {
+  at::Tensor narrow = at::empty({input.size(0), update.down.rows()}, input.options());
+  project(matrix_of(input), weight_of(update.down), nullptr, matrix_of(narrow));
+  scale_by(update, narrow);
+  for_each_part(update, narrow, out, [](const Affine& up, const Matrix& from, const Matrix& to) {
+    project(from, weight_of(up), nullptr, to, Into::add);
+  });
+  return narrow;
+}
+
+/// `input` may be undefined if the layer's weight is frozen, and `d_input` if that gradient is not wanted.
+void product_backward(const Affine& layer, const at::Tensor& input, const at::Tensor& d_out, const at::Tensor& d_input,
+                      Into into) {
+  if (layer.weight.requires_grad()) {
+    add_weight_gradient(matrix_of(d_out), matrix_of(input), packed_as(layer, gradient_of(layer.weight)));
+  }
+  if (d_input.defined()) project_back(matrix_of(d_out), weight_of(layer), matrix_of(d_input), into);
+}
+
+/// Returns the gradient of input down^T.
+at::Tensor parts_backward(const LowRank& update, const at::Tensor& narrow, const at::Tensor& d_out) {
+  for_each_part(update, narrow, d_out, [](const Affine& up, const Matrix& from, const Matrix& d_to) {
+    if (up.weight.requires_grad()) add_weight_gradient(d_to, from, packed_as(up, gradient_of(up.weight)));
+  });
+  at::Tensor d_narrow = at::empty(narrow.sizes(), narrow.options());
+  for_each_part(update, d_narrow, d_out, [](const Affine& up, const Matrix& d_from, const Matrix& d_to) {
+    project_back(d_to, weight_of(up), d_from);
+  });
+  scale_by(update, d_narrow);
+  return d_narrow;
+}
+
+struct LinearBackward {
+  Affine layer;
+  std::function<at::Tensor()> remake_input;  ///< Empty if no weight trains, so that the input is not kept.
+  at::Tensor narrow;
+  bool input_trains;
+
+  Tensors operator()(const Tensors& gradients) const {
+    throw_if_interrupted();
+    const at::Tensor& d_out = gradients[0];
+    if (layer.bias.defined() && layer.bias.requires_grad()) {
+      add_rows(*layer.packed_by, d_out, floats(gradient_of(layer.bias)));
+    }
+    const at::Tensor input = remake_input ? remake_input() : at::Tensor();
+    const at::Tensor d_input =
+        input_trains ? at::empty({d_out.size(0), layer.weight.size(1)}, d_out.options()) : at::Tensor();
+    product_backward(layer, input, d_out, d_input, Into::replace);
+    if (layer.low_rank) {
+      product_backward(layer.low_rank->down, input, parts_backward(*layer.low_rank, narrow, d_out), d_input, Into::add);
+    }
+    return {d_input};
+  }
+};
 
 /// Calls visit(entry of the table, entry of `rows`) along each id's row.
 template <class Visit>
@@ -49,7 +124,7 @@ void for_each_entry(std::span<const std::int64_t> ids, const PackedWeight& table
 
 at::Tensor look_up(std::span<const std::int64_t> ids, const Affine& table) {
   at::Tensor rows = at::empty({std::ssize(ids), table.weight.size(1)}, table.weight.options());
-  for_each_entry(ids, packed_as(table, table.weight), rows, [](float stored, float& out) { out = stored; });
+  for_each_entry(ids, weight_of(table), rows, [](float stored, float& out) { out = stored; });
   return rows;
 }
 
@@ -62,13 +137,13 @@ Affine Affine::packed() const {
                 .bias = bias,
                 .packed_by = routines,
                 .packed_rows = rows()};
-  pack_weight(matrix_of(weight), packed_as(result, result.weight));
+  pack_weight(matrix_of(weight), weight_of(result));
   return result;
 }
 
 Affine Affine::with_quantized() const {
   Affine copy = *this;
-  if (packed_by != nullptr) copy.quantized = std::make_shared<QuantizedWeight>(packed_as(*this, weight));
+  if (packed_by != nullptr) copy.quantized = std::make_shared<QuantizedWeight>(weight_of(*this));
   return copy;
 }
 
@@ -81,19 +156,27 @@ at::Tensor Affine::weight_rows(std::int64_t first, std::int64_t count) const {
 
 at::Tensor linear(const at::Tensor& input, const Affine& layer, std::function<at::Tensor()> remake_input) {
   throw_if_interrupted();
-  if (layer.packed_by == nullptr) return at::linear(input, layer.weight, layer.bias);
+  if (layer.packed_by == nullptr) return plain_linear(input, layer);
 
   at::Tensor out = at::empty({input.size(0), layer.rows()}, input.options());
   if (layer.quantized) {
     layer.quantized->project(matrix_of(input), floats(layer.bias), matrix_of(out));
   } else {
-    project(matrix_of(input), packed_as(layer, layer.weight), floats(layer.bias), matrix_of(out));
+    project(matrix_of(input), weight_of(layer), floats(layer.bias), matrix_of(out));
   }
-  if (!needs_backward({input, layer.weight, layer.bias})) return out;
-  if (!remake_input) remake_input = [input] { return input; };
-  return with_backward(
-      {input, layer.weight, layer.bias}, {out},
-      [remake = std::move(remake_input), layer](const Tensors& d) { return linear_backward(remake, layer, d[0]); })[0];
+  const at::Tensor narrow = layer.low_rank ? add_low_rank(input, *layer.low_rank, out) : at::Tensor();
+  const at::Tensor& down = layer.low_rank ? layer.low_rank->down.weight : layer.weight;
+  if (!needs_backward({input, layer.weight, down, layer.bias})) return out;
+  if (!needs_backward({layer.weight, down})) {
+    remake_input = nullptr;
+  } else if (!remake_input) {
+    remake_input = [input] { return input; };
+  }
+  return with_backward({input, layer.weight, down, layer.bias}, {out},
+                       LinearBackward{.layer = layer,
+                                      .remake_input = std::move(remake_input),
+                                      .narrow = narrow,
+                                      .input_trains = input.requires_grad()})[0];
 }
 
 at::Tensor embed(std::span<const std::int64_t> ids, const Affine& table) {

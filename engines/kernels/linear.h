@@ -6,10 +6,12 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <vector>
 
 namespace troupe {
 
 class QuantizedWeight;
+struct LowRank;
 struct Routines;
 
 /// The parameters of a projection [out, in], an embedding table or a norm. Whether a matrix is packed decides between
@@ -22,6 +24,7 @@ struct Affine {
   const Routines* packed_by = nullptr;
   std::int64_t packed_rows = 0;
   std::shared_ptr<const QuantizedWeight> quantized;  ///< If there is one, products use it and lookups do not.
+  std::shared_ptr<const LowRank> low_rank;           ///< Likewise.
 
   /// Packs a dense matrix if the CPU kernels can use it, and leaves anything else as it is.
   [[nodiscard]] Affine packed() const;
@@ -35,8 +38,24 @@ struct Affine {
   [[nodiscard]] at::Tensor weight_rows(std::int64_t first, std::int64_t count) const;
 };
 
+/// Adds scale * up down to some rows of a weight, without ever forming that product. Its matrices are packed if the
+/// weight is.
+struct LowRank {
+  struct Part {
+    Affine up;  ///< [rows, rank]
+    std::int64_t first_row = 0;
+  };
+
+  Affine down;              ///< [parts * rank, in]: all parts read the same input, so they share one product.
+  std::vector<Part> parts;  ///< In order of their rows.
+  double scale = 1;
+
+  [[nodiscard]] std::int64_t rank() const { return down.rows() / std::ssize(parts); }
+};
+
 /// input[rows, in] weight^T + bias. An input that is cheap to compute again from what is kept anyway can come with
-/// `remake_input`, which the twin's backward pass then calls instead of keeping it.
+/// `remake_input`, which the twin's backward pass then calls instead of keeping it. Only what requires a
+/// gradient gets one.
 at::Tensor linear(const at::Tensor& input, const Affine& layer, std::function<at::Tensor()> remake_input = nullptr);
 
 /// The table's rows for `ids`.

@@ -125,13 +125,14 @@ void multiply_packing(const Routines& routines, const BlockProduct& whole, const
 }
 
 /// out = left times a right side that is still to be named.
-BlockProduct dense_product(const Matrix& left, const float* bias, const Matrix& out) {
+BlockProduct dense_product(const Matrix& left, const float* bias, const Matrix& out, Into into) {
   return {.rows = left.rows,
           .columns = out.columns,
           .depth = left.columns,
-          .a = {.data = left.data, .row_step = left.columns},
+          .a = {.data = left.data, .row_step = left.row_step},
           .c = out.data,
-          .c_row_step = out.columns,
+          .c_row_step = out.row_step,
+          .accumulate = into == Into::add,
           .bias = bias};
 }
 
@@ -139,13 +140,13 @@ BlockProduct dense_product(const Matrix& left, const float* bias, const Matrix& 
 
 void pack_weight(const Matrix& dense, const PackedWeight& packed) {
   parallel_ranges(packed.outputs, 8 * panel_width, [&](Index begin, Index end) {
-    packed.routines->pack({.data = dense.data + begin * dense.columns, .row_step = 1, .column_step = dense.columns},
+    packed.routines->pack({.data = dense.data + begin * dense.row_step, .row_step = 1, .column_step = dense.row_step},
                           packed.inputs, end - begin, packed.at(begin, 0), packed.inputs * panel_width);
   });
 }
 
-void project(const Matrix& input, const PackedWeight& weight, const float* bias, const Matrix& out) {
-  const BlockProduct whole = dense_product(input, bias, out);
+void project(const Matrix& input, const PackedWeight& weight, const float* bias, const Matrix& out, Into into) {
+  const BlockProduct whole = dense_product(input, bias, out, into);
   for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range task_columns) {
     // Few rows stay in the cache, and so can follow the weights in the order in which they lie.
     const Index width = rows.size() < block_rows ? panel_width : task_columns.size();
@@ -162,8 +163,8 @@ void project(const Matrix& input, const PackedWeight& weight, const float* bias,
   });
 }
 
-void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix& d_input) {
-  multiply_packing(*weight.routines, dense_product(d_out, nullptr, d_input),
+void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix& d_input, Into into) {
+  multiply_packing(*weight.routines, dense_product(d_out, nullptr, d_input, into),
                    [&](Range outputs, Range inputs, float* panels, Index step) {
                      for (Index output = outputs.begin; output < outputs.end; output += panel_width) {
                        weight.routines->pack(
@@ -178,14 +179,14 @@ void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedW
   const BlockProduct transposed{.rows = gradient.inputs,
                                 .columns = gradient.outputs,
                                 .depth = input.rows,
-                                .a = {.data = input.data, .row_step = 1, .column_step = input.columns},
+                                .a = {.data = input.data, .row_step = 1, .column_step = input.row_step},
                                 .c = gradient.data,
                                 .c_row_step = panel_width,
                                 .c_panel_step = gradient.inputs * panel_width,
                                 .accumulate = true};
   multiply_packing(*gradient.routines, transposed, [&](Range tokens, Range outputs, float* panels, Index step) {
     gradient.routines->pack(
-        {.data = d_out.data + tokens.begin * d_out.columns + outputs.begin, .row_step = d_out.columns}, tokens.size(),
+        {.data = d_out.data + tokens.begin * d_out.row_step + outputs.begin, .row_step = d_out.row_step}, tokens.size(),
         outputs.size(), panels, step);
   });
 }
@@ -210,7 +211,7 @@ float* QuantizedWeight::panels(Index output, Index input) const {
 }
 
 void QuantizedWeight::project(const Matrix& input, const float* bias, const Matrix& out) const {
-  const BlockProduct whole = dense_product(input, bias, out);
+  const BlockProduct whole = dense_product(input, bias, out, Into::replace);
   for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range columns) {
     for_each_slab(whole.depth, [&](Range slab) {
       const Panels slab_panels{.first = panels(columns.begin, slab.begin),

@@ -7,12 +7,20 @@
 /// rows nor on the number of threads.
 namespace troupe {
 
-/// Dense and row-major.
+/// Row-major.
 struct Matrix {
   float* data = nullptr;
   Index rows = 0;
   Index columns = 0;
+  Index row_step = columns;
+
+  [[nodiscard]] Matrix some_columns(Index first, Index count) const {
+    return {.data = data + first, .rows = rows, .columns = count, .row_step = row_step};
+  }
 };
+
+/// Whether a product replaces what its result held, or is added to it.
+enum class Into : std::uint8_t { replace, add };
 
 /// A weight [outputs, inputs], or its gradient, stored as [panels, inputs, panel_width] and padded with zeros. That is
 /// the order in which a small batch reads it from memory fastest.
@@ -31,10 +39,11 @@ struct PackedWeight {
 void pack_weight(const Matrix& dense, const PackedWeight& packed);
 
 /// out = input weight^T + bias, which may be null.
-void project(const Matrix& input, const PackedWeight& weight, const float* bias, const Matrix& out);
+void project(const Matrix& input, const PackedWeight& weight, const float* bias, const Matrix& out,
+             Into into = Into::replace);
 
 /// d_input = d_out weight
-void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix& d_input);
+void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix& d_input, Into into = Into::replace);
 
 /// gradient += d_out^T input
 void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedWeight& gradient);

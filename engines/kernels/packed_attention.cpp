@@ -22,21 +22,22 @@ at::Tensor plain_packed_attention(const AttentionInput& input, const std::vector
     const auto context = [&](const at::Tensor& heads) {
       return at::cat({heads.narrow(0, segment.prefix_first_row, segment.prefix_rows), own(heads)});
     };
-    outputs.push_back(
-        plain_attention({.queries = own(all.queries), .keys = context(all.keys), .values = context(all.values)}));
+    outputs.push_back(plain_attention(
+        {.queries = own(all.queries), .keys = context(all.keys), .values = context(all.values)}, input.window));
   }
   return at::cat(outputs);
 }
 
-/// Tokens of a segment whose queries are scored together, against the keys that the last of them sees.
+/// Tokens of a segment whose queries are scored together, against the keys that any of them sees.
 struct Block {
   Index first_row;
   Index tokens;
   Index queries;
+  Index first_key;  ///< The start of a panel.
   Index keys;
 };
 
-/// A right side of products, of which a block uses the first rows or columns.
+/// A right side of products, of which a block uses some rows or columns.
 struct Panels {
   Buffer buffer;
   Index depth = 0;
@@ -57,6 +58,7 @@ class SegmentTask {
  public:
   SegmentTask(const Routines& routines, const AttentionInput& input, const Segment& segment, Index kv_head)
       : routines_(routines),
+        input_(input),
         reader_(routines, input),
         shape_(input.shape),
         segment_(segment),
@@ -125,17 +127,22 @@ class SegmentTask {
   void for_each_block(const Body& body) {
     for (Index first = 0; first < segment_.rows; first += block_tokens_) {
       const Index tokens = std::min(block_tokens_, segment_.rows - first);
+      const Index position = segment_.prefix_rows + first;
+      const Index first_key = input_.first_visible(position) / panel_width * panel_width;
       const Block block{.first_row = segment_.first_row + first,
                         .tokens = tokens,
                         .queries = tokens * group_,
-                        .keys = segment_.prefix_rows + first + tokens};
+                        .first_key = first_key,
+                        .keys = position + tokens - first_key};
       reader_.gather_queries(block.first_row, tokens, kv_head_, scratch_.queries.data());
       score_keys(scratch_.queries, scratch_.keys_across, block, scratch_.probabilities);
       for (Index query = 0; query < block.queries; ++query) {
         float* const row = scratch_.probabilities.data() + query * score_step_;
-        const Index visible = block.keys - tokens + query / group_ + 1;
-        routines_.softmax(row, visible, shape_.scale());
-        std::fill(row + visible, row + block.keys, 0.0F);
+        const Index begin = input_.first_visible(position + query / group_) - first_key;
+        const Index end = position + query / group_ + 1 - first_key;
+        std::fill_n(row, begin, 0.0F);
+        routines_.softmax(row + begin, end - begin, shape_.scale());
+        std::fill(row + end, row + block.keys, 0.0F);
       }
       body(block);
     }
@@ -161,8 +168,8 @@ class SegmentTask {
     }
   }
 
-  void multiply(BlockProduct product, const Panels& right) const {
-    product.b = right.buffer.data();
+  void multiply(BlockProduct product, const Panels& right, Index offset = 0) const {
+    product.b = right.buffer.data() + offset;
     product.b_panel_step = right.depth * panel_width;
     routines_.multiply(product);
   }
@@ -175,7 +182,7 @@ class SegmentTask {
               .a = heads(per_query),
               .c = scores.data(),
               .c_row_step = score_step_},
-             across);
+             across, block.first_key * dim_);
   }
 
   /// The scratch's per_query[queries, dim] = scores[queries, keys] down[keys, dim]
@@ -186,7 +193,7 @@ class SegmentTask {
               .a = {.data = scores.data(), .row_step = score_step_},
               .c = scratch_.per_query.data(),
               .c_row_step = dim_},
-             down);
+             down, block.first_key * panel_width);
   }
 
   /// per_key[keys, dim] += scores[queries, keys]^T per_query[queries, dim]
@@ -196,7 +203,7 @@ class SegmentTask {
               .columns = dim_,
               .depth = block.queries,
               .a = {.data = scores.data(), .row_step = 1, .column_step = score_step_},
-              .c = per_key.data(),
+              .c = per_key.data() + block.first_key * dim_,
               .c_row_step = dim_,
               .accumulate = true},
              scratch_.per_query_down);
@@ -208,6 +215,7 @@ class SegmentTask {
   }
 
   const Routines& routines_;
+  const AttentionInput& input_;
   HeadReader reader_;
   HeadShape shape_;
   Segment segment_;

@@ -47,7 +47,8 @@ at::Tensor plain_attend(const at::Tensor& cache, const AttentionInput& input, st
     const at::Tensor context = cache.index(read.index(cache.device()));
     outputs.push_back(plain_attention({.queries = fresh.queries.narrow(0, segment.first_row, segment.rows),
                                        .keys = context.select(1, 0),
-                                       .values = context.select(1, 1)}));
+                                       .values = context.select(1, 1)},
+                                      input.window));
   }
   return at::cat(outputs);
 }
@@ -57,6 +58,7 @@ class PagedLayer {
  public:
   PagedLayer(const Routines& routines, std::span<const Buffer> pages, Index layer, const AttentionInput& input)
       : routines_(routines),
+        input_(input),
         reader_(routines, input),
         shape_(input.shape),
         pages_(pages),
@@ -91,7 +93,11 @@ class PagedLayer {
     const Index first_row = siblings.front().first_row;
     const Index tokens = siblings.back().first_row + siblings.back().rows - first_row;
     Index longest = 0;
-    for (const CachedSegment& segment : siblings) longest = std::max(longest, segment.own.tokens);
+    Index unseen_prefix = prefix.tokens;
+    for (const CachedSegment& segment : siblings) {
+      longest = std::max(longest, segment.own.tokens);
+      unseen_prefix = std::min(unseen_prefix, first_visible(segment, 0));
+    }
 
     // Scores lie end to end, so whatever a run's last page leaves in its unused places is overwritten or ignored.
     const Index step = ((ceil_div(prefix.tokens + longest, panel_width) + 1) | 1) * panel_width;
@@ -108,20 +114,24 @@ class PagedLayer {
     };
 
     reader_.gather_queries(first_row, tokens, kv_head, all.heads);
-    score(all, prefix, kv_head);
+    score(all, prefix, unseen_prefix, kv_head);
     for (const CachedSegment& segment : siblings) {
       const Rows rows = own_rows(segment);
-      score(rows, segment.own, kv_head);
+      const Index unseen = std::max<Index>(0, first_visible(segment, 0) - prefix.tokens);
+      score(rows, segment.own, unseen, kv_head);
       for (Index query = 0; query < rows.count; ++query) {
-        float* const scores = rows.scores + query * step;
-        const Index visible = segment.own.tokens - segment.rows + query / group + 1;
-        routines_.softmax(scores - prefix.tokens, prefix.tokens + visible, shape_.scale());
-        std::fill(scores + visible, scores + segment.own.tokens, 0.0F);
+        float* const scores = rows.scores + query * step - prefix.tokens;
+        const Index keys = prefix.tokens + segment.own.tokens;
+        const Index begin = first_visible(segment, query / group);
+        const Index end = keys - segment.rows + query / group + 1;
+        std::fill_n(scores, begin, 0.0F);
+        routines_.softmax(scores + begin, end - begin, shape_.scale());
+        std::fill(scores + end, scores + keys, 0.0F);
       }
       std::fill_n(rows.heads, rows.count * dim, 0.0F);
-      add_values(rows, segment.own, kv_head);
+      add_values(rows, segment.own, unseen, kv_head);
     }
-    add_values(all, prefix, kv_head);
+    add_values(all, prefix, unseen_prefix, kv_head);
     for (Index token = 0; token < tokens; ++token) {
       std::copy_n(all.heads + token * group * dim, group * dim,
                   out + (first_row + token) * shape_.query_width() + kv_head * group * dim);
@@ -141,9 +151,16 @@ class PagedLayer {
     return pages_[page].data() + layer_offset_ + kv_head * 2 * half_;
   }
 
-  void score(const Rows& rows, const PageRun& run, Index kv_head) const {
+  /// Counted from the start of the prefix.
+  [[nodiscard]] Index first_visible(const CachedSegment& segment, Index row) const {
+    return input_.first_visible(segment.prefix.tokens + segment.own.tokens - segment.rows + row);
+  }
+
+  /// Skips the pages that hold only the run's first `unseen` tokens, as `add_values` does.
+  void score(const Rows& rows, const PageRun& run, Index unseen, Index kv_head) const {
     const Index pages = ceil_div(run.tokens, page_tokens);
-    for (Index page = 0; page < pages; ++page) {
+    const Index first = unseen / page_tokens;
+    for (Index page = first; page < pages; ++page) {
       routines_.multiply({.rows = rows.count,
                           .columns = page_tokens,
                           .depth = shape_.head_dim,
@@ -152,13 +169,13 @@ class PagedLayer {
                           .c = rows.scores + page * page_tokens,
                           .c_row_step = rows.score_step,
                           .next_b = page + 1 < pages ? keys_of(run.pages[page + 1], kv_head)
-                                                     : keys_of(run.pages[0], kv_head) + half_});
+                                                     : keys_of(run.pages[first], kv_head) + half_});
     }
   }
 
-  void add_values(const Rows& rows, const PageRun& run, Index kv_head) const {
+  void add_values(const Rows& rows, const PageRun& run, Index unseen, Index kv_head) const {
     const Index pages = ceil_div(run.tokens, page_tokens);
-    for (Index page = 0; page < pages; ++page) {
+    for (Index page = unseen / page_tokens; page < pages; ++page) {
       routines_.multiply({.rows = rows.count,
                           .columns = shape_.head_dim,
                           .depth = std::min(page_tokens, run.tokens - page * page_tokens),
@@ -173,6 +190,7 @@ class PagedLayer {
   }
 
   const Routines& routines_;
+  const AttentionInput& input_;
   HeadReader reader_;
   HeadShape shape_;
   std::span<const Buffer> pages_;

@@ -81,9 +81,10 @@ struct Routines {
   /// The same product, where B's panels are quantised. A's rows are contiguous, and are rounded to 16 bits.
   void (*multiply_quantized)(const BlockProduct& product);
 
+  void (*normalize)(const NormRow& norm, const float* in, float* out);
   /// sum = residual + delta, out = norm(sum).
   void (*add_norm)(const NormRow& norm, const float* residual, const float* delta, float* sum, float* out);
-  /// Adds to `d_sum` and `d_weight`.
+  /// Adds to `d_sum`, and to `d_weight` unless it is null.
   void (*norm_backward)(const NormRow& norm, const float* sum, const float* d_out, float* d_sum, float* d_weight);
 
   /// A gated input holds `width` gates and then `width` values.

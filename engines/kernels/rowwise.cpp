@@ -1,6 +1,8 @@
 #include "engines/kernels/rowwise.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/rms_norm.h>
@@ -9,51 +11,72 @@
 
 #include "engines/kernels/backward.h"
 #include "engines/kernels/buffer.h"
-#include "engines/kernels/cores.h"
 #include "engines/kernels/twins.h"
 
 namespace troupe {
 namespace {
 
-at::Tensor empty_like(const at::Tensor& tensor) {
-  return at::empty(tensor.sizes(), tensor.options());
+at::Tensor plain_normalize(const at::Tensor& input, const Affine& layer, NormKind kind) {
+  const Index width = input.size(-1);
+  return kind.centered ? at::layer_norm(input, {width}, layer.weight, layer.bias, kind.eps)
+                       : at::rms_norm(input, {width}, layer.weight, kind.eps);
 }
 
-template <class Body>
-void for_each_row(const at::Tensor& matrix, const Body& body) {
-  parallel_ranges(matrix.size(0), rows_per_task(matrix.size(1)), [&](Index begin, Index end) {
-    for (Index row = begin; row < end; ++row) body(row);
-  });
-}
+/// A norm that each row applies to `count` pieces, side by side from `first_column` on.
+struct Norm {
+  const Routines* routines;
+  Affine layer;
+  NormKind kind;
+  Index first_column = 0;
+  Index count = 1;
 
-Normed plain_add_norm(const at::Tensor& residual, const at::Tensor& delta, const Affine& layer, NormKind kind) {
-  const at::Tensor sum = residual.add(delta);
-  const Index width = sum.size(1);
-  return {.sum = sum,
-          .normed = kind.centered ? at::layer_norm(sum, {width}, layer.weight, layer.bias, kind.eps)
-                                  : at::rms_norm(sum, {width}, layer.weight, kind.eps)};
-}
+  [[nodiscard]] NormRow row() const {
+    return {.width = layer.weight.size(0),
+            .eps = static_cast<float>(kind.eps),
+            .centered = kind.centered,
+            .weight = floats(layer.weight),
+            .bias = floats(layer.bias)};
+  }
 
-Tensors add_norm_backward(const Routines& routines, const NormRow& norm, const Affine& layer, const at::Tensor& sum,
-                          const Tensors& d) {
-  const Index width = norm.width;
-  const Index task_rows = rows_per_task(width);
-  const at::Tensor d_sum = empty_like(sum);
-  const at::Tensor d_weight_by_task = at::zeros({ceil_div(sum.size(0), task_rows), width}, sum.options());
-  for_each_row(sum, [&](Index row) {
-    float* const d_row = floats(d_sum) + row * width;
-    if (d[0].defined()) {
-      std::copy_n(floats(d[0]) + row * width, width, d_row);
-    } else {
-      std::fill_n(d_row, width, 0.0F);
+  void forward(const at::Tensor& input, const at::Tensor& out) const {
+    const NormRow norm = row();
+    for_each_piece(input, [&](Index, Index at) { routines->normalize(norm, floats(input) + at, floats(out) + at); });
+  }
+
+  /// The pieces of `d_input` become their gradient, plus what `d_bypass` holds there if it is defined.
+  void backward(const at::Tensor& input, const at::Tensor& d_out, const at::Tensor& d_bypass,
+                const at::Tensor& d_input) const {
+    const NormRow norm = row();
+    const Index task_rows = rows_per_task(input.size(1));
+    const bool trains = layer.weight.requires_grad();
+    const at::Tensor d_weight_by_task =
+        trains ? at::zeros({ceil_div(input.size(0), task_rows), norm.width}, input.options()) : at::Tensor();
+    for_each_piece(input, [&](Index index, Index at) {
+      if (d_bypass.defined()) {
+        std::copy_n(floats(d_bypass) + at, norm.width, floats(d_input) + at);
+      } else {
+        std::fill_n(floats(d_input) + at, norm.width, 0.0F);
+      }
+      routines->norm_backward(norm, floats(input) + at, floats(d_out) + at, floats(d_input) + at,
+                              trains ? row_of(d_weight_by_task, index / task_rows).data() : nullptr);
+    });
+    if (trains) add_rows(*routines, d_weight_by_task, floats(gradient_of(layer.weight)));
+    if (layer.bias.defined() && layer.bias.requires_grad()) {
+      add_rows(*routines, d_out.narrow(1, first_column, count * norm.width).reshape({-1, norm.width}).contiguous(),
+               floats(gradient_of(layer.bias)));
     }
-    routines.norm_backward(norm, floats(sum) + row * width, floats(d[1]) + row * width, d_row,
-                           floats(d_weight_by_task) + row / task_rows * width);
-  });
-  if (layer.weight.requires_grad()) add_rows(routines, d_weight_by_task, floats(gradient_of(layer.weight)));
-  if (layer.bias.defined() && layer.bias.requires_grad()) add_rows(routines, d[1], floats(gradient_of(layer.bias)));
-  return {d_sum, d_sum};
-}
+  }
+
+  /// Calls body(row, offset of the piece in `matrix`).
+  template <class Body>
+  void for_each_piece(const at::Tensor& matrix, const Body& body) const {
+    const Index columns = matrix.size(1);
+    const Index width = layer.weight.size(0);
+    for_each_row(matrix, [&](Index index) {
+      for (Index piece = 0; piece < count; ++piece) body(index, index * columns + first_column + piece * width);
+    });
+  }
+};
 
 at::Tensor plain_activate(const at::Tensor& input, Activation kind) {
   if (kind == Activation::gelu_tanh) return at::gelu(input, "tanh");
@@ -63,24 +86,70 @@ at::Tensor plain_activate(const at::Tensor& input, Activation kind) {
 
 }  // namespace
 
-Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const Affine& layer, NormKind kind) {
-  const Routines* const routines = routines_for(residual);
-  if (routines == nullptr) return plain_add_norm(residual, delta, layer, kind);
+at::Tensor normalize(const at::Tensor& input, const Affine& layer, NormKind kind) {
+  const Norm norm{.routines = routines_for(input), .layer = layer, .kind = kind};
+  if (norm.routines == nullptr) return plain_normalize(input, layer, kind);
 
-  const NormRow norm{.width = residual.size(1),
-                     .eps = static_cast<float>(kind.eps),
-                     .centered = kind.centered,
-                     .weight = floats(layer.weight),
-                     .bias = floats(layer.bias)};
-  Normed out{.sum = empty_like(residual), .normed = empty_like(residual)};
-  for_each_row(residual, [&](Index row) {
-    const Index at = row * norm.width;
-    routines->add_norm(norm, floats(residual) + at, floats(delta) + at, floats(out.sum) + at, floats(out.normed) + at);
+  at::Tensor out = at::empty_like(input);
+  norm.forward(input, out);
+  if (!needs_backward({input, layer.weight, layer.bias})) return out;
+  return with_backward({input, layer.weight, layer.bias}, {out}, [norm, input](const Tensors& d) {
+    const at::Tensor d_input = at::empty_like(input);
+    norm.backward(input, d[0], {}, d_input);
+    return Tensors{d_input};
+  })[0];
+}
+
+at::Tensor normalize_heads(const at::Tensor& qkv, HeadShape shape, const Affine& queries, const Affine& keys,
+                           NormKind kind) {
+  const Routines* const routines = routines_for(qkv);
+  if (routines == nullptr) {
+    const Tensors parts =
+        qkv.unflatten(1, {-1, shape.head_dim}).split_with_sizes({shape.heads, shape.kv_heads, shape.kv_heads}, 1);
+    return at::cat({plain_normalize(parts[0], queries, kind), plain_normalize(parts[1], keys, kind), parts[2]}, 1)
+        .flatten(1);
+  }
+
+  const Norm of_queries{.routines = routines, .layer = queries, .kind = kind, .count = shape.heads};
+  const Norm of_keys{
+      .routines = routines, .layer = keys, .kind = kind, .first_column = shape.key_column(0), .count = shape.kv_heads};
+  const auto with_values_of = [first = shape.value_column(0)](const at::Tensor& from) {
+    at::Tensor to = at::empty_like(from);
+    for_each_row(from,
+                 [&](Index row) { std::ranges::copy(row_of(from, row).subspan(first), &row_of(to, row)[first]); });
+    return to;
+  };
+  at::Tensor out = with_values_of(qkv);
+  of_queries.forward(qkv, out);
+  of_keys.forward(qkv, out);
+  if (!needs_backward({qkv, queries.weight, keys.weight})) return out;
+  return with_backward({qkv, queries.weight, keys.weight}, {out}, [=](const Tensors& d) {
+    const at::Tensor d_qkv = with_values_of(d[0]);
+    of_queries.backward(qkv, d[0], {}, d_qkv);
+    of_keys.backward(qkv, d[0], {}, d_qkv);
+    return Tensors{d_qkv};
+  })[0];
+}
+
+Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const Affine& layer, NormKind kind) {
+  const Norm norm{.routines = routines_for(residual), .layer = layer, .kind = kind};
+  if (norm.routines == nullptr) {
+    const at::Tensor sum = residual.add(delta);
+    return {.sum = sum, .normed = plain_normalize(sum, layer, kind)};
+  }
+
+  const NormRow row = norm.row();
+  Normed out{.sum = at::empty_like(residual), .normed = at::empty_like(residual)};
+  norm.for_each_piece(residual, [&](Index, Index at) {
+    norm.routines->add_norm(row, floats(residual) + at, floats(delta) + at, floats(out.sum) + at,
+                            floats(out.normed) + at);
   });
   if (!needs_backward({residual, delta, layer.weight, layer.bias})) return out;
   const Tensors linked = with_backward({residual, delta, layer.weight, layer.bias}, {out.sum, out.normed},
-                                       [routines, norm, layer, sum = out.sum.variable_data()](const Tensors& d) {
-                                         return add_norm_backward(*routines, norm, layer, sum, d);
+                                       [norm, sum = out.sum.variable_data()](const Tensors& d) {
+                                         const at::Tensor d_sum = at::empty_like(sum);
+                                         norm.backward(sum, d[1], d[0], d_sum);
+                                         return Tensors{d_sum, d_sum};
                                        });
   return {.sum = linked[0], .normed = linked[1]};
 }
@@ -97,7 +166,7 @@ at::Tensor activate(const at::Tensor& input, Activation kind) {
   });
   if (!needs_backward({input})) return out;
   return with_backward({input}, {out}, [=](const Tensors& d) {
-    const at::Tensor d_input = empty_like(input);
+    const at::Tensor d_input = at::empty_like(input);
     for_each_row(input, [&](Index row) {
       routines->activate_backward(kind, floats(input) + row * in_width, floats(d[0]) + row * width, width,
                                   floats(d_input) + row * in_width);

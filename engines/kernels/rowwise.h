@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "engines/kernels/head_shape.h"
 #include "engines/kernels/linear.h"
 #include "engines/kernels/routines.h"
 
@@ -18,6 +19,12 @@ struct Normed {
   at::Tensor sum;
   at::Tensor normed;
 };
+
+at::Tensor normalize(const at::Tensor& input, const Affine& layer, NormKind kind);
+
+/// Normalises each query head and each key head of a fused projection by itself, and keeps the values.
+at::Tensor normalize_heads(const at::Tensor& qkv, HeadShape shape, const Affine& queries, const Affine& keys,
+                           NormKind kind);
 
 /// Adds a branch's output to the residual stream and normalises it for the next branch, in one pass.
 Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const Affine& layer, NormKind kind);

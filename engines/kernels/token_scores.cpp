@@ -8,7 +8,6 @@
 
 #include "engines/kernels/backward.h"
 #include "engines/kernels/buffer.h"
-#include "engines/kernels/cores.h"
 #include "engines/kernels/twins.h"
 
 namespace troupe {
@@ -76,25 +75,21 @@ TokenScores score_tokens(const at::Tensor& logits, std::span<const Target> targe
   const auto scale = static_cast<float>(1.0 / temperature);
   TokenScores scores{.logprobs = at::empty({rows}, logits.options()), .entropy = at::empty({rows}, logits.options())};
   std::vector<RowSummary> summaries(rows);
-  parallel_ranges(rows, rows_per_task(logits.size(1)), [&](Index begin, Index end) {
-    for (Index row = begin; row < end; ++row) {
-      const std::span<float> kept = support(row_of(logits, row), targets[row]);
-      const float max = routines->maximum(kept.data(), std::ssize(kept));
-      const ExpSums sums = routines->exp_sums(kept.data(), std::ssize(kept), max, scale, nullptr);
-      summaries[row] = {.max = max, .sum_of_exp = sums.of_exp, .mean_of_z = sums.of_z_exp / sums.of_exp};
-      floats(scores.logprobs)[row] = (row_of(logits, row)[targets[row].token] - max) * scale - std::log(sums.of_exp);
-      floats(scores.entropy)[row] = std::log(sums.of_exp) - summaries[row].mean_of_z;
-    }
+  for_each_row(logits, [&](Index row) {
+    const std::span<float> kept = support(row_of(logits, row), targets[row]);
+    const float max = routines->maximum(kept.data(), std::ssize(kept));
+    const ExpSums sums = routines->exp_sums(kept.data(), std::ssize(kept), max, scale, nullptr);
+    summaries[row] = {.max = max, .sum_of_exp = sums.of_exp, .mean_of_z = sums.of_z_exp / sums.of_exp};
+    floats(scores.logprobs)[row] = (row_of(logits, row)[targets[row].token] - max) * scale - std::log(sums.of_exp);
+    floats(scores.entropy)[row] = std::log(sums.of_exp) - summaries[row].mean_of_z;
   });
   if (!needs_backward({logits})) return scores;
 
   const Tensors linked = with_backward({logits}, {scores.logprobs, scores.entropy}, [=](const Tensors& d) {
     const auto gradient = [&](int output, Index row) { return d[output].defined() ? floats(d[output])[row] : 0.0F; };
-    parallel_ranges(rows, rows_per_task(logits.size(1)), [&](Index begin, Index end) {
-      for (Index row = begin; row < end; ++row) {
-        row_backward(*routines, row_of(logits, row), targets[row], summaries[row], scale, gradient(0, row),
-                     gradient(1, row));
-      }
+    for_each_row(logits, [&](Index row) {
+      row_backward(*routines, row_of(logits, row), targets[row], summaries[row], scale, gradient(0, row),
+                   gradient(1, row));
     });
     return Tensors{logits.variable_data()};
   });

@@ -2,8 +2,6 @@
 
 #include <ATen/ops/empty.h>
 
-#include "engines/kernels/cores.h"
-
 namespace troupe {
 namespace {
 

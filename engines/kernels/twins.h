@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <span>
 
+#include "engines/kernels/cores.h"
 #include "engines/kernels/dispatch.h"
 
 /// Every operation has a plain LibTorch form that runs anywhere, and a faster twin for fp32 on a CPU.
@@ -26,6 +27,14 @@ inline std::span<float> row_of(const at::Tensor& matrix, Index row) {
 /// How many rows of `width` floats are worth a task of their own.
 inline Index rows_per_task(Index width) {
   return std::max<Index>(1, 32768 / width);
+}
+
+/// Calls body(row) for each row of `matrix`, `rows_per_task` to a task.
+template <class Body>
+void for_each_row(const at::Tensor& matrix, const Body& body) {
+  parallel_ranges(matrix.size(0), rows_per_task(matrix.size(1)), [&](Index begin, Index end) {
+    for (Index row = begin; row < end; ++row) body(row);
+  });
 }
 
 /// A 1-D copy of `values` on `device`.

@@ -22,13 +22,17 @@ inline Moments moments(const NormRow& norm, const float* x) {
   return {.mean = mean, .inverse_deviation = 1.0F / __builtin_sqrtf(lane_sum(squares) / width + norm.eps)};
 }
 
-inline void add_norm(const NormRow& norm, const float* residual, const float* delta, float* sum, float* out) {
-  for_each_vec(norm.width, [&](Index i, Index n) { store(sum + i, load(residual + i, n) + load(delta + i, n), n); });
-  const Moments row = moments(norm, sum);
+inline void normalize(const NormRow& norm, const float* in, float* out) {
+  const Moments row = moments(norm, in);
   for_each_vec(norm.width, [&](Index i, Index n) {
-    const Vec unit = (load(sum + i, n) - row.mean) * row.inverse_deviation;
+    const Vec unit = (load(in + i, n) - row.mean) * row.inverse_deviation;
     store(out + i, fma(unit, load(norm.weight + i, n), norm.bias != nullptr ? load(norm.bias + i, n) : Vec{}), n);
   });
+}
+
+inline void add_norm(const NormRow& norm, const float* residual, const float* delta, float* sum, float* out) {
+  for_each_vec(norm.width, [&](Index i, Index n) { store(sum + i, load(residual + i, n) + load(delta + i, n), n); });
+  normalize(norm, sum, out);
 }
 
 inline void norm_backward(const NormRow& norm, const float* sum, const float* d_out, float* d_sum, float* d_weight) {
@@ -40,7 +44,7 @@ inline void norm_backward(const NormRow& norm, const float* sum, const float* d_
   for_each_vec(norm.width, [&](Index i, Index n) {
     total += d_unit(i, n);
     along_unit = fma(d_unit(i, n), unit(i, n), along_unit);
-    store(d_weight + i, fma(load(d_out + i, n), unit(i, n), load(d_weight + i, n)), n);
+    if (d_weight != nullptr) store(d_weight + i, fma(load(d_out + i, n), unit(i, n), load(d_weight + i, n)), n);
   });
   const auto width = static_cast<float>(norm.width);
   const float shift = norm.centered ? lane_sum(total) / width : 0.0F;

@@ -14,6 +14,7 @@ constinit const Routines routines{
     .multiply = multiply,
     .quantize_panel = quantize_panel,
     .multiply_quantized = multiply_quantized,
+    .normalize = normalize,
     .add_norm = add_norm,
     .norm_backward = norm_backward,
     .activate = activate,

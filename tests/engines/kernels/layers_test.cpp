@@ -45,6 +45,37 @@ TEST_CASE("linear matches its plain twin on ragged shapes") {
   });
 }
 
+TEST_CASE("A low-rank update matches its plain twin, and leaves frozen weights without a gradient") {
+  const Index rows = GENERATE(1, 211);
+  const Index rank = GENERATE(1, 5, 16);
+  const bool input_trains = GENERATE(false, true);
+  CAPTURE(rows, rank, input_trains);
+  check_twins([&] {
+    const auto trainable = [](Index out, Index in) {
+      Affine matrix = Affine{.weight = random_tensor({out, in}, out)}.packed();
+      matrix.weight.requires_grad_();
+      return matrix;
+    };
+    const LowRank update{
+        .down = trainable(2 * rank, 333),
+        .parts = {{.up = trainable(21, rank), .first_row = 3}, {.up = trainable(401, rank), .first_row = 49}},
+        .scale = 0.3};
+    Affine layer = Affine{.weight = random_tensor({450, 333}, 2), .bias = random_tensor({450}, 3)}.packed();
+    layer.low_rank = std::make_shared<LowRank>(update);
+    const at::Tensor input = random_tensor({rows, 333}, 1).requires_grad_(input_trains);
+    Tensors results{linear(input, layer)};
+    run_backward(results, {random_tensor({rows, 450}, 4)});
+    CHECK_FALSE((layer.weight.grad().defined() || layer.bias.grad().defined()));
+    if (layer.packed_by != nullptr) CHECK(linear(input.narrow(0, 0, 1), layer).equal(results[0].narrow(0, 0, 1)));
+    if (input_trains) results.push_back(input.grad());
+    for (Affine matrix : {update.down, update.parts[0].up, update.parts[1].up}) {
+      matrix.weight = at::Tensor(matrix.weight.grad());
+      results.push_back(matrix.weight_rows(0, matrix.rows()));
+    }
+    return results;
+  });
+}
+
 TEST_CASE("A row's product does not depend on its batch") {
   if (cpu_routines() == nullptr) SKIP("needs CPU kernels");
   const Affine dense{.weight = random_tensor({333, 701}, 1), .bias = random_tensor({333}, 2)};
@@ -95,9 +126,11 @@ TEST_CASE("Norms match their plain twins") {
   Tensors inputs{random_tensor({rows, width}, 1).add(2), random_tensor({rows, width}, 2), random_tensor({width}, 3)};
   if (centered) inputs.push_back(random_tensor({width}, 4));
   check_twins(inputs, [&](const Tensors& x) {
-    const Normed out = add_norm(x[0], x[1], {.weight = x[2], .bias = centered ? x[3] : at::Tensor()},
-                                {.eps = 1e-5, .centered = centered});
-    return Tensors{out.sum, out.normed};
+    const Affine layer{.weight = x[2], .bias = centered ? x[3] : at::Tensor()};
+    const NormKind kind{.eps = 1e-5, .centered = centered};
+    const Normed out = add_norm(x[0], x[1], layer, kind);
+    CHECK(normalize(out.sum, layer, kind).equal(out.normed));
+    return Tensors{out.sum, out.normed, normalize(x[1], layer, kind)};
   });
 }
 
@@ -139,16 +172,40 @@ const std::vector<HeadShape>& head_shapes() {
   return shapes;
 }
 
+TEST_CASE("Norms of heads match their plain twins") {
+  const HeadShape shape = GENERATE(from_range(head_shapes()));
+  const Index rows = GENERATE(1, 333);
+  const Tensors inputs{random_tensor({rows, shape.qkv_width()}, 1), random_tensor({shape.head_dim}, 2),
+                       random_tensor({shape.head_dim}, 3)};
+  check_twins(inputs, [&](const Tensors& x) {
+    return Tensors{normalize_heads(x[0], shape, {.weight = x[1]}, {.weight = x[2]}, {.eps = 1e-5})};
+  });
+}
+
+/// Without turns, with whole and partial ones, and with windows that end inside and on the edge of a page.
+std::vector<AttentionInput> attention_inputs(HeadShape shape, Index rows) {
+  const at::Tensor qkv = random_tensor({rows, shape.qkv_width()}, 1).mul(2);
+  const at::Tensor whole = random_turns(rows, shape.head_dim);
+  const at::Tensor part = random_turns(rows, shape.head_dim - 2);
+  return {{.shape = shape, .qkv = qkv},
+          {.shape = shape, .qkv = qkv, .turns = whole},
+          {.shape = shape, .qkv = qkv, .turns = part, .window = 1},
+          {.shape = shape, .qkv = qkv, .turns = part, .turns_neighbours = true, .window = 16},
+          {.shape = shape, .qkv = qkv, .turns = whole, .turns_neighbours = true, .window = 27}};
+}
+
 TEST_CASE("Packed attention matches its plain twin over shared prefixes") {
   const HeadShape shape = GENERATE(from_range(head_shapes()));
-  const at::Tensor turns = GENERATE(false, true) ? random_turns(140, shape.head_dim) : at::Tensor();
+  AttentionInput input = attention_inputs(shape, 140)[GENERATE(0, 1, 2, 3, 4)];
+  CAPTURE(shape.head_dim, input.window);
   const std::vector<Segment> segments{{.first_row = 0, .rows = 53},
                                       {.first_row = 53, .rows = 1, .prefix_rows = 53},
                                       {.first_row = 54, .rows = 67, .prefix_rows = 53},
                                       {.first_row = 121, .rows = 1},
                                       {.first_row = 122, .rows = 18, .prefix_first_row = 121, .prefix_rows = 1}};
-  check_twins({random_tensor({140, shape.qkv_width()}, 1).mul(2)}, [&](const Tensors& x) {
-    return Tensors{packed_attention({.shape = shape, .qkv = x[0], .turns = turns}, segments)};
+  check_twins({input.qkv}, [&](const Tensors& x) {
+    input.qkv = x[0];
+    return Tensors{packed_attention(input, segments)};
   });
 }
 
@@ -157,9 +214,8 @@ TEST_CASE("Paged attention matches packed attention however the sequences are cu
   const testing::UseKernels use(kernels);
   const HeadShape shape = GENERATE(from_range(head_shapes()));
   // A prompt of 21 tokens, then two responses of 40.
-  const AttentionInput all{.shape = shape,
-                           .qkv = random_tensor({101, shape.qkv_width()}, 1).mul(2),
-                           .turns = random_turns(101, shape.head_dim)};
+  const AttentionInput all = attention_inputs(shape, 101)[GENERATE(1, 2, 3, 4)];
+  CAPTURE(kernels, shape.head_dim, all.window);
   const std::vector<Page> prompt_pages{7, 2};
   const std::vector<Page> first_pages{0, 5, 3};
   const std::vector<Page> second_pages{6, 1, 4};
@@ -179,7 +235,10 @@ TEST_CASE("Paged attention matches packed attention however the sequences are cu
     const std::vector<CachedSegment> step{
         {.rows = 1, .prefix = prompt, .own = {first_pages, token + 1}},
         {.first_row = 1, .rows = 1, .prefix = prompt, .own = {second_pages, token + 1}}};
-    const at::Tensor decoded = cache.attend(1, {.shape = shape, .qkv = pair(all.qkv), .turns = pair(all.turns)}, step);
+    AttentionInput input = all;
+    input.qkv = pair(all.qkv);
+    input.turns = pair(all.turns);
+    const at::Tensor decoded = cache.attend(1, input, step);
     check_near(decoded, pair(at_once));
     if (kernels != "plain") CHECK(decoded.equal(pair(at_once)));
   }
