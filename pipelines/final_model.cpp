@@ -1,5 +1,6 @@
 #include "pipelines/final_model.h"
 
+#include "engines/model/adapter_io.h"
 #include "engines/support/durable.h"
 #include "engines/support/error.h"
 #include "pipelines/monitor/monitor_files.h"
@@ -12,7 +13,14 @@ namespace fs = std::filesystem;
 void export_final_model(const RunFolder& folder, const RunPlan& plan, const NamedTensors& weights) {
   const fs::path draft = folder.path() / ".draft-model";
   fs::remove_all(draft);
-  export_policy(plan.policy.source, weights, plan.config.export_dtype, draft);
+  const Config& config = plan.config;
+  if (config.lora.rank > 0) {
+    export_adapter(plan.policy.source, weights, config.lora, config.rl.seed, draft);
+    replace_folder(draft, folder.path() / "adapter");
+    export_merged(plan.policy.source, weights, config.lora, config.rl.seed, config.export_dtype, draft);
+  } else {
+    export_policy(plan.policy.source, weights, config.export_dtype, draft);
+  }
   replace_folder(draft, folder.model());
 }
 

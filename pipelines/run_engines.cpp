@@ -16,6 +16,7 @@ TrainingEngineSettings trainer_settings(const Config& config, const TrainerConfi
           .micro_batch_tokens = trainer.micro_batch_tokens,
           .recompute_activations = trainer.recompute_activations,
           .ranks = std::move(ranks),
+          .lora = config.lora,
           .options = trainer.options};
 }
 
@@ -24,7 +25,8 @@ class PlannedEngines final : public EngineMaker {
   explicit PlannedEngines(const RunPlan& plan) : plan_(plan), config_(plan.config) {}
 
   std::shared_ptr<InferenceEngine> make_inference_engine() override {
-    return troupe::make_inference_engine(plan_.policy, config_.generator, config_.placement);
+    return troupe::make_inference_engine(plan_.policy, config_.generator, config_.placement, config_.lora,
+                                         config_.rl.seed);
   }
 
   std::shared_ptr<Reward> make_reward() override { return plan_.reward; }
@@ -68,7 +70,8 @@ std::shared_ptr<TrainingEngine> make_reference(const Config& config, const Model
 }
 
 std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, const GeneratorConfig& generator,
-                                                       Placement placement) {
+                                                       Placement placement, const LoraSettings& lora,
+                                                       std::uint64_t seed) {
   return inference_engines().make(generator.engine, {.model = model.source,
                                                      .text = model.text,
                                                      .placement = placement,
@@ -76,6 +79,8 @@ std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, c
                                                      .max_batch = generator.max_batch,
                                                      .kv_on_update = generator.kv_on_update,
                                                      .quantization = generator.quantization,
+                                                     .lora = lora,
+                                                     .seed = seed,
                                                      .options = generator.options});
 }
 
@@ -86,7 +91,7 @@ std::shared_ptr<EngineMaker> planned_engines(const RunPlan& plan) {
 
 std::unique_ptr<Company> make_company(const RunPlan& plan, const CompanySettings& settings, LiveRun& live) {
   if (plan.config.cluster.launcher != LauncherKind::in_process) return cluster_company(plan, settings, live);
-  const Lineup lineup{.critic = plan.critic.has_value()};
+  const Lineup lineup{.samples = plan.config.kind == RunKind::rl, .critic = plan.critic.has_value()};
   return plan.compose ? inline_company(plan.compose, lineup) : inline_company(planned_engines(plan), lineup);
 }
 

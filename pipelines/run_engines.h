@@ -12,7 +12,8 @@ namespace troupe {
 class RankGroup;
 
 std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, const GeneratorConfig& generator,
-                                                       Placement placement);
+                                                       Placement placement, const LoraSettings& lora = {},
+                                                       std::uint64_t seed = 0);
 
 std::shared_ptr<TrainingEngine> make_policy(const Config& config, const ModelSource& model,
                                             std::shared_ptr<RankGroup> ranks = nullptr);

@@ -7,6 +7,7 @@
 #include "engines/text/text_codec.h"
 #include "pipelines/budgets.h"
 #include "pipelines/cluster/memory_estimate.h"
+#include "pipelines/config/lora_keys.h"
 
 namespace troupe {
 namespace {
@@ -31,6 +32,7 @@ class Planner {
     }
     attempt("model.path", [&] { plan_.policy = open_checked_model(config_.model_path, WeightAccess::if_present); });
     if (!plan_.policy.text) return;
+    if (trains) check_lora_keys(config_, plan_.policy.source, Head::policy, findings_);
     if (trains && config_.has_critic()) attempt("critic.path", [&] { open_critic(); });
     if (!refused_row_settings()) {
       do_without_missing_template();
@@ -63,6 +65,7 @@ class Planner {
     if (plan_.critic->summary.vocabulary_size < plan_.policy.summary.vocabulary_size) {
       throw InputError("its vocab_size is below the policy's, whose ids it must read; choose one at least as large");
     }
+    check_lora_keys(config_, plan_.critic->source, Head::value, findings_);
   }
 
   /// A config that asks for a template, or for a system prompt, is refused when its rows are loaded.

@@ -110,6 +110,8 @@ TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& optio
 
   const LogFile log(folder.log(), warnings);
   if (earlier_model) {
+    if (fs::exists(folder.path() / "adapter"))
+      fs::rename(folder.path() / "adapter", earlier_model->string() + "-adapter");
     fs::rename(folder.model(), *earlier_model);
     spdlog::info("the model of the launch before is now {}", earlier_model->string());
   }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <system_error>
 
+#include "engines/hub/adapter_source.h"
 #include "engines/hub/file_lock.h"
 #include "engines/hub/hub_cache.h"
 #include "engines/hub/hub_client.h"
@@ -55,7 +56,7 @@ std::optional<ModelSource> from_cache(const std::string& name, const HubCache& c
   const std::optional<std::string> commit = cache.main_commit();
   if (!commit) return std::nullopt;
   ModelFolder folder(cache.snapshot(*commit));
-  if (!folder.holds("config.json")) return std::nullopt;
+  if (!folder.holds("config.json") && !folder.holds(adapter_config_file)) return std::nullopt;
   try {
     return read_model(name, folder, weights);
   } catch (const InputError&) {
@@ -65,9 +66,11 @@ std::optional<ModelSource> from_cache(const std::string& name, const HubCache& c
 
 std::string latest_commit(const std::string& name, HubSettings settings, bool has_fallback) {
   if (has_fallback) settings.attempts = 1;
-  const RemoteFile config = HubClient(name, settings).look_up("main", "config.json");
-  if (!config.exists) throw HubError("has no config.json on the hub; choose a whole model in transformers' format");
-  return config.commit;
+  HubClient client(name, settings);
+  for (const char* file : {"config.json", adapter_config_file}) {
+    if (const RemoteFile config = client.look_up("main", file); config.exists) return config.commit;
+  }
+  throw HubError("has no config.json on the hub; choose a model in transformers' format, or a PEFT adapter");
 }
 
 ModelSource from_hub(const std::string& name, const HubSettings& settings, const HubCache& cache, WeightAccess weights,

@@ -7,6 +7,7 @@
 #include <array>
 #include <set>
 
+#include "engines/hub/adapter_source.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
 
@@ -72,12 +73,31 @@ void refuse_lfs_pointer(const std::filesystem::path& file) {
   }
 }
 
+/// An adapter is small, so it is always fetched.
+void add_adapter(ModelSource& source, ModelFolder& folder) {
+  source.files[adapter_config_file] = read_file(folder.fetch(adapter_config_file));
+  if (!folder.offers(adapter_weights_file)) {
+    throw InputError(source.name + ": has no " + adapter_weights_file +
+                     "; load the adapter in peft, call save_pretrained(FOLDER), and use that folder");
+  }
+  source.weight_files = {folder.fetch(adapter_weights_file)};
+  refuse_lfs_pointer(source.weight_files.back());
+}
+
 }  // namespace
 
 ModelSource read_model(const std::string& name, ModelFolder& folder, WeightAccess weights) {
   ModelSource source{.name = name};
   for (const char* file : small_files) {
     if (folder.offers(file)) source.files[file] = read_file(folder.fetch(file));
+  }
+  if (folder.offers(single_file) || folder.offers(shard_index)) {
+    if (folder.holds(adapter_config_file)) {
+      throw InputError(name + ": holds both a whole model and an adapter; move one of them to another folder");
+    }
+  } else if (folder.offers(adapter_config_file)) {
+    add_adapter(source, folder);
+    return source;
   }
   if (weights == WeightAccess::none) return source;
   if (!source.files.contains("config.json")) {

@@ -26,7 +26,8 @@ class ModelFolder {
   std::filesystem::path path_;
 };
 
-/// Throws InputError, starting with `name`, if the config or the safetensors weights are missing.
+/// Throws InputError, starting with `name`, if the config or the safetensors weights are missing. An adapter comes
+/// without its base.
 ModelSource read_model(const std::string& name, ModelFolder& folder, WeightAccess weights);
 
 }  // namespace troupe

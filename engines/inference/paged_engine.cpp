@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "engines/inference/scheduler.h"
+#include "engines/inference/weight_adopter.h"
 #include "engines/kernels/compute_scope.h"
 #include "engines/kernels/dispatch.h"
 #include "engines/kernels/paged_attention.h"
@@ -37,6 +38,7 @@ class PagedEngine final : public InferenceEngine {
   explicit PagedEngine(const InferenceEngineSettings& settings)
       : settings_(settings),
         layout_(std::make_shared<ModelLayout>(read_architecture(settings.model), Head::policy)),
+        adopter_(settings, layout_),
         transformer_(layout_, settings.placement),
         scheduler_({.pages = cache_pages(settings, model()),
                     .max_batch = settings.max_batch,
@@ -50,15 +52,12 @@ class PagedEngine final : public InferenceEngine {
 
   [[nodiscard]] std::shared_ptr<const NamedTensors> prepare(
       const std::shared_ptr<const NamedTensors>& tensors) const override {
-    return ModelWeights::adopt(layout_, tensors, settings_.placement);
+    return adopter_.adopt(tensors);
   }
 
   void install(const WeightSnapshot& weights) override {
     WeightSnapshot adopted = adopt(weights);
-    if (settings_.quantization == Quantization::int8) {
-      const ComputeScope scope;
-      adopted.tensors = std::make_shared<ModelWeights>(model_weights(adopted).with_quantized());
-    }
+    if (settings_.quantization == Quantization::int8) adopted.tensors = adopter_.quantized(model_weights(adopted));
     latest_ = std::move(adopted);
     scheduler_.invalidate(/*started_too=*/settings_.kv_on_update == KvOnUpdate::recompute);
   }
@@ -108,12 +107,12 @@ class PagedEngine final : public InferenceEngine {
   [[nodiscard]] const Architecture& model() const { return layout_->architecture; }
 
   [[nodiscard]] WeightSnapshot adopt(const WeightSnapshot& weights) const {
-    return {.version = weights.version, .tensors = ModelWeights::adopt(layout_, weights.tensors, settings_.placement)};
+    return {.version = weights.version, .tensors = adopter_.adopt(weights.tensors)};
   }
 
   /// Of a snapshot that was adopted.
-  static const ModelWeights& model_weights(const WeightSnapshot& weights) {
-    return static_cast<const ModelWeights&>(*weights.tensors);
+  static const NamedWeights& model_weights(const WeightSnapshot& weights) {
+    return static_cast<const NamedWeights&>(*weights.tensors);
   }
 
   static void check_sampling(const SamplingSettings& sampling) {
@@ -180,7 +179,7 @@ class PagedEngine final : public InferenceEngine {
 
   std::vector<DrawnToken> run(const BatchPlan& plan) {
     const ComputeScope scope;
-    const ModelWeights& weights = model_weights(*plan.weights);
+    const NamedWeights& weights = model_weights(*plan.weights);
     const at::Tensor hidden = transformer_.hidden_states(
         weights, plan.tokens,
         [&](Index layer, const AttentionInput& input) { return cache_.attend(layer, input, plan.segments); });
@@ -235,6 +234,7 @@ class PagedEngine final : public InferenceEngine {
 
   InferenceEngineSettings settings_;
   std::shared_ptr<const ModelLayout> layout_;
+  WeightAdopter adopter_;
   Transformer transformer_;
   Scheduler scheduler_;
   KvCache cache_;

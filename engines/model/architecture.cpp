@@ -1,5 +1,6 @@
 #include "engines/model/architecture.h"
 
+#include <algorithm>
 #include <map>
 
 #include "engines/model/config_reader.h"
@@ -9,29 +10,39 @@
 namespace troupe {
 namespace {
 
-/// transformers 4 keeps the base at the top and any scaling in rope_scaling; 5 keeps both in rope_parameters.
-double rope_theta(const ConfigReader& config) {
-  config.allow_only("partial_rotary_factor", {1});
-  double theta = config.positive("rope_theta", 10000);
-  for (const std::string section : {"rope_parameters/", "rope_scaling/"}) {
-    config.allow_only(section + "rope_type", {"default"});
-    config.allow_only(section + "type", {"default"});
-    config.allow_only(section + "factor", {1});
-    config.allow_only(section + "partial_rotary_factor", {1});
-    theta = config.positive(section + "rope_theta", theta);
+struct Defaults {
+  Index context = 0;
+  Index head_dim = 0;  ///< 0 divides the width among the heads.
+  double norm_eps = 1e-6;
+  std::optional<double> turned_share;  ///< Of a head. Only a family that has this can turn less than all of it.
+};
+
+/// `layer_types` says which layers have the window, and without it all from `first_layer` on do.
+std::vector<Index> sliding_windows(const ConfigReader& config, Index layers, Index first_layer) {
+  if (config.is_null("sliding_window")) return {};
+  const Index window = config.size("sliding_window", 4096);
+  std::vector<Index> windows;
+  for (Index layer = 0; layer < layers; ++layer) {
+    const std::string key = "layer_types/" + std::to_string(layer);
+    config.allow_only(key, {"full_attention", "sliding_attention"});
+    const bool slides = config.has("layer_types") ? config.text(key) == "sliding_attention" : layer >= first_layer;
+    windows.push_back(slides ? window : 0);
   }
-  return theta;
+  return windows;
 }
 
-Architecture llama_like(const ConfigReader& config, Index default_context) {
+Architecture llama_like(const ConfigReader& config, const Defaults& defaults) {
   config.allow_only("hidden_act", {"silu", "swish"});
   const Index width = config.size("hidden_size");
   const Index heads = config.size("num_attention_heads");
-  const HeadShape attention{.heads = heads,
-                            .kv_heads = config.size("num_key_value_heads", heads),
-                            .head_dim = config.size("head_dim", width / heads)};
+  const HeadShape attention{
+      .heads = heads,
+      .kv_heads = config.size("num_key_value_heads", heads),
+      .head_dim = config.size("head_dim", defaults.head_dim > 0 ? defaults.head_dim : width / heads)};
   if (heads % attention.kv_heads != 0) config.refuse("num_key_value_heads", "must divide num_attention_heads");
   if (attention.head_dim == 0 || attention.head_dim % 2 != 0) config.refuse("head_dim", "must be even, to be rotated");
+  const Index context = config.size("max_position_embeddings", defaults.context);
+  const Rotary rotary = read_rotary(config, attention.head_dim, context, defaults.turned_share);
   return {.names = {.base = "model.",
                     .tokens = "embed_tokens",
                     .layers = "layers.",
@@ -44,27 +55,64 @@ Architecture llama_like(const ConfigReader& config, Index default_context) {
                     .final_norm = "norm",
                     .buffers = {".rotary_emb.inv_freq"}},
           .vocabulary = config.size("vocab_size"),
-          .context = config.size("max_position_embeddings", default_context),
+          .context = std::max(context, rotary.stretched_context),
           .layers = config.size("num_hidden_layers"),
           .width = width,
           .mlp_width = config.size("intermediate_size"),
           .attention = attention,
-          .norm_eps = config.positive("rms_norm_eps", 1e-6),
-          .rope_theta = rope_theta(config),
+          .norm_eps = config.positive("rms_norm_eps", defaults.norm_eps),
+          .rotary = rotary,
           .tied_head = config.flag("tie_word_embeddings", false)};
 }
 
 Architecture llama(const ConfigReader& config) {
-  Architecture model = llama_like(config, 2048);
+  Architecture model = llama_like(config, {.context = 2048});
   model.qkv_bias = model.attention_out_bias = config.flag("attention_bias", false);
   model.mlp_bias = config.flag("mlp_bias", false);
   return model;
 }
 
+Architecture mistral(const ConfigReader& config) {
+  Architecture model = llama_like(config, {.context = 131072});
+  model.windows = sliding_windows(config, model.layers, /*first_layer=*/0);
+  return model;
+}
+
+Architecture qwen_like(const ConfigReader& config, Index default_head_dim) {
+  Architecture model = llama_like(config, {.context = 32768, .head_dim = default_head_dim});
+  if (config.flag("use_sliding_window", false)) {
+    model.windows = sliding_windows(config, model.layers, config.count("max_window_layers", 28));
+  }
+  return model;
+}
+
 Architecture qwen2(const ConfigReader& config) {
-  config.allow_only("use_sliding_window", {false});
-  Architecture model = llama_like(config, 32768);
+  Architecture model = qwen_like(config, /*default_head_dim=*/0);
   model.qkv_bias = true;
+  return model;
+}
+
+Architecture qwen3(const ConfigReader& config) {
+  Architecture model = qwen_like(config, /*default_head_dim=*/128);
+  model.names.query_norm = "self_attn.q_norm";
+  model.names.key_norm = "self_attn.k_norm";
+  model.qkv_bias = model.attention_out_bias = config.flag("attention_bias", false);
+  return model;
+}
+
+Architecture glm(const ConfigReader& config) {
+  Architecture model =
+      llama_like(config, {.context = 131072, .head_dim = 128, .norm_eps = 1.5625e-7, .turned_share = 0.5});
+  model.names.mlp_in = {"mlp.gate_up_proj"};
+  model.rotary.turns_neighbours = true;
+  model.qkv_bias = config.flag("attention_bias", true);
+  return model;
+}
+
+Architecture glm4(const ConfigReader& config) {
+  Architecture model = glm(config);
+  model.names.attention_out_norm = "post_self_attn_layernorm";
+  model.names.mlp_out_norm = "post_mlp_layernorm";
   return model;
 }
 
@@ -116,7 +164,8 @@ void Architecture::check_tokens(std::span<const Token> tokens) const {
 
 Architecture read_architecture(const ModelSource& source) {
   static const std::map<std::string, Architecture (*)(const ConfigReader&)> families{
-      {"gpt2", gpt2}, {"llama", llama}, {"qwen2", qwen2}};
+      {"glm", glm},           {"glm4", glm4},       {"gpt2", gpt2},   {"llama", llama},
+      {"ministral", mistral}, {"mistral", mistral}, {"qwen2", qwen2}, {"qwen3", qwen3}};
 
   const auto file = source.files.find("config.json");
   if (file == source.files.end()) throw InputError(source.name + ": has no config.json; name a Hugging Face model");

@@ -7,11 +7,13 @@
 #include "engines/hub/model_source.h"
 #include "engines/kernels/head_shape.h"
 #include "engines/kernels/routines.h"
+#include "engines/model/rotary.h"
 #include "messages/tokens.h"
 
 namespace troupe {
 
-/// What a family's checkpoints call their modules. Several names in a list are joined into one projection.
+/// What a family's checkpoints call their modules. Several names in a list are joined into one projection. A norm
+/// that a family lacks has no name.
 struct ModuleNames {
   std::string base;  ///< Before every name but the head's. Checkpoints of the bare transformer lack it.
   std::string tokens;
@@ -19,10 +21,14 @@ struct ModuleNames {
   std::string layers;
   std::string attention_norm;
   std::vector<std::string> qkv;
+  std::string query_norm;  ///< Of each head, before it is rotated.
+  std::string key_norm;
   std::string attention_out;
+  std::string attention_out_norm;  ///< Of the branch, before it joins the residual stream.
   std::string mlp_norm;
   std::vector<std::string> mlp_in;
   std::string mlp_out;
+  std::string mlp_out_norm;
   std::string final_norm;
   std::vector<std::string> buffers;  ///< Endings of tensors that old checkpoints hold but that are not weights.
 };
@@ -39,7 +45,8 @@ struct Architecture {
   Activation activation = Activation::gated_silu;
   double norm_eps = 0;
   bool layer_norm = false;  ///< With a bias; otherwise RMS norm, without.
-  double rope_theta = 0;
+  Rotary rotary;
+  std::vector<Index> windows;  ///< By layer, how many keys a query sees, or 0 for all. Empty if no layer has a window.
   bool qkv_bias = false;
   bool attention_out_bias = false;
   bool mlp_bias = false;
@@ -48,6 +55,8 @@ struct Architecture {
   double initializer_range = 0;
 
   [[nodiscard]] Index kv_bytes_per_token() const { return layers * attention.cached_width() * Index{sizeof(float)}; }
+
+  [[nodiscard]] Index window(Index layer) const { return windows.empty() ? 0 : windows[layer]; }
 
   /// Throws InputError for an id outside the vocabulary.
   void check_tokens(std::span<const Token> tokens) const;

@@ -38,10 +38,15 @@ Index ConfigReader::size(const std::string& key, std::optional<Index> fallback) 
   return value->get<Index>();
 }
 
-double ConfigReader::positive(const std::string& key, double fallback) const {
+Index ConfigReader::count(const std::string& key, Index fallback) const {
   const nlohmann::json* const value = find(key);
-  if (value == nullptr) return fallback;
-  if (!value->is_number() || *value <= 0) refuse(key, "must be a positive number");
+  return value != nullptr && *value == 0 ? 0 : size(key, fallback);
+}
+
+double ConfigReader::positive(const std::string& key, std::optional<double> fallback) const {
+  const nlohmann::json* const value = find(key);
+  if (value == nullptr && fallback) return *fallback;
+  if (value == nullptr || !value->is_number() || *value <= 0) refuse(key, "must be a positive number");
   return value->get<double>();
 }
 
@@ -52,10 +57,20 @@ bool ConfigReader::flag(const std::string& key, bool fallback) const {
   return value->get<bool>();
 }
 
-std::string ConfigReader::text(const std::string& key) const {
+std::string ConfigReader::text(const std::string& key, std::optional<std::string> fallback) const {
   const nlohmann::json* const value = find(key);
+  if (value == nullptr && fallback) return std::move(*fallback);
   if (value == nullptr || !value->is_string()) refuse(key, "must be a string");
   return value->get<std::string>();
+}
+
+bool ConfigReader::has(const std::string& key) const {
+  const nlohmann::json* const value = find(key);
+  return value != nullptr && !value->empty();
+}
+
+bool ConfigReader::is_null(const std::string& key) const {
+  return find(key) == nullptr && config_.contains(nlohmann::json::json_pointer("/" + key));
 }
 
 void ConfigReader::allow_only(const std::string& key, const std::vector<nlohmann::json>& values) const {

@@ -10,16 +10,24 @@
 
 namespace troupe {
 
-/// Typed access to a model's config.json, with errors that name the file and the key. Null counts as absent.
+/// Typed access to a model's config.json or an adapter's config, with errors that name the file and the key. Null
+/// counts as absent.
 class ConfigReader {
  public:
   ConfigReader(std::string origin, const std::string& text);
 
   /// Keys are JSON pointers without their first slash, such as "rope_parameters/rope_theta".
   [[nodiscard]] Index size(const std::string& key, std::optional<Index> fallback = std::nullopt) const;
-  [[nodiscard]] double positive(const std::string& key, double fallback) const;
+  [[nodiscard]] Index count(const std::string& key, Index fallback) const;  ///< May be 0.
+  [[nodiscard]] double positive(const std::string& key, std::optional<double> fallback = std::nullopt) const;
   [[nodiscard]] bool flag(const std::string& key, bool fallback) const;
-  [[nodiscard]] std::string text(const std::string& key) const;
+  [[nodiscard]] std::string text(const std::string& key, std::optional<std::string> fallback = std::nullopt) const;
+
+  /// False also for an empty list or map.
+  [[nodiscard]] bool has(const std::string& key) const;
+
+  /// For the few keys whose null differs from their default.
+  [[nodiscard]] bool is_null(const std::string& key) const;
 
   /// Refuses the key unless it is absent or has one of the values.
   void allow_only(const std::string& key, const std::vector<nlohmann::json>& values) const;

@@ -26,15 +26,26 @@ struct TensorSlot {
 };
 
 struct LayerModules {
-  ModuleId attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out;
+  ModuleId attention_norm, qkv;
+  std::optional<ModuleId> query_norm, key_norm;
+  ModuleId attention_out;
+  std::optional<ModuleId> attention_out_norm;
+  ModuleId mlp_norm, mlp_in, mlp_out;
+  std::optional<ModuleId> mlp_out_norm;
+};
+
+/// Named tensors, grouped into modules: those of a model, or of an adapter.
+struct TensorLayout {
+  std::vector<std::vector<TensorSlot>> modules;  ///< By ModuleId, in the order of the forward pass.
+
+  [[nodiscard]] std::vector<TensorSlot> slots() const;
 };
 
 /// A model's modules, and where the checkpoint's tensors lie in them. Projections that read the same input are one
 /// module, since one wide product is faster than several narrow ones.
-struct ModelLayout {
+struct ModelLayout : TensorLayout {
   ModelLayout(Architecture described, Head kind);
 
-  std::vector<std::vector<TensorSlot>> modules;  ///< By ModuleId.
   Architecture architecture;
   Head head_kind;
   ModuleId tokens = 0;
@@ -42,8 +53,6 @@ struct ModelLayout {
   std::vector<LayerModules> layers;
   ModuleId final_norm = 0;
   ModuleId head = 0;  ///< The same as `tokens` when tied.
-
-  [[nodiscard]] std::vector<TensorSlot> slots() const;
 };
 
 inline constexpr const char* policy_head_name = "lm_head";

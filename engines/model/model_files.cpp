@@ -6,7 +6,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
+#include "engines/hub/adapter_source.h"
+#include "engines/model/adapter_config.h"
+#include "engines/model/adapter_file.h"
 #include "engines/model/weight_files.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
@@ -68,13 +72,34 @@ std::string config_with_type(const std::string& text, StorageType type) {
   return config.dump(2) + "\n";
 }
 
+/// As peft starts one: the down matrix like a linear layer, and the up matrix at zero.
+at::Tensor initial_adapter_values(const TensorSlot& slot, const AdapterLayout& adapter, std::uint64_t seed) {
+  at::Tensor values = at::empty(slot.shape, at::device(at::kCPU).dtype(at::kFloat));
+  const auto update = std::ranges::find(adapter.updates, slot.module, &AdapterLayout::Update::down);
+  if (update == adapter.updates.end()) return values.zero_();
+  const double bound = 1 / std::sqrt(slot.shape[1]);
+  // The last coordinate keeps clear of a built-in base's streams.
+  const std::uint64_t stream = random_bits({seed, update->target, static_cast<std::uint64_t>(slot.first_row), 1});
+  return values.uniform_(-bound, bound, at::detail::createCPUGenerator(stream));
+}
+
+void check_copies(const AdapterFile& file, const SlotReader& base) {
+  for (const auto& [copy, original] : file.copies()) {
+    const at::Tensor values = read_tensor(copy);
+    if (base(original).to(values.dtype()).equal(values)) continue;
+    throw InputError(copy.file.string() + ": tensor " + copy.name +
+                     " differs from the base model's; merge the adapter in peft, and use the merged model");
+  }
+}
+
 }  // namespace
 
-ModelWeights::SlotReader slot_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed) {
+SlotReader base_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed) {
+  seed = base_seed(source, seed);
   if (source.random_weights)
     return [&layout, seed](const TensorSlot& slot) { return initial_values(slot, layout, seed); };
   if (source.weight_files.empty()) throw InputError(source.name + ": has no weights in safetensors files");
-  const WeightFiles files(source.weight_files, layout);
+  const WeightFiles files(base_weights(source), layout);
   check_tied_copy(files, layout);
   return [files, &layout, seed](const TensorSlot& slot) {
     const StoredTensor* const stored = files.find(slot.name);
@@ -83,11 +108,42 @@ ModelWeights::SlotReader slot_reader(const ModelSource& source, const ModelLayou
   };
 }
 
-ModelWeights read_weights(const std::filesystem::path& file, const ModelLayout& layout, Placement placement) {
-  return {std::make_shared<ModelLayout>(layout), slot_reader({.weight_files = {file}}, layout, /*seed=*/0), placement};
+SlotReader slot_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed) {
+  SlotReader base = base_reader(source, layout, seed);
+  if (!has_adapter(source)) return base;
+  const std::shared_ptr<const AdapterLayout> adapter = AdapterFile(source, layout).layout();
+  return merged_reader(std::move(base), adapter, adapter_reader(source, layout, *adapter, seed, seed));
 }
 
-void write_weights(const std::filesystem::path& file, const ModelLayout& layout, const NamedTensors& tensors,
+SlotReader adapter_reader(const ModelSource& source, const ModelLayout& model, const AdapterLayout& adapter,
+                          std::uint64_t seed, std::uint64_t adapter_seed) {
+  const SlotReader base = base_reader(source, model, seed);
+  std::optional<AdapterFile> file;
+  if (has_adapter(source)) check_copies(file.emplace(source, model), base);
+  return [base, file, &model, &adapter, adapter_seed](const TensorSlot& slot) {
+    if (const StoredTensor* const stored = file ? file->find(slot.name) : nullptr) return read_tensor(*stored);
+    if (!adapter.value_head || slot.module != adapter.value_head->own) {
+      return initial_adapter_values(slot, adapter, adapter_seed);
+    }
+    return base(*std::ranges::find(model.modules[model.head], slot.is_bias, &TensorSlot::is_bias));
+  };
+}
+
+SlotReader merged_reader(SlotReader base, std::shared_ptr<const AdapterLayout> layout, SlotReader adapter) {
+  std::map<std::string, TensorSlot> slots;
+  for (const TensorSlot& slot : layout->slots()) slots.emplace(slot.name, slot);
+  return [base = std::move(base), layout = std::move(layout), adapter = std::move(adapter),
+          slots](const TensorSlot& slot) {
+    const auto whole = slots.find(std::string(adapter_prefix) + slot.name);
+    if (whole != slots.end()) return adapter(whole->second);
+    const std::string projection = slot.name.substr(0, slot.name.rfind('.'));
+    if (slot.is_bias || !layout->projections.contains(projection)) return base(slot);
+    const auto matrix = [&](const std::string& name) { return adapter(slots.at(name)).to(at::kFloat); };
+    return matrix(up_name(projection)).mm(matrix(down_name(projection))).mul_(layout->scale()).add_(base(slot));
+  };
+}
+
+void write_weights(const std::filesystem::path& file, const TensorLayout& layout, const SlotReader& reader,
                    StorageType type) {
   const std::vector<TensorSlot> slots = layout.slots();
   std::vector<StoredTensor> header;
@@ -96,18 +152,19 @@ void write_weights(const std::filesystem::path& file, const ModelLayout& layout,
     header.push_back({.name = slot.name, .dtype = names_of(type).in_safetensors, .shape = slot.stored_shape()});
   }
   write_safetensors(file, header, [&](std::size_t index, std::ostream& stream) {
-    const at::Tensor values = read_slot(tensors, slots[index]).to(names_of(type).scalar);
-    const at::Tensor stored = slots[index].stored_transposed ? values.t().contiguous() : values;
+    const at::Tensor values = reader(slots[index]).to(names_of(type).scalar);
+    const at::Tensor stored = (slots[index].stored_transposed ? values.t() : values).contiguous();
     stream.write(static_cast<const char*>(stored.data_ptr()), static_cast<std::streamsize>(stored.nbytes()));
   });
 }
 
 void write_model(const std::filesystem::path& folder, const ModelSource& source, const ModelLayout& layout,
-                 const NamedTensors& tensors, StorageType type) {
+                 const SlotReader& reader, StorageType type) {
   for (const auto& [name, content] : source.files) {
+    if (name == adapter_config_file) continue;
     write_file(folder / name, name == "config.json" ? config_with_type(content, type) : content);
   }
-  write_weights(folder / weights_file, layout, tensors, type);
+  write_weights(folder / weights_file, layout, reader, type);
 }
 
 }  // namespace troupe

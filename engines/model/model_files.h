@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 
+#include "engines/model/adapter_layout.h"
 #include "engines/model/model_io.h"
 #include "engines/model/model_weights.h"
 
@@ -11,16 +12,24 @@ namespace troupe {
 
 inline constexpr const char* weights_file = "model.safetensors";
 
-/// Reads the source's tensors. Those it lacks, which are a built-in model's or a new value head, are drawn from `seed`.
-ModelWeights::SlotReader slot_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed);
+/// Reads the source's tensors, without its adapter. Those it lacks, which are a built-in model's or a new value head,
+/// are drawn from `seed`. Here and below, a reader needs its layouts to stay alive.
+SlotReader base_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed);
 
-ModelWeights read_weights(const std::filesystem::path& file, const ModelLayout& layout, Placement placement);
+/// The same with any adapter added in, for training every weight.
+SlotReader slot_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed);
 
-void write_weights(const std::filesystem::path& file, const ModelLayout& layout, const NamedTensors& tensors,
+/// Reads the source's adapter. If it has none, draws one that changes nothing yet from `adapter_seed`.
+SlotReader adapter_reader(const ModelSource& source, const ModelLayout& model, const AdapterLayout& adapter,
+                          std::uint64_t seed, std::uint64_t adapter_seed);
+
+SlotReader merged_reader(SlotReader base, std::shared_ptr<const AdapterLayout> layout, SlotReader adapter);
+
+void write_weights(const std::filesystem::path& file, const TensorLayout& layout, const SlotReader& reader,
                    StorageType type);
 
 /// Writes the weights with the source's config and tokenizer into an existing folder.
 void write_model(const std::filesystem::path& folder, const ModelSource& source, const ModelLayout& layout,
-                 const NamedTensors& tensors, StorageType type);
+                 const SlotReader& reader, StorageType type);
 
 }  // namespace troupe

@@ -2,8 +2,12 @@
 
 #include <c10/util/accumulate.h>
 
+#include "engines/hub/adapter_source.h"
 #include "engines/kernels/compute_scope.h"
+#include "engines/model/adapter_config.h"
+#include "engines/model/adapter_file.h"
 #include "engines/model/model_files.h"
+#include "engines/model/shared_base.h"
 #include "engines/model/weight_files.h"
 #include "engines/support/files.h"
 
@@ -11,7 +15,9 @@ namespace troupe {
 
 ModelSummary inspect_model(const ModelSource& source, Head head) {
   const ModelLayout layout(read_architecture(source), head);
-  if (!source.weight_files.empty()) const WeightFiles checked(source.weight_files, layout);
+  if (const auto files = base_weights(source); !files.empty()) const WeightFiles checked(files, layout);
+  if (has_adapter(source)) read_adapter_config(source);
+  if (adapter_weights(source)) const AdapterFile checked(source, layout);
   const Architecture& model = layout.architecture;
   ModelSummary summary{.vocabulary_size = model.vocabulary,
                        .context_length = model.context,
@@ -23,14 +29,16 @@ ModelSummary inspect_model(const ModelSource& source, Head head) {
 std::shared_ptr<const NamedTensors> load_policy(const ModelSource& source, Placement placement, std::uint64_t seed) {
   const ComputeScope scope;
   const auto layout = std::make_shared<const ModelLayout>(read_architecture(source), Head::policy);
-  return std::make_shared<ModelWeights>(layout, slot_reader(source, *layout, seed), placement);
+  return frozen_weights(source, layout, placement, seed);
 }
 
 void export_policy(const ModelSource& source, const NamedTensors& weights, StorageType type,
                    const std::filesystem::path& folder) {
   const ComputeScope scope;
   const ModelLayout layout(read_architecture(source), Head::policy);
-  write_folder(folder, [&](const std::filesystem::path& draft) { write_model(draft, source, layout, weights, type); });
+  write_folder(folder, [&](const std::filesystem::path& draft) {
+    write_model(draft, source, layout, reader_of(weights), type);
+  });
 }
 
 }  // namespace troupe

@@ -46,8 +46,7 @@ void pack_slot(const TensorSlot& slot, const at::Tensor& values, const Affine& m
                .inputs = columns});
 }
 
-Affine assemble(const std::vector<TensorSlot>& slots, const ModelWeights::SlotReader& reader,
-                const at::TensorOptions& options) {
+Affine assemble(const std::vector<TensorSlot>& slots, const SlotReader& reader, const at::TensorOptions& options) {
   const Index rows = slots.back().first_row + slots.back().shape[0];
   Affine module{.packed_by = packs_in_place(slots, options)};
   std::vector<Index> shape = slots.front().shape;
@@ -139,21 +138,22 @@ at::TensorOptions tensor_options(Placement placement) {
   return options;
 }
 
-ModelWeights::ModelWeights(std::shared_ptr<const ModelLayout> layout, const SlotReader& reader, Placement placement)
+ModelWeights::ModelWeights(std::shared_ptr<const TensorLayout> layout, const SlotReader& reader, Placement placement,
+                           const std::function<const Affine*(ModuleId)>& borrow)
     : layout_(std::move(layout)) {
   for (const std::vector<TensorSlot>& slots : layout_->modules) {
     throw_if_interrupted();
-    modules_.push_back(assemble(slots, reader, tensor_options(placement)));
+    const Affine* const borrowed = borrow ? borrow(modules_.size()) : nullptr;
+    modules_.push_back(borrowed != nullptr ? *borrowed : assemble(slots, reader, tensor_options(placement)));
   }
 }
 
-std::shared_ptr<const ModelWeights> ModelWeights::adopt(const std::shared_ptr<const ModelLayout>& layout,
+std::shared_ptr<const ModelWeights> ModelWeights::adopt(const std::shared_ptr<const TensorLayout>& layout,
                                                         const std::shared_ptr<const NamedTensors>& tensors,
                                                         Placement placement) {
   auto own = std::dynamic_pointer_cast<const ModelWeights>(tensors);
   if (own && own->layout().modules == layout->modules) return own;
-  const auto reader = [&](const TensorSlot& slot) { return read_slot(*tensors, slot); };
-  return std::make_shared<ModelWeights>(layout, reader, placement);
+  return std::make_shared<ModelWeights>(layout, reader_of(*tensors), placement);
 }
 
 std::vector<at::Tensor> ModelWeights::tensors() const {
@@ -206,6 +206,10 @@ at::Tensor read_slot(const NamedTensors& tensors, const TensorSlot& slot) {
   // The deleter owns the values.
   return at::from_blob(
       data->values.data(), slot.shape, [data](void* /*values*/) {}, at::device(at::kCPU).dtype(at::kFloat));
+}
+
+SlotReader reader_of(const NamedTensors& tensors) {
+  return [&tensors](const TensorSlot& slot) { return read_slot(tensors, slot); };
 }
 
 }  // namespace troupe

@@ -20,21 +20,25 @@ class WeightProvider {
   [[nodiscard]] virtual const Affine& module(ModuleId id) const = 0;
 };
 
-/// A tensor for each weight and bias of a layout: the parameters themselves, their gradients or a moment.
-class ModelWeights final : public WeightProvider, public NamedTensors {
- public:
-  /// Gives a slot's values in the slot's `shape`, in any type and on any device.
-  using SlotReader = std::function<at::Tensor(const TensorSlot&)>;
+/// Weights that an engine computes with, and that can be sent and saved.
+class NamedWeights : public WeightProvider, public NamedTensors {};
 
-  /// Packs the matrices where the CPU kernels run.
-  ModelWeights(std::shared_ptr<const ModelLayout> layout, const SlotReader& reader, Placement placement);
+/// Gives a slot's values in the slot's `shape`, in any type and on any device.
+using SlotReader = std::function<at::Tensor(const TensorSlot&)>;
+
+/// A tensor for each weight and bias of a layout: the parameters themselves, their gradients or a moment.
+class ModelWeights final : public NamedWeights {
+ public:
+  /// Packs the matrices where the CPU kernels run. A module that `borrow` gives is shared instead of read.
+  ModelWeights(std::shared_ptr<const TensorLayout> layout, const SlotReader& reader, Placement placement,
+               const std::function<const Affine*(ModuleId)>& borrow = nullptr);
 
   /// Shares `tensors` if they already are a ModelWeights, and otherwise checks and copies them.
-  static std::shared_ptr<const ModelWeights> adopt(const std::shared_ptr<const ModelLayout>& layout,
+  static std::shared_ptr<const ModelWeights> adopt(const std::shared_ptr<const TensorLayout>& layout,
                                                    const std::shared_ptr<const NamedTensors>& tensors,
                                                    Placement placement);
 
-  [[nodiscard]] const ModelLayout& layout() const { return *layout_; }
+  [[nodiscard]] const TensorLayout& layout() const { return *layout_; }
   [[nodiscard]] const Affine& module(ModuleId id) const override { return modules_[id]; }
 
   /// Every weight and bias, in a fixed order.
@@ -50,11 +54,14 @@ class ModelWeights final : public WeightProvider, public NamedTensors {
   [[nodiscard]] TensorData read(const std::string& name) const override;
 
  private:
-  std::shared_ptr<const ModelLayout> layout_;
+  std::shared_ptr<const TensorLayout> layout_;
   std::vector<Affine> modules_;
 };
 
 /// A copy of one of `tensors` on the CPU. Throws if its shape is not the slot's.
 at::Tensor read_slot(const NamedTensors& tensors, const TensorSlot& slot);
+
+/// `tensors` must outlive it.
+SlotReader reader_of(const NamedTensors& tensors);
 
 }  // namespace troupe

@@ -19,7 +19,7 @@ constexpr const char* stored_type = "F32";
 
 class Slots {
  public:
-  explicit Slots(const ModelLayout& layout) {
+  explicit Slots(const TensorLayout& layout) {
     for (const TensorSlot& slot : layout.slots()) slots_.emplace(slot.name, slot);
   }
 
@@ -51,7 +51,7 @@ TensorData transposed(const TensorData& matrix) {
 
 class TensorFile final : public NamedTensors {
  public:
-  TensorFile(const std::filesystem::path& file, const ModelLayout& layout) : slots_(layout) {
+  TensorFile(const std::filesystem::path& file, const TensorLayout& layout) : slots_(layout) {
     std::vector<StoredTensor> listed = list_safetensors(file);
     std::ranges::sort(listed, {}, &StoredTensor::offset);
     for (const StoredTensor& tensor : listed) {
@@ -100,7 +100,7 @@ class TensorFile final : public NamedTensors {
 
 }  // namespace
 
-void stream_tensors(const ModelLayout& layout, const NamedTensors& tensors, const ByteSink& sink) {
+void stream_tensors(const TensorLayout& layout, const NamedTensors& tensors, const ByteSink& sink) {
   const Slots slots(layout);
   const std::vector<std::string> names = tensors.names();
   std::vector<StoredTensor> header;
@@ -123,7 +123,7 @@ void stream_tensors(const ModelLayout& layout, const NamedTensors& tensors, cons
   }
 }
 
-std::shared_ptr<const NamedTensors> open_tensors(const std::filesystem::path& file, const ModelLayout& layout) {
+std::shared_ptr<const NamedTensors> open_tensors(const std::filesystem::path& file, const TensorLayout& layout) {
   return std::make_shared<TensorFile>(file, layout);
 }
 

@@ -14,9 +14,9 @@ namespace troupe {
 using ByteSink = std::function<void(std::string_view)>;
 
 /// Reads each tensor once, in the order of its names. Throws Interrupted, and whatever `tensors` and `sink` throw.
-void stream_tensors(const ModelLayout& layout, const NamedTensors& tensors, const ByteSink& sink);
+void stream_tensors(const TensorLayout& layout, const NamedTensors& tensors, const ByteSink& sink);
 
 /// Reads from what `stream_tensors` wrote, on any thread, even once the file has been removed.
-std::shared_ptr<const NamedTensors> open_tensors(const std::filesystem::path& file, const ModelLayout& layout);
+std::shared_ptr<const NamedTensors> open_tensors(const std::filesystem::path& file, const TensorLayout& layout);
 
 }  // namespace troupe

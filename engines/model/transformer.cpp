@@ -1,7 +1,5 @@
 #include "engines/model/transformer.h"
 
-#include <ATen/ops/arange.h>
-#include <ATen/ops/pow.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <cmath>
@@ -37,52 +35,61 @@ struct Layer {
     const Affine& scales = weights.module(norm);
     const NormKind kind = norm_kind(layout.architecture);
     const Normed added = add_norm(residual, delta, scales, kind);
-    const auto again = [sum = added.sum, &scales, kind] {
-      return add_norm(sum, at::zeros_like(sum), scales, kind).normed;
-    };
+    const auto again = [sum = added.sum, &scales, kind] { return normalize(sum, scales, kind); };
     return {.residual = added.sum, .projected = linear(added.normed, weights.module(projection), again)};
   }
 
-  Tensors operator()(const Tensors& stream) const {
+  /// Projects a branch back to the width of the residual stream.
+  [[nodiscard]] at::Tensor leave(const at::Tensor& inner, ModuleId projection, std::optional<ModuleId> norm,
+                                 std::function<at::Tensor()> remake_inner = nullptr) const {
+    const at::Tensor delta = linear(inner, weights.module(projection), std::move(remake_inner));
+    return norm ? normalize(delta, weights.module(*norm), norm_kind(layout.architecture)) : delta;
+  }
+
+  [[nodiscard]] at::Tensor attention(at::Tensor qkv, const LayerModules& modules) const {
     const Architecture& model = layout.architecture;
+    if (modules.query_norm) {
+      qkv = normalize_heads(qkv, model.attention, weights.module(*modules.query_norm),
+                            weights.module(*modules.key_norm), norm_kind(model));
+    }
+    return attend(index, {.shape = model.attention,
+                          .qkv = std::move(qkv),
+                          .turns = turns,
+                          .turns_neighbours = model.rotary.turns_neighbours,
+                          .window = model.window(index)});
+  }
+
+  Tensors operator()(const Tensors& stream) const {
     const LayerModules& modules = layout.layers[index];
     const auto keep = [&](const at::Tensor& rows) {
       return kept_rows.defined() ? rows.index_select(0, kept_rows) : rows;
     };
 
     const Branch entry = enter(stream[0], stream[1], modules.attention_norm, modules.qkv);
-    const at::Tensor attended = attend(index, {.shape = model.attention, .qkv = entry.projected, .turns = turns});
-    const Branch middle = enter(keep(entry.residual), linear(keep(attended), weights.module(modules.attention_out)),
-                                modules.mlp_norm, modules.mlp_in);
-    const auto activated = [input = middle.projected, kind = model.activation] { return activate(input, kind); };
-    return {middle.residual, linear(activated(), weights.module(modules.mlp_out), activated)};
+    const at::Tensor attended =
+        leave(keep(attention(entry.projected, modules)), modules.attention_out, modules.attention_out_norm);
+    const Branch middle = enter(keep(entry.residual), attended, modules.mlp_norm, modules.mlp_in);
+    const auto activated = [input = middle.projected, kind = layout.architecture.activation] {
+      return activate(input, kind);
+    };
+    return {middle.residual, leave(activated(), modules.mlp_out, modules.mlp_out_norm, activated)};
   }
 };
-
-/// Rounded as in transformers: at long positions, one unit in the last place of a frequency shows in the logits.
-std::vector<float> rotary_frequencies(const Architecture& model) {
-  if (model.rope_theta == 0) return {};
-  const Index dim = model.attention.head_dim;
-  const at::Tensor exponents = at::arange(0, dim, 2, at::device(at::kCPU).dtype(at::kFloat)).div(dim);
-  const at::Tensor frequencies = at::pow(model.rope_theta, exponents).reciprocal();
-  return {floats(frequencies), floats(frequencies) + frequencies.numel()};
-}
 
 }  // namespace
 
 Transformer::Transformer(std::shared_ptr<const ModelLayout> layout, Placement placement, bool recompute_activations)
-    : layout_(std::move(layout)),
-      options_(tensor_options(placement)),
-      recompute_activations_(recompute_activations),
-      frequencies_(rotary_frequencies(layout_->architecture)) {}
+    : layout_(std::move(layout)), options_(tensor_options(placement)), recompute_activations_(recompute_activations) {}
 
 at::Tensor Transformer::rotary_turns(const std::vector<std::int64_t>& positions) const {
-  if (frequencies_.empty()) return {};
+  const Rotary& rotary = layout_->architecture.rotary;
+  if (rotary.frequencies.empty()) return {};
   std::vector<float> turns;
-  turns.reserve(positions.size() * 2 * frequencies_.size());
+  turns.reserve(positions.size() * 2 * rotary.frequencies.size());
   for (const std::int64_t position : positions) {
-    for (const float frequency : frequencies_) turns.push_back(std::cos(static_cast<float>(position) * frequency));
-    for (const float frequency : frequencies_) turns.push_back(std::sin(static_cast<float>(position) * frequency));
+    const auto at = static_cast<float>(position);
+    for (const float frequency : rotary.frequencies) turns.push_back(std::cos(at * frequency) * rotary.magnitude);
+    for (const float frequency : rotary.frequencies) turns.push_back(std::sin(at * frequency) * rotary.magnitude);
   }
   return to_tensor(turns, options_.device()).view({std::ssize(positions), -1}).to(options_);
 }

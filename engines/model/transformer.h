@@ -26,6 +26,8 @@ class Transformer {
   /// Logits, or one value a row.
   [[nodiscard]] at::Tensor head(const WeightProvider& weights, const at::Tensor& hidden) const;
 
+  [[nodiscard]] const ModelLayout& layout() const { return *layout_; }
+
  private:
   /// Undefined for a model with learned positions.
   [[nodiscard]] at::Tensor rotary_turns(const std::vector<std::int64_t>& positions) const;
@@ -33,7 +35,6 @@ class Transformer {
   std::shared_ptr<const ModelLayout> layout_;
   at::TensorOptions options_;
   bool recompute_activations_;
-  std::vector<float> frequencies_;
 };
 
 }  // namespace troupe

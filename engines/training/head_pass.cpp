@@ -53,7 +53,7 @@ at::Tensor leaf_gradient(const at::Tensor& leaf) {
 
 }  // namespace
 
-HeadPass::HeadPass(const Transformer& transformer, const ModelWeights& weights, const MicroBatch& micro,
+HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights, const MicroBatch& micro,
                    double temperature, const at::Tensor& hidden)
     : transformer_(transformer), weights_(weights), micro_(micro), temperature_(temperature), hidden_(hidden.detach()) {
   for (const TrainingResponse* response : micro.responses) {
@@ -63,7 +63,7 @@ HeadPass::HeadPass(const Transformer& transformer, const ModelWeights& weights, 
     }
   }
   const Index rows = hidden.size(0);
-  const Index outputs = weights.module(weights.layout().head).rows();
+  const Index outputs = weights.module(transformer.layout().head).rows();
   const Index step = ceil_div(rows, ceil_div(rows * outputs, chunk_logits));
   for (Index first = 0; first < rows; first += step) {
     chunks_.push_back({.first = first, .rows = std::min(step, rows - first)});
@@ -72,7 +72,7 @@ HeadPass::HeadPass(const Transformer& transformer, const ModelWeights& weights, 
 
 TokenScores HeadPass::score(const at::Tensor& hidden, Chunk chunk) const {
   const at::Tensor out = transformer_.head(weights_, hidden);
-  if (weights_.layout().head_kind == Head::value) return {.logprobs = out.squeeze(1)};
+  if (transformer_.layout().head_kind == Head::value) return {.logprobs = out.squeeze(1)};
   return score_tokens(out, std::span(targets_).subspan(chunk.first, chunk.rows), temperature_);
 }
 

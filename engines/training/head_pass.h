@@ -14,7 +14,7 @@ namespace troupe {
 /// of only one chunk ever exist.
 class HeadPass {
  public:
-  HeadPass(const Transformer& transformer, const ModelWeights& weights, const MicroBatch& micro, double temperature,
+  HeadPass(const Transformer& transformer, const WeightProvider& weights, const MicroBatch& micro, double temperature,
            const at::Tensor& hidden);
 
   /// Without gradients. A critic's values are in `logprobs`, and it has no entropy.
@@ -40,7 +40,7 @@ class HeadPass {
   at::Tensor backward_by_chunk(const std::function<void(Chunk, const TokenScores&)>& push) const;
 
   const Transformer& transformer_;
-  const ModelWeights& weights_;
+  const WeightProvider& weights_;
   const MicroBatch& micro_;
   double temperature_;
   at::Tensor hidden_;

@@ -9,11 +9,11 @@
 #include "engines/kernels/compute_scope.h"
 #include "engines/kernels/packed_attention.h"
 #include "engines/kernels/twins.h"
-#include "engines/model/model_files.h"
 #include "engines/training/gradient_exchange.h"
 #include "engines/training/head_pass.h"
 #include "engines/training/optimizer.h"
 #include "engines/training/shared_prefix.h"
+#include "engines/training/trained_model.h"
 
 namespace troupe {
 namespace {
@@ -24,10 +24,10 @@ class ReplicatedEngine final : public TrainingEngine {
       : settings_(settings),
         layout_(std::make_shared<ModelLayout>(read_architecture(settings.model), settings.head)),
         transformer_(layout_, settings.placement, settings.recompute_activations),
-        weights_(layout_, slot_reader(settings.model, *layout_, settings.seed), settings.placement) {
+        model_(layout_, settings) {
     if (settings.frozen) return;
-    optimizer_.emplace(weights_);
-    if (settings.ranks) exchange_.emplace(settings.ranks, weights_);
+    optimizer_.emplace(model_.parameters());
+    if (settings.ranks) exchange_.emplace(settings.ranks, model_.parameters());
   }
 
   ForwardResult forward(const TrainingBatch& batch) override {
@@ -35,7 +35,7 @@ class ReplicatedEngine final : public TrainingEngine {
     ForwardResult result;
     const auto all = [](const TrainingResponse&) { return true; };
     run(pack(batch, all), /*sends=*/false, [&](const MicroBatch& micro, const at::Tensor& hidden) {
-      const HeadPass head(transformer_, weights_, micro, batch.temperature, hidden);
+      const HeadPass head(transformer_, model_.weights(), micro, batch.temperature, hidden);
       const at::Tensor outputs = head.outputs().logprobs.to(at::kCPU, at::kFloat);
       const float* next = floats(outputs);
       for (const TrainingResponse* response : micro.responses) {
@@ -58,7 +58,7 @@ class ReplicatedEngine final : public TrainingEngine {
     Totals totals;
     run(pack(batch, wanted), exchanges, [&](const MicroBatch& micro, const at::Tensor& hidden) {
       optimizer_->recycle_old_weights();  // As late as can be, to give the generator time to let go of them.
-      const HeadPass head(transformer_, weights_, micro, batch.temperature, hidden);
+      const HeadPass head(transformer_, model_.weights(), micro, batch.temperature, hidden);
       run_backward({hidden}, {head.backward(loss, totals)});
       pending_.loss_is_finite = pending_.loss_is_finite && std::isfinite(totals[total::loss]);
     });
@@ -75,18 +75,14 @@ class ReplicatedEngine final : public TrainingEngine {
     return optimizer_->step(request, std::exchange(pending_, {}).loss_is_finite);
   }
 
-  std::shared_ptr<const NamedTensors> snapshot() override {
-    // A step moves the parameters to other memory, and leaves this alone.
-    return std::make_shared<ModelWeights>(
-        weights_.map([](const at::Tensor& weight) { return weight.variable_data(); }));
-  }
+  std::shared_ptr<const NamedTensors> snapshot() override { return model_.snapshot(); }
 
   std::shared_ptr<const NamedTensors> gradients() override {
     require_trainable();
     if (exchange_) exchange_->wait();
     const ComputeScope scope;
     return std::make_shared<ModelWeights>(
-        weights_.map([](const at::Tensor& weight) { return gradient_of(weight).clone(); }));
+        model_.parameters().map([](const at::Tensor& weight) { return gradient_of(weight).clone(); }));
   }
 
   TrainerState state() override {
@@ -101,13 +97,10 @@ class ReplicatedEngine final : public TrainingEngine {
     require_trainable();
     if (exchange_ && pending_.last_batch) finish_exchange();  // Other ranks may have begun it.
     const ComputeScope scope;
-    const auto copy = [this](const NamedTensors& tensors) {
-      return ModelWeights(
-          layout_, [&](const TensorSlot& slot) { return read_slot(tensors, slot); }, settings_.placement);
-    };
-    ModelWeights weights = copy(*state.weights);
-    optimizer_ = Optimizer(weights, copy(*state.first_moments), copy(*state.second_moments), state.updates);
-    weights_ = std::move(weights);
+    ModelWeights parameters = model_.copy_of(*state.weights);
+    optimizer_ = Optimizer(parameters, model_.copy_of(*state.first_moments), model_.copy_of(*state.second_moments),
+                           state.updates);
+    model_.set_parameters(std::move(parameters));
     pending_ = {};
   }
 
@@ -125,7 +118,7 @@ class ReplicatedEngine final : public TrainingEngine {
 
   void send_whole_gradient() {
     optimizer_->recycle_old_weights();
-    exchange_->send_from(0, weights_);
+    exchange_->send_from(0, model_.parameters());
   }
 
   /// Holds no core while it waits.
@@ -169,23 +162,24 @@ class ReplicatedEngine final : public TrainingEngine {
 
   /// With `sends`, the backward pass hands the exchange each layer's gradient as soon as it is complete.
   [[nodiscard]] at::Tensor hidden_states(const PackedTokens& tokens, const Attend& attend, bool sends) {
-    return transformer_.hidden_states(weights_, tokens,
-                                      [this, attend, sends](Index layer, const AttentionInput& input) {
-                                        if (sends && input.qkv.requires_grad()) {
-                                          // Autograd runs the newest operations first, so it is done with all that came
-                                          // after this attention.
-                                          input.qkv.register_hook([this, layer](const at::Tensor&) {
-                                            exchange_->send_from(layout_->layers[layer].attention_out, weights_);
-                                          });
-                                        }
-                                        return attend(layer, input);
-                                      });
+    // An adapter is small, and goes in one piece at the end.
+    const bool by_layer = sends && !model_.trains_adapter();
+    const Attend sending = [this, attend, by_layer](Index layer, const AttentionInput& input) {
+      if (by_layer && input.qkv.requires_grad()) {
+        // Autograd runs the newest operations first, so it is done with all that came after this attention.
+        input.qkv.register_hook([this, layer](const at::Tensor&) {
+          exchange_->send_from(layout_->layers[layer].attention_out, model_.parameters());
+        });
+      }
+      return attend(layer, input);
+    };
+    return transformer_.hidden_states(model_.weights(), tokens, sending);
   }
 
   TrainingEngineSettings settings_;
   std::shared_ptr<const ModelLayout> layout_;
   Transformer transformer_;
-  ModelWeights weights_;
+  TrainedModel model_;
   std::optional<Optimizer> optimizer_;        ///< None if frozen.
   std::optional<GradientExchange> exchange_;  ///< None for one rank alone.
   Pending pending_;

@@ -29,10 +29,10 @@ SharedPrefix::SharedPrefix(std::span<const Token> tokens, const Forward& forward
 Attend SharedPrefix::before(const std::vector<Segment>& segments) const {
   return [this, segments](Index layer, const AttentionInput& input) {
     const AttentionInput& prefix = layers_[layer];
-    return packed_attention({.shape = input.shape,
-                             .qkv = at::cat({prefix.qkv, input.qkv}),
-                             .turns = input.turns.defined() ? at::cat({prefix.turns, input.turns}) : input.turns},
-                            segments);
+    AttentionInput joined = input;
+    joined.qkv = at::cat({prefix.qkv, input.qkv});
+    if (input.turns.defined()) joined.turns = at::cat({prefix.turns, input.turns});
+    return packed_attention(joined, segments);
   };
 }
 

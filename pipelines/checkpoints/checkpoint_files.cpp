@@ -4,6 +4,9 @@
 
 #include <set>
 
+#include "engines/hub/adapter_source.h"
+#include "engines/model/adapter_config.h"
+#include "engines/model/safetensors.h"
 #include "engines/model/tensor_files.h"
 #include "engines/support/durable.h"
 #include "engines/support/files.h"
@@ -20,10 +23,11 @@ constexpr const char* loop_file = "loop.json";
 using TensorsMember = std::shared_ptr<const NamedTensors> TrainerState::*;
 
 /// Moments have a folder of their own, since some loaders take every safetensors file beside config.json for weights.
-constexpr std::pair<const char*, TensorsMember> tensor_files[] = {
-    {"model.safetensors", &TrainerState::weights},
-    {"optimizer/first_moments.safetensors", &TrainerState::first_moments},
-    {"optimizer/second_moments.safetensors", &TrainerState::second_moments}};
+std::vector<std::pair<const char*, TensorsMember>> tensor_files(const LoraSettings& lora) {
+  return {{lora.rank > 0 ? adapter_weights_file : "model.safetensors", &TrainerState::weights},
+          {"optimizer/first_moments.safetensors", &TrainerState::first_moments},
+          {"optimizer/second_moments.safetensors", &TrainerState::second_moments}};
+}
 
 std::string prefix_of(Head head) {
   return head == Head::value ? "critic/" : "";
@@ -41,6 +45,27 @@ std::string saved_config(const std::string& text, Head head) {
   return config.dump(2) + "\n";
 }
 
+/// What is saved of a trainer: a Hugging Face folder, or with LoRA a PEFT one.
+struct SavedForm {
+  TensorLayout layout;
+  std::map<std::string, std::string> texts;
+};
+
+/// An adapter's targets come from its `tensor_names`, since the folder that the run started from may be gone.
+SavedForm saved_form(const CheckpointModels& models, Head head, const std::vector<std::string>& tensor_names) {
+  const ModelSource& source = head == Head::value ? models.critic.value() : models.policy;
+  const ModelLayout model(read_architecture(source), head);
+  if (models.lora.rank > 0) {
+    const AdapterLayout adapter(model, projections_in(model, tensor_names), models.lora.rank,
+                                lora_alpha(source, models.lora));
+    return {.layout = {adapter.modules}, .texts = adapter_texts(source, model, adapter, models.seed)};
+  }
+  SavedForm form{.layout = {model.modules}, .texts = source.files};
+  form.texts.erase(adapter_config_file);
+  form.texts["config.json"] = saved_config(source.files.at("config.json"), head);
+  return form;
+}
+
 /// Sums each file as it is written, so that nothing is read back.
 class Draft {
  public:
@@ -50,15 +75,14 @@ class Draft {
     add(name, [text](const ByteSink& sink) { sink(text); });
   }
 
-  void add_trainer(const TrainerState& state, const ModelSource& source, Head head) {
-    const ModelLayout layout(read_architecture(source), head);
-    for (const auto& [name, text] : source.files) {
-      add_text(prefix_of(head) + name, name == "config.json" ? saved_config(text, head) : text);
-    }
-    for (const auto& [name, member] : tensor_files) {
+  void add_trainer(const TrainerState& state, const CheckpointModels& models, Head head) {
+    const SavedForm form =
+        saved_form(models, head, state.weights ? state.weights->names() : std::vector<std::string>());
+    for (const auto& [name, text] : form.texts) add_text(prefix_of(head) + name, text);
+    for (const auto& [name, member] : tensor_files(models.lora)) {
       const NamedTensors* const tensors = (state.*member).get();
       if (tensors == nullptr) continue;
-      add(prefix_of(head) + name, [&](const ByteSink& sink) { stream_tensors(layout, *tensors, sink); });
+      add(prefix_of(head) + name, [&](const ByteSink& sink) { stream_tensors(form.layout, *tensors, sink); });
     }
   }
 
@@ -89,10 +113,17 @@ class Draft {
   std::set<fs::path> folders_;
 };
 
-TrainerState read_trainer(const WholeCheckpoint& whole, const ModelSource& source, Head head, std::int64_t updates) {
-  const ModelLayout layout(read_architecture(source), head);
+TrainerState read_trainer(const WholeCheckpoint& whole, const CheckpointModels& models, Head head,
+                          std::int64_t updates) {
+  std::vector<std::string> adapter_names;
+  if (models.lora.rank > 0) {
+    for (const StoredTensor& tensor : list_safetensors(whole.folder / (prefix_of(head) + adapter_weights_file))) {
+      adapter_names.push_back(tensor.name);
+    }
+  }
+  const TensorLayout layout = saved_form(models, head, adapter_names).layout;
   TrainerState state{.updates = updates};
-  for (const auto& [name, member] : tensor_files) {
+  for (const auto& [name, member] : tensor_files(models.lora)) {
     const std::string file = prefix_of(head) + name;
     if (whole.manifest.files.contains(file)) state.*member = open_tensors(whole.folder / file, layout);
   }
@@ -105,10 +136,10 @@ void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, cons
                       const std::map<std::string, std::string>& notes) {
   Manifest manifest{.step = checkpoint.step, .name = checkpoint.name, .policy_updates = checkpoint.policy.updates};
   Draft draft(folder, manifest);
-  draft.add_trainer(checkpoint.policy, models.policy, Head::policy);
+  draft.add_trainer(checkpoint.policy, models, Head::policy);
   if (checkpoint.critic) {
     manifest.critic_updates = checkpoint.critic->updates;
-    draft.add_trainer(*checkpoint.critic, models.critic.value(), Head::value);
+    draft.add_trainer(*checkpoint.critic, models, Head::value);
   }
   draft.add_text(loop_file, checkpoint.loop);
   for (const auto& [name, text] : notes) draft.add_text(name, text);
@@ -119,10 +150,10 @@ Checkpoint read_checkpoint(const WholeCheckpoint& whole, const CheckpointModels&
   const Manifest& manifest = whole.manifest;
   Checkpoint checkpoint{.step = manifest.step,
                         .name = manifest.name,
-                        .policy = read_trainer(whole, models.policy, Head::policy, manifest.policy_updates),
+                        .policy = read_trainer(whole, models, Head::policy, manifest.policy_updates),
                         .loop = read_file(whole.folder / loop_file)};
   if (manifest.critic_updates) {
-    checkpoint.critic = read_trainer(whole, models.critic.value(), Head::value, *manifest.critic_updates);
+    checkpoint.critic = read_trainer(whole, models, Head::value, *manifest.critic_updates);
   }
   return checkpoint;
 }

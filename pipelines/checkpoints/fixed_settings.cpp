@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <numeric>
 
+#include "engines/model/adapter_config.h"
 #include "engines/model/architecture.h"
 #include "engines/model/safetensors.h"
 #include "engines/text/text_codec.h"
@@ -28,6 +30,12 @@ std::string render(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+/// Rounded, since their last digits depend on the processor.
+std::string describe_rotary(const Rotary& rotary) {
+  return fmt::format("{} that sum to {:.4g}, times {:.4g}", rotary.frequencies.size(),
+                     std::accumulate(rotary.frequencies.begin(), rotary.frequencies.end(), 0.0), rotary.magnitude);
+}
+
 void add_architecture(Json& settings, const std::string& key, const ModelSource& source) {
   const Architecture model = read_architecture(source);
   const auto add = [&](const char* name, Json value) { settings[key + ": " + name] = std::move(value); };
@@ -41,7 +49,9 @@ void add_architecture(Json& settings, const std::string& key, const ModelSource&
   add("KV heads", model.attention.kv_heads);
   add("head width", model.attention.head_dim);
   add("norm epsilon", model.norm_eps);
-  add("rotary base", model.rope_theta);
+  add("rotary base", model.rotary.theta);
+  add("rotary frequencies", describe_rotary(model.rotary));
+  add("sliding windows", model.windows);
   add("QKV bias", model.qkv_bias);
   add("attention output bias", model.attention_out_bias);
   add("MLP bias", model.mlp_bias);
@@ -63,6 +73,17 @@ std::string describe_weights(const ModelSource& source) {
     sum.add_field(start);
   }
   return fingerprint(sum);
+}
+
+void add_lora(Json& settings, const RunPlan& plan) {
+  const LoraSettings& lora = plan.config.lora;
+  settings["model.lora.rank"] = lora.rank;
+  if (lora.rank == 0) return;
+  const ModelLayout model(read_architecture(plan.policy.source), Head::policy);
+  const auto adapter = plan_adapter(plan.policy.source, model, lora);
+  settings["model.lora.alpha"] = adapter->alpha;
+  settings["model.lora.targets"] = targets_for(model, adapter->projections);
+  if (plan.critic) settings["critic.path: weights"] = describe_weights(plan.critic->source);
 }
 
 std::string describe_tokens(const TextCodec& text) {
@@ -130,6 +151,7 @@ std::string fixed_settings(const RunPlan& plan) {
   settings["model.path: tokenizer"] = describe_tokens(*plan.policy.text);
   if (config.data.chat_template) settings["model.path: chat template"] = describe_template(plan.policy.source);
   settings[starting_weights] = describe_weights(plan.policy.source);
+  add_lora(settings, plan);
   settings["data.chat_template"] = config.data.chat_template;
   settings["data.system_prompt"] = config.data.system_prompt ? Json(*config.data.system_prompt) : Json();
   settings["data.shuffle"] = config.rl.shuffle;
@@ -139,7 +161,8 @@ std::string fixed_settings(const RunPlan& plan) {
 
 std::string check_fixed_settings(const std::string& saved, const std::string& current, const Config& config,
                                  Findings& findings) {
-  const Json before = Json::parse(saved);
+  Json before = Json::parse(saved);
+  before.emplace("model.lora.rank", 0);  // Checkpoints from before LoRA lack it.
   Json now = Json::parse(current);
   for (const auto& [name, old] : before.items()) {
     const auto value = now.find(name);
@@ -149,7 +172,7 @@ std::string check_fixed_settings(const std::string& saved, const std::string& cu
     const std::string change =
         fmt::format("{}is {} but was {} in the checkpoint",
                     colon == std::string::npos ? "" : name.substr(colon + 2) + ": ", render(*value), render(old));
-    if (name != starting_weights) {
+    if (name != starting_weights || config.lora.rank > 0) {
       findings.refuse(config.place(key), key, change + "; change it back, or start a new run with another run.dir");
     } else if (config.rl.algorithm.kl.coef > 0.0) {
       findings.refuse(config.place(key), key,

@@ -19,7 +19,10 @@ constexpr const char* initial_evaluation_file = "initial_evaluation.json";
 }  // namespace
 
 RunCheckpoints::RunCheckpoints(const std::filesystem::path& folder, const RunPlan& plan)
-    : config_(plan.config), shelf_(folder), models_{.policy = plan.policy.source}, settings_(fixed_settings(plan)) {
+    : config_(plan.config),
+      shelf_(folder),
+      models_{.policy = plan.policy.source, .lora = plan.config.lora, .seed = plan.config.rl.seed},
+      settings_(fixed_settings(plan)) {
   if (plan.critic) models_.critic = plan.critic->source;
 }
 

@@ -40,10 +40,10 @@ SupervisorSettings supervisor_settings(const RunPlan& plan, LiveRun& live) {
       .config = render_config(config),
       // A second batch's worth waits in the engine, to take the place of responses as they end.
       .generator_capacity = 2 * std::max(config.generator.max_batch, config.rl.rollout.samples_per_prompt),
-      .reward_capacity = 2 * static_cast<std::int64_t>(plan.reward->concurrency()),
+      .reward_capacity = plan.reward ? 2 * static_cast<std::int64_t>(plan.reward->concurrency()) : 0,
       .live = &live};
   settings.parts[role::broadcaster] = {};
-  settings.parts[role::generator].model = ship(plan.policy.source, /*with_weights=*/false);
+  settings.parts[role::generator].model = ship(plan.policy.source, /*with_weights=*/config.lora.rank > 0);
   settings.parts[role::reward].files = describe_files(reward_files(config.reward));
   settings.parts[role::policy].model = ship(plan.policy.source, /*with_weights=*/true);
   if (plan.critic) settings.parts[role::critic].model = ship(plan.critic->source, /*with_weights=*/true);

@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <numeric>
 
+#include "engines/model/adapter_config.h"
 #include "engines/model/architecture.h"
 #include "engines/support/memory.h"
 #include "pipelines/cluster/placement.h"
@@ -34,6 +36,18 @@ std::int64_t reward_model_bytes(const RewardSettings& reward) {
   return fp32 * inspect_model(source, Head::value).parameters;
 }
 
+/// Of what trains, and so of what is sent and saved: the adapter, or else every weight.
+std::int64_t trained_bytes(const OpenModel& model, Head head, const LoraSettings& lora) {
+  if (lora.rank == 0) return fp32 * model.summary.parameters;
+  std::int64_t bytes = 0;
+  const ModelLayout layout(read_architecture(model.source), head);
+  const auto adapter = plan_adapter(model.source, layout, lora);
+  for (const TensorSlot& slot : adapter->slots()) {
+    bytes += std::accumulate(slot.shape.begin(), slot.shape.end(), fp32, std::multiplies());
+  }
+  return bytes;
+}
+
 class Estimator {
  public:
   explicit Estimator(const RunPlan& plan)
@@ -41,6 +55,7 @@ class Estimator {
         config_(plan.config),
         rollout_(plan.config.rl.rollout),
         weights_(fp32 * plan.policy.summary.parameters),
+        trained_(trained_bytes(plan.policy, Head::policy, plan.config.lora)),
         reward_weights_(reward_model_bytes(plan.config.reward)) {
     const PromptSource& prompts = *plan.data.train;
     for (std::size_t i = 0; i < prompts.size(); i += 1 + prompts.size() / measured_prompts) {
@@ -52,22 +67,38 @@ class Estimator {
   [[nodiscard]] MemoryEstimate of(const NodePlan& process) const {
     MemoryEstimate memory{.program = program_bytes};
     for (const Seat& seat : process.seats) {
-      if (seat.role == "policy") add_trainer(plan_.policy, config_.policy, memory);
-      if (seat.role == "policy" && config_.rl.algorithm.kl.coef > 0.0) memory.reference += weights_;
-      if (seat.role == "critic") add_trainer(*plan_.critic, config_.critic, memory);
+      if (seat.role == "policy") add_trainer(plan_.policy, trained_, config_.policy, memory);
+      if (seat.role == "policy" && config_.rl.algorithm.kl.coef > 0.0 && !adapts()) memory.reference += weights_;
+      if (seat.role == "critic")
+        add_trainer(*plan_.critic, trained_bytes(*plan_.critic, Head::value, config_.lora), config_.critic, memory);
       if (seat.role == "generator") add_generator(process.nodes_on_host, memory);
       if (seat.role == "reward") memory.weights += reward_weights_;
-      if (seat.role == "broadcaster" && !one_process()) memory.copies += 2 * weights_;
-      if (seat.role == "controller" && !one_process()) memory.copies += weights_;
+      if (seat.role == "broadcaster" && !one_process()) memory.copies += 2 * trained_;
+      if (seat.role == "controller" && !one_process()) memory.copies += trained_;
     }
+    if (adapts()) memory.weights += base_bytes(process);
     return memory;
   }
 
  private:
   [[nodiscard]] bool one_process() const { return config_.cluster.launcher == LauncherKind::in_process; }
 
-  void add_trainer(const OpenModel& model, const TrainerConfig& trainer, MemoryEstimate& memory) const {
-    const std::int64_t weights = fp32 * model.summary.parameters;
+  [[nodiscard]] bool adapts() const { return config_.lora.rank > 0; }
+
+  /// The roles of a process share each frozen model.
+  [[nodiscard]] std::int64_t base_bytes(const NodePlan& process) const {
+    std::map<std::string, std::int64_t> bases;
+    for (const Seat& seat : process.seats) {
+      if (seat.role == "policy" || seat.role == "generator") bases[plan_.policy.source.name] = weights_;
+      if (seat.role == "critic") bases.emplace(plan_.critic->source.name, fp32 * plan_.critic->summary.parameters);
+    }
+    std::int64_t bytes = 0;
+    for (const auto& [name, size] : bases) bytes += size;
+    return bytes;
+  }
+
+  void add_trainer(const OpenModel& model, std::int64_t weights, const TrainerConfig& trainer,
+                   MemoryEstimate& memory) const {
     memory.weights += weights;
     memory.gradients += weights;
     memory.moments += 2 * weights;
@@ -89,11 +120,11 @@ class Estimator {
   void add_generator(std::int64_t nodes_on_host, MemoryEstimate& memory) const {
     const GeneratorConfig& generator = config_.generator;
     if (!one_process()) {
-      memory.weights += weights_;
-      memory.copies += weights_;
+      memory.weights += trained_;
+      memory.copies += trained_;
     }
     if (generator.quantization == Quantization::int8) memory.weights += weights_ / fp32;
-    if (!plan_.data.eval.empty()) memory.copies += weights_;
+    if (!plan_.data.eval.empty()) memory.copies += trained_;
 
     // Pages are touched only when they are used.
     const std::int64_t samples = rollout_.samples_per_prompt;
@@ -109,6 +140,7 @@ class Estimator {
   const Config& config_;
   const RolloutSettings& rollout_;
   std::int64_t weights_;
+  std::int64_t trained_;
   std::int64_t reward_weights_;
   std::int64_t prompt_ = 0;
   std::int64_t response_ = 0;

@@ -123,7 +123,8 @@ class Casting final : public EngineMaker {
   std::shared_ptr<InferenceEngine> make_inference_engine() override {
     const ModelSource source = model_of(role::generator);
     const OpenModel model{.source = source, .text = std::make_shared<const TextCodec>(source.name, source.files)};
-    return inference_ = troupe::make_inference_engine(model, config_.generator, config_.placement);
+    return inference_ = troupe::make_inference_engine(model, config_.generator, config_.placement, config_.lora,
+                                                      config_.rl.seed);
   }
 
   std::shared_ptr<Reward> make_reward() override {

@@ -5,6 +5,7 @@
 #include "engines/algorithms/loss_registry.h"
 #include "engines/training/training_engine.h"
 #include "pipelines/config/key_table.h"
+#include "pipelines/config/lora_keys.h"
 #include "pipelines/config/paths.h"
 
 namespace troupe {
@@ -38,8 +39,9 @@ void add_run(KeyTable& table, Config& config) {
 
 void add_model(KeyTable& table, Config& config) {
   table.section("model");
-  table.add("path", path(config.model_path, resolve_model_path), "A Hugging Face folder, a hub name or builtin:tiny.");
-  table.add("lora.rank", only("0", "LoRA is"), "Every weight is trained.");
+  table.add("path", path(config.model_path, resolve_model_path),
+            "A Hugging Face or PEFT folder, a hub name or builtin:tiny.");
+  add_lora_keys(table, config.lora);
   table.add("export_dtype",
             choice(config.export_dtype,
                    {{"fp32", StorageType::fp32}, {"fp16", StorageType::fp16}, {"bf16", StorageType::bf16}}),
@@ -236,7 +238,7 @@ std::vector<Key> bind_keys(Config& config) {
 }
 
 bool is_planned_key(std::string_view key) {
-  static constexpr std::array planned = {"sft", "serve", "model.lora"};
+  static constexpr std::array planned = {"sft", "serve"};
   return std::ranges::any_of(planned, [key](const char* section) { return is_within(key, section); });
 }
 

@@ -8,6 +8,7 @@
 
 #include "engines/algorithms/loss_registry.h"
 #include "pipelines/config/key_table.h"
+#include "pipelines/config/lora_keys.h"
 
 namespace troupe {
 namespace {
@@ -174,6 +175,7 @@ bool is_required(const std::string& key, Purpose purpose) {
 }
 
 void derive_settings(Config& config) {
+  derive_lora_rates(config);
   RolloutSettings& rollout = config.rl.rollout;
   if (rollout.sampling.top_p < 1.0 && rollout.sampling.top_k == 0) rollout.sampling.top_k = max_top_k_with_top_p;
   config.rl.algorithm.loss.options = config.rl.algorithm.advantage.options;
@@ -203,6 +205,7 @@ std::optional<std::string> why_idle(const std::string& key, const Config& config
     return "the environment gives the rewards; environment.use_reward: true adds this one";
   }
   if (is_within(key, "reward")) return why_reward_key_idle(key, config);
+  if (is_within(key, "model.lora")) return why_lora_key_idle(key, config);
   if (is_within(key, "cluster")) return why_cluster_key_idle(key, config);
   if (key == "data.system_prompt" && config.data.system_prompt && !config.data.chat_template) {
     return "data.chat_template is false";

@@ -51,6 +51,10 @@ std::vector<Effect> effects() {
       EFFECT("checkpoint.keep=3", c.checkpoints_kept == 3),
       EFFECT("generator.options.a.b=3", c.generator.options == Options{{"a.b", "3"}}),
       EFFECT("model.path=a/b", c.model_path == "a/b"),
+      EFFECT("model.lora.rank=8",
+             c.lora.rank == 8 && c.rl.policy.optimizer.lr == 2e-5 && c.rl.critic.optimizer.lr == 2e-5),
+      EFFECT("model.lora.alpha=16", c.lora.alpha == 16),
+      EFFECT("model.lora.targets=[mlp, q_proj]", c.lora.targets == Texts{"mlp", "q_proj"}),
       EFFECT("model.export_dtype=bf16", c.export_dtype == StorageType::bf16),
       EFFECT("data.train=/a", c.train_data == "/a"),
       EFFECT("data.eval=/a", c.eval_data == DataSources{{"", "/a"}}),
@@ -110,10 +114,10 @@ std::vector<Effect> effects() {
   return all;
 }
 
-const Texts unsupported = {"run.kind=sft",          "run.device=cuda",          "run.dtype=bf16",
-                           "model.lora.rank=8",     "model.lora.alpha=16",      "generator.tensor_parallel=2",
-                           "policy.engine=sharded", "policy.tensor_parallel=2", "critic.tensor_parallel=2",
-                           "sft.epochs=1",          "serve.port=8000"};
+const Texts unsupported = {
+    "run.kind=sft",          "run.device=cuda",          "run.dtype=bf16",           "generator.tensor_parallel=2",
+    "policy.engine=sharded", "policy.tensor_parallel=2", "critic.tensor_parallel=2", "sft.epochs=1",
+    "serve.port=8000"};
 
 std::string key_of(const std::string& setting) {
   return setting.substr(0, setting.find('='));

@@ -104,6 +104,50 @@ TEST_CASE("a folder gives its small files and its weights") {
   CHECK_THROWS_WITH(open_model(folder / "absent"), ContainsSubstring("no such folder"));
 }
 
+TEST_CASE("an adapter's folder is joined to its base") {
+  const testing::TempFolder base;
+  const testing::TempFolder adapter;
+  for (const char* file : {"config.json", "model.safetensors", "tokenizer.json", "chat_template.jinja"}) {
+    write_file(base / file, "base");
+  }
+  const auto name_base = [&](const std::filesystem::path& path) {
+    write_file(adapter / "adapter_config.json", R"({"base_model_name_or_path": ")" + path.string() + "\"}");
+  };
+  name_base(base.path());
+  CHECK_THROWS_WITH(open_model(adapter.path()), ContainsSubstring("no adapter_model.safetensors"));
+  write_file(adapter / "adapter_model.safetensors", "adapter");
+  ModelSource source = open_model(adapter.path());
+  CHECK(source.weight_files == std::vector{base / "model.safetensors", adapter / "adapter_model.safetensors"});
+  CHECK(source.files.at("chat_template.jinja") == "base");
+
+  write_file(adapter / "tokenizer.json", "own");
+  source = open_model(adapter.path());
+  CHECK(source.files.at("tokenizer.json") == "own");
+  CHECK(source.files.at("config.json") == "base");
+  CHECK_FALSE(source.files.contains("chat_template.jinja"));
+
+  name_base(adapter.path());
+  CHECK_THROWS_WITH(open_model(adapter.path()), ContainsSubstring("is an adapter too"));
+  name_base(base / "moved");
+  CHECK_THROWS_WITH(open_model(adapter.path()),
+                    ContainsSubstring("base_model_name_or_path") && ContainsSubstring("no such folder"));
+  write_file(base / "adapter_config.json", "{}");
+  CHECK_THROWS_WITH(open_model(base.path()), ContainsSubstring("both a whole model and an adapter"));
+}
+
+TEST_CASE_METHOD(CleanEnvironment, "an adapter comes from the hub, and then from the cache") {
+  testing::FakeHub hub;
+  hub.script.files = {{"adapter_config.json", R"({"base_model_name_or_path": "builtin:tiny"})"},
+                      {"adapter_model.safetensors", "adapter"}};
+  set("HF_ENDPOINT", hub.endpoint());
+  for (const char* offline : {"0", "1"}) {
+    set("HF_HUB_OFFLINE", offline);
+    const ModelSource source = open_model("acme/small");
+    CHECK(read_file(source.weight_files.at(0)) == "adapter");
+    CHECK(source.files.contains("config.json"));
+  }
+}
+
 TEST_CASE("a bad shard index is named") {
   const auto [index, complaint] = GENERATE(table<std::string, std::string>({
       {R"({"weight_map": {"a": "../outside.safetensors"}})", "beside it"},

@@ -121,14 +121,19 @@ TEST_CASE("A tied head may be stored again, but not differently") {
 TEST_CASE("A config that we cannot honour is refused by its key") {
   const auto [family, extra, expected] = GENERATE(table<std::string, std::string, std::string>({
       {"mamba", "", "model_type: \"mamba\" is not supported"},
-      {"llama", R"("rope_scaling": {"type": "linear", "factor": 2})", "rope_scaling.type: \"linear\""},
-      {"llama", R"("rope_parameters": {"rope_type": "yarn"})", "rope_parameters.rope_type: \"yarn\""},
+      {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type: \"dynamic\""},
+      {"llama", R"("rope_parameters": {"rope_type": "longrope"})", "rope_parameters.rope_type: \"longrope\""},
+      {"llama", R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "rope_scaling.low_freq_factor"},
+      {"llama", R"("rope_scaling": {"factor": 8})", "rope_scaling.factor"},
+      {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {"glm4", R"("partial_rotary_factor": 0.25)", "an even number"},
+      {"mistral", R"("layer_types": ["full_attention"])", "layer_types.1"},
       {"llama", R"("quantization_config": {"bits": 4})", "quantization_config"},
       {"llama", R"("hidden_act": "relu")", "hidden_act"},
       {"llama", R"("num_key_value_heads": 4)", "must divide"},
       {"llama", R"("hidden_size": "wide")", "hidden_size: must be a whole number"},
       {"llama", R"("unclosed)", "is not valid JSON"},
-      {"qwen2", R"("use_sliding_window": true)", "use_sliding_window"},
+      {"qwen2", R"("use_sliding_window": true, "layer_types": ["linear_attention"])", "layer_types.0"},
       {"gpt2", R"("scale_attn_by_inverse_layer_idx": true)", "scale_attn_by_inverse_layer_idx"},
   }));
   CHECK_THROWS_WITH(inspect_model(small_model(family, extra)),

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engines/hub/model_source.h"
+
+/// A model that is a PEFT adapter on top of another.
+namespace troupe {
+
+inline constexpr const char* adapter_config_file = "adapter_config.json";
+inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
+
+bool has_adapter(const ModelSource& source);
+
+/// None also while the base has not been downloaded.
+std::optional<std::filesystem::path> adapter_weights(const ModelSource& source);
+
+std::vector<std::filesystem::path> base_weights(const ModelSource& source);
+
+/// The folder or hub name of the model without its adapter. Throws InputError.
+std::string base_name(const ModelSource& source);
+
+/// Joins an adapter's own files to its base's. Its tokenizer and template, if it has them, go first.
+ModelSource on_base(ModelSource adapter, ModelSource base);
+
+}  // namespace troupe
