@@ -62,6 +62,15 @@ def recompute(setup: Setup) -> list[Row]:
     return [versus("Trained tokens/s", "tokens_per_s", ours, "Without", TroupeTraining(FIXED)), memory(setup, ours)]
 
 
+def lora(setup: Setup) -> list[Row]:
+    """That step with LoRA of rank 16 on attention and MLP, beside training every weight."""
+    ours, full = TroupeTraining(FIXED, ("model.lora.rank=16",)), TroupeTraining(FIXED)
+    return [
+        versus("Seconds a step", "step_s", ours, "Every weight", full),
+        versus("Peak memory, GB", "peak_gb", ours, "Every weight", full),
+    ]
+
+
 def overlap(setup: Setup) -> list[Row]:
     """That step at staleness 2, the default."""
     overlapped = TroupeTraining(FIXED, staleness=2)
@@ -192,6 +201,7 @@ def trl_settings(setup: Setup) -> list[Row]:
 WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "step": step,
     "recompute": recompute,
+    "lora": lora,
     "overlap": overlap,
     "natural": natural,
     "log-normal": log_normal,

@@ -29,7 +29,7 @@ def checkpoints(tmp_path_factory):
     def checkpoint(name):
         if name in PRETRAINED:
             return Checkpoint(download(PRETRAINED[name]), pretrained=True)
-        model = tiny_models.random_model(tiny_models.CONFIGS[name]())
+        model = tiny_models.random_model((tiny_models.CONFIGS | tiny_models.VARIANTS)[name]())
         return Checkpoint(tiny_models.save(model, tmp_path_factory.mktemp(name)))
 
     return checkpoint
@@ -37,6 +37,11 @@ def checkpoints(tmp_path_factory):
 
 @pytest.fixture(scope="session", params=tiny_models.CONFIGS)
 def tiny(request, checkpoints):
+    return checkpoints(request.param)
+
+
+@pytest.fixture(scope="session", params=tiny_models.VARIANTS)
+def variant(request, checkpoints):
     return checkpoints(request.param)
 
 

@@ -21,7 +21,6 @@ def stop_ids(model):
 
 
 def test_an_unchanged_model_comes_back_as_it_went_in(checkpoint, tmp_path):
-
     folder = train_one_step(tmp_path, checkpoint.folder, PROMPTS[1:2], "policy.lr=0") / "model"
     model, tokenizer = load_whole(folder), Checkpoint(folder).tokenizer
 

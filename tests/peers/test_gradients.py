@@ -138,6 +138,10 @@ def test_policy(tiny, split, tmp_path):
     assert_engine_matches(tiny, policy_step(tiny), split, tmp_path, temperature=TEMPERATURE)
 
 
+def test_policy_of_a_variant(variant, tmp_path):
+    assert_engine_matches(variant, policy_step(variant), "whole", tmp_path, temperature=TEMPERATURE)
+
+
 @pytest.mark.parametrize("split", ["whole", "each response alone"])
 def test_pretrained_policy(pretrained, both_paths, split, tmp_path):
     # PyTorch's fp32 softmax over a whole vocabulary puts distilgpt2's gradient 1.4 tolerances from the fp64 one. The

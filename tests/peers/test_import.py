@@ -1,6 +1,7 @@
 """Every way that transformers stores one model gives the same answers, and what is unsupported is refused by name."""
 
 import copy
+import json
 import shutil
 
 import pytest
@@ -44,17 +45,25 @@ def test_narrow_types_agree_with_the_same_numbers_in_fp32(original, dtype, tmp_p
     assert sample(narrow) == sample(tiny_models.save(model.float(), tmp_path / "wide"))
 
 
-def test_the_old_rotary_layout_agrees_with_the_new(original, editable):
-    theta = original.model.config.rope_parameters["rope_theta"]
-    edit_config(editable, remove=["rope_parameters"], rope_theta=theta, rope_scaling=None)
-    assert sample(editable) == sample(original.folder)
+@pytest.mark.parametrize("name", ["llama-biased", "llama3", "qwen3", "glm4-yarn"])
+def test_the_old_layout_agrees_with_the_new(checkpoints, name, tmp_path):
+    new = checkpoints(name)
+    old = shutil.copytree(new.folder, tmp_path / "model")
+    config = json.loads((old / "config.json").read_text())
+    scaling = config["rope_parameters"]
+    top = {key: scaling.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in scaling}
+    if scaling["rope_type"] == "yarn":
+        scaling["type"] = scaling.pop("rope_type")  # As Qwen's and GLM's model cards spell it.
+    added_later = config.keys() & {"rope_parameters", "layer_types"}
+    edit_config(old, remove=added_later, rope_scaling=scaling if "factor" in scaling else None, **top)
+    assert sample(old) == sample(new.folder)
 
 
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
         ({"rope_parameters": {"rope_type": "spiral", "rope_theta": 300.0}}, "spiral"),
-        ({"remove": ["rope_parameters"], "rope_theta": 300.0, "rope_scaling": {"type": "yarn"}}, "yarn"),
+        ({"remove": ["rope_parameters"], "rope_theta": 300.0, "rope_scaling": {"type": "dynamic"}}, "dynamic"),
         ({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "mamba"),
         ({"hidden_act": "softsign"}, "softsign"),
     ],

@@ -37,6 +37,11 @@ def test_sampled_logprobs_match(checkpoint):
     assert_replies_are_scored_alike(checkpoint, prompts, replies, temperature=0.8)
 
 
+def test_sampled_logprobs_of_a_variant_match(variant):
+    replies = generate(variant.folder, PROMPTS * 2, temperature=0.8, max_new_tokens=70)
+    assert_replies_are_scored_alike(variant, PROMPTS * 2, replies, temperature=0.8)
+
+
 @pytest.mark.parametrize(
     "sampling",
     [

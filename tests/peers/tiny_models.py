@@ -4,7 +4,18 @@ import json
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrainedTokenizerFast, Qwen2Config
+from transformers import (
+    AutoModelForCausalLM,
+    Glm4Config,
+    GlmConfig,
+    GPT2Config,
+    LlamaConfig,
+    MinistralConfig,
+    MistralConfig,
+    PreTrainedTokenizerFast,
+    Qwen2Config,
+    Qwen3Config,
+)
 
 PROMPTS = [
     "a",
@@ -21,6 +32,11 @@ CHAT_TEMPLATE = (
 
 COMMON = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
 ROTARY = COMMON | {"num_hidden_layers": 2, "max_position_embeddings": 256, "intermediate_size": 83}
+GROUPED = ROTARY | {"hidden_size": 44, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 20}
+# With this base and this old context, some frequencies are kept, some slowed and some blended.
+STRETCHED = {"rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 64}
+YARN = STRETCHED | {"rope_type": "yarn"}
+LLAMA3 = STRETCHED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 CONFIGS = {
     "llama-tied": lambda: LlamaConfig(
         **ROTARY, hidden_size=60, num_attention_heads=6, num_key_value_heads=2, tie_word_embeddings=True
@@ -46,6 +62,39 @@ CONFIGS = {
     ),
     "gpt2": lambda: GPT2Config(
         **COMMON, n_embd=51, n_head=3, n_layer=3, n_inner=77, n_positions=256, layer_norm_epsilon=1e-2
+    ),
+    "qwen3": lambda: Qwen3Config(
+        **GROUPED,
+        rope_parameters=YARN,
+        use_sliding_window=True,
+        sliding_window=19,
+        max_window_layers=1,
+        tie_word_embeddings=True,
+    ),
+    "glm4": lambda: Glm4Config(**GROUPED, pad_token_id=None),
+    "mistral": lambda: MistralConfig(**GROUPED, sliding_window=7),
+}
+# These differ from one of the above only in what the config says, and so need fewer tests.
+VARIANTS = {
+    "llama3": lambda: LlamaConfig(**GROUPED, rope_parameters=LLAMA3),
+    "linear": lambda: LlamaConfig(
+        **GROUPED, rope_parameters={"rope_type": "linear", "rope_theta": 90.0, "factor": 3.0}
+    ),
+    "yarn-tuned": lambda: Qwen2Config(
+        **GROUPED,
+        rope_parameters=YARN | {"beta_fast": 6.0, "beta_slow": 2.0, "truncate": False, "attention_factor": 0.9},
+        use_sliding_window=True,
+        sliding_window=16,
+        layer_types=["sliding_attention", "full_attention"],
+    ),
+    "glm4-yarn": lambda: Glm4Config(
+        **GROUPED, pad_token_id=None, rope_parameters=YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}
+    ),
+    "qwen3-biased": lambda: Qwen3Config(**GROUPED, attention_bias=True),
+    "glm": lambda: GlmConfig(**GROUPED, pad_token_id=None, attention_bias=False),
+    "mistral-unwindowed": lambda: MistralConfig(**GROUPED, sliding_window=None),
+    "ministral": lambda: MinistralConfig(
+        **GROUPED, sliding_window=5, layer_types=["full_attention", "sliding_attention"]
     ),
 }
 
