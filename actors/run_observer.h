@@ -12,15 +12,6 @@
 namespace troupe {
 
 /// Flat names, as in metrics.jsonl, without `step`. A skipped step's loss and gradient norm may not be finite.
-///
-/// Of a step: reward/{mean,std,uniform_fraction}, verdict/NAME (counts), response/{length_mean,length_max,
-/// truncated_fraction}, tokens/{trained,sampled}, policy/{loss,grad_norm,lr,skipped,entropy,clip_fraction},
-/// critic/{loss,grad_norm,lr,skipped,explained_variance}, offpolicy/{logprob_gap,ess,staleness_max,partial_fraction}
-/// and time/{step,trainer_idle,generator_idle,weight_sync}. A step that trains only the critic has no policy/ names,
-/// gap or ess.
-///
-/// Of an evaluation: eval/{reward,responses,length_mean,truncated_fraction} and, where the reward has right answers,
-/// eval/accuracy; all over every source's responses together.
 using Metrics = std::map<std::string, double>;
 
 struct TrainedSample {
@@ -42,16 +33,16 @@ class RunObserver {
   virtual ~RunObserver() = default;
 
   /// As soon as a step ends, in step order. The metrics hold no evaluation.
-  virtual void on_step(std::int64_t step, const Metrics& metrics, std::span<const TrainedSample> samples) = 0;
+  virtual void on_step(std::int64_t /*step*/, const Metrics& /*metrics*/, std::span<const TrainedSample> /*samples*/) {}
 
   /// As soon as the evaluation of the version that `step` made ends. Later steps may have ended before.
-  virtual void on_evaluation(std::int64_t step, const Metrics& metrics) = 0;
+  virtual void on_evaluation(std::int64_t /*step*/, const Metrics& /*metrics*/) {}
 
   /// A row of metrics.jsonl: a step's metrics with its evaluation, if it has one. In step order, each once; step 0 is
   /// the first evaluation alone. When a run ends early, rows that waited for an evaluation come without it.
-  virtual void on_row(std::int64_t step, const Metrics& metrics) = 0;
+  virtual void on_row(std::int64_t /*step*/, const Metrics& /*metrics*/) {}
 
-  virtual void on_warning(const std::string& text) = 0;
+  virtual void on_warning(const std::string& /*text*/) {}
 
   /// The run goes on from the checkpoint of `step`, or from the start if that is 0. Later steps are reported again.
   virtual void on_rewind(std::int64_t /*step*/) {}

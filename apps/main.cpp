@@ -1,5 +1,5 @@
 #include "apps/program.h"
 
 int main(int argc, char** argv) {
-  return troupe::run_program(argc, argv);
+  return troupe::main(argc, argv);
 }

@@ -13,6 +13,7 @@
 #include "apps/subcommands.h"
 #include "apps/terminal.h"
 #include "engines/support/memory.h"
+#include "pipelines/cluster/node_program.h"
 #include "pipelines/config/spelling.h"
 
 namespace troupe {
@@ -167,7 +168,8 @@ int dispatch(int argc, const char* const* argv) {
 
 }  // namespace
 
-int run_program(int argc, const char* const* argv) {
+int main(int argc, const char* const* argv) {
+  program_can_be_node = true;
   keep_freed_memory();
   exit_on_signals();
   log_to_terminal();

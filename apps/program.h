@@ -3,6 +3,6 @@
 namespace troupe {
 
 /// The whole `troupe` program; returns its exit status. A program that registers its own pieces then calls this.
-int run_program(int argc, const char* const* argv);
+int main(int argc, const char* const* argv);
 
 }  // namespace troupe

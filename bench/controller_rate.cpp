@@ -82,13 +82,6 @@ struct Prompts final : PromptSource {
   }
 };
 
-struct Silent final : RunObserver {
-  void on_step(std::int64_t /*step*/, const Metrics& /*metrics*/, std::span<const TrainedSample> /*all*/) override {}
-  void on_evaluation(std::int64_t /*step*/, const Metrics& /*metrics*/) override {}
-  void on_row(std::int64_t /*step*/, const Metrics& /*metrics*/) override {}
-  void on_warning(const std::string& /*text*/) override {}
-};
-
 Cast cast_of(Stage& stage, const caf::actor& directory) {
   std::vector<caf::actor> workers;
   const caf::scoped_actor self(stage.system());
@@ -119,7 +112,7 @@ int measure(int generators, int tokens, int steps) {
   std::array<char, 64> address{};
   if (::read(pipe[0], address.data(), address.size() - 1) <= 0) return 1;
 
-  Silent observer;
+  RunObserver observer;
   NetworkStage controller(network);
   controller.route_through(std::make_shared<TensorExchange>(network), NetworkStage::Side::controller);
   Stage& stage = controller.stage();

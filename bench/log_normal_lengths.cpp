@@ -51,5 +51,5 @@ int main(int argc, char** argv) {
   troupe::inference_engines().add("log_normal", [](const troupe::InferenceEngineSettings& settings) {
     return std::make_shared<troupe::LogNormalLengths>(settings);
   });
-  return troupe::run_program(argc, argv);
+  return troupe::main(argc, argv);
 }

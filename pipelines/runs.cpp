@@ -16,11 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string describe_failure(const RunOutcome& outcome) {
-  return fmt::format("the {} failed on {}: {}", outcome.role, outcome.host.empty() ? host_name() : outcome.host,
-                     outcome.cause);
-}
-
 RunOutcome controller_failure(const std::string& cause, std::int64_t step) {
   return {.ending = Ending::failed, .role = "controller", .cause = cause, .step = step};
 }
@@ -91,6 +86,11 @@ TrainingResult launch(const RunFolder& folder, const RunPlan& plan, RunCheckpoin
 }
 
 }  // namespace
+
+std::string describe_failure(const RunOutcome& outcome) {
+  return fmt::format("the {} failed on {}: {}", outcome.role, outcome.host.empty() ? host_name() : outcome.host,
+                     outcome.cause);
+}
 
 TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& options, RunObserver& observer) {
   const Config& config = plan.config;

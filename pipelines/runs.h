@@ -21,6 +21,9 @@ struct TrainingResult {
   Metrics initial_evaluation;        ///< Also if an earlier launch made it.
 };
 
+/// The first cause, with its role and host.
+std::string describe_failure(const RunOutcome& outcome);
+
 /// Trains in the run folder, and exports the newest completed version however the run ends. A new run that is refused,
 /// or stopped with nothing to save, leaves no folder. A resume that is refused changes nothing.
 TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& options, RunObserver& observer);

@@ -19,7 +19,7 @@ constexpr std::int64_t max_staleness = 2;
 
 Texts LiveCluster::arguments(const Texts& overrides) {
   Texts all = tiny({"cluster.launcher=local", "run.steps=1000000", "run.log_samples=tokens", "checkpoint.every=5",
-                    "eval.every=7", "reward.kind=length", "rollout.max_new_tokens=12", "eval.max_new_tokens=4",
+                    "eval.every=7", "reward.kind=length", "rollout.max_new_tokens=12",
                     "rollout.prompts_per_step=" + std::to_string(prompts_per_step),
                     "rollout.samples_per_prompt=" + std::to_string(samples_per_prompt),
                     "rollout.max_staleness=" + std::to_string(max_staleness)});
@@ -33,6 +33,7 @@ Texts LiveCluster::arguments(const Texts& overrides) {
 
 void LiveCluster::launch(const Texts& overrides) {
   launcher.emplace(folder.path(), arguments(overrides));
+  wait_until([&] { return !processes().empty(); });
 }
 
 RunStatus LiveCluster::status() const {
@@ -50,12 +51,17 @@ WorkerStatus LiveCluster::worker(const std::string& role, std::int64_t rank) con
   return {};
 }
 
-void LiveCluster::wait_for_step(std::int64_t step) const {
+void LiveCluster::wait_for(const std::function<bool(const RunStatus&)>& condition) {
   wait_until([&] {
-    const RunStatus now = status();
-    if (now.state == "failed") FAIL(now.failure);
-    return now.state == "running" && now.step >= step;
+    const bool has_ended = processes().empty();
+    if (condition(status())) return true;
+    if (has_ended) FAIL(launcher->finish().err);
+    return false;
   });
+}
+
+void LiveCluster::wait_for_step(std::int64_t step) {
+  wait_for([&](const RunStatus& now) { return now.state == "running" && now.step >= step; });
 }
 
 void LiveCluster::stop() {

@@ -18,7 +18,10 @@ struct LiveCluster : ProgramFixture {
   /// Its state is empty while the run does not answer.
   [[nodiscard]] RunStatus status() const;
   [[nodiscard]] WorkerStatus worker(const std::string& role, std::int64_t rank = 0) const;
-  void wait_for_step(std::int64_t step) const;
+
+  /// Fails the test if the run ends first.
+  void wait_for(const std::function<bool(const RunStatus&)>& condition);
+  void wait_for_step(std::int64_t step);
 
   /// Stops the run by an order, and checks that it ends well.
   void stop();

@@ -55,13 +55,7 @@ class HarmedRun : LiveCluster {
   /// Some steps later, or at once, and so during the recovery from the last fault. False near the run's end.
   bool wait_for_a_moment() {
     const auto later = static_cast<std::int64_t>(draw(6));
-    if (later > 0) {
-      wait_until([&] {
-        const RunStatus now = status();
-        if (now.state == "failed") FAIL(now.failure);
-        return now.step >= std::min(steps, furthest_ + later);
-      });
-    }
+    if (later > 0) wait_for([&](const RunStatus& now) { return now.step >= std::min(steps, furthest_ + later); });
     std::this_thread::sleep_for(std::chrono::milliseconds(draw(later > 0 ? 30 : 1000)));
     furthest_ = std::max(furthest_, status().step);
     return furthest_ < steps - 20;
@@ -88,7 +82,8 @@ class HarmedRun : LiveCluster {
       launcher.reset();
       wait_until([&] { return processes().empty(); });
       launch(overrides());
-      wait_until([&] { return worker(role::controller).pid != victim.pid && status().state != "failed"; });
+      wait_for(
+          [&](const RunStatus& now) { return !now.workers.empty() && worker(role::controller).pid != victim.pid; });
     }
     return true;
   }

@@ -1,0 +1,128 @@
+#include "pipelines/job.h"
+
+#include <utility>
+
+#include "pipelines/cluster/node_program.h"
+#include "pipelines/cluster/slurm.h"
+#include "pipelines/run_engines.h"
+#include "pipelines/run_folder.h"
+#include "pipelines/runs.h"
+
+namespace troupe {
+namespace {
+
+/// The config.yaml of a run that was moved or copied still names the place that the run came from.
+void follow_moved_run(Config& config) {
+  namespace fs = std::filesystem;
+  const fs::path folder = fs::absolute(config.file).lexically_normal().parent_path();
+  const bool named_in_file = config.place("run.dir").starts_with(config.file + ":");
+  if (!named_in_file || fs::path(config.file).filename() != run_config_file) return;
+  if (std::error_code ignored; fs::is_directory(folder / run_checkpoints_folder, ignored) && holds_run(folder)) {
+    config.run_dir = folder;
+  }
+}
+
+void check_folder(const Config& config, bool resume, Findings& findings) {
+  if (findings.refused("run.dir")) return;
+  // A folder with a lock is judged once the lock is held, so that a live run can be named.
+  const bool lenient = resume || !run_lock_holder(config.run_dir).empty();
+  if (const auto problem = lenient ? resume_folder_problem(config.run_dir) : run_folder_problem(config.run_dir)) {
+    findings.refuse(config.place("run.dir"), "run.dir", *problem);
+  }
+}
+
+void check_launcher(const RunPlan& plan) {
+  const ClusterConfig& cluster = plan.config.cluster;
+  if (cluster.launcher == LauncherKind::in_process) return;
+  if (plan.compose) {
+    throw InputError("cluster.launcher: composed actors run in one process; give inline, or set actor_factories()");
+  }
+  if (!program_can_be_node && !cluster.program) {
+    throw InputError("cluster.launcher: this program cannot be a node; run troupe::main, or give cluster.program");
+  }
+}
+
+}  // namespace
+
+struct Job::Parts {
+  RunPlan plan;
+  RunFolderUse folder = RunFolderUse::create;
+  std::vector<std::string> warnings;
+  bool has_weights = false;
+};
+
+Job::Job(const std::filesystem::path& config, const std::vector<std::string>& overrides, RunFolderUse folder) {
+  Findings findings;
+  RunPlan plan = plan_run(config, overrides, Purpose::train, findings);
+  if (folder == RunFolderUse::resume) follow_moved_run(plan.config);
+  if (folder != RunFolderUse::none) check_folder(plan.config, folder == RunFolderUse::resume, findings);
+  findings.report();
+  parts_ = std::make_unique<Parts>(Parts{.plan = std::move(plan), .folder = folder, .warnings = findings.warnings()});
+}
+
+Job::~Job() = default;
+
+std::int64_t Job::steps() const {
+  return parts_->plan.config.rl.steps;
+}
+
+const PromptSource& Job::prompts() const {
+  if (!parts_->plan.data.train) throw InputError("a supervised job has examples, and no prompts");
+  return *parts_->plan.data.train;
+}
+
+const TextCodec& Job::text() const {
+  return *parts_->plan.policy.text;
+}
+
+void Job::fetch_weights() {
+  if (!parts_->has_weights) troupe::fetch_weights(parts_->plan);
+  parts_->has_weights = true;
+}
+
+TrainResult Job::train(const TrainOptions& options) {
+  if (parts_->folder == RunFolderUse::none) throw InputError("a job with RunFolderUse::none cannot train");
+  RunPlan& plan = parts_->plan;
+  plan.compose = options.compose;
+  check_launcher(plan);
+  fetch_weights();
+  if (must_submit(plan.config)) return {.slurm_job = submit_to_slurm(plan.config)};
+
+  RunObserver nobody;
+  const TrainingResult result = train_in_folder(
+      plan, {.resume = parts_->folder == RunFolderUse::resume, .warnings = parts_->warnings, .stop = options.stop},
+      options.observer != nullptr ? *options.observer : nobody);
+  const RunOutcome& outcome = result.outcome;
+  return {.ending = outcome.ending,
+          .step = outcome.step,
+          .failure = outcome.ending == Ending::failed ? describe_failure(outcome) : "",
+          .model = result.model,
+          .checkpoint = result.checkpoint,
+          .initial_evaluation = result.initial_evaluation};
+}
+
+std::shared_ptr<Reward> Job::make_reward() {
+  return planned_engines(parts_->plan)->make_reward();
+}
+
+std::shared_ptr<InferenceEngine> Job::make_inference_engine() {
+  fetch_weights();
+  return planned_engines(parts_->plan)->make_inference_engine();
+}
+
+std::shared_ptr<TrainingEngine> Job::make_policy() {
+  fetch_weights();
+  return planned_engines(parts_->plan)->make_policy();
+}
+
+std::shared_ptr<TrainingEngine> Job::make_critic() {
+  fetch_weights();
+  return planned_engines(parts_->plan)->make_critic();
+}
+
+std::shared_ptr<TrainingEngine> Job::make_reference() {
+  fetch_weights();
+  return planned_engines(parts_->plan)->make_reference();
+}
+
+}  // namespace troupe
