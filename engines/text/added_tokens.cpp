@@ -61,8 +61,8 @@ const AddedTokenFinder::Entry* AddedTokenFinder::longest_prefix(std::string_view
   return longest;
 }
 
-void AddedTokenFinder::encode(std::string_view text, std::vector<Token>& tokens,
-                              const std::function<void(std::string_view)>& encode_between) const {
+void AddedTokenFinder::split(std::string_view text,
+                             const std::function<void(std::string_view, std::optional<Token>)>& visit) const {
   std::size_t done = 0;
   for (std::size_t position = 0; position < text.size();) {
     const std::size_t begin = position;
@@ -73,11 +73,11 @@ void AddedTokenFinder::encode(std::string_view text, std::vector<Token>& tokens,
 
     std::string_view between = text.substr(done, std::max(begin, done) - done);
     if (entry->token.lstrip) between = without_trailing_space(between);
-    if (!between.empty()) encode_between(between);
-    tokens.push_back(entry->id);
+    if (!between.empty()) visit(between, std::nullopt);
+    visit(text.substr(begin, position - begin), entry->id);
     done = entry->token.rstrip ? skip_space(text, std::max(position, done)) : position;
   }
-  if (done < text.size()) encode_between(text.substr(done));
+  if (done < text.size()) visit(text.substr(done), std::nullopt);
 }
 
 }  // namespace troupe

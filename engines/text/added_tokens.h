@@ -31,9 +31,8 @@ class AddedTokenFinder {
  public:
   void add(const AddedToken& token, Token id);
 
-  /// Appends the ids that it finds to `tokens`, and hands the text between them to `encode_between`, in order.
-  void encode(std::string_view text, std::vector<Token>& tokens,
-              const std::function<void(std::string_view)>& encode_between) const;
+  /// Visits the parts of `text` in order: each added token with its id, and the text between them with none.
+  void split(std::string_view text, const std::function<void(std::string_view, std::optional<Token>)>& visit) const;
 
  private:
   struct Entry {

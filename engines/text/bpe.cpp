@@ -1,6 +1,7 @@
 #include "engines/text/bpe.h"
 
 #include <nlohmann/json.hpp>
+#include <spdlog/fmt/fmt.h>
 
 #include <algorithm>
 #include <functional>
@@ -9,6 +10,7 @@
 #include "engines/support/error.h"
 #include "engines/text/byte_alphabet.h"
 #include "engines/text/settings.h"
+#include "engines/text/utf8.h"
 
 namespace troupe {
 namespace {
@@ -17,6 +19,7 @@ using nlohmann::json;
 
 constexpr std::int32_t none = -1;
 constexpr std::uint64_t largest_id = 1U << 24U;
+constexpr std::string_view space_mark = "\u2581";  // SentencePiece's spelling of a space.
 
 std::uint64_t pack(std::uint32_t high, std::uint32_t low) {
   return (std::uint64_t{high} << 32U) | low;
@@ -25,7 +28,6 @@ std::uint64_t pack(std::uint32_t high, std::uint32_t low) {
 void refuse_unsupported(const json& model) {
   const std::string type = text_setting(model, "type");
   if (!type.empty() && type != "BPE") refuse_tokenizer("the model type '" + type + "'");
-  if (flag_setting(model, "byte_fallback")) refuse_tokenizer("SentencePiece's 'byte_fallback'");
   if (const json& dropout = setting(model, "dropout"); !dropout.is_null() && dropout != 0)
     refuse_tokenizer("'dropout'");
   for (const std::string key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -47,17 +49,26 @@ std::pair<std::string, std::string> read_pair(const json& merge) {
 
 }  // namespace
 
-Bpe::Bpe(const json& model)
-    : fuse_unknown_(flag_setting(model, "fuse_unk")), ignore_merges_(flag_setting(model, "ignore_merges")) {
+Bpe::Bpe(const json& model, bool byte_level)
+    : byte_level_(byte_level),
+      fuse_unknown_(flag_setting(model, "fuse_unk")),
+      ignore_merges_(flag_setting(model, "ignore_merges")) {
   refuse_unsupported(model);
   read_vocabulary(setting(model, "vocab"));
   read_merges(setting(model, "merges"));
+  const bool falls_back = flag_setting(model, "byte_fallback");
   for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
-    byte_tokens_[byte] = find(spell_bytes(std::string(1, static_cast<char>(byte))));
+    const std::string text(1, static_cast<char>(byte));
+    byte_tokens_[byte] = find(byte_level ? spell_bytes(text) : text);
+    if (falls_back) fallback_tokens_[byte] = find(fmt::format("<0x{:02X}>", byte));
   }
   const std::string unknown = text_setting(model, "unk_token");
-  const bool has_every_byte = std::ranges::all_of(byte_tokens_, [](const auto& token) { return token.has_value(); });
-  if (!unknown.empty() && !has_every_byte) unknown_ = require(unknown, "'unk_token'");
+  const auto has_all = [](const auto& table) {
+    return std::ranges::find(table, std::optional<Token>()) == table.end();
+  };
+  if (!unknown.empty() && !(byte_level && has_all(byte_tokens_)) && !has_all(fallback_tokens_)) {
+    unknown_ = require(unknown, "'unk_token'");
+  }
 }
 
 void Bpe::read_vocabulary(const json& vocabulary) {
@@ -79,6 +90,7 @@ void Bpe::read_merges(const json& merges) {
     const auto [left, right] = read_pair(merge);
     const Token left_token = require(left, "a merge");
     const Token right_token = require(right, "a merge");
+    if (right.starts_with(space_mark) && !left.ends_with(space_mark)) merges_across_spaces_ = true;
     merges_[pack(left_token, right_token)] = {rank++, require(left + right, "a merge")};
   }
 }
@@ -94,30 +106,61 @@ Token Bpe::require(const std::string& spelling, const char* user) const {
 }
 
 void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const {
-  if (const auto whole = ignore_merges_ ? find(spell_bytes(word)) : std::nullopt) {
-    tokens.push_back(*whole);
-    return;
+  // SentencePiece hands over a whole text. Where no merge joins two words, taking them singly gives the same tokens.
+  const bool divisible = !byte_level_ && !merges_across_spaces_ && !ignore_merges_ && !unknown_ &&
+                         vocabulary_.contains(std::string(space_mark));
+  std::size_t begin = 0;
+  for (std::size_t at = divisible ? word.find(space_mark, 1) : word.size(); at < word.size();
+       at = word.find(space_mark, at + 1)) {
+    if (word.substr(0, at).ends_with(space_mark)) continue;
+    encode_piece(word.substr(begin, at - begin), scratch, tokens);
+    begin = at;
   }
-  split_into_bytes(word, scratch);
-  apply_merges(scratch);
-  for (const auto& symbol : scratch.symbols_) {
-    if (symbol.token != none) tokens.push_back(symbol.token);
-  }
+  encode_piece(word.substr(begin), scratch, tokens);
 }
 
-void Bpe::split_into_bytes(std::string_view word, Scratch& scratch) const {
+void Bpe::encode_piece(std::string_view piece, Scratch& scratch, std::vector<Token>& tokens) const {
+  if (cache_.recall(piece, tokens)) return;
+  const std::size_t start = tokens.size();
+  if (const auto whole = ignore_merges_ ? find(byte_level_ ? spell_bytes(piece) : std::string(piece)) : std::nullopt) {
+    tokens.push_back(*whole);
+  } else {
+    split_into_symbols(piece, scratch);
+    apply_merges(scratch);
+    for (const auto& symbol : scratch.symbols_) {
+      if (symbol.token != none) tokens.push_back(symbol.token);
+    }
+  }
+  cache_.remember(piece, std::span(tokens).subspan(start));
+}
+
+bool Bpe::can_fall_back(std::string_view spelling) const {
+  return std::ranges::all_of(spelling, [&](unsigned char byte) { return fallback_tokens_[byte].has_value(); });
+}
+
+void Bpe::split_into_symbols(std::string_view word, Scratch& scratch) const {
   auto& symbols = scratch.symbols_;
   symbols.clear();
-  bool after_unknown = false;
-  for (const char byte : word) {
-    std::optional<Token> token = byte_tokens_[static_cast<unsigned char>(byte)];
-    const bool fused = std::exchange(after_unknown, !token) && fuse_unknown_;
-    if (!token && !fused) token = unknown_;
-    // Without an unknown token, tokenizers drops a byte that the vocabulary lacks.
-    if (!token) continue;
+  const auto add = [&](Token token) {
     const auto position = static_cast<std::int32_t>(symbols.size());
-    symbols.push_back({*token, position - 1, position + 1});
+    symbols.push_back({token, position - 1, position + 1});
+  };
+  bool owes_unknown = false;
+  while (!word.empty()) {
+    const std::string_view unit = word.substr(0, byte_level_ ? 1 : first_character(word).size);
+    word.remove_prefix(unit.size());
+    const auto token = unit.size() == 1 ? byte_tokens_[static_cast<unsigned char>(unit[0])] : find(std::string(unit));
+    if (token) {
+      if (std::exchange(owes_unknown, false)) add(*unknown_);
+      add(*token);
+    } else if (const std::string spelling = byte_level_ ? spell_bytes(unit) : std::string(unit);
+               can_fall_back(spelling)) {
+      for (const char byte : spelling) add(*fallback_tokens_[static_cast<unsigned char>(byte)]);
+    } else if (unknown_ && std::exchange(owes_unknown, true) && !fuse_unknown_) {
+      add(*unknown_);  // Without an unknown token, tokenizers drops what the vocabulary lacks.
+    }
   }
+  if (owes_unknown) add(*unknown_);
   if (!symbols.empty()) symbols.back().next = none;
 }
 

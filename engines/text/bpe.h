@@ -10,11 +10,12 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engines/text/word_cache.h"
 #include "messages/tokens.h"
 
 namespace troupe {
 
-/// The vocabulary and merges of a byte-level BPE: the "model" of tokenizer.json.
+/// The vocabulary and merges of a BPE: the "model" of tokenizer.json.
 class Bpe {
  public:
   /// Working memory, which a caller keeps from word to word.
@@ -29,7 +30,8 @@ class Bpe {
     std::vector<std::uint64_t> candidates_;  ///< A heap of (rank, position).
   };
 
-  explicit Bpe(const nlohmann::json& model);
+  /// Merging starts from bytes if `byte_level`, and from characters otherwise.
+  Bpe(const nlohmann::json& model, bool byte_level);
 
   /// Appends the tokens of one word, given as raw bytes, in O(n log n).
   void encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const;
@@ -49,13 +51,19 @@ class Bpe {
   void read_merges(const nlohmann::json& merges);
   [[nodiscard]] Token require(const std::string& spelling, const char* user) const;
   [[nodiscard]] const Merge* merge_at(const Scratch& scratch, std::int32_t position) const;
-  void split_into_bytes(std::string_view word, Scratch& scratch) const;
+  void encode_piece(std::string_view piece, Scratch& scratch, std::vector<Token>& tokens) const;
+  [[nodiscard]] bool can_fall_back(std::string_view spelling) const;
+  void split_into_symbols(std::string_view word, Scratch& scratch) const;
   void apply_merges(Scratch& scratch) const;
 
   std::unordered_map<std::string, Token> vocabulary_;
   std::unordered_map<std::uint64_t, Merge> merges_;
   std::array<std::optional<Token>, 256> byte_tokens_;
+  std::array<std::optional<Token>, 256> fallback_tokens_;  ///< `<0x00>` and so on, for a character with no token.
   std::optional<Token> unknown_;
+  WordCache cache_;
+  bool byte_level_;
+  bool merges_across_spaces_ = false;
   bool fuse_unknown_;
   bool ignore_merges_;
 };

@@ -5,10 +5,17 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engines/text/jinja/template.h"
 
 namespace troupe {
+
+struct TracedChat {
+  std::string text;
+  std::vector<TextSpan> generated;  ///< The template's `generation` blocks.
+  std::vector<TextSpan> messages;   ///< What a loop printed for each message; empty if none did.
+};
 
 /// Renders conversations as transformers' `apply_chat_template` does. Safe to share between threads.
 class ChatTemplate {
@@ -22,7 +29,13 @@ class ChatTemplate {
   [[nodiscard]] std::string render(const nlohmann::ordered_json& messages,
                                    const nlohmann::ordered_json& variables) const;
 
+  /// Renders, and says where each part of the text came from.
+  [[nodiscard]] TracedChat trace(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& variables) const;
+
  private:
+  [[nodiscard]] std::string run(const jinja::Value& messages, const nlohmann::ordered_json& variables,
+                                jinja::Trace* trace) const;
+
   std::string origin_;
   std::map<std::string, std::string> special_tokens_;
   std::optional<jinja::Template> template_;

@@ -80,21 +80,31 @@ void flush(Codes& codes, bool compose, std::string& text) {
 Normalizer::Normalizer(const nlohmann::json& description) {
   for (const nlohmann::json* stage : stages_of(description, "normalizers")) {
     const std::string type = text_setting(*stage, "type");
-    if (type != "NFC" && type != "NFD" && type != "NFKC" && type != "NFKD") {
+    if (type == "Prepend") {
+      stages_.emplace_back([start = character_setting(*stage, "prepend")](std::string_view text) {
+        return text.empty() ? std::string() : start + std::string(text);
+      });
+    } else if (type == "Replace") {
+      const std::string from = character_setting(setting(*stage, "pattern"), "String");
+      const std::string to = character_setting(*stage, "content");
+      stages_.emplace_back([from, to](std::string_view text) { return replace_all(text, from, to); });
+    } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
+      const Form form{.compatibility = type.starts_with("NFK"), .compose = type.ends_with('C')};
+      stages_.emplace_back([form](std::string_view text) { return apply_form(text, form); });
+    } else {
       refuse_tokenizer("the normalizer '" + type + "'");
     }
-    forms_.push_back({.compatibility = type.starts_with("NFK"), .compose = type.ends_with('C')});
   }
 }
 
 std::string Normalizer::apply(std::string_view text) const {
   std::string result(text);
-  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return result;
-  for (const Form form : forms_) result = apply_form(result, form);
+  for (const auto& stage : stages_) result = stage(result);
   return result;
 }
 
 std::string Normalizer::apply_form(std::string_view text, Form form) {
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return std::string(text);
   std::string result;
   Codes pending;
   while (!text.empty()) {

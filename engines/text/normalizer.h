@@ -2,13 +2,14 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace troupe {
 
-/// The "normalizer" of tokenizer.json: any sequence of Unicode's four normal forms.
+/// The "normalizer" of tokenizer.json: Unicode's four normal forms, and the Prepend and Replace of SentencePiece.
 class Normalizer {
  public:
   explicit Normalizer(const nlohmann::json& description);
@@ -23,7 +24,7 @@ class Normalizer {
   };
   static std::string apply_form(std::string_view text, Form form);
 
-  std::vector<Form> forms_;
+  std::vector<std::function<std::string(std::string_view)>> stages_;
 };
 
 }  // namespace troupe

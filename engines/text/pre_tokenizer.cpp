@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "engines/text/settings.h"
+#include "engines/text/utf8.h"
 
 namespace troupe {
 namespace {
@@ -13,7 +13,6 @@ using nlohmann::json;
 using Behavior = PreTokenizer::Behavior;
 using Stage = PreTokenizer::Stage;
 
-constexpr std::size_t most_stages = 64;
 constexpr std::string_view gpt2_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
@@ -28,15 +27,19 @@ Regex from_oniguruma(std::string_view pattern) {
   return Regex(translated);
 }
 
-Regex read_pattern(const json& pattern) {
-  if (const std::string regex = text_setting(pattern, "Regex"); !regex.empty()) return from_oniguruma(regex);
+Regex literal(std::string_view text) {
   std::string escaped;
-  for (const char byte : text_setting(pattern, "String")) {
+  for (const char byte : text) {
     if (std::ispunct(static_cast<unsigned char>(byte)) != 0) escaped += '\\';
     escaped += byte;
   }
   if (escaped.empty()) refuse_tokenizer("a Split without a pattern");
   return Regex(escaped);
+}
+
+Regex read_pattern(const json& pattern) {
+  const std::string regex = text_setting(pattern, "Regex");
+  return regex.empty() ? literal(text_setting(pattern, "String")) : from_oniguruma(regex);
 }
 
 Behavior read_behavior(const std::string& name) {
@@ -53,7 +56,14 @@ Stage read_stage(const json& stage) {
   if (type == "ByteLevel") {
     return {
         .pattern = flag_setting(stage, "use_regex", true) ? std::optional(from_oniguruma(gpt2_pattern)) : std::nullopt,
-        .add_prefix_space = flag_setting(stage, "add_prefix_space")};
+        .prepend = flag_setting(stage, "add_prefix_space") ? Prepend::always : Prepend::never};
+  }
+  if (type == "Metaspace") {
+    const std::string space = character_setting(stage, "replacement");
+    return {.pattern = flag_setting(stage, "split", true) ? std::optional(literal(space)) : std::nullopt,
+            .behavior = Behavior::merged_with_next,
+            .prepend = read_prepend_scheme(stage),
+            .space = space};
   }
   if (type == "Digits") return {.pattern = Regex(flag_setting(stage, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)")};
   if (type == "Split") {
@@ -95,19 +105,15 @@ void cut(const Regex& pattern, const Stage& stage, std::string_view text, const 
 }  // namespace
 
 PreTokenizer::PreTokenizer(const json& description) {
-  bool byte_level = false;
   for (const json* stage : stages_of(description, "pretokenizers")) {
     const std::string type = text_setting(*stage, "type");
-    if (byte_level) refuse_tokenizer("the pre-tokenizer '" + type + "' after ByteLevel");
-    byte_level = type == "ByteLevel";
+    if (byte_level_) refuse_tokenizer("the pre-tokenizer '" + type + "' after ByteLevel");
+    byte_level_ = type == "ByteLevel";
     stages_.push_back(read_stage(*stage));
   }
-  if (!byte_level) refuse_tokenizer("a tokenizer without the ByteLevel pre-tokenizer");
-  if (stages_.size() > most_stages)
-    refuse_tokenizer("a Sequence of " + std::to_string(stages_.size()) + " pre-tokenizers");
 }
 
-void PreTokenizer::split_from(std::size_t stage_index, std::string_view text, const Visit& visit) const {
+void PreTokenizer::split_from(std::size_t stage_index, std::string_view text, bool first, const Visit& visit) const {
   if (text.empty()) return;
   if (stage_index == stages_.size()) {
     visit(text);
@@ -115,8 +121,12 @@ void PreTokenizer::split_from(std::size_t stage_index, std::string_view text, co
   }
   const Stage& stage = stages_[stage_index];
   std::string spaced;
-  if (stage.add_prefix_space && text.front() != ' ') text = spaced.append(" ").append(text);
-  const auto pass_on = [&](std::string_view word) { split_from(stage_index + 1, word, visit); };
+  if (stage.space != " ") text = spaced = replace_all(text, " ", stage.space);
+  const bool prepends = stage.prepend == Prepend::always || (stage.prepend == Prepend::first && first);
+  if (prepends && !text.starts_with(stage.space)) text = spaced = stage.space + std::string(text);
+  const auto pass_on = [&](std::string_view word) {
+    split_from(stage_index + 1, word, first && word.data() == text.data(), visit);
+  };
   if (stage.pattern) {
     cut(*stage.pattern, stage, text, pass_on);
   } else {

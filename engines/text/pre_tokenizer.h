@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "engines/text/regex.h"
+#include "engines/text/settings.h"
 
 namespace troupe {
 
@@ -25,18 +27,22 @@ class PreTokenizer {
     std::optional<Regex> pattern;
     Behavior behavior = Behavior::isolated;
     bool invert = false;
-    bool add_prefix_space = false;
+    Prepend prepend = Prepend::never;
+    std::string space = " ";  ///< What spaces become.
   };
 
   explicit PreTokenizer(const nlohmann::json& description);
 
-  /// Visits each word, as raw bytes. None is empty.
-  void split(std::string_view text, const Visit& visit) const { split_from(0, text, visit); }
+  /// Visits each word, as raw bytes. None is empty. `first` says that nothing came before `text`.
+  void split(std::string_view text, bool first, const Visit& visit) const { split_from(0, text, first, visit); }
+
+  [[nodiscard]] bool byte_level() const { return byte_level_; }
 
  private:
-  void split_from(std::size_t stage_index, std::string_view text, const Visit& visit) const;
+  void split_from(std::size_t stage_index, std::string_view text, bool first, const Visit& visit) const;
 
   std::vector<Stage> stages_;
+  bool byte_level_ = false;
 };
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engines/support/error.h"
+#include "engines/text/utf8.h"
 
 namespace troupe {
 
@@ -28,7 +29,22 @@ std::string text_setting(const json& object, const std::string& key) {
   return value.get<std::string>();
 }
 
+std::string character_setting(const json& object, const std::string& key) {
+  std::string text = text_setting(object, key);
+  if (count_characters(text) != 1) refuse_tokenizer("a stage whose '" + key + "' is not one character");
+  return text;
+}
+
+Prepend read_prepend_scheme(const json& metaspace) {
+  const std::string scheme = text_setting(metaspace, "prepend_scheme");
+  if (scheme == "never" || !flag_setting(metaspace, "add_prefix_space", true)) return Prepend::never;
+  if (scheme == "first") return Prepend::first;
+  if (!scheme.empty() && scheme != "always") refuse_tokenizer("the prepend_scheme '" + scheme + "'");
+  return Prepend::always;
+}
+
 std::vector<const json*> stages_of(const json& stage, const std::string& list_key) {
+  constexpr std::size_t most_stages = 64;
   std::vector<const json*> stages;
   for (std::vector<const json*> pending = {&stage}; !pending.empty();) {
     const json* next = pending.back();
@@ -40,13 +56,12 @@ std::vector<const json*> stages_of(const json& stage, const std::string& list_ke
       stages.push_back(next);
     }
   }
+  if (stages.size() > most_stages) refuse_tokenizer("a Sequence of " + std::to_string(stages.size()) + " " + list_key);
   return stages;
 }
 
 void refuse_tokenizer(const std::string& part) {
-  throw InputError(part +
-                   " is not supported; choose a model with a byte-level BPE tokenizer, as GPT-2, SmolLM2, Qwen2 and "
-                   "Llama 3 have");
+  throw InputError(part + " is not supported; choose a model with a BPE tokenizer, byte-level or SentencePiece-style");
 }
 
 }  // namespace troupe

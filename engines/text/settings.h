@@ -2,6 +2,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,13 @@ bool flag_setting(const nlohmann::json& object, const std::string& key, bool fal
 
 /// Empty if absent.
 std::string text_setting(const nlohmann::json& object, const std::string& key);
+
+/// A setting that must be one character, so that no stage can multiply a text's length.
+std::string character_setting(const nlohmann::json& object, const std::string& key);
+
+/// Which pieces of a text a Metaspace stage starts with a space.
+enum class Prepend : std::uint8_t { never, first, always };
+Prepend read_prepend_scheme(const nlohmann::json& metaspace);
 
 /// The stages of a normalizer, pre-tokenizer or the like, in order, with every Sequence unfolded from `list_key`.
 std::vector<const nlohmann::json*> stages_of(const nlohmann::json& stage, const std::string& list_key);

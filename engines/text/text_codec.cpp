@@ -53,6 +53,12 @@ std::vector<Token> read_stop_tokens(const TokenizerFiles& files, const DeclaredT
   return {ids.begin(), ids.end()};
 }
 
+std::string read_end_of_text(const DeclaredTokens& declared, const Tokenizer& tokenizer,
+                             const std::vector<Token>& stop_tokens) {
+  if (const auto eos = declared.named.find("eos_token"); eos != declared.named.end()) return eos->second;
+  return stop_tokens.empty() ? "" : std::string(tokenizer.added_content(stop_tokens.front()));
+}
+
 /// tokenizer_config.json holds one template, or a list of named ones.
 std::string read_inline_template(const json& tokenizer_config) {
   const json& templates = setting(tokenizer_config, "chat_template");
@@ -80,18 +86,26 @@ struct TextCodec::Parts {
   std::string model_name;
   Tokenizer tokenizer;
   std::vector<Token> stop_tokens;
+  std::string end_of_text;
   std::optional<ChatTemplate> chat_template;
+
+  [[nodiscard]] const ChatTemplate& required_template() const {
+    if (chat_template) return *chat_template;
+    throw InputError(model_name +
+                     " has no default chat template; give prompts as plain text, or add a chat_template.jinja to it");
+  }
 };
 
 TextCodec::TextCodec(const std::string& model_name, const Files& files)
     : parts_(reading(model_name, [&] {
-        TokenizerFiles parsed(files);
+        const TokenizerFiles parsed(files);
         const DeclaredTokens declared =
-            reading("tokenizer_config.json or tokenizer.json", [&] { return apply_tokenizer_class(parsed); });
+            reading("tokenizer_config.json or tokenizer.json", [&] { return read_declared_tokens(parsed); });
         Tokenizer tokenizer = reading("tokenizer.json", [&] { return Tokenizer(parsed.tokenizer, declared.added); });
         std::vector<Token> stop_ids = read_stop_tokens(parsed, declared, tokenizer);
+        std::string end = read_end_of_text(declared, tokenizer, stop_ids);
         return std::make_unique<const Parts>(
-            Parts{model_name, std::move(tokenizer), std::move(stop_ids),
+            Parts{model_name, std::move(tokenizer), std::move(stop_ids), std::move(end),
                   read_chat_template(model_name, files, parsed.tokenizer_config, declared)});
       })) {}
 
@@ -104,6 +118,7 @@ std::vector<Token> TextCodec::encode(std::string_view text, bool add_special_tok
 std::string TextCodec::decode(std::span<const Token> tokens) const {
   std::string bytes;
   for (const Token token : tokens) bytes += token_bytes(token);
+  if (parts_->tokenizer.strips_first_space() && bytes.starts_with(' ')) bytes.erase(0, 1);
   return repair_utf8(bytes);
 }
 
@@ -116,12 +131,21 @@ bool TextCodec::has_chat_template() const {
 }
 
 std::string TextCodec::render_chat(const nlohmann::ordered_json& messages, bool generation_prompt) const {
-  const auto& chat_template = parts_->chat_template;
-  if (!chat_template) {
-    throw InputError(parts_->model_name +
-                     " has no default chat template; give prompts as plain text, or add a chat_template.jinja to it");
-  }
-  return chat_template->render(messages, {{"add_generation_prompt", generation_prompt}});
+  return parts_->required_template().render(messages, {{"add_generation_prompt", generation_prompt}});
+}
+
+std::string TextCodec::render_chat(const nlohmann::ordered_json& messages,
+                                   const nlohmann::ordered_json& variables) const {
+  return parts_->required_template().render(messages, variables);
+}
+
+MaskedChat TextCodec::encode_chat(const nlohmann::ordered_json& messages,
+                                  const nlohmann::ordered_json& variables) const {
+  return mask_assistant_turns(parts_->required_template(), parts_->tokenizer, parts_->stop_tokens, messages, variables);
+}
+
+const std::string& TextCodec::end_of_text() const {
+  return parts_->end_of_text;
 }
 
 const std::vector<Token>& TextCodec::stop_tokens() const {

@@ -10,11 +10,12 @@
 #include <string_view>
 #include <vector>
 
+#include "engines/text/assistant_turns.h"
 #include "messages/tokens.h"
 
 namespace troupe {
 
-/// A model's tokenizer, chat template and stop tokens, behaving as they do in transformers. Safe to share between
+/// A model's tokenizer, as tokenizer.json describes it, with its chat template and stop tokens. Safe to share between
 /// threads. Whatever is unsupported or malformed throws InputError.
 class TextCodec {
  public:
@@ -35,6 +36,17 @@ class TextCodec {
 
   /// Renders a list of messages.
   [[nodiscard]] std::string render_chat(const nlohmann::ordered_json& messages, bool generation_prompt = true) const;
+
+  /// `variables` is an object for the template: `tools`, `enable_thinking`, `add_generation_prompt` and the like.
+  [[nodiscard]] std::string render_chat(const nlohmann::ordered_json& messages,
+                                        const nlohmann::ordered_json& variables) const;
+
+  /// A finished chat with the assistant's tokens marked: see mask_assistant_turns.
+  [[nodiscard]] MaskedChat encode_chat(const nlohmann::ordered_json& messages,
+                                       const nlohmann::ordered_json& variables) const;
+
+  /// The tokenizer's `eos_token`, or else the first stop token, as it is written. Empty if there is neither.
+  [[nodiscard]] const std::string& end_of_text() const;
 
   /// Every end-of-sequence id that the config, the generation config or the tokenizer declares.
   [[nodiscard]] const std::vector<Token>& stop_tokens() const;

@@ -7,22 +7,25 @@
 #include <utility>
 
 #include "engines/support/error.h"
-#include "engines/text/byte_alphabet.h"
 #include "engines/text/settings.h"
 #include "engines/text/utf8.h"
 
 namespace troupe {
+namespace {
+
+void require_utf8(std::string_view text) {
+  if (!is_valid_utf8(text)) throw InputError("the text to tokenize is not valid UTF-8; save it in that encoding");
+}
+
+}  // namespace
 
 using nlohmann::json;
 
 Tokenizer::Tokenizer(const json& description, const std::vector<AddedToken>& added)
-    : bpe_(description.at("model")),
-      normalizer_(setting(description, "normalizer")),
-      pre_tokenizer_(setting(description, "pre_tokenizer")) {
-  for (const json* stage : stages_of(setting(description, "decoder"), "decoders")) {
-    const std::string type = text_setting(*stage, "type");
-    if (type != "ByteLevel") refuse_tokenizer("the decoder '" + type + "'");
-  }
+    : normalizer_(setting(description, "normalizer")),
+      pre_tokenizer_(setting(description, "pre_tokenizer")),
+      decoder_(setting(description, "decoder"), pre_tokenizer_.byte_level()),
+      bpe_(description.at("model"), pre_tokenizer_.byte_level()) {
   for (const auto& [spelling, token] : bpe_.vocabulary()) set_bytes(token, spelling);
   add_tokens(added);
   read_post_processor(setting(description, "post_processor"));
@@ -30,7 +33,7 @@ Tokenizer::Tokenizer(const json& description, const std::vector<AddedToken>& add
 
 void Tokenizer::set_bytes(Token token, const std::string& spelling) {
   if (std::cmp_greater_equal(token, bytes_.size())) bytes_.resize(static_cast<std::size_t>(token) + 1);
-  bytes_[token] = bytes_from_spelling(spelling).value_or(spelling);
+  bytes_[token] = decoder_.bytes_of(spelling);
 }
 
 void Tokenizer::add_tokens(const std::vector<AddedToken>& added) {
@@ -45,6 +48,7 @@ void Tokenizer::add_tokens(const std::vector<AddedToken>& added) {
     by_id[id] = std::move(token);
   }
   for (auto& [id, token] : by_id) {
+    added_contents_[id] = token.content;
     if (token.normalized) token.content = normalizer_.apply(token.content);
     (token.normalized ? added_in_normalized_text_ : added_in_raw_text_).add(token, id);
     set_bytes(id, token.special ? std::string() : token.content);
@@ -81,17 +85,68 @@ void Tokenizer::read_template(const json& stage) {
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  if (!is_valid_utf8(text)) throw InputError("the text to tokenize is not valid UTF-8; save it in that encoding");
+  require_utf8(text);
   std::vector<Token> tokens;
   if (add_special_tokens) tokens = prefix_;
   Bpe::Scratch scratch;
-  added_in_raw_text_.encode(text, tokens, [&](std::string_view raw) {
-    added_in_normalized_text_.encode(normalizer_.apply(raw), tokens, [&](std::string_view plain) {
-      pre_tokenizer_.split(plain, [&](std::string_view word) { bpe_.encode(word, scratch, tokens); });
-    });
+  added_in_raw_text_.split(text, [&](std::string_view part, std::optional<Token> added) {
+    added ? tokens.push_back(*added) : encode_between(part, part.data() == text.data(), scratch, tokens);
   });
   if (add_special_tokens) tokens.insert(tokens.end(), suffix_.begin(), suffix_.end());
   return tokens;
+}
+
+void Tokenizer::encode_between(std::string_view raw, bool first, Bpe::Scratch& scratch,
+                               std::vector<Token>& tokens) const {
+  const std::string normalized = normalizer_.apply(raw);
+  const PreTokenizer::Visit encode_word = [&](std::string_view word) { bpe_.encode(word, scratch, tokens); };
+  added_in_normalized_text_.split(normalized, [&](std::string_view part, std::optional<Token> added) {
+    added ? tokens.push_back(*added)
+          : pre_tokenizer_.split(part, first && part.data() == normalized.data(), encode_word);
+  });
+}
+
+std::vector<Token> Tokenizer::encode_spans(std::string_view text, const std::vector<TextSpan>& spans,
+                                           std::vector<std::uint8_t>& mask) const {
+  require_utf8(text);
+  std::vector<Token> tokens;
+  mask.clear();
+  Bpe::Scratch scratch;
+  auto next = spans.begin();
+  added_in_raw_text_.split(text, [&](std::string_view part, std::optional<Token> added) {
+    const auto begin = static_cast<std::size_t>(part.data() - text.data());
+    const std::size_t first_token = tokens.size();
+    added ? tokens.push_back(*added) : encode_between(part, begin == 0, scratch, tokens);
+    mask.resize(tokens.size());
+    // Normalizing moves bytes, so a place within the part is measured by the tokens of what precedes it.
+    const auto place_of = [&](std::size_t offset) -> std::size_t {
+      if (offset <= begin) return 0;
+      if (added || offset >= begin + part.size()) return std::string_view::npos;
+      std::vector<Token> before;
+      encode_between(repair_utf8(part.substr(0, offset - begin)), begin == 0, scratch, before);
+      std::size_t place = 0;
+      for (const Token token : before) place += width(token);
+      return place;
+    };
+    while (next != spans.end() && next->end <= begin) ++next;
+    for (auto span = next; span != spans.end() && span->begin < begin + part.size(); ++span) {
+      const TextSpan places{added ? 0 : place_of(span->begin), place_of(span->end)};
+      for (std::size_t index = first_token, place = 0; index < tokens.size() && place < places.end; ++index) {
+        place += width(tokens[index]);
+        if (place > places.begin) mask[index] = 1;
+      }
+    }
+  });
+  return tokens;
+}
+
+std::size_t Tokenizer::width(Token token) const {
+  return std::max<std::size_t>(token_bytes(token).size(), 1);
+}
+
+std::string_view Tokenizer::added_content(Token token) const {
+  const auto found = added_contents_.find(token);
+  return found == added_contents_.end() ? token_bytes(token) : std::string_view(found->second);
 }
 
 std::string_view Tokenizer::token_bytes(Token token) const {

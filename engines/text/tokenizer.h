@@ -3,6 +3,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,12 +12,14 @@
 
 #include "engines/text/added_tokens.h"
 #include "engines/text/bpe.h"
+#include "engines/text/decoder.h"
 #include "engines/text/normalizer.h"
 #include "engines/text/pre_tokenizer.h"
+#include "engines/text/text_span.h"
 
 namespace troupe {
 
-/// A byte-level BPE pipeline that gives the ids of Hugging Face's `tokenizers` library.
+/// A BPE pipeline that gives the ids of Hugging Face's `tokenizers` library.
 class Tokenizer {
  public:
   /// `description` is tokenizer.json; `added` replaces its added tokens. Each of those takes its id from the
@@ -24,6 +27,15 @@ class Tokenizer {
   Tokenizer(const nlohmann::json& description, const std::vector<AddedToken>& added);
 
   [[nodiscard]] std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
+
+  /// Encodes without special tokens. `mask` gets 1 for each token that overlaps one of `spans`, which are in order.
+  [[nodiscard]] std::vector<Token> encode_spans(std::string_view text, const std::vector<TextSpan>& spans,
+                                                std::vector<std::uint8_t>& mask) const;
+
+  [[nodiscard]] bool strips_first_space() const { return decoder_.strips_first_space(); }
+
+  /// How an added token is written; for another token, its bytes.
+  [[nodiscard]] std::string_view added_content(Token token) const;
 
   /// Empty for a special token or an unknown id.
   [[nodiscard]] std::string_view token_bytes(Token token) const;
@@ -33,14 +45,18 @@ class Tokenizer {
   [[nodiscard]] std::size_t vocabulary_size() const { return bytes_.size(); }
 
  private:
+  void encode_between(std::string_view raw, bool first, Bpe::Scratch& scratch, std::vector<Token>& tokens) const;
+  [[nodiscard]] std::size_t width(Token token) const;
   void add_tokens(const std::vector<AddedToken>& added);
   void set_bytes(Token token, const std::string& spelling);
   void read_post_processor(const nlohmann::json& description);
   void read_template(const nlohmann::json& stage);
 
-  Bpe bpe_;
   Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;
+  Decoder decoder_;
+  Bpe bpe_;
+  std::unordered_map<Token, std::string> added_contents_;
   std::unordered_map<std::string, Token> added_ids_;
   AddedTokenFinder added_in_raw_text_;
   AddedTokenFinder added_in_normalized_text_;

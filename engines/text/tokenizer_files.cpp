@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "engines/support/error.h"
+#include "engines/text/json_outline.h"
 #include "engines/text/settings.h"
 
 namespace troupe {
@@ -14,16 +15,18 @@ namespace {
 using nlohmann::json;
 using Files = std::map<std::string, std::string>;
 
-enum class TokenizerClass : std::uint8_t { generic, gpt2, qwen2 };
-
 constexpr std::array standard_names = {"bos_token", "eos_token", "unk_token", "sep_token",
                                        "pad_token", "cls_token", "mask_token"};
-constexpr const char* qwen2_pattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::size_t most_megabytes = 256;
+constexpr std::size_t deepest_nesting = 64;
 
 json parse_object(const Files& files, const std::string& name) {
   const auto file = files.find(name);
   if (file == files.end()) return {};
+  if (file->second.size() > (most_megabytes << 20U) || outline_json(file->second).depth > deepest_nesting) {
+    throw InputError(name + " is over " + std::to_string(most_megabytes) + " MiB or nested more than " +
+                     std::to_string(deepest_nesting) + " deep; download or export it again");
+  }
   try {
     json parsed = json::parse(file->second);
     if (!parsed.is_object()) throw InputError(name + " must hold a JSON object; download or export it again");
@@ -33,48 +36,25 @@ json parse_object(const Files& files, const std::string& name) {
   }
 }
 
-TokenizerClass choose_class(const TokenizerFiles& files) {
-  const std::string model_type = text_setting(files.config, "model_type");
-  // transformers distrusts the class that Qwen2 checkpoints declare.
-  if (model_type == "qwen2") return TokenizerClass::qwen2;
-
+/// The tokens that a tokenizer class names when its files do not.
+json class_defaults(const TokenizerFiles& files) {
   std::string name = text_setting(files.tokenizer_config, "tokenizer_class");
   if (name.empty()) name = text_setting(files.config, "tokenizer_class");
-  if (name.ends_with("Fast")) name.resize(name.size() - std::string_view("Fast").size());
-  if (name == "GPT2Tokenizer" || (name.empty() && model_type == "gpt2")) return TokenizerClass::gpt2;
-  if (name == "Qwen2Tokenizer" || (name.empty() && model_type == "qwen3")) return TokenizerClass::qwen2;
-  if (name.empty() || name == "TokenizersBackend" || name == "PreTrainedTokenizer" || name == "LlamaTokenizer") {
-    return TokenizerClass::generic;
+  if (name.empty()) name = text_setting(files.config, "model_type");
+  const char* end = "<|endoftext|>";
+  if (name == "gpt2" || name.starts_with("GPT2")) return {{"unk_token", end}, {"eos_token", end}, {"bos_token", end}};
+  if (name == "qwen2" || name == "qwen3" || name.starts_with("Qwen2")) {
+    return {{"unk_token", end}, {"eos_token", end}, {"pad_token", end}};
   }
-  refuse_tokenizer("the tokenizer_class '" + name + "'");
-}
-
-/// These classes keep only the vocabulary, merges and post-processor. So SmolLM2 loses its Digits stage.
-void replace_stages(TokenizerClass type, TokenizerFiles& files) {
-  json& tokenizer = files.tokenizer;
-  for (const char* key : {"dropout", "unk_token", "ignore_merges"}) tokenizer.at("model").erase(key);
-  const json byte_level = {{"type", "ByteLevel"},
-                           {"add_prefix_space", flag_setting(files.tokenizer_config, "add_prefix_space")},
-                           {"use_regex", type == TokenizerClass::gpt2}};
-  tokenizer["decoder"] = byte_level;
-  if (type == TokenizerClass::gpt2) {
-    tokenizer["normalizer"] = nullptr;
-    tokenizer["pre_tokenizer"] = byte_level;
-    return;
+  if (name.starts_with("Llama") && flag_setting(setting(files.tokenizer, "model"), "byte_fallback")) {
+    return {{"unk_token", "<unk>"}, {"eos_token", "</s>"}, {"bos_token", "<s>"}};
   }
-  const json split = {{"type", "Split"}, {"pattern", {{"Regex", qwen2_pattern}}}, {"behavior", "Isolated"}};
-  tokenizer["normalizer"] = {{"type", "NFC"}};
-  tokenizer["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", {split, byte_level}}};
+  return json::object();
 }
 
 /// tokenizer_config.json over the class's defaults. Older folders keep part of it in special_tokens_map.json.
-json gather_settings(TokenizerClass type, const TokenizerFiles& files) {
-  json settings = json::object();
-  if (type != TokenizerClass::generic) {
-    for (const char* name : {"unk_token", "eos_token", type == TokenizerClass::gpt2 ? "bos_token" : "pad_token"}) {
-      settings[name] = "<|endoftext|>";
-    }
-  }
+json gather_settings(const TokenizerFiles& files) {
+  json settings = class_defaults(files);
   if (!files.tokenizer_config.is_null()) settings.update(files.tokenizer_config);
   if (!settings.contains("added_tokens_decoder") && !files.special_tokens_map.is_null()) {
     settings.update(files.special_tokens_map);
@@ -158,31 +138,18 @@ TokenizerFiles::TokenizerFiles(const Files& files)
   }
 }
 
-DeclaredTokens apply_tokenizer_class(TokenizerFiles& files) {
-  const TokenizerClass type = choose_class(files);
-  const json settings = gather_settings(type, files);
+DeclaredTokens read_declared_tokens(const TokenizerFiles& files) {
+  const json settings = gather_settings(files);
   DeclaredTokens declared;
   const std::vector<AddedToken> special_tokens = read_special_tokens(settings, declared.named);
-
-  if (type == TokenizerClass::generic) {
-    for (const json& token : setting(files.tokenizer, "added_tokens")) {
-      declared.added.push_back(read_token(token, false));
-    }
-  } else {
-    replace_stages(type, files);
-  }
+  for (const json& token : setting(files.tokenizer, "added_tokens")) declared.added.push_back(read_token(token, false));
   for (auto& [id, token] : read_tokens_by_id(files, settings, special_tokens)) {
     if (std::ranges::find(declared.added, token) != declared.added.end()) continue;
     for (const auto& [name, content] : declared.named) token.special = token.special || content == token.content;
     declared.added.push_back(token);
   }
   for (const AddedToken& token : special_tokens) {
-    if (type == TokenizerClass::qwen2) {
-      // This class adds its special tokens once more, which resets their flags.
-      declared.added.push_back({.content = token.content, .special = true});
-    } else if (!has_content(declared.added, token.content)) {
-      declared.added.push_back(token);
-    }
+    if (!has_content(declared.added, token.content)) declared.added.push_back(token);
   }
   return declared;
 }

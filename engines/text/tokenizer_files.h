@@ -27,8 +27,7 @@ struct DeclaredTokens {
   std::map<std::string, std::string> named;  ///< "eos_token" and the like.
 };
 
-/// Does what transformers 5's AutoTokenizer does at load: picks a tokenizer class, lets it replace stages of
-/// `files.tokenizer`, and gathers the added tokens from all the files.
-DeclaredTokens apply_tokenizer_class(TokenizerFiles& files);
+/// Gathers the added and the named tokens from all the files, as transformers does.
+DeclaredTokens read_declared_tokens(const TokenizerFiles& files);
 
 }  // namespace troupe

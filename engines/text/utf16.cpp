@@ -30,11 +30,14 @@ std::optional<std::string> from_utf16(std::string_view bytes, bool big_endian) {
 
 }  // namespace
 
+bool is_utf16(std::string_view start) {
+  if (start.size() < 2) return false;
+  return start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff") || start[0] == '\0' || start[1] == '\0';
+}
+
 std::optional<std::string> as_utf8(std::string bytes) {
-  if (bytes.size() < 2) return bytes;
-  const bool little_endian = bytes.starts_with("\xff\xfe") || bytes[1] == '\0';
-  const bool big_endian = bytes.starts_with("\xfe\xff") || bytes[0] == '\0';
-  std::optional<std::string> text = little_endian || big_endian ? from_utf16(bytes, big_endian) : std::move(bytes);
+  const bool big_endian = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
+  std::optional<std::string> text = is_utf16(bytes) ? from_utf16(bytes, big_endian) : std::move(bytes);
   if (constexpr std::string_view mark = "\xef\xbb\xbf"; text && text->starts_with(mark)) text->erase(0, mark.size());
   return text;
 }

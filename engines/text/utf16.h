@@ -2,11 +2,15 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace troupe {
 
-/// A text file's bytes as UTF-8, without a byte-order mark. UTF-16 is recognised by its mark or by the zero byte in an
-/// ASCII first character, and gives nothing if it is damaged. Other bytes are left as they are.
+/// Whether a file starts with UTF-16's mark, or with the zero byte of an ASCII character in it.
+bool is_utf16(std::string_view start);
+
+/// A text file's bytes as UTF-8, without a byte-order mark; nothing if they are damaged UTF-16. Bytes in any other
+/// encoding are left as they are.
 std::optional<std::string> as_utf8(std::string bytes);
 
 }  // namespace troupe

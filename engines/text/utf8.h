@@ -26,6 +26,9 @@ bool is_valid_utf8(std::string_view text);
 /// Puts U+FFFD for malformed bytes, as Python's `decode(errors="replace")` does.
 std::string repair_utf8(std::string_view text);
 
+/// `from` must not be empty.
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
 /// The number of code points in the repaired text: Python's `len`.
 std::size_t count_characters(std::string_view text);
 

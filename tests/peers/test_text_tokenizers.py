@@ -1,13 +1,15 @@
-"""Token ids against transformers' AutoTokenizer."""
+"""Token ids against `tokenizers`, with the added tokens that transformers gathers from the other files."""
 
 import json
+import os
 import random
 import unicodedata
+from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 from text_support import token_ids, write_folder
 
@@ -15,6 +17,11 @@ from text_support import token_ids, write_folder
 WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+TEKKEN = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 FRAGMENTS = [
     *["the", " the", "The", " answer", " is", "'s", "'LL", "'ſ", "don't", "a", "aaaa", "_", "-", "--", ".", "?!"],
@@ -38,8 +45,14 @@ def random_texts(count, seed):
     return ["".join(fragment() for _ in range(rng.randrange(30))) for _ in range(count)]
 
 
+def gsm8k():
+    """Every question and answer, if TROUPE_GSM8K names a folder with the data set's JSON Lines files."""
+    files = sorted(Path(os.environ["TROUPE_GSM8K"]).glob("*.jsonl")) if "TROUPE_GSM8K" in os.environ else []
+    return [text for file in files for line in file.read_bytes().splitlines() for text in json.loads(line).values()]
+
+
 def assert_same_ids(folder, texts):
-    expected = AutoTokenizer.from_pretrained(folder)(texts)["input_ids"]
+    expected = PreTrainedTokenizerFast.from_pretrained(folder)(texts)["input_ids"]
     found = token_ids(folder, [{"text": text} for text in texts])
     for text, ours, theirs in zip(texts, found, expected, strict=True):
         assert ours == theirs, ascii(text[:200])
@@ -72,9 +85,11 @@ def test_real_tokenizers(name):
         folder = snapshot_download(name, allow_patterns=["*.json", "*.jinja"], ignore_patterns="*/*")
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
-    assert_same_ids(folder, [*random_texts(2000, seed=1), *(run * 50_001 for run in "a \n1")])
+    texts = [*random_texts(2000, seed=1), *(run * 50_001 for run in "a \n1"), *gsm8k()]
+    expected = Tokenizer.from_file(f"{folder}/tokenizer.json").encode_batch(texts)
+    assert token_ids(folder, [{"text": text} for text in texts]) == [encoding.ids for encoding in expected]
 
-    reference = AutoTokenizer.from_pretrained(folder)
+    reference = PreTrainedTokenizerFast.from_pretrained(folder)
     if reference.chat_template:
         chats = [[{"role": "user", "content": text}] for text in random_texts(50, seed=2)]
         expected = reference.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
@@ -89,30 +104,63 @@ def test_llama3_style(tmp_path):
     description = json.loads(tokenizer.to_str())
     del description["model"]["merges"][300:]  # Leaves words that only ignore_merges can reach.
     write_folder(tmp_path, description, bos_token="<s>", chat_template="{{ bos_token }}{{ messages[0].content }}")
-    assert_same_ids(tmp_path, random_texts(1000, seed=3))
+    assert_same_ids(tmp_path, random_texts(1000, seed=3) + gsm8k())
 
     [chat] = token_ids(tmp_path, [{"messages": [{"role": "user", "content": "the answer"}]}])
     assert [chat] == token_ids(tmp_path, [{"text": "the answer"}])
     assert chat.count(tokenizer.token_to_id("<s>")) == 1
 
 
-@pytest.mark.parametrize("add_prefix_space", [False, True])
-@pytest.mark.parametrize(
-    ("model_type", "tokenizer_class"),
-    [
-        ("qwen2", "Qwen2Tokenizer"),
-        ("qwen2", "LlamaTokenizerFast"),
-        ("llama", "Qwen2TokenizerFast"),
-        ("llama", "GPT2Tokenizer"),
-        ("llama", "LlamaTokenizerFast"),
-        ("llama", None),
-        ("gpt2", None),
-        ("gpt2", "PreTrainedTokenizerFast"),
-    ],
-)
-def test_the_tokenizer_class_decides_the_stages(tmp_path, model_type, tokenizer_class, add_prefix_space):
-    tokenizer = trained(pre_tokenizers.Sequence([pre_tokenizers.Digits(), byte_level()]), normalizers.NFKD())
-    tokenizer.add_special_tokens(["<|im_start|>", "<l>"])
+def sentence_pieces(split_words=True, byte_fallback=True):
+    """A vocabulary laid out as Llama 2's and Mistral's are."""
+    learner = Tokenizer(models.BPE())
+    learner.pre_tokenizer = pre_tokenizers.Metaspace(split=split_words)
+    trainer = trainers.BpeTrainer(vocab_size=700, limit_alphabet=90, show_progress=False)
+    learner.train_from_iterator(random_texts(400, seed=0) + gsm8k()[:500], trainer)
+    learnt = json.loads(learner.to_str())["model"]
+    special = ["<unk>", "<s>", "</s>"]
+    pieces = dict.fromkeys([*special, *(f"<0x{byte:02X}>" for byte in range(256)), "▁▁", *learnt["vocab"]])
+    merges = [*map(tuple, learnt["merges"]), ("▁", "▁")]
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=byte_fallback))
+    tokenizer.add_special_tokens(special)
+    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    )
+    return tokenizer
+
+
+@pytest.mark.parametrize("options", [{}, {"split_words": False}, {"byte_fallback": False}])
+def test_llama2_style(tmp_path, options):
+    tokenizer = sentence_pieces(**options)
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    tokenizer.add_tokens([AddedToken("word", normalized=True)])
+    texts = [*random_texts(1000, seed=11), "▁ ▁a", *([] if options else gsm8k())]
+    assert_same_ids(write_folder(tmp_path, json.loads(tokenizer.to_str())), texts)
+
+
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("scheme", ["first", "always", "never"])
+def test_mistral_style(tmp_path, scheme, split):
+    tokenizer = sentence_pieces(split_words=not split)
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=split)
+    tokenizer.add_tokens([AddedToken("word", normalized=True)])
+    texts = [*random_texts(500, seed=12), "▁ ▁a", *(gsm8k() if scheme == "first" and not split else [])]
+    assert_same_ids(write_folder(tmp_path, json.loads(tokenizer.to_str())), texts)
+
+
+# GLM-4's pattern is Llama 3's. Qwen3 normalizes, and Mistral's Tekken tells cases apart.
+@pytest.mark.parametrize(("pattern", "normalizer"), [(WORDS.replace("{1,3}", ""), normalizers.NFC()), (TEKKEN, None)])
+def test_qwen3_and_tekken_styles(tmp_path, pattern, normalizer):
+    tokenizer = trained(after(pre_tokenizers.Split(Regex(pattern), "isolated")), normalizer)
+    assert_same_ids(write_folder(tmp_path, json.loads(tokenizer.to_str())), random_texts(1000, seed=13) + gsm8k())
+
+
+@pytest.mark.parametrize("tokenizer_class", ["GPT2Tokenizer", "LlamaTokenizerFast", "ChatGLM4Tokenizer"])
+def test_the_stages_are_those_of_the_file_whatever_the_class(tmp_path, tokenizer_class):
+    tokenizer = trained(after(pre_tokenizers.Digits(individual_digits=True)), normalizers.NFKC())
+    tokenizer.add_special_tokens(["<|im_start|>", "<|endoftext|>"])
     description = json.loads(tokenizer.to_str())
     description["model"]["merges"] = [" ".join(pair) for pair in description["model"]["merges"]]
     only_in_config = [
@@ -123,9 +171,7 @@ def test_the_tokenizer_class_decides_the_stages(tmp_path, model_type, tokenizer_
     write_folder(
         tmp_path,
         description,
-        model_type=model_type,
         tokenizer_class=tokenizer_class,
-        add_prefix_space=add_prefix_space,
         add_bos_token=True,
         added_tokens_decoder={str(1200 + index): token for index, token in enumerate(only_in_config)},
         bos_token={"__type": "AddedToken", "content": "<s>", "lstrip": True},
@@ -136,7 +182,7 @@ def test_the_tokenizer_class_decides_the_stages(tmp_path, model_type, tokenizer_
 
 
 def test_tokens_declared_in_older_files(tmp_path):
-    write_folder(tmp_path, json.loads(trained().to_str()), model_type="gpt2", tokenizer_class=None, eos_token="<s>")
+    write_folder(tmp_path, json.loads(trained().to_str()), eos_token="<s>")
     (tmp_path / "added_tokens.json").write_text(json.dumps({"<think>": 1201, "<l>": 1200}))
     special = {"eos_token": {"content": "</s>", "rstrip": True}, "additional_special_tokens": ["<r>"]}
     (tmp_path / "special_tokens_map.json").write_text(json.dumps(special))

@@ -4,17 +4,31 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <unordered_map>
+#include <vector>
 
 #include "engines/text/jinja/object.h"
 #include "engines/text/jinja/syntax.h"
+#include "engines/text/text_span.h"
 
 namespace troupe::jinja {
+
+/// Where parts of the output came from.
+struct Trace {
+  std::vector<TextSpan> generated;                      ///< The `generation` blocks.
+  std::unordered_map<const Entries*, TextSpan> passes;  ///< For a dict, the last pass of a loop over it that printed.
+};
+
+struct RenderOptions {
+  bool strict = false;  ///< Printing an undefined variable or none is an error.
+  Trace* trace = nullptr;
+};
 
 /// The state of one rendering. Its recursion and its work are bounded.
 class Evaluator {
  public:
   /// Throws InputError, naming the line.
-  static std::string render(const Block& program, Variables variables);
+  static std::string render(const Block& program, Variables variables, RenderOptions options);
 
  private:
   struct Scope {
@@ -38,6 +52,8 @@ class Evaluator {
   Flow run(const Statement& statement, const ScopePointer& scope, std::string& out);
   Flow run_branch(const Statement& branch, const ScopePointer& scope, std::string& out);
   Flow run_loop(const Statement& loop, const ScopePointer& scope, std::string& out);
+  void print(const Expression& expression, const Scope& scope, std::string& out);
+  void run_generation(const Block& block, const ScopePointer& scope, std::string& out);
   std::string capture(const Block& block, const ScopePointer& scope);
   Value call_macro(const Statement& macro, const ScopePointer& outer, const Arguments& arguments);
   void assign(const Expression& target, const Value& value, Scope& scope);
@@ -52,6 +68,8 @@ class Evaluator {
   bool evaluate_comparison(const Expression& chain, const Scope& scope);
   Value get_attribute(const Value& subject, const std::string& name);
 
+  RenderOptions options_;
+  std::string output_;
   Heap heap_;
   int line_ = 1;
   int depth_ = 0;

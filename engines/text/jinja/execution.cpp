@@ -18,11 +18,13 @@ constexpr std::size_t bytes_per_step = 64;
 
 }  // namespace
 
-std::string Evaluator::render(const Block& program, Variables variables) {
+std::string Evaluator::render(const Block& program, Variables variables, RenderOptions options) {
   Evaluator evaluator;
+  evaluator.options_ = options;
   add_globals(variables, evaluator.heap_);
   try {
-    return evaluator.capture(program, std::make_shared<Scope>(Scope{nullptr, std::move(variables)}));
+    evaluator.run(program, std::make_shared<Scope>(Scope{nullptr, std::move(variables)}), evaluator.output_);
+    return std::move(evaluator.output_);
   } catch (const InputError& error) {
     fail_at(evaluator.line_, error.what());
   }
@@ -65,8 +67,7 @@ Evaluator::Flow Evaluator::run(const Statement& statement, const ScopePointer& s
   if (!expressions.empty()) line_ = expressions.front().line;
   switch (statement.kind) {
     case Kind::print:
-      out += to_text(evaluate(expressions[0], *scope));
-      check_size(out.size());
+      print(expressions[0], *scope, out);
       break;
     case Kind::assign:
       assign(expressions[0], evaluate(expressions[1], *scope), *scope);
@@ -81,8 +82,9 @@ Evaluator::Flow Evaluator::run(const Statement& statement, const ScopePointer& s
       assign(expressions[0], heap_.make_function(call), *scope);
       break;
     }
-    case Kind::scope:
-      return run(statement.blocks[0], inside(scope), out);
+    case Kind::generation:
+      run_generation(statement.blocks[0], inside(scope), out);
+      break;
     case Kind::branch:
       return run_branch(statement, scope, out);
     case Kind::loop:
@@ -93,6 +95,27 @@ Evaluator::Flow Evaluator::run(const Statement& statement, const ScopePointer& s
       return Flow::continue_loop;
   }
   return Flow::onward;
+}
+
+void Evaluator::print(const Expression& expression, const Scope& scope, std::string& out) {
+  const Value value = evaluate(expression, scope);
+  // `{{ x if y }}` is meant to print nothing.
+  if (options_.strict && (value.is_undefined() || value.is_none()) &&
+      expression.kind != Expression::Kind::conditional) {
+    value.reject("something to print");
+  }
+  const std::size_t before = out.size();
+  out += value.is_string() ? std::string_view(value.string()) : std::string_view(to_text(value));
+  check_size(out.size());
+  spend((out.size() - before) / bytes_per_step);
+}
+
+void Evaluator::run_generation(const Block& block, const ScopePointer& scope, std::string& out) {
+  // As in transformers, a block inside a macro counts from the end of the output so far.
+  const std::size_t begin = output_.size();
+  const std::size_t before = out.size();
+  run(block, scope, out);
+  if (options_.trace != nullptr) options_.trace->generated.push_back({begin, begin + out.size() - before});
 }
 
 Evaluator::Flow Evaluator::run_branch(const Statement& branch, const ScopePointer& scope, std::string& out) {
@@ -124,7 +147,12 @@ Evaluator::Flow Evaluator::run_loop(const Statement& loop, const ScopePointer& s
   while (state.advance()) {
     const ScopePointer inner = scope_with(state.current());
     inner->variables["loop"] = variable;
+    const Value item = state.current();
+    const std::size_t begin = output_.size();
     const Flow flow = run(loop.blocks[0], inner, out);
+    if (options_.trace != nullptr && item.is_dict() && output_.size() > begin) {
+      options_.trace->passes[&item.entries()] = {begin, output_.size()};
+    }
     completed_once = completed_once || flow == Flow::onward;
     if (flow == Flow::break_loop) break;
   }

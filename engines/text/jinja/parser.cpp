@@ -128,7 +128,7 @@ class Parser {
 
   /// transformers' tag that marks what the assistant wrote. It does not change the text.
   Statement generation() {
-    Statement statement{Kind::scope};
+    Statement statement{Kind::generation};
     statement.blocks.push_back(detached_body("endgeneration"));
     return statement;
   }
@@ -140,6 +140,8 @@ class Parser {
 }  // namespace
 
 Block parse(std::string_view source) {
+  constexpr std::size_t longest_source = 1U << 20U;
+  if (source.size() > longest_source) fail_at(1, "the template is longer than 1 MiB");
   return Parser(source).block({});
 }
 

@@ -43,13 +43,13 @@ using Block = std::vector<Statement>;
 
 struct Statement {
   enum class Kind : std::uint8_t {
-    print,    ///< expressions[0]
-    branch,   ///< The block of the first true expression; one block more is the `else`.
-    loop,     ///< for expressions[0] in expressions[1] if expressions[2]: blocks[0], else blocks[1]
-    assign,   ///< set expressions[0] = expressions[1]
-    capture,  ///< set expressions[0] to the output of blocks[0]
-    macro,    ///< expressions[0](parameters): blocks[0]; the other expressions are the parameters' defaults
-    scope,    ///< blocks[0], with variables of its own
+    print,       ///< expressions[0]
+    branch,      ///< The block of the first true expression; one block more is the `else`.
+    loop,        ///< for expressions[0] in expressions[1] if expressions[2]: blocks[0], else blocks[1]
+    assign,      ///< set expressions[0] = expressions[1]
+    capture,     ///< set expressions[0] to the output of blocks[0]
+    macro,       ///< expressions[0](parameters): blocks[0]; the other expressions are the parameters' defaults
+    generation,  ///< blocks[0], with variables of its own
     break_loop,
     continue_loop,
   };

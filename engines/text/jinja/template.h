@@ -15,8 +15,8 @@ class Template {
  public:
   explicit Template(std::string_view source) : program_(parse(source)) {}
 
-  [[nodiscard]] std::string render(Variables variables) const {
-    return Evaluator::render(program_, std::move(variables));
+  [[nodiscard]] std::string render(Variables variables, RenderOptions options = {}) const {
+    return Evaluator::render(program_, std::move(variables), options);
   }
 
  private:

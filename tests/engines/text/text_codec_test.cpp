@@ -70,14 +70,31 @@ TEST_CASE("bytes that the vocabulary lacks are dropped") {
 }
 
 TEST_CASE("a megabyte of one character encodes") {
-  for (const std::string type : {"gpt2", "qwen2"}) {
-    const TextCodec codec = codec_with({{"config.json", R"({"model_type": ")" + type + "\"}"}});
+  for (const char* patch : {"{}", R"({"pre_tokenizer": {"use_regex": false}})"}) {
+    const TextCodec codec("small", small_files(patch));
     for (const char character : {'a', ' ', '\n'}) {
       const std::string text(1U << 20U, character);
       const Tokens tokens = codec.encode(text, false);
       CHECK(tokens.size() == text.size() / (character == 'a' ? 4 : 2));
       CHECK((codec.decode(tokens) == text));
     }
+  }
+}
+
+TEST_CASE("a SentencePiece vocabulary falls back to bytes, and decodes without its first space") {
+  const TextCodec codec("pieces", {{"tokenizer.json", R"({
+      "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},
+      "decoder": {"type": "Sequence", "decoders": [{"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+          {"type": "ByteFallback"}, {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
+      "model": {"vocab": {"▁": 0, "a": 1, "▁a": 2, "<0xC3>": 3, "<0xA9>": 4, "aa": 5}, "merges": ["▁ a", "a a"],
+                "byte_fallback": true}})"}});
+  CHECK(codec.encode("aé  a", false) == Tokens{2, 3, 4, 0, 2});
+  CHECK(codec.decode(Tokens{2, 3, 4, 0, 2}) == "aé  a");
+  CHECK(codec.token_bytes(2) == " a");
+  for (const char* unit : {"a", " ", "é"}) {
+    std::string text = "a";
+    while (text.size() < (1U << 20U)) text += unit;
+    CHECK((codec.decode(codec.encode(text, false)) == text));
   }
 }
 
@@ -117,12 +134,12 @@ TEST_CASE("every declared end of sequence is a stop token") {
 TEST_CASE("what is unsupported or malformed is refused by name") {
   const Files patches = {
       {"Lowercase", R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Lowercase"}]}})"},
-      {"Metaspace", R"({"pre_tokenizer": {"type": "Metaspace"}})"},
+      {"Whitespace", R"({"pre_tokenizer": {"type": "Whitespace"}})"},
       {"ByteLevel", R"({"pre_tokenizer": null})"},
       {"RobertaProcessing", R"({"post_processor": {"type": "RobertaProcessing"}})"},
       {"WordPiece", R"({"decoder": {"type": "WordPiece"}})"},
       {"Unigram", R"({"model": {"type": "Unigram"}})"},
-      {"byte_fallback", R"({"model": {"byte_fallback": true}})"},
+      {"one character", R"({"normalizer": {"type": "Prepend", "prepend": "ab"}})"},
       {"dropout", R"({"model": {"dropout": 0.1}})"},
       {"end_of_word_suffix", R"({"model": {"end_of_word_suffix": "</w>"}})"},
       {"'ab'", R"({"model": {"merges": ["a b"]}})"},
@@ -132,8 +149,8 @@ TEST_CASE("what is unsupported or malformed is refused by name") {
     CHECK_THROWS_WITH(TextCodec("small", small_files(patch)),
                       ContainsSubstring("small: tokenizer.json") && ContainsSubstring(name));
   }
-  CHECK_THROWS_WITH(codec_with({{"tokenizer_config.json", R"({"tokenizer_class": "BertTokenizer"})"}}),
-                    ContainsSubstring("BertTokenizer"));
+  CHECK_THROWS_WITH(codec_with({{"tokenizer_config.json", std::string(100'000, '[')}}),
+                    ContainsSubstring("nested more than"));
   CHECK_THROWS_WITH(codec_with({{"tokenizer.json", "{"}}), ContainsSubstring("tokenizer.json is not valid JSON"));
   CHECK_THROWS_WITH(TextCodec("empty", {}), ContainsSubstring("no tokenizer.json"));
 }

@@ -1,0 +1,128 @@
+#include "engines/text/assistant_turns.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "engines/support/error.h"
+#include "engines/text/chat_template.h"
+#include "engines/text/tokenizer.h"
+
+namespace troupe {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::size_t shared_size(std::string_view first, std::string_view second) {
+  return static_cast<std::size_t>(std::ranges::mismatch(first, second).in1 - first.begin());
+}
+
+/// How much of `text` a generation prompt supplies. One that opens a thinking block may match only in part, and then
+/// counts up to its last whole tag or line.
+std::size_t prompted_size(std::string_view prompt, std::string_view text) {
+  const std::size_t shared = shared_size(prompt, text);
+  return shared == prompt.size() ? shared : prompt.substr(0, shared).find_last_of(">]\n") + 1;
+}
+
+Json short_message(const char* role) {
+  return {{"role", role}, {"content", "?"}};
+}
+
+class TurnFinder {
+ public:
+  TurnFinder(const ChatTemplate& chat_template, const Json& messages, Json variables)
+      : template_(chat_template), messages_(messages), variables_(std::move(variables)) {}
+
+  TracedChat render(const Json& messages, bool generation_prompt) {
+    variables_["add_generation_prompt"] = generation_prompt;
+    return template_.trace(messages, variables_);
+  }
+
+  std::vector<TextSpan> assistant_spans(const TracedChat& whole) {
+    const std::string header = generation_prompt();
+    std::vector<TextSpan> spans;
+    for (std::size_t index = 0; index < messages_.size(); ++index) {
+      if (messages_[index].value("role", Json()) != "assistant") continue;
+      TextSpan span = whole.messages[index];
+      if (span.begin == span.end) {
+        span = span_by_prefixes(whole.text, index);
+      } else {
+        span.begin += prompted_size(header, std::string_view(whole.text).substr(span.begin, span.end - span.begin));
+      }
+      spans.push_back(span);
+    }
+    return spans;
+  }
+
+  /// The chat's text if another message were to follow.
+  std::string continued() {
+    Json longer = messages_;
+    longer.push_back(short_message(messages_.back().value("tool_calls", Json()).empty() ? "user" : "tool"));
+    try {
+      return render(longer, false).text;
+    } catch (const InputError&) {
+      return {};  // The template allows no such message.
+    }
+  }
+
+ private:
+  std::string generation_prompt() {
+    const Json question = Json::array({short_message("user")});
+    const TracedChat closed = render(question, false);
+    const std::string open = render(question, true).text;
+    const std::size_t shared = shared_size(closed.text, open);
+    // Some templates end a closed chat with a token that starts as the generation prompt does.
+    return open.substr(closed.messages[0].end > 0 ? std::min(shared, closed.messages[0].end) : shared);
+  }
+
+  /// For a template that does not loop over the messages themselves.
+  TextSpan span_by_prefixes(const std::string& whole, std::size_t index) {
+    const auto at = messages_.begin() + static_cast<std::ptrdiff_t>(index);
+    const std::string through = render(Json(messages_.begin(), at + 1), false).text;
+    if (index == 0 || !whole.starts_with(through)) {
+      throw InputError("the chat template does not show where message " + std::to_string(index + 1) +
+                       " lies; put {% generation %} and {% endgeneration %} around the assistant's text in it");
+    }
+    return {prompted_size(render(Json(messages_.begin(), at), true).text, through), through.size()};
+  }
+
+  const ChatTemplate& template_;
+  const Json& messages_;
+  Json variables_;
+};
+
+}  // namespace
+
+MaskedChat mask_assistant_turns(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
+                                const std::vector<Token>& stop_tokens, const Json& messages, Json variables) {
+  TurnFinder finder(chat_template, messages, std::move(variables));
+  const TracedChat whole = finder.render(messages, false);
+  const bool marked = !whole.generated.empty();
+  MaskedChat chat{.text = whole.text};
+  chat.tokens = tokenizer.encode_spans(chat.text, marked ? whole.generated : finder.assistant_spans(whole), chat.mask);
+  if (marked) return chat;
+
+  // GLM's turns have no end of their own: the model stops by opening the next one.
+  const auto is_stop = [&](Token token) { return std::ranges::find(stop_tokens, token) != stop_tokens.end(); };
+  bool needs_stop = false;
+  bool has_stop = false;
+  for (std::size_t index = 0; index < chat.tokens.size(); ++index) {
+    const bool in_turn = chat.mask[index] != 0;
+    if (!in_turn && needs_stop && is_stop(chat.tokens[index])) chat.mask[index] = 1;
+    has_stop = in_turn && (has_stop || is_stop(chat.tokens[index]));
+    needs_stop = in_turn && !has_stop;
+  }
+  if (const std::string longer = needs_stop ? finder.continued() : ""; needs_stop && longer.starts_with(chat.text)) {
+    const std::vector<Token> next = tokenizer.encode(std::string_view(longer).substr(chat.text.size()), false);
+    if (!next.empty() && is_stop(next.front())) {
+      chat.text += tokenizer.added_content(next.front());
+      chat.tokens.push_back(next.front());
+      chat.mask.push_back(1);
+    }
+  }
+  return chat;
+}
+
+}  // namespace troupe

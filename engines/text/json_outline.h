@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+namespace troupe {
+
+/// The shape of a JSON text, found without parsing it, so that one beyond a limit is refused at once.
+struct JsonOutline {
+  std::size_t depth = 0;
+  std::size_t keys = 0;        ///< Of all its objects, repeated ones included.
+  std::size_t outer_keys = 0;  ///< Of the outermost object.
+};
+
+JsonOutline outline_json(std::string_view json);
+
+/// The position after the string that opens at `quote`, or the end of `json`.
+std::size_t skip_json_string(std::string_view json, std::size_t quote);
+
+}  // namespace troupe
