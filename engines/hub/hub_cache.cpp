@@ -12,15 +12,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string folder_name(std::string model) {
+std::string folder_name(std::string model, const std::string& kind) {
   if (const std::size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
-  return "models--" + model;
+  return kind + "--" + model;
 }
 
 }  // namespace
 
-HubCache::HubCache(const fs::path& root, const std::string& model)
-    : folder_(root / folder_name(model)), locks_(root / ".locks" / folder_name(model)) {}
+HubCache::HubCache(const fs::path& root, const std::string& model, const std::string& kind)
+    : folder_(root / folder_name(model, kind)), locks_(root / ".locks" / folder_name(model, kind)) {}
 
 std::optional<std::string> HubCache::main_commit() const {
   std::string commit;
@@ -53,7 +53,7 @@ void HubCache::link(const std::string& commit, const std::string& file, const st
   fs::create_directories(place.parent_path());
   fs::remove(place);  // A link whose blob was deleted.
   std::error_code no_symlinks;
-  fs::create_symlink(fs::path("../../blobs") / etag, place, no_symlinks);
+  fs::create_symlink(blob(etag).lexically_relative(place.parent_path()), place, no_symlinks);
   if (no_symlinks) fs::rename(blob(etag), place);
 }
 

@@ -7,10 +7,10 @@
 
 namespace troupe {
 
-/// One model's part of the cache, laid out as huggingface_hub does it, so that both can use one copy.
+/// One model's or dataset's part of the cache, laid out as huggingface_hub does it, so that both can use one copy.
 class HubCache {
  public:
-  HubCache(const std::filesystem::path& root, const std::string& model);
+  HubCache(const std::filesystem::path& root, const std::string& model, const std::string& kind = "models");
 
   /// The commit that `main` last pointed to.
   [[nodiscard]] std::optional<std::string> main_commit() const;

@@ -45,14 +45,15 @@ HubClient::HubClient(std::string model, const HubSettings& settings)
     : model_(std::move(model)), settings_(settings), http_(settings) {}
 
 std::string HubClient::url(const std::string& revision, const std::string& file) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, revision, url_escaped(file));
+  std::string address = fmt::format("{}/{}/resolve/{}", settings_.endpoint, model_, revision);
+  for (const fs::path& part : fs::path(file)) address += "/" + url_escaped(part);
+  return address;
 }
 
 std::string HubClient::refusal(const HttpReply& reply) const {
   const char* token_advice = settings_.token.empty() ? "set HF_TOKEN" : "check that your token (HF_TOKEN) may read it";
   if (reply.header("x-error-code") == "GatedRepo") {
-    return fmt::format("the model is gated; accept its terms at {}/{} and {}", settings_.endpoint, model_,
-                       token_advice);
+    return fmt::format("it is gated; accept its terms at {}/{} and {}", settings_.endpoint, model_, token_advice);
   }
   return fmt::format(
       "is not a folder here, and {} does not offer it (HTTP {}); check the spelling, and if it is private, {}",
@@ -73,6 +74,20 @@ HttpReply HubClient::retrying(const std::function<HttpReply()>& request,
     }
     pause_for(settings_.first_pause * (1U << static_cast<unsigned>(std::max(failures - 1, 0))));
   }
+}
+
+std::string HubClient::describe(const std::string& revision) {
+  constexpr std::size_t longest = 256U << 20U;
+  std::string body;
+  const HttpClient::Sink sink = [&](std::uint64_t position, std::string_view bytes) {
+    if (position > longest) throw HubError("the hub's list of its files is too long; check HF_ENDPOINT and any proxy");
+    body.resize(position);
+    body += bytes;
+  };
+  const std::string address = fmt::format("{}/api/{}/revision/{}", settings_.endpoint, model_, revision);
+  const HttpReply reply = retrying([&] { return http_.get(address, 0, sink); }, [] { return false; });
+  if (reply.status >= 400) throw HubError(refusal(reply));
+  return body;
 }
 
 RemoteFile HubClient::look_up(const std::string& revision, const std::string& file) {

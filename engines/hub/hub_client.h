@@ -25,10 +25,13 @@ struct RemoteFile {
   std::uint64_t size = 0;
 };
 
-/// One model on the hub. Failures that may pass are retried; then calls throw HubError.
+/// One model on the hub, or `datasets/OWNER/NAME`. Failures that may pass are retried; then calls throw HubError.
 class HubClient {
  public:
   HubClient(std::string model, const HubSettings& settings);
+
+  /// The JSON in which the hub lists a dataset's files at `revision`.
+  std::string describe(const std::string& revision);
 
   RemoteFile look_up(const std::string& revision, const std::string& file);
 

@@ -17,9 +17,11 @@ namespace {
 
 class LoopbackServer {
  public:
-  LoopbackServer(const std::string& route, const httplib::Server::Handler& handler) {
+  LoopbackServer(const std::string& route, const httplib::Server::Handler& handler,
+                 const httplib::Server::Handler& list = {}) {
     ::setenv("no_proxy", "127.0.0.1", 1);
     server_.Get(route, handler);
+    if (list) server_.Get("/api/datasets/acme/small/revision/:revision", list);
     server_.set_keep_alive_max_count(1);
     address_ = "http://127.0.0.1:" + std::to_string(server_.bind_to_any_port("127.0.0.1"));
     thread_ = std::jthread([this] { server_.listen_after_bind(); });
@@ -57,7 +59,7 @@ struct FakeHub::Servers {
   explicit Servers(Script& shared) : script(shared) {}
 
   std::string record(bool to_storage, const httplib::Request& request) {
-    std::string file = request.path_params.at("file");
+    std::string file = request.matches[1];
     requests.push_back({.to_storage = to_storage,
                         .method = request.method,
                         .file = file,
@@ -91,6 +93,15 @@ struct FakeHub::Servers {
     }
   }
 
+  void list(const httplib::Request& /*request*/, httplib::Response& response) {
+    const std::scoped_lock lock(mutex);
+    std::string files;
+    for (const auto& [name, content] : script.files)
+      files += (files.empty() ? R"({"rfilename": ")" : R"(, {"rfilename": ")") + name + "\"}";
+    response.status = script.status != 0 ? script.status : 200;
+    response.set_content(R"({"sha": ")" + script.commit + R"(", "siblings": [)" + files + "]}", "application/json");
+  }
+
   void send(const httplib::Request& request, httplib::Response& response) {
     const std::scoped_lock lock(mutex);
     std::string content = script.files.at(record(true, request));
@@ -113,8 +124,9 @@ struct FakeHub::Servers {
   Script& script;
   std::mutex mutex;
   std::vector<Request> requests;
-  LoopbackServer storage{"/:file", std::bind_front(&Servers::send, this)};
-  LoopbackServer hub{"/acme/small/resolve/:revision/:file", std::bind_front(&Servers::resolve, this)};
+  LoopbackServer storage{"/(.+)", std::bind_front(&Servers::send, this)};
+  LoopbackServer hub{"(?:/datasets)?/acme/small/resolve/[^/]+/(.+)", std::bind_front(&Servers::resolve, this),
+                     std::bind_front(&Servers::list, this)};
 };
 
 FakeHub::FakeHub() : servers_(std::make_unique<Servers>(script)) {}

@@ -8,8 +8,8 @@
 
 namespace troupe::testing {
 
-/// Serves the model `acme/small` on loopback as the hub does: small files itself, and safetensors through a redirect
-/// to storage on another port. Change `script` only between calls of the client.
+/// Serves the model or dataset `acme/small` on loopback as the hub does: small files itself, and safetensors through a
+/// redirect to storage on another port. Change `script` only between calls of the client.
 class FakeHub {
  public:
   struct Script {

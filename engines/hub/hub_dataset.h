@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "engines/hub/hub_settings.h"
+
+namespace troupe {
+
+inline constexpr std::string_view hub_dataset_prefix = "hf://datasets/";
+
+/// Brings the files of `hf://datasets/OWNER/NAME[@REVISION]/PATTERN` into the cache, all from one commit, and gives
+/// their paths by address. If the hub fails, a whole copy that is already there serves. Throws InputError.
+std::map<std::string, std::filesystem::path> fetch_hub_dataset(const std::string& address, const HubSettings& settings);
+
+}  // namespace troupe
