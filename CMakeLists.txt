@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Troupe VERSION 0.1.0 LANGUAGES CXX)
 
 option(TROUPE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TROUPE_PARQUET "Read Parquet files, which needs Apache Arrow" ON)
 option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -18,7 +19,11 @@ troupe_library(engines/text PUBLIC troupe_support nlohmann_json::nlohmann_json P
 troupe_library(engines/hub PUBLIC troupe_support PRIVATE nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto)
 troupe_library(engines/comm PUBLIC troupe_support ZeroMQ::ZeroMQ
   PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto xxHash::xxhash)
-troupe_library(engines/data PUBLIC troupe_text)
+troupe_library(engines/data PUBLIC troupe_text troupe_hub PRIVATE ZLIB::ZLIB xxHash::xxhash)
+if(TROUPE_PARQUET)
+  target_link_libraries(troupe_data PRIVATE Parquet::Parquet)
+  set_source_files_properties(engines/data/parquet_rows.cpp PROPERTIES COMPILE_DEFINITIONS TROUPE_PARQUET)
+endif()
 troupe_library(engines/algorithms PUBLIC troupe_support troupe_libtorch)
 troupe_library(engines/kernels PUBLIC troupe_support troupe_libtorch)
 include(cmake/simd.cmake)

@@ -1,8 +1,12 @@
 #include <fmt/format.h>
 
+#include <ranges>
+
 #include "apps/commands.h"
+#include "apps/data_report.h"
 #include "apps/terminal.h"
 #include "pipelines/cluster/memory_estimate.h"
+#include "pipelines/episode_rules.h"
 #include "pipelines/run_folder.h"
 #include "pipelines/run_plan.h"
 
@@ -26,11 +30,8 @@ std::string describe(const char* role, const OpenModel& model) {
 std::string describe_inputs(const RunPlan& plan) {
   std::string text = describe("model", plan.policy);
   if (plan.critic) text += describe("critic", *plan.critic);
-  if (plan.data.train) text += fmt::format("data.train: {} prompts\n", plan.data.train->size());
-  for (const EvalSource& source : plan.data.eval) {
-    text +=
-        fmt::format("data.eval{}{}: {} prompts\n", source.name.empty() ? "" : ".", source.name, source.prompts->size());
-  }
+  for (const auto& [key, summary] : std::views::reverse(plan.data_summaries))
+    text += describe_data(key, summary, "prompts");
   return text;
 }
 
@@ -71,9 +72,10 @@ int check_command(const ConfigArguments& arguments) {
   const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);
   print_result(describe_inputs(plan));
   if (purpose == Purpose::train) print_result(describe_placement(plan));
-  print_result(fmt::format("first prompt, as the model sees it ({} tokens):\n-----\n{}\n-----\n", first.tokens.size(),
-                           first.text));
-  print_result(try_reward(plan, first) + "no mistakes found\n");
+  print_result(describe_first(first));
+  if (plan.data.episodes) print_result(try_environment(plan, first));
+  if (plan.config.rl.environment.uses_reward()) print_result(try_reward(plan, first));
+  print_result("no mistakes found\n");
   return exit_status::done;
 }
 

@@ -3,6 +3,7 @@
 #include "apps/commands.h"
 #include "apps/json_input.h"
 #include "apps/terminal.h"
+#include "engines/data/prompt_format.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/config/paths.h"
 
@@ -22,7 +23,8 @@ std::vector<Token> tokenize(const TextCodec& codec, const Json& request) {
   if (!request["messages"].is_array()) {
     throw InputError(R"("messages" is not a list; write [{"role": "user", "content": "..."}])");
   }
-  return codec.encode(codec.render_chat(request["messages"]), false);
+  const std::string columns = request.dump();
+  return codec.encode(codec.render_chat(request["messages"], chat_variables({}, columns)), false);
 }
 
 }  // namespace

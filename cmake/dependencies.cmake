@@ -6,6 +6,7 @@ find_package(CLI11 REQUIRED)
 find_package(ftxui REQUIRED)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED)
+find_package(ZLIB REQUIRED)
 
 # Imports a library that ships no CMake package file.
 function(troupe_import target header library)
@@ -29,6 +30,13 @@ target_link_libraries(GMP::GMP INTERFACE GMP::C)
 troupe_import(PCRE2::PCRE2 pcre2.h pcre2-8)
 troupe_import(utf8proc::utf8proc utf8proc.h utf8proc)
 target_compile_definitions(PCRE2::PCRE2 INTERFACE PCRE2_CODE_UNIT_WIDTH=8)
+
+# Arrow's package files ask for every library that it was built with.
+if(TROUPE_PARQUET)
+  troupe_import(Arrow::Arrow arrow/array.h arrow)
+  troupe_import(Parquet::Parquet parquet/arrow/reader.h parquet)
+  target_link_libraries(Parquet::Parquet INTERFACE Arrow::Arrow)
+endif()
 
 # Its package file insists on Boost, which the headers do not need.
 find_path(MSGPACK_INCLUDE_DIR msgpack.hpp REQUIRED)

@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "engines/text/text_codec.h"
 #include "pipelines/budgets.h"
 #include "pipelines/cluster/memory_estimate.h"
 #include "pipelines/config/lora_keys.h"
+#include "pipelines/episode_rules.h"
 
 namespace troupe {
 namespace {
@@ -38,6 +40,7 @@ class Planner {
       do_without_missing_template();
       if (trains) plan_.data.train = load("data.train", config_.train_data);
       load_evaluation();
+      plan_.data.episodes = plan_episodes(plan_, findings_);
     }
     check_budgets(plan_, purpose, findings_);
     if (trains) check_placement(plan_, findings_);
@@ -80,24 +83,27 @@ class Planner {
 
   /// Read with a default in place of a refused setting, good rows would look bad.
   [[nodiscard]] bool refused_row_settings() const {
-    return findings_.refused("data.prompt_key") || findings_.refused("data.label_key") ||
-           findings_.refused("data.chat_template") || findings_.refused("data.bad_rows");
+    constexpr std::array keys{"prompt_key",      "label_key",     "messages_key",         "completion_key", "tools_key",
+                              "prompt_template", "chat_template", "chat_template_kwargs", "bad_rows"};
+    return std::ranges::any_of(keys, [&](const std::string& key) { return findings_.refused("data." + key); });
   }
 
-  std::shared_ptr<const PromptSource> load(const std::string& key, const std::string& source) {
+  std::shared_ptr<const PromptSource> load(const std::string& key, const DataSource& source,
+                                           const std::string& name = "") {
     PromptLimits limits{.max_prompt_tokens = static_cast<std::size_t>(plan_.policy.summary.context_length - 1)};
-    if (plan_.reward && plan_.reward->needs_label()) {
+    if (plan_.reward && plan_.reward->needs_label() && config_.rl.environment.uses_reward()) {
       limits.label_problem = [reward = plan_.reward](const std::string& label) { return reward->label_problem(label); };
     }
     LoadedPrompts loaded;
     attempt(key, [&] { loaded = load_prompts(source, config_.data, plan_.policy.text, limits); });
     for (const std::string& warning : loaded.warnings) findings_.warn(config_.place(key), key, warning);
+    plan_.data_summaries[name.empty() ? key : key + "." + name] = loaded.summary;
     return loaded.prompts;
   }
 
   void load_evaluation() {
     for (const auto& [name, source] : config_.eval_data) {
-      if (auto prompts = load("data.eval", source)) plan_.data.eval.push_back({name, std::move(prompts)});
+      if (auto prompts = load("data.eval", source, name)) plan_.data.eval.push_back({name, std::move(prompts)});
     }
   }
 

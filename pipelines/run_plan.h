@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,7 +37,8 @@ struct RunPlan {
   std::optional<OpenModel> critic;
   std::shared_ptr<Reward> reward;
   RunData data;
-  SftData sft;  ///< In place of the reward and the prompts, in a supervised run.
+  std::map<std::string, DataSummary> data_summaries;  ///< By key: `data.train`, `data.eval`, `data.eval.NAME`.
+  SftData sft;                                        ///< In place of the reward and the prompts, in a supervised run.
   std::function<Actors(caf::actor_system&)> compose;  ///< A program's own pipeline, if it has one.
 };
 

@@ -9,17 +9,23 @@
 #include <set>
 #include <vector>
 
+#include "engines/data/json_text.h"
 #include "engines/support/error.h"
 #include "engines/support/random.h"
 
 namespace troupe {
 namespace {
 
+struct Problem {
+  std::string prompt;
+  std::string label;
+};
+
 enum class Split : std::uint8_t { train, eval };
 
 /// Only ten prompts exist, so both splits hold them all.
-std::vector<Row> successor(Split /*split*/) {
-  std::vector<Row> rows(10);
+std::vector<Problem> successor(Split /*split*/) {
+  std::vector<Problem> rows(10);
   for (std::size_t digit = 0; digit < rows.size(); ++digit) {
     rows[digit] = {.prompt = std::to_string(digit), .label = std::to_string((digit + 1) % rows.size())};
   }
@@ -27,10 +33,10 @@ std::vector<Row> successor(Split /*split*/) {
 }
 
 /// No set of three numbers comes twice, in any order or split. The prompt ends in a space so that a digit comes next.
-std::vector<Row> largest(Split split) {
+std::vector<Problem> largest(Split split) {
   constexpr std::size_t eval_rows = 200;
   constexpr std::size_t train_rows = 4000;
-  std::vector<Row> rows;
+  std::vector<Problem> rows;
   std::set<std::set<std::uint64_t>> seen;
   for (std::uint64_t draw = 0; rows.size() < eval_rows + train_rows; ++draw) {
     std::array<std::uint64_t, 3> numbers{};
@@ -47,9 +53,9 @@ std::vector<Row> largest(Split split) {
 
 /// Each answer is one digit, which is easy to copy from a calculator and hard to work out. No number starts two
 /// prompts.
-std::vector<Row> difference(Split split) {
+std::vector<Problem> difference(Split split) {
   constexpr std::uint64_t held_out_every = 45;
-  std::vector<Row> rows;
+  std::vector<Problem> rows;
   for (std::uint64_t number = 1000; number < 10000; ++number) {
     if ((number % held_out_every == 0) != (split == Split::eval)) continue;
     const std::uint64_t answer = random_bits({number}) % 10;
@@ -60,8 +66,8 @@ std::vector<Row> difference(Split split) {
 
 }  // namespace
 
-void visit_built_in_task(const std::string& source, const RowVisitor& visit) {
-  const std::map<std::string, std::vector<Row> (*)(Split)> tasks{
+void read_built_in_task(const std::string& source, const DataSettings& settings, const RowVisitor& visit) {
+  const std::map<std::string, std::vector<Problem> (*)(Split)> tasks{
       {"difference", difference}, {"largest", largest}, {"successor", successor}};
 
   constexpr std::string_view eval_suffix = ":eval";
@@ -71,12 +77,19 @@ void visit_built_in_task(const std::string& source, const RowVisitor& visit) {
 
   const auto task = tasks.find(name);
   if (task == tasks.end()) {
-    std::string message = source + ": no such task; write builtin:NAME or builtin:NAME:eval, and choose NAME from:";
+    std::string message = "no such task; write builtin:NAME or builtin:NAME:eval, and choose NAME from:";
     for (const auto& [known, generate] : tasks) message += " " + known;
     throw InputError(message);
   }
   std::size_t line = 0;
-  for (const Row& row : task->second(split)) visit(++line, [&] { return row; });
+  for (const Problem& row : task->second(split)) {
+    std::string json = "{";
+    append_json_string(json, settings.prompt_key);
+    append_json_string(json += ':', row.prompt);
+    append_json_string(json += ',', settings.label_key);
+    append_json_string(json += ':', row.label);
+    visit({.line = ++line, .json = json + '}'});
+  }
 }
 
 }  // namespace troupe

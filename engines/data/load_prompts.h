@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <limits>
 #include <memory>
@@ -9,22 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "engines/data/data_settings.h"
 #include "engines/data/prompt_source.h"
 
 namespace troupe {
 
 class TextCodec;
-
-enum class BadRows : std::uint8_t { error, skip };
-
-/// Messages name these as the keys of the config's `data:` section.
-struct DataSettings {
-  std::string prompt_key = "prompt";  ///< Dotted keys reach nested fields.
-  std::string label_key = "label";
-  bool chat_template = true;
-  std::optional<std::string> system_prompt;  ///< Goes before each prompt that has no system message of its own.
-  BadRows bad_rows = BadRows::error;
-};
 
 /// What the model and the reward ask of every row.
 struct PromptLimits {
@@ -36,12 +25,12 @@ struct PromptLimits {
 struct LoadedPrompts {
   std::shared_ptr<const PromptSource> prompts;  ///< Never empty.
   std::vector<std::string> warnings;            ///< For the user; they include any skipped rows.
-  std::size_t skipped = 0;
+  DataSummary summary;
 };
 
-/// Reads and checks every row of `source`: a JSON Lines file, `builtin:NAME` or `builtin:NAME:eval`.
+/// Reads and checks every row of `source`. A prompt is rendered and tokenised again each time it is asked for.
 /// Throws one InputError that lists the bad rows by line.
-LoadedPrompts load_prompts(const std::string& source, const DataSettings& settings,
+LoadedPrompts load_prompts(const DataSource& source, const DataSettings& settings,
                            std::shared_ptr<const TextCodec> codec, const PromptLimits& limits);
 
 }  // namespace troupe

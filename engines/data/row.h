@@ -2,21 +2,36 @@
 
 #include <nlohmann/json.hpp>
 
-#include <cstddef>
-#include <functional>
-#include <optional>
 #include <string>
+#include <string_view>
 
 namespace troupe {
 
-/// A prompt and its label as the data gives them, whatever its format.
-struct Row {
-  nlohmann::ordered_json prompt;  ///< Meant to be text or chat messages.
-  std::optional<std::string> label;
-  std::string label_trouble;  ///< Why there is no label, with the remedy.
-};
+/// One row's fields, whatever format they came in. Calls throw InputError.
+class Row {
+ public:
+  using Json = nlohmann::ordered_json;
 
-/// Called for each row in order. `read` throws InputError if the row is broken.
-using RowVisitor = std::function<void(std::size_t line, const std::function<Row()>& read)>;
+  /// `json` must outlive the row.
+  explicit Row(std::string_view json);
+
+  [[nodiscard]] const Json& fields() const { return fields_; }
+
+  /// Null if absent. Dots reach into objects and lists, and case counts only between keys that differ in nothing else.
+  [[nodiscard]] const Json* find(std::string_view key) const;
+
+  /// `setting` is the config's name for the key.
+  [[nodiscard]] const Json& require(const std::string& key, std::string_view setting) const;
+
+  /// The field at `key` as text: a number as the file spells it, so that no digit is lost, and a list as JSON.
+  [[nodiscard]] std::string text_of(const std::string& key) const;
+
+  /// For messages.
+  [[nodiscard]] std::string key_list() const;
+
+ private:
+  std::string_view json_;
+  Json fields_;
+};
 
 }  // namespace troupe

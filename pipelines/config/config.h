@@ -23,7 +23,7 @@ enum class RunKind : std::uint8_t { rl, sft };
 enum class LogSamples : std::uint8_t { text, tokens, none };
 
 /// By name. A lone source has the empty name.
-using DataSources = std::map<std::string, std::string>;
+using DataSources = std::map<std::string, DataSource>;
 
 inline constexpr double bytes_per_gib = 1 << 30;
 
@@ -64,7 +64,7 @@ struct Config {
   std::string model_path;
   LoraSettings lora;
   StorageType export_dtype = StorageType::fp32;
-  std::string train_data;
+  DataSource train_data;
   DataSources eval_data;
   DataSettings data;
   RewardSettings reward;

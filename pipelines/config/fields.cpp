@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cctype>
 #include <charconv>
 #include <cmath>
 
@@ -43,13 +42,6 @@ std::optional<std::int64_t> parse_whole(const std::string& digits) {
   return static_cast<std::int64_t>(*real);
 }
 
-std::optional<bool> parse_flag(std::string word) {
-  std::ranges::transform(word, word.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  if (word == "true" || word == "yes" || word == "on") return true;
-  if (word == "false" || word == "no" || word == "off") return false;
-  return std::nullopt;
-}
-
 template <class Whole>
 Field bind_whole(Whole& target, std::int64_t low, std::int64_t high) {
   const std::string accepts = fmt::format("a whole number from {}", low);
@@ -86,23 +78,6 @@ const std::string& read_text(const YamlValue& value, const std::string& accepts)
 
 std::string write_path(const std::string& resolved) {
   return yaml_string(escape_variables(resolved));
-}
-
-void read_data_source(DataSources& target, const Entry& entry, const std::string& accepts) {
-  const std::size_t dot = entry.key.find('.', entry.key.find('.') + 1);
-  const std::string source_name = dot == std::string::npos ? "" : entry.key.substr(dot + 1);
-  if (entry.value.kind == Kind::null || entry.value.kind == Kind::map) return;
-  if (entry.value.kind == Kind::list) refuse(entry.value, accepts + ", as in {math: a.jsonl, code: b.jsonl}");
-  target[source_name] = resolve_data_source(entry.value.text, entry.folder);
-}
-
-std::string write_data_sources(const DataSources& sources) {
-  if (sources.empty()) return "null";
-  if (sources.contains("")) return write_path(sources.at(""));
-  Names members;
-  for (const auto& [source_name, source] : sources)
-    members.push_back(yaml_string(source_name) + ": " + write_path(source));
-  return fmt::format("{{{}}}", fmt::join(members, ", "));
 }
 
 }  // namespace
@@ -144,7 +119,7 @@ Field flag(bool& target) {
   return {.accepts = accepts,
           .read =
               [=, &target](const Entry& entry) {
-                const auto value = parse_flag(entry.value.text);
+                const auto value = yaml_flag(entry.value.text);
                 if (!value) refuse(entry.value, accepts);
                 target = *value;
               },
@@ -205,14 +180,6 @@ Field options(Options& target) {
           .takes_names = true};
 }
 
-Field data_sources(DataSources& target) {
-  const std::string accepts = "a path, a map of paths by name, or null";
-  return {.accepts = accepts,
-          .read = [=, &target](const Entry& entry) { read_data_source(target, entry, accepts); },
-          .write = [&target] { return write_data_sources(target); },
-          .takes_names = true};
-}
-
 Field name(std::string& target, const Names& names, const Names& planned, const std::string& automatic) {
   Names spellings = names;
   if (!automatic.empty()) spellings.emplace_back("auto");
@@ -231,7 +198,7 @@ Field only(const std::string& value, const std::string& feature) {
               [=](const Entry& entry) {
                 const std::string& given = entry.value.text;
                 if (given == value || (parse<double>(given) && parse<double>(given) == parse<double>(value)) ||
-                    (parse_flag(given) && parse_flag(given) == parse_flag(value))) {
+                    (yaml_flag(given) && yaml_flag(given) == yaml_flag(value))) {
                   return;
                 }
                 throw InputError(fmt::format("got {}, but {} not supported in this version; give {} or remove the key",

@@ -46,7 +46,6 @@ Field texts(std::vector<std::string>& target);
 Field path(std::string& target, PathResolver resolve);
 /// Text by name, with nested names joined by dots.
 Field options(Options& target);
-Field data_sources(DataSources& target);
 
 /// One of `names`, or `auto` if `automatic` is given. A `planned` name is refused as not supported yet;
 /// "[]" plans a list.

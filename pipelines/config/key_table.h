@@ -30,6 +30,9 @@ class KeyTable {
 
 /// Sections that have a file of their own, with their share of rules.h.
 
+void add_data_keys(KeyTable& table, Config& config);
+std::optional<std::string> why_data_key_idle(const std::string& key, const Config& config);
+
 void add_reward_keys(KeyTable& table, Config& config);
 void check_reward_keys(const Config& config, Findings& findings);
 std::optional<std::string> why_reward_key_idle(const std::string& key, const Config& config);

@@ -48,22 +48,6 @@ void add_model(KeyTable& table, Config& config) {
             "How model/ is stored. 16 bits round small updates away.");
 }
 
-void add_data(KeyTable& table, Config& config) {
-  table.section("data");
-  table.add("train", path(config.train_data, resolve_data_source), "A JSON Lines file or builtin:NAME.");
-  table.add("eval", data_sources(config.eval_data), "Held-out prompts: a JSON Lines file or builtin:NAME:eval.");
-  table.add("prompt_key", text(config.data.prompt_key),
-            "The field with text or chat messages; dots reach nested fields.");
-  table.add("label_key", text(config.data.label_key), "The field with the right answer.");
-  table.add("chat_template", flag(config.data.chat_template),
-            "Renders prompts with the model's chat template, if it has one.");
-  table.add("system_prompt", or_else("null", config.data.system_prompt, text),
-            "Goes before each prompt that has no system message.");
-  table.add("shuffle", flag(config.rl.shuffle), "A new order each epoch.");
-  table.add("bad_rows", choice(config.data.bad_rows, {{"error", BadRows::error}, {"skip", BadRows::skip}}),
-            "Whether a bad row stops the run before step 1, or is counted and left out.");
-}
-
 void add_rollout(KeyTable& table, Config& config) {
   RolloutSettings& rollout = config.rl.rollout;
   table.section("rollout");
@@ -220,7 +204,7 @@ std::vector<Key> bind_keys(Config& config) {
   KeyTable table;
   add_run(table, config);
   add_model(table, config);
-  add_data(table, config);
+  add_data_keys(table, config);
   add_reward_keys(table, config);
   add_environment_keys(table, config);
   add_rollout(table, config);

@@ -207,9 +207,7 @@ std::optional<std::string> why_idle(const std::string& key, const Config& config
   if (is_within(key, "reward")) return why_reward_key_idle(key, config);
   if (is_within(key, "model.lora")) return why_lora_key_idle(key, config);
   if (is_within(key, "cluster")) return why_cluster_key_idle(key, config);
-  if (key == "data.system_prompt" && config.data.system_prompt && !config.data.chat_template) {
-    return "data.chat_template is false";
-  }
+  if (is_within(key, "data")) return why_data_key_idle(key, config);
   if (is_within(key, "eval") && config.eval_data.empty()) return "there is no data.eval";
   if (key == "eval.samples" && config.rl.eval.samples > 1 && config.rl.eval.sampling.temperature == 0.0) {
     return "greedy responses are all alike; raise eval.temperature";

@@ -7,6 +7,7 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <cctype>
 #include <map>
 #include <sstream>
 #include <utility>
@@ -18,12 +19,22 @@ using Kind = YamlValue::Kind;
 
 /// Aliases of aliases grow exponentially; no config comes near this.
 constexpr std::size_t max_aliased_nodes = 100'000;
+constexpr std::size_t max_nesting = 64;
+constexpr std::size_t max_bytes = 1U << 20U;
+constexpr std::size_t max_aliased_bytes = 16 * max_bytes;
 
-std::size_t count_nodes(const YamlValue& value) {
-  std::size_t count = 1;
-  for (const YamlValue& item : value.items) count += count_nodes(item);
-  return count;
-}
+struct Extent {
+  std::size_t nodes = 0;
+  std::size_t bytes = 0;
+  std::size_t depth = 0;
+
+  void include(const YamlValue& value, std::size_t level) {
+    ++nodes;
+    bytes += value.text.size();
+    depth = std::max(depth, level);
+    for (const YamlValue& item : value.items) include(item, level + 1);
+  }
+};
 
 /// YAML::Node would hide repeated keys and allow cycles.
 class TreeBuilder final : public YAML::EventHandler {
@@ -40,30 +51,39 @@ class TreeBuilder final : public YAML::EventHandler {
     if (tag.size() > 1 && tag.front() == '!') {
       throw YamlError(mark.line + 1, "the tag " + tag + " has no meaning here; put text that starts with ! in quotes");
     }
-    add({.kind = Kind::scalar, .line = mark.line + 1, .text = text}, anchor);
+    add({.kind = Kind::scalar, .line = mark.line + 1, .text = text, .quoted = tag == "!"}, anchor);
   }
 
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end()) throw YamlError(mark.line + 1, "this alias is inside its own anchor; move it out");
-    aliased_nodes_ += count_nodes(found->second);
-    if (aliased_nodes_ > max_aliased_nodes) throw YamlError(mark.line + 1, "aliases expand too far; use fewer");
+    aliased_.include(found->second, open_.size());
+    if (aliased_.nodes > max_aliased_nodes || aliased_.bytes > max_aliased_bytes || aliased_.depth > max_nesting) {
+      throw YamlError(mark.line + 1, "aliases expand too far; use fewer");
+    }
     add(found->second, YAML::NullAnchor);
   }
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value /*style*/) override {
-    open_.emplace_back(YamlValue{.kind = Kind::list, .line = mark.line + 1}, anchor);
+    open(Kind::list, mark.line + 1, anchor);
   }
   void OnSequenceEnd() override { close(); }
 
   void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value /*style*/) override {
-    open_.emplace_back(YamlValue{.kind = Kind::map, .line = mark.line + 1}, anchor);
+    open(Kind::map, mark.line + 1, anchor);
   }
   void OnMapEnd() override { close(); }
 
  private:
+  void open(Kind kind, int line, YAML::anchor_t anchor) {
+    if (open_.size() == max_nesting) {
+      throw YamlError(line, fmt::format("this is nested more than {} levels deep; flatten it", max_nesting));
+    }
+    open_.emplace_back(YamlValue{.kind = kind, .line = line}, anchor);
+  }
+
   void close() {
     auto [value, anchor] = std::move(open_.back());
     open_.pop_back();
@@ -81,7 +101,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   std::vector<std::pair<YamlValue, YAML::anchor_t>> open_;
   std::map<YAML::anchor_t, YamlValue> anchors_;
-  std::size_t aliased_nodes_ = 0;
+  Extent aliased_;
 };
 
 /// yaml-cpp reads these as parts of keys, or fails without naming them.
@@ -129,6 +149,7 @@ std::string explain(const YAML::Exception& error) {
 }  // namespace
 
 YamlValue parse_yaml(const std::string& text) {
+  if (text.size() > max_bytes) throw YamlError(1, "is over 1 MiB, which no config is; check the path");
   refuse_pasting_damage(text);
   try {
     return parse_only_document(text);
@@ -136,6 +157,13 @@ YamlValue parse_yaml(const std::string& text) {
     const auto lines = static_cast<int>(std::ranges::count(text, '\n')) + (text.ends_with('\n') ? 0 : 1);
     throw YamlError(std::clamp(error.mark.line + 1, 1, lines), explain(error));
   }
+}
+
+std::optional<bool> yaml_flag(std::string word) {
+  std::ranges::transform(word, word.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
+  return std::nullopt;
 }
 
 std::string yaml_string(const std::string& text) {

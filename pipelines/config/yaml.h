@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@ struct YamlValue {
   int line = 1;
   std::string text;
   std::vector<YamlValue> items;  ///< A map's keys and values alternate, so that a repeated key is kept.
+  bool quoted = false;
 };
 
 class YamlError : public InputError {
@@ -29,6 +31,9 @@ class YamlError : public InputError {
 
 /// Parses one document of UTF-8. Throws YamlError.
 YamlValue parse_yaml(const std::string& text);
+
+/// Reads true, yes and on, or their opposites, in any case.
+std::optional<bool> yaml_flag(std::string word);
 
 /// Spells `text` so that any YAML reader gets that string back.
 std::string yaml_string(const std::string& text);

@@ -105,12 +105,11 @@ def near_noon(monkeypatch):
 
 
 def as_one_template(templates):
-    """Lets one process try every template: the first message says which, and with what variables."""
-    source = "{% set test_case = messages[0].case %}"
-    source += "{% set enable_thinking = test_case.enable_thinking %}{% set tools = test_case.get('tools') %}"
+    """Lets one process try every template: the variable `test_case` says which."""
+    source = ""
     for index, template in enumerate(templates):
         body = template.removesuffix("\n")
-        source += f"{{% if test_case.template == {index} %}}\n{body}{{%+ endif %}}"
+        source += f"{{% if test_case == {index} %}}\n{body}{{%+ endif %}}"
     return source
 
 
@@ -130,15 +129,16 @@ def assert_same_text(folder, templates, chats):
     reference = byte_tokenizer(folder, templates.values())
     cases = []
     for index, (name, template) in enumerate(templates.items()):
-        for (first, *rest), variables in chats:
-            messages = [{**first, "case": {"template": index, **variables}}, *rest]
+        for messages, variables in chats:
             try:
                 text = reference.apply_chat_template(
                     messages, chat_template=template, add_generation_prompt=True, tokenize=False, **variables
                 )
             except (jinja2.TemplateError, TypeError):
                 continue
-            cases.append((name, {"messages": messages}, text))
+            request = {"messages": messages, "chat_template_kwargs": {**variables, "test_case": index}}
+            request["tools"] = request["chat_template_kwargs"].pop("tools", None)
+            cases.append((name, request, text))
     assert {name for name, _, _ in cases} == set(templates)
 
     found = token_ids(folder, [request for _, request, _ in cases])
@@ -149,7 +149,7 @@ def assert_same_text(folder, templates, chats):
 def test_the_templates_of_real_models(tmp_path):
     folder = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
     templates = {path.stem: path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.jinja"))}
-    assert {"llama3", "qwen2_5", "qwen3"} <= set(templates)
+    assert {"llama3_1", "qwen2_5", "qwen3", "glm4moe", "mistral_v3"} <= set(templates)
     assert_same_text(tmp_path, templates, CHATS)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from programs import TROUPE, json_lines, run
 
+DATA_PROBE = TROUPE.parent / "tests/peers/data_probe"
+
 
 def write_folder(folder: Path, tokenizer: dict[str, Any], model_type: str = "llama", **settings: Any) -> Path:
     """`settings` go into tokenizer_config.json."""
@@ -21,3 +23,14 @@ def write_folder(folder: Path, tokenizer: dict[str, Any], model_type: str = "lla
 
 def token_ids(folder: Path | str, requests: list[dict[str, Any]]) -> list[list[int]]:
     return [reply["ids"] for reply in json_lines(run(TROUPE, "tokenize", "--model", folder, rows=requests).stdout)]
+
+
+def write_rows(path: Path, rows: list[dict[str, Any]]) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def loaded_rows(model: Path, kind: str, source: Path, **settings: Any) -> list[dict[str, Any]]:
+    """`kind` is prompts or examples, and `settings` are keys of the config's data section."""
+    rows: list[dict[str, Any]] = json_lines(run(DATA_PROBE, model, kind, json.dumps(settings), source).stdout)
+    return rows

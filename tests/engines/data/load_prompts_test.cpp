@@ -1,57 +1,17 @@
 #include "engines/data/load_prompts.h"
 
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <map>
 #include <set>
 
-#include "engines/support/error.h"
-#include "engines/support/files.h"
-#include "engines/text/text_codec.h"
-#include "tests/helpers/temp_folder.h"
+#include "engines/data/prompt_format.h"
+#include "engines/data/row_store.h"
+#include "tests/engines/data/data_fixture.h"
 
 namespace troupe {
 namespace {
 
-using Catch::Matchers::ContainsSubstring;
 using namespace std::string_literals;
-
-/// One token for each printable ASCII character, whose id is its code less 32.
-std::shared_ptr<const TextCodec> ascii_codec(bool with_template) {
-  auto tokenizer = nlohmann::json::parse(R"({
-      "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false}, "decoder": {"type": "ByteLevel"},
-      "added_tokens": [], "model": {"type": "BPE", "vocab": {"Ġ": 0}, "merges": []}})");
-  for (char c = '!'; c <= '~'; ++c) tokenizer["model"]["vocab"][std::string(1, c)] = c - ' ';
-  std::map<std::string, std::string> files{{"tokenizer.json", tokenizer.dump()},
-                                           {"config.json", R"({"eos_token_id": 94})"}};
-  if (with_template) files["chat_template.jinja"] = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}>";
-  return std::make_shared<TextCodec>("ascii", files);
-}
-
-struct Data {
-  [[nodiscard]] LoadedPrompts load(const std::string& content, const std::string& name = "data.jsonl") const {
-    write_file(folder / name, content);
-    return open(folder / name);
-  }
-
-  [[nodiscard]] LoadedPrompts open(const std::string& source) const {
-    return load_prompts(source, settings, codec, limits);
-  }
-
-  [[nodiscard]] Prompt first(const std::string& content) const { return load(content).prompts->at(0); }
-
-  testing::TempFolder folder;
-  DataSettings settings{.chat_template = false};
-  std::shared_ptr<const TextCodec> codec = ascii_codec(true);
-  PromptLimits limits{.max_prompt_tokens = 60, .label_problem = [](const std::string& label) {
-                        return label == "bad" ? std::optional("the reward's reason"s) : std::nullopt;
-                      }};
-  std::string good = R"({"prompt": "a", "label": "1"})"s + "\n";
-};
 
 std::string utf16(std::u16string_view text, bool big_endian) {
   std::string bytes;
@@ -113,7 +73,7 @@ TEST_CASE_METHOD(Data, "prompts go through the chat template") {
 
 TEST_CASE_METHOD(Data, "a bad last row is named by its line, with a remedy") {
   const auto [row, complaint] = GENERATE(table<std::string, std::string>({
-      {R"({"prompt": "a", "lab)", "write one whole object a line"},
+      {R"({"prompt": "a", "lab)", "write one whole object"},
       {R"({"prompt": "\sqrt{2}", "label": 1})", "write each backslash twice"},
       {R"({"prompt": "\underline{2}", "label": 1})", "write each backslash twice"},
       {R"({"prompt": "a", "label": 1e999})", "put it in quotes"},
@@ -128,7 +88,10 @@ TEST_CASE_METHOD(Data, "a bad last row is named by its line, with a remedy") {
       {R"({"prompt": [], "label": 1})", "the prompt is empty"},
       {R"({"prompt": 7, "label": 1})", "the prompt is a JSON number"},
       {R"({"prompt": "é", "label": 1})", "no tokens"},
-      {R"({"prompt": [{"from": "human", "value": "a"}], "label": 1})", "message 1 of the prompt is malformed"},
+      {R"({"prompt": [{"role": "user", "content": "a"}], "label": 1, "label": 2})", "given twice"},
+      {R"({'prompt': 'a', 'label': 1})", "plain double quotes"},
+      {R"({"Prompt": "a", "PROMPT": "b", "label": 1})", "two keys could be 'prompt'"},
+      {R"({"data": [{"prompt": "a", "label": 1}]})", "wrapped in 'data'"},
       {R"({"prompt": [{"role": "user", "content": "a"}], "label": 1})", "data.chat_template: true"},
       {R"({"label": 1, "prompt": ")" + std::string(61, 'a') + "\"}", "61 tokens"},
       {R"({"prompt": )" + std::string(100'000, '[') + std::string(100'000, ']') + "}", "levels deep"},
@@ -148,7 +111,7 @@ TEST_CASE_METHOD(Data, "the first bad rows are listed and the rest counted") {
 TEST_CASE_METHOD(Data, "skipped rows are counted, and the others keep their numbers") {
   settings.bad_rows = BadRows::skip;
   const LoadedPrompts loaded = load("broken\n" + good + "{}\n" + good);
-  CHECK(loaded.skipped == 2);
+  CHECK(loaded.summary.skipped == 2);
   REQUIRE(loaded.prompts->size() == 2);
   CHECK(loaded.prompts->at(0).row == 1);
   CHECK(loaded.prompts->at(1).row == 3);
@@ -172,19 +135,74 @@ TEST_CASE_METHOD(Data, "likely mistakes draw one warning each") {
   CHECK_THAT(loaded.warnings[1], ContainsSubstring("jsonl:4: the prompt ends with an assistant message"));
 }
 
-TEST_CASE_METHOD(Data, "other formats are refused by name") {
-  CHECK_THROWS_WITH(load("", "a.parquet"), ContainsSubstring("is Parquet"));
-  CHECK_THROWS_WITH(load("PAR1...."), ContainsSubstring("is Parquet"));
-  CHECK_THROWS_WITH(load("prompt,label\n", "a.csv"), ContainsSubstring("is CSV"));
-  CHECK_THROWS_WITH(load("\x1f\x8b\x08"), ContainsSubstring("gzip"));
-  CHECK_THROWS_WITH(load(" [" + good + "]"), ContainsSubstring("a JSON array"));
-  CHECK_THROWS_WITH(load("{\n  \"prompt\": \"a\"\n}"), ContainsSubstring("several lines"));
-  CHECK_THROWS_WITH(load("\xff\xfe\0\0{\0\0\0"s), ContainsSubstring("UTF-32"));
-  CHECK_THROWS_WITH(load("\xff\xfe{"), ContainsSubstring("damaged UTF-16"));
-  CHECK_THROWS_WITH(load("\n"), ContainsSubstring("has no rows"));
-  CHECK_THROWS_WITH(open("hf://datasets/acme/sums"), ContainsSubstring("hub dataset"));
-  CHECK_THROWS_WITH(open(folder / "absent.jsonl"), ContainsSubstring("absent.jsonl: cannot be read"));
-  CHECK_THROWS_WITH(open("builtin:largest:test"), ContainsSubstring("choose NAME from: difference largest successor"));
+TEST_CASE_METHOD(Data, "a prompt carries its messages and the row's other fields") {
+  const std::string row = R"({"id": 7, "prompt": "a", "label": {"x": [1.50]}, "meta": {"n": NaN}})";
+  limits.label_problem = nullptr;
+  CHECK(first(row).messages == R"([{"role":"user","content":"a"}])");
+  CHECK(first(row).columns == R"({"id":7,"meta":{"n":null}})");
+  CHECK(first(row).label == R"({"x":[1.5]})");
+  CHECK(first(good).columns.empty());
+  settings.chat_template = true;
+  settings.system_prompt = "s";
+  CHECK(first(good).messages == R"([{"role":"system","content":"s"},{"role":"user","content":"a"}])");
+}
+
+TEST_CASE_METHOD(Data, "chats may come as ShareGPT, in parts, or as JSON text") {
+  settings.chat_template = true;
+  const std::string prompt =
+      GENERATE(R"([{"from": "human", "value": "ab"}])",
+               R"([{"role": "user", "content": [{"type": "text", "text": "a"}, {"text": "b"}]}])",
+               R"("[{\"role\": \"user\", \"content\": \"ab\", \"name\": null}]")");
+  CHECK(first(R"({"label": 1, "prompt": )" + prompt + "}").messages == R"([{"role":"user","content":"ab"}])");
+  CHECK_THROWS_WITH(load(R"({"label": 1, "prompt": [{"role": "user"}]})"),
+                    ContainsSubstring("message 1 of the prompt"));
+  CHECK_THROWS_WITH(load(R"({"label": 1, "prompt": "[{'role': 'user', 'content': 'a'}]"})"),
+                    ContainsSubstring("json.dumps"));
+}
+
+TEST_CASE_METHOD(Data, "a prompt template reads the row's fields, and a missing one is a mistake") {
+  settings.prompt_template = "{{ the_sum }} of {{ n.a }}, {{ x }}{{ '!' if hint }} \\boxed{}";
+  CHECK(first(R"({"The Sum": "s", "n": {"a": 1}, "x": 2.50, "label": 1})").text == "s of 1, 2.50 \\boxed{}");
+  CHECK_THROWS_WITH(load(good), ContainsSubstring("'the_sum', which is undefined; the row's keys: prompt, label"));
+  CHECK_THROWS_WITH(check_prompt_template("{question}"), ContainsSubstring("double braces"));
+  CHECK_THROWS_WITH(check_prompt_template("\n{{ a"), ContainsSubstring("line 2"));
+}
+
+TEST_CASE_METHOD(Data, "the chat template gets the config's variables, the row's, and its tools") {
+  codec = ascii_codec(true, "{{ think }},{{ tools | tojson }}");
+  settings.chat_template = true;
+  settings.chat_template_kwargs = R"({"think": false})";
+  const std::string start = R"({"prompt": "a", "label": 1, )";
+  CHECK(first(start + R"("tools": []})").text == "False,null");
+  const Prompt own = first(start + R"("tools": "[{\"f\": 1}]", "chat_template_kwargs": {"think": true}})");
+  CHECK(own.text == R"(True,[{"f": 1}])");
+  CHECK(codec->render_chat(nlohmann::ordered_json::parse(own.messages), chat_variables(settings, own.columns)) ==
+        own.text);
+  CHECK_THROWS_WITH(load(start + R"("tools": ["saw"]})"), ContainsSubstring("data.tools_key"));
+}
+
+TEST_CASE_METHOD(Data, "many rows keep their order, and give percentiles and a checksum") {
+  limits.max_prompt_tokens = 100;
+  std::string content;
+  for (std::size_t i = 0; i < 20'000; ++i) {
+    content += R"({"prompt": ")" + std::string(1 + i % 100, 'a') + R"(", "label": )" + std::to_string(i) + "}\n";
+  }
+  const LoadedPrompts loaded = load(content);
+  for (std::size_t i = 0; i < 20'000; i += 997) CHECK(loaded.prompts->at(i).label == std::to_string(i));
+  const DataSummary& summary = loaded.summary;
+  CHECK(std::vector{summary.shortest, summary.median, summary.p90, summary.p99, summary.longest} ==
+        std::vector<std::size_t>{1, 50, 90, 99, 100});
+  CHECK(load(good).summary.checksum == load("Label,Prompt\n1,a", "a.csv").summary.checksum);
+  CHECK(load(good).summary.checksum != load("label,prompt\n2,a", "a.csv").summary.checksum);
+}
+
+TEST_CASE("rows beyond the store's memory are read back from its file") {
+  RowStore store(10);
+  for (std::size_t i = 0; i < 30; ++i) store.add(2 * i, std::string(i % 13, static_cast<char>('a' + i)));
+  for (std::size_t i = 0; i < 30; ++i) {
+    CHECK(store.json(i) == std::string(i % 13, static_cast<char>('a' + i)));
+    CHECK(store.number(i) == 2 * i);
+  }
 }
 
 TEST_CASE_METHOD(Data, "the successor task wraps around") {

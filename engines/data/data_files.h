@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engines/data/data_settings.h"
+#include "engines/data/raw_row.h"
+
+namespace troupe {
+
+struct DataFile {
+  std::string name;  ///< For messages.
+  std::string path;
+};
+
+/// Expands globs, in the order of their names, and downloads what is on the hub. Throws InputError.
+std::vector<DataFile> list_data_files(const DataSource& source);
+
+/// Visits every row. The content decides the format; the name only tells CSV from JSON. Throws InputError, without the
+/// file's name, if the file as a whole cannot be read.
+void read_data_file(const DataFile& file, const DataSettings& settings, const RowVisitor& visit);
+
+}  // namespace troupe

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engines/data/raw_row.h"
+#include "engines/data/text_stream.h"
+
+namespace troupe {
+
+/// Visits the rows of JSON Lines, of a JSON array, or of indented objects one after another. It only cuts them apart.
+void read_json_rows(TextStream& text, const RowVisitor& visit);
+
+}  // namespace troupe

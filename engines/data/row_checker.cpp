@@ -1,0 +1,182 @@
+#include "engines/data/row_checker.h"
+
+#include <sched.h>
+#include <spdlog/fmt/fmt.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <deque>
+#include <future>
+#include <map>
+#include <utility>
+
+#include "engines/data/data_files.h"
+#include "engines/data/row.h"
+#include "engines/support/error.h"
+#include "engines/support/interrupt.h"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t max_listed_rows = 20;
+constexpr std::size_t batch_bytes = 2U << 20U;
+constexpr std::size_t batch_rows = 8192;
+constexpr int max_threads = 16;
+
+std::size_t thread_count() {
+  cpu_set_t cores;
+  return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::clamp(CPU_COUNT(&cores), 1, max_threads) : 1;
+}
+
+struct PendingRow {
+  const DataFile* file;
+  RawRow raw;
+  RowFindings findings;
+
+  [[nodiscard]] std::string place() const {
+    const std::string line = raw.line > 0 ? fmt::format("{}:{}", file->name, raw.line) : file->name;
+    return raw.item > 0 ? fmt::format("{}, row {}", line, raw.item) : line;
+  }
+};
+
+using Batch = std::vector<PendingRow>;
+
+/// Sorts rows into usable and bad ones. Batches are checked on other threads, and counted in their order.
+class RowChecker {
+ public:
+  explicit RowChecker(const RowCheck& check) : check_(check) {}
+  ~RowChecker() { stop_.request_stop(); }
+  RowChecker(const RowChecker&) = delete;
+  RowChecker& operator=(const RowChecker&) = delete;
+
+  void add(const DataFile& file, RawRow row) {
+    bytes_ += row.json.size();
+    batch_.push_back({.file = &file, .raw = std::move(row)});
+    if (bytes_ < batch_bytes && batch_.size() < batch_rows) return;
+    bytes_ = 0;
+    running_.push_back(std::async(std::launch::async, [this, batch = std::exchange(batch_, {})]() mutable {
+      const InterruptScope scope(stop_.get_token());
+      return checked(std::move(batch));
+    }));
+    drain(threads_);
+  }
+
+  CheckedRows finish(const std::string& name, BadRows policy) {
+    drain(0);
+    for (const PendingRow& row : checked(std::move(batch_))) count(row);
+    if (rows() == 0) throw InputError(name + R"(: has no rows; write one a line, as in {"prompt": ..., "label": ...})");
+    if (store_->size() == 0) throw InputError(bad_row_report(name, "cannot be used"));
+    if (bad_rows_ > 0 && policy == BadRows::error) {
+      throw InputError(bad_row_report(name, "cannot be used; correct them, or set data.bad_rows: skip"));
+    }
+    CheckedRows result{.rows = store_, .summary = summary()};
+    if (bad_rows_ > 0) result.warnings.push_back(bad_row_report(name, "are skipped"));
+    for (const auto& [warning, rows] : warned_) {
+      const std::string others = rows.count > 1 ? fmt::format(" (and {} more)", rows.count - 1) : "";
+      result.warnings.push_back(fmt::format("{}{}: {}", rows.first, others, warning));
+    }
+    return result;
+  }
+
+ private:
+  struct WarnedRows {
+    std::string first;
+    std::size_t count = 0;
+  };
+
+  [[nodiscard]] std::size_t rows() const { return store_->size() + bad_rows_; }
+
+  [[nodiscard]] Batch checked(Batch batch) const {
+    for (PendingRow& row : batch) {
+      throw_if_interrupted();
+      try {
+        if (row.raw.trouble.empty()) row.findings = check_(Row(row.raw.json));
+      } catch (const InputError& error) {
+        row.raw.trouble = error.what();
+      }
+    }
+    return batch;
+  }
+
+  void drain(std::size_t left) {
+    for (; running_.size() > left; running_.pop_front()) {
+      throw_if_interrupted();
+      for (const PendingRow& row : running_.front().get()) count(row);
+    }
+  }
+
+  void count(const PendingRow& row) {
+    if (!row.raw.trouble.empty()) {
+      if (++bad_rows_ <= max_listed_rows) complaints_ += fmt::format("\n  {}: {}", row.place(), row.raw.trouble);
+      return;
+    }
+    const std::string& identity = row.findings.identity;
+    checksum_ = XXH3_64bits_withSeed(identity.data(), identity.size(), checksum_ + rows());
+    store_->add(rows(), row.raw.json);
+    ++lengths_[row.findings.tokens];
+    for (const std::string_view warning : row.findings.warnings) {
+      if (WarnedRows& warned = warned_[warning]; warned.count++ == 0) warned.first = row.place();
+    }
+  }
+
+  /// The least length that `percent` of the rows do not exceed.
+  [[nodiscard]] std::size_t percentile(std::size_t percent) const {
+    std::size_t covered = 0;
+    for (const auto& [length, rows] : lengths_) {
+      covered += rows;
+      if (100 * covered >= percent * store_->size()) return length;
+    }
+    return 0;
+  }
+
+  [[nodiscard]] DataSummary summary() const {
+    return {.rows = store_->size(),
+            .skipped = bad_rows_,
+            .shortest = percentile(0),
+            .median = percentile(50),
+            .p90 = percentile(90),
+            .p99 = percentile(99),
+            .longest = percentile(100),
+            .checksum = checksum_};
+  }
+
+  [[nodiscard]] std::string bad_row_report(const std::string& name, std::string_view outcome) const {
+    std::string report = fmt::format("{}: {} of {} rows {}{}", name, bad_rows_, rows(), outcome, complaints_);
+    if (bad_rows_ > max_listed_rows) report += fmt::format("\n  and {} more", bad_rows_ - max_listed_rows);
+    return report;
+  }
+
+  const RowCheck& check_;
+  std::size_t threads_ = thread_count();
+  Batch batch_;
+  std::size_t bytes_ = 0;
+  std::shared_ptr<RowStore> store_ = std::make_shared<RowStore>();
+  std::map<std::size_t, std::size_t> lengths_;
+  std::uint64_t checksum_ = 0;
+  std::size_t bad_rows_ = 0;
+  std::string complaints_;
+  std::map<std::string_view, WarnedRows> warned_;
+  std::stop_source stop_;
+  std::deque<std::future<Batch>> running_;  ///< Last, so that its threads end before anything else does.
+};
+
+}  // namespace
+
+CheckedRows check_rows(const DataSource& source, const DataSettings& settings, const RowCheck& check) {
+  const std::vector<DataFile> files = list_data_files(source);
+  RowChecker checker(check);
+  for (const DataFile& file : files) {
+    try {
+      read_data_file(file, settings, [&](RawRow row) { checker.add(file, std::move(row)); });
+    } catch (const InputError& error) {
+      throw InputError(file.name + ": " + error.what());
+    }
+  }
+  std::string name;
+  for (const std::string& part : source) name += (name.empty() ? "" : ", ") + part;
+  CheckedRows checked = checker.finish(name, settings.bad_rows);
+  checked.summary.files = files.size();
+  return checked;
+}
+
+}  // namespace troupe

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engines/data/data_settings.h"
+#include "engines/data/row_store.h"
+
+namespace troupe {
+
+class Row;
+
+/// What a check learnt about a usable row.
+struct RowFindings {
+  std::size_t tokens = 0;
+  std::string identity;                    ///< What would make it another row if it changed.
+  std::vector<std::string_view> warnings;  ///< Constant texts.
+};
+
+/// Throws InputError for a bad row. It is called on several threads at once.
+using RowCheck = std::function<RowFindings(const Row&)>;
+
+struct CheckedRows {
+  std::shared_ptr<const RowStore> rows;  ///< Never empty.
+  std::vector<std::string> warnings;
+  DataSummary summary;
+};
+
+/// Reads and checks every row of `source`. Throws one InputError that lists the bad rows by line.
+CheckedRows check_rows(const DataSource& source, const DataSettings& settings, const RowCheck& check);
+
+}  // namespace troupe

@@ -1,0 +1,104 @@
+"""Supervised examples against TRL's SFTTrainer: the ids, and which of them are learnt."""
+
+import json
+from pathlib import Path
+
+import pytest
+import trl
+from datasets import Dataset
+from tokenizers import AddedToken
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from trl import SFTConfig, SFTTrainer
+
+from test_text_templates import TOOLS, near_noon  # noqa: F401
+from test_text_tokenizers import sentence_pieces, trained
+from text_support import loaded_rows, write_folder, write_rows
+
+TEMPLATES = Path(trl.__file__).parent / "chat_templates"
+STOPS = ["</s>", "<|im_end|>", "<|eot_id|>", "<|user|>", "<|observation|>"]
+
+
+def chat(*texts):
+    return [{"role": "assistant" if index % 2 else "user", "content": text} for index, text in enumerate(texts)]
+
+
+SYSTEM = [{"role": "system", "content": "Be brief."}]
+ONE_TURN = [{"messages": chat("the answer?", "the é 😀")}, {"messages": SYSTEM + chat("a", "\n 42 is the answer ")}]
+TWO_TURNS = [{"messages": chat("the answer", "the answer", "你好", "<b>the answer")}]
+COMPLETIONS = [{"prompt": chat("a", "b", "the"), "completion": chat("", " the answer")[1:]}]
+CALL = {"id": "call12345", "type": "function", "function": {"name": "add", "arguments": {"z": "x"}}}
+USE_OF_TOOL = [
+    {"role": "assistant", "content": "", "tool_calls": [CALL]},
+    {"role": "tool", "content": "4", "tool_call_id": "call12345"},
+]
+TOOL_TURNS = [{"messages": chat("a") + USE_OF_TOOL + chat("", "It is 4.")[1:], "tools": json.dumps(TOOLS)}]
+THOUGHTS = [{"messages": chat("a", "<think>\nthe\n</think>\n\nanswer")}]
+NO_THOUGHTS = [{**ONE_TURN[0], "chat_template_kwargs": {"enable_thinking": False}}]
+
+
+def model_folder(folder, template):
+    if template.startswith("mistral"):
+        tokenizer = sentence_pieces()
+        description = json.loads(tokenizer.to_str())
+        description["pre_tokenizer"] = {
+            "type": "Metaspace",
+            "replacement": "▁",
+            "prepend_scheme": "first",
+            "split": False,
+        }
+    else:
+        tokenizer = trained()
+        tokenizer.add_special_tokens(["<s>", "<|im_start|>", "<|assistant|>", *STOPS])
+        tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ("<think>", "</think>")])
+        description = json.loads(tokenizer.to_str())
+    write_folder(folder, description, bos_token="<s>", eos_token="</s>", pad_token="</s>")
+    stops = [index for index in map(tokenizer.token_to_id, STOPS) if index is not None]
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": stops}))
+    (folder / "chat_template.jinja").write_bytes((TEMPLATES / f"{template}.jinja").read_bytes())
+    return PreTrainedTokenizerFast.from_pretrained(folder)
+
+
+def assert_as_trl(folder, tokenizer, rows, chats=True, **settings):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    trainer = SFTTrainer(
+        LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes)),
+        SFTConfig(folder / "out", assistant_only_loss=chats, max_length=None, use_cpu=True, bf16=False, report_to=[]),
+        train_dataset=Dataset.from_list(rows),
+        processing_class=tokenizer,
+    )
+    found = loaded_rows(folder, "examples", write_rows(folder / "rows.jsonl", rows), **settings)
+    for ours, theirs in zip(found, trainer.train_dataset, strict=True):
+        assert tokenizer.convert_ids_to_tokens(ours["ids"]) == tokenizer.convert_ids_to_tokens(theirs["input_ids"])
+        assert ours["mask"] == [0] + [int(label != -100) for label in theirs["labels"][1:]]
+
+
+# For a template without generation blocks, TRL swaps in its own rewritten copy. That of Qwen3 prints earlier turns
+# differently from the model's, so only last turns can be compared.
+@pytest.mark.parametrize(
+    ("template", "sets"),
+    [
+        ("smollm2", [ONE_TURN + TWO_TURNS, COMPLETIONS]),
+        ("qwen2_5", [ONE_TURN + TWO_TURNS, TOOL_TURNS]),
+        ("qwen3", [ONE_TURN + THOUGHTS, NO_THOUGHTS]),
+        ("qwen3_training", [ONE_TURN + TWO_TURNS, TOOL_TURNS, COMPLETIONS]),
+        ("llama3", [ONE_TURN + TWO_TURNS]),
+        ("llama3_1", [ONE_TURN + TWO_TURNS, TOOL_TURNS]),
+        ("glm4moe", [ONE_TURN + TWO_TURNS + THOUGHTS, NO_THOUGHTS, TOOL_TURNS]),
+        ("mistral", [ONE_TURN + TWO_TURNS, COMPLETIONS]),
+        ("mistral_v3", [ONE_TURN + TWO_TURNS, TOOL_TURNS]),
+        ("mistral_training", [ONE_TURN + TWO_TURNS]),
+    ],
+)
+def test_chats(tmp_path, template, sets):
+    tokenizer = model_folder(tmp_path, template)
+    for rows in sets:
+        assert_as_trl(tmp_path, tokenizer, rows)
+
+
+@pytest.mark.parametrize("template", ["smollm2", "mistral"])
+def test_plain_text(tmp_path, template):
+    tokenizer = model_folder(tmp_path, template)
+    pairs = [("the answer is", " the"), ("the ans", "wer is</s>"), ("the ", "answer é")]
+    rows = [{"prompt": prompt, "completion": completion} for prompt, completion in pairs]
+    assert_as_trl(tmp_path, tokenizer, rows, chats=False, chat_template=False)
+    assert_as_trl(tmp_path, tokenizer, [{"text": "the answer"}], chats=False)
