@@ -50,8 +50,9 @@ SecureSockets::~SecureSockets() {
   if (doorkeeper_.joinable()) doorkeeper_.join();
 }
 
-zmq::socket_t SecureSockets::listen(zmq::socket_type type, std::int64_t max_message_bytes) {
+zmq::socket_t SecureSockets::listen(zmq::socket_type type, std::int64_t max_message_bytes, int max_unread) {
   zmq::socket_t socket = open(type, max_message_bytes);
+  socket.set(zmq::sockopt::sndhwm, max_unread);
   if (network_.keys) {
     socket.set(zmq::sockopt::curve_server, true);
     socket.set(zmq::sockopt::curve_secretkey, network_.keys->curve_secret);

@@ -20,7 +20,8 @@ class SecureSockets {
   SecureSockets& operator=(const SecureSockets&) = delete;
 
   /// A peer that sends more than `max_message_bytes` is dropped. Throws, naming the ports, if none is free.
-  zmq::socket_t listen(zmq::socket_type type, std::int64_t max_message_bytes);
+  /// `max_unread` bounds each peer's queue. Never set that later: ZeroMQ then writes to connections that it has freed.
+  zmq::socket_t listen(zmq::socket_type type, std::int64_t max_message_bytes, int max_unread = 1000);
   zmq::socket_t connect(zmq::socket_type type, const std::string& endpoint, std::int64_t max_message_bytes);
 
   static std::string endpoint_of(const zmq::socket_t& listener);

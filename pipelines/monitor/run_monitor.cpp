@@ -33,11 +33,6 @@ constexpr std::int64_t max_question_bytes = 4096;
 constexpr int max_unread_messages = 4;
 constexpr int farewell_ms = 200;
 
-/// Drops what a client leaves unread. ZeroMQ applies a limit set after binding only to the connections it has by then.
-void bound_queues(zmq::socket_t& socket) {
-  socket.set(zmq::sockopt::sndhwm, max_unread_messages);
-}
-
 class Monitor final : public RunObserver {
  public:
   Monitor(const fs::path& folder, const Network& network, LiveRun& live, RunObserver& next)
@@ -47,8 +42,8 @@ class Monitor final : public RunObserver {
         had_status_(fs::exists(folder / monitor_file::status)),
         records_(folder_records(folder)),
         sockets_(network),
-        commands_(sockets_.listen(zmq::socket_type::rep, max_question_bytes)),
-        feed_(sockets_.listen(zmq::socket_type::pub, max_question_bytes)),
+        commands_(sockets_.listen(zmq::socket_type::rep, max_question_bytes, max_unread_messages)),
+        feed_(sockets_.listen(zmq::socket_type::pub, max_question_bytes, max_unread_messages)),
         greeting_{.address = SecureSockets::endpoint_of(commands_), .feed = SecureSockets::endpoint_of(feed_)},
         address_(folder, {greeting_.address, host_name(), ::getpid(), network.keys.has_value()}) {
     // Long enough for the last status and the reply to `stop` to leave.
@@ -112,10 +107,7 @@ class Monitor final : public RunObserver {
     return activity_.timeline();
   }
 
-  void publish(const Pulse& latest) {
-    bound_queues(feed_);
-    feed_.send(zmq::buffer(encode_message(latest)), zmq::send_flags::dontwait);
-  }
+  void publish(const Pulse& latest) { feed_.send(zmq::buffer(encode_message(latest)), zmq::send_flags::dontwait); }
 
   void save(const Pulse& latest) {
     write_file(folder_ / monitor_file::timeline, timeline_json(timeline()));
@@ -190,7 +182,6 @@ class Monitor final : public RunObserver {
     } catch (const std::exception& error) {
       failure = error.what();
     }
-    bound_queues(commands_);
     commands_.send(zmq::buffer(failure), zmq::send_flags::sndmore);
     commands_.send(zmq::buffer(body), zmq::send_flags::none);
   }
