@@ -214,7 +214,12 @@ std::vector<ProcessEstimate> estimate_processes(const RunPlan& plan) {
   const Estimator estimator(plan);
   std::vector<ProcessEstimate> estimates;
   estimates.reserve(processes.size());
-  for (const NodePlan& process : processes) estimates.push_back({.process = process, .memory = estimator.of(process)});
+  std::map<std::pair<std::string, std::int64_t>, MemoryEstimate> known;
+  for (NodePlan& process : processes) {
+    const auto [alike, is_new] = known.try_emplace({describe_seats(process), process.nodes_on_host});
+    if (is_new) alike->second = estimator.of(process);
+    estimates.push_back({.process = std::move(process), .memory = alike->second});
+  }
   return estimates;
 }
 

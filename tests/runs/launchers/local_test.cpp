@@ -5,6 +5,7 @@
 #include <csignal>
 #include <thread>
 
+#include "engines/support/memory.h"
 #include "pipelines/cluster/descriptor.h"
 #include "pipelines/cluster/launcher.h"
 #include "tests/runs/launchers/processes.h"
@@ -159,21 +160,10 @@ TEST_CASE_METHOD(ProgramFixture, "check shows the placement, and train too refus
   CHECK_THAT(succeed({"check", config, "run.dir=run"}).out,
              ContainsSubstring("generator-1") && ContainsSubstring("memory on this host: about "));
 
-  // Tens of terabytes, in a model that has no weights to read.
-  succeed(tiny({"run.steps=1", "run.dir=first"}));
-  Json shape = Json::parse(read_file(folder / "first/model/config.json"));
-  shape["intermediate_size"] = 1 << 24;
-  shape["num_hidden_layers"] = 1000;
-  const fs::path hub = folder / "hub/hub/models--nobody--huge";
-  const std::string commit(40, 'a');
-  fs::create_directories(hub / "refs");
-  fs::create_directories(hub / "snapshots");
-  write_file(hub / "refs/main", commit);
-  fs::remove(folder / "first/model/model.safetensors");
-  write_file(folder / "first/model/config.json", shape.dump());
-  fs::rename(folder / "first/model", hub / "snapshots" / commit);
+  // Each holds 1.2 MB, so this leaves room for much swap.
+  const std::string workers = fmt::format("policy.workers={}", std::min<std::int64_t>(available_memory_bytes() / 400'000, 1 << 20));
   for (const char* command : {"check", "train"}) {
-    const Result result = troupe({command, config, "run.dir=run", "model.path=nobody/huge"});
+    const Result result = troupe({command, config, "run.dir=run", "cluster.place.policy=sample", "cluster.pools.sample.devices=[]", workers});
     CHECK(result.status == 2);
     CHECK_THAT(result.err, ContainsSubstring("place them on other hosts"));
   }
