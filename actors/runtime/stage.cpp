@@ -2,6 +2,7 @@
 
 #include <caf/atom.hpp>
 #include <caf/exit_reason.hpp>
+#include <caf/logger.hpp>
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 
@@ -50,11 +51,15 @@ RunOutcome Stage::wait_for(const ControllerActor& controller, const std::stop_to
 }
 
 OrderReply Stage::steer(const ControllerActor& controller, const Order& order) {
-  const caf::scoped_actor self(system_);
   OrderReply reply;
-  self->request(controller, std::chrono::seconds(30), order)
-      .receive([&](OrderReply& answer) { reply = std::move(answer); },
-               [&](caf::error&) { reply.text = "the controller did not answer"; });
+  {
+    const caf::scoped_actor self(system_);
+    self->request(controller, std::chrono::seconds(30), order)
+        .receive([&](OrderReply& answer) { reply = std::move(answer); },
+                 [&](caf::error&) { reply.text = "the controller did not answer"; });
+  }
+  // The scoped actor gave this thread a hold on CAF's logger, and a system cannot end while any thread has one.
+  caf::logger::set_current_actor_system(nullptr);
   return reply;
 }
 

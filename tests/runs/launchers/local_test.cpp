@@ -161,9 +161,11 @@ TEST_CASE_METHOD(ProgramFixture, "check shows the placement, and train too refus
              ContainsSubstring("generator-1") && ContainsSubstring("memory on this host: about "));
 
   // Each holds 1.2 MB, so this leaves room for much swap.
-  const std::string workers = fmt::format("policy.workers={}", std::min<std::int64_t>(available_memory_bytes() / 400'000, 1 << 20));
+  const std::string workers =
+      fmt::format("policy.workers={}", std::min<std::int64_t>(available_memory_bytes() / 400'000, 1 << 20));
   for (const char* command : {"check", "train"}) {
-    const Result result = troupe({command, config, "run.dir=run", "cluster.place.policy=sample", "cluster.pools.sample.devices=[]", workers});
+    const Result result = troupe(
+        {command, config, "run.dir=run", "cluster.place.policy=sample", "cluster.pools.sample.devices=[]", workers});
     CHECK(result.status == 2);
     CHECK_THAT(result.err, ContainsSubstring("place them on other hosts"));
   }
