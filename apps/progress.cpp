@@ -12,17 +12,17 @@ namespace {
 
 constexpr std::size_t recent_steps = 20;
 
-std::string clock_time(double seconds) {
-  const std::int64_t whole = std::llround(seconds);
-  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
-  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
-
 bool is_score(const std::string& name) {
   return name.ends_with("/reward") || name.ends_with("/accuracy") || name.ends_with("/loss");
 }
 
 }  // namespace
+
+std::string clock_time(double seconds) {
+  const std::int64_t whole = std::llround(seconds);
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
 
 std::string ProgressLine::after_step(std::int64_t step, const Metrics& metrics) {
   recent_.push_back({.seconds = metrics.at("time/step"), .tokens = metrics.at("tokens/trained")});

@@ -10,6 +10,9 @@
 
 namespace troupe {
 
+/// As 1:05, or 2:01:05.
+std::string clock_time(double seconds);
+
 /// Step, reward or loss, speed and time left, the last two over the latest steps.
 class ProgressLine {
  public:
