@@ -30,7 +30,10 @@ double value_or_zero(const Metrics& metrics, const std::string& name) {
 
 void Activity::add_step(const Metrics& metrics, std::int64_t step, std::span<const TrainedSample> samples) {
   for (const TrainedSample& sample : samples) {
-    for (const Version version : sample.response.versions) {
+    const Response& response = sample.response;
+    for (std::size_t token = 0; token < response.versions.size(); ++token) {
+      if (!response.mask.empty() && response.mask[token] == 0) continue;
+      const Version version = response.versions[token];
       const auto age = static_cast<std::size_t>(std::clamp<std::int64_t>(step - 1 - version, 0, max_staleness));
       if (age >= timeline_.staleness.size()) timeline_.staleness.resize(age + 1);
       ++timeline_.staleness[age];

@@ -12,11 +12,28 @@ namespace {
 constexpr std::size_t edge_points = 10;
 constexpr std::int64_t max_bytes_at_once = 200'000'000;
 
-constexpr auto wanted = std::to_array<std::string_view>(
-    {"step", "tokens/trained", "time/step", "eval/initial_reward", "eval/reward", "reward/mean", "reward/std",
-     "reward/uniform_fraction", "response/length_mean", "response/truncated_fraction", "policy/entropy", "policy/lr",
-     "offpolicy/logprob_gap"});
-constexpr std::size_t first_series = 4;
+constexpr auto wanted = std::to_array<std::string_view>({"step",
+                                                         "tokens/trained",
+                                                         "time/step",
+                                                         "eval/initial_reward",
+                                                         "eval/initial_loss",
+                                                         "eval/reward",
+                                                         "eval/loss",
+                                                         "reward/mean",
+                                                         "reward/std",
+                                                         "reward/uniform_fraction",
+                                                         "response/length_mean",
+                                                         "response/length_max",
+                                                         "response/truncated_fraction",
+                                                         "policy/loss",
+                                                         "policy/grad_norm",
+                                                         "policy/entropy",
+                                                         "policy/lr",
+                                                         "policy/kl",
+                                                         "policy/clip_fraction",
+                                                         "critic/loss",
+                                                         "offpolicy/logprob_gap"});
+constexpr std::size_t first_series = 5;
 
 /// A row is flat, so quotes surround only keys. A JSON parser would take many times as long.
 std::array<std::optional<double>, wanted.size()> wanted_values(std::string_view line) {
@@ -97,10 +114,12 @@ History MetricHistory::read() {
 
 void MetricHistory::add_row(std::string_view line) {
   const auto values = wanted_values(line);
-  const auto [step, tokens, seconds, initial_score] = std::tie(values[0], values[1], values[2], values[3]);
+  const auto [step, tokens, seconds, initial_score, initial_loss] =
+      std::tie(values[0], values[1], values[2], values[3], values[4]);
   if (!step || *step < 0 || *step > 1e15) return;
   last_step_ = static_cast<std::int64_t>(*step);
   if (initial_score) series_["eval/reward"].add(0.0, *initial_score);
+  if (initial_loss) series_["eval/loss"].add(0.0, *initial_loss);
   if (tokens && seconds && *seconds > 0.0) series_[History::token_rate].add(*step, *tokens / *seconds, *seconds);
   for (std::size_t i = first_series; i < wanted.size(); ++i) {
     if (values[i]) series_[wanted[i]].add(*step, *values[i]);

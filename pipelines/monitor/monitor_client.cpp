@@ -5,6 +5,7 @@
 
 #include "engines/comm/secure_sockets.h"
 #include "engines/support/error.h"
+#include "engines/support/interrupt.h"
 #include "messages/codec.h"
 #include "pipelines/monitor/run_state.h"
 
@@ -14,6 +15,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::int64_t max_answer_bytes = 64'000'000;
+constexpr int wait_slice_ms = 100;
 
 /// A pulse that came at some time since the last look is fresh only if that look was as recent as this.
 constexpr std::chrono::seconds fresh{1};
@@ -84,8 +86,7 @@ class Client final : public MonitorClient {
     zmq::message_t failure;
     zmq::message_t body;
     if (!uninterrupted([&] { return commands_.send(zmq::buffer(request), zmq::send_flags::none); }) ||
-        !uninterrupted([&] { return commands_.recv(failure); }) || !failure.more() ||
-        !uninterrupted([&] { return commands_.recv(body); })) {
+        !await_reply(failure) || !failure.more() || !uninterrupted([&] { return commands_.recv(body); })) {
       commands_.close();  // Which also takes back a request that has not left.
       throw NoAnswer("no answer from " + address_ + " in " + std::to_string(patience.count()) + " s");
     }
@@ -93,11 +94,21 @@ class Client final : public MonitorClient {
     return body;
   }
 
+  /// Waits a little at a time, so that a console can be closed while its run is frozen.
+  bool await_reply(zmq::message_t& first_frame) {
+    for (const Clock::time_point deadline = Clock::now() + patience; Clock::now() < deadline;) {
+      if (uninterrupted([&] { return commands_.recv(first_frame); })) return true;
+      throw_if_interrupted();
+    }
+    // This process may itself have been suspended, with the reply waiting.
+    return uninterrupted([&] { return commands_.recv(first_frame); });
+  }
+
   void connect() try {
     const auto limit = static_cast<int>(std::chrono::milliseconds(patience).count());
     commands_ = sockets_.connect(zmq::socket_type::req, address_, max_answer_bytes);
     commands_.set(zmq::sockopt::sndtimeo, limit);
-    commands_.set(zmq::sockopt::rcvtimeo, limit);
+    commands_.set(zmq::sockopt::rcvtimeo, wait_slice_ms);
   } catch (const zmq::error_t& error) {
     throw InputError(address_ + ": " + error.what() + "; give an address as HOST:PORT");
   }

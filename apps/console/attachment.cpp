@@ -1,0 +1,69 @@
+#include "apps/console/attachment.h"
+
+#include <utility>
+
+namespace troupe::console {
+namespace {
+
+constexpr double pulse_seconds = 0.25;
+constexpr double slow_seconds = 1.0;
+constexpr double notice_seconds = 10.0;
+
+OrderReply try_order(RunLink& link, const Order& order) try {
+  return link.order(order);
+} catch (const NoAnswer& error) {
+  return {.text = std::string(error.what()) + "; the run may yet take the order"};
+} catch (const std::exception& error) {
+  return {.text = error.what()};
+}
+
+}  // namespace
+
+Attachment::Attachment(std::string run, RunLink status_link, RunLink records_link)
+    : name(std::move(run)),
+      has_folder(status_link.has_folder()),
+      pulse(status_link.look()),
+      status(std::move(status_link)),
+      records(std::move(records_link)) {}
+
+bool Attachment::refresh() {
+  bool changed = status.deliver();
+  changed = records.deliver() || changed;
+  if (pulse_poll_.due(is_live(pulse.status.state) ? pulse_seconds : slow_seconds)) {
+    status.ask(
+        pulse_poll_, [](RunLink& link) { return link.look(); }, [this](Pulse latest) { pulse = std::move(latest); });
+  }
+  if (can_read() && history_poll_.due(slow_seconds)) {
+    records.ask(
+        history_poll_, [](RunLink& link) { return link.records().history(); },
+        [this](History latest) { history = std::move(latest); });
+  }
+  if (notice && !prompt && !is_sending() && notice_age_.seconds() > notice_seconds) notice.reset();
+  return changed;
+}
+
+void Attachment::send(const Order& order) {
+  ++unanswered_orders_;
+  tell("sending the order…", Tone::faint);
+  status.ask(
+      order_poll_, [order](RunLink& link) { return try_order(link, order); },
+      [this](const OrderReply& reply) {
+        --unanswered_orders_;
+        tell((reply.accepted ? "✓ " : "✗ ") + reply.text, reply.accepted ? Tone::good : Tone::bad);
+      });
+}
+
+void Attachment::tell(const std::string& text, Tone tone) {
+  notice.emplace(text, Style{.tone = tone});
+  notice_age_ = {};
+}
+
+bool Attachment::can_read() const {
+  return has_folder || is_live(pulse.status.state);
+}
+
+const std::string& Attachment::problem() const {
+  return pulse_poll_.problem.empty() && can_read() ? history_poll_.problem : pulse_poll_.problem;
+}
+
+}  // namespace troupe::console

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <exception>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "actors/runtime/stopwatch.h"
+#include "actors/runtime/worker.h"
+#include "pipelines/monitor/run_link.h"
+
+namespace troupe::console {
+
+/// A question that is asked again and again, never twice at once.
+struct Poll {
+  bool waiting = false;
+  std::optional<Stopwatch> answered;
+  std::string problem;  ///< Why the last try failed.
+
+  [[nodiscard]] bool due(double seconds) const {
+    return !waiting && (!answered || answered->seconds() >= (problem.empty() ? seconds : 1.0));
+  }
+};
+
+/// Puts questions to a run on a thread of its own, so that keys are answered whatever the run does.
+class Channel {
+ public:
+  explicit Channel(RunLink link) : link_(std::move(link)) {}
+  ~Channel() { worker_.stop(); }
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+
+  /// `question` runs on that thread, and `take` is given its answer within a later `deliver`.
+  template <class Ask, class Take>
+  void ask(Poll& poll, Ask question, Take take) {
+    poll.waiting = true;
+    worker_.post([this, &poll, question, take] {
+      try {
+        worker_.hand_back([this, &poll, take, answer = question(link_)]() mutable {
+          settle(poll, "");
+          take(std::move(answer));
+        });
+      } catch (const std::exception& error) {
+        worker_.hand_back([this, &poll, problem = std::string(error.what())] { settle(poll, problem); });
+      }
+    });
+  }
+
+  /// Returns whether any answer had come.
+  bool deliver() {
+    worker_.run_handed_back();
+    return std::exchange(delivered_, false);
+  }
+
+ private:
+  void settle(Poll& poll, const std::string& problem) {
+    poll = {.answered = Stopwatch(), .problem = problem};
+    delivered_ = true;
+  }
+
+  RunLink link_;
+  bool delivered_ = false;
+  Worker worker_{[] {}};
+};
+
+}  // namespace troupe::console

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "messages/monitoring.h"
+
+/// Reads a run's recent past as its owner would. Each finding is one sentence that ends with what to do.
+namespace troupe {
+
+/// What sets the run's pace. Empty until there is a step to judge by.
+std::string bottleneck(const Pulse& pulse, const History& history);
+
+/// Signs that the run is not learning, or will soon stop.
+std::vector<std::string> training_warnings(const History& history);
+
+}  // namespace troupe
