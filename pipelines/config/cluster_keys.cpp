@@ -73,6 +73,9 @@ Names read_hosts(const YamlValue& value) {
         std::ranges::any_of(host, [](unsigned char letter) { return letter <= ' '; })) {
       throw InputError("'" + host + "' is not a host; give a name with no spaces that begins with neither - nor #");
     }
+    if (host.find_first_of(",[") != std::string::npos) {
+      throw InputError("'" + host + "' is not one host; list each, as in [n1, n2]");
+    }
   }
   refuse_repeats(hosts);
   return hosts;

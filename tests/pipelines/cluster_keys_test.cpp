@@ -92,6 +92,7 @@ TEST_CASE_METHOD(ConfigFixture, "a cluster that cannot be is refused by name") {
       {{"cluster.pools.sample.hosts=2"}, "a count is for cluster.launcher: slurm"},
       {{"cluster.launcher=slurm"}, "cluster.pools.train.hosts: Slurm chooses the hosts"},
       {{"cluster.pools.sample.hosts=[-oProxyCommand=x]"}, "is not a host"},
+      {{"cluster.pools.sample.hosts=n[1-4]"}, "list each"},
       {{"cluster.pools.sample.hosts=[a, a]"}, "lists a twice"},
       {{"cluster.pools.sample.gpus=[0]"}, "a pool has hosts and devices"},
       {{"cluster.pools.sample.devices=4"}, "as in [0, 1]"},
