@@ -26,13 +26,13 @@ std::string text_of(std::span<const Token> tokens, Finish finish, const TextCode
 
 /// What the template puts between the text of one assistant message and that of the next. The turns themselves are
 /// never rendered, since a template may rewrite them, and their text may encode to other ids than were sampled.
-std::string between_turns(const std::vector<Observation>& observations, const TextCodec& text) {
+std::string between_turns(const std::vector<Observation>& observations, const TextCodec& text, const Json& variables) {
   const std::string turn = "TroupeSampledTurn";
   Json messages = Json::array({{{"role", "user"}, {"content", "?"}}, {{"role", "assistant"}, {"content", turn}}});
   for (const Observation& observation : observations) {
     messages.push_back({{"role", observation.role}, {"content", repair_utf8(observation.content)}});
   }
-  const std::string chat = text.render_chat(messages);
+  const std::string chat = text.render_chat(messages, variables);
   const std::size_t found = chat.find(turn);
   if (found == std::string::npos) {
     throw InputError("the chat template leaves out the assistant's messages; set environment.observations: text");
@@ -78,7 +78,7 @@ Episode EpisodeHost::open(const Prompt& prompt, EpisodeStart start, std::int32_t
   start.prompt = prompt.text;
   start.messages = prompt.messages;
   start.label = prompt.label;
-  start.columns = prompt.columns;
+  start.columns = columns_ = prompt.columns;
   start.max_turns = rules_->environment.max_turns;
   start.state = saved.state;
   Episode episode = init(*environment, prompt, start);
@@ -106,7 +106,7 @@ Episode EpisodeHost::init(Environment& environment, const Prompt& prompt, const 
     messages = joined;
   }
   const PromptFormat format(rules_->data, rules_->text);
-  Episode episode{.prompt = format.render(messages)};
+  Episode episode{.prompt = format.render(messages, prompt.columns)};
   episode.prompt_ids = format.encode(episode.prompt);
   if (episode.prompt_ids.empty() || std::ssize(episode.prompt_ids) >= rules_->context) {
     throw std::runtime_error(fmt::format("opened with a prompt of {} tokens; the model takes from 1 to {}",
@@ -151,7 +151,8 @@ std::vector<Token> EpisodeHost::encode(const std::vector<Observation>& observati
     for (const Observation& observation : observations) joined += observation.content;
     return text.encode(repair_utf8(joined), /*add_special_tokens=*/false);
   }
-  std::vector<Token> tokens = text.encode(between_turns(observations, text), /*add_special_tokens=*/false);
+  const std::string between = between_turns(observations, text, chat_variables(rules_->data, columns_));
+  std::vector<Token> tokens = text.encode(between, /*add_special_tokens=*/false);
   // The model may have closed its own message.
   if (!tokens.empty() && tokens.front() == last_sampled && std::ranges::count(text.stop_tokens(), last_sampled) > 0) {
     tokens.erase(tokens.begin());

@@ -5,11 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "engines/data/load_prompts.h"
+#include "engines/data/data_settings.h"
+#include "engines/data/prompt_source.h"
 #include "engines/environments/environment.h"
 #include "engines/environments/episode.h"
 
 namespace troupe {
+
+class TextCodec;
 
 /// What all the episodes of a run have in common.
 struct EpisodeRules {
@@ -41,6 +44,7 @@ class EpisodeHost {
 
   std::shared_ptr<const EpisodeRules> rules_;
   std::shared_ptr<Environment> environment_;
+  std::string columns_;  ///< They may hold the chat template's variables.
   std::vector<std::string> stop_;
   std::int64_t limit_ = 0;
 };
