@@ -48,3 +48,6 @@ find_package(Torch 2.10 REQUIRED)
 add_library(troupe_libtorch INTERFACE)
 target_link_libraries(troupe_libtorch INTERFACE torch)
 target_include_directories(troupe_libtorch SYSTEM INTERFACE ${TORCH_INCLUDE_DIRS})
+
+# Debian's CAF has no run path, so by itself it would load the system's libssl, which is too old for libcurl.
+target_link_libraries(CAF::openssl INTERFACE "-Wl,--push-state,--no-as-needed,${OPENSSL_SSL_LIBRARY},--pop-state")
