@@ -12,7 +12,7 @@ TEST_CASE_METHOD(LiveCluster, "4 policy workers, 2 critic workers and 1 generato
   succeed(tiny(
       {"cluster.launcher=local", "policy.workers=4", "critic.workers=2", "algorithm.advantage=gae", "critic.lr=3e-4"}));
   const std::vector<Json> metrics = rows("run/metrics.jsonl");
-  CHECK(metrics.front().at("eval/reward") < 0.5);
+  CHECK(metrics.front().at("eval/initial_reward") < 0.5);
   CHECK(metrics.back().at("eval/reward") >= 0.8);
   CHECK(std::filesystem::exists(folder / "run/model/model.safetensors"));
   CHECK(std::filesystem::file_size(folder / "run/logs/policy-3.log") > 0);
@@ -30,8 +30,8 @@ TEST_CASE_METHOD(LiveCluster, "a synchronous run across processes takes the step
          "cluster.colocate=[[policy, critic]]"});
   const std::vector<Json> alone = rows("alone/metrics.jsonl");
   const std::vector<Json> spread = rows("run/metrics.jsonl");
-  REQUIRE(spread.size() == 5);
-  for (std::size_t step = 1; step < spread.size(); ++step) {
+  REQUIRE(spread.size() == 4);
+  for (std::size_t step = 0; step < spread.size(); ++step) {
     for (const char* name : {"reward/mean", "policy/grad_norm", "critic/grad_norm", "critic/loss"}) {
       CAPTURE(step, name);
       CHECK(spread[step].at(name).get<double>() == Catch::Approx(alone[step].at(name).get<double>()).epsilon(1e-3));

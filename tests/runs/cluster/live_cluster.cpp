@@ -82,7 +82,7 @@ std::vector<pid_t> LiveCluster::processes() const {
 }
 
 void LiveCluster::check_history() const {
-  std::int64_t steps = -1;
+  std::int64_t steps = 0;
   for (const Json& row : rows("run/metrics.jsonl")) REQUIRE(row.at("step") == ++steps);
 
   std::map<std::pair<std::int64_t, std::int64_t>, std::multiset<std::int64_t>> groups;
