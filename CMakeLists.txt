@@ -40,6 +40,7 @@ troupe_library(pipelines PUBLIC troupe_actors PRIVATE yaml-cpp::yaml-cpp)
 troupe_library(apps PUBLIC troupe_pipelines PRIVATE CLI11::CLI11 ftxui::component)
 
 troupe_program(troupe SOURCES apps/main.cpp LINK troupe_apps)
+include(cmake/library.cmake)
 
 if(TROUPE_TESTS)
   enable_testing()

@@ -45,7 +45,7 @@ target_include_directories(msgpack::msgpack INTERFACE ${MSGPACK_INCLUDE_DIR})
 target_compile_definitions(msgpack::msgpack INTERFACE MSGPACK_NO_BOOST)
 
 find_package(Torch 2.10 REQUIRED)
-add_library(troupe_libtorch INTERFACE)
+add_library(troupe_libtorch INTERFACE IMPORTED)
 target_link_libraries(troupe_libtorch INTERFACE torch)
 target_include_directories(troupe_libtorch SYSTEM INTERFACE ${TORCH_INCLUDE_DIRS})
 

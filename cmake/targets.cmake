@@ -1,9 +1,13 @@
-function(troupe_configure target)
-  target_compile_features(${target} PUBLIC cxx_std_20)
+function(troupe_warn target)
   set_target_properties(${target} PROPERTIES
     CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF EXPORT_COMPILE_COMMANDS ON COMPILE_WARNING_AS_ERROR ${TROUPE_WERROR})
-  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+endfunction()
+
+function(troupe_configure target)
+  troupe_warn(${target})
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_compile_definitions(${target} PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 endfunction()
 
@@ -15,6 +19,7 @@ function(troupe_library folder)
   add_library(troupe_${name} STATIC ${sources})
   troupe_configure(troupe_${name})
   target_link_libraries(troupe_${name} ${ARGN})
+  set_property(GLOBAL APPEND PROPERTY troupe_libraries troupe_${name})
 endfunction()
 
 function(troupe_program name)

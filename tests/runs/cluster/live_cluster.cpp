@@ -32,7 +32,7 @@ Texts LiveCluster::arguments(const Texts& overrides) {
 }
 
 void LiveCluster::launch(const Texts& overrides) {
-  launcher.emplace(folder.path(), arguments(overrides));
+  launcher.emplace(folder.path(), arguments(overrides), setup);
   wait_until([&] { return !processes().empty(); });
 }
 

@@ -11,6 +11,7 @@ namespace troupe::testing {
 /// The tiny task under the local launcher, with responses long enough to span versions.
 struct LiveCluster : ProgramFixture {
   std::optional<Process> launcher;
+  std::string setup = ":";  ///< Of the launcher.
 
   static Texts arguments(const Texts& overrides);
   void launch(const Texts& overrides);

@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -5,6 +7,7 @@
 #include <thread>
 
 #include "engines/support/random.h"
+#include "tests/helpers/hosts.h"
 #include "tests/runs/cluster/live_cluster.h"
 
 namespace troupe::testing {
@@ -17,10 +20,31 @@ std::uint64_t setting(const char* variable, std::uint64_t otherwise) {
   return value == nullptr ? otherwise : std::stoull(value);
 }
 
+/// Hosts with an sshd each. Meanwhile this thread is on the controller's network, to ask for the status.
+class SshHosts {
+ public:
+  SshHosts() {
+    const std::string path = fmt::format("/proc/{}/ns/net", hosts.processes("head").front());
+    REQUIRE(::setns(Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open").get(), CLONE_NEWNET) == 0);
+  }
+  ~SshHosts() { ::setns(own_network_.get(), CLONE_NEWNET); }
+  SshHosts(const SshHosts&) = delete;
+  SshHosts& operator=(const SshHosts&) = delete;
+
+  Hosts hosts;
+  const Texts ssh_options = hosts.start_sshd();
+
+ private:
+  Descriptor own_network_{::open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC), "open"};
+};
+
 /// One run, harmed at random until it ends or has had its share of faults.
 class HarmedRun : LiveCluster {
  public:
-  HarmedRun(std::uint64_t seed, std::map<std::string, int>& tally) : seed_(seed), tally_(tally) {}
+  HarmedRun(std::uint64_t seed, const SshHosts* network, std::map<std::string, int>& tally)
+      : seed_(seed), network_(network), tally_(tally) {
+    if (network_ != nullptr) setup = network_->hosts.enter("head");
+  }
 
   /// Returns how many faults it suffered.
   std::uint64_t finish_despite(std::uint64_t most_faults) {
@@ -42,14 +66,20 @@ class HarmedRun : LiveCluster {
   std::uint64_t draw(std::uint64_t choices) { return random_bits({seed_, ++draws_}) % choices; }
 
   [[nodiscard]] Texts overrides() const {
-    return {"--resume",
-            "run.steps=" + std::to_string(steps),
-            "run.seed=" + std::to_string(seed_),
-            "algorithm.advantage=gae",
-            "generator.workers=2",
-            "policy.workers=2",
-            "cluster.max_restarts=20",
-            "cluster.silence_timeout_seconds=2"};
+    Texts all = {"--resume",
+                 "run.steps=" + std::to_string(steps),
+                 "run.seed=" + std::to_string(seed_),
+                 "algorithm.advantage=gae",
+                 "generator.workers=2",
+                 "policy.workers=2",
+                 "cluster.max_restarts=20",
+                 "cluster.silence_timeout_seconds=2"};
+    if (network_ == nullptr) return all;
+    all.insert(all.end(),
+               {"cluster.launcher=ssh", "cluster.ssh_options=" + Json(network_->ssh_options).dump(),
+                "cluster.setup=cd " + folder.path().string(), "cluster.pools.both.hosts=[n1, n2]",
+                "cluster.pools.one.hosts=[n2]", "cluster.place={policy: both, generator: both, reward: one}"});
+    return all;
   }
 
   /// Some steps later, or at once, and so during the recovery from the last fault. False near the run's end.
@@ -61,7 +91,20 @@ class HarmedRun : LiveCluster {
     return furthest_ < steps - 20;
   }
 
+  /// Some cuts heal before anyone is given up.
+  void cut_link() {
+    const std::string host = draw(2) == 0 ? "n1" : "n2";
+    ++tally_["cut a link"];
+    network_->hosts.cut(host);
+    std::this_thread::sleep_for(std::chrono::milliseconds(draw(6000)));
+    network_->hosts.restore(host);
+  }
+
   bool harm() {
+    if (network_ != nullptr && draw(2) == 0) {
+      cut_link();
+      return true;
+    }
     std::vector<WorkerStatus> workers = status().workers;
     std::erase_if(workers, [](const WorkerStatus& each) { return each.pid == 0; });
     if (workers.empty()) return false;
@@ -89,19 +132,29 @@ class HarmedRun : LiveCluster {
   }
 
   std::uint64_t seed_;
+  const SshHosts* network_;
   std::map<std::string, int>& tally_;
   std::uint64_t draws_ = 0;
   std::int64_t furthest_ = 0;
 };
 
-TEST_CASE("runs finish with an exact history whichever role is killed or frozen, and whenever") {
+void inflict(std::uint64_t faults_in_ci, const SshHosts* network) {
   std::map<std::string, int> tally;
-  std::uint64_t left = setting("TROUPE_FAULTS", 8);
+  std::uint64_t left = setting("TROUPE_FAULTS", faults_in_ci);
   for (std::uint64_t seed = setting("TROUPE_FAULT_SEED", 1); left > 0; ++seed) {
     CAPTURE(seed);
-    left -= HarmedRun(seed, tally).finish_despite(left);
+    left -= HarmedRun(seed, network, tally).finish_despite(left);
   }
   for (const auto& [fault, count] : tally) std::cout << fault << ": " << count << '\n';
+}
+
+TEST_CASE("faults: local runs finish with an exact history, whichever role is killed or frozen") {
+  inflict(8, nullptr);
+}
+
+TEST_CASE("faults: so do runs on several hosts, whose links are cut too") {
+  const SshHosts network;
+  inflict(4, &network);
 }
 
 }  // namespace

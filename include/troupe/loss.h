@@ -1,0 +1,6 @@
+#pragma once
+
+/// For a loss of one's own, which computes on LibTorch's tensors.
+
+#include "engines/algorithms/loss.h"
+#include "include/troupe/troupe.h"
