@@ -3,6 +3,7 @@ project(Troupe VERSION 0.1.0 LANGUAGES CXX)
 
 option(TROUPE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_PARQUET "Read Parquet files, which needs Apache Arrow" ON)
+set(TROUPE_SANITIZE "" CACHE STRING "Targets to compile with the address and undefined-behaviour sanitizers")
 option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

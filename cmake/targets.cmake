@@ -9,6 +9,14 @@ function(troupe_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_compile_definitions(${target} PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
+  if(TROUPE_SANITIZE)
+    target_link_options(${target} PRIVATE -fsanitize=address,undefined)
+  endif()
+  if(target IN_LIST TROUPE_SANITIZE)
+    # CAF 0.17's own headers bind references to null and downcast half-built actors. GCC's warnings misfire here.
+    target_compile_options(${target} PRIVATE -O0 -g1 -w -fsanitize=address,undefined -fno-sanitize=vptr,null)
+    target_compile_definitions(${target} PRIVATE _GLIBCXX_NO_ASSERTIONS)
+  endif()
 endfunction()
 
 # Makes troupe_<last part of folder> from the folder's sources. The other arguments go to target_link_libraries.

@@ -2,6 +2,8 @@
 
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
+build_folder=$root/build
+
 # Every script uses this one configuration, so that none undoes another's build. The compiler is pinned, and so
 # warnings can be errors.
 cmake_options=(
@@ -21,25 +23,25 @@ build_stamp() {
 }
 
 run_cmake() {
-  local log=$root/build/configure.log
-  say "configuring build/"
-  mkdir -p "$root/build"
-  rm -f "$root/build/.configured"
-  if ! cmake --fresh -S "$root" -B "$root/build" "${cmake_options[@]}" >"$log" 2>&1; then
+  local log=$build_folder/configure.log
+  say "configuring ${build_folder#"$root"/}/"
+  mkdir -p "$build_folder"
+  rm -f "$build_folder/.configured"
+  if ! cmake --fresh -S "$root" -B "$build_folder" "${cmake_options[@]}" >"$log" 2>&1; then
     cat "$log"
     die "CMake could not configure the build"
   fi
   # Installed headers keep their old dates, so Ninja would not notice a new environment.
-  ninja -C "$root/build" -t clean >/dev/null
-  build_stamp >"$root/build/.configured"
+  ninja -C "$build_folder" -t clean >/dev/null
+  build_stamp >"$build_folder/.configured"
 }
 
 run_ninja() {
   unset CXXFLAGS CPPFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH
   export PATH=$deps/build/bin:$PATH
   export CCACHE_BASEDIR=$root CCACHE_COMPILERCHECK=content # So that checkouts share one cache.
-  stamped "$root/build/.configured" "$(build_stamp)" || run_cmake
-  cd "$root/build" || exit
+  stamped "$build_folder/.configured" "$(build_stamp)" || run_cmake
+  cd "$build_folder" || exit
   ninja -j "$(job_count)" "$@" | sed --unbuffered '/Re-checking globbed directories/d; /^ninja: no work to do/d' ||
     die "the build failed"
 }
