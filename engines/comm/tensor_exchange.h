@@ -28,7 +28,8 @@ struct ClaimOptions {
 };
 
 /// Moves tensors between processes over ZeroMQ. A message carries only their address, and the receiver pulls them in
-/// bounded, checksummed chunks. One a process; safe to share between threads.
+/// checksummed chunks of 512 KiB, at most 16 of them unacknowledged. A tensor may have 2^32 values, and the names of an
+/// offer 16 MiB. One a process; safe to share between threads.
 class TensorExchange {
  public:
   /// Listens, and serves on threads of its own. Throws if it cannot listen.

@@ -1,11 +1,10 @@
 #include "engines/comm/transfer_protocol.h"
 
-#include <xxhash.h>
-
 #include <bit>
 #include <cstring>
 #include <random>
 
+#include "engines/comm/checksum.h"
 #include "messages/codec.h"
 
 namespace troupe::transfer {
@@ -20,7 +19,7 @@ struct NameList {
 };
 
 zmq::message_t with_checksum(std::string bytes) {
-  const std::uint64_t sum = XXH3_64bits(bytes.data(), bytes.size());
+  const std::uint64_t sum = checksum(bytes.data(), bytes.size());
   bytes.append(reinterpret_cast<const char*>(&sum), sizeof sum);
   return {bytes.data(), bytes.size()};
 }
@@ -31,7 +30,7 @@ std::optional<T> unseal(const zmq::message_t& frame) {
   if (frame.size() < sizeof sum || frame.size() > max_header_bytes) return std::nullopt;
   const std::string_view bytes(frame.data<char>(), frame.size() - sizeof sum);
   std::memcpy(&sum, frame.data<char>() + bytes.size(), sizeof sum);
-  if (sum != XXH3_64bits(bytes.data(), bytes.size())) return std::nullopt;
+  if (sum != checksum(bytes.data(), bytes.size())) return std::nullopt;
   try {
     return decode_message<T>(bytes);
   } catch (const CodecError&) {
@@ -69,7 +68,7 @@ bool succeeds(const Call& call) {
 }  // namespace
 
 std::uint64_t checksum(const zmq::message_t& payload) {
-  return XXH3_64bits(payload.data(), payload.size());
+  return checksum(payload.data(), payload.size());
 }
 
 std::uint64_t random_id() {
