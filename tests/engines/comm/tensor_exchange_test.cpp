@@ -226,6 +226,7 @@ TEST_CASE("The sender reads ahead of a stalled receiver by a window and no more,
   CHECK(same_bits(*pair.claim(large), *large));
   CHECK(same_bits(*stalled, *inner));
   thaw.set_value();
+  behind.wait();
 }
 
 TEST_CASE("A stream that is damaged, shortened, padded or cut now and then still gives the right tensors") {
