@@ -15,7 +15,26 @@ std::shared_ptr<Reward> make_regex_reward(const RewardSettings& settings);
 /// -|characters - target| / target.
 std::shared_ptr<Reward> make_length_reward(const RewardSettings& settings);
 
-/// 1 if the final answer and the label are the same number.
+/// 1 if the final answer and the label are the same as mathematics.
 std::shared_ptr<Reward> make_math_reward(const RewardSettings& settings);
+
+/// A sequence classifier's one logit. Its weights are loaded when it first scores.
+std::shared_ptr<Reward> make_model_reward(const RewardSettings& settings);
+
+/// What a long-lived child says. It is started when it first scores.
+std::shared_ptr<Reward> make_command_reward(const RewardSettings& settings);
+
+/// What a server says.
+std::shared_ptr<Reward> make_http_reward(const RewardSettings& settings);
+
+/// The weighted sum of `settings.parts`.
+std::shared_ptr<Reward> make_sum_reward(const RewardSettings& settings);
+
+inline constexpr const char* sum_kind = "sum";
+
+/// A part's name in the metrics.
+inline const std::string& part_name(const RewardSettings& part) {
+  return part.name.empty() ? part.kind : part.name;
+}
 
 }  // namespace troupe

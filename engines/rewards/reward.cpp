@@ -12,6 +12,10 @@ Registry<Reward, RewardSettings>& rewards() {
                                                                  {"length", make_length_reward},
                                                                  {"math", make_math_reward},
                                                                  {"regex", make_regex_reward},
+                                                                 {"model", make_model_reward},
+                                                                 {"command", make_command_reward},
+                                                                 {"http", make_http_reward},
+                                                                 {sum_kind, make_sum_reward},
                                                              });
   return registry;
 }

@@ -1,19 +1,112 @@
 #include "engines/rewards/reward_files.h"
 
+#include <fstream>
+#include <set>
+
+#include "engines/hub/model_source.h"
+
 namespace troupe {
+namespace {
 
 namespace fs = std::filesystem;
+using Files = std::set<fs::path>;
+
+/// An argument may be any text, even one too long for a path.
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
+bool is_script(const fs::path& path) {
+  std::ifstream file(path);
+  return file.get() == '#' && file.get() == '!';
+}
+
+void add_tree(const fs::path& path, Files& files) {
+  if (!fs::is_directory(path)) {
+    files.insert(path);
+    return;
+  }
+  for (auto entry = fs::recursive_directory_iterator(path); entry != fs::recursive_directory_iterator(); ++entry) {
+    const std::string name = entry->path().filename();
+    if (name == "__pycache__" || name == ".git") {
+      entry.disable_recursion_pending();
+    } else if (entry->is_regular_file()) {
+      files.insert(entry->path());
+    }
+  }
+}
+
+/// A compiled program belongs to its host, as an interpreter does, unless `files` names it.
+void add_command(const RewardSettings& settings, Files& files) {
+  for (const std::string& word : settings.command) {
+    const fs::path path = (fs::path(settings.folder) / word).lexically_normal();
+    const bool is_program = &word == &settings.command.front();
+    if (is_file(path) && (!is_program || (word.find('/') != std::string::npos && is_script(path)))) files.insert(path);
+  }
+  for (const std::string& named : settings.files) add_tree(named, files);
+}
+
+void add_model(const RewardSettings& settings, Files& files) {
+  const ModelSource source = open_model(settings.path, WeightAccess::download);
+  const fs::path folder = source.weight_files.at(0).parent_path();
+  files.insert(source.weight_files.begin(), source.weight_files.end());
+  for (const auto& [name, content] : source.files) files.insert(folder / name);
+  if (const fs::path index = folder / "model.safetensors.index.json"; is_file(index)) files.insert(index);
+}
+
+void add_files(const RewardSettings& settings, Files& files) {
+  for (const RewardSettings& part : settings.parts) add_files(part, files);
+  if (settings.kind == "command") add_command(settings, files);
+  if (settings.kind == "model") add_model(settings, files);
+}
+
+/// The copy of `path`, or `path` itself if there is none.
+fs::path mirrored(const fs::path& path, const fs::path& mirror) {
+  const fs::path copy = mirror / path.lexically_normal().relative_path();
+  std::error_code ignored;
+  return fs::exists(copy, ignored) ? copy : path;
+}
+
+void relocate_command(RewardSettings& settings, const fs::path& mirror) {
+  const fs::path folder = mirror / fs::path(settings.folder).relative_path();
+  fs::create_directories(folder);
+  for (std::string& word : settings.command) {
+    const fs::path path = fs::path(settings.folder) / word;
+    const fs::path copy = mirrored(path, mirror);
+    if (word.starts_with('/')) {
+      if (is_file(copy)) word = copy;
+    } else if (&word == &settings.command.front() && word.find('/') != std::string::npos) {
+      word = copy.lexically_normal();
+    }
+  }
+  for (std::string& named : settings.files) named = mirrored(named, mirror);
+  settings.folder = folder;
+}
+
+/// A hub model arrives as the controller's cache holds it: models--OWNER--NAME/snapshots/COMMIT.
+fs::path relocated_model(const std::string& path, const fs::path& mirror) {
+  if (path.starts_with('/')) return mirrored(path, mirror);
+  std::string cached = "models--" + path;
+  if (const std::size_t slash = cached.find('/'); slash != std::string::npos) cached.replace(slash, 1, "--");
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(mirror)) {
+    if (entry.path().parent_path().parent_path().filename() == cached) return entry.path();
+  }
+  return path;
+}
+
+}  // namespace
 
 std::vector<fs::path> reward_files(const RewardSettings& settings) {
-  std::vector<fs::path> files(settings.files.begin(), settings.files.end());
-  for (const RewardSettings& part : settings.parts)
-    for (fs::path& file : reward_files(part)) files.push_back(std::move(file));
-  return files;
+  Files files;
+  add_files(settings, files);
+  return {files.begin(), files.end()};
 }
 
 void relocate_reward(RewardSettings& settings, const fs::path& mirror) {
-  if (!settings.folder.empty()) settings.folder = mirror / fs::path(settings.folder).relative_path();
   for (RewardSettings& part : settings.parts) relocate_reward(part, mirror);
+  if (settings.kind == "command") relocate_command(settings, mirror);
+  if (settings.kind == "model") settings.path = relocated_model(settings.path, mirror);
 }
 
 }  // namespace troupe

@@ -3,13 +3,15 @@
 namespace troupe {
 
 std::vector<Score> RuleReward::score(const ScoreRequest& request) {
-  std::vector<Score> scores(request.responses.size(), {.verdict = Verdict::unreadable_label});
-  if (label_problem(request.label)) return scores;
+  const std::optional<std::string> problem = label_problem(request.label);
+  std::vector<Score> scores(request.responses.size(),
+                            {.verdict = Verdict::unreadable_label, .error = problem.value_or("")});
+  if (problem) return scores;
   for (std::size_t i = 0; i < scores.size(); ++i) {
     try {
       scores[i] = score_one(request, request.responses[i]);
     } catch (const InputError& error) {
-      scores[i] = {.verdict = Verdict::grader_error, .answer = error.what()};
+      scores[i] = {.verdict = Verdict::grader_error, .error = error.what()};
     }
   }
   return scores;

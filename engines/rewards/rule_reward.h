@@ -7,7 +7,7 @@
 namespace troupe {
 
 /// A reward that looks at one response at a time. If the rule throws InputError, that response alone gets
-/// `grader_error`, with the reason as its answer.
+/// `grader_error`, with the reason as its error.
 class RuleReward : public Reward {
  public:
   [[nodiscard]] std::vector<Score> score(const ScoreRequest& request) final;

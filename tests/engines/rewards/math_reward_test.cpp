@@ -2,10 +2,10 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <cstdlib>
 #include <fstream>
 #include <future>
-#include <set>
 
 #include "engines/rewards/reward.h"
 #include "engines/support/random.h"
@@ -30,9 +30,8 @@ std::string repeated(const std::string& text, int times) {
   return result;
 }
 
-// The cases are model-written and model-labelled. Symbolic labels are refused, never misjudged.
-TEST_CASE("math agrees with the case file wherever the label is a number") {
-  const std::set<std::string> symbolic{"text", "sqrt", "pi", "tuple", "interval", "set", "expression"};
+// The cases are model-written and model-labelled.
+TEST_CASE("math agrees with every case of the case file") {
   std::ifstream file(testing::source_dir() / "tests/engines/rewards/math_cases.jsonl");
   int cases = 0;
   for (std::string line; std::getline(file, line); ++cases) {
@@ -40,15 +39,126 @@ TEST_CASE("math agrees with the case file wherever the label is a number") {
     const auto entry = nlohmann::json::parse(line);
     const std::string label = entry["label"].is_string() ? entry["label"].get<std::string>() : entry["label"].dump();
     const Score score = grade(entry["response"], label);
-    if (entry["correct"] == false) {
-      CHECK(score.reward == 0.0);
-    } else if (label.starts_with("7^{7^")) {
-      CHECK(score.verdict == Verdict::unreadable_label);
-    } else if (!symbolic.contains(entry["kind"])) {
-      CHECK(score.verdict == Verdict::correct);
-    }
+    CHECK(score.error.empty());
+    CHECK(score.reward == (entry["correct"] == true ? 1.0 : 0.0));
   }
   CHECK(cases == 94);
+}
+
+// Each line is two answers, around == or =/=. Model-written and model-labelled too.
+TEST_CASE("each kind of notation is compared by its meaning, whichever side is the label") {
+  std::ifstream file(testing::source_dir() / "tests/engines/rewards/math_pairs.txt");
+  int pairs = 0;
+  for (std::string line; std::getline(file, line);) {
+    if (line.empty() || line.starts_with('#')) continue;
+    INFO(line);
+    const bool equal = line.find(" == ") != std::string::npos;
+    const std::size_t middle = line.find(equal ? " == " : " =/= ");
+    const std::string left = line.substr(0, middle);
+    const std::string right = line.substr(middle + (equal ? 4 : 5));
+    const Verdict expected = equal ? Verdict::correct : Verdict::wrong;
+    CHECK(grade("#### " + left, right).verdict == expected);
+    CHECK(grade("#### " + right, left).verdict == expected);
+    ++pairs;
+  }
+  CHECK(pairs > 150);
+}
+
+/// A random expression in x, and its value at x = 1.7.
+std::pair<std::string, double> random_expression(std::uint64_t seed, int depth) {
+  const std::uint64_t choice = random_bits({seed, 0});
+  if (depth == 0 && choice % 5 == 0) return {"x", 1.7};
+  if (depth == 0) return {std::to_string(1 + (choice / 5 % 4)), static_cast<double>(1 + (choice / 5 % 4))};
+  const auto [a, first] = random_expression(random_bits({seed, 1}), depth - 1);
+  const auto [b, second] = random_expression(random_bits({seed, 2}), depth - 1);
+  switch (choice % 6) {
+    case 0:
+      return {"(" + a + "+" + b + ")", first + second};
+    case 1:
+      return {"(" + a + "-" + b + ")", first - second};
+    case 2:
+      return {"(" + a + "\\cdot " + b + ")", first * second};
+    case 3:
+      return {"\\frac{" + a + "}{" + b + "}", first / second};
+    case 4:
+      return {"\\sqrt{" + a + "}", std::sqrt(first)};
+    default:
+      return {"{" + a + "}^{" + b + "}", std::pow(first, second)};
+  }
+}
+
+TEST_CASE("random expressions match only if their values agree, and obey identities") {
+  std::vector<std::pair<std::string, double>> expressions;
+  for (std::uint64_t seed = 0; expressions.size() < 150; ++seed) {
+    auto expression = random_expression(seed, 2);
+    if (std::isfinite(expression.second) && same(expression.first, expression.first)) expressions.push_back(expression);
+  }
+  for (const auto& [a, first] : expressions) {
+    CAPTURE(a);
+    CHECK(same("(" + a + "+1)^2", "{" + a + "}^2+2\\cdot " + a + "+1"));
+    for (const auto& [b, second] : expressions) {
+      if (std::abs(first - second) > 1e-9 * (1 + std::abs(first)) && same(a, b)) FAIL_CHECK("matches " + b);
+    }
+  }
+}
+
+TEST_CASE("text of any kind gets a verdict") {
+  const std::vector<std::string> pieces{"(",
+                                        ")",
+                                        "[",
+                                        "]",
+                                        "{",
+                                        "}",
+                                        "\\{",
+                                        "\\}",
+                                        ",",
+                                        "=",
+                                        "<",
+                                        "\\ge ",
+                                        "x",
+                                        "i",
+                                        "e",
+                                        "0",
+                                        "12",
+                                        ".5",
+                                        "-",
+                                        "^",
+                                        "_",
+                                        "!",
+                                        "|",
+                                        "/",
+                                        "\\frac",
+                                        "\\sqrt",
+                                        "\\pm ",
+                                        "\\log",
+                                        "\\text{",
+                                        " or ",
+                                        "\\cup ",
+                                        "%",
+                                        " cm",
+                                        "\\overline",
+                                        "\\begin{pmatrix}",
+                                        "\\end{pmatrix}",
+                                        "\\",
+                                        "\xff",
+                                        "1e"};
+  for (std::uint64_t trial = 0; trial < 20'000; ++trial) {
+    std::string text;
+    for (std::uint64_t i = 0; i <= trial % 7; ++i) text += pieces[random_bits({trial, i}) % pieces.size()];
+    if (same(text, "31337") || same("31337", text)) FAIL_CHECK(text);
+  }
+}
+
+TEST_CASE("strict takes the first number after ####, and compares it as text") {
+  const auto verdict = [](const std::string& response) {
+    return grade(response, "So.\n#### 1,200", AnswerPlace::strict).verdict;
+  };
+  CHECK(verdict("#### Step 1\n#### 1200 apples\n#### 5") == Verdict::correct);
+  CHECK(verdict("<think>#### 1,200") == Verdict::correct);
+  CHECK(verdict("#### 5\n#### 1200") == Verdict::wrong);
+  CHECK(verdict("#### 1200.") == Verdict::wrong);
+  CHECK(verdict("####1200 #### $1200 \\boxed{1200}") == Verdict::no_answer);
+  CHECK(grade("#### 1", "1/2", AnswerPlace::strict).verdict == Verdict::unreadable_label);
 }
 
 TEST_CASE("equal values match in the usual notations") {
@@ -151,7 +261,10 @@ TEST_CASE("wrong, no answer, unreadable label and grader error are told apart") 
   CHECK(verdict("72", "9 boxes of 8 make <<9*8=72>>72.\n#### 72") == "correct");
   CHECK(verdict("71", "72") == "wrong");
   CHECK(verdict("Many.", "72") == "no_answer");
-  CHECK(verdict("72", "seventy-two") == "unreadable_label");
+  for (const char* label : {" ", "1/0", "\\frac{1}{2", "\frac{1}{2}", "She has 72 of them.", "So 72.\n####"}) {
+    CHECK(verdict("72", label) == "unreadable_label");
+  }
+  CHECK(verdict("#### (a+b+c+d)^{30}", "72") == "grader_error");
   CHECK(verdict("\xff 72", "72") == "grader_error");
 }
 
@@ -162,8 +275,12 @@ TEST_CASE("the work on an answer is bounded") {
       "\\boxed{1000000000!}",
       "\\boxed{" + repeated("(", 900) + "2" + repeated(")", 900) + "}",
       "\\boxed{" + repeated("{", 100'000) + "2" + repeated("}", 100'000) + "}",
-      "\\boxed{" + repeated("0*9^{2000}*", 170) + "2}",
+      "\\boxed{" + repeated("0*9^{2000}*", 170) + "3}",
       repeated("\\boxed{", 100'000),
+      "\\boxed{" + repeated("9^", 3000) + "9}",
+      "\\boxed{" + repeated("\\sqrt", 1500) + "3}",
+      "\\boxed{" + repeated("\\{(\\pm1,", 60) + "3" + repeated(")\\}", 60) + "}",
+      "\\boxed{" + repeated("(9^{2000}+1)^{1/3}+", 300) + "2}",
       repeated("9", 1'000'000),
       "1" + repeated(",000", 250'000),
   };

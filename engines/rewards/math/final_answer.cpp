@@ -1,4 +1,4 @@
-#include "engines/rewards/final_answer.h"
+#include "engines/rewards/math/final_answer.h"
 
 #include <optional>
 
@@ -46,6 +46,17 @@ std::string_view marked_answer(std::string_view text) {
   if (box) return trimmed(argument(trimmed(*box)));
   const std::string_view ending = trimmed(after_last("####", text).value_or(""));
   return trimmed(ending.substr(0, ending.find('\n')));
+}
+
+std::string_view first_hashed_number(std::string_view text) {
+  constexpr std::string_view marker = "#### ";
+  for (std::size_t place = text.find(marker); place != npos; place = text.find(marker, place + 1)) {
+    const std::string_view rest = text.substr(place + marker.size());
+    const std::size_t sign = rest.starts_with('-') ? 1 : 0;
+    const std::string_view number = rest.substr(0, rest.find_first_not_of("0123456789.,", sign));
+    if (number.size() > sign) return number;
+  }
+  return {};
 }
 
 std::string_view last_number(std::string_view text) {

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe::math {
+
+struct Lexeme {
+  enum class Kind : std::uint8_t { number, letters, mark };
+
+  Kind kind = Kind::mark;
+  std::string text;      ///< A number has lost its separators; a mark is one character or a command, in one spelling.
+  bool spaced = false;   ///< After a space.
+  bool in_text = false;  ///< Inside `\text{}` or the like.
+};
+
+using Lexemes = std::vector<Lexeme>;
+
+/// Splits plain, LaTeX or Unicode notation, and drops what only affects its look: fonts, sizes, currency signs, math
+/// delimiters, Markdown emphasis and a full stop. Unless `commas_group`, `12,500` is two numbers.
+Lexemes lex(std::string_view text, bool commas_group);
+
+/// Equal for two texts that differ only in look and in the case of their words.
+std::string spelling(const Lexemes& lexemes);
+
+std::string lower_case(std::string text);
+
+bool is_function(std::string_view command);
+
+}  // namespace troupe::math

@@ -1,0 +1,73 @@
+#include <algorithm>
+
+#include "engines/rewards/built_in_rewards.h"
+#include "engines/rewards/math/final_answer.h"
+#include "engines/rewards/math/grader.h"
+#include "engines/rewards/rule_reward.h"
+#include "engines/rewards/trim.h"
+
+namespace troupe {
+namespace {
+
+/// A label is the answer itself, or a worked solution that marks it.
+std::string_view expected_answer(std::string_view label) {
+  const std::string_view marked = marked_answer(label);
+  return marked.empty() ? trimmed(label) : marked;
+}
+
+class MathReward final : public RuleReward {
+ public:
+  explicit MathReward(AnswerPlace place) : place_(place) {}
+
+  [[nodiscard]] std::optional<std::string> label_problem(const std::string& label) const override {
+    // JSON turns these, as C++ does, into a control character and letters.
+    for (const char* mangled : {"\frac", "\text", "\tfrac", "\times", "\boxed", "\binom", "\begin"}) {
+      if (label.find(mangled) != std::string::npos) return R"(in JSON, give a LaTeX command two backslashes: \\frac)";
+    }
+    return math::label_problem(expected_answer(label));
+  }
+
+ protected:
+  [[nodiscard]] Score score_one(const ScoreRequest& request, std::string_view response) const override {
+    const std::string_view conclusion = after_thinking(request.prompt, response);
+    std::string_view answer = marked_answer(conclusion);
+    if (answer.empty() && place_ == AnswerPlace::last_number) answer = last_number(conclusion);
+    if (answer.empty()) return {.verdict = Verdict::no_answer};
+    return judged(answer, math::matches(answer, expected_answer(request.label)));
+  }
+
+ private:
+  AnswerPlace place_;
+};
+
+std::string without_commas(std::string_view text) {
+  std::string result(text);
+  std::erase(result, ',');
+  return result;
+}
+
+/// SkyRL's rule for GSM8K, kept as it is so that scores can be compared: text against text, thinking included.
+class StrictMathReward final : public RuleReward {
+ public:
+  [[nodiscard]] std::optional<std::string> label_problem(const std::string& label) const override {
+    const std::string number = without_commas(expected_answer(label));
+    if (!number.empty() && first_hashed_number("#### " + number) == number) return std::nullopt;
+    return "reward.answer: strict needs a plain number, alone or after ####";
+  }
+
+ protected:
+  [[nodiscard]] Score score_one(const ScoreRequest& request, std::string_view response) const override {
+    const std::string_view answer = first_hashed_number(response);
+    if (answer.empty()) return {.verdict = Verdict::no_answer};
+    return judged(answer, without_commas(answer) == without_commas(expected_answer(request.label)));
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Reward> make_math_reward(const RewardSettings& settings) {
+  if (settings.answer == AnswerPlace::strict) return std::make_shared<StrictMathReward>();
+  return std::make_shared<MathReward>(settings.answer);
+}
+
+}  // namespace troupe

@@ -1,0 +1,78 @@
+#include <algorithm>
+
+#include "engines/rewards/math/answer.h"
+
+namespace troupe::math {
+namespace {
+
+using Kind = Answer::Kind;
+
+/// A unit matters only if both have one, and 35% equals both 35 and 0.35.
+bool same_quantity(Algebra& algebra, const Answer& left, const Answer& right) {
+  const auto unit = [](const Answer& answer) { return answer.kind == Kind::quantity ? answer.text : ""; };
+  const bool equal = algebra.equal(*left.value, *right.value);
+  if (!unit(left).empty() && !unit(right).empty()) return equal && left.text == right.text;
+  const auto equals_as_share = [&](const Answer& percentage, const Answer& plain) {
+    return unit(percentage).starts_with('%') &&
+           algebra.equal(*percentage.value, algebra.product(*plain.value, number(100)));
+  };
+  return equal || equals_as_share(left, right) || equals_as_share(right, left);
+}
+
+/// The sign of the number by which one relation is a multiple of the other; 0 if it is none.
+int multiple_sign(Algebra& algebra, const Answer& left, const Answer& right) {
+  if (!left.difference || !right.difference || right.difference->numerator.empty()) return 0;
+  const std::optional<mpq_class> ratio = algebra.rational(algebra.quotient(*left.difference, *right.difference));
+  return ratio ? sgn(*ratio) : 0;
+}
+
+bool same_in_order(Algebra& algebra, const Answer& left, const Answer& right) {
+  return std::ranges::equal(left.items, right.items,
+                            [&](const Answer& one, const Answer& other) { return same_answer(algebra, one, other); });
+}
+
+bool same_in_any_order(Algebra& algebra, const Answer& left, const Answer& right) {
+  if (left.items.size() != right.items.size()) return false;
+  std::vector<bool> taken(right.items.size());
+  return std::ranges::all_of(left.items, [&](const Answer& item) {
+    for (std::size_t i = 0; i < taken.size(); ++i) {
+      if (taken[i] || !same_answer(algebra, item, right.items[i])) continue;
+      taken[i] = true;
+      return true;
+    }
+    return false;
+  });
+}
+
+/// `x = 1, y = 2` is the point (1, 2), and {3} is the one solution 3.
+bool spells_out(Algebra& algebra, const Answer& set, const Answer& other) {
+  if (set.items.size() == 1) return same_answer(algebra, set.items.front(), other);
+  const auto out_of_order = [](const Answer& one, const Answer& next) {
+    return one.name.empty() || one.name >= next.name;
+  };
+  return other.kind == Kind::sequence && other.text == "()" &&
+         std::ranges::adjacent_find(set.items, out_of_order) == set.items.end() && same_in_order(algebra, set, other);
+}
+
+}  // namespace
+
+bool same_answer(Algebra& algebra, const Answer& left, const Answer& right) {
+  algebra.spend(2);
+  const auto either = [&](Kind kind) { return left.kind == kind || right.kind == kind; };
+  if (either(Kind::inequality)) {
+    return left.kind == right.kind && left.text == right.text && multiple_sign(algebra, left, right) > 0;
+  }
+  if (either(Kind::equation) || (!left.name.empty() && !right.name.empty() && left.name != right.name)) {
+    return multiple_sign(algebra, left, right) != 0;
+  }
+  if (left.kind == Kind::words && right.kind == Kind::words) return left.text == right.text;
+  if (left.value && right.value) return same_quantity(algebra, left, right);
+  if (left.kind != right.kind) {
+    return either(Kind::set) &&
+           (left.kind == Kind::set ? spells_out(algebra, left, right) : spells_out(algebra, right, left));
+  }
+  if (left.kind == Kind::sequence) return left.text == right.text && same_in_order(algebra, left, right);
+  return same_in_any_order(algebra, left, right);
+}
+
+}  // namespace troupe::math

@@ -1,0 +1,87 @@
+#include <algorithm>
+#include <list>
+#include <stdexcept>
+
+#include "engines/rewards/built_in_rewards.h"
+#include "engines/rewards/lending_pool.h"
+
+namespace troupe {
+namespace {
+
+struct Part {
+  explicit Part(const RewardSettings& settings)
+      : name(part_name(settings)),
+        weight(settings.weight),
+        reward(rewards().make(settings.kind, settings)),
+        turns(std::vector(static_cast<std::size_t>(reward->concurrency()), reward)) {}
+
+  std::string name;
+  double weight;
+  std::shared_ptr<Reward> reward;
+  LendingPool<Reward> turns;  ///< The sum may have more threads than this part allows.
+};
+
+/// The first part that has right answers gives the verdict, unless some part has failed.
+void add(const Part& part, const Score& score, Score& total) {
+  total.reward += part.weight * score.reward;
+  total.metrics[part.name] = score.reward;
+  for (const auto& [name, value] : score.metrics) total.metrics[part.name + "/" + name] = value;
+  if (total.answer.empty()) total.answer = score.answer;
+  if (total.error.empty() && !score.error.empty()) total.error = part.name + ": " + score.error;
+  if (total.verdict == Verdict::scored || score.verdict == Verdict::grader_error) total.verdict = score.verdict;
+}
+
+class SumReward final : public Reward {
+ public:
+  explicit SumReward(const std::vector<RewardSettings>& parts) {
+    if (parts.empty()) throw InputError("a sum needs at least one reward");
+    for (const RewardSettings& part : parts) {
+      if (std::ranges::count(parts, part_name(part), part_name) > 1) {
+        throw InputError("two rewards in the list are called '" + part_name(part) + "'; give each its own name");
+      }
+      try {
+        parts_.emplace_back(part);
+      } catch (const InputError& error) {
+        throw InputError(part_name(part) + ": " + error.what());
+      }
+    }
+  }
+
+  [[nodiscard]] std::vector<Score> score(const ScoreRequest& request) override {
+    std::vector<Score> totals(request.responses.size());
+    for (Part& part : parts_) {
+      const std::vector<Score> scores = part.turns.borrow()->score(request);
+      if (scores.size() != totals.size()) throw std::runtime_error(part.name + " did not give one score a response");
+      for (std::size_t i = 0; i < totals.size(); ++i) add(part, scores[i], totals[i]);
+    }
+    return totals;
+  }
+
+  [[nodiscard]] int concurrency() const override {
+    int most = 1;
+    for (const Part& part : parts_) most = std::max(most, part.reward->concurrency());
+    return most;
+  }
+
+  [[nodiscard]] bool needs_label() const override {
+    return std::ranges::any_of(parts_, [](const Part& part) { return part.reward->needs_label(); });
+  }
+
+  [[nodiscard]] std::optional<std::string> label_problem(const std::string& label) const override {
+    for (const Part& part : parts_) {
+      if (auto problem = part.reward->label_problem(label)) return problem;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  std::list<Part> parts_;
+};
+
+}  // namespace
+
+std::shared_ptr<Reward> make_sum_reward(const RewardSettings& settings) {
+  return std::make_shared<SumReward>(settings.parts);
+}
+
+}  // namespace troupe

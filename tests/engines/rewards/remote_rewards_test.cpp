@@ -1,0 +1,182 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <httplib.h>
+#include <nlohmann/json.hpp>
+
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "engines/rewards/reward.h"
+#include "engines/rewards/trial.h"
+#include "engines/support/files.h"
+#include "engines/support/interrupt.h"
+#include "tests/helpers/temp_folder.h"
+
+namespace troupe {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using Json = nlohmann::json;
+
+const ScoreRequest pair{.prompt = "<user>Q",
+                        .label = "7",
+                        .responses = {"7", "eight"},
+                        .messages = R"([{"role": "user", "content": "Q"}])",
+                        .columns = R"({"level": 3})"};
+
+std::vector<Score> scored(const RewardSettings& settings) {
+  return rewards().make(settings.kind, settings)->score(pair);
+}
+
+struct CommandFixture {
+  testing::TempFolder folder;
+
+  /// Runs `body` for each request.
+  [[nodiscard]] RewardSettings shell(const std::string& body) const {
+    return {.kind = "command",
+            .command = {"sh", "-c", "while read -r line; do " + body + "; done"},
+            .folder = folder.path(),
+            .retries = 0};
+  }
+
+  [[nodiscard]] RewardSettings replying(const std::string& reply) const { return shell("echo '" + reply + "'"); }
+};
+
+TEST_CASE_METHOD(CommandFixture, "a command gets the whole row, and gives numbers, verdicts and metrics") {
+  const std::vector<Score> scores = scored(shell(R"(echo "$line" > request; echo thinking
+      echo '{"scores": [true, {"reward": -0.5, "verdict": "no_answer", "answer": 8, "metrics": {"tests": 2}}]}')"));
+  CHECK(Json::parse(read_file(folder / "request")) == Json::parse(R"({"prompt": "<user>Q", "label": "7",
+      "messages": [{"role": "user", "content": "Q"}], "columns": {"level": 3}, "responses": ["7", "eight"]})"));
+  CHECK((scores[0].reward == 1.0 && scores[0].verdict == Verdict::correct));
+  CHECK((scores[1].reward == -0.5 && scores[1].verdict == Verdict::no_answer && scores[1].answer == "8"));
+  CHECK(scores[1].metrics == std::map<std::string, double>{{"tests", 2}, {"retries", 0}});
+}
+
+TEST_CASE_METHOD(CommandFixture, "a failure ends the run or gets the failure reward, and names its cause") {
+  const std::vector<std::pair<RewardSettings, std::string>> cases{
+      {shell("exit 3"), "exited with status 3"},
+      {replying(R"({"error": "no disk"})"), "no disk"},
+      {replying(R"({"scores": [1]})"), "1 scores for 2 responses"},
+      {replying(R"({"scores": [1, null]})"), "null in place of a finite number"},
+      {replying(R"({"scores": [1, {"score": 1}]})"), R"(a score with "reward")"},
+      {replying(R"({"scores": [1, {"reward": 1, "verdict": "fine"}]})"), "in place of a verdict"},
+      {replying(R"({"scores": [1, {"error": "too long"}]})"), "too long"},
+      {replying(R"({"debug": 1})"), "print to standard error"}};
+  for (auto [settings, cause] : cases) {
+    CHECK_THROWS_WITH(scored(settings), ContainsSubstring(cause) && ContainsSubstring("failure_reward"));
+    settings.failure_reward = -2.0;
+    const Score score = scored(settings).at(1);
+    CHECK((score.reward == -2.0 && score.verdict == Verdict::grader_error));
+    CHECK_THAT(score.error, ContainsSubstring(cause));
+  }
+  CHECK_THROWS_AS(try_reward(shell("exit 3"), pair), InputError);
+}
+
+TEST_CASE_METHOD(CommandFixture, "retries are bounded, restart the child, and keep what was scored") {
+  RewardSettings settings = shell(R"(echo >> tries; case $(wc -l < tries) in
+      1) echo '{"scores": [1, {"error": "busy"}]}';; 2) exit 1;; *) echo '{"scores": [5, 6]}';; esac)");
+  settings.retries = 2;
+  const std::vector<Score> scores = scored(settings);
+  CHECK((scores[0].reward == 1.0 && scores[1].reward == 6.0 && scores[1].metrics.at("retries") == 2));
+
+  settings = shell("sleep 600");
+  settings.retries = 1;
+  settings.timeout_seconds = 0.05;
+  CHECK_THROWS_WITH(scored(settings), ContainsSubstring("failed 2 times") && ContainsSubstring("did not reply"));
+}
+
+TEST_CASE_METHOD(CommandFixture, "groups are scored at once by as many children as allowed, also in a sum") {
+  // None answers until three have started.
+  RewardSettings part = shell(R"sh(touch $$.pid; until [ $(ls | wc -l) -ge 3 ]; do sleep 0.01; done
+      echo '{"scores": [1, 2]}')sh");
+  part.concurrency = 3;
+  const auto reward = rewards().make("sum", {.parts = {part, {.kind = "exact"}}});
+  CHECK(reward->concurrency() == 3);
+  std::vector<std::future<std::vector<Score>>> groups(8);
+  for (auto& group : groups) group = std::async(std::launch::async, [&] { return reward->score(pair); });
+  for (auto& group : groups) CHECK(group.get().at(0).reward == 2.0);
+  CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 3);
+}
+
+TEST_CASE_METHOD(CommandFixture, "a sum weighs its parts, logs each, and does not hide a failure") {
+  RewardSettings judge = replying(R"({"scores": [{"reward": 4, "metrics": {"calls": 2}}, {"error": "down"}]})");
+  judge.name = "judge";
+  judge.weight = 0.5;
+  judge.failure_reward = -6.0;
+  const RewardSettings sum{.kind = "sum",
+                           .parts = {{.kind = "length", .target = 5, .weight = 10}, {.kind = "exact"}, judge}};
+  const std::vector<Score> scores = scored(sum);
+  CHECK((scores[0].reward == -8.0 + 1.0 + 2.0 && scores[0].verdict == Verdict::correct));
+  CHECK(scores[0].metrics ==
+        std::map<std::string, double>{
+            {"length", -0.8}, {"exact", 1}, {"judge", 4}, {"judge/calls", 2}, {"judge/retries", 0}});
+  CHECK((scores[1].reward == -3.0 && scores[1].verdict == Verdict::grader_error && scores[1].error == "judge: down"));
+  CHECK(rewards().make("sum", sum)->label_problem(""));
+  CHECK_THROWS_WITH(rewards().make("sum", {.parts = {{}, {}}}), ContainsSubstring("own name"));
+}
+
+class Server {
+ public:
+  explicit Server(const httplib::Server::Handler& handler) {
+    server_.Post("/score", handler);
+    server_.set_keep_alive_timeout(1);
+    settings.url = "http://127.0.0.1:" + std::to_string(server_.bind_to_any_port("127.0.0.1")) + "/score";
+    thread_ = std::jthread([this] { server_.listen_after_bind(); });
+    server_.wait_until_ready();
+  }
+  ~Server() { server_.stop(); }
+
+  RewardSettings settings{.kind = "http"};
+
+ private:
+  httplib::Server server_;
+  std::jthread thread_;
+};
+
+TEST_CASE("http posts the group with its token, and retries only what may pass") {
+  std::atomic<int> calls = 0;
+  Server server([&](const httplib::Request& request, httplib::Response& response) {
+    const Json group = Json::parse(request.body);
+    response.status = request.get_header_value("Authorization") != "Bearer secret" ? 401 : calls == 0 ? 503 : 200;
+    response.set_content(Json{{"scores", {group["columns"]["level"], group["responses"].size()}}}.dump(),
+                         "application/json");
+    ++calls;
+  });
+  server.settings.token_env = "TROUPE_TEST_TOKEN";
+  CHECK_THROWS_WITH(scored(server.settings), ContainsSubstring("is not set"));
+  ::setenv("TROUPE_TEST_TOKEN", "secret", 1);
+  const std::vector<Score> scores = scored(server.settings);
+  CHECK((scores[0].reward == 3.0 && scores[1].reward == 2.0 && scores[0].metrics.at("retries") == 1));
+
+  server.settings.token_env.clear();
+  CHECK_THROWS_WITH(scored(server.settings), ContainsSubstring("HTTP status 401"));
+  CHECK(calls == 3);
+}
+
+TEST_CASE("http heeds its deadline and an interrupt, and refuses what is not JSON") {
+  std::promise<void> release;
+  const std::shared_future<void> released = release.get_future();
+  Server server([&](const httplib::Request&, httplib::Response& response) {
+    released.wait();
+    response.set_content("<html>", "text/html");
+  });
+  server.settings.retries = 0;
+  RewardSettings hasty = server.settings;
+  hasty.timeout_seconds = 0.05;
+  CHECK_THROWS_WITH(scored(hasty), ContainsSubstring("timed out"));
+  {
+    std::stop_source stop;
+    const InterruptScope scope(stop.get_token());
+    const std::jthread stopper([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      stop.request_stop();
+    });
+    CHECK_THROWS_AS(scored(server.settings), Interrupted);
+  }
+  release.set_value();
+  CHECK_THROWS_WITH(scored(server.settings), ContainsSubstring("'<html>', which is not a JSON object"));
+}
+
+}  // namespace
+}  // namespace troupe
