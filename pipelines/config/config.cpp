@@ -42,10 +42,7 @@ void refuse_stray(const Entry& entry, const std::vector<std::string>& names, Fin
   const auto member = std::ranges::find_if(names, [&](const std::string& name) { return is_within(name, entry.key); });
   if (member != names.end()) {
     if (entry.value.kind == Kind::null || entry.value.kind == Kind::map) return;
-    const bool rewards = entry.key == "reward" && entry.value.kind == Kind::list;
-    findings.refuse(entry.place, entry.key,
-                    rewards ? "a list of rewards is not supported in this version; give one, as reward.kind"
-                            : "is a section, not a value; set its keys, such as " + *member);
+    findings.refuse(entry.place, entry.key, "is a section, not a value; set its keys, such as " + *member);
   } else if (entry.key == "extends") {
     findings.refuse(entry.place, entry.key, "belongs in a config file; move it there");
   } else if (is_planned_key(entry.key)) {
@@ -88,7 +85,11 @@ Config read_config(const std::filesystem::path& file, const std::vector<std::str
                    Findings& findings) {
   Config config{.file = file};
   const std::vector<Key> keys = bind_keys(config);
-  read_keys(keys, read_entries(file, overrides, findings), config, findings);
+  std::vector<Entry> entries = read_entries(file, overrides, findings);
+  for (Entry& entry : entries) {
+    if (entry.key == "reward" && entry.value.kind == Kind::list) entry.key = "reward.kind";
+  }
+  read_keys(keys, entries, config, findings);
   for (const Key& key : keys) {
     if (is_required(key.name, purpose) && !config.places.contains(key.name) && !findings.refused(key.name)) {
       findings.refuse(config.file, key.name, "is required; add it to the file, or pass " + key.name + "=PATH");
