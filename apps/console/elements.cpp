@@ -83,7 +83,8 @@ Element fitted(std::function<Element(int, int)> draw) {
 Element panel(Line title, std::function<Element(int, int)> draw) {
   return fitted([name = std::move(title), inside = std::move(draw)](int /*width*/, int /*height*/) {
     const Element content = ftxui::hbox({ftxui::text(" "), fitted(inside), ftxui::text(" ")});
-    const Element frame = ftxui::window(show({Line(" ").add(name).add(" ")}), content, ftxui::ROUNDED);
+    const Element heading = with_width(show({Line(" ").add(name).add(" ")}), name.width() + 2);
+    const Element frame = ftxui::window(heading, content, ftxui::ROUNDED);
     return uses_colour() ? ftxui::color(ftxui::Color::GrayDark, frame) : frame;
   });
 }

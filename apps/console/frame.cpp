@@ -56,13 +56,14 @@ Line progress(const Pulse& pulse, int width) {
 }
 
 Line hint_line(const std::vector<KeyHint>& hints, int width) {
-  Line line(" ");
+  Line line;
   for (const KeyHint& hint : hints) {
-    Line next = Line(hint.keys, {.tone = Tone::accent, .bold = true}).add(" ").add(hint.effect, faint);
+    Line next(line.width() == 0 ? " " : "  ");
+    next.add(hint.keys, {.tone = Tone::accent, .bold = true}).add(" ").add(hint.effect, faint);
     if (line.width() + next.width() > width) break;
-    line.add(next).add(line.width() < width ? "  " : "");
+    line.add(next);
   }
-  return line.fit(std::min(line.width() - 1, width + 1));
+  return line;
 }
 
 }  // namespace
@@ -99,8 +100,8 @@ Lines Frame::bottom(int width) const {
     append(lines, line.add(" " + prompt->typed).add(" ", {.inverted = true}).wrapped(width, 1));
   }
   if (!lines.empty()) return lines;
-  const Line always = hint_line({{"?", "keys"}, {"q", "quit"}}, width);
-  return {spread(hint_line(shown().hints(), width - always.width() - 2), always, width)};
+  const Line always = hint_line({{"?", "keys"}, {"q", "quit"}}, width).add(" ");
+  return {spread(hint_line(shown().hints(), width - always.width() - 1), always, width)};
 }
 
 void Frame::on_key(const Key& key) {

@@ -32,7 +32,7 @@ class LogsView final : public View {
     const bool changes_log = name_ != log_.name;
     const bool needs_earlier = !changes_log && has_earlier() && back_ > 0 && count() - back_ < 2 * page_;
     if (!run_.can_read() || !poll_.due(changes_log || needs_earlier ? 0.0 : 1.0)) return;
-    if (back_ > 0 && !needs_earlier && !changes_log) return;
+    if (back_ > 0 && !needs_earlier && !changes_log && !log_.lines.empty()) return;
     const LogQuery query{.name = name_, .end = needs_earlier ? log_.begin : end_of_file};
     run_.records.ask(
         poll_, [query](RunLink& link) { return link.records().logs(query); },
@@ -75,7 +75,7 @@ class LogsView final : public View {
     if (query.name != name_) return;
     if (query.end != end_of_file) {
       page.lines.insert(page.lines.end(), log_.lines.begin(), log_.lines.end());
-    } else if (back_ > 0 && page.name == log_.name) {
+    } else if (back_ > 0 && page.name == log_.name && !log_.lines.empty()) {
       return;  // The reader has scrolled back meanwhile.
     }
     log_ = std::move(page);

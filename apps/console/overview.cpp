@@ -88,14 +88,11 @@ std::vector<RoleSum> sum_roles(const Pulse& pulse) {
     sum->in_state += worker.state == sum->shown.state ? 1 : 0;
     sum->pending += worker.work.pending;
     sum->busy += i < pulse.busy.size() ? pulse.busy[i] : 0.0;
-    if (const std::int64_t version = worker.work.version; version >= 0) {
+    if (const std::int64_t version = worker.work.version; version >= 0 && worker.state == "running") {
       sum->oldest = sum->oldest < 0 ? version : std::min(sum->oldest, version);
       sum->newest = std::max(sum->newest, version);
     }
   }
-  static constexpr std::array<std::string_view, 6> flow = {role::generator, role::reward,      role::critic,
-                                                           role::policy,    role::broadcaster, role::controller};
-  std::ranges::stable_sort(sums, {}, [](const RoleSum& sum) { return std::ranges::find(flow, sum.shown.role); });
   return sums;
 }
 

@@ -17,7 +17,8 @@ std::vector<std::string> worker_table(const Pulse& pulse) {
     const bool computes = work.busy_seconds > 0.0 && index < pulse.busy.size();
     const std::string since = work.seconds >= 2.0 ? fmt::format(", {:.0f} s", work.seconds) : "";
     rows.push_back({fmt::format("{} {}", worker.role, worker.rank), worker.state,
-                    work.version < 0 ? "-" : std::to_string(work.version), runs ? std::to_string(work.pending) : "-",
+                    work.version < 0 || !runs ? "-" : std::to_string(work.version),
+                    runs ? std::to_string(work.pending) : "-",
                     computes ? fmt::format("{:.0f}%", 100 * pulse.busy[index]) : "-", std::to_string(worker.restarts),
                     worker.host, std::to_string(worker.pid), runs ? work.activity + since : "-"});
   }

@@ -61,8 +61,8 @@ class Pace {
     if (samples && waiting >= notable_share) {
       if (auto cause = explain_wait(waiting, training)) return *cause;
     }
-    return fmt::format("The {} is the bottleneck: it works for {} of each step; {}.", trainer_name(), percent(training),
-                       trainer_remedy());
+    return fmt::format("The {} is the bottleneck: training takes {} of each step; {}.", trainer_name(),
+                       percent(training), trainer_remedy());
   }
 
  private:
@@ -98,8 +98,10 @@ class Pace {
   /// Nothing, if the trainer takes longer than whatever it waits for.
   [[nodiscard]] std::optional<std::string> explain_wait(double waiting, double training) const {
     if (const double scoring = share("time/reward_wait"); scoring >= waiting / 2) {
+      const std::string kind = setting(history_, "reward.kind");
       return fmt::format("The reward is the bottleneck: the trainer waits for scores for {} of each step; {}.",
-                         percent(scoring), more_workers(role::reward));
+                         percent(scoring),
+                         kind == "command" || kind == "http" ? "raise reward.concurrency" : more_workers(role::reward));
     }
     const double staleness = number_setting(history_, "rollout.max_staleness", 0);
     const double resting = share("time/generator_idle");

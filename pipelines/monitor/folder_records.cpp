@@ -25,9 +25,9 @@ constexpr const char* controller_log = "troupe";
 
 /// Only these leave the folder, since others may hold a reward's credentials.
 constexpr auto shown_settings = std::to_array<std::string_view>(
-    {"model.path", "generator.workers", "generator.max_batch", "generator.quantization", "rollout.max_staleness",
-     "rollout.max_new_tokens", "rollout.ignore_eos", "algorithm.advantage", "algorithm.epochs", "cluster.launcher",
-     "cluster.weight_transfer"});
+    {"model.path", "reward.kind", "generator.workers", "generator.max_batch", "generator.quantization",
+     "rollout.max_staleness", "rollout.max_new_tokens", "rollout.ignore_eos", "algorithm.advantage", "algorithm.epochs",
+     "cluster.launcher", "cluster.weight_transfer"});
 
 std::map<std::string, std::string> read_settings(const fs::path& config) try {
   std::map<std::string, std::string> settings;
@@ -101,13 +101,14 @@ class FolderRecords final : public RunRecords {
   }
 
  private:
-  /// Without a tokenizer, a token is spelt as its id.
+  /// A special token, or any without a tokenizer, is spelt as its id.
   std::string bytes_of(Token token) {
     if (!std::exchange(sought_tokenizer_, true)) {
       if (fs::exists(folder_ / "model")) tokenizer_ = open_tokenizer(folder_ / "model");
       if (!tokenizer_) tokenizer_ = open_tokenizer(read_settings(folder_ / "config.yaml")["model.path"]);
     }
-    return tokenizer_ ? std::string(tokenizer_->token_bytes(token)) : "<" + std::to_string(token) + ">";
+    const std::string bytes(tokenizer_ ? tokenizer_->token_bytes(token) : "");
+    return bytes.empty() ? "<" + std::to_string(token) + ">" : bytes;
   }
 
   fs::path folder_;

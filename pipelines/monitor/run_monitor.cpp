@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -32,6 +33,15 @@ constexpr double save_interval_seconds = 10.0;
 constexpr std::int64_t max_question_bytes = 4096;
 constexpr int max_unread_messages = 4;
 constexpr int farewell_ms = 200;
+
+/// In the order in which a sample passes them.
+void sort_workers(std::vector<WorkerStatus>& workers) {
+  static constexpr std::array<std::string_view, 6> flow = {role::generator, role::reward,      role::critic,
+                                                           role::policy,    role::broadcaster, role::controller};
+  std::ranges::stable_sort(workers, {}, [](const WorkerStatus& worker) {
+    return std::pair(std::ranges::find(flow, worker.role) - flow.begin(), worker.rank);
+  });
+}
 
 class Monitor final : public RunObserver {
  public:
@@ -96,6 +106,7 @@ class Monitor final : public RunObserver {
 
   Pulse pulse() {
     RunStatus status = live_.status();
+    sort_workers(status.workers);
     const std::scoped_lock lock(mutex_);
     if (step_ && !has_ended(status.state)) status.step = *step_;
     activity_.look(status, age_.seconds());
