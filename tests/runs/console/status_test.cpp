@@ -1,10 +1,12 @@
 #include <csignal>
 #include <random>
 #include <set>
+#include <thread>
 
 #include "engines/comm/secure_sockets.h"
 #include "messages/codec.h"
 #include "messages/monitoring.h"
+#include "pipelines/monitor/monitor_client.h"
 #include "tests/runs/console/watched_run.h"
 
 namespace troupe::testing {
@@ -104,6 +106,19 @@ TEST_CASE_METHOD(WatchedRun, "an address needs the run's keys, and bad or stuck 
   CHECK(mistaken.finish().status == 1);
   CHECK(status()["state"] == "running");
   CHECK_FALSE(fs::exists(folder / "run/orders.jsonl"));
+}
+
+TEST_CASE_METHOD(WatchedRun, "clients that come and go, or never read, leave the run alone") {
+  start();
+  const std::string address = status()["address"];
+  const RunKeys keys = RunKeys::parse(read_file(folder / "run/keys.json"));
+  const std::unique_ptr<MonitorClient> asleep = connect_to_monitor(address, keys);
+  const std::int64_t first = asleep->pulse().status.step;
+  for (int visit = 0; visit < 40; ++visit) {
+    REQUIRE(connect_to_monitor(address, keys)->pulse().status.state == "running");
+    std::this_thread::sleep_for(std::chrono::milliseconds(visit * 3));
+  }
+  wait_until([&] { return asleep->pulse().status.step > first; });
 }
 
 TEST_CASE_METHOD(WatchedRun, "control steers a run, and each order is recorded", "[orders]") {
