@@ -27,6 +27,8 @@ std::string explain(const Json::parse_error& error, std::string_view json) {
   if (mentions("backslash") || mentions("\\u'")) remedy = "write each backslash twice";
   if (culprit.starts_with('\'') || culprit.starts_with("\xe2\x80")) remedy = "JSON needs plain double quotes";
   if (culprit.starts_with('/') || culprit.starts_with('#')) remedy = "JSON has no comments";
+  if (culprit.starts_with("```")) remedy = "remove the Markdown fence";
+  if (culprit == "," || mentions("unexpected '}'") || mentions("unexpected ']'")) remedy = "look for a stray comma";
   return fmt::format("broken JSON at byte {} ({}); {}", error.byte, reason, remedy);
 }
 

@@ -49,6 +49,10 @@ Json unpacked(const Json& value, std::string_view name) {
 
 /// ShareGPT's messages have `from` and `value`, and OpenAI's may cut their text into parts.
 void normalize(Json& entry) {
+  if (!entry.is_object()) return;
+  // A table of messages gives each one the fields that any has.
+  for (auto field = entry.begin(); field != entry.end();)
+    field = field->is_null() ? entry.erase(field) : std::next(field);
   if (has_text(entry, "from") && has_text(entry, "value") && !entry.contains("role")) {
     const auto from = entry["from"].get<std::string>();
     const std::string role = from == "human" ? "user" : from;
@@ -158,12 +162,6 @@ Json PromptFormat::messages(const Json& value, const char* role, std::string_vie
       throw InputError(fmt::format(R"(message {} of the {} is malformed; write {{"role": "user", "content": "TEXT"}})",
                                    i + 1, name));
     }
-    // A table of messages gives each one the fields that any has.
-    std::vector<std::string> unused;
-    for (const auto& [key, field] : entry.items()) {
-      if (field.is_null()) unused.push_back(key);
-    }
-    for (const std::string& key : unused) entry.erase(key);
   }
   if (std::ranges::all_of(chat, says_nothing)) {
     throw InputError(fmt::format("the {} is empty; fill it in or remove the row", name));

@@ -202,7 +202,8 @@ void read_table_rows(TextStream& text, char usual_separator, const DataSettings&
   for (Record record; reader.next(record);) {
     // Files that were joined repeat their header.
     const bool repeats_header = names.size() > 1 && std::ranges::equal(record.cells, names, same_name);
-    if (record.filled() > 0 && !repeats_header) visit(to_row(record, names, layout.separator, settings));
+    const bool is_fence = record.cells.size() == 1 && record.cells[0] == "```";
+    if (record.filled() > 0 && !repeats_header && !is_fence) visit(to_row(record, names, layout.separator, settings));
   }
 }
 

@@ -56,12 +56,15 @@ class TurnFinder {
     return spans;
   }
 
-  /// The chat's text if another message were to follow.
-  std::string continued() {
+  /// What the template would print after `whole` for one more message. Empty if that is not clear.
+  std::string continuation(const std::string& whole) {
     Json longer = messages_;
     longer.push_back(short_message(messages_.back().value("tool_calls", Json()).empty() ? "user" : "tool"));
     try {
-      return render(longer, false).text;
+      const TracedChat chat = render(longer, false);
+      if (chat.text.starts_with(whole)) return chat.text.substr(whole.size());
+      const TextSpan last = chat.messages.back();
+      return chat.text.substr(last.begin, last.end - last.begin);
     } catch (const InputError&) {
       return {};  // The template allows no such message.
     }
@@ -114,8 +117,8 @@ MaskedChat mask_assistant_turns(const ChatTemplate& chat_template, const Tokeniz
     has_stop = in_turn && (has_stop || is_stop(chat.tokens[index]));
     needs_stop = in_turn && !has_stop;
   }
-  if (const std::string longer = needs_stop ? finder.continued() : ""; needs_stop && longer.starts_with(chat.text)) {
-    const std::vector<Token> next = tokenizer.encode(std::string_view(longer).substr(chat.text.size()), false);
+  if (needs_stop) {
+    const std::vector<Token> next = tokenizer.encode(finder.continuation(chat.text), false);
     if (!next.empty() && is_stop(next.front())) {
       chat.text += tokenizer.added_content(next.front());
       chat.tokens.push_back(next.front());

@@ -18,7 +18,7 @@ namespace {
 using nlohmann::json;
 
 constexpr std::int32_t none = -1;
-constexpr std::uint64_t largest_id = 1U << 24U;
+constexpr std::uint64_t largest_id = 1U << 21U;
 constexpr std::string_view space_mark = "\u2581";  // SentencePiece's spelling of a space.
 
 std::uint64_t pack(std::uint32_t high, std::uint32_t low) {

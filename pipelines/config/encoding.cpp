@@ -7,6 +7,7 @@
 namespace troupe {
 
 std::string decode_text(std::string_view bytes) {
+  if (bytes.size() > (1U << 20U)) throw YamlError(1, "is over 1 MiB, which no config is; check the path");
   const std::optional<std::string> utf8 = as_utf8(std::string(bytes));
   if (!utf8) throw YamlError(1, "is damaged UTF-16; save the file as UTF-8");
   std::string text;

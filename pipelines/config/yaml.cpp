@@ -20,8 +20,7 @@ using Kind = YamlValue::Kind;
 /// Aliases of aliases grow exponentially; no config comes near this.
 constexpr std::size_t max_aliased_nodes = 100'000;
 constexpr std::size_t max_nesting = 64;
-constexpr std::size_t max_bytes = 1U << 20U;
-constexpr std::size_t max_aliased_bytes = 16 * max_bytes;
+constexpr std::size_t max_aliased_bytes = 16U << 20U;
 
 struct Extent {
   std::size_t nodes = 0;
@@ -149,7 +148,6 @@ std::string explain(const YAML::Exception& error) {
 }  // namespace
 
 YamlValue parse_yaml(const std::string& text) {
-  if (text.size() > max_bytes) throw YamlError(1, "is over 1 MiB, which no config is; check the path");
   refuse_pasting_damage(text);
   try {
     return parse_only_document(text);

@@ -46,8 +46,8 @@ def random_texts(count, seed):
 
 
 def gsm8k():
-    """Every question and answer, if TROUPE_GSM8K names a folder with the data set's JSON Lines files."""
-    files = sorted(Path(os.environ["TROUPE_GSM8K"]).glob("*.jsonl")) if "TROUPE_GSM8K" in os.environ else []
+    """Every question and answer, if TROUPE_GSM8K names one of the data set's JSON Lines files: those beside it too."""
+    files = sorted(Path(os.environ["TROUPE_GSM8K"]).parent.glob("*.jsonl")) if "TROUPE_GSM8K" in os.environ else []
     return [text for file in files for line in file.read_bytes().splitlines() for text in json.loads(line).values()]
 
 

@@ -42,13 +42,13 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope) {
     case Kind::attribute:
       return get_attribute(operand(0), expression.name);
     case Kind::item: {
-      const Value container = operand(0);
+      const Value container = scanned(operand(0));
       const Value key = operand(1);
       Value item = get_item(container, key);
       return item.is_undefined() && key.is_string() ? get_attribute(container, key.string()) : std::move(item);
     }
     case Kind::test: {
-      const Value subject = operand(0);
+      const Value subject = scanned(operand(0));
       return apply_test(expression.name, subject, evaluate_arguments(expression, scope));
     }
     case Kind::comparison:
@@ -70,7 +70,7 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope) {
 Value Evaluator::construct(const Expression& expression, const Scope& scope) {
   if (expression.kind == Kind::call) return evaluate_call(expression, scope);
   if (expression.kind == Kind::filter) {
-    const Value subject = evaluate(expression.operands[0], scope);
+    const Value subject = scanned(evaluate(expression.operands[0], scope));
     return apply_filter(expression.name, subject, evaluate_arguments(expression, scope));
   }
   Items operands = evaluate_operands(expression, scope);
@@ -83,7 +83,7 @@ Value Evaluator::construct(const Expression& expression, const Scope& scope) {
 Items Evaluator::evaluate_operands(const Expression& expression, const Scope& scope) {
   Items values;
   values.reserve(expression.operands.size());
-  for (const Expression& operand : expression.operands) values.push_back(evaluate(operand, scope));
+  for (const Expression& operand : expression.operands) values.push_back(scanned(evaluate(operand, scope)));
   return values;
 }
 
@@ -107,7 +107,7 @@ Value Evaluator::evaluate_call(const Expression& call, const Scope& scope) {
   const Expression& callee = call.operands[0];
   if (callee.kind != Kind::attribute) return evaluate(callee, scope).object().call(evaluate_arguments(call, scope));
   // Calling a method directly saves making an object of it.
-  const Value subject = evaluate(callee.operands[0], scope);
+  const Value subject = charged(evaluate(callee.operands[0], scope));
   const Arguments arguments = evaluate_arguments(call, scope);
   const Builtin method = find_method(subject, callee.name);
   return method != nullptr ? method(subject, arguments) : get_item(subject, callee.name).object().call(arguments);
@@ -116,7 +116,7 @@ Value Evaluator::evaluate_call(const Expression& call, const Scope& scope) {
 bool Evaluator::evaluate_comparison(const Expression& chain, const Scope& scope) {
   Value left = evaluate(chain.operands[0], scope);
   for (std::size_t index = 0; index < chain.labels.size(); ++index) {
-    Value right = evaluate(chain.operands[index + 1], scope);
+    Value right = charged(evaluate(chain.operands[index + 1], scope));
     if (!compare(chain.labels[index], left, right)) return false;
     left = std::move(right);
   }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "engines/text/jinja/object.h"
@@ -46,6 +47,8 @@ class Evaluator {
   void spend(std::size_t steps);
   /// Counts a new value's size as work, which bounds memory too.
   Value charged(Value made);
+  /// The same for a text that is about to be searched or measured.
+  Value scanned(Value read) { return read.is_string() ? charged(std::move(read)) : std::move(read); }
 
   // execution.cpp
   Flow run(const Block& block, const ScopePointer& scope, std::string& out);

@@ -140,8 +140,8 @@ class Parser {
 }  // namespace
 
 Block parse(std::string_view source) {
-  constexpr std::size_t longest_source = 1U << 20U;
-  if (source.size() > longest_source) fail_at(1, "the template is longer than 1 MiB");
+  constexpr std::size_t longest_source = 4U << 20U;
+  if (source.size() > longest_source) fail_at(1, "the template is longer than 4 MiB");
   return Parser(source).block({});
 }
 

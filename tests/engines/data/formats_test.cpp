@@ -30,6 +30,7 @@ TEST_CASE_METHOD(Data, "every way of saving a table gives the same prompts") {
   const std::string rows = "\"a, \"\"b\"\";\nc\",0\nd,9007199254740993\n";
   const auto [name, content] = GENERATE_REF(table<std::string, std::string>({
       {"a.csv", "prompt,label\n" + rows},
+      {"a.csv", "```csv\nprompt,label\n" + rows + "```\n"},
       {"a.txt", "\xef\xbb\xbf Prompt ,LABEL\n\n,\n" + rows + "\n\n"},
       {"a.csv", "Sums, hard ones\nExported today\n\nprompt,label\n" + rows + "prompt,label\n"},
       {"a.csv", "sep=;\r\nprompt;label\r\n\"a, \"\"b\"\";\r\nc\";0\r\nd;9007199254740993"},
@@ -101,7 +102,7 @@ TEST_CASE_METHOD(Data, "several files and globs are read in order, and rows are 
 }
 
 TEST_CASE("random cells survive a trip through CSV, wherever the pieces end") {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(*-msc51-cpp,*-random-generator-seed)
   const std::vector<std::string> fragments{"a", "é", "\"", ",", ";", "\t", "\n", " ", "\\", "\x01"};
   for (int trial = 0; trial < 200; ++trial) {
     const char separator = ",;\t"[trial % 3];

@@ -77,6 +77,8 @@ TEST_CASE_METHOD(Data, "a bad last row is named by its line, with a remedy") {
       {R"({"prompt": "\sqrt{2}", "label": 1})", "write each backslash twice"},
       {R"({"prompt": "\underline{2}", "label": 1})", "write each backslash twice"},
       {R"({"prompt": "a", "label": 1e999})", "put it in quotes"},
+      {R"({"prompt": "a", "label": 1,})", "a stray comma"},
+      {"```", "Markdown fence"},
       {R"("a")", "not an object"},
       {"{\"prompt\": \"caf\xe9\", \"label\": 1}", "save the file as UTF-8"},
       {R"({"question": "a", "meta": {"id": 1}})", "data.prompt_key to one of the row's keys: question, meta.id"},

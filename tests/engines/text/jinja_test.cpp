@@ -98,6 +98,8 @@ TEST_CASE("size and work are bounded") {
   CHECK_THROWS_WITH(
       render("{% set r = range(99999) %}{% for i in r %}{% for j in r %}{% break %}{% endfor %}{% endfor %}"),
       ContainsSubstring("too much work"));
+  CHECK_THROWS_WITH(render("{% set s = 'a' * 999999 %}{% for i in range(99999) %}{{ 'b' in s }}{% endfor %}"),
+                    ContainsSubstring("too much work"));
 }
 
 TEST_CASE("a damaged template renders or names a line") {
