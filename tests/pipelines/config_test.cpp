@@ -122,7 +122,7 @@ TEST_CASE_METHOD(ConfigFixture, "a file that is not YAML is refused by line") {
       {"policy: {lr: !env RATE}\n", "the tag !env"},
       {"policy: {lr: 1}\npolicy: {eps: 1}\n", "run.yaml:5: policy: is given twice"},
       {"policy: {lr: 1}\npolicy.lr: 2\n", "run.yaml:5: policy.lr: is given twice"},
-      {"policy: " + std::string(100'000, '['), "not valid YAML"}};
+      {"policy: " + std::string(100'000, '['), "nested more than 64 levels"}};
   for (const auto& [tail, expected] : cases) CHECK_THAT(mistakes(base + tail), ContainsSubstring(expected));
   CHECK_THAT(mistakes("- a\n"), ContainsSubstring("a config is a map"));
 }
