@@ -85,7 +85,8 @@ def assert_as_trl(folder, tokenizer, rows, chats=True, **settings):
         ("llama3_1", [ONE_TURN + TWO_TURNS, TOOL_TURNS]),
         ("glm4moe", [ONE_TURN + TWO_TURNS + THOUGHTS, NO_THOUGHTS, TOOL_TURNS]),
         ("mistral", [ONE_TURN + TWO_TURNS, COMPLETIONS]),
-        ("mistral_v3", [ONE_TURN + TWO_TURNS, TOOL_TURNS]),
+        ("mistral_v3", [TWO_TURNS]),
+        ("mistral_medium_3_5", [ONE_TURN + TWO_TURNS, TOOL_TURNS]),
         ("mistral_training", [ONE_TURN + TWO_TURNS]),
     ],
 )
