@@ -12,6 +12,7 @@
 #include "apps/signals.h"
 #include "apps/subcommands.h"
 #include "apps/terminal.h"
+#include "engines/hub/certificates.h"
 #include "engines/support/memory.h"
 #include "pipelines/cluster/node_program.h"
 #include "pipelines/config/spelling.h"
@@ -170,6 +171,7 @@ int dispatch(int argc, const char* const* argv) {
 
 int main(int argc, const char* const* argv) {
   program_can_be_node = true;
+  find_certificates();
   keep_freed_memory();
   exit_on_signals();
   log_to_terminal();
