@@ -1,0 +1,72 @@
+#include "pipelines/attempts.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "actors/controller.h"
+#include "actors/runtime/stage.h"
+#include "actors/runtime/watcher.h"
+
+namespace troupe {
+namespace {
+
+/// A cluster reports its other roles itself.
+std::map<std::string, StatusActor> roles_here(const Company& company, const Cast& cast,
+                                              const ControllerActor& controller) {
+  std::map<std::string, StatusActor> roles{{role::controller, controller}};
+  if (!company.is_inline()) return roles;
+  if (cast.generator) {
+    roles.insert({{role::generator, cast.generator}, {role::reward, cast.reward}, {role::broadcaster, cast.broadcaster}});
+  }
+  if (cast.policy) roles.emplace(role::policy, cast.policy);
+  if (cast.critic) roles.emplace(role::critic, cast.critic);
+  return roles;
+}
+
+RunOutcome attempt_from_newest(Company& company, RunObserver& observer, const RunServices& services, const Attempt& attempt) {
+  std::optional<Checkpoint> from;
+  if (services.checkpoints != nullptr) from = services.checkpoints->rewind();
+  const std::int64_t first = from ? from->step : 0;
+  observer.on_rewind(first);
+
+  Cast cast;
+  std::optional<RunOutcome> outcome = company.assemble(cast, services.stop);
+  if (!outcome) outcome = attempt(cast, std::exchange(from, std::nullopt));
+  outcome->step = std::max(first, outcome->weights.version);
+  return *outcome;
+}
+
+}  // namespace
+
+RunOutcome perform(const std::shared_ptr<Driver>& driver, Company& company, Cast cast, const RunServices& services) {
+  Stage& stage = company.stage();
+  LiveRun* live = services.live;
+  if (services.checkpoints != nullptr) cast.saver = spawn_saver(stage.system(), *services.checkpoints);
+  const ControllerActor controller = spawn_controller(stage.system(), cast, driver, live);
+  caf::actor watcher;
+  if (live != nullptr) {
+    watcher = spawn_watcher(stage.system(), roles_here(company, cast, controller), *live);
+    live->set_steering([&](const Order& order) { return stage.steer(controller, order); });
+  }
+  RunOutcome outcome = stage.wait_for(controller, services.stop, /*saves=*/services.checkpoints != nullptr);
+  if (live != nullptr) {
+    live->set_steering(nullptr);
+    stage.end(watcher);
+  }
+  if (cast.saver) stage.end(caf::actor_cast<caf::actor>(cast.saver));
+  return outcome;
+}
+
+RunOutcome run_attempts(std::int64_t steps, Company& company, RunObserver& observer, const RunServices& services,
+                        const Attempt& attempt) {
+  if (services.live != nullptr) services.live->update([&](RunStatus& status) { status.steps = steps; });
+  RunOutcome outcome = attempt_from_newest(company, observer, services, attempt);
+  while (outcome.ending == Ending::failed && company.recover(outcome)) {
+    outcome = attempt_from_newest(company, observer, services, attempt);
+  }
+  company.dismiss();
+  return outcome;
+}
+
+}  // namespace troupe
