@@ -18,6 +18,7 @@ import yaml  # type: ignore[import-untyped]
 
 POLL_SECONDS = 0.5
 NUMBER = re.compile(r"\d+(\.\d+)?e[-+]?\d+")
+MAY_HOLD_SECRETS = {"api_key", "command", "env", "headers", "options", "setup", "url"}
 
 Row = dict[str, float]
 
@@ -65,6 +66,11 @@ def is_live(folder: Path) -> bool:
     return False
 
 
+def is_done(folder: Path) -> bool:
+    status = folder / "status.json"
+    return status.exists() and json.loads(status.read_text())["state"] == "done"
+
+
 def with_numbers(value: Any) -> Any:
     """PyYAML takes 1e-06 for text."""
     if isinstance(value, dict):
@@ -72,11 +78,14 @@ def with_numbers(value: Any) -> Any:
     return float(value) if isinstance(value, str) and NUMBER.fullmatch(value) else value
 
 
+def without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_secrets(inner) for key, inner in value.items() if key not in MAY_HOLD_SECRETS}
+    return [without_secrets(inner) for inner in value] if isinstance(value, list) else value
+
+
 def read_config(folder: Path) -> dict[str, Any]:
-    """Without the settings that may hold secrets."""
-    config: dict[str, Any] = with_numbers(yaml.safe_load((folder / "config.yaml").read_text()))
-    for section, key in [("cluster", "env"), ("cluster", "setup"), ("reward", "url")]:
-        (config.get(section) or {}).pop(key, None)
+    config: dict[str, Any] = with_numbers(without_secrets(yaml.safe_load((folder / "config.yaml").read_text())))
     return config
 
 
@@ -101,7 +110,7 @@ def follow(folder: Path, run: wandb.Run, wait: float) -> bool:
             give_up = time.monotonic() + wait
         elif not (folder / "config.yaml").exists():
             return False
-        elif step >= read_config(folder)["run"]["steps"]:
+        elif is_done(folder):
             return True
         elif time.monotonic() >= give_up:
             return False

@@ -64,9 +64,9 @@ def test_wandb_records_a_run_through_a_rewind(tmp_path):
     folder = tmp_path / "run"
     first = train(folder, 6)
     shutil.rmtree(folder / "checkpoints/step-000006")
-    # The run now looks as if it had been killed after step 6 of 8.
-    config = folder / "config.yaml"
-    config.write_text(config.read_text().replace(" steps: 6", " steps: 8"))
+    # The run now looks as if it had been killed after step 6.
+    status = folder / "status.json"
+    status.write_text(status.read_text().replace('"done"', '"running"'))
 
     places = {f"WANDB_{name}DIR": str(tmp_path) for name in ["", "CACHE_", "CONFIG_", "DATA_"]}
     environment = os.environ | places | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -88,9 +88,10 @@ def test_wandb_records_a_run_through_a_rewind(tmp_path):
     started = next(record.run for record in records if record.HasField("run"))
     assert started.display_name == "run"
     assert values_of(started.config.update)["policy"]["eps"] == 1e-8
+    assert "options" not in values_of(started.config.update)["policy"]
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("family", ["llama-tied", "gpt2"])
 def test_transformers_loads_a_checkpoint_as_the_model_that_was_exported(family, checkpoints, tmp_path):
     source = checkpoints(family)
     folder = train_one_step(tmp_path, source.folder, PROMPTS[:2], "policy.lr=1e-2")
@@ -104,7 +105,7 @@ def test_transformers_loads_a_checkpoint_as_the_model_that_was_exported(family, 
 
 
 def test_transformers_loads_a_critic_as_a_token_classifier(checkpoints, tmp_path):
-    folder = train_one_step(tmp_path, checkpoints("llama").folder, PROMPTS[:2], "algorithm.advantage=gae")
+    folder = train_one_step(tmp_path, checkpoints("llama-tied").folder, PROMPTS[:2], "algorithm.advantage=gae")
     critic = folder / "checkpoints/step-000001/critic"
     model, report = AutoModelForTokenClassification.from_pretrained(critic, output_loading_info=True)
     assert not any(report.values()), report
