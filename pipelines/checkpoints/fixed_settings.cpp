@@ -18,7 +18,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr const char* starting_weights = "model.path: weights";
-constexpr const char* training_data = "data.train: contents";
 constexpr const char* has_critic = "algorithm.advantage: a critic";
 constexpr const char* max_staleness = "rollout.max_staleness";
 
@@ -104,24 +103,11 @@ std::string describe_template(const ModelSource& source) {
   return fingerprint(sum);
 }
 
-/// Prompts count as they were before the template, which may put today's date in them.
-std::string describe_prompts(const PromptSource& prompts, bool templated) {
-  Checksum sum;
-  for (std::size_t index = 0; index < prompts.size(); ++index) {
-    const Prompt prompt = prompts.at(index);
-    sum.add_field(std::to_string(prompt.row));
-    sum.add_field(templated && !prompt.messages.empty() ? prompt.messages : prompt.text);
-    sum.add_field(prompt.label);
-  }
-  return fmt::format("{} prompts, {}", prompts.size(), fingerprint(sum));
-}
-
 void add_rl(Json& settings, const RunPlan& plan) {
   const Config& config = plan.config;
   const RolloutSettings& rollout = config.rl.rollout;
   settings["run.kind"] = "rl";
   settings["run.deterministic"] = config.rl.deterministic;
-  settings[training_data] = describe_prompts(*plan.data.train, config.data.chat_template);
   settings["rollout.prompts_per_step"] = rollout.prompts_per_step;
   settings["rollout.samples_per_prompt"] = rollout.samples_per_prompt;
   settings["rollout.temperature"] = rollout.sampling.temperature;
@@ -137,7 +123,6 @@ void add_rl(Json& settings, const RunPlan& plan) {
 
 void add_sft(Json& settings, const RunPlan& plan) {
   settings["run.kind"] = "sft";
-  settings[training_data] = fmt::format("fingerprint {:016x}", plan.sft.checksum);
   settings["sft.batch_size"] = plan.config.sft.batch_size;
 }
 
@@ -152,6 +137,8 @@ std::string fixed_settings(const RunPlan& plan) {
   if (config.data.chat_template) settings["model.path: chat template"] = describe_template(plan.policy.source);
   settings[starting_weights] = describe_weights(plan.policy.source);
   add_lora(settings, plan);
+  const DataSummary& data = plan.data_summaries.at("data.train");
+  settings["data.train: contents"] = fmt::format("{} rows, fingerprint {:016x}", data.rows, data.checksum);
   settings["data.chat_template"] = config.data.chat_template;
   settings["data.system_prompt"] = config.data.system_prompt ? Json(*config.data.system_prompt) : Json();
   settings["data.shuffle"] = config.rl.shuffle;
@@ -161,8 +148,7 @@ std::string fixed_settings(const RunPlan& plan) {
 
 std::string check_fixed_settings(const std::string& saved, const std::string& current, const Config& config,
                                  Findings& findings) {
-  Json before = Json::parse(saved);
-  before.emplace("model.lora.rank", 0);  // Checkpoints from before LoRA lack it.
+  const Json before = Json::parse(saved);
   Json now = Json::parse(current);
   for (const auto& [name, old] : before.items()) {
     const auto value = now.find(name);
