@@ -9,6 +9,7 @@
 #include "pipelines/episode_rules.h"
 #include "pipelines/run_folder.h"
 #include "pipelines/run_plan.h"
+#include "pipelines/sft_plan.h"
 
 namespace troupe {
 namespace {
@@ -31,7 +32,7 @@ std::string describe_inputs(const RunPlan& plan) {
   std::string text = describe("model", plan.policy);
   if (plan.critic) text += describe("critic", *plan.critic);
   for (const auto& [key, summary] : std::views::reverse(plan.data_summaries))
-    text += describe_data(key, summary, "prompts");
+    text += describe_data(key, summary, plan.config.kind == RunKind::sft ? "examples" : "prompts");
   return text;
 }
 
@@ -69,12 +70,16 @@ int check_command(const ConfigArguments& arguments) {
   }
   findings.report();
 
-  const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);
   print_result(describe_inputs(plan));
   if (purpose == Purpose::train) print_result(describe_placement(plan));
-  print_result(describe_first(first));
-  if (plan.data.episodes) print_result(try_environment(plan, first));
-  if (plan.config.rl.environment.uses_reward()) print_result(try_reward(plan, first));
+  if (plan.config.kind == RunKind::sft) {
+    print_result(describe_examples(plan));
+  } else {
+    const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);
+    print_result(describe_first(first));
+    if (plan.data.episodes) print_result(try_environment(plan, first));
+    if (plan.config.rl.environment.uses_reward()) print_result(try_reward(plan, first));
+  }
   print_result("no mistakes found\n");
   return exit_status::done;
 }

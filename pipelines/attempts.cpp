@@ -17,14 +17,16 @@ std::map<std::string, StatusActor> roles_here(const Company& company, const Cast
   std::map<std::string, StatusActor> roles{{role::controller, controller}};
   if (!company.is_inline()) return roles;
   if (cast.generator) {
-    roles.insert({{role::generator, cast.generator}, {role::reward, cast.reward}, {role::broadcaster, cast.broadcaster}});
+    roles.insert(
+        {{role::generator, cast.generator}, {role::reward, cast.reward}, {role::broadcaster, cast.broadcaster}});
   }
   if (cast.policy) roles.emplace(role::policy, cast.policy);
   if (cast.critic) roles.emplace(role::critic, cast.critic);
   return roles;
 }
 
-RunOutcome attempt_from_newest(Company& company, RunObserver& observer, const RunServices& services, const Attempt& attempt) {
+RunOutcome attempt_from_newest(Company& company, RunObserver& observer, const RunServices& services,
+                               const Attempt& attempt) {
   std::optional<Checkpoint> from;
   if (services.checkpoints != nullptr) from = services.checkpoints->rewind();
   const std::int64_t first = from ? from->step : 0;

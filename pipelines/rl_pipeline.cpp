@@ -13,23 +13,24 @@ namespace troupe {
 
 RunOutcome run_rl(const RlSettings& settings, Company& company, const RunData& data, RunObserver& observer,
                   const RunServices& services) {
-  return run_attempts(settings.steps, company, observer, services, [&](const Cast& cast, std::optional<Checkpoint> from) {
-    const auto driver = std::make_shared<RlDriver>(
-        settings, data, static_cast<bool>(cast.critic), observer,
-        RlStart{.saves = services.checkpoints != nullptr, .from = std::exchange(from, std::nullopt)});
-    RunOutcome outcome = perform(driver, company, cast, services);
-    if (outcome.ending == Ending::done && driver->stopped()) outcome.ending = Ending::stopped;
-    try {
-      driver->flush_rows();
-    } catch (const std::exception& error) {
-      // The caller must still get the weights, and the first cause.
-      if (outcome.ending != Ending::failed) {
-        outcome = {.ending = Ending::failed, .role = role::controller, .cause = error.what()};
-      }
-    }
-    outcome.weights = driver->weights();
-    return outcome;
-  });
+  return run_attempts(
+      settings.steps, company, observer, services, [&](const Cast& cast, std::optional<Checkpoint> from) {
+        const auto driver = std::make_shared<RlDriver>(
+            settings, data, static_cast<bool>(cast.critic), observer,
+            RlStart{.saves = services.checkpoints != nullptr, .from = std::exchange(from, std::nullopt)});
+        RunOutcome outcome = perform(driver, company, cast, services);
+        if (outcome.ending == Ending::done && driver->stopped()) outcome.ending = Ending::stopped;
+        try {
+          driver->flush_rows();
+        } catch (const std::exception& error) {
+          // The caller must still get the weights, and the first cause.
+          if (outcome.ending != Ending::failed) {
+            outcome = {.ending = Ending::failed, .role = role::controller, .cause = error.what()};
+          }
+        }
+        outcome.weights = driver->weights();
+        return outcome;
+      });
 }
 
 EvalOutcome run_evaluation(const EvalSettings& settings, std::uint64_t seed, const RlEngines& engines,

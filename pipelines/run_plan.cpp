@@ -10,6 +10,7 @@
 #include "pipelines/cluster/memory_estimate.h"
 #include "pipelines/config/lora_keys.h"
 #include "pipelines/episode_rules.h"
+#include "pipelines/sft_plan.h"
 
 namespace troupe {
 namespace {
@@ -28,7 +29,8 @@ class Planner {
 
   void check(Purpose purpose) {
     const bool trains = purpose == Purpose::train;
-    if (!findings_.refused("reward")) {
+    const bool is_sft = config_.kind == RunKind::sft;
+    if (!is_sft && !findings_.refused("reward")) {
       attempt(config_.reward.kind == "regex" ? "reward.pattern" : "reward.kind",
               [&] { plan_.reward = rewards().make(config_.reward.kind, config_.reward); });
     }
@@ -38,9 +40,13 @@ class Planner {
     if (trains && config_.has_critic()) attempt("critic.path", [&] { open_critic(); });
     if (!refused_row_settings()) {
       do_without_missing_template();
-      if (trains) plan_.data.train = load("data.train", config_.train_data);
-      load_evaluation();
-      plan_.data.episodes = plan_episodes(plan_, findings_);
+      if (is_sft) {
+        plan_examples(plan_, purpose, findings_);
+      } else {
+        if (trains) plan_.data.train = load("data.train", config_.train_data);
+        load_evaluation();
+        plan_.data.episodes = plan_episodes(plan_, findings_);
+      }
     }
     check_budgets(plan_, purpose, findings_);
     if (trains) check_placement(plan_, findings_);

@@ -10,6 +10,7 @@
 #include "pipelines/run_engines.h"
 #include "pipelines/run_files.h"
 #include "pipelines/run_recorder.h"
+#include "pipelines/sft_pipeline.h"
 
 namespace troupe {
 namespace {
@@ -57,13 +58,16 @@ TrainingResult launch(const RunFolder& folder, const RunPlan& plan, RunCheckpoin
   LiveRun live;
   const std::unique_ptr<RunObserver> monitor = monitor_run(folder.path(), network, live, observer);
   try {
-    RunRecorder recorder(folder, config.log_samples, monitor ? *monitor : observer, config.tensorboard);
+    const bool is_sft = config.kind == RunKind::sft;
+    RunRecorder recorder(folder, is_sft ? LogSamples::none : config.log_samples, monitor ? *monitor : observer,
+                         config.tensorboard);
     checkpoints.keep_in_step(recorder);
     const std::unique_ptr<Company> company =
         make_company(plan, {.network = network, .keys_file = folder.keys(), .logs = folder.logs()}, live);
     TrainingResult result;
-    result.outcome =
-        run_rl(config.rl, *company, plan.data, recorder, {.checkpoints = &checkpoints, .live = &live, .stop = stop});
+    const RunServices services{.checkpoints = &checkpoints, .live = &live, .stop = stop};
+    result.outcome = is_sft ? run_sft(plan, *company, recorder, services)
+                            : run_rl(config.rl, *company, plan.data, recorder, services);
     result.checkpoint = checkpoints.newest();
     result.initial_evaluation = recorder.initial_evaluation();
 
@@ -83,6 +87,14 @@ TrainingResult launch(const RunFolder& folder, const RunPlan& plan, RunCheckpoin
     publish_ending(live, failure);
     return {.outcome = failure, .checkpoint = checkpoints.newest()};
   }
+}
+
+EvalOutcome run_rl_evaluation(const RunPlan& plan) {
+  const Config& config = plan.config;
+  const std::shared_ptr<EngineMaker> maker = planned_engines(plan);
+  const RlEngines engines{.inference = maker->make_inference_engine(), .reward = maker->make_reward()};
+  const WeightSnapshot weights{.tensors = load_policy(plan.policy.source, config.placement, config.rl.seed)};
+  return run_evaluation(config.rl.eval, config.rl.seed, engines, plan.data.eval, weights, {}, plan.data.episodes);
 }
 
 }  // namespace
@@ -129,12 +141,7 @@ TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& optio
 }
 
 Metrics evaluate_model(const RunPlan& plan) {
-  const Config& config = plan.config;
-  const std::shared_ptr<EngineMaker> maker = planned_engines(plan);
-  const RlEngines engines{.inference = maker->make_inference_engine(), .reward = maker->make_reward()};
-  const WeightSnapshot weights{.tensors = load_policy(plan.policy.source, config.placement, config.rl.seed)};
-  const EvalOutcome outcome =
-      run_evaluation(config.rl.eval, config.rl.seed, engines, plan.data.eval, weights, {}, plan.data.episodes);
+  const EvalOutcome outcome = plan.config.kind == RunKind::sft ? run_sft_evaluation(plan) : run_rl_evaluation(plan);
   if (outcome.run.ending != Ending::done) throw std::runtime_error(describe_failure(outcome.run));
   return outcome.metrics;
 }

@@ -30,8 +30,6 @@ struct EvalExamples {
 struct SftData {
   std::shared_ptr<const ExampleSource> train;
   std::vector<EvalExamples> eval;
-  std::uint64_t checksum = 0;  ///< Of the training examples.
-  std::int64_t longest = 0;    ///< Of those, in tokens.
 };
 
 }  // namespace troupe

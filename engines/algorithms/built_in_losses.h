@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-// All but the value loss are a `PolicyLoss`, and differ in how they use the ratio to the proximal policy.
+// All but the last two are a `PolicyLoss`, and differ in how they use the ratio to the proximal policy.
 
 /// Clips each token's ratio where that raises the loss.
 std::shared_ptr<Loss> make_ppo_loss(const LossSettings& settings);
@@ -19,6 +19,9 @@ std::shared_ptr<Loss> make_cispo_loss(const LossSettings& settings);
 
 /// Clips nothing.
 std::shared_ptr<Loss> make_importance_sampling_loss(const LossSettings& settings);
+
+/// The negative log-probability, for supervised training.
+std::shared_ptr<Loss> make_cross_entropy_loss(const LossSettings& settings);
 
 /// Half the squared error to `returns`, or that of the value clipped around `old_values` where it is larger.
 std::shared_ptr<Loss> make_value_loss(const LossSettings& settings);

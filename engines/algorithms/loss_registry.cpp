@@ -6,6 +6,7 @@ namespace troupe {
 
 Registry<Loss, LossSettings>& losses() {
   static Registry<Loss, LossSettings> registry("loss", {{"cispo", make_cispo_loss},
+                                                        {"cross_entropy", make_cross_entropy_loss},
                                                         {"gspo", make_gspo_loss},
                                                         {"importance_sampling", make_importance_sampling_loss},
                                                         {"ppo", make_ppo_loss},

@@ -57,6 +57,10 @@ class Estimator {
         weights_(fp32 * plan.policy.summary.parameters),
         trained_(trained_bytes(plan.policy, Head::policy, plan.config.lora)),
         reward_weights_(reward_model_bytes(plan.config.reward)) {
+    if (plan.sft.train) {
+      prompt_ = static_cast<std::int64_t>(plan.data_summaries.at("data.train").longest);
+      return;
+    }
     const PromptSource& prompts = *plan.data.train;
     for (std::size_t i = 0; i < prompts.size(); i += 1 + prompts.size() / measured_prompts) {
       prompt_ = std::max(prompt_, static_cast<std::int64_t>(prompts.at(i).tokens.size()));
@@ -111,8 +115,8 @@ class Estimator {
                                (shape.activation == Activation::gated_silu ? 2 : 1) * shape.mlp_width;
     const std::int64_t kept = trainer.recompute_activations ? shape.layers * stream + layer : shape.layers * layer;
     const std::int64_t group = prompt_ + rollout_.samples_per_prompt * response_;
-    const std::int64_t groups =
-        std::clamp<std::int64_t>(trainer.micro_batch_tokens / group, 1, rollout_.prompts_per_step);
+    const std::int64_t per_step = plan_.sft.train ? config_.sft.batch_size : rollout_.prompts_per_step;
+    const std::int64_t groups = std::clamp<std::int64_t>(trainer.micro_batch_tokens / group, 1, per_step);
     const std::int64_t tokens = std::max(std::min(trainer.micro_batch_tokens, groups * group), prompt_ + response_);
     memory.activations += fp32 * tokens * kept + std::min(logit_bytes, fp32 * tokens * shape.vocabulary);
   }
@@ -246,7 +250,7 @@ std::string describe_placement(const RunPlan& plan) {
 }
 
 void check_placement(const RunPlan& plan, Findings& findings) {
-  if (!findings.mistakes().empty() || !plan.data.train) return;
+  if (!findings.mistakes().empty() || (!plan.data.train && !plan.sft.train)) return;
   const Config& config = plan.config;
   if (config.cluster.launcher == LauncherKind::slurm) check_allocation(config, findings);
   // Nodes that the user starts may be anywhere.

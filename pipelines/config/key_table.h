@@ -41,6 +41,9 @@ void add_environment_keys(KeyTable& table, Config& config);
 void check_environment_keys(const Config& config, Findings& findings);
 std::optional<std::string> why_environment_key_idle(const std::string& key, const Config& config);
 
+void add_sft_keys(KeyTable& table, SftConfig& sft);
+std::optional<std::string> why_idle_in_kind_of_run(const std::string& key, const Config& config);
+
 void add_cluster_keys(KeyTable& table, ClusterConfig& cluster);
 void check_cluster_keys(const Config& config, Findings& findings);
 std::optional<std::string> why_cluster_key_idle(const std::string& key, const Config& config);

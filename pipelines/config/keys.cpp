@@ -17,7 +17,8 @@ void add_run(KeyTable& table, Config& config) {
   table.section("run");
   table.add("dir", path(config.run_dir, resolve_path),
             "The run folder. It must be new or empty, except with --resume.");
-  table.add("kind", only("rl", "any other kind of run is"), "Reinforcement learning.");
+  table.add("kind", choice(config.kind, {{"rl", RunKind::rl}, {"sft", RunKind::sft}}),
+            "Reinforcement learning, or supervised fine-tuning.");
   table.add("steps", whole(config.rl.steps, 1), "Each step makes one version of the weights.");
   table.add("seed", seed(config.rl.seed), "Seeds the order of prompts, sampling, and any random weights.");
   table.add("device", choice(config.placement.device, {{"cpu", DeviceKind::cpu}, {"auto", DeviceKind::cpu}}, {"cuda"}),
@@ -131,6 +132,7 @@ void add_penalties(KeyTable& table, KlSettings& kl, OverlongSettings& overlong) 
 void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   Names policy_losses = losses().names();
   std::erase(policy_losses, "value");
+  std::erase(policy_losses, "cross_entropy");
   table.section("algorithm");
   table.add("advantage", name(algorithm.advantage.name, advantage_estimators().names()),
             "The estimator; gae adds the critic.");
@@ -212,6 +214,7 @@ std::vector<Key> bind_keys(Config& config) {
   add_algorithm(table, config.rl.algorithm);
   add_trainer(table, "policy", config.policy, config.rl.policy);
   add_critic(table, config);
+  add_sft_keys(table, config.sft);
   add_eval(table, config.rl.eval);
   table.section("checkpoint");
   table.add("every", whole(config.rl.checkpoint_every, 0),
@@ -222,7 +225,7 @@ std::vector<Key> bind_keys(Config& config) {
 }
 
 bool is_planned_key(std::string_view key) {
-  static constexpr std::array planned = {"sft", "serve"};
+  static constexpr std::array planned = {"serve"};
   return std::ranges::any_of(planned, [key](const char* section) { return is_within(key, section); });
 }
 

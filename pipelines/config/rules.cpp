@@ -175,6 +175,7 @@ bool is_required(const std::string& key, Purpose purpose) {
 }
 
 void derive_settings(Config& config) {
+  if (config.kind == RunKind::sft) config.rl.algorithm = {};  // So that it has no critic or reference.
   derive_lora_rates(config);
   RolloutSettings& rollout = config.rl.rollout;
   if (rollout.sampling.top_p < 1.0 && rollout.sampling.top_k == 0) rollout.sampling.top_k = max_top_k_with_top_p;
@@ -188,10 +189,12 @@ void derive_settings(Config& config) {
 }
 
 void check_combinations(const Config& config, Purpose purpose, Findings& findings) {
-  check_reward_keys(config, findings);
-  check_environment_keys(config, findings);
+  const bool is_rl = config.kind == RunKind::rl;
+  if (is_rl) check_reward_keys(config, findings);
+  if (is_rl) check_environment_keys(config, findings);
   if (purpose == Purpose::train) {
     check_cluster_keys(config, findings);
+    if (!is_rl) return;
     check_objective(config, findings);
     if (check_pieces(config, findings)) check_training(config, findings);
   } else if (config.eval_data.empty() && !findings.refused("data.eval")) {
@@ -200,6 +203,7 @@ void check_combinations(const Config& config, Purpose purpose, Findings& finding
 }
 
 std::optional<std::string> why_idle(const std::string& key, const Config& config) {
+  if (auto why = why_idle_in_kind_of_run(key, config)) return why;
   if (is_within(key, "environment")) return why_environment_key_idle(key, config);
   if (is_within(key, "reward") && !config.rl.environment.uses_reward()) {
     return "the environment gives the rewards; environment.use_reward: true adds this one";

@@ -39,6 +39,10 @@ void add_trainer_effects(std::vector<Effect>& effects, const std::string& role, 
 std::vector<Effect> effects() {
   std::vector<Effect> all = {
       EFFECT("run.dir=/a", c.run_dir == "/a"),
+      EFFECT("run.kind=sft", c.kind == RunKind::sft),
+      EFFECT("sft.batch_size=3", c.sft.batch_size == 3),
+      EFFECT("sft.epochs=3", c.sft.epochs == 3),
+      EFFECT("sft.max_tokens=3", c.sft.max_tokens == 3),
       EFFECT("run.steps=3", c.rl.steps == 3),
       EFFECT("run.seed=9007199254740993", c.rl.seed == 9007199254740993),
       EFFECT("run.threads=3", c.threads == 3),
@@ -120,10 +124,9 @@ std::vector<Effect> effects() {
   return all;
 }
 
-const Texts unsupported = {
-    "run.kind=sft",          "run.device=cuda",          "run.dtype=bf16",           "generator.tensor_parallel=2",
-    "policy.engine=sharded", "policy.tensor_parallel=2", "critic.tensor_parallel=2", "sft.epochs=1",
-    "serve.port=8000"};
+const Texts unsupported = {"run.device=cuda",       "run.dtype=bf16",           "generator.tensor_parallel=2",
+                           "policy.engine=sharded", "policy.tensor_parallel=2", "critic.tensor_parallel=2",
+                           "serve.port=8000"};
 
 std::string key_of(const std::string& setting) {
   return setting.substr(0, setting.find('='));

@@ -1,0 +1,58 @@
+#include "pipelines/sft_pipeline.h"
+
+#include <utility>
+
+#include "actors/controller.h"
+#include "actors/sft/sft_driver.h"
+#include "pipelines/attempts.h"
+#include "pipelines/inline_company.h"
+#include "pipelines/run_engines.h"
+
+namespace troupe {
+namespace {
+
+SftSettings settings_of(const Config& config) {
+  return {.steps = config.rl.steps,
+          .batch_size = config.sft.batch_size,
+          .seed = config.rl.seed,
+          .shuffle = config.rl.shuffle,
+          .policy = config.rl.policy,
+          .eval_every = config.rl.eval.every,
+          .checkpoint_every = config.rl.checkpoint_every};
+}
+
+//  controller ─examples─▶ policy
+RunOutcome drive(const SftSettings& settings, const SftData& data, Company& company, RunObserver& observer,
+                 const RunServices& services) {
+  return run_attempts(
+      settings.steps, company, observer, services, [&](const Cast& cast, std::optional<Checkpoint> from) {
+        const auto driver =
+            std::make_shared<SftDriver>(settings, data, observer, services.checkpoints != nullptr, std::move(from));
+        RunOutcome outcome = perform(driver, company, cast, services);
+        if (outcome.ending == Ending::done && driver->stopped()) outcome.ending = Ending::stopped;
+        outcome.weights = driver->weights();
+        return outcome;
+      });
+}
+
+struct EvaluationListener final : RunObserver {
+  void on_evaluation(std::int64_t /*step*/, const Metrics& metrics) override { heard = metrics; }
+
+  Metrics heard;
+};
+
+}  // namespace
+
+RunOutcome run_sft(const RunPlan& plan, Company& company, RunObserver& observer, const RunServices& services) {
+  return drive(settings_of(plan.config), plan.sft, company, observer, services);
+}
+
+EvalOutcome run_sft_evaluation(const RunPlan& plan) {
+  SftSettings settings = settings_of(plan.config);
+  settings.steps = 0;
+  EvaluationListener listener;
+  const std::unique_ptr<Company> company = inline_company(planned_engines(plan), {.samples = false});
+  return {.run = drive(settings, plan.sft, *company, listener, {}), .metrics = listener.heard};
+}
+
+}  // namespace troupe
