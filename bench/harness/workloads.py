@@ -7,6 +7,7 @@ from harness.quickstart import Quickstart
 from harness.sampling import CTranslate2Sampling, LlamaCppSampling, TransformersSampling, TroupeSampling
 from harness.saving import checkpoint, long_run
 from harness.setup import PROGRAMS, Setup
+from harness.sft import sft, sft_trl_settings
 from harness.training import MatrixRate, Step, TrlMemory, TrlTraining, TroupeTraining
 from harness.trial import Figure, Row, Trial
 
@@ -213,6 +214,8 @@ WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "long-prompts": long_prompts,
     "long-responses": long_responses,
     "scaling": scaling,
+    "sft": sft,
+    "sft-trl-settings": sft_trl_settings,
     "checkpoint": checkpoint,
     "long-run": long_run,
     "quickstart": quickstart,
