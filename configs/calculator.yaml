@@ -2,7 +2,7 @@
 # "=", reads the calculator's "6", and answers "6".
 run:
   dir: ../runs/calculator
-  steps: 150
+  steps: 100
 model:
   path: builtin:tiny
 data:

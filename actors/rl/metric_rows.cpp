@@ -28,8 +28,7 @@ void MetricRows::flush_before(std::int64_t step) {
   pass_on_complete();
 }
 
-void MetricRows::flush(std::optional<std::int64_t> except) {
-  if (except) rows_.erase(*except);
+void MetricRows::flush() {
   if (!rows_.empty()) flush_before(rows_.rbegin()->first + 1);
 }
 

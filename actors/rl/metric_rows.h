@@ -25,7 +25,7 @@ class MetricRows {
 
   /// These pass on what there is, for evaluations that will never end.
   void flush_before(std::int64_t step);
-  void flush(std::optional<std::int64_t> except);
+  void flush();
 
  private:
   struct Row {

@@ -38,9 +38,9 @@ class RlDriver final : public Driver {
   /// Whether `run` returned because it was told to stop.
   [[nodiscard]] bool stopped() const { return stopped_; }
 
-  /// Once the run has ended, reports the rows that still wait for an evaluation. The row that the newest checkpoint
-  /// holds is left for the run that resumes it.
-  void flush_rows() { rows_.flush(saved_row_); }
+  /// Once the run has ended, reports the rows that still wait for an evaluation. A run that resumes reports the
+  /// checkpoint's row again, with its evaluation.
+  void flush_rows() { rows_.flush(); }
 
  private:
   enum class Phase : std::uint8_t {
@@ -115,8 +115,7 @@ class RlDriver final : public Driver {
   Stopwatch step_time_;
   double idle_seconds_ = 0.0;  ///< Between steps; it counts towards the next.
   double save_seconds_ = 0.0;
-  GeneratorUsage usage_;  ///< When the last step ended.
-  std::optional<std::int64_t> saved_row_;
+  GeneratorUsage usage_;    ///< When the last step ended.
   Version evaluated_ = -1;  ///< Of the newest evaluation that was started.
 
   Signal ordered_;        ///< For the loop, while it is paused.

@@ -19,7 +19,6 @@ void RlDriver::take_up(const Checkpoint& checkpoint) {
   steered_lr_ = state.steered_lr;
   if (steered_lr_) algorithm_.set_policy_lr(*steered_lr_);
   if (!state.waiting_row) return;
-  saved_row_ = checkpoint.step;
   evaluate_ = evaluation_.has_sources();
   rows_.add_step(checkpoint.step, std::move(*state.waiting_row), evaluate_);
 }
@@ -59,7 +58,6 @@ Task<> RlDriver::save(Checkpoint checkpoint, std::set<std::string> names) {
     rows_.flush_before(step);
   }
   state.waiting_row = rows_.waiting(step);
-  if (state.waiting_row) saved_row_ = step;
   saved.loop = write_loop_state(std::exchange(state, {}), settings_, prompts_);
 
   if (names.size() > 1) names.erase("");

@@ -1,4 +1,4 @@
-# Needs no network: a two-layer model with random weights learns to search for a digit with four guesses.
+# Needs no network: a two-layer model with random weights has four guesses at a secret digit.
 run:
   dir: ../../runs/guess-the-digit
   steps: 150

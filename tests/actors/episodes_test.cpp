@@ -40,6 +40,7 @@ TEST_CASE("episodes span versions and faults, and a deterministic run depends on
       settings.environment.concurrency = 1 + (7 * timing);
       run.tools.saves = seed / 2 % 2 == 0;
       run.folder.add_evaluation(4);
+      settings.eval.max_new_tokens = 100;
       weights.insert(run_through_faults(run.ready(), random_bits({seed, timing}), {}, /*pace=*/8));
       check_history(run.folder);
       CHECK(run.folder.rows.at(8).at("eval/episode/turns") == 3.0);

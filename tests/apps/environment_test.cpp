@@ -16,7 +16,8 @@ TEST_CASE_METHOD(ProgramFixture, "the tiny model learns to use the calculator, a
   CHECK(metrics.back().at("eval/accuracy").get<double>() > 0.75);
 
   const auto accuracy = [&](const std::string& turns) {
-    const Result result = succeed({"eval", calculator_config, "model.path=run/model", "environment.max_turns=" + turns});
+    const Result result =
+        succeed({"eval", calculator_config, "model.path=run/model", "environment.max_turns=" + turns});
     return Json::parse(result.out).at("eval/accuracy").get<double>();
   };
   CHECK(accuracy("2") == metrics.back().at("eval/accuracy").get<double>());
@@ -42,7 +43,9 @@ TEST_CASE_METHOD(ProgramFixture, "the Python example is checked and trained, in 
 }
 
 TEST_CASE_METHOD(ProgramFixture, "a row's columns reach the environment, and its failures reach the user") {
-  write_file(folder / "rows.jsonl", R"({"prompt": "1", "spec": {"pay": 4}})" "\n" R"({"prompt": "2", "spec": {}})");
+  write_file(folder / "rows.jsonl", R"({"prompt": "1", "spec": {"pay": 4}})"
+                                    "\n"
+                                    R"({"prompt": "2", "spec": {}})");
   write_file(folder / "env.py", R"(import troupe_environment
 class Env:
     def __init__(self, spec): self.spec = spec

@@ -48,7 +48,7 @@ const Texts spanning_task = {"reward={kind: length, target: 12}", "rollout={max_
 
 TEST_CASE_METHOD(DeterminismFixture, "a deterministic run exports the same bytes under load, and when killed twice") {
   const std::string variant = GENERATE("algorithm.advantage=grpo", "algorithm={advantage: gae, minibatches: 2}",
-                                       "rollout={filter_uniform: true, top_k: 8}", "environment");
+                                       "rollout={filter_uniform: true, max_filtered: 100, top_k: 15}", "environment");
   INFO(variant);
   task = spanning_task;
   task.push_back(variant == "environment" ? "environment={kind: calculator, options: {style: equals}}" : variant);
