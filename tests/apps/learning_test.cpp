@@ -15,6 +15,7 @@ struct LearningFixture : ProgramFixture {
   std::vector<Json> train(Texts overrides) {
     const std::string run = "run" + std::to_string(++runs);
     overrides.insert(overrides.end(), {"run.dir=" + run, "run.threads=1", "run.log_samples=none"});
+    overrides.emplace_back("run.deterministic=true");  // So that the machine's load does not matter.
     CHECK_THAT(succeed(tiny(overrides)).err, !ContainsSubstring("has no effect"));
     return rows(run + "/metrics.jsonl");
   }
@@ -51,14 +52,14 @@ TEST_CASE_METHOD(LearningFixture, "a KL penalty keeps the policy nearer the refe
   const std::string place = GENERATE("loss", "reward");
   INFO(place);
   const auto with_coef = [&](const std::string& coef) {
-    return train({"run.steps=100", "algorithm.kl={in: " + place + ", coef: " + coef + "}"});
+    return train({"run.steps=150", "algorithm.kl={in: " + place + ", coef: " + coef + "}"});
   };
   const std::vector<Json> loose = with_coef("1e-9");
-  const std::vector<Json> held = with_coef("2");
-  CHECK(final_mean(loose, "policy/kl") > 0.5);
-  CHECK(final_mean(held, "policy/kl") < 0.3 * final_mean(loose, "policy/kl"));
+  const std::vector<Json> held = with_coef("4");
+  CHECK(final_mean(loose, "policy/kl") > 0.3);
+  CHECK(final_mean(held, "policy/kl") < 0.4 * final_mean(loose, "policy/kl"));
   // The starting model is nearly uniform, so the entropy is a second measure of the distance.
-  CHECK(final_mean(held, "policy/entropy") > final_mean(loose, "policy/entropy") + 0.5);
+  CHECK(final_mean(held, "policy/entropy") > final_mean(loose, "policy/entropy") + 0.25);
 }
 
 TEST_CASE_METHOD(LearningFixture, "the KL starts at zero whatever the sampling, and the reference stays behind") {

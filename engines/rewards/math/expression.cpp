@@ -124,7 +124,8 @@ class ExpressionReader {
     if (take("[")) return closed_by("]");
     if (take("|")) return algebra_.absolute(closed_by("|"));
     if (take("\\pi")) return algebra_.symbol("pi", {}, /*positive=*/true);
-    if (take("\\infty")) return algebra_.symbol("infinity");
+    // It takes a sign, but no part in arithmetic.
+    if (lexemes_.size() <= 2 && take("\\infty")) return algebra_.symbol("infinity");
     if (take("\\sqrt")) {
       const Value degree = take("[") ? closed_by("]") : number(2);
       return algebra_.power(nested_primary(), algebra_.quotient(number(1), degree));

@@ -67,6 +67,11 @@ class Lexer {
 
   Lexemes take() {
     while (!lexemes_.empty() && lexemes_.back().text == ".") lexemes_.pop_back();
+    const auto colon = std::ranges::find_if(lexemes_, [](const Lexeme& each) { return each.kind != Kind::letters; });
+    if (colon != lexemes_.begin() && colon != lexemes_.end() && colon->text == ":" &&
+        lower_case((colon - 1)->text) == "answer") {
+      lexemes_.erase(lexemes_.begin(), colon + 1);
+    }
     return std::move(lexemes_);
   }
 

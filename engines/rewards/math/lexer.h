@@ -19,7 +19,7 @@ struct Lexeme {
 using Lexemes = std::vector<Lexeme>;
 
 /// Splits plain, LaTeX or Unicode notation, and drops what only affects its look: fonts, sizes, currency signs, math
-/// delimiters, Markdown emphasis and a full stop. Unless `commas_group`, `12,500` is two numbers.
+/// delimiters, Markdown emphasis, a leading `Answer:` and a full stop. Unless `commas_group`, `12,500` is two numbers.
 Lexemes lex(std::string_view text, bool commas_group);
 
 /// Equal for two texts that differ only in look and in the case of their words.

@@ -94,7 +94,7 @@ Unit trailing_unit(std::span<const Lexeme> quantity, bool bare_words) {
        ++start) {
     const auto rest = quantity.subspan(start);
     // A lone letter can be a unit in `5 m`, but not in `2\pi h`.
-    const bool bare = bare_words && (start == 1 || rest[0].text.size() > 1);
+    const bool bare = bare_words && (start == (quantity[0].text == "-" ? 2U : 1U) || rest[0].text.size() > 1);
     if (ends_number(quantity[start - 1]) && starts_unit(rest[0], bare) && continues_unit(rest)) {
       const auto count = [&](const char* brace) { return std::ranges::count(rest, brace, &Lexeme::text); };
       if (count("{") == count("}")) return read_unit(rest);

@@ -32,7 +32,12 @@ void MultiHostRun::use_own_files() {
     prompts += Json{{"prompt", std::to_string(digit)}, {"label", digit + 1}}.dump() + "\n";
   write_file(folder / "prompts.jsonl", prompts);
   config["model"]["path"] = "./first/model";
-  config["data"]["train"] = "prompts.jsonl";
+  config["data"] = {{"train", "prompts.jsonl"}, {"eval", nullptr}};
+
+  write_file(folder / "score.sh", "while read -r _; do cat scores.json || exit; done\n");
+  write_file(folder / "scores.json", "{\"scores\": [0.25, 0.5]}\n");
+  config["reward"] = {{"kind", "command"}, {"command", "sh score.sh"}, {"files", {"scores.json"}}};
+  config["rollout"]["samples_per_prompt"] = 2;
 }
 
 void MultiHostRun::start(const std::string& wrapper) {
