@@ -5,6 +5,7 @@
 #include "apps/commands.h"
 #include "apps/data_report.h"
 #include "apps/terminal.h"
+#include "engines/rewards/trial.h"
 #include "pipelines/cluster/memory_estimate.h"
 #include "pipelines/episode_rules.h"
 #include "pipelines/run_folder.h"
@@ -36,18 +37,10 @@ std::string describe_inputs(const RunPlan& plan) {
   return text;
 }
 
-/// Scores the response that a model which knew the label might give.
-std::string try_reward(const RunPlan& plan, const Prompt& prompt) {
-  const std::string& kind = plan.config.reward.kind;
-  const std::string response = kind == "math" ? "\\boxed{" + prompt.label + "}" : prompt.label;
-  const ScoreRequest request{.prompt = prompt.text,
-                             .label = prompt.label,
-                             .responses = {response},
-                             .messages = prompt.messages,
-                             .columns = prompt.columns};
-  const Score score = plan.reward->score(request).at(0);
-  return fmt::format("label: '{}'\nreward: {} gives the response '{}' {} ({})\n", prompt.label, kind, response,
-                     score.reward, verdict_name(score.verdict));
+std::string describe_reward(const RewardSettings& reward, const Prompt& prompt) {
+  const ScoreRequest request{
+      .prompt = prompt.text, .label = prompt.label, .messages = prompt.messages, .columns = prompt.columns};
+  return fmt::format("label: '{}'\n{}", prompt.label, try_reward(reward, request));
 }
 
 }  // namespace
@@ -78,7 +71,7 @@ int check_command(const ConfigArguments& arguments) {
     const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);
     print_result(describe_first(first));
     if (plan.data.episodes) print_result(try_environment(plan, first));
-    if (plan.config.rl.environment.uses_reward()) print_result(try_reward(plan, first));
+    if (plan.config.rl.environment.uses_reward()) print_result(describe_reward(plan.config.reward, first));
   }
   print_result("no mistakes found\n");
   return exit_status::done;
