@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "actors/runtime/engine_actor.h"
+#include "actors/runtime/tick.h"
 #include "actors/sampler.h"
 
 namespace troupe {
@@ -96,9 +97,8 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
     const std::uint64_t number = next_partials_++;
     partials_.emplace(number, promise);
     post([this, number] {
-      worker().hand_back([this, number, groups = sampler_.partial_groups()]() mutable {
-        answer_partials(number, std::move(groups));
-      });
+      worker().hand_back(
+          [this, number, groups = sampler_.partial_groups()]() mutable { answer_partials(number, std::move(groups)); });
     });
     delayed_send(this, partials_deadline, Tick{});
     return promise;

@@ -13,7 +13,7 @@ set(public_headers
   engines/hub/model_source.h engines/inference/inference_engine.h engines/model/head.h
   engines/model/lora_settings.h engines/model/placement.h
   engines/rewards/reward.h engines/support/error.h engines/support/interrupt.h engines/support/registry.h
-  engines/text/assistant_turns.h engines/text/text_codec.h engines/training/training_engine.h
+  engines/text/text_codec.h engines/training/training_engine.h
   messages/codec.h messages/fields.h messages/options.h messages/packing.h messages/requests.h messages/sampling.h
   messages/scoring.h messages/supervision.h messages/tokens.h messages/training.h messages/weights.h)
 

@@ -102,7 +102,7 @@ void NetworkStage::route_through(std::shared_ptr<TensorExchange> exchange, Side 
 }
 
 void NetworkStage::report_unsendable(std::function<void(const std::string& cause)> report) {
-  stage_->system().middleman().backend().post([handler = std::move(report)] { on_unsendable = handler; });
+  stage_->system().middleman().backend().post([handler = std::move(report)] { codec::on_unsendable = handler; });
 }
 
 std::string NetworkStage::publish(const caf::actor& actor) {

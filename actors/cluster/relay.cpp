@@ -6,6 +6,7 @@
 #include "actors/cluster/broadcast.h"
 #include "actors/cluster/broadcast_plan.h"
 #include "actors/runtime/stopwatch.h"
+#include "actors/runtime/tick.h"
 
 namespace troupe {
 namespace {

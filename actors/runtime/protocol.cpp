@@ -13,7 +13,7 @@ namespace {
 constexpr caf::atom_value failure_category = caf::atom("troupe");
 }  // namespace
 
-thread_local std::function<void(const std::string& cause)> on_unsendable;
+thread_local std::function<void(const std::string& cause)> codec::on_unsendable;
 
 caf::error to_error(const Failure& failure) {
   return {1, failure_category, caf::make_message(failure)};

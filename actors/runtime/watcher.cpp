@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "actors/runtime/stall_alarm.h"
+#include "actors/runtime/tick.h"
 
 namespace troupe {
 namespace {

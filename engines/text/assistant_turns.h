@@ -2,22 +2,14 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include <cstdint>
-#include <string>
 #include <vector>
 
-#include "messages/tokens.h"
+#include "engines/text/text_codec.h"
 
 namespace troupe {
 
 class ChatTemplate;
 class Tokenizer;
-
-struct MaskedChat {
-  std::string text;
-  std::vector<Token> tokens;
-  std::vector<std::uint8_t> mask;  ///< 1 for each token that the assistant would have written.
-};
 
 /// Renders and encodes a finished chat. The mask follows the template's `generation` blocks. Without those it covers
 /// what the template prints for each assistant message after the generation prompt, and the stop token that ends it.

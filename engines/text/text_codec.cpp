@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engines/support/error.h"
+#include "engines/text/assistant_turns.h"
 #include "engines/text/chat_template.h"
 #include "engines/text/settings.h"
 #include "engines/text/tokenizer.h"

@@ -3,6 +3,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <span>
@@ -10,10 +11,15 @@
 #include <string_view>
 #include <vector>
 
-#include "engines/text/assistant_turns.h"
 #include "messages/tokens.h"
 
 namespace troupe {
+
+struct MaskedChat {
+  std::string text;
+  std::vector<Token> tokens;
+  std::vector<std::uint8_t> mask;  ///< 1 for each token that the assistant would have written.
+};
 
 /// A model's tokenizer, as tokenizer.json describes it, with its chat template and stop tokens. Safe to share between
 /// threads. Whatever is unsupported or malformed throws InputError.
@@ -41,7 +47,7 @@ class TextCodec {
   [[nodiscard]] std::string render_chat(const nlohmann::ordered_json& messages,
                                         const nlohmann::ordered_json& variables) const;
 
-  /// A finished chat with the assistant's tokens marked: see mask_assistant_turns.
+  /// A finished chat with the assistant's tokens marked.
   [[nodiscard]] MaskedChat encode_chat(const nlohmann::ordered_json& messages,
                                        const nlohmann::ordered_json& variables) const;
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "actors/runtime/protocol.h"
+#include "actors/runtime/tick.h"
 #include "messages/cluster.h"
 #include "messages/requests.h"
 

@@ -14,6 +14,7 @@
 #include "actors/cluster/trainer_group.h"
 #include "actors/runtime/failed_transfer.h"
 #include "actors/runtime/stopwatch.h"
+#include "actors/runtime/tick.h"
 #include "pipelines/cluster/node_services.h"
 #include "pipelines/cluster/roster.h"
 
