@@ -1,0 +1,48 @@
+#include <catch2/catch_approx.hpp>
+
+#include "tests/runs/checkpoints/saved_run.h"
+
+namespace troupe::testing {
+namespace {
+
+bool starts_with(const Json& whole, const Json& start) {
+  return whole.size() >= start.size() && std::equal(start.begin(), start.end(), whole.begin());
+}
+
+// Never change the files in format-1/: they stand for the checkpoints that users have.
+TEST_CASE_METHOD(SavedRun, "a checkpoint of format 1 resumes, with its critic and its half-generated responses") {
+  fs::copy(source_dir() / "tests/runs/checkpoints/format-1", run, fs::copy_options::recursive);
+  const Json loop = Json::parse(read_file(shelf / names_in(shelf).front() / "loop.json"));
+  const int saved = loop.at("step");
+  succeed({"train", "run/config.yaml", "--resume", "run.steps=" + std::to_string(saved + 4)});
+
+  // The next two steps were sampled already, so they repeat those of the run that saved it, moments and all.
+  const std::vector<Json> metrics = rows("run/metrics.jsonl");
+  const std::vector<Json> original = rows("run/next_steps.jsonl");
+  REQUIRE(metrics.size() == 4);
+  REQUIRE(original.size() == 2);
+  for (std::size_t row = 0; row < original.size(); ++row) {
+    for (const auto& item : original[row].items()) {
+      CAPTURE(row, item.key());
+      CHECK(metrics[row].at(item.key()).get<double>() ==
+            Catch::Approx(item.value().get<double>()).epsilon(1e-3).margin(1e-5));
+    }
+  }
+
+  const std::vector<Json> samples = rows("run/samples.jsonl");
+  int continued = 0;
+  for (const Json& group : loop.at("groups")) {
+    for (const Json& response : group.at("responses")) {
+      const auto found = std::ranges::find_if(samples, [&](const Json& sample) {
+        return sample.at("step") == group.at("step") && starts_with(sample.at("response_ids"), response.at("tokens")) &&
+               starts_with(sample.at("versions"), response.at("versions"));
+      });
+      REQUIRE(found != samples.end());
+      if (!response.at("tokens").empty() && found->at("response_ids") != response.at("tokens")) ++continued;
+    }
+  }
+  CHECK(continued > 0);
+}
+
+}  // namespace
+}  // namespace troupe::testing
