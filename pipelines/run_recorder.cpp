@@ -18,7 +18,7 @@ std::string json_line(const Json& object) {
 bool is_count(const std::string& name, double value) {
   return std::abs(value) < 0x1.0p53 && value == std::floor(value) &&
          (name.starts_with("tokens/") || name.starts_with("verdict/") || name.ends_with("_max") ||
-          name.ends_with("responses") || name.ends_with("/skipped") || name.ends_with("/tokens") ||
+          name.ends_with("responses") || name.ends_with("/skipped") || name.ends_with("tokens") ||
           name == "data/epoch");
 }
 

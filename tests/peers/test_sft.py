@@ -16,7 +16,7 @@ WORDS = " ".join(tiny_models.PROMPTS).split()
 # Troupe finds the assistant's turns by itself. TRL needs them marked.
 TEMPLATE = (
     "{% for m in messages %}[{{ m.role }}]{{ '\n' }}{% if m.role == 'assistant' %}"
-    "BEGIN{{ m.content + eos_token }}END{% else %}{{ m.content }}{% endif %}{{ '\n' }}{% endfor %}"
+    "BEGIN{{ m.content + eos_token + '\n' }}END{% else %}{{ m.content + '\n' }}{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}[assistant]{{ '\n' }}{% endif %}"
 )
 MARKED = TEMPLATE.replace("BEGIN", "{% generation %}").replace("END", "{% endgeneration %}")
@@ -94,7 +94,7 @@ def test_the_loss_curve_is_trls(shape, tmp_path):
             [row[their_name] for row in theirs], rel=1e-4
         )
     assert ours[-1]["eval/loss"] == pytest.approx(trainer.evaluate()["eval_loss"], rel=1e-4)
-    assert ours[-1]["eval/loss"] < ours[0]["eval/initial_loss"] - 0.5
+    assert ours[-5]["policy/loss"] < ours[0]["policy/loss"] - 1
 
     exported = AutoModelForCausalLM.from_pretrained(tmp_path / "run/model")
     ids = torch.tensor([trainer.eval_dataset[0]["input_ids"]])

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <set>
+#include <utility>
 
 #include "tests/runs/checkpoints/kill_point.h"
 #include "tests/runs/checkpoints/saved_run.h"
@@ -44,12 +45,15 @@ TEST_CASE_METHOD(SavedRun, "the program is killed at each stage of a save and an
     const fs::path draft = shelf / (".draft-" + step_folder(saved + 1));
     bool cleared = false;
     int stages = 0;
-    const Fate fate = kill_at_system_call([&] { become_troupe(folder.path(), resume(saved + 1, settings)); },
-                                          [&](std::uint64_t call) {
-                                            if (!is_stage_of_saving(call)) return false;
-                                            cleared = cleared || !fs::exists(draft);
-                                            return cleared && (stages > 0 || fs::exists(draft)) && ++stages == stage;
-                                          });
+    std::uint64_t previous = 0;
+    const auto kills = [&](std::uint64_t call) {
+      if (!is_stage_of_saving(call)) return false;
+      // Emptying a folder counts as one stage.
+      if (std::exchange(previous, call) == SYS_unlinkat && call == SYS_unlinkat) return false;
+      cleared = cleared || !fs::exists(draft);
+      return cleared && (stages > 0 || fs::exists(draft)) && ++stages == stage;
+    };
+    const Fate fate = kill_at_system_call([&] { become_troupe(folder.path(), resume(saved + 1, settings)); }, kills);
     if (fate == Fate::untraceable) SKIP("ptrace is not allowed here");
     REQUIRE_THAT(
         read_file(folder / "err"),
@@ -70,24 +74,27 @@ TEST_CASE_METHOD(SavedRun, "the program is killed at each stage of a save and an
 }
 
 TEST_CASE_METHOD(SavedRun, "the program names each file that is removed, shortened or altered, and goes back") {
-  const Texts settings = {"checkpoint.every=1", "data.eval=null"};
-  succeed(resume(2, settings));
-  const fs::path newest = shelf / "step-000002";
-  for (const auto& [file, unused] : contents_of(newest)) {
+  constexpr int steps = 40;
+  succeed(resume(steps, {"checkpoint={every: 1, keep: 100}"}));
+  // Each checkpoint gets one fault, from the newest down, so one resume meets them all.
+  int step = steps;
+  Texts reports;
+  for (const auto& [file, unused] : contents_of(shelf / step_folder(1))) {
     for (const std::string damage : {"removed", "shortened", "altered"}) {
-      CAPTURE(file, damage);
-      std::string content = read_file(newest / file);
-      fs::remove(newest / file);
+      const fs::path checkpoint = shelf / step_folder(step--);
+      std::string content = read_file(checkpoint / file);
+      fs::remove(checkpoint / file);
       if (damage == "shortened") content.pop_back();
       if (damage == "altered") content[content.size() / 2] ^= 1;
-      if (damage != "removed") std::ofstream(newest / file) << content;
-      REQUIRE_THAT(succeed(resume(2, settings)).err,
-                   ContainsSubstring(newest.string() + ", which is damaged: " + file + " ") &&
-                       ContainsSubstring("resuming from " + (shelf / "step-000001").string()));
-      fs::remove_all(shelf / "damaged-step-000002");
+      if (damage != "removed") std::ofstream(checkpoint / file) << content;
+      reports.push_back(checkpoint.string() + ", which is damaged: " + file + " ");
     }
   }
-  check_records(2);
+  REQUIRE(step >= 1);
+  reports.push_back("resuming from " + (shelf / step_folder(step)).string());
+  const std::string log = succeed(resume(steps)).err;
+  for (const std::string& report : reports) CHECK_THAT(log, ContainsSubstring(report));
+  check_records(steps);
 }
 
 TEST_CASE_METHOD(SavedRun, "when every checkpoint is damaged, the run fails and changes nothing") {
