@@ -2,6 +2,7 @@
 run:
   dir: ../runs/sft
   kind: sft
+  steps: 20 # Without it, the run lasts sft.epochs.
 model:
   path: HuggingFaceTB/SmolLM2-135M-Instruct
 data:
@@ -10,9 +11,9 @@ data:
   completion_key: label
   chat_template: false
 sft:
-  batch_size: 64
+  batch_size: 16
 policy:
   lr: 5.0e-5
   schedule: linear
 eval:
-  every: 20
+  every: 0
