@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "engines/model/adapter_config.h"
@@ -11,6 +12,8 @@
 #include "engines/model/safetensors.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/checkpoints/checksum.h"
+#include "pipelines/config/keys.h"
+#include "pipelines/config/rules.h"
 
 namespace troupe {
 namespace {
@@ -103,6 +106,24 @@ std::string describe_template(const ModelSource& source) {
   return fingerprint(sum);
 }
 
+/// Whether the key can change a score, and not only how or where it is computed.
+bool shapes_scores(const std::string& key) {
+  static constexpr std::array running = {".workers", ".concurrency",        ".timeout_seconds", ".retries",
+                                         ".folder",  ".micro_batch_tokens", ".files",           ".token_env"};
+  return (is_within(key, "reward") || is_within(key, "environment")) &&
+         std::ranges::none_of(running, [&](const char* ending) { return key.ends_with(ending); });
+}
+
+/// As fingerprints, since a command or an address may hold a secret.
+void add_scoring(Json& settings, Config config) {
+  for (const Key& key : bind_keys(config)) {
+    if (!shapes_scores(key.name) || why_idle(key.name, config)) continue;
+    Checksum sum;
+    sum.add(key.field.write());
+    settings[key.name] = fingerprint(sum);
+  }
+}
+
 void add_rl(Json& settings, const RunPlan& plan) {
   const Config& config = plan.config;
   const RolloutSettings& rollout = config.rl.rollout;
@@ -117,6 +138,7 @@ void add_rl(Json& settings, const RunPlan& plan) {
   settings["rollout.stop"] = rollout.sampling.stop;
   settings["rollout.filter_uniform"] = rollout.filter_uniform;
   settings[max_staleness] = rollout.max_staleness;
+  add_scoring(settings, config);
   settings[has_critic] = plan.critic.has_value();
   if (plan.critic) add_architecture(settings, "critic.path", plan.critic->source);
 }
@@ -158,7 +180,11 @@ std::string check_fixed_settings(const std::string& saved, const std::string& cu
     const std::string change =
         fmt::format("{}is {} but was {} in the checkpoint",
                     colon == std::string::npos ? "" : name.substr(colon + 2) + ": ", render(*value), render(old));
-    if (name != starting_weights || config.lora.rank > 0) {
+    if (shapes_scores(key)) {
+      findings.warn(config.place(key), key,
+                    "has changed since the checkpoint, whose untrained responses keep the scores and turns that they "
+                    "have; they fill up to rollout.max_staleness + 1 steps");
+    } else if (name != starting_weights || config.lora.rank > 0) {
       findings.refuse(config.place(key), key, change + "; change it back, or start a new run with another run.dir");
     } else if (config.rl.algorithm.kl.coef > 0.0) {
       findings.refuse(config.place(key), key,

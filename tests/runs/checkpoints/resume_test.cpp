@@ -116,7 +116,8 @@ TEST_CASE_METHOD(SavedRun, "settings that would corrupt the run are refused by n
   CHECK_THAT(result.err, ContainsSubstring("is 4 but was 8 in the checkpoint"));
   CHECK(contents_of(run) == before);
 
-  succeed(resume(4, {"policy.lr=1e-5", "rollout.max_staleness=3"}));
+  CHECK_THAT(succeed(resume(4, {"policy.lr=1e-5", "rollout.max_staleness=3", "reward.kind=length"})).err,
+             ContainsSubstring("reward.kind: has changed since the checkpoint"));
   CHECK(rows("run/metrics.jsonl").back().at("policy/lr") == 1e-5);
   check_records(4);
 }
