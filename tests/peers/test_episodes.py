@@ -45,7 +45,7 @@ def play(folder, checkpoint, *overrides):
 @pytest.mark.parametrize(("name", "top_k"), [("llama-tied", 0), ("gpt2", 20), ("smollm2", 0)])
 def test_logprobs_and_observations_match_transformers(name, top_k, checkpoints, tmp_path):
     checkpoint = checkpoints(name)
-    samples, (metrics,) = play(tmp_path, checkpoint, f"rollout.top_k={top_k}")
+    samples, (metrics,) = play(tmp_path, checkpoint, f"rollout.top_k={top_k}", "rollout.samples_per_prompt=2")
     assert metrics["episode/turns"] == 3
     assert metrics["offpolicy/logprob_gap"] < 1e-4
     assert metrics["tokens/trained"] == sum(sum(sample["mask"]) for sample in samples)
@@ -68,9 +68,9 @@ def test_logprobs_and_observations_match_transformers(name, top_k, checkpoints, 
             chat.append({"role": "assistant", "content": tokenizer.decode(turn[:-1] if closed else turn)})
             chat.append({"role": "user", "content": f"Cue {number}: é"})
         before_last_turn = sample["prompt_ids"] + sample["response_ids"][: -len(turns[-1])]
-        assert tokenizer.decode(before_last_turn) == tokenizer.apply_chat_template(
-            chat, tokenize=False, add_generation_prompt=True
-        )
+        rendered = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+        # The tiny models' generation prompt lacks the space that their finished messages have.
+        assert tokenizer.decode(before_last_turn) == rendered.replace("[assistant] ", "[assistant]")
 
 
 def test_episodes_that_span_versions_match_each_version(tmp_path):
