@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "engines/algorithms/loss_registry.h"
+#include "engines/kernels/dispatch.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/lora_keys.h"
 
@@ -84,6 +85,10 @@ void check_training(const Config& config, Findings& findings) {
   }
   if (config.rl.deterministic && config.generator.quantization != Quantization::none) {
     refuse("generator.quantization", "a deterministic run samples from exact weights; give none");
+  }
+  if (config.rl.deterministic && cpu_routines() == nullptr) {
+    findings.warn(config.place("run.deterministic"), "run.deterministic",
+                  "without the AVX2 or AVX-512 kernels a response depends on its batch, so runs may still differ");
   }
   if (rollout.sampling.temperature == 0.0) {
     refuse("rollout.temperature", "training cannot explore at 0; give a number above 0 (eval.temperature may be 0)");
