@@ -43,7 +43,8 @@ struct EnvironmentStep {
 
 /// Poses a task and answers the model's turns: text in, text out. An instance serves one episode at a time, from `init`
 /// to `close`, and then the next. Calls may block, and come from one thread at a time. An instance that throws, or
-/// whose run ends, is destroyed without `close`.
+/// whose run ends, is destroyed without `close`. A long call should poll `throw_if_interrupted`, or the end of the run
+/// waits for it.
 class Environment {
  public:
   virtual ~Environment() = default;

@@ -67,12 +67,6 @@ void check_environment_keys(const Config& config, Findings& findings) {
     findings.refuse(config.place("environment.use_reward"), "environment.use_reward",
                     "the calculator gives no reward of its own, so nothing could be learnt; give true");
   }
-  try {
-    std::ignore = environments().make(environment.kind, environment);
-  } catch (const InputError& error) {
-    const std::string key = environment.kind == "command" ? "environment.command" : "environment.options";
-    findings.refuse(config.place(key), key, error.what());
-  }
 }
 
 std::optional<std::string> why_environment_key_idle(const std::string& key, const Config& config) {

@@ -1,5 +1,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
+#include <map>
+
 #include "tests/helpers/program.h"
 
 namespace troupe::testing {
@@ -9,7 +11,8 @@ const std::string calculator_config = source_dir() / "configs/calculator.yaml";
 const std::string example_config = source_dir() / "examples/environments/guess_the_digit.yaml";
 
 TEST_CASE_METHOD(ProgramFixture, "the tiny model learns to use the calculator, and is lost without it") {
-  succeed({"train", calculator_config, "run.dir=run", "run.deterministic=true", "run.log_samples=none"});
+  succeed(
+      {"train", calculator_config, "run.dir=run", "run.deterministic=true", "run.steps=70", "run.log_samples=none"});
   const std::vector<Json> metrics = rows("run/metrics.jsonl");
   CHECK(metrics.front().at("episode/used_calculator").get<double>() < 0.3);
   CHECK(metrics.back().at("eval/episode/used_calculator").get<double>() > 0.95);
@@ -40,6 +43,19 @@ TEST_CASE_METHOD(ProgramFixture, "the Python example is checked and trained, in 
     CHECK((sample.at("reward").get<double>() > 0) == (sample.at("verdict") == "correct"));
   }
   CHECK(turns == 4);
+}
+
+TEST_CASE_METHOD(ProgramFixture, "an environment that cannot be made is refused before the run starts") {
+  const std::map<std::string, std::string> cases = {
+      {"{kind: command}", "environment.command: names no program"},
+      {"{kind: command, command: [sh, gone.sh]}", "gone.sh"},
+      {"{kind: calculator, options: {style: x}}", "environment.options: the calculator has no style"},
+      {"{kind: calculator, observations: messages}", "environment.observations: the model has no chat template"}};
+  for (const auto& [section, text] : cases) {
+    const Result result = troupe(tiny({"environment=" + section}));
+    CHECK(result.status == 2);
+    CHECK_THAT(result.err, ContainsSubstring(text));
+  }
 }
 
 TEST_CASE_METHOD(ProgramFixture, "a row's columns reach the environment, and its failures reach the user") {

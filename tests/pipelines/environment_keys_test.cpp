@@ -31,22 +31,16 @@ environment: {kind: command, command: [cat, -u], folder: tools, timeout_seconds:
   }
 }
 
-TEST_CASE_METHOD(ConfigFixture, "an environment's command runs beside the file that names it") {
-  write_file(folder / "env.sh", "");
+TEST_CASE_METHOD(ConfigFixture,
+                 "an environment's command runs beside the file that names it, and other hosts need not have it") {
   const Config config = accept(std::string(minimal_config) + "environment: {kind: command, command: [sh, env.sh]}");
   CHECK(std::filesystem::equivalent(accept(render_config(config)).rl.environment.folder, folder.path()));
 }
 
 TEST_CASE_METHOD(ConfigFixture, "an environment that could not run is refused, and idle keys draw a warning") {
-  const std::map<std::string, std::string> cases = {
-      {"{kind: calculatr}", "environment.kind: "},
-      {"{kind: command}", "environment.command: names no program"},
-      {"{kind: command, command: [sh, gone.sh]}", "gone.sh"},
-      {"{kind: calculator, options: {style: x}}", "environment.options: the calculator has no style"},
-      {"{kind: calculator, use_reward: false}", "environment.use_reward: "}};
-  for (const auto& [section, text] : cases) {
-    CHECK_THAT(mistakes(minimal_config, {"environment=" + section}), ContainsSubstring(text));
-  }
+  CHECK_THAT(mistakes(minimal_config, {"environment.kind=calculatr"}), ContainsSubstring("environment.kind: "));
+  CHECK_THAT(mistakes(minimal_config, {"environment={kind: calculator, use_reward: false}"}),
+             ContainsSubstring("environment.use_reward: "));
   accept(minimal_config, {"environment.max_turns=2"});
   CHECK_THAT(joined(findings.warnings()), ContainsSubstring("environment.kind is none"));
   accept(minimal_config, {"environment={kind: command, command: cat}", "reward.kind=exact"});
