@@ -5,9 +5,12 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <deque>
 #include <future>
 #include <map>
+#include <mutex>
+#include <thread>
 #include <utility>
 
 #include "engines/data/data_files.h"
@@ -41,24 +44,52 @@ struct PendingRow {
 
 using Batch = std::vector<PendingRow>;
 
+/// Threads that last from batch to batch, since each builds up its own cache of tokenised words.
+class Workers {
+ public:
+  std::future<Batch> submit(std::packaged_task<Batch()> task) {
+    std::future<Batch> result = task.get_future();
+    const std::scoped_lock lock(mutex_);
+    tasks_.push_back(std::move(task));
+    if (threads_.size() < size) threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+    waiting_.notify_one();
+    return result;
+  }
+
+  const std::size_t size = thread_count();
+
+ private:
+  void work(const std::stop_token& stop) {
+    const InterruptScope scope(stop);
+    for (;;) {
+      std::unique_lock lock(mutex_);
+      if (!waiting_.wait(lock, stop, [&] { return !tasks_.empty(); })) return;
+      std::packaged_task<Batch()> task = std::move(tasks_.front());
+      tasks_.pop_front();
+      lock.unlock();
+      task();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable_any waiting_;
+  std::deque<std::packaged_task<Batch()>> tasks_;
+  std::vector<std::jthread> threads_;
+};
+
 /// Sorts rows into usable and bad ones. Batches are checked on other threads, and counted in their order.
 class RowChecker {
  public:
   explicit RowChecker(const RowCheck& check) : check_(check) {}
-  ~RowChecker() { stop_.request_stop(); }
-  RowChecker(const RowChecker&) = delete;
-  RowChecker& operator=(const RowChecker&) = delete;
 
   void add(const DataFile& file, RawRow row) {
     bytes_ += row.json.size();
     batch_.push_back({.file = &file, .raw = std::move(row)});
     if (bytes_ < batch_bytes && batch_.size() < batch_rows) return;
     bytes_ = 0;
-    running_.push_back(std::async(std::launch::async, [this, batch = std::exchange(batch_, {})]() mutable {
-      const InterruptScope scope(stop_.get_token());
-      return checked(std::move(batch));
-    }));
-    drain(threads_);
+    running_.push_back(workers_.submit(std::packaged_task<Batch()>(
+        [this, batch = std::exchange(batch_, {})]() mutable { return checked(std::move(batch)); })));
+    drain(2 * workers_.size);
   }
 
   CheckedRows finish(const std::string& name, BadRows policy) {
@@ -147,7 +178,6 @@ class RowChecker {
   }
 
   const RowCheck& check_;
-  std::size_t threads_ = thread_count();
   Batch batch_;
   std::size_t bytes_ = 0;
   std::shared_ptr<RowStore> store_ = std::make_shared<RowStore>();
@@ -156,8 +186,8 @@ class RowChecker {
   std::size_t bad_rows_ = 0;
   std::string complaints_;
   std::map<std::string_view, WarnedRows> warned_;
-  std::stop_source stop_;
-  std::deque<std::future<Batch>> running_;  ///< Last, so that its threads end before anything else does.
+  std::deque<std::future<Batch>> running_;
+  Workers workers_;  ///< Last, so that its threads end before anything else does.
 };
 
 }  // namespace
