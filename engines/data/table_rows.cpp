@@ -171,15 +171,14 @@ RawRow to_row(const Record& record, const std::vector<std::string>& names, char 
                            separator == '\t' ? "a tab" : fmt::format("'{}'", separator)));
     }
     if (column >= names.size() || names[column].empty()) continue;
-    const bool is_label = same_name(names[column], settings.label_key);
-    if (is_label && separator == ';' && has_decimal_comma(cell)) {
+    if (separator == ';' && same_name(names[column], settings.label_key) && has_decimal_comma(cell)) {
       complain(
           fmt::format("the label {} may have a decimal comma; write a decimal point and no other separator", cell));
     }
     if (row.json.size() > 1) row.json += ',';
     append_json_string(row.json, names[column]);
     row.json += ':';
-    cell.empty() ? void(row.json += "null") : append_json_string(row.json, is_label ? unpadded(cell) : cell);
+    cell.empty() ? void(row.json += "null") : append_json_string(row.json, cell);
   }
   row.json += '}';
   return row;

@@ -17,8 +17,9 @@ struct Examples : Data {
   }
 
   [[nodiscard]] LoadedExamples examples(const std::string& content) const {
-    write_file(folder / "data.jsonl", content);
-    return load_examples({folder / "data.jsonl"}, settings, codec, 40);
+    const std::string path = folder / (content.starts_with('{') ? "data.jsonl" : "data.csv");
+    write_file(path, content);
+    return load_examples({path}, settings, codec, 40);
   }
 
   /// The first example, with brackets around what is learnt.
@@ -74,6 +75,7 @@ TEST_CASE_METHOD(Examples, "nothing of a prompt is learnt") {
         "<u>q~<a>x~<u>r~<a>y~<a>[z~]");
   settings.chat_template = false;
   CHECK(shown(R"({"prompt": "q ", "completion": "x"})") == "q [x~]");
+  CHECK(shown("prompt,completion\nq, x") == "q[ x~]");
   CHECK(load_examples({"builtin:successor"}, settings, codec, 40).examples->at(9).text == "90~");
 }
 
