@@ -32,7 +32,7 @@ class Channel {
 
   /// `question` runs on that thread, and `take` is given its answer within a later `deliver`.
   template <class Ask, class Take>
-  void ask(Poll& poll, Ask question, Take take) {
+  void ask(Poll& poll, const Ask& question, const Take& take) {
     poll.waiting = true;
     worker_.post([this, &poll, question, take] {
       try {

@@ -41,7 +41,7 @@ Line progress(const Pulse& pulse, int width) {
   Line left = Line(" ").add(state_badge(status)).add(" step ", faint).add(std::to_string(status.step), strong);
   if (status.steps > 0) left.add(fmt::format("/{}", status.steps));
   Line right;
-  if (pulse.seconds > 0.0) right.add(clock_time(pulse.seconds)).add(" elapsed ", faint);
+  if (pulse.seconds > 0.0 && width >= 60) right.add(clock_time(pulse.seconds)).add(" elapsed ", faint);
   if (status.steps <= 0) return spread(left, right, width);
 
   const auto pace = pulse.pace.find("time/step");

@@ -14,7 +14,8 @@ std::optional<SampleQuery> SampleList::wanted(int margin, bool look_for_more) co
   if (jump_) return jump_;
   if (held_.more_before && cursor_ < margin) return SampleQuery{.filter = filter_, .from = held_.begin};
   const bool nears_end = count() - cursor_ <= margin;
-  if (!nears_end || !(look_for_more || (held_.more_after && !follows_))) return std::nullopt;
+  const bool may_find_more = look_for_more || (held_.more_after && !follows_);
+  if (!nears_end || !may_find_more) return std::nullopt;
   return SampleQuery{.filter = filter_, .from = held_.end, .backwards = false};
 }
 

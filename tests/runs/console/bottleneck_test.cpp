@@ -28,10 +28,22 @@ TEST_CASE_METHOD(WatchedRun, "the console names the role that was slowed") {
     slowed = {"algorithm.epochs=40"};
     expected = {"The trainer is the bottleneck", "algorithm.epochs"};
   }
+  SECTION("a few long responses") {
+    // The tiny model, with room for responses that go on until they happen to hold a stop text.
+    succeed(tiny({"run.steps=1"}));
+    std::filesystem::rename(folder / "run", folder / "seed");
+    Json model = Json::parse(read_file(folder / "seed/model/config.json"));
+    model["max_position_embeddings"] = 4096;
+    write_file(folder / "seed/model/config.json", model.dump());
+    slowed = {"model.path=./seed/model",     "data.eval=null",          "policy.lr=0",
+              "rollout.max_new_tokens=3000", "rollout.ignore_eos=true", "rollout.stop=['11', '22']",
+              "rollout.prompts_per_step=1",  "rollout.max_staleness=1"};
+    expected = {"Long responses hold up the trainer", "rollout.max_staleness"};
+  }
   start(slowed);
   wait_until([&] { return status()["step"] >= 5; });
   Terminal(folder.path(), {"run"}).shows(expected);
-  CHECK_THAT(succeed({"status", "run"}).out, ContainsSubstring(expected.front()));
+  wait_until([&] { return succeed({"status", "run"}).out.find(expected.front()) != std::string::npos; });
 }
 
 TEST_CASE_METHOD(WatchedRun, "a stall says who waits for what, and for how long") {

@@ -203,7 +203,7 @@ TEST_CASE_METHOD(WatchedRun, "text from a model or a log stays text, and NO_COLO
   std::ofstream(folder / "run/samples.jsonl", std::ios::app) << sample.dump() << "\nnot JSON\n{\"step\": 3, \"torn";
   std::ofstream log(folder / "run/logs/generator-0.log");
   for (int line = 1; line <= 2000; ++line) log << "line " << line << ".\n";
-  log << steering << "\xff\xc2" << std::endl;
+  log << steering << "\xff\xc2" << '\n' << std::flush;
 
   const Terminal console(folder.path(), {"run"}, "NO_COLOR=1");
   console.shows({" done ", "entropy "});
@@ -233,6 +233,19 @@ TEST_CASE_METHOD(WatchedRun, "text from a model or a log stays text, and NO_COLO
   const Terminal coloured(folder.path(), {"run"});
   coloured.shows({" done "});
   CHECK(is_coloured(coloured.screen_with_styles()));
+}
+
+TEST_CASE_METHOD(WatchedRun, "a supervised run shows its losses, and nothing of rewards") {
+  write_file(folder / "rows.jsonl", repeated(Json{{"prompt", "1"}, {"completion", "2"}}.dump() + "\n", 8));
+  write_file(folder / "sft.yaml",
+             "run: {dir: run, kind: sft}\nmodel: {path: builtin:tiny}\nsft: {batch_size: 4, epochs: 10}\n"
+             "data: {train: rows.jsonl, eval: rows.jsonl, chat_template: false}\n");
+  succeed({"train", "sft.yaml"});
+  const Terminal console(folder.path(), {"run"});
+  const std::string overview = console.shows({"step 20/20", "╭ loss ", "evaluation loss", "tokens/s", "q quit"});
+  CHECK_THAT(overview, !ContainsSubstring("reward") && !ContainsSubstring("generator"));
+  console.press({"3"});
+  console.shows({"records no samples"});
 }
 
 TEST_CASE_METHOD(WatchedRun, "the console refuses what it cannot show, before it takes the screen") {
