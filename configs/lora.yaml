@@ -5,4 +5,4 @@ run:
 model:
   lora: {rank: 16}
 policy:
-  lr: 2.0e-4
+  lr: 1.5e-4

@@ -67,20 +67,21 @@ TEST_CASE_METHOD(LoraRuns, "LoRA learns, saves only the adapter, and all that it
 
 TEST_CASE_METHOD(LoraRuns, "a LoRA run with a critic that is resumed equals an unbroken one, and keeps its adapter") {
   const auto ppo = [](Texts more) {
-    more.insert(more.begin(), {"algorithm.advantage=gae", "algorithm.kl.coef=0.05", "run.deterministic=true"});
+    more.insert(more.begin(), {"algorithm.advantage=gae", "algorithm.kl.coef=0.05", "run.deterministic=true",
+                               "run.steps=6", "checkpoint.every=3"});
     return more;
   };
-  succeed(arguments(ppo({"run.dir=unbroken", "run.steps=6"})));
-  succeed(arguments(ppo({"run.steps=3"})));
-  const std::vector<float> halfway = adapter("run");
+  succeed(arguments(ppo({})));
+  const std::vector<float> unbroken = adapter("run");
+  fs::rename(folder / "run/model", folder / "merged");
+  for (const char* later : {"run/adapter", "run/checkpoints/step-000006"}) REQUIRE(fs::remove_all(folder / later) > 0);
   for (const std::string change : {"model.lora.rank=5", "model.lora.rank=0", "model.lora.alpha=3",
-                                   "model.lora.targets=mlp", "model.path=unbroken/model"}) {
-    CHECK_THAT(refusal(ppo({"run.steps=6", change, "--resume"})),
+                                   "model.lora.targets=mlp", "model.path=merged"}) {
+    CHECK_THAT(refusal(ppo({change, "--resume"})),
                ContainsSubstring(change.substr(0, change.find('='))) && ContainsSubstring("in the checkpoint"));
   }
-  succeed(arguments(ppo({"run.steps=6", "--resume"})));
-  CHECK(adapter("run") != halfway);
-  CHECK(adapter("run") == adapter("unbroken"));
+  CHECK_THAT(succeed(arguments(ppo({"--resume"}))).err, ContainsSubstring("resuming from"));
+  CHECK((adapter("run") == unbroken));
 }
 
 TEST_CASE_METHOD(LoraRuns, "LoRA in several processes takes the steps that it takes in one") {

@@ -74,7 +74,7 @@ def test_gradients_of_some_targets(checkpoints, name, options, tmp_path):
 def test_gradients_of_a_critic(checkpoints, tmp_path):
     checkpoint = checkpoints("qwen3")
     model = AutoModelForTokenClassification.from_pretrained(checkpoint.folder, num_labels=1)
-    adapted = random_adapter(model, tmp_path / "adapter", task_type="TOKEN_CLS")
+    adapted = random_adapter(model, tmp_path / "adapter", task_type="TOKEN_CLS", target_modules=r".*_proj")
     inner = adapted.get_base_model()
     step = reference_step(checkpoint, functools.partial(critic_terms, inner, inner.score), trained_parameters(adapted))
     request = {"model": str(tmp_path / "adapter"), "lora_rank": RANK, "critic": True}
