@@ -65,9 +65,10 @@ class Controller final : public Self::base, private Roles {
     const Reply<Answer> reply;
     request(actor, caf::infinite, std::move(message))
         .then([reply](Answer& answer) { reply.deliver(std::move(answer)); },
-              [this, role](caf::error& error) {
+              [this, role, reply](caf::error& error) {
                 // The monitor's message follows this error, and tells why the actor ended.
-                if (error != caf::sec::request_receiver_down) fail(role, error);
+                if (error == caf::sec::request_receiver_down) return;
+                if (!reply.refuse(to_failure(system(), role, error))) fail(role, error);
               });
     return reply;
   }
@@ -110,6 +111,8 @@ class Controller final : public Self::base, private Roles {
   Reply<TrainerState> state(Trainer trainer) override { return ask<TrainerState>(trainer, StateRequest{}); }
 
   Reply<Done> restore(Trainer trainer, TrainerState state) override { return ask<Done>(trainer, std::move(state)); }
+
+  Reply<Done> choose_model(const ModelChoice& choice) override { return ask<Done>(Trainer::policy, choice); }
 
   Reply<WeightSnapshot> snapshot(Version version) override {
     return ask<WeightSnapshot>(role::policy, cast_.policy, SnapshotRequest{version});

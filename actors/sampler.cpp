@@ -59,6 +59,10 @@ Sampler::Slice Sampler::advance() {
   InferenceProgress progress = engine_->has_work() ? engine_->step() : InferenceProgress{};
   slice.finished = std::move(progress.finished);
   for (const SampledGroup& group : slice.finished) admitted_.erase(group.id);
+  for (const auto& [id, reason] : progress.failed) {
+    admitted_.erase(id);
+    slice.refused.push_back({.id = id, .reason = reason});
+  }
   end({.sampled_tokens = progress.sampled_tokens, .idle_seconds = progress.yielded ? watch.seconds() : 0.0});
   return slice;
 }
@@ -73,7 +77,8 @@ GeneratorUsage Sampler::usage() const {
 RoleStatus Sampler::status() const {
   const double busy_seconds = std::max(0.0, lifetime_.seconds() - usage().idle_seconds);
   const std::scoped_lock lock(mutex_);
-  return {.activity = activity_, .seconds = activity_time_.seconds(), .busy_seconds = busy_seconds, .version = version_};
+  return {
+      .activity = activity_, .seconds = activity_time_.seconds(), .busy_seconds = busy_seconds, .version = version_};
 }
 
 bool Sampler::can_admit() const {

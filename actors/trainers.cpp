@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "actors/runtime/engine_actor.h"
+#include "actors/serve/hosted_models.h"
+#include "engines/algorithms/loss_outputs.h"
 #include "engines/algorithms/loss_registry.h"
 #include "engines/training/training_engine.h"
 
@@ -36,6 +38,9 @@ class EngineTrainer final : public EngineActor<PolicyActor> {
             return Done{};
           });
         },
+        [this](ModelChoice& message) {
+          return compute("choosing a model", [this, choice = std::move(message)] { return choose(choice); });
+        },
         on_status(),
         [this](SnapshotRequest message) {
           report_version(message.version);
@@ -53,7 +58,18 @@ class EngineTrainer final : public EngineActor<PolicyActor> {
 
   AccumulateResult accumulate(const AccumulateRequest& work) {
     if (work.last) engine_->expect_last_batch();
-    return {engine_->accumulate(work.batch, *losses().make(work.loss.name, work.loss))};
+    const std::shared_ptr<const Loss> loss = losses().make(work.loss.name, work.loss);
+    if (!work.with_outputs) return {engine_->accumulate(work.batch, *loss)};
+    AccumulateResult result;
+    result.totals = engine_->accumulate(work.batch, *recording_outputs(loss, result.outputs));
+    return result;
+  }
+
+  Done choose(const ModelChoice& choice) {
+    auto* const models = dynamic_cast<HostedModels*>(engine_.get());
+    if (models == nullptr) throw std::logic_error("this trainer has only one model");
+    models->choose(choice);
+    return {};
   }
 
   std::shared_ptr<TrainingEngine> engine_;

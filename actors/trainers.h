@@ -20,7 +20,9 @@ using CriticActor = caf::typed_actor<
     // Weights and optimiser state, which later steps leave alone.
     Ask<StateRequest, TrainerState>,
     // Goes back to such a state, and clears the gradient.
-    Ask<TrainerState, Done>, AskStatus>;
+    Ask<TrainerState, Done>,
+    // Only a server sends it. A trainer with one model answers with an error.
+    Ask<ModelChoice, Done>, AskStatus>;
 
 /// The policy also gives snapshots of its weights, which later steps leave alone.
 using PolicyActor = CriticActor::extend<Ask<SnapshotRequest, WeightSnapshot>>;

@@ -27,6 +27,7 @@ struct ConfigArguments {
 int train_command(const ConfigArguments& arguments);
 int check_command(const ConfigArguments& arguments);
 int eval_command(const ConfigArguments& arguments);
+int serve_command(const ConfigArguments& arguments);
 
 struct GenerateArguments {
   std::string model;

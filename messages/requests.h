@@ -73,15 +73,36 @@ struct ForwardRequest {
 struct AccumulateRequest {
   TrainingBatch batch;
   LossSettings loss;
-  bool last = false;  ///< A step follows, so ranks may exchange gradients while they compute this batch.
+  bool last = false;          ///< A step follows, so ranks may exchange gradients while they compute this batch.
+  bool with_outputs = false;  ///< Asks for what a forward pass would give too; then no response is skipped.
 
-  TROUPE_FIELDS(batch, loss, last)
+  TROUPE_FIELDS(batch, loss, last, with_outputs)
 };
 
 struct AccumulateResult {
   Totals totals;
+  std::vector<float> outputs;  ///< Of all the responses, end to end. A masked token has one too.
 
-  TROUPE_FIELDS(totals)
+  TROUPE_FIELDS(totals, outputs)
+};
+
+/// What a client of the server chooses about a model.
+struct ModelRecipe {
+  bool critic = false;
+  std::int64_t lora_rank = 0;  ///< 0 trains every weight.
+  std::vector<std::string> lora_targets;
+  std::optional<std::uint64_t> lora_seed;
+
+  TROUPE_FIELDS(critic, lora_rank, lora_targets, lora_seed)
+};
+
+/// Says which of a server's models the requests after it concern. Model 0 is the frozen base.
+struct ModelChoice {
+  std::int64_t model = 0;
+  std::optional<ModelRecipe> create;  ///< Makes that model first.
+  bool drop = false;                  ///< Frees it instead.
+
+  TROUPE_FIELDS(model, create, drop)
 };
 
 struct SnapshotRequest {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,9 +15,10 @@ struct SamplingSettings {
   std::int32_t top_k = 0;    ///< 0 keeps every token.
   double top_p = 1.0;        ///< Applied to what top-k leaves.
   bool ignore_eos = false;
-  std::vector<std::string> stop;  ///< A response ends with the token that completes one of these.
+  std::vector<std::string> stop;   ///< A response ends with the token that completes one of these.
+  std::vector<Token> stop_tokens;  ///< Besides the model's own; `ignore_eos` leaves these in force.
 
-  TROUPE_FIELDS(temperature, top_k, top_p, ignore_eos, stop)
+  TROUPE_FIELDS(temperature, top_k, top_p, ignore_eos, stop, stop_tokens)
 };
 
 enum class Finish : std::uint8_t { stop, length };
@@ -58,15 +60,27 @@ struct SampleRequest {
   std::vector<Token> prompt;
   std::vector<Draw> draws;
   SamplingSettings sampling;
+  /// Asks for the prompt's scores too, with this many of the likeliest tokens at each place.
+  std::optional<std::int32_t> score_prompt;
 
-  TROUPE_FIELDS(id, priority, prompt, draws, sampling)
+  TROUPE_FIELDS(id, priority, prompt, draws, sampling, score_prompt)
+};
+
+/// At temperature 1, for each token of a prompt but the first.
+struct PromptScores {
+  std::vector<float> logprobs;
+  std::vector<Token> likeliest;  ///< A row for each place, the likeliest first.
+  std::vector<float> likeliest_logprobs;
+
+  TROUPE_FIELDS(logprobs, likeliest, likeliest_logprobs)
 };
 
 struct SampledGroup {
   std::uint64_t id = 0;
   std::vector<Response> responses;  ///< In the order of the request's draws.
+  PromptScores prompt;              ///< Empty unless the request asked for them.
 
-  TROUPE_FIELDS(id, responses)
+  TROUPE_FIELDS(id, responses, prompt)
 };
 
 }  // namespace troupe

@@ -32,7 +32,7 @@ void add_message_types(caf::actor_system_config& config) {
   TROUPE_ADD_TYPES(config, GenerateRequest, SampledGroup, PartialsRequest, PartialGroups, UsageRequest, GeneratorUsage,
                    WeightSnapshot, Installed, ScoreRequest, GroupScores, ForwardRequest, ForwardResult,
                    AccumulateRequest, AccumulateResult, StepRequest, StepResult, SnapshotRequest, StateRequest,
-                   TrainerState, Done, StatusRequest, RoleStatus, Failure);
+                   TrainerState, Done, StatusRequest, RoleStatus, Failure, ModelChoice);
   TROUPE_ADD_TYPES(config, Join, Assignment, Ready, Heartbeat, NodeFailure, Dismissal, FileRequest, Bytes, SetEntry,
                    GetEntry, WeightOffer, Recipients, Delivery, TensorsAddress);
 }

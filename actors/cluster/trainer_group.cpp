@@ -24,6 +24,7 @@ AccumulateResult combine(const std::vector<AccumulateResult>& parts) {
   AccumulateResult whole;
   for (const AccumulateResult& part : parts) {
     for (const auto& [name, sum] : part.totals) whole.totals[name] += sum;
+    whole.outputs.insert(whole.outputs.end(), part.outputs.begin(), part.outputs.end());
   }
   return whole;
 }
@@ -51,6 +52,7 @@ class TrainerGroup final : public PolicyActor::base {
         [this](const StepRequest& message) { return scatter<StepResult>(std::vector(ranks_.size(), message)); },
         [this](StateRequest message) { return scatter<TrainerState>(std::vector{message}); },
         [this](const TrainerState& message) { return scatter<Done>(std::vector(ranks_.size(), message)); },
+        [this](const ModelChoice& message) { return scatter<Done>(std::vector(ranks_.size(), message)); },
         [this](StatusRequest message) { return scatter<RoleStatus>(std::vector{message}); },
         [this](SnapshotRequest message) { return scatter<WeightSnapshot>(std::vector{message}); },
     };

@@ -6,6 +6,8 @@
 #include <optional>
 #include <utility>
 
+#include "messages/supervision.h"
+
 namespace troupe {
 
 /// Lets one task wait for a condition: `while (!condition) co_await signal;`.
@@ -38,6 +40,16 @@ class [[nodiscard]] Reply {
   /// Call it before the task next waits, since the answer could come then.
   void then(std::function<void(T)> receiver) const { state_->receiver = std::move(receiver); }
 
+  /// An error then goes to `handler`, and does not end the run. Call it before the task next waits.
+  void otherwise(std::function<void(const Failure&)> handler) const { state_->handler = std::move(handler); }
+
+  /// False if nobody handles it.
+  [[nodiscard]] bool refuse(const Failure& failure) const {
+    if (!state_->handler) return false;
+    state_->handler(failure);
+    return true;
+  }
+
   [[nodiscard]] bool await_ready() const { return state_->value.has_value(); }
   void await_suspend(std::coroutine_handle<> waiter) const { state_->arrived.await_suspend(waiter); }
   T await_resume() const { return std::move(state_->value).value(); }
@@ -46,6 +58,7 @@ class [[nodiscard]] Reply {
   struct State {
     std::optional<T> value;
     std::function<void(T)> receiver;
+    std::function<void(const Failure&)> handler;
     Signal arrived;
   };
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <stdexcept>
 
 #include "actors/checkpoint.h"
 #include "actors/driver/reply.h"
@@ -13,7 +14,7 @@ namespace troupe {
 enum class Trainer : std::uint8_t { policy, critic, reference };
 
 /// The actors as a driver sees them, without CAF. Their headers say what each request does. A request that fails is
-/// never answered: the controller ends the run instead.
+/// never answered: the controller ends the run instead, unless the reply has an `otherwise`.
 class Roles {
  public:
   virtual ~Roles() = default;
@@ -28,6 +29,9 @@ class Roles {
   virtual Reply<StepResult> step(Trainer trainer, const StepRequest& request) = 0;
   virtual Reply<TrainerState> state(Trainer trainer) = 0;
   virtual Reply<Done> restore(Trainer trainer, TrainerState state) = 0;
+
+  /// Among the models that a server's policy workers host.
+  virtual Reply<Done> choose_model(const ModelChoice& /*choice*/) { throw std::logic_error("there is one model"); }
 
   /// Of the policy.
   virtual Reply<WeightSnapshot> snapshot(Version version) = 0;

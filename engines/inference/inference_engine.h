@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "engines/hub/model_source.h"
@@ -41,6 +43,7 @@ struct InferenceProgress {
   std::int64_t sampled_tokens = 0;
   /// The batch was thin and another role was computing on the same cores, so the engine waited a moment instead.
   bool yielded = false;
+  std::map<std::uint64_t, std::string> failed;  ///< Groups that were given up, by id, with the reason.
 };
 
 /// Samples many groups at once, a slice at a time. Calls come from one thread at a time.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "engines/inference/prompt_scores.h"
 #include "engines/inference/scheduler.h"
 #include "engines/inference/weight_adopter.h"
 #include "engines/kernels/compute_scope.h"
@@ -69,11 +70,19 @@ class PagedEngine final : public InferenceEngine {
     check_prompt(request.prompt);
     fit_draws(request);
     for (const Draw& draw : request.draws) check_begun(draw.begun);
-    ActiveGroup& group = scheduler_.add(std::move(request), pinned ? std::optional(adopt(*pinned)) : std::nullopt);
+    std::optional<WeightSnapshot> adopted = pinned ? std::optional(adopt(*pinned)) : std::nullopt;
+    if (request.score_prompt) {
+      prompt_scores_[request.id] =
+          score_prompt(transformer_, model_weights(adopted.value_or(latest_)), request.prompt, *request.score_prompt);
+    }
+    ActiveGroup& group = scheduler_.add(std::move(request), std::move(adopted));
     for (ActiveResponse& active : group.responses) take_up(active, group.request.sampling);
   }
 
-  void cancel(std::uint64_t id) override { scheduler_.remove(id); }
+  void cancel(std::uint64_t id) override {
+    scheduler_.remove(id);
+    prompt_scores_.erase(id);
+  }
 
   [[nodiscard]] std::vector<SampledGroup> partial_groups() const override {
     std::vector<SampledGroup> groups;
@@ -97,10 +106,20 @@ class PagedEngine final : public InferenceEngine {
 
     const std::vector<DrawnToken> drawn = run(plan);
     scheduler_.commit();
+    InferenceProgress progress{.sampled_tokens = std::ssize(drawn)};
     for (std::size_t index = 0; index < drawn.size(); ++index) {
-      record(plan.next_tokens[index], drawn[index], plan.weights->version);
+      const BatchPlan::NextToken& next = plan.next_tokens[index];
+      if (std::isfinite(drawn[index].logprob)) {
+        record(next, drawn[index], plan.weights->version);
+        continue;
+      }
+      // Other groups can do without weights that are pinned, but not without the latest.
+      if (!next.group->pinned) throw std::runtime_error(unusable(plan.weights->version));
+      progress.failed[next.group->request.id] = unusable(plan.weights->version);
     }
-    return {.finished = take_finished(), .sampled_tokens = std::ssize(drawn)};
+    for (const auto& [id, reason] : progress.failed) cancel(id);
+    progress.finished = take_finished();
+    return progress;
   }
 
  private:
@@ -173,6 +192,9 @@ class PagedEngine final : public InferenceEngine {
 
   std::vector<SampledGroup> take_finished() {
     std::vector<SampledGroup> finished = scheduler_.take_finished();
+    for (SampledGroup& group : finished) {
+      if (auto scores = prompt_scores_.extract(group.id)) group.prompt = std::move(scores.mapped());
+    }
     if (scheduler_.empty() && scheduler_.pool().available() == scheduler_.pool().capacity()) cache_.release();
     return finished;
   }
@@ -191,14 +213,14 @@ class PagedEngine final : public InferenceEngine {
                         .settings = &request.sampling,
                         .uniform = random_uniform({request.draws[next.response].seed, position})});
     }
-    std::vector<DrawnToken> drawn = draw_tokens(transformer_.head(weights, hidden), draws_);
-    if (std::ranges::any_of(drawn, [](const DrawnToken& token) { return !std::isfinite(token.logprob); })) {
-      throw std::runtime_error(
-          fmt::format("version {} of the weights gives logits that are not finite, and is unusable; "
-                      "if it was trained, lower the learning rate",
-                      plan.weights->version));
-    }
-    return drawn;
+    return draw_tokens(transformer_.head(weights, hidden), draws_);
+  }
+
+  static std::string unusable(Version version) {
+    return fmt::format(
+        "version {} of the weights gives logits that are not finite, and is unusable; "
+        "if it was trained, lower the learning rate",
+        version);
   }
 
   void record(const BatchPlan::NextToken& next, const DrawnToken& drawn, Version version) {
@@ -212,7 +234,8 @@ class PagedEngine final : public InferenceEngine {
     if (!drawn.kept.empty()) response.kept.append(drawn.kept);
 
     const bool stop_token =
-        !request.sampling.ignore_eos && std::ranges::count(settings_.text->stop_tokens(), drawn.token) > 0;
+        std::ranges::count(request.sampling.stop_tokens, drawn.token) > 0 ||
+        (!request.sampling.ignore_eos && std::ranges::count(settings_.text->stop_tokens(), drawn.token) > 0);
     if (stop_token || completes_stop_string(active, request.sampling.stop)) {
       response.finish = Finish::stop;
     } else if (std::ssize(response.tokens) < request.draws[next.response].max_new_tokens) {
@@ -240,6 +263,7 @@ class PagedEngine final : public InferenceEngine {
   KvCache cache_;
   WeightSnapshot latest_;
   std::vector<TokenDraw> draws_;
+  std::map<std::uint64_t, PromptScores> prompt_scores_;  ///< Of unfinished groups.
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "engines/kernels/backward.h"
 #include "engines/kernels/twins.h"
+#include "engines/training/targets.h"
 
 namespace troupe {
 namespace {
@@ -57,8 +58,10 @@ HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights
                    double temperature, const at::Tensor& hidden)
     : transformer_(transformer), weights_(weights), micro_(micro), temperature_(temperature), hidden_(hidden.detach()) {
   for (const TrainingResponse* response : micro.responses) {
+    const auto given = response->columns.find(column::targets);
     for (std::size_t at = 0; at < response->tokens.size(); ++at) {
-      targets_.push_back({.token = response->tokens[at]});
+      const bool is_own = given == response->columns.end();
+      targets_.push_back({.token = is_own ? response->tokens[at] : static_cast<Token>(given->second[at])});
       if (!response->kept.empty()) targets_.back().kept = response->kept.at(at);
     }
   }

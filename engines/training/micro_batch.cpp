@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "engines/support/error.h"
+#include "engines/training/targets.h"
 
 namespace troupe {
 namespace {
@@ -24,6 +25,14 @@ void check_kept(const TrainingResponse& response, const Architecture& model) {
     require(std::ranges::count(kept.at(position), response.tokens[position]) == 1,
             "a token is not among the ids that were kept for it");
   }
+}
+
+void check_targets(const TrainingResponse& response, const Architecture& model) {
+  const auto given = response.columns.find(column::targets);
+  if (given == response.columns.end()) return;
+  const auto is_token = [&](float id) { return id >= 0 && id < static_cast<float>(model.vocabulary); };
+  require(given->second.size() == response.tokens.size() && std::ranges::all_of(given->second, is_token),
+          "each token needs a target within the vocabulary");
 }
 
 Index input_rows(const TrainingResponse& response) {
@@ -69,6 +78,7 @@ void check_batch(const TrainingBatch& batch, const Architecture& model) {
       require(std::ssize(group.prompt) + input_rows(response) <= model.context, "a sample outruns the model's context");
       model.check_tokens(response.tokens);
       check_kept(response, model);
+      check_targets(response, model);
     }
   }
 }

@@ -136,7 +136,7 @@ void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint, cons
                       const std::map<std::string, std::string>& notes) {
   Manifest manifest{.step = checkpoint.step, .name = checkpoint.name, .policy_updates = checkpoint.policy.updates};
   Draft draft(folder, manifest);
-  draft.add_trainer(checkpoint.policy, models, Head::policy);
+  draft.add_trainer(checkpoint.policy, models, models.head);
   if (checkpoint.critic) {
     manifest.critic_updates = checkpoint.critic->updates;
     draft.add_trainer(*checkpoint.critic, models, Head::value);
@@ -150,7 +150,7 @@ Checkpoint read_checkpoint(const WholeCheckpoint& whole, const CheckpointModels&
   const Manifest& manifest = whole.manifest;
   Checkpoint checkpoint{.step = manifest.step,
                         .name = manifest.name,
-                        .policy = read_trainer(whole, models, Head::policy, manifest.policy_updates),
+                        .policy = read_trainer(whole, models, models.head, manifest.policy_updates),
                         .loop = read_file(whole.folder / loop_file)};
   if (manifest.critic_updates) {
     checkpoint.critic = read_trainer(whole, models, Head::value, *manifest.critic_updates);

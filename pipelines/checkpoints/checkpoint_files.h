@@ -7,6 +7,7 @@
 
 #include "actors/checkpoint.h"
 #include "engines/hub/model_source.h"
+#include "engines/model/head.h"
 #include "engines/model/lora_settings.h"
 #include "pipelines/checkpoints/shelf.h"
 
@@ -16,8 +17,9 @@ namespace troupe {
 struct CheckpointModels {
   ModelSource policy;
   std::optional<ModelSource> critic;
-  LoraSettings lora;       ///< With a rank, each trainer is saved as a PEFT adapter.
-  std::uint64_t seed = 0;  ///< Of a built-in base.
+  LoraSettings lora;         ///< With a rank, each trainer is saved as a PEFT adapter.
+  std::uint64_t seed = 0;    ///< Of a built-in base.
+  Head head = Head::policy;  ///< Of a checkpoint's `policy`. A server saves a critic by itself, in that place.
 };
 
 /// Fills an empty folder and syncs all of it. `notes` are further files, by name.

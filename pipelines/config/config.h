@@ -18,7 +18,7 @@
 
 namespace troupe {
 
-enum class RunKind : std::uint8_t { rl, sft };
+enum class RunKind : std::uint8_t { rl, sft, serve };
 
 enum class LogSamples : std::uint8_t { text, tokens, none };
 
@@ -54,6 +54,18 @@ struct SftConfig {
   std::optional<std::int64_t> max_tokens;
 };
 
+struct ServeConfig {
+  std::string host = "127.0.0.1";
+  std::int64_t port = 8000;
+  std::optional<std::string> api_key_file;
+  std::optional<std::string> model_name;
+  std::int64_t max_body_mb = 64;
+  std::int64_t max_pending = 4096;
+  std::int64_t max_models = 8;
+  std::int64_t max_samplers = 4;
+  double session_timeout = 600;
+};
+
 /// Everything that a config file can say. The keys are in keys.cpp.
 struct Config {
   std::string run_dir;
@@ -75,6 +87,7 @@ struct Config {
   std::optional<std::string> critic_path;
   RlSettings rl;
   SftConfig sft;
+  ServeConfig serve;
   std::int64_t checkpoints_kept = 2;
   bool tensorboard = true;
   ClusterConfig cluster;

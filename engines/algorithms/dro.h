@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "engines/algorithms/loss_registry.h"
+
+namespace troupe {
+
+/// Direct reward optimisation: the policy gradient, with `options["beta"]` times half the squared log-ratio to the
+/// proximal policy as a penalty.
+std::shared_ptr<Loss> make_dro_loss(const LossSettings& settings);
+
+}  // namespace troupe
