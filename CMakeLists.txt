@@ -38,7 +38,8 @@ troupe_library(engines/environments PUBLIC troupe_data PRIVATE troupe_rewards)
 troupe_library(actors PUBLIC troupe_inference troupe_training troupe_data troupe_rewards troupe_environments troupe_comm
   CAF::core CAF::io CAF::openssl)
 troupe_library(pipelines PUBLIC troupe_actors PRIVATE yaml-cpp::yaml-cpp)
-troupe_library(apps PUBLIC troupe_pipelines PRIVATE CLI11::CLI11 ftxui::component)
+troupe_library(apps PUBLIC troupe_pipelines PRIVATE CLI11::CLI11 ftxui::component OpenSSL::Crypto)
+include(cmake/tinker.cmake)
 
 troupe_program(troupe SOURCES apps/main.cpp LINK troupe_apps)
 include(cmake/library.cmake)

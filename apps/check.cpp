@@ -49,6 +49,11 @@ int check_command(const ConfigArguments& arguments) {
   const Purpose purpose = purpose_of(arguments);
   Findings findings;
   const RunPlan plan = plan_run(arguments.file, arguments.overrides, purpose, findings);
+  if (plan.config.kind == RunKind::serve) {
+    findings.report();
+    print_result(describe_inputs(plan) + "no mistakes found\n");
+    return exit_status::done;
+  }
   if (purpose == Purpose::train && !findings.refused("run.dir")) {
     // The config of a run that is under way, or over, is not mistaken.
     if (const auto problem = run_folder_problem(plan.config.run_dir)) {

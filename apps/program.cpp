@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <functional>
 
@@ -21,8 +20,6 @@ namespace troupe {
 namespace {
 
 using Command = std::function<int()>;
-
-constexpr std::array planned_commands = {"serve"};
 
 /// Unlike CLI::Range, it refuses NaN and says what it wants in words.
 CLI::Validator number_check(const std::string& wanted, bool (*holds)(double)) {
@@ -123,9 +120,6 @@ void refuse_unknown_command(const CLI::App& app, const std::string& word) {
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   if (word.starts_with('-') || std::ranges::find(names, word) != names.end()) return;
-  if (std::ranges::find(planned_commands, word) != planned_commands.end()) {
-    throw InputError("the command '" + word + "' is not supported in this version; see troupe --help");
-  }
   const auto nearest = nearest_name(word, names);
   throw InputError("unknown command '" + word + "'; " +
                    (nearest ? "did you mean " + *nearest + "?" : "see troupe --help"));
@@ -142,6 +136,8 @@ int dispatch(int argc, const char* const* argv) {
   add_config_command(app, "check", "Report every mistake in config, model and data, without loading weights",
                      check_command, chosen);
   add_config_command(app, "eval", "Score model.path on data.eval, and print the metrics as JSON", eval_command, chosen);
+  add_config_command(app, "serve", "Serve the Tinker API, so that a Python client owns the loop", serve_command,
+                     chosen);
   add_generate(app, chosen);
   add_tokenize(app, chosen);
   for (const Subcommand& subcommand :

@@ -7,6 +7,7 @@ find_package(ftxui REQUIRED)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(protobuf CONFIG REQUIRED)
 
 # Imports a library that ships no CMake package file.
 function(troupe_import target header library)
@@ -43,6 +44,11 @@ find_path(MSGPACK_INCLUDE_DIR msgpack.hpp REQUIRED)
 add_library(msgpack::msgpack INTERFACE IMPORTED)
 target_include_directories(msgpack::msgpack INTERFACE ${MSGPACK_INCLUDE_DIR})
 target_compile_definitions(msgpack::msgpack INTERFACE MSGPACK_NO_BOOST)
+
+# Only Boost's headers are needed, and those come without a package file.
+find_path(BEAST_INCLUDE_DIR boost/beast.hpp REQUIRED)
+add_library(Boost::Beast INTERFACE IMPORTED)
+target_include_directories(Boost::Beast INTERFACE ${BEAST_INCLUDE_DIR})
 
 find_package(Torch 2.10 REQUIRED)
 add_library(troupe_libtorch INTERFACE IMPORTED)

@@ -16,10 +16,8 @@ std::map<std::string, StatusActor> roles_here(const Company& company, const Cast
                                               const ControllerActor& controller) {
   std::map<std::string, StatusActor> roles{{role::controller, controller}};
   if (!company.is_inline()) return roles;
-  if (cast.generator) {
-    roles.insert(
-        {{role::generator, cast.generator}, {role::reward, cast.reward}, {role::broadcaster, cast.broadcaster}});
-  }
+  if (cast.generator) roles.insert({{role::generator, cast.generator}, {role::broadcaster, cast.broadcaster}});
+  if (cast.reward) roles.emplace(role::reward, cast.reward);
   if (cast.policy) roles.emplace(role::policy, cast.policy);
   if (cast.critic) roles.emplace(role::critic, cast.critic);
   return roles;

@@ -24,7 +24,7 @@ Actors spawn_actors(Stage& stage, EngineMaker& engines, Lineup lineup) {
   if (lineup.samples) {
     actors.broadcaster = stage.add(spawn.broadcaster(here));
     actors.generator = stage.add(spawn.generator(here, actors.broadcaster));
-    actors.reward = stage.add(spawn.reward(here));
+    if (lineup.scores) actors.reward = stage.add(spawn.reward(here));
   }
   if (lineup.policy) actors.policy = stage.add(spawn.policy(here));
   if (lineup.critic) actors.critic = stage.add(spawn.critic(here));
@@ -41,7 +41,7 @@ Actors adopt_actors(Stage& stage, const Compose& compose, Lineup lineup) {
   };
   adopt(actors.broadcaster, role::broadcaster, lineup.samples);
   adopt(actors.generator, role::generator, lineup.samples);
-  adopt(actors.reward, role::reward, lineup.samples);
+  adopt(actors.reward, role::reward, lineup.samples && lineup.scores);
   adopt(actors.policy, role::policy, lineup.policy);
   adopt(actors.critic, role::critic, lineup.critic);
   if (!problem.empty()) throw InputError(problem);

@@ -19,6 +19,7 @@ struct Lineup {
   bool samples = true;  ///< A generator, a reward worker and a broadcaster.
   bool policy = true;
   bool critic = false;
+  bool scores = true;  ///< If not, it samples without a reward worker.
 };
 
 /// Runs every role in this process, as `actor_factories` says.

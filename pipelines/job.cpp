@@ -54,6 +54,7 @@ struct Job::Parts {
 Job::Job(const std::filesystem::path& config, const std::vector<std::string>& overrides, RunFolderUse folder) {
   Findings findings;
   RunPlan plan = plan_run(config, overrides, Purpose::train, findings);
+  if (plan.config.kind == RunKind::serve) throw InputError("run.kind: this is a server's config; use troupe serve");
   if (folder == RunFolderUse::resume) follow_moved_run(plan.config);
   if (folder != RunFolderUse::none) check_folder(plan.config, folder == RunFolderUse::resume, findings);
   findings.report();

@@ -1,5 +1,6 @@
 #include "pipelines/run_engines.h"
 
+#include "actors/serve/hosted_models.h"
 #include "engines/kernels/cores.h"
 #include "engines/training/training_engine.h"
 #include "pipelines/cluster/cluster_company.h"
@@ -18,6 +19,18 @@ TrainingEngineSettings trainer_settings(const Config& config, const TrainerConfi
           .ranks = std::move(ranks),
           .lora = config.lora,
           .options = trainer.options};
+}
+
+std::shared_ptr<TrainingEngine> make_hosted_models(const std::string& engine, const TrainingEngineSettings& common) {
+  TrainingEngineSettings base = common;
+  base.frozen = true;
+  base.ranks = nullptr;
+  return std::make_shared<HostedModels>(training_engines().make(engine, base), [=](const ModelRecipe& recipe) {
+    TrainingEngineSettings settings = common;
+    settings.head = recipe.critic ? Head::value : Head::policy;
+    settings.lora = {recipe.lora_rank, common.lora.alpha, recipe.lora_targets, recipe.lora_seed};
+    return training_engines().make(engine, settings);
+  });
 }
 
 class PlannedEngines final : public EngineMaker {
@@ -51,8 +64,9 @@ class PlannedEngines final : public EngineMaker {
 
 std::shared_ptr<TrainingEngine> make_policy(const Config& config, const ModelSource& model,
                                             std::shared_ptr<RankGroup> ranks) {
-  return training_engines().make(config.policy.engine,
-                                 trainer_settings(config, config.policy, model, std::move(ranks)));
+  const TrainingEngineSettings settings = trainer_settings(config, config.policy, model, std::move(ranks));
+  if (config.kind == RunKind::serve) return make_hosted_models(config.policy.engine, settings);
+  return training_engines().make(config.policy.engine, settings);
 }
 
 std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSource& model,
@@ -91,7 +105,9 @@ std::shared_ptr<EngineMaker> planned_engines(const RunPlan& plan) {
 
 std::unique_ptr<Company> make_company(const RunPlan& plan, const CompanySettings& settings, LiveRun& live) {
   if (plan.config.cluster.launcher != LauncherKind::in_process) return cluster_company(plan, settings, live);
-  const Lineup lineup{.samples = plan.config.kind == RunKind::rl, .critic = plan.critic.has_value()};
+  const Lineup lineup{.samples = plan.config.kind != RunKind::sft,
+                      .critic = plan.critic.has_value(),
+                      .scores = plan.config.kind == RunKind::rl};
   return plan.compose ? inline_company(plan.compose, lineup) : inline_company(planned_engines(plan), lineup);
 }
 

@@ -10,6 +10,7 @@
 #include "pipelines/cluster/memory_estimate.h"
 #include "pipelines/config/lora_keys.h"
 #include "pipelines/episode_rules.h"
+#include "pipelines/serve/server_checks.h"
 #include "pipelines/sft_plan.h"
 
 namespace troupe {
@@ -28,6 +29,11 @@ class Planner {
   Planner(RunPlan& plan, Findings& findings) : plan_(plan), config_(plan.config), findings_(findings) {}
 
   void check(Purpose purpose) {
+    if (config_.kind == RunKind::serve) {
+      attempt("model.path", [&] { plan_.policy = open_checked_model(config_.model_path, WeightAccess::if_present); });
+      check_server(config_, findings_);
+      return;
+    }
     const bool trains = purpose == Purpose::train;
     const bool is_sft = config_.kind == RunKind::sft;
     if (!is_sft && !findings_.refused("reward")) {

@@ -1,12 +1,14 @@
 #include "engines/algorithms/loss_registry.h"
 
 #include "engines/algorithms/built_in_losses.h"
+#include "engines/algorithms/dro.h"
 
 namespace troupe {
 
 Registry<Loss, LossSettings>& losses() {
   static Registry<Loss, LossSettings> registry("loss", {{"cispo", make_cispo_loss},
                                                         {"cross_entropy", make_cross_entropy_loss},
+                                                        {"dro", make_dro_loss},
                                                         {"gspo", make_gspo_loss},
                                                         {"importance_sampling", make_importance_sampling_loss},
                                                         {"ppo", make_ppo_loss},

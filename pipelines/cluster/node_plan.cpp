@@ -126,6 +126,7 @@ class Planner {
 std::int64_t worker_count(const Config& config, const std::string& role) {
   if (role == "policy") return config.policy.workers;
   if (config.kind == RunKind::sft) return 0;
+  if (config.kind == RunKind::serve && role == "reward") return 0;
   if (role == "critic") return config.has_critic() ? config.critic.workers : 0;
   if (role == "generator") return config.generator.workers;
   return role == "reward" ? config.reward_workers : 1;

@@ -5,6 +5,7 @@
 
 #include "pipelines/config/keys.h"
 #include "pipelines/config/rules.h"
+#include "pipelines/config/serve_keys.h"
 #include "pipelines/config/spelling.h"
 
 namespace troupe {
@@ -45,8 +46,6 @@ void refuse_stray(const Entry& entry, const std::vector<std::string>& names, Fin
     findings.refuse(entry.place, entry.key, "is a section, not a value; set its keys, such as " + *member);
   } else if (entry.key == "extends") {
     findings.refuse(entry.place, entry.key, "belongs in a config file; move it there");
-  } else if (is_planned_key(entry.key)) {
-    findings.refuse(entry.place, entry.key, "is not supported in this version; remove it");
   } else {
     findings.refuse(entry.place, entry.key, "unknown key; " + suggest_key(entry.key, names));
   }
@@ -90,12 +89,16 @@ Config read_config(const std::filesystem::path& file, const std::vector<std::str
     if (entry.key == "reward" && entry.value.kind == Kind::list) entry.key = "reward.kind";
   }
   read_keys(keys, entries, config, findings);
+  const bool serves = config.kind == RunKind::serve;
   for (const Key& key : keys) {
+    if (serves && key.name == "data.train") continue;
     if (is_required(key.name, purpose) && !config.places.contains(key.name) && !findings.refused(key.name)) {
       findings.refuse(config.file, key.name, "is required; add it to the file, or pass " + key.name + "=PATH");
     }
   }
+  if (serves) derive_server(config);
   derive_settings(config);
+  if (serves) check_serve_keys(config, findings);
   check_combinations(config, purpose, findings);
 
   // After a mistake, a key may only seem idle because another has kept its default.

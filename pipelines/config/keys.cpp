@@ -1,12 +1,11 @@
 #include "pipelines/config/keys.h"
 
-#include <array>
-
 #include "engines/algorithms/loss_registry.h"
 #include "engines/training/training_engine.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/lora_keys.h"
 #include "pipelines/config/paths.h"
+#include "pipelines/config/serve_keys.h"
 
 namespace troupe {
 namespace {
@@ -17,8 +16,8 @@ void add_run(KeyTable& table, Config& config) {
   table.section("run");
   table.add("dir", path(config.run_dir, resolve_path),
             "The run folder. It must be new or empty, except with --resume.");
-  table.add("kind", choice(config.kind, {{"rl", RunKind::rl}, {"sft", RunKind::sft}}),
-            "Reinforcement learning, or supervised fine-tuning.");
+  table.add("kind", choice(config.kind, {{"rl", RunKind::rl}, {"sft", RunKind::sft}, {"serve", RunKind::serve}}),
+            "Reinforcement learning, supervised fine-tuning, or a server, which troupe serve sets by itself.");
   table.add("steps", whole(config.rl.steps, 1), "Each step makes one version of the weights.");
   table.add("seed", seed(config.rl.seed), "Seeds the order of prompts, sampling, and any random weights.");
   table.add("device", choice(config.placement.device, {{"cpu", DeviceKind::cpu}, {"auto", DeviceKind::cpu}}, {"cuda"}),
@@ -133,6 +132,7 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   Names policy_losses = losses().names();
   std::erase(policy_losses, "value");
   std::erase(policy_losses, "cross_entropy");
+  std::erase(policy_losses, "dro");
   table.section("algorithm");
   table.add("advantage", name(algorithm.advantage.name, advantage_estimators().names()),
             "The estimator; gae adds the critic.");
@@ -220,13 +220,9 @@ std::vector<Key> bind_keys(Config& config) {
   table.add("every", whole(config.rl.checkpoint_every, 0),
             "Steps between checkpoints; 0 saves only when the run ends, is stopped or is told to.");
   table.add("keep", whole(config.checkpoints_kept, 1), "How many are kept, besides those that a user names.");
+  add_serve_keys(table, config.serve);
   add_cluster_keys(table, config.cluster);
   return table.take();
-}
-
-bool is_planned_key(std::string_view key) {
-  static constexpr std::array planned = {"serve"};
-  return std::ranges::any_of(planned, [key](const char* section) { return is_within(key, section); });
 }
 
 }  // namespace troupe

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "pipelines/config/key_table.h"
+#include "pipelines/config/serve_keys.h"
 
 namespace troupe {
 
@@ -20,6 +21,7 @@ std::optional<std::string> why_idle_in_kind_of_run(const std::string& key, const
                                          "generator",        "algorithm",       "critic",           "eval.samples",
                                          "eval.temperature", "run.log_samples", "run.deterministic"};
   static constexpr std::array sft_only = {"sft", "data.messages_key", "data.completion_key"};
+  if (config.kind == RunKind::serve || is_within(key, "serve")) return why_idle_in_server(key, config);
   const auto holds_key = [&](const char* section) { return is_within(key, section); };
   if (config.kind == RunKind::rl) {
     if (std::ranges::any_of(sft_only, holds_key)) return "only run.kind: sft reads it";

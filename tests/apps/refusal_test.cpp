@@ -107,7 +107,6 @@ TEST_CASE_METHOD(RefusalFixture, "bad arguments exit 2, and features that are no
       {{"train"}, "CONFIG is required"},
       {{"train", "gone.yaml"}, "gone.yaml: cannot be read"},
       {{"train", "run.yaml", "--resume"}, "--resume is not supported in this version"},
-      {{"serve", "run.yaml"}, "not supported in this version"},
       {{"eval", "run.yaml"}, "data.eval: is required"},
       {{"generate", "--model", "builtin:tiny", "--temperature", "nan"}, "--temperature"},
       {{"generate", "--model", "builtin:tiny", "--top-p", "0"}, "--top-p"}};

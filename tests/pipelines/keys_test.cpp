@@ -40,6 +40,15 @@ std::vector<Effect> effects() {
   std::vector<Effect> all = {
       EFFECT("run.dir=/a", c.run_dir == "/a"),
       EFFECT("run.kind=sft", c.kind == RunKind::sft),
+      EFFECT("serve.host=127.0.0.2", c.serve.host == "127.0.0.2"),
+      EFFECT("serve.port=3", c.serve.port == 3),
+      EFFECT("serve.api_key_file=/a", c.serve.api_key_file == "/a"),
+      EFFECT("serve.model_name=a", c.serve.model_name == "a"),
+      EFFECT("serve.max_body_mb=3", c.serve.max_body_mb == 3),
+      EFFECT("serve.max_pending=3", c.serve.max_pending == 3),
+      EFFECT("serve.max_models=3", c.serve.max_models == 3),
+      EFFECT("serve.max_samplers=3", c.serve.max_samplers == 3),
+      EFFECT("serve.session_timeout=3", c.serve.session_timeout == 3),
       EFFECT("sft.batch_size=3", c.sft.batch_size == 3),
       EFFECT("sft.epochs=3", c.sft.epochs == 3),
       EFFECT("sft.max_tokens=3", c.sft.max_tokens == 3),
@@ -125,8 +134,7 @@ std::vector<Effect> effects() {
 }
 
 const Texts unsupported = {"run.device=cuda",       "run.dtype=bf16",           "generator.tensor_parallel=2",
-                           "policy.engine=sharded", "policy.tensor_parallel=2", "critic.tensor_parallel=2",
-                           "serve.port=8000"};
+                           "policy.engine=sharded", "policy.tensor_parallel=2", "critic.tensor_parallel=2"};
 
 std::string key_of(const std::string& setting) {
   return setting.substr(0, setting.find('='));

@@ -1,0 +1,54 @@
+#include <spdlog/spdlog.h>
+
+#include <chrono>
+#include <thread>
+
+#include "actors/serve/role_line.h"
+#include "apps/commands.h"
+#include "apps/signals.h"
+#include "apps/terminal.h"
+#include "apps/tinker/api.h"
+#include "apps/tinker/http_server.h"
+#include "pipelines/config/serve_keys.h"
+#include "pipelines/serve/server_run.h"
+
+namespace troupe {
+namespace {
+
+/// The SDK waits for ever for a server that is gone, so one that has failed first tells its clients why.
+constexpr std::chrono::seconds farewell_after_failure{5};
+constexpr std::chrono::milliseconds farewell_after_stop{100};
+
+}  // namespace
+
+int serve_command(const ConfigArguments& arguments) {
+  std::vector<std::string> overrides = arguments.overrides;
+  overrides.emplace_back("run.kind=serve");
+  Findings findings;
+  RunPlan plan = plan_run(arguments.file, overrides, Purpose::train, findings);
+  findings.report();
+  const ServeConfig& config = plan.config.serve;
+  tinker::HttpServer server(config.host, static_cast<std::uint16_t>(config.port),
+                            static_cast<std::uint64_t>(config.max_body_mb) << 20U);
+  const std::string url = server.url();
+  fetch_weights(plan);
+
+  const StopOnSignal stop;
+  ServerRun run(plan, findings.warnings());
+  RoleLine line([&server](RoleLine::Job job) { server.post(std::move(job)); });
+  tinker::Api api(run, line, read_api_key(config));
+  const std::jthread serving([&](const std::stop_token& token) {
+    const std::stop_callback on_stop(token, [&] { server.stop(); });
+    server.run(api);
+  });
+  const RunOutcome outcome = run.run(line, stop.token(), [&] {
+    spdlog::info("serving {} at {}", served_name(plan.config), url);
+    if (!api.set_ready(true)) print_result(url + "\n");
+  });
+  const bool had_clients = api.set_ready(false);
+  const bool failed = outcome.ending == Ending::failed;
+  std::this_thread::sleep_for(failed && had_clients ? farewell_after_failure : farewell_after_stop);
+  return failed ? exit_status::failed : exit_status::done;
+}
+
+}  // namespace troupe

@@ -1,0 +1,368 @@
+#include "apps/tinker/api.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+#include <openssl/crypto.h>
+#include <spdlog/spdlog.h>
+
+#include <ranges>
+#include <utility>
+
+#include "apps/tinker/json_forms.h"
+#include "apps/tinker/protobuf.h"
+#include "pipelines/serve/server_run.h"
+
+namespace troupe::tinker {
+namespace {
+
+constexpr std::string_view api_path = "/api/v1/";
+constexpr const char* protobuf_type = "application/x-protobuf";
+constexpr double expiry_interval_seconds = 60;
+/// So many batches wait in the generators, that none runs short while answers travel.
+constexpr std::int64_t batches_in_flight = 4;
+
+HttpResponse ok(const Json& json) {
+  return {.body = to_text(json)};
+}
+
+HttpResponse future(const std::string& id) {
+  return ok({{"request_id", id}});
+}
+
+HttpResponse too_many(std::int64_t most) {
+  return http_error(429, fmt::format("serve.max_pending ({}) requests are waiting; try again shortly", most));
+}
+
+/// Tells a retry from another request with the same number. A retry may encode its maps in another order.
+std::string fingerprint_of(const HttpRequest& request) {
+  return fmt::format("{} {}", request.path, request.body.size());
+}
+
+HttpResponse encode(const Result* result, bool as_protobuf) {
+  if (result == nullptr) return {.status = 408, .body = R"({"queue_state":"active"})"};
+  if (const auto* const pass = std::get_if<PassResult>(result); pass != nullptr && as_protobuf) {
+    return {.body = to_protobuf(*pass), .type = protobuf_type};
+  }
+  if (const auto* const sample = std::get_if<SampleResult>(result); sample != nullptr && as_protobuf) {
+    return {.body = to_protobuf(*sample), .type = protobuf_type};
+  }
+  return {.body = to_json_text(*result)};
+}
+
+}  // namespace
+
+Api::Api(ServerRun& run, RoleLine& line, std::optional<std::string> key)
+    : config_(run.plan().config.serve),
+      key_(std::move(key)),
+      base_model_(served_name(run.plan().config)),
+      tokenizer_(run.plan().config.model_path),
+      limits_{run.plan().policy.summary.vocabulary_size, run.plan().policy.summary.context_length},
+      saved_(run.saved()),
+      futures_(std::max(config_.session_timeout, Futures::delivered_seconds)),
+      samplers_(
+          line, saved_,
+          {.limits = limits_,
+           .kept = config_.max_samplers,
+           .window = batches_in_flight * run.plan().config.generator.max_batch * run.plan().config.generator.workers}),
+      models_(line, saved_, samplers_, run.observer(),
+              {.limits = limits_, .most = config_.max_models, .last_step = run.last_step()}),
+      catalogue_(saved_, models_, line, base_model_, run.folder() / "downloads") {
+  line.on_loss([this](const Problem& reason) {
+    models_.lose_all(reason);
+    samplers_.lose_weights(reason);
+  });
+}
+
+HttpResponse Api::admit(const HttpRequest& request) const {
+  // A page that the user happens to visit can reach loopback too.
+  if (request.headers.contains("origin")) return http_error(403, "this server takes no requests from web pages");
+  const bool is_open = request.method == "GET" &&
+                       (request.path.starts_with(downloads_path) || request.path == std::string(api_path) + "healthz");
+  if (key_ && !is_open) {
+    const std::string given = request.header("x-api-key");
+    if (given.size() != key_->size() || CRYPTO_memcmp(given.data(), key_->data(), given.size()) != 0) {
+      return http_error(401, "the API key is not the one in the server's serve.api_key_file");
+    }
+  }
+  if (const std::string encoding = request.header("content-encoding"); !encoding.empty() && encoding != "identity") {
+    return http_error(415, "this server takes no compressed bodies, and this one is " + encoding);
+  }
+  return {};
+}
+
+void Api::handle(const HttpRequest& request, const Respond& respond) {
+  std::optional<HttpResponse> response;
+  try {
+    response = route(request, respond);
+  } catch (const NotFound& error) {
+    response = http_error(404, error.what());
+  } catch (const InputError& error) {
+    response = http_error(422, error.what());
+  } catch (const std::exception& error) {
+    response = http_error(424, error.what());  // The SDK would repeat a 5xx for ever.
+  }
+  if (!response) return;
+  if (response->status >= 400 && response->status != 429 && response->status != 503) {
+    spdlog::warn("refused {} {}: {}", request.method, request.path, response->body);
+  }
+  respond(std::move(*response));
+}
+
+std::optional<HttpResponse> Api::route(const HttpRequest& request, const Respond& respond) {
+  if (request.path.starts_with(downloads_path)) return catalogue_.download(request.path);
+  if (request.path.starts_with(api_path) && request.path != api_path) {
+    const std::string name = request.path.substr(api_path.size());
+    std::vector<std::string> parts;
+    for (const auto part : std::views::split(name, '/')) parts.emplace_back(part.begin(), part.end());
+    if (catalogue_.handle(request, parts, respond)) return std::nullopt;
+    const bool posts = request.method == "POST";
+    if (posts && name == "retrieve_future") {
+      retrieve(request, respond);
+      return std::nullopt;
+    }
+    if (posts && parts.size() == 3 && parts[0] == "sessions" && parts[2] == "finish") {
+      end_session(parts[1], "its client has closed the session");
+      return HttpResponse{.status = 204};
+    }
+    if (auto response = posts ? post(name, request) : get(parts)) return response;
+  }
+  throw NotFound(request.method + " " + request.path + " is not supported by this server");
+}
+
+std::optional<HttpResponse> Api::get(const std::vector<std::string>& parts) const {
+  if (parts[0] == "healthz") return ready_ ? ok({{"status", "ok"}}) : http_error(503, "the workers are not ready");
+  if (parts[0] == "get_server_capabilities") {
+    const Json model{{"model_name", base_model_},
+                     {"max_context_length", limits_.context},
+                     {"trainable", true},
+                     {"sampleable", true}};
+    return ok({{"supported_models", Json::array({model})}});
+  }
+  if (parts[0] != "samplers" || parts.size() != 2) return std::nullopt;
+  Json sampler{{"sampler_id", parts[1]}, {"base_model", base_model_}};
+  if (const auto& path = samplers_.path_of(parts[1])) sampler["model_path"] = *path;
+  return ok(sampler);
+}
+
+std::optional<HttpResponse> Api::post(const std::string& name, const HttpRequest& request) {
+  if (name == "forward_backward" && request.header("content-type").starts_with(protobuf_type)) {
+    PassRequest pass = pass_from_protobuf(request.body);
+    return order(pass.model, pass.seq_id, fingerprint_of(request), [&](std::int64_t) { return std::move(pass.order); });
+  }
+  const Field body = Field::parse(request.body);
+  if (name == "client/config") {
+    // Chunks that came before their first could fill the queue, and the SDK would then never send that one.
+    return ok({{"parallel_fwdbwd_chunks", false},
+               {"proto_write_fwdbwd", true},
+               {"fwd_via_fwdbwd", true},
+               {"fwdbwd_max_chunk_bytes_count", std::min<std::int64_t>(5'000'000, config_.max_body_mb << 19)}});
+  }
+  if (name == "client/dynamic_config") return ok(Json::object());
+  if (name == "telemetry") return ok({{"status", "accepted"}});
+  if (name == "create_session") {
+    const std::string session = random_id();
+    sessions_[session].emplace();
+    return ok({{"type", "create_session"}, {"session_id", session}});
+  }
+  if (name == "session_heartbeat") {
+    known_session(body);
+    return ok({{"type", "session_heartbeat"}});
+  }
+  if (name == "create_sampling_session") {
+    const std::string id = fmt::format("{}:sample:{}", known_session(body), body["sampling_session_seq_id"].whole());
+    open_sampler(id, body);
+    return ok({{"type", "create_sampling_session"}, {"sampling_session_id", id}});
+  }
+  if (name == "asample") return sample(body, fingerprint_of(request));
+  if (name == "create_model") return create_model(body, /*from_checkpoint=*/false);
+  if (name == "load_weights" && !body["model_id"]) return create_model(body, /*from_checkpoint=*/true);
+  if (name == "get_info") return model_info(body);
+  if (name == "unload_model") return unload_model(body);
+  return post_order(name, body, request);
+}
+
+std::optional<HttpResponse> Api::post_order(const std::string& name, const Field& body, const HttpRequest& request) {
+  using Reader = ModelOrder (*)(const Field&, const std::string&);
+  static const std::map<std::string, Reader> readers{
+      {"forward",
+       [](const Field& in, const std::string&) -> ModelOrder { return read_pass(in["forward_input"], false); }},
+      {"forward_backward",
+       [](const Field& in, const std::string&) -> ModelOrder { return read_pass(in["forward_backward_input"], true); }},
+      {"optim_step", [](const Field& in, const std::string&) -> ModelOrder { return read_optimizer(in); }},
+      {"load_weights",
+       [](const Field& in, const std::string&) -> ModelOrder {
+         return LoadOrder{SavedPath::parse(in["path"].text()), in["optimizer"].flag(false)};
+       }},
+      {"save_weights",
+       [](const Field& in, const std::string& number) -> ModelOrder {
+         return read_save(in, saved_kind::training, number);
+       }},
+      {"save_weights_external",
+       [](const Field& in, const std::string& number) -> ModelOrder {
+         return read_save(in, saved_kind::external, number);
+       }},
+      {"save_weights_for_sampler", [](const Field& in, const std::string& number) -> ModelOrder {
+         in["kind"].require("snapshot");
+         if (in["path"]) return read_save(in, saved_kind::sampler, number);
+         return SamplerOrder{in["model_id"].text() + ":sample:" + number};
+       }}};
+  const auto reader = readers.find(name);
+  if (reader == readers.end()) return std::nullopt;
+  // The SDK renumbers the sampling session when it repeats a save.
+  const std::string fingerprint = body["sampling_session_seq_id"] ? name : fingerprint_of(request);
+  return order(body["model_id"].text(), body["seq_id"] ? body["seq_id"].whole(0, INT32_MAX) : 0, fingerprint,
+               [&](std::int64_t number) { return reader->second(body, std::to_string(number)); });
+}
+
+HttpResponse Api::order(const std::string& model, std::int64_t seq_id, const std::string& fingerprint,
+                        const std::function<ModelOrder(std::int64_t)>& read) {
+  if (seq_id < 0) throw InputError("seq_id must not be negative");
+  const std::int64_t missing = models_.missing(touch(model));
+  const std::int64_t number = seq_id == 0 ? missing : seq_id;
+  const std::string id = fmt::format("{}:{}", model, number);
+  if (futures_.is_open(id, fingerprint) || models_.has_seen(model, number)) return future(id);
+  // What others wait for is always taken, since they make no room until it has come.
+  const bool unblocks = number == missing && models_.is_stuck(model);
+  if (!unblocks && futures_.pending() >= config_.max_pending) return too_many(config_.max_pending);
+  ModelOrder what;
+  try {
+    what = read(number);
+  } catch (const InputError& error) {
+    what = Problem{.text = error.what()};
+  }
+  begin(id, fingerprint, [&](const OnResult& on_result) { models_.submit(model, number, std::move(what), on_result); });
+  return future(id);
+}
+
+void Api::begin(const std::string& id, const std::string& fingerprint,
+                const std::function<void(const OnResult&)>& start) {
+  const OnResult on_result = [id, settle = futures_.open(id, fingerprint)](Result result) {
+    if (const auto* const problem = std::get_if<Problem>(&result)) spdlog::warn("{} failed: {}", id, problem->text);
+    settle(std::move(result));
+  };
+  try {
+    start(on_result);
+  } catch (const InputError& error) {
+    on_result(Problem{.text = error.what()});
+  } catch (const std::exception& error) {
+    on_result(Problem{.by_user = false, .text = error.what()});
+  }
+}
+
+void Api::check_base_model(const Field& name) const {
+  if (name.text() == base_model_) return;
+  name.refuse(fmt::format("is '{}', and this server has only '{}'; give that, or set serve.model_name", name.text(),
+                          base_model_));
+}
+
+HttpResponse Api::create_model(const Field& body, bool from_checkpoint) {
+  ModelInfo info{.id = fmt::format("{}:train:{}", known_session(body), body["model_seq_id"].whole())};
+  const std::string id = info.id + ":create";
+  const std::string fingerprint =
+      from_checkpoint ? "load" : "create " + body["model_role"].optional_text().value_or("");
+  if (futures_.is_open(id, fingerprint) || models_.contains(info.id)) return future(id);
+  begin(id, fingerprint, [&](const OnResult& on_result) {
+    if (!from_checkpoint || body["base_model"]) check_base_model(body["base_model"]);
+    body["optimizer_config"]["type"].require("adamw");
+    std::optional<LoadOrder> start;
+    if (from_checkpoint) start = LoadOrder{SavedPath::parse(body["path"].text()), body["optimizer"].flag(false)};
+    info.recipe = start ? saved_.find(start->path).model.recipe : read_recipe(body);
+    info.metadata = body["user_metadata"].texts();
+    models_.create(info, start, on_result);
+  });
+  return future(id);
+}
+
+HttpResponse Api::model_info(const Field& body) const {
+  const ModelInfo& info = models_.info(body["model_id"].text());
+  return ok({{"type", "get_info"},
+             {"model_id", info.id},
+             {"model_name", base_model_},
+             {"model_data", {{"model_name", base_model_}, {"tokenizer_id", tokenizer_}}},
+             {"is_lora", info.recipe.lora_rank > 0},
+             {"lora_rank", info.recipe.lora_rank}});
+}
+
+HttpResponse Api::unload_model(const Field& body) {
+  const std::string model = models_.info(body["model_id"].text()).id;
+  const std::string id = model + ":unload";
+  if (futures_.is_open(id, "")) return future(id);
+  begin(id, "", [&](const OnResult& on_result) {
+    models_.unload(model, {.text = "the model was unloaded at a client's request"}, on_result);
+  });
+  return future(id);
+}
+
+void Api::open_sampler(const std::string& id, const Field& body) {
+  if (!body["model_path"] || body["base_model"]) check_base_model(body["base_model"]);
+  samplers_.open(id, body["model_path"].optional_text());
+}
+
+HttpResponse Api::sample(const Field& body, const std::string& fingerprint) {
+  const std::optional<std::string> session = body["sampling_session_id"].optional_text();
+  const std::string sampler = session ? touch(*session) : "direct";
+  const bool numbered = session && body["seq_id"];
+  const std::string id = sampler + ":" + (numbered ? std::to_string(body["seq_id"].bits()) : random_id());
+  // A request that fails has no samples, and may not even say how many it wants.
+  std::size_t samples = 0;
+  const auto read = [&] {
+    SampleOrder wanted = read_sample(body, std::hash<std::string>()(id));
+    samples = wanted.request.draws.size();
+    return wanted;
+  };
+  if (futures_.is_open(id, fingerprint)) {
+    read();
+  } else if (futures_.pending() >= config_.max_pending) {
+    return too_many(config_.max_pending);
+  } else {
+    begin(id, fingerprint, [&](const OnResult& on_result) {
+      if (!session) open_sampler(sampler, body);
+      samplers_.sample(sampler, read(), on_result);
+    });
+  }
+  Json sequences = Json::array();
+  while (sequences.size() < samples) sequences.push_back(fmt::format("{}:{}", id, sequences.size()));
+  return ok({{"request_id", id}, {"sample_sequence_ids", sequences}});
+}
+
+void Api::retrieve(const HttpRequest& request, const Respond& respond) {
+  const std::string id = touch(Field::parse(request.body)["request_id"].text());
+  const bool as_protobuf = request.header("accept").find(protobuf_type) != std::string::npos;
+  if (futures_.wait(id, [=](const Result* result) { respond(encode(result, as_protobuf)); })) return;
+  respond(http_error(410, "the server has no result for " + id + "; it is too old, or from before a restart"));
+}
+
+std::string Api::touch(const std::string& id) {
+  if (const auto found = sessions_.find(session_of(id)); found != sessions_.end()) found->second.emplace();
+  return id;
+}
+
+std::string Api::known_session(const Field& body) {
+  const std::string session = body["session_id"].text();
+  if (!sessions_.contains(session)) throw NotFound("there is no session " + session + "; none outlives the server");
+  return touch(session);
+}
+
+void Api::end_session(const std::string& session, const std::string& reason) {
+  const auto found = sessions_.find(session);
+  if (found == sessions_.end()) return;
+  found->second.reset();
+  const Problem problem{.text = "this session's models and samplers are gone, because " + reason};
+  models_.end_session(session, problem);
+  samplers_.end_session(session, problem);
+}
+
+void Api::tick() {
+  futures_.advance_to(clock_.seconds());
+  models_.abandon_gaps(config_.session_timeout);
+  for (const auto& [session, silence] : sessions_) {
+    if (!silence || silence->seconds() < config_.session_timeout) continue;
+    end_session(session,
+                fmt::format("its client was silent for serve.session_timeout ({} s)", config_.session_timeout));
+  }
+  if (since_expiry_.seconds() < expiry_interval_seconds) return;
+  since_expiry_ = {};
+  catalogue_.expire();
+}
+
+}  // namespace troupe::tinker

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/runtime/stopwatch.h"
+#include "apps/tinker/catalogue.h"
+#include "apps/tinker/futures.h"
+#include "apps/tinker/http_server.h"
+#include "pipelines/config/config.h"
+#include "pipelines/serve/models.h"
+#include "pipelines/serve/samplers.h"
+
+namespace troupe {
+class ServerRun;
+}
+
+namespace troupe::tinker {
+
+/// The Tinker API's routes. All but `set_ready` runs on the HTTP server's thread.
+class Api final : public HttpHandler {
+ public:
+  Api(ServerRun& run, RoleLine& line, std::optional<std::string> key);
+
+  [[nodiscard]] HttpResponse admit(const HttpRequest& request) const override;
+  void handle(const HttpRequest& request, const Respond& respond) override;
+  void tick() override;
+
+  /// Returns what it was before.
+  bool set_ready(bool ready) { return ready_.exchange(ready); }
+
+ private:
+  /// Gives nothing if it will respond later.
+  std::optional<HttpResponse> route(const HttpRequest& request, const Respond& respond);
+  std::optional<HttpResponse> get(const std::vector<std::string>& parts) const;
+  std::optional<HttpResponse> post(const std::string& name, const HttpRequest& request);
+  std::optional<HttpResponse> post_order(const std::string& name, const Field& body, const HttpRequest& request);
+
+  HttpResponse create_model(const Field& body, bool from_checkpoint);
+  HttpResponse order(const std::string& model, std::int64_t seq_id, const std::string& fingerprint,
+                     const std::function<ModelOrder(std::int64_t)>& read);
+  HttpResponse unload_model(const Field& body);
+  [[nodiscard]] HttpResponse model_info(const Field& body) const;
+  void open_sampler(const std::string& id, const Field& body);
+  HttpResponse sample(const Field& body, const std::string& fingerprint);
+  void retrieve(const HttpRequest& request, const Respond& respond);
+
+  /// Opens a future, and fails it with any InputError from `start`.
+  void begin(const std::string& id, const std::string& fingerprint, const std::function<void(const OnResult&)>& start);
+  void check_base_model(const Field& name) const;
+  /// Notes that the session of `id` is alive, and returns `id`.
+  std::string touch(const std::string& id);
+  std::string known_session(const Field& body);
+  void end_session(const std::string& session, const std::string& reason);
+
+  ServeConfig config_;
+  std::optional<std::string> key_;
+  std::string base_model_;
+  std::string tokenizer_;
+  ModelLimits limits_;
+  const SavedModels& saved_;
+  Futures futures_;
+  Samplers samplers_;
+  Models models_;
+  Catalogue catalogue_;
+  std::map<std::string, std::optional<Stopwatch>> sessions_;  ///< How long each has been silent, unless it has ended.
+  Stopwatch clock_;
+  Stopwatch since_expiry_;
+  std::atomic<bool> ready_ = false;
+};
+
+}  // namespace troupe::tinker

@@ -1,0 +1,208 @@
+#include "apps/tinker/catalogue.h"
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <random>
+#include <utility>
+
+#include "apps/tinker/tar.h"
+
+namespace troupe::tinker {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t second = 1'000'000;
+constexpr std::int64_t link_lifetime = second * 15 * 60;
+
+std::string iso_time(std::int64_t microseconds) {
+  return fmt::format("{:%Y-%m-%dT%H:%M:%S}.{:06}Z", fmt::gmtime(microseconds / second), microseconds % second);
+}
+
+std::size_t query_count(const HttpRequest& request, const std::string& name, std::size_t otherwise) {
+  const auto found = request.query.find(name);
+  if (found == request.query.end()) return otherwise;
+  const char* const end = found->second.data() + found->second.size();
+  const auto [stop, error] = std::from_chars(found->second.data(), end, otherwise);
+  if (stop != end || error != std::errc()) throw InputError(name + " must be a whole number from 0");
+  return otherwise;
+}
+
+Json page(const HttpRequest& request, const char* name, const Json& all) {
+  if (request.query.contains("project_id")) throw InputError("this server has no projects");
+  const std::size_t offset = query_count(request, "offset", 0);
+  const std::size_t limit = query_count(request, "limit", all.size());
+  Json items = Json::array();
+  for (std::size_t at = offset; at < all.size() && items.size() < limit; ++at) items.push_back(all[at]);
+  return {{name, items}, {"cursor", {{"offset", offset}, {"limit", limit}, {"total_count", all.size()}}}};
+}
+
+}  // namespace
+
+std::string random_id() {
+  static std::random_device source;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
+}
+
+Catalogue::Catalogue(const SavedModels& saved, const Models& models, RoleLine& line, std::string base_model,
+                     fs::path scratch)
+    : saved_(saved), models_(models), line_(line), base_model_(std::move(base_model)), scratch_(std::move(scratch)) {
+  fs::remove_all(scratch_);
+}
+
+Catalogue::~Catalogue() {
+  std::error_code ignored;
+  fs::remove_all(scratch_, ignored);
+}
+
+Json Catalogue::describe(const SavedEntry& entry) const {
+  const SavedPath& path = entry.path;
+  Json json{
+      {"checkpoint_id", path.kind + "/" + path.name},
+      {"checkpoint_type", path.kind == saved_kind::training ? "training" : path.kind.substr(0, path.kind.find('_'))},
+      {"time", iso_time(entry.time)},
+      {"tinker_path", path.uri()},
+      {"size_bytes", saved_.bytes(path)},
+      {"user_metadata", entry.metadata},
+      {"base_model", base_model_}};
+  if (entry.expires) json["expires_at"] = iso_time(*entry.expires);
+  return json;
+}
+
+/// Of every model, if none is named.
+Json Catalogue::checkpoints(const std::string& model) const {
+  Json all = Json::array();
+  for (const SavedEntry& entry : saved_.list()) {
+    if (model.empty() || entry.path.model == model) all.push_back(describe(entry));
+  }
+  if (all.empty() && !model.empty() && !models_.contains(model)) throw NotFound("there is no training run " + model);
+  return all;
+}
+
+Json Catalogue::runs() const {
+  std::map<std::string, Json> by_id;
+  const auto add = [&](const ModelInfo& model, std::int64_t time) -> Json& {
+    const Json json{{"training_run_id", model.id},
+                    {"base_model", base_model_},
+                    {"model_owner", "troupe"},
+                    {"is_lora", model.recipe.lora_rank > 0},
+                    {"lora_rank", model.recipe.lora_rank},
+                    {"last_request_time", iso_time(time)},
+                    {"user_metadata", model.metadata}};
+    return by_id.try_emplace(model.id, json).first->second;
+  };
+  for (const auto& [model, time] : models_.list()) add(model, time);
+  for (const SavedEntry& entry : saved_.list()) {
+    Json& json = add(entry.model, entry.time);
+    const char* const last = entry.path.kind == saved_kind::training ? "last_checkpoint" : "last_sampler_checkpoint";
+    if (entry.path.kind != saved_kind::external && !json.contains(last)) json[last] = describe(entry);
+  }
+  Json all = Json::array();
+  for (auto& [id, json] : by_id) all.push_back(std::move(json));
+  std::ranges::sort(all.get_ref<Json::array_t&>(), std::greater(),
+                    [](const Json& json) { return json.at("last_request_time").get<std::string>(); });
+  return all;
+}
+
+Json Catalogue::run(const std::string& model) const {
+  for (const Json& json : runs()) {
+    if (json.at("training_run_id").get<std::string>() == model) return json;
+  }
+  throw NotFound("there is no training run " + model);
+}
+
+Json Catalogue::weights_info(const std::string& uri) const {
+  const ModelRecipe recipe = saved_.find(SavedPath::parse(uri)).model.recipe;
+  const auto trains = [&](const std::string& target) {
+    return recipe.lora_rank == 0 || std::ranges::count(recipe.lora_targets, target) > 0;
+  };
+  return {{"base_model", base_model_},     {"is_lora", recipe.lora_rank > 0},
+          {"lora_rank", recipe.lora_rank}, {"train_attn", trains("attention")},
+          {"train_mlp", trains("mlp")},    {"train_unembed", trains("unembedding")}};
+}
+
+std::map<std::string, fs::path> Catalogue::files_of(const SavedPath& path) const {
+  const fs::path folder = saved_.folder(saved_.find(path).path);
+  std::map<std::string, fs::path> files;
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder)) {
+    if (file.is_regular_file()) files[file.path().lexically_relative(folder).string()] = file.path();
+  }
+  return files;
+}
+
+std::string Catalogue::link_to(const fs::path& file, const std::string& host) {
+  const std::string path = std::string(downloads_path) + random_id();
+  links_[path] = {.file = file, .expires = microseconds_now() + link_lifetime};
+  return "http://" + host + path;
+}
+
+bool Catalogue::handle(const HttpRequest& request, const std::vector<std::string>& route, const Respond& respond) {
+  const bool gets = request.method == "GET";
+  const bool of_runs = route[0] == "training_runs";
+  const bool of_checkpoints = of_runs && route.size() > 2 && route[2] == "checkpoints";
+  if (of_checkpoints && route.size() > 4) return handle_checkpoint(request, route, respond);
+  Json answer;
+  if (request.method == "POST" && route.size() == 1 && route[0] == "weights_info") {
+    answer = weights_info(Field::parse(request.body)["tinker_path"].text());
+  } else if (gets && route.size() == 1 && route[0] == "checkpoints") {
+    answer = page(request, "checkpoints", checkpoints(""));
+  } else if (gets && of_runs && route.size() <= 2) {
+    answer = route.size() == 1 ? page(request, "training_runs", runs()) : run(route[1]);
+  } else if (gets && of_checkpoints && route.size() == 3) {
+    answer = page(request, "checkpoints", checkpoints(route[1]));
+  } else {
+    return false;
+  }
+  respond({.body = to_text(answer)});
+  return true;
+}
+
+/// training_runs/MODEL/checkpoints/KIND/NAME, and what is under it.
+bool Catalogue::handle_checkpoint(const HttpRequest& request, const std::vector<std::string>& route,
+                                  const Respond& respond) {
+  const SavedPath path = SavedPath::parse(SavedPath{route[1], route[3], route[4]}.uri());
+  const std::string action = request.method + (route.size() > 5 ? " " + route[5] : "");
+  const std::string host = request.header("host");
+  const std::string expires = iso_time(microseconds_now() + link_lifetime);
+  if (action == "DELETE") {
+    saved_.remove(path);
+    respond({.status = 204});
+  } else if (action == "GET external_weights_urls") {
+    Json answer{{"expires", expires}};
+    for (const auto& [name, file] : files_of(path)) answer["urls"][name] = link_to(file, host);
+    respond({.body = to_text(answer)});
+  } else if (action == "GET archive") {
+    fs::create_directories(scratch_);
+    const fs::path archive = scratch_ / (random_id() + ".tar");
+    line_.in_background(
+        [archive, files = files_of(path)] { write_tar(archive, files); },
+        [=, this](Done) { respond({.body = to_text({{"url", link_to(archive, host)}, {"expires", expires}})}); },
+        [respond](const Problem& problem) { respond(http_error(424, problem.text)); });
+  } else {
+    return false;
+  }
+  return true;
+}
+
+HttpResponse Catalogue::download(const std::string& path) const {
+  const auto found = links_.find(path);
+  if (found == links_.end() || found->second.expires <= microseconds_now()) {
+    throw NotFound("this link has expired; ask for a new one");
+  }
+  return {.type = "application/octet-stream", .file = found->second.file};
+}
+
+void Catalogue::expire() {
+  std::erase_if(links_, [this, now = microseconds_now()](const auto& entry) {
+    const Link& link = entry.second;
+    if (link.expires <= now && link.file.parent_path() == scratch_) fs::remove(link.file);
+    return link.expires <= now;
+  });
+  saved_.remove_expired();
+}
+
+}  // namespace troupe::tinker

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "apps/tinker/fields.h"
+#include "apps/tinker/http_server.h"
+#include "pipelines/serve/models.h"
+
+namespace troupe::tinker {
+
+inline constexpr std::string_view downloads_path = "/downloads/";
+
+/// 128 random bits, in hexadecimal.
+std::string random_id();
+
+/// The routes that list, describe, download and delete what clients have saved. They throw InputError or NotFound.
+class Catalogue {
+ public:
+  /// It empties `scratch`, and keeps archives there while their links last.
+  Catalogue(const SavedModels& saved, const Models& models, RoleLine& line, std::string base_model,
+            std::filesystem::path scratch);
+  ~Catalogue();
+  Catalogue(const Catalogue&) = delete;
+  Catalogue& operator=(const Catalogue&) = delete;
+
+  /// `route` holds the parts of the path after /api/v1/. False if it is none of these.
+  bool handle(const HttpRequest& request, const std::vector<std::string>& route, const Respond& respond);
+
+  /// A link is its own key.
+  [[nodiscard]] HttpResponse download(const std::string& path) const;
+
+  /// Removes the links and checkpoints whose time is over.
+  void expire();
+
+ private:
+  struct Link {
+    std::filesystem::path file;
+    std::int64_t expires = 0;
+  };
+
+  [[nodiscard]] Json describe(const SavedEntry& entry) const;
+  [[nodiscard]] Json checkpoints(const std::string& model) const;
+  [[nodiscard]] Json runs() const;
+  [[nodiscard]] Json run(const std::string& model) const;
+  [[nodiscard]] Json weights_info(const std::string& uri) const;
+  [[nodiscard]] std::map<std::string, std::filesystem::path> files_of(const SavedPath& path) const;
+  bool handle_checkpoint(const HttpRequest& request, const std::vector<std::string>& route, const Respond& respond);
+  std::string link_to(const std::filesystem::path& file, const std::string& host);
+
+  const SavedModels& saved_;
+  const Models& models_;
+  RoleLine& line_;
+  std::string base_model_;
+  std::filesystem::path scratch_;
+  std::map<std::string, Link> links_;  ///< By the paths of their URLs.
+};
+
+}  // namespace troupe::tinker

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "messages/tokens.h"
+
+namespace troupe::tinker {
+
+using Json = nlohmann::json;
+
+/// A value in a request's JSON, which knows its own name. What is not as asked for throws InputError with that name.
+class Field {
+ public:
+  /// Of a body that must be an object.
+  static Field parse(const std::string& body);
+
+  /// A member that is missing or null is absent, and so are its own members.
+  [[nodiscard]] Field operator[](const std::string& name) const;
+  explicit operator bool() const { return value_ != nullptr; }
+  [[nodiscard]] bool is_text() const;
+
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::optional<std::string> optional_text() const;
+  [[nodiscard]] bool flag(bool otherwise) const;
+  [[nodiscard]] double number() const;
+  [[nodiscard]] double number(double otherwise) const { return *this ? number() : otherwise; }
+  [[nodiscard]] std::int64_t whole(std::int64_t low = 0, std::int64_t high = INT64_MAX) const;
+  /// Any 64 bits, signed or not.
+  [[nodiscard]] std::uint64_t bits() const;
+  [[nodiscard]] std::vector<Field> items() const;
+  [[nodiscard]] std::vector<float> floats() const;
+  [[nodiscard]] std::vector<Token> tokens() const;
+
+  /// These two are empty if the value is absent. A member that is not text is given as JSON.
+  [[nodiscard]] std::map<std::string, Field> members() const;
+  [[nodiscard]] std::map<std::string, std::string> texts() const;
+
+  /// Throws unless the value is absent, false, 0 or empty.
+  void require_unused() const;
+  /// Throws unless the value is absent or `wanted`.
+  void require(const std::string& wanted) const;
+
+  [[noreturn]] void refuse(const std::string& problem) const;
+
+ private:
+  Field(std::shared_ptr<const Json> value, std::string name) : value_(std::move(value)), name_(std::move(name)) {}
+
+  [[nodiscard]] const Json& value() const;
+  [[nodiscard]] const Json& list() const;
+
+  std::shared_ptr<const Json> value_;
+  std::string name_;
+};
+
+/// Never throws for bad UTF-8.
+std::string to_text(const Json& json);
+
+}  // namespace troupe::tinker

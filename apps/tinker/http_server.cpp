@@ -1,0 +1,297 @@
+#include "apps/tinker/http_server.h"
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/core/tcp_stream.hpp>
+#include <boost/beast/http/file_body.hpp>
+#include <boost/beast/http/message_generator.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+
+#include <charconv>
+#include <chrono>
+#include <optional>
+#include <utility>
+
+#include "engines/support/error.h"
+
+namespace troupe::tinker {
+namespace {
+
+namespace asio = boost::asio;
+namespace beast = boost::beast;
+namespace http = beast::http;
+using Tcp = asio::ip::tcp;
+using Error = beast::error_code;
+
+/// For each read or write. Clients close idle connections sooner, so none is closed as a request sets out.
+constexpr std::chrono::minutes patience{10};
+constexpr std::chrono::seconds tick_interval{1};
+constexpr std::size_t drain_bytes = 1 << 16;
+
+std::string unescaped(std::string_view text) {
+  std::string plain;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    unsigned char code = 0;
+    const char* const digits = text.data() + at + 1;
+    if (text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, code, 16).ptr == digits + 2) {
+      plain += static_cast<char>(code);
+      at += 2;
+    } else {
+      plain += text[at];
+    }
+  }
+  return plain;
+}
+
+/// Returns what precedes `separator`, and leaves what follows it.
+std::string_view cut(std::string_view& text, char separator) {
+  const std::string_view first = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(text.size(), first.size() + 1));
+  return first;
+}
+
+HttpRequest head_of(const http::request<http::string_body>& message) {
+  std::string_view target = message.target();
+  HttpRequest request{.method = std::string(message.method_string()), .path = unescaped(cut(target, '?'))};
+  while (!target.empty()) {
+    std::string_view pair = cut(target, '&');
+    const std::string name = unescaped(cut(pair, '='));
+    request.query[name] = unescaped(pair);
+  }
+  for (const auto& field : message) {
+    std::string name(field.name_string());
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    request.headers[name] = std::string(field.value());
+  }
+  return request;
+}
+
+template <class Body>
+http::message_generator message_of(const HttpResponse& response, typename Body::value_type body, bool keep_alive) {
+  http::response<Body> message;
+  message.result(static_cast<unsigned>(response.status));
+  message.set(http::field::content_type, response.type);
+  message.keep_alive(keep_alive);
+  message.body() = std::move(body);
+  message.prepare_payload();
+  return message;
+}
+
+http::message_generator message_of(HttpResponse response, bool keep_alive) {
+  if (!response.file.empty()) {
+    http::file_body::value_type file;
+    Error error;
+    file.open(response.file.c_str(), beast::file_mode::scan, error);
+    if (!error) return message_of<http::file_body>(response, std::move(file), keep_alive);
+    response = http_error(404, "the file cannot be read: " + error.message());
+  }
+  std::string body = std::move(response.body);
+  return message_of<http::string_body>(response, std::move(body), keep_alive);
+}
+
+/// So that the nodes which the server starts hold neither its port nor its clients.
+void close_on_exec(int descriptor) {
+  ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+}
+
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Tcp::socket socket, HttpHandler& handler, std::uint64_t max_body_bytes)
+      : stream_(std::move(socket)), handler_(handler), max_body_bytes_(max_body_bytes) {}
+
+  void read_head() {
+    parser_.emplace().body_limit(max_body_bytes_);
+    stream_.expires_after(patience);
+    http::async_read_header(stream_, buffer_, *parser_, then(&Connection::on_head));
+  }
+
+ private:
+  using Step = void (Connection::*)();
+  using Continuation = std::function<void(Error, std::size_t)>;
+
+  Continuation then(Step next) {
+    return [self = shared_from_this(), next](Error error, std::size_t) {
+      if (error) {
+        self->on_error(error);
+      } else {
+        ((*self).*next)();
+      }
+    };
+  }
+
+  /// Any error but those of HTTP itself means that the client is gone.
+  void on_error(Error error) {
+    if (error == http::error::body_limit) {
+      send(http_error(413, fmt::format("the body is above serve.max_body_mb ({})", max_body_bytes_ >> 20U)), false);
+    } else if (error == http::error::partial_message) {
+      spdlog::warn("a client went away in the middle of a request");
+    } else if (error.category() == Error(http::error::bad_method).category() && error != http::error::end_of_stream) {
+      send(http_error(400, "this is not an HTTP/1.1 request: " + error.message()), false);
+    }
+  }
+
+  void on_head() {
+    request_ = head_of(parser_->get());
+    if (HttpResponse refusal = handler_.admit(request_); refusal.status != 200) {
+      send(std::move(refusal), false);
+    } else {
+      http::async_read(stream_, buffer_, *parser_, then(&Connection::on_body));
+    }
+  }
+
+  void on_body() {
+    keep_alive_ = parser_->get().keep_alive();
+    HttpRequest request = std::move(request_);
+    request.body = std::move(parser_->get().body());
+    handler_.handle(request, [self = shared_from_this()](HttpResponse response) {
+      self->send(std::move(response), self->keep_alive_);
+    });
+  }
+
+  void send(HttpResponse response, bool keep_alive) {
+    keep_alive_ = keep_alive;
+    outgoing_.emplace(message_of(std::move(response), keep_alive));
+    write_some();
+  }
+
+  /// In pieces, so that a long download has no deadline as a whole.
+  void write_some() {
+    stream_.expires_after(patience);
+    if (outgoing_->is_done()) {
+      on_sent();
+      return;
+    }
+    Error error;
+    const auto pieces = outgoing_->prepare(error);
+    if (error) return;
+    stream_.async_write_some(pieces, Continuation([self = shared_from_this()](Error failed, std::size_t bytes) {
+                               if (failed) return;
+                               self->outgoing_->consume(bytes);
+                               self->write_some();
+                             }));
+  }
+
+  void on_sent() {
+    outgoing_.reset();
+    if (keep_alive_) {
+      read_head();
+      return;
+    }
+    Error ignored;
+    std::ignore = stream_.socket().shutdown(Tcp::socket::shutdown_send, ignored);
+    drain();
+  }
+
+  /// To close with unread bytes would reset the connection, and the client would never see why it was refused.
+  void drain() { stream_.async_read_some(buffer_.prepare(drain_bytes), then(&Connection::drain)); }
+
+  beast::tcp_stream stream_;
+  HttpHandler& handler_;
+  std::uint64_t max_body_bytes_;
+  beast::flat_buffer buffer_;
+  std::optional<http::request_parser<http::string_body>> parser_;
+  HttpRequest request_;
+  std::optional<http::message_generator> outgoing_;
+  bool keep_alive_ = false;
+};
+
+/// Each long poll takes a descriptor, and the usual limit is 1024.
+void allow_many_connections() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
+
+struct HttpServer::Parts {
+  asio::io_context context;
+  Tcp::acceptor acceptor{context};
+  asio::steady_timer timer{context};
+  std::uint64_t max_body_bytes = 0;
+  bool accepting = false;
+
+  void accept(HttpHandler& handler) {
+    accepting = true;
+    acceptor.async_accept([this, &handler](Error error, Tcp::socket socket) {
+      if (error) {
+        spdlog::warn("cannot accept a connection: {}", error.message());
+        accepting = false;  // Until the next tick.
+        return;
+      }
+      close_on_exec(socket.native_handle());
+      std::ignore = socket.set_option(Tcp::no_delay(true), error);
+      std::make_shared<Connection>(std::move(socket), handler, max_body_bytes)->read_head();
+      accept(handler);
+    });
+  }
+
+  void tick(HttpHandler& handler) {
+    timer.expires_after(tick_interval);
+    timer.async_wait([this, &handler](Error) { tick(handler); });
+    if (!accepting) accept(handler);
+    handler.tick();
+  }
+};
+
+std::string HttpRequest::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+HttpServer::HttpServer(const std::string& host, std::uint16_t port, std::uint64_t max_body_bytes)
+    : parts_(std::make_unique<Parts>()) {
+  allow_many_connections();
+  parts_->max_body_bytes = max_body_bytes;
+  Tcp::acceptor& acceptor = parts_->acceptor;
+  try {
+    const Tcp::endpoint endpoint(asio::ip::make_address(host == "localhost" ? "127.0.0.1" : host), port);
+    acceptor.open(endpoint.protocol());
+    close_on_exec(acceptor.native_handle());
+    acceptor.set_option(Tcp::acceptor::reuse_address(true));
+    acceptor.bind(endpoint);
+    acceptor.listen();
+  } catch (const boost::system::system_error& error) {
+    throw InputError(fmt::format("cannot listen on port {} of {}: {}; change serve.port or serve.host", port, host,
+                                 error.code().message()));
+  }
+}
+
+HttpServer::~HttpServer() = default;
+
+std::string HttpServer::url() const {
+  const Tcp::endpoint endpoint = parts_->acceptor.local_endpoint();
+  const std::string host = endpoint.address().to_string();
+  return fmt::format("http://{}:{}", endpoint.address().is_v6() ? "[" + host + "]" : host, endpoint.port());
+}
+
+void HttpServer::run(HttpHandler& handler) {
+  post([this, &handler] { parts_->tick(handler); });
+  while (!parts_->context.stopped()) {
+    try {
+      parts_->context.run();
+    } catch (const std::exception& error) {
+      spdlog::error("the server goes on after an error: {}", error.what());
+    }
+  }
+}
+
+void HttpServer::post(std::function<void()> job) {
+  asio::post(parts_->context, std::move(job));
+}
+
+void HttpServer::stop() {
+  parts_->context.stop();
+}
+
+}  // namespace troupe::tinker

@@ -1,0 +1,182 @@
+#include "apps/tinker/json_forms.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <limits>
+
+#include "engines/support/random.h"
+
+namespace troupe::tinker {
+namespace {
+
+constexpr std::int64_t most_samples = 4096;
+constexpr std::int64_t most_likeliest = 1024;
+constexpr std::int64_t longest_ttl = std::int64_t{100} * 365 * 24 * 3600;
+constexpr std::int64_t any_count = std::numeric_limits<std::int32_t>::max();
+
+std::int32_t count(const Field& field, std::int32_t otherwise, std::int64_t low, std::int64_t high = any_count) {
+  return field ? static_cast<std::int32_t>(field.whole(low, high)) : otherwise;
+}
+
+std::vector<Token> read_input(const Field& input) {
+  std::vector<Token> all;
+  for (const Field& chunk : input["chunks"].items()) {
+    chunk["type"].require("encoded_text");
+    const std::vector<Token> tokens = chunk["tokens"].tokens();
+    all.insert(all.end(), tokens.begin(), tokens.end());
+  }
+  return all;
+}
+
+std::vector<float> read_tensor(const Field& tensor) {
+  if (tensor["sparse_crow_indices"] || (tensor["shape"] && tensor["shape"].items().size() > 1)) {
+    tensor.refuse("has two dimensions; this server takes one target for each token");
+  }
+  return tensor["data"].floats();
+}
+
+SamplingSettings read_sampling(const Field& params) {
+  SamplingSettings sampling{.temperature = params["temperature"].number(1),
+                            .top_k = std::max(0, count(params["top_k"], 0, -1)),
+                            .top_p = params["top_p"].number(1)};
+  const Field stop = params["stop"];
+  if (!stop) return sampling;
+  const std::vector<Field> stops = stop.is_text() ? std::vector{stop} : stop.items();
+  sampling.ignore_eos = stops.empty();
+  for (const Field& each : stops) {
+    if (each.is_text()) {
+      sampling.stop.push_back(each.text());
+    } else {
+      sampling.stop_tokens.push_back(count(each, 0, 0));
+    }
+  }
+  return sampling;
+}
+
+Json json_of(const Problem& problem) {
+  return {{"error", problem.text}, {"category", problem.by_user ? "user" : "server"}};
+}
+
+Json json_of(const TextResult& texts) {
+  return texts;
+}
+
+Json json_of(const StepMetrics& step) {
+  return {{"metrics", step.metrics}};
+}
+
+Json json_of(const PassResult& pass) {
+  Json outputs = Json::array();
+  for (const std::vector<float>& values : pass.outputs) {
+    const Json tensor{{"data", values}, {"dtype", "float32"}, {"shape", Json::array({values.size()})}};
+    outputs.emplace_back()[pass.name] = tensor;
+  }
+  return {{"loss_fn_output_type", "ArrayRecord"}, {"loss_fn_outputs", outputs}, {"metrics", pass.metrics}};
+}
+
+Json likeliest_of(const PromptScores& scores) {
+  const std::size_t width = scores.likeliest.size() / scores.logprobs.size();
+  Json rows = Json::array();
+  for (std::size_t place = 0; place < scores.logprobs.size(); ++place) {
+    Json& row = rows.emplace_back();
+    if (std::isnan(scores.logprobs[place])) continue;
+    for (std::size_t at = place * width; at < (place + 1) * width; ++at) {
+      row.push_back(Json::array({scores.likeliest[at], scores.likeliest_logprobs[at]}));
+    }
+  }
+  return rows;
+}
+
+Json json_of(const SampleResult& sample) {
+  Json json{{"type", "sample"}};
+  for (const Response& response : sample.responses) {
+    json["sequences"].push_back({{"tokens", response.tokens},
+                                 {"logprobs", response.logprobs},
+                                 {"stop_reason", response.finish == Finish::stop ? "stop" : "length"}});
+  }
+  if (sample.prompt) json["prompt_logprobs"] = sample.prompt->logprobs;  // NaN is written as null.
+  if (sample.prompt && !sample.prompt->likeliest.empty()) json["topk_prompt_logprobs"] = likeliest_of(*sample.prompt);
+  return json;
+}
+
+}  // namespace
+
+ModelRecipe read_recipe(const Field& body) {
+  const std::string role = body["model_role"].optional_text().value_or("policy");
+  if (role != "policy" && role != "critic") body["model_role"].refuse("must be policy or critic");
+  const Field lora = body["lora_config"];
+  ModelRecipe recipe{.critic = role == "critic", .lora_rank = lora ? lora["rank"].whole() : 0};
+  if (recipe.lora_rank == 0) return recipe;
+  if (lora["seed"]) recipe.lora_seed = lora["seed"].bits();
+  if (lora["train_attn"].flag(true)) recipe.lora_targets.emplace_back("attention");
+  if (lora["train_mlp"].flag(true)) recipe.lora_targets.emplace_back("mlp");
+  if (lora["train_unembed"].flag(true)) recipe.lora_targets.emplace_back("unembedding");
+  if (recipe.lora_targets.empty()) lora.refuse("trains nothing; set train_attn, train_mlp or train_unembed");
+  return recipe;
+}
+
+Pass read_pass(const Field& input, bool backward) {
+  Pass pass{.loss = input["loss_fn"].text(), .backward = backward};
+  for (const auto& [key, value] : input["loss_fn_config"].members()) pass.config[key] = value.number();
+  for (const Field& given : input["data"].items()) {
+    Datum& datum = pass.data.emplace_back(Datum{.input = read_input(given["model_input"])});
+    for (const auto& [name, tensor] : given["loss_fn_inputs"].members()) datum.tensors[name] = read_tensor(tensor);
+  }
+  return pass;
+}
+
+OptimizerSettings read_optimizer(const Field& body) {
+  if (const Field other = body["optimizer_params"]) other.refuse("is not supported; this server has only AdamW");
+  const Field adam = body["adam_params"];
+  if (!adam) adam.refuse("is required");
+  const auto read = [&](const char* name, double otherwise, bool is_decay = false) {
+    const double value = adam[name].number(otherwise);
+    if (value < 0) adam[name].refuse("must be at least 0");
+    if (is_decay && value >= 1) adam[name].refuse("must be below 1");
+    return value;
+  };
+  if (read("eps", 1) < 1e-30) adam["eps"].refuse("must be at least 1e-30, or it would vanish in fp32");
+  return {.lr = read("learning_rate", 1e-4),
+          .beta1 = read("beta1", 0.9, true),
+          .beta2 = read("beta2", 0.95, true),
+          .eps = read("eps", 1e-12),
+          .weight_decay = read("weight_decay", 0),
+          .grad_clip = read("grad_clip_norm", 0)};
+}
+
+SaveOrder read_save(const Field& body, const char* kind, const std::string& unnamed) {
+  body["age_encryption_recipients"].require_unused();
+  const SavedPath path{body["model_id"].text(), kind, body["path"].optional_text().value_or(unnamed)};
+  SaveOrder order{.path = SavedPath::parse(path.uri()),
+                  .overwrite = body["overwrite"].flag(false),
+                  .metadata = body["user_metadata"].texts()};
+  if (body["ttl_seconds"]) order.ttl_seconds = body["ttl_seconds"].whole(1, longest_ttl);
+  return order;
+}
+
+SampleOrder read_sample(const Field& body, std::uint64_t seed) {
+  for (const char* name :
+       {"topk_sample_logprobs", "target_prompt_logprobs", "prompt_alt_tokens_k", "record_stability_info"}) {
+    body[name].require_unused();
+  }
+  const Field params = body["sampling_params"];
+  SampleOrder order{.request = {.prompt = read_input(body["prompt"]), .sampling = read_sampling(params)}};
+  if (params["seed"]) seed = params["seed"].bits();
+  const std::int32_t max_tokens = count(params["max_tokens"], any_count, 1);
+  std::vector<Draw>& draws = order.request.draws;
+  draws.resize(count(body["num_samples"], 1, 1, most_samples));
+  for (std::size_t index = 0; index < draws.size(); ++index) {
+    draws[index] = {.seed = random_bits({seed, index}), .max_new_tokens = max_tokens};
+  }
+  const std::int32_t likeliest = count(body["topk_prompt_logprobs"], 0, 0, most_likeliest);
+  if (body["prompt_logprobs"].flag(false) || likeliest > 0) order.request.score_prompt = likeliest;
+  if (const Field last = body["prompt_logprobs_last_n"]) order.scored_tokens = last.whole(1);
+  return order;
+}
+
+std::string to_json_text(const Result& result) {
+  return to_text(std::visit([](const auto& each) { return json_of(each); }, result));
+}
+
+}  // namespace troupe::tinker

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "pipelines/serve/models.h"
+#include "pipelines/serve/results.h"
+
+namespace troupe::tinker {
+
+struct PassRequest {
+  std::string model;
+  std::int64_t seq_id = 0;
+  ModelOrder order;  ///< A Pass, or what is wrong with it.
+};
+
+/// Throws InputError only if the bytes are no such message.
+PassRequest pass_from_protobuf(const std::string& bytes);
+
+std::string to_protobuf(const PassResult& result);
+std::string to_protobuf(const SampleResult& result);
+
+}  // namespace troupe::tinker

@@ -1,0 +1,100 @@
+#include "pipelines/config/serve_keys.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <array>
+
+#include "engines/support/files.h"
+#include "pipelines/config/key_table.h"
+#include "pipelines/config/paths.h"
+
+namespace troupe {
+namespace {
+
+using namespace field;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
+
+/// Nothing if `host` is no address.
+std::optional<bool> is_loopback(const std::string& host) {
+  if (host == "localhost") return true;
+  if (in_addr address{}; ::inet_pton(AF_INET, host.c_str(), &address) == 1) return host.starts_with("127.");
+  if (in6_addr address{}; ::inet_pton(AF_INET6, host.c_str(), &address) == 1) return host == "::1";
+  return std::nullopt;
+}
+
+}  // namespace
+
+void add_serve_keys(KeyTable& table, ServeConfig& serve) {
+  table.section("serve");
+  table.add("host", text(serve.host), "The IP address to listen on. Any but loopback needs serve.api_key_file.");
+  table.add("port", whole(serve.port, 0, 65535), "0 takes a free one.");
+  table.add("api_key_file",
+            or_else("null", serve.api_key_file, [](std::string& file) { return path(file, resolve_path); }),
+            "Holds the key that clients must give, which starts with tml-.");
+  table.add("model_name", or_else("null", serve.model_name, [](std::string& name) { return text(name); }),
+            "What clients give as base_model; null is model.path.");
+  table.add("max_body_mb", whole(serve.max_body_mb, 1, 1024), "The largest request, in MiB.");
+  table.add("max_pending", whole(serve.max_pending, 1, max_count), "Unfinished requests; more are answered with 429.");
+  table.add("max_models", whole(serve.max_models, 1, max_count), "Models in training at once.");
+  table.add("max_samplers", whole(serve.max_samplers, 1, max_count),
+            "Snapshots that each model keeps for sampling; the least recently used goes first.");
+  table.add("session_timeout", number(serve.session_timeout, positive),
+            "Seconds of silence after which a client's models are unloaded. The SDK calls every 10.");
+}
+
+std::optional<std::string> read_api_key(const ServeConfig& serve) {
+  if (!serve.api_key_file) return std::nullopt;
+  constexpr std::size_t shortest = 16;
+  std::string key = read_file(*serve.api_key_file);
+  key.erase(key.find_last_not_of(" \t\r\n") + 1);
+  const bool visible = std::ranges::all_of(key, [](char letter) { return letter > ' ' && letter <= '~'; });
+  if (visible && key.starts_with("tml-") && key.size() >= shortest) return key;
+  throw InputError(*serve.api_key_file + " must hold one line: tml- and at least 12 more ASCII characters");
+}
+
+void derive_server(Config& config) {
+  config.rl.algorithm = {};
+  // With any rank, generators load the base that adapters share, and keep it.
+  config.lora.rank = std::max<std::int64_t>(config.lora.rank, 1);
+}
+
+void check_serve_keys(const Config& config, Findings& findings) {
+  const auto refuse = [&](const std::string& key, const std::string& problem) {
+    findings.refuse(config.place(key), key, problem);
+  };
+  const std::optional<bool> loopback = is_loopback(config.serve.host);
+  if (!loopback) refuse("serve.host", "is not an IP address; give one of this machine's, or 0.0.0.0 for all");
+  if (!loopback.value_or(true) && !config.serve.api_key_file && !findings.refused("serve.api_key_file")) {
+    refuse("serve.host", "can be reached from other machines, so it needs a key; set serve.api_key_file");
+  }
+}
+
+std::optional<std::string> why_idle_in_server(const std::string& key, const Config& config) {
+  if (config.kind != RunKind::serve) {
+    return is_within(key, "serve") ? std::optional<std::string>("only troupe serve reads it") : std::nullopt;
+  }
+  static constexpr std::array read = {"serve",
+                                      "cluster",
+                                      "run.dir",
+                                      "run.kind",
+                                      "run.seed",
+                                      "run.device",
+                                      "run.dtype",
+                                      "run.threads",
+                                      "run.tensorboard",
+                                      "model.path",
+                                      "model.lora.alpha",
+                                      "generator",
+                                      "policy.engine",
+                                      "policy.options",
+                                      "policy.workers",
+                                      "policy.tensor_parallel",
+                                      "policy.micro_batch_tokens",
+                                      "policy.recompute_activations"};
+  if (key == "generator.quantization" || key == "cluster.weight_transfer") return "a server samples from exact weights";
+  if (std::ranges::any_of(read, [&](const char* section) { return is_within(key, section); })) return std::nullopt;
+  if (is_within(key, "critic")) return "a server trains critics on the policy's workers, as its clients say";
+  return "a server leaves this to its clients";
+}
+
+}  // namespace troupe

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "pipelines/config/config.h"
+
+namespace troupe {
+
+class KeyTable;
+
+void add_serve_keys(KeyTable& table, ServeConfig& serve);
+/// Sets aside what a config says of training, which is up to the clients.
+void derive_server(Config& config);
+void check_serve_keys(const Config& config, Findings& findings);
+std::optional<std::string> why_idle_in_server(const std::string& key, const Config& config);
+
+/// Throws InputError for a file that holds no key.
+std::optional<std::string> read_api_key(const ServeConfig& serve);
+
+}  // namespace troupe

@@ -1,0 +1,143 @@
+#include "pipelines/serve/models.h"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+namespace troupe {
+
+Models::Models(RoleLine& line, const SavedModels& saved, Samplers& samplers, RunObserver& observer,
+               ModelsSettings settings)
+    : line_(line),
+      saved_(saved),
+      samplers_(samplers),
+      observer_(observer),
+      settings_(settings),
+      step_(settings.last_step) {
+  line_.report_step(step_);
+}
+
+const Models::Model& Models::find(const std::string& id) const {
+  const auto found = models_.find(id);
+  if (found == models_.end()) throw NotFound("there is no model " + id + "; only checkpoints outlive the server");
+  return found->second;
+}
+
+bool Models::has_seen(const std::string& id, std::int64_t number) const {
+  return find(id).orders.has_seen(number);
+}
+
+std::vector<std::pair<ModelInfo, std::int64_t>> Models::list() const {
+  std::vector<std::pair<ModelInfo, std::int64_t>> all;
+  for (const Model& model : models_ | std::views::values) all.emplace_back(model.info, model.last_order);
+  return all;
+}
+
+void Models::create(const ModelInfo& info, const std::optional<LoadOrder>& start, const OnResult& on_result) {
+  const auto stays = [](const auto& entry) { return !entry.second.gone && !entry.second.leaving; };
+  if (std::ranges::count_if(models_, stays) >= settings_.most) {
+    throw InputError(fmt::format(
+        "the server already holds serve.max_models ({}) models; close a client, unload a model or raise that key",
+        settings_.most));
+  }
+  Model& model = models_[info.id] = {.info = info, .number = line_.new_model(), .last_order = microseconds_now()};
+  const OnResult finish = [this, &model, on_result](Result result) {
+    if (const auto* const problem = std::get_if<Problem>(&result)) remove(model, *problem);
+    on_result(std::move(result));
+    model.busy = false;
+    advance(model);
+  };
+  const auto created = [this, &model, start, finish](Done) {
+    const ModelRecipe& recipe = model.info.recipe;
+    spdlog::info("created the {} {}, with LoRA rank {}", recipe.critic ? "critic" : "model", model.info.id,
+                 recipe.lora_rank);
+    if (start) {
+      run(model, *start, finish);
+    } else {
+      finish(TextResult{{"type", "create_model"}, {"model_id", model.info.id}});
+    }
+  };
+  line_.create(model.number, info.recipe, created, finish);
+}
+
+void Models::submit(const std::string& id, std::int64_t number, ModelOrder order, OnResult on_result) {
+  Model& model = models_.at(find(id).info.id);
+  model.orders.add(number, {std::move(order), std::move(on_result)});
+  model.quiet = {};
+  model.last_order = microseconds_now();
+  advance(model);
+}
+
+void Models::advance(Model& model) {
+  if (model.gone) {
+    for (const Queued& queued : model.orders.abandon()) queued.on_result(*model.gone);
+    return;
+  }
+  while (!model.busy) {
+    const std::optional<Queued> next = model.orders.take();
+    if (!next) {
+      if (model.leaving) remove(model, *model.leaving);
+      return;
+    }
+    // An order that fails at once throws. Any other finishes later, never within `run`.
+    const OnResult finish = [this, &model, on_result = next->on_result](Result result) {
+      on_result(std::move(result));
+      model.busy = false;
+      advance(model);
+    };
+    try {
+      std::visit([&](const auto& order) { this->run(model, order, finish); }, next->order);
+      model.busy = true;
+    } catch (const InputError& error) {
+      next->on_result(Problem{.text = error.what()});
+    } catch (const std::exception& error) {
+      next->on_result(Problem{.by_user = false, .text = error.what()});
+    }
+  }
+}
+
+void Models::remove(Model& model, const Problem& reason) {
+  if (model.gone) return;
+  model.gone = reason;
+  line_.drop(model.number);
+  spdlog::info("unloaded the model {}: {}", model.info.id, reason.text);
+  for (const Queued& queued : model.orders.abandon()) queued.on_result(reason);
+  for (const OnResult& on_left : std::exchange(model.on_left, {})) {
+    on_left(TextResult{{"type", "unload_model"}, {"model_id", model.info.id}});
+  }
+}
+
+void Models::unload(const std::string& id, const Problem& reason, OnResult on_result) {
+  Model& model = models_.at(find(id).info.id);
+  if (model.gone) {
+    on_result(TextResult{{"type", "unload_model"}, {"model_id", id}});
+    return;
+  }
+  model.leaving = reason;
+  model.on_left.push_back(std::move(on_result));
+  advance(model);
+}
+
+void Models::end_session(const std::string& session, const Problem& reason) {
+  for (const std::string& id : models_ | std::views::keys) {
+    if (session_of(id) == session) unload(id, reason, [](const Result&) {});
+  }
+}
+
+void Models::lose_all(const Problem& reason) {
+  for (Model& model : models_ | std::views::values) remove(model, reason);
+}
+
+void Models::abandon_gaps(double seconds) {
+  for (Model& model : models_ | std::views::values) {
+    if (!model.orders.is_stuck() || model.quiet.seconds() < seconds) continue;
+    const Problem problem{.text = fmt::format("the request with seq_id {} never came, so those after it did not run",
+                                              model.orders.missing())};
+    for (const Queued& queued : model.orders.abandon()) queued.on_result(problem);
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "actors/serve/role_line.h"
+#include "messages/sampling.h"
+
+/// How the requests of a server's clients end.
+namespace troupe {
+
+struct PassResult {
+  std::string name;                         ///< Of the outputs: logprobs or values.
+  std::vector<std::vector<float>> outputs;  ///< For each datum.
+  std::map<std::string, double> metrics;
+};
+
+struct StepMetrics {
+  std::map<std::string, double> metrics;
+};
+
+struct SampleResult {
+  std::vector<Response> responses;
+  std::optional<PromptScores> prompt;  ///< With a row for the first token too. NaN marks a row that was not scored.
+};
+
+using TextResult = std::map<std::string, std::string>;
+
+using Result = std::variant<Problem, TextResult, PassResult, StepMetrics, SampleResult>;
+using OnResult = std::function<void(Result)>;
+
+/// Every id that a server gives out starts with that of its session.
+inline std::string session_of(const std::string& id) {
+  return id.substr(0, id.find(':'));
+}
+
+}  // namespace troupe

@@ -1,0 +1,192 @@
+#include "pipelines/serve/samplers.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+namespace troupe {
+namespace {
+
+/// What the protocol puts in the places of a row that was not scored.
+constexpr float no_logprob = -99999;
+
+void check_order(const SampleOrder& order, ModelLimits limits) {
+  const SampleRequest& request = order.request;
+  const SamplingSettings& sampling = request.sampling;
+  if (request.prompt.empty()) throw InputError("prompt has no tokens");
+  if (std::ssize(request.prompt) >= limits.context) {
+    throw InputError(fmt::format("prompt has {} tokens, which leave no room in the model's context of {}",
+                                 request.prompt.size(), limits.context));
+  }
+  check_vocabulary("prompt", request.prompt, limits);
+  check_vocabulary("stop", sampling.stop_tokens, limits);
+  if (sampling.temperature < 0) throw InputError("temperature must be at least 0");
+  if (sampling.top_p <= 0 || sampling.top_p > 1) throw InputError("top_p must be above 0 and at most 1");
+  if (std::ranges::any_of(sampling.stop, &std::string::empty)) throw InputError("a stop string must not be empty");
+}
+
+/// Gives the first token a row too, and blanks all but the last `scored` rows.
+PromptScores padded(PromptScores scores, std::size_t width, std::optional<std::int64_t> scored) {
+  scores.logprobs.insert(scores.logprobs.begin(), 0);
+  scores.likeliest.insert(scores.likeliest.begin(), width, 0);
+  scores.likeliest_logprobs.insert(scores.likeliest_logprobs.begin(), width, 0);
+  const std::int64_t rows = std::ssize(scores.logprobs);
+  const auto blank = static_cast<std::size_t>(std::max<std::int64_t>(1, rows - scored.value_or(rows)));
+  std::fill_n(scores.logprobs.begin(), blank, std::numeric_limits<float>::quiet_NaN());
+  std::fill_n(scores.likeliest.begin(), blank * width, 0);
+  std::fill_n(scores.likeliest_logprobs.begin(), blank * width, no_logprob);
+  return scores;
+}
+
+}  // namespace
+
+const Samplers::Sampler& Samplers::find(const std::string& id) const {
+  const auto found = samplers_.find(id);
+  if (found == samplers_.end()) throw NotFound("there is no sampling session " + id + "; none outlives the server");
+  return found->second;
+}
+
+void Samplers::open(const std::string& id, const std::optional<std::string>& path) {
+  std::optional<SavedEntry> entry;
+  if (path) entry = saved_.find(SavedPath::parse(*path));
+  if (entry && entry->model.recipe.critic) throw InputError(*path + " is a critic, which cannot sample");
+  std::shared_ptr<Weights>& weights = loadable_[entry ? fmt::format("{} {}", *path, entry->time) : ""];
+  if (!weights) weights = std::make_shared<Weights>(Weights{.saved = std::move(entry)});
+  samplers_.emplace(id, Sampler{.path = path, .weights = weights});
+}
+
+void Samplers::adopt(const std::string& id, const std::string& model, WeightSnapshot snapshot) {
+  const auto weights = std::make_shared<Weights>(Weights{.owner = model});
+  samplers_[id] = {.weights = weights};
+  hold(weights, std::move(snapshot));
+}
+
+void Samplers::hold(const std::shared_ptr<Weights>& weights, WeightSnapshot snapshot) {
+  line_.publish(snapshot);
+  weights->snapshot = std::move(snapshot);
+  weights->last_use = ++uses_;
+  held_.push_back(weights);
+  evict(weights->owner);
+}
+
+void Samplers::evict(const std::string& owner) {
+  std::vector<std::uint64_t> uses;
+  for (const std::shared_ptr<Weights>& weights : held_) {
+    if (weights->owner == owner) uses.push_back(weights->last_use);
+  }
+  if (std::ssize(uses) <= settings_.kept) return;
+  std::ranges::sort(uses, std::greater());
+  const std::uint64_t oldest_kept = uses[settings_.kept - 1];
+  release([&](const Weights& held) { return held.owner == owner && held.users == 0 && held.last_use < oldest_kept; },
+          {.text = fmt::format("this sampling client was evicted, since a model keeps only the {} that were used last; "
+                               "raise serve.max_samplers, or name the weights with save_weights_for_sampler",
+                               settings_.kept)});
+}
+
+void Samplers::release(const std::function<bool(const Weights&)>& which, const Problem& reason) {
+  for (const std::shared_ptr<Weights>& weights : held_) {
+    if (!which(*weights)) continue;
+    weights->snapshot.reset();
+    weights->why_gone = reason;
+  }
+  std::erase_if(held_, [](const std::shared_ptr<Weights>& weights) { return !weights->snapshot; });
+}
+
+void Samplers::sample(const std::string& id, SampleOrder order, OnResult on_result) {
+  const std::shared_ptr<Weights> weights = find(id).weights;
+  check_order(order, settings_.limits);
+  ++weights->users;
+  weights->last_use = ++uses_;
+  queue_.push_back({session_of(id), weights, std::move(order), std::move(on_result)});
+  dispatch();
+}
+
+void Samplers::dispatch() {
+  while (!queue_.empty() && in_flight_ < settings_.window) {
+    const std::shared_ptr<Weights> weights = queue_.front().weights;
+    if (weights->snapshot) {
+      Job job = std::move(queue_.front());
+      queue_.pop_front();
+      send(std::move(job));
+    } else if (weights->owner.empty()) {
+      if (!std::exchange(weights->loading, true)) load(weights);
+      return;
+    } else {
+      fail_queued([&](const Job& job) { return job.weights == weights; }, weights->why_gone);
+    }
+  }
+}
+
+void Samplers::send(Job job) {
+  const std::int64_t responses = std::ssize(job.order.request.draws);
+  in_flight_ += responses;
+  const auto finish = [this, responses, weights = job.weights, on_result = std::move(job.on_result)](Result result) {
+    in_flight_ -= responses;
+    on_result(std::move(result));
+    if (--weights->users == 0) evict(weights->owner);
+    dispatch();
+  };
+  const auto then = [finish, width = job.order.request.score_prompt,
+                     scored = job.order.scored_tokens](SampledGroup group) {
+    SampleResult result{.responses = std::move(group.responses)};
+    for (Response& response : result.responses) response.kept = {};
+    if (width) result.prompt = padded(std::move(group.prompt), static_cast<std::size_t>(*width), scored);
+    finish(std::move(result));
+  };
+  line_.generate({.sample = std::move(job.order.request), .pinned = job.weights->snapshot}, then, finish);
+}
+
+/// A checkpoint passes through a trainer, and so reaches the generators as any other weights do.
+void Samplers::load(const std::shared_ptr<Weights>& weights) {
+  const std::int64_t model = weights->saved ? line_.new_model() : 0;
+  const auto end = [this, weights, model] {
+    weights->loading = false;
+    if (model != 0) line_.drop(model);
+  };
+  const OnProblem fail = [this, weights, end](const Problem& problem) {
+    end();
+    fail_queued([&](const Job& job) { return job.weights == weights; }, problem);
+    dispatch();
+  };
+  const auto take = [this, weights, end](WeightSnapshot snapshot) {
+    end();
+    hold(weights, std::move(snapshot));
+    dispatch();
+  };
+  const auto snapshot = [=, this](Done) { line_.snapshot(model, take, fail); };
+  if (!weights->saved) {
+    snapshot({});
+    return;
+  }
+  const auto state = std::make_shared<TrainerState>();
+  const auto restore = [=, this](Done) { line_.restore(model, {.weights = state->weights}, snapshot, fail); };
+  const auto create = [=, this](Done) { line_.create(model, weights->saved->model.recipe, restore, fail); };
+  line_.in_background([this, state, entry = *weights->saved] { *state = saved_.load(entry); }, create, fail);
+}
+
+void Samplers::fail_queued(const std::function<bool(const Job&)>& which, const Problem& problem) {
+  for (Job& job : std::exchange(queue_, {})) {
+    if (which(job)) {
+      --job.weights->users;
+      job.on_result(problem);
+    } else {
+      queue_.push_back(std::move(job));
+    }
+  }
+}
+
+void Samplers::end_session(const std::string& session, const Problem& reason) {
+  fail_queued([&](const Job& job) { return job.session == session; }, reason);
+  release([&](const Weights& held) { return session_of(held.owner) == session; }, reason);
+  dispatch();
+}
+
+void Samplers::lose_weights(const Problem& reason) {
+  fail_queued([](const Job&) { return true; }, reason);
+  release([](const Weights&) { return true; }, reason);
+}
+
+}  // namespace troupe

@@ -1,0 +1,231 @@
+#include "pipelines/serve/saved_models.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <iterator>
+#include <sstream>
+#include <utility>
+
+#include "actors/driver/saving.h"
+#include "engines/model/adapter_config.h"
+#include "engines/support/durable.h"
+#include "engines/support/files.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+/// Where a checkpoint keeps its driver's state.
+constexpr const char* entry_file = "loop.json";
+constexpr std::string_view draft_prefix = ".draft-";
+
+fs::path draft_of(const fs::path& folder) {
+  return folder.parent_path() / (std::string(draft_prefix) + folder.filename().string());
+}
+
+std::vector<fs::path> inside(const fs::path& folder) {
+  std::error_code ignored;
+  return {fs::directory_iterator(folder, ignored), fs::directory_iterator()};
+}
+
+std::string render_entry(const SavedEntry& entry) {
+  const ModelRecipe& recipe = entry.model.recipe;
+  Json json{{"path", entry.path.uri()},
+            {"base_model", entry.base},
+            {"critic", recipe.critic},
+            {"lora_rank", recipe.lora_rank},
+            {"lora_alpha", entry.alpha},
+            {"lora_targets", recipe.lora_targets},
+            {"user_metadata", entry.metadata},
+            {"model_metadata", entry.model.metadata},
+            {"time_us", entry.time}};
+  if (entry.expires) json["expires_us"] = *entry.expires;
+  return json.dump(2) + "\n";
+}
+
+SavedEntry read_entry(const fs::path& folder) try {
+  const Json json = Json::parse(read_file(folder / entry_file));
+  SavedEntry entry{.path = SavedPath::parse(json.at("path").get<std::string>())};
+  entry.path.name = folder.filename();  // Its owner may have renamed it.
+  entry.model.id = entry.path.model;
+  json.at("critic").get_to(entry.model.recipe.critic);
+  json.at("lora_rank").get_to(entry.model.recipe.lora_rank);
+  json.at("lora_targets").get_to(entry.model.recipe.lora_targets);
+  json.at("model_metadata").get_to(entry.model.metadata);
+  json.at("user_metadata").get_to(entry.metadata);
+  json.at("time_us").get_to(entry.time);
+  json.at("base_model").get_to(entry.base);
+  json.at("lora_alpha").get_to(entry.alpha);
+  if (json.contains("expires_us")) entry.expires = json.at("expires_us").get<std::int64_t>();
+  return entry;
+} catch (const Json::exception& error) {
+  throw InputError((folder / entry_file).string() + " is damaged: " + error.what());
+}
+
+bool has_expired(const SavedEntry& entry) {
+  return entry.expires && *entry.expires <= microseconds_now();
+}
+
+std::vector<SavedEntry> read_entries(const std::vector<fs::path>& folders) {
+  std::vector<SavedEntry> entries;
+  for (const fs::path& folder : folders) {
+    if (folder.filename().string().starts_with('.')) continue;
+    try {
+      entries.push_back(read_entry(folder));
+    } catch (const InputError&) {
+      continue;  // Whoever asks for it by name is told what is wrong.
+    }
+  }
+  return entries;
+}
+
+}  // namespace
+
+std::int64_t microseconds_now() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
+}
+
+SavedPath SavedPath::parse(const std::string& uri) {
+  constexpr std::string_view scheme = "tinker://";
+  constexpr std::size_t longest_id = 100;
+  const auto is_id = [](const std::string& id) {
+    return !id.empty() && id.size() <= longest_id &&
+           id.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789:") == std::string::npos;
+  };
+  SavedPath path;
+  if (uri.starts_with(scheme)) {
+    std::istringstream parts(uri.substr(scheme.size()));
+    std::getline(std::getline(parts, path.model, '/'), path.kind, '/');
+    path.name.assign(std::istreambuf_iterator<char>(parts), {});
+  }
+  const bool is_kind =
+      path.kind == saved_kind::training || path.kind == saved_kind::sampler || path.kind == saved_kind::external;
+  if (!is_id(path.model) || !is_kind || path.name.empty()) {
+    throw InputError("'" + uri + "' is not a checkpoint's path, as in tinker://MODEL/weights/NAME");
+  }
+  if (const auto problem = checkpoint_name_problem(path.name)) throw InputError(*problem + "; got " + path.name);
+  return path;
+}
+
+SavedModels::SavedModels(fs::path root, CheckpointModels models, const std::string& base_name)
+    : root_(std::move(root)),
+      models_(std::move(models)),
+      base_(models_.policy.random_weights ? fmt::format("{} with run.seed {}", base_name, models_.seed) : base_name),
+      alpha_(lora_alpha(models_.policy, models_.lora)) {
+  for (const fs::path& entry : all_folders()) {
+    const std::string name = entry.filename();
+    if (name.starts_with(draft_prefix)) fs::remove_all(entry);
+    if (name.starts_with(parked_prefix)) {
+      recover_parked(entry.parent_path() / name.substr(std::string_view(parked_prefix).size()));
+    }
+  }
+}
+
+fs::path SavedModels::folder(const SavedPath& path) const {
+  std::string model = path.model;
+  std::ranges::replace(model, ':', '-');  // Many tools cut a path at a colon.
+  return root_ / model / path.kind / path.name;
+}
+
+std::vector<fs::path> SavedModels::all_folders() const {
+  std::vector<fs::path> folders;
+  for (const fs::path& model : inside(root_)) {
+    for (const fs::path& kind : inside(model)) std::ranges::move(inside(kind), std::back_inserter(folders));
+  }
+  return folders;
+}
+
+CheckpointModels SavedModels::models_for(const ModelRecipe& recipe) const {
+  CheckpointModels models = models_;
+  models.lora.rank = recipe.lora_rank;
+  models.critic = models.policy;
+  models.head = recipe.critic ? Head::value : Head::policy;
+  return models;
+}
+
+void SavedModels::save(SavedEntry entry, const TrainerState& state) const {
+  entry.base = base_;
+  entry.alpha = alpha_;
+  const fs::path place = folder(entry.path);
+  const fs::path draft = draft_of(place);
+  try {
+    fs::create_directories(draft);
+    const Checkpoint checkpoint{
+        .step = state.updates, .name = entry.path.name, .policy = state, .loop = render_entry(entry)};
+    write_checkpoint(draft, checkpoint, models_for(entry.model.recipe), {});
+    replace_folder(draft, place);
+    for (const fs::path& above : {place.parent_path().parent_path(), root_, root_.parent_path()}) sync_to_disk(above);
+  } catch (...) {
+    std::error_code ignored;
+    fs::remove_all(draft, ignored);
+    throw;
+  }
+}
+
+bool SavedModels::contains(const SavedPath& path) const {
+  return fs::exists(folder(path));
+}
+
+SavedEntry SavedModels::find(const SavedPath& path) const {
+  if (!contains(path)) throw NotFound("there is no checkpoint " + path.uri() + " in this server's run.dir");
+  SavedEntry entry = read_entry(folder(path));
+  if (has_expired(entry)) throw NotFound("the checkpoint " + path.uri() + " has outlived its ttl_seconds");
+  entry.path = path;
+  return entry;
+}
+
+std::vector<SavedEntry> SavedModels::list() const {
+  std::vector<SavedEntry> entries = read_entries(all_folders());
+  std::erase_if(entries, has_expired);
+  std::ranges::sort(entries, std::greater(), &SavedEntry::time);
+  return entries;
+}
+
+TrainerState SavedModels::load(const SavedEntry& entry) const {
+  const std::string uri = entry.path.uri();
+  if (entry.base != base_) {
+    throw InputError(fmt::format("{} was trained from {}, and this server has {}", uri, entry.base, base_));
+  }
+  if (entry.model.recipe.lora_rank > 0 && entry.alpha != alpha_) {
+    throw InputError(fmt::format("{} needs a server with model.lora.alpha: {}", uri, entry.alpha));
+  }
+  const auto require_same = [&] {
+    if (find(entry.path).time != entry.time) throw InputError("the checkpoint " + uri + " has been overwritten");
+  };
+  require_same();
+  const fs::path place = folder(entry.path);
+  const WholeCheckpoint whole{.folder = place, .manifest = verify_checkpoint(place)};
+  TrainerState state = read_checkpoint(whole, models_for(entry.model.recipe)).policy;
+  require_same();
+  return state;
+}
+
+void SavedModels::remove(const SavedPath& path) const {
+  if (!contains(path)) throw NotFound("there is no checkpoint " + path.uri() + " in this server's run.dir");
+  const fs::path doomed = draft_of(folder(path)).concat(" removed");
+  fs::rename(folder(path), doomed);
+  fs::remove_all(doomed);
+}
+
+void SavedModels::remove_expired() const {
+  for (const SavedEntry& entry : read_entries(all_folders())) {
+    if (has_expired(entry) && contains(entry.path)) remove(entry.path);
+  }
+}
+
+std::int64_t SavedModels::bytes(const SavedPath& path) const {
+  std::int64_t sum = 0;
+  std::error_code ignored;
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder(path), ignored)) {
+    if (file.is_regular_file()) sum += static_cast<std::int64_t>(file.file_size());
+  }
+  return sum;
+}
+
+}  // namespace troupe

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engines/support/error.h"
+#include "messages/requests.h"
+#include "pipelines/checkpoints/checkpoint_files.h"
+
+namespace troupe {
+
+/// A request names something that the server does not have.
+class NotFound : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+namespace saved_kind {
+inline constexpr const char* training = "weights";  ///< With the optimiser's state.
+inline constexpr const char* sampler = "sampler_weights";
+inline constexpr const char* external = "external_weights";
+}  // namespace saved_kind
+
+struct SavedPath {
+  std::string model;
+  std::string kind;
+  std::string name;
+
+  /// Throws InputError for anything but tinker://MODEL/KIND/NAME with parts that stay inside the run folder.
+  static SavedPath parse(const std::string& uri);
+  [[nodiscard]] std::string uri() const { return "tinker://" + model + "/" + kind + "/" + name; }
+};
+
+using Metadata = std::map<std::string, std::string>;
+
+struct ModelInfo {
+  std::string id;
+  ModelRecipe recipe;
+  Metadata metadata;
+};
+
+/// Times are in microseconds since 1970.
+struct SavedEntry {
+  SavedPath path;
+  ModelInfo model;
+  Metadata metadata;
+  std::int64_t time = 0;
+  std::optional<std::int64_t> expires;
+  std::string base;  ///< Which base it fits.
+  double alpha = 0;
+};
+
+std::int64_t microseconds_now();
+
+/// The checkpoints of a server's clients, each whole or absent whenever the server is killed. Safe on any thread.
+class SavedModels {
+ public:
+  /// Clears up after killed saves. `models` gives the base, the alpha and the seed.
+  SavedModels(std::filesystem::path root, CheckpointModels models, const std::string& base_name);
+
+  /// Blocks. It sets the entry's base and alpha.
+  void save(SavedEntry entry, const TrainerState& state) const;
+
+  [[nodiscard]] bool contains(const SavedPath& path) const;
+  /// Throws NotFound.
+  [[nodiscard]] SavedEntry find(const SavedPath& path) const;
+  /// The newest first.
+  [[nodiscard]] std::vector<SavedEntry> list() const;
+
+  /// Blocks, while it verifies the files. Throws InputError if the entry has changed, or was made from another base.
+  [[nodiscard]] TrainerState load(const SavedEntry& entry) const;
+
+  void remove(const SavedPath& path) const;
+  void remove_expired() const;
+
+  [[nodiscard]] std::filesystem::path folder(const SavedPath& path) const;
+  [[nodiscard]] std::int64_t bytes(const SavedPath& path) const;
+
+ private:
+  [[nodiscard]] CheckpointModels models_for(const ModelRecipe& recipe) const;
+  [[nodiscard]] std::vector<std::filesystem::path> all_folders() const;
+
+  std::filesystem::path root_;
+  CheckpointModels models_;
+  std::string base_;
+  double alpha_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,84 @@
+#include "pipelines/serve/server_run.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <fstream>
+#include <utility>
+
+#include "actors/company.h"
+#include "actors/controller.h"
+#include "actors/serve/role_line.h"
+#include "pipelines/attempts.h"
+#include "pipelines/cluster/node_plan.h"
+#include "pipelines/config/render.h"
+#include "pipelines/monitor/run_monitor.h"
+#include "pipelines/run_engines.h"
+#include "pipelines/runs.h"
+#include "pipelines/serve/server_checks.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check_earlier_run(const RunFolder& earlier) {
+  if (const auto problem = server_folder_problem(earlier.path())) throw InputError("run.dir: " + *problem);
+}
+
+std::int64_t last_step_in(const fs::path& metrics) {
+  std::ifstream file(metrics);
+  double step = 0;
+  for (std::string line; std::getline(file, line);) step = std::max(step, parse_metrics(line)["step"]);
+  return static_cast<std::int64_t>(step);
+}
+
+}  // namespace
+
+std::string served_name(const Config& config) {
+  return config.serve.model_name.value_or(config.model_path);
+}
+
+ServerRun::ServerRun(const RunPlan& plan, const std::vector<std::string>& warnings)
+    : plan_(plan),
+      folder_(plan.config.run_dir, render_config(plan.config), check_earlier_run),
+      log_(folder_.log(), warnings),
+      network_(controller_network(plan.config.cluster)),
+      keys_(folder_.keys(), network_.keys),
+      saved_(folder_.path() / "models",
+             {.policy = plan.policy.source, .lora = plan.config.lora, .seed = plan.config.rl.seed},
+             served_name(plan.config)),
+      last_step_(last_step_in(folder_.metrics())),
+      monitor_(monitor_run(folder_.path(), network_, live_, nobody_)),
+      recorder_(folder_, LogSamples::none, monitor_ ? *monitor_ : nobody_, plan.config.tensorboard) {
+  recorder_.rewind(last_step_, {});
+  recorder_.on_rewind(last_step_);
+}
+
+RunOutcome ServerRun::run(RoleLine& line, const std::stop_token& stop, const std::function<void()>& on_ready) {
+  RunOutcome outcome;
+  try {
+    const std::unique_ptr<Company> company =
+        make_company(plan_, {.network = network_, .keys_file = folder_.keys(), .logs = folder_.logs()}, live_);
+    while (true) {
+      Cast cast;
+      const std::optional<RunOutcome> ended = company->assemble(cast, stop);
+      outcome = ended ? *ended : perform(line.make_driver(on_ready), *company, cast, {.live = &live_, .stop = stop});
+      if (outcome.ending != Ending::failed || !company->recover(outcome)) break;
+      line.cut(describe_failure(outcome) + "; the server goes on without its models, so load a checkpoint", false);
+    }
+    company->dismiss();
+  } catch (const std::exception& error) {
+    outcome = {.ending = Ending::failed, .role = role::controller, .cause = error.what()};
+  }
+  const bool failed = outcome.ending == Ending::failed;
+  line.cut(failed ? describe_failure(outcome) : "the server was stopped", true);
+  if (failed) spdlog::error(describe_failure(outcome));
+  live_.update([&](RunStatus& status) {
+    status.state = failed ? "failed" : "stopped";
+    if (failed) status.failure = describe_failure(outcome);
+  });
+  return outcome;
+}
+
+}  // namespace troupe

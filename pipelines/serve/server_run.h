@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "actors/live_run.h"
+#include "actors/run_outcome.h"
+#include "engines/comm/network.h"
+#include "pipelines/run_files.h"
+#include "pipelines/run_folder.h"
+#include "pipelines/run_plan.h"
+#include "pipelines/run_recorder.h"
+#include "pipelines/serve/saved_models.h"
+
+namespace troupe {
+
+class RoleLine;
+
+/// What clients must give as `base_model`.
+std::string served_name(const Config& config);
+
+/// A server without its protocol: the run folder, the monitor and the roles.
+class ServerRun {
+ public:
+  /// `plan` must outlive it. Throws InputError.
+  ServerRun(const RunPlan& plan, const std::vector<std::string>& warnings);
+
+  [[nodiscard]] const RunPlan& plan() const { return plan_; }
+  [[nodiscard]] const SavedModels& saved() const { return saved_; }
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_.path(); }
+  [[nodiscard]] RunObserver& observer() { return recorder_; }
+  /// That an earlier server in this folder recorded.
+  [[nodiscard]] std::int64_t last_step() const { return last_step_; }
+
+  /// Connects `line` to the roles, until the server is stopped or they fail for good. Whenever they fail, the models
+  /// are lost. `on_ready` is called from another thread, each time that they have started.
+  RunOutcome run(RoleLine& line, const std::stop_token& stop, const std::function<void()>& on_ready);
+
+ private:
+  const RunPlan& plan_;
+  RunFolder folder_;
+  LogFile log_;
+  Network network_;
+  KeysFile keys_;
+  SavedModels saved_;
+  std::int64_t last_step_;
+  LiveRun live_;
+  RunObserver nobody_;
+  std::unique_ptr<RunObserver> monitor_;
+  RunRecorder recorder_;
+};
+
+}  // namespace troupe
