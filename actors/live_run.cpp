@@ -1,5 +1,6 @@
 #include "actors/live_run.h"
 
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,6 +8,14 @@
 #include <utility>
 
 namespace troupe {
+namespace {
+
+bool replaces(const Order& later, const Order& earlier) {
+  if (later.action == Action::resume) return earlier.action == Action::pause;
+  return later.action == earlier.action && later.name == earlier.name;
+}
+
+}  // namespace
 
 RunStatus LiveRun::status() const {
   const std::scoped_lock lock(status_mutex_);
@@ -15,7 +24,18 @@ RunStatus LiveRun::status() const {
 
 OrderReply LiveRun::steer(const Order& order) {
   const std::scoped_lock lock(steering_mutex_);
-  return steering_ ? steering_(order) : OrderReply{.text = "the run takes no orders while it is " + status().state};
+  const RunStatus now = status();
+  OrderReply reply{.text = "the run takes no orders while it is " + now.state};
+  if (steering_) {
+    reply = steering_(order);
+  } else if (order.action == Action::stop && (now.state == "starting" || now.state == "recovering")) {
+    reply = {.accepted = true, .text = "the run will stop, with nothing new to save"};
+  }
+  if (!reply.accepted || order.action == Action::evaluate) return reply;
+  if (order.action == Action::stop) stop_.request_stop();
+  std::erase_if(standing_, [&](const auto& entry) { return replaces(order, entry.second); });
+  if (order.action != Action::resume) standing_.emplace_back(now.step, order);
+  return reply;
 }
 
 void LiveRun::update(const std::function<void(RunStatus&)>& change) {
@@ -35,9 +55,14 @@ void LiveRun::report(const WorkerStatus& worker) {
   }
 }
 
-void LiveRun::set_steering(Steering steering) {
+void LiveRun::set_steering(Steering steering, std::int64_t step) {
   const std::scoped_lock lock(steering_mutex_);
   steering_ = std::move(steering);
+  if (!steering_) return;
+  // A later checkpoint shows that the save was made.
+  std::erase_if(standing_,
+                [&](const auto& entry) { return entry.second.action == Action::checkpoint && entry.first < step; });
+  for (const auto& [taken_at, order] : standing_) spdlog::info("as ordered before: {}", steering_(order).text);
 }
 
 const std::string& host_name() {

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <mutex>
+#include <stop_token>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "messages/steering.h"
 
@@ -24,14 +28,19 @@ class LiveRun {
   /// Replaces the entry with that role and rank, or adds it.
   void report(const WorkerStatus& worker);
 
-  /// Without steering, orders are refused.
-  void set_steering(Steering steering);
+  /// A new controller is given again the orders that one before it took and may not have carried out. `step` is the one
+  /// that it goes on from. Without steering, only a stop is taken.
+  void set_steering(Steering steering, std::int64_t step = 0);
+
+  [[nodiscard]] std::stop_token stop_ordered() const { return stop_.get_token(); }
 
  private:
   mutable std::mutex status_mutex_;
   RunStatus status_;
   std::mutex steering_mutex_;
   Steering steering_;
+  std::vector<std::pair<std::int64_t, Order>> standing_;  ///< Each with the step at which it was taken.
+  std::stop_source stop_;
 };
 
 /// This machine's name.

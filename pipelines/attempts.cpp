@@ -30,8 +30,14 @@ RunOutcome attempt_from_newest(Company& company, RunObserver& observer, const Ru
   const std::int64_t first = from ? from->step : 0;
   observer.on_rewind(first);
 
+  std::stop_source stop;
+  const auto request_stop = [&stop] { stop.request_stop(); };
+  const std::stop_callback on_signal(services.stop, request_stop);
+  const std::stop_callback on_order(services.live != nullptr ? services.live->stop_ordered() : std::stop_token(),
+                                    request_stop);
+  if (services.live != nullptr) services.live->update([&](RunStatus& status) { status.step = first; });
   Cast cast;
-  std::optional<RunOutcome> outcome = company.assemble(cast, services.stop);
+  std::optional<RunOutcome> outcome = company.assemble(cast, stop.get_token());
   if (!outcome) outcome = attempt(cast, std::exchange(from, std::nullopt));
   outcome->step = std::max(first, outcome->weights.version);
   return *outcome;
@@ -46,8 +52,8 @@ RunOutcome perform(const std::shared_ptr<Driver>& driver, Company& company, Cast
   const ControllerActor controller = spawn_controller(stage.system(), cast, driver, live);
   caf::actor watcher;
   if (live != nullptr) {
+    live->set_steering([&](const Order& order) { return stage.steer(controller, order); }, live->status().step);
     watcher = spawn_watcher(stage.system(), roles_here(company, cast, controller), *live);
-    live->set_steering([&](const Order& order) { return stage.steer(controller, order); });
   }
   RunOutcome outcome = stage.wait_for(controller, services.stop, /*saves=*/services.checkpoints != nullptr);
   if (live != nullptr) {

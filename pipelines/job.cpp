@@ -87,12 +87,13 @@ TrainResult Job::train(const TrainOptions& options) {
   plan.compose = options.compose;
   check_launcher(plan);
   fetch_weights();
-  if (must_submit(plan.config)) return {.slurm_job = submit_to_slurm(plan.config)};
+  const bool resume = parts_->folder == RunFolderUse::resume;
+  if (must_submit(plan.config)) return {.slurm_job = submit_to_slurm(plan.config, resume)};
 
   RunObserver nobody;
-  const TrainingResult result = train_in_folder(
-      plan, {.resume = parts_->folder == RunFolderUse::resume, .warnings = parts_->warnings, .stop = options.stop},
-      options.observer != nullptr ? *options.observer : nobody);
+  const TrainingResult result =
+      train_in_folder(plan, {.resume = resume, .warnings = parts_->warnings, .stop = options.stop},
+                      options.observer != nullptr ? *options.observer : nobody);
   const RunOutcome& outcome = result.outcome;
   return {.ending = outcome.ending,
           .step = outcome.step,

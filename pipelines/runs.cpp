@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "engines/comm/transfer_error.h"
 #include "pipelines/checkpoints/run_checkpoints.h"
 #include "pipelines/cluster/node_plan.h"
 #include "pipelines/config/render.h"
@@ -29,14 +30,23 @@ void publish_ending(LiveRun& live, const RunOutcome& outcome) {
   });
 }
 
-/// The weights may be in a process that died, and then the export fails for a cause that is already known.
-void export_model(const RunFolder& folder, const RunPlan& plan, TrainingResult& result) {
+/// The weights may be in a process that has died. A checkpoint of the same step serves as well.
+void export_version(const RunFolder& folder, const RunPlan& plan, const WeightSnapshot& weights,
+                    RunCheckpoints& checkpoints) try {
+  export_final_model(folder, plan, *weights.tensors);
+} catch (const TransferError&) {
+  const std::shared_ptr<const NamedTensors> saved = checkpoints.policy_weights(weights.version);
+  if (!saved) throw;
+  export_final_model(folder, plan, *saved);
+}
+
+void export_model(const RunFolder& folder, const RunPlan& plan, RunCheckpoints& checkpoints, TrainingResult& result) {
   RunOutcome& outcome = result.outcome;
   const WeightSnapshot weights = std::exchange(outcome.weights, {});
   if (outcome.step == 0 || !weights.tensors || weights.version != outcome.step) return;
   spdlog::info("saving the model of step {}", outcome.step);
   try {
-    export_final_model(folder, plan, *weights.tensors);
+    export_version(folder, plan, weights, checkpoints);
     result.model = folder.model();
   } catch (const std::exception& error) {
     std::string problem = fmt::format("the model of step {} cannot be exported: {}", outcome.step, error.what());
@@ -50,10 +60,9 @@ void export_model(const RunFolder& folder, const RunPlan& plan, TrainingResult& 
 }
 
 /// One launch in a folder that is ready. The monitor outlives the company, and so leaves the workers' last states.
-TrainingResult launch(const RunFolder& folder, const RunPlan& plan, RunCheckpoints& checkpoints, RunObserver& observer,
-                      const std::stop_token& stop) {
+TrainingResult launch(const RunFolder& folder, const RunPlan& plan, const Network& network, RunCheckpoints& checkpoints,
+                      RunObserver& observer, const std::stop_token& stop) {
   const Config& config = plan.config;
-  const Network network = controller_network(config.cluster);
   const KeysFile keys(folder.keys(), network.keys);
   LiveRun live;
   const std::unique_ptr<RunObserver> monitor = monitor_run(folder.path(), network, live, observer);
@@ -74,7 +83,7 @@ TrainingResult launch(const RunFolder& folder, const RunPlan& plan, RunCheckpoin
     // The first cause is told at once, since an export takes long and may be killed.
     const bool failed = result.outcome.ending == Ending::failed;
     if (failed) spdlog::error(describe_failure(result.outcome));
-    export_model(folder, plan, result);
+    export_model(folder, plan, checkpoints, result);
     if (!failed && result.outcome.ending == Ending::failed) spdlog::error(describe_failure(result.outcome));
     publish_ending(live, result.outcome);
     return result;
@@ -106,6 +115,7 @@ std::string describe_failure(const RunOutcome& outcome) {
 
 TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& options, RunObserver& observer) {
   const Config& config = plan.config;
+  const Network network = controller_network(config.cluster);
   RunCheckpoints checkpoints(fs::absolute(config.run_dir) / run_checkpoints_folder, plan);
   std::vector<std::string> warnings = options.warnings;
   std::optional<fs::path> earlier_model;
@@ -131,7 +141,7 @@ TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& optio
   const std::stop_callback on_stop(
       options.stop, [] { spdlog::info("saving, then stopping; a second Ctrl-C or SIGTERM exits at once"); });
   try {
-    TrainingResult result = launch(folder, plan, checkpoints, observer, options.stop);
+    TrainingResult result = launch(folder, plan, network, checkpoints, observer, options.stop);
     if (result.outcome.ending == Ending::stopped && result.outcome.step == 0) folder.discard();
     return result;
   } catch (const InputError&) {

@@ -1,6 +1,7 @@
 #include "actors/cluster/pools.h"
 
 #include <caf/actor_system.hpp>
+#include <spdlog/spdlog.h>
 
 #include <memory>
 #include <set>
@@ -12,7 +13,7 @@ namespace {
 
 /// What a generator has not told by then is left out, so that a frozen one holds up nobody.
 constexpr std::chrono::milliseconds usage_patience{200};
-constexpr std::chrono::seconds partials_patience{3};
+constexpr std::chrono::seconds partials_patience{20};
 
 class GeneratorPool final : public PoolActor<GeneratorActor, GenerateRequest, SampledGroup> {
  public:
@@ -55,7 +56,12 @@ class GeneratorPool final : public PoolActor<GeneratorActor, GenerateRequest, Sa
                 add(from, answer);
                 count();
               },
-              [count](caf::error&) mutable { count(); });
+              [count](caf::error& error) mutable {
+                if (std::same_as<Answer, PartialGroups> && error == caf::sec::request_timeout) {
+                  spdlog::warn("a generator did not answer in time, so the checkpoint lacks its unfinished responses");
+                }
+                count();
+              });
     }
     count();
     return promise;

@@ -16,7 +16,6 @@ constexpr milliseconds tick{50};
 constexpr milliseconds probe_every{250};
 /// A damaged frame length swallows whatever follows it on that connection.
 constexpr milliseconds reconnect_after{3000};
-constexpr milliseconds give_up_after{6000};
 constexpr int max_retries = 5;  ///< Without a good chunk between them.
 constexpr std::uint64_t chunks_per_credit = window / 4;
 
@@ -109,12 +108,13 @@ void ChunkStream::send(Ask ask) {
 }
 
 std::vector<zmq::message_t> ChunkStream::receive() {
+  const std::chrono::duration<double> give_up_after(dialer_->sockets().network().patience_seconds);
   for (milliseconds silence = tick; silence <= give_up_after; silence += tick) {
     throw_if_interrupted();
     if (dialer_->closed()) fail("this process has stopped exchanging tensors");
     std::vector<zmq::message_t> frames = receive_frames(socket_, tick);
     if (!frames.empty()) return frames;
-    if (silence == reconnect_after) {
+    if (silence % reconnect_after == milliseconds{}) {
       open(/*reconnect=*/true);
     } else if (silence % probe_every == milliseconds{}) {
       send(Ask::probe);

@@ -24,6 +24,8 @@ class SecureSockets {
   zmq::socket_t listen(zmq::socket_type type, std::int64_t max_message_bytes, int max_unread = 1000);
   zmq::socket_t connect(zmq::socket_type type, const std::string& endpoint, std::int64_t max_message_bytes);
 
+  [[nodiscard]] const Network& network() const { return network_; }
+
   static std::string endpoint_of(const zmq::socket_t& listener);
 
  private:

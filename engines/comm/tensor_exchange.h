@@ -3,18 +3,12 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <stdexcept>
 
 #include "engines/comm/network.h"
+#include "engines/comm/transfer_error.h"
 #include "messages/weights.h"
 
 namespace troupe {
-
-/// The other process is gone or silent, no longer holds the tensors, or keeps sending damaged chunks.
-class TransferError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 /// How long an offer stands. A transfer that has begun also keeps its tensors, until it ends or goes silent.
 enum class Hold : std::uint8_t { while_alive, until_released };

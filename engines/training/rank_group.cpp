@@ -16,6 +16,7 @@
 #include <thread>
 #include <utility>
 
+#include "engines/comm/transfer_error.h"
 #include "engines/support/interrupt.h"
 
 namespace troupe {
@@ -99,7 +100,7 @@ class RollCallGroup final : public RankGroup {
     while (!progress_.wait_for(lock, interrupt_latency, [&] { return finished_ >= ticket || failure_; })) {
       throw_if_interrupted();
     }
-    if (finished_ < ticket) throw std::runtime_error(*failure_);
+    if (finished_ < ticket) throw TransferError(*failure_);
   }
 
  private:

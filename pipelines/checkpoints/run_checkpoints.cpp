@@ -65,6 +65,13 @@ void RunCheckpoints::save(const Checkpoint& checkpoint) {
   }
 }
 
+std::shared_ptr<const NamedTensors> RunCheckpoints::policy_weights(std::int64_t step) {
+  const ShelfSearch search = shelf_.search();
+  if (!search.newest) return nullptr;
+  const Checkpoint checkpoint = read_checkpoint(*search.newest, models_);
+  return checkpoint.step == step ? checkpoint.policy.weights : nullptr;
+}
+
 std::optional<Checkpoint> RunCheckpoints::rewind() {
   ShelfSearch search = checked_ ? *std::exchange(checked_, std::nullopt) : shelf_.search();
   for (const auto& [folder, problem] : search.passed_over) {

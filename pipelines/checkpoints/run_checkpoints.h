@@ -29,6 +29,9 @@ class RunCheckpoints final : public Checkpoints {
   void save(const Checkpoint& checkpoint) override;
   std::optional<Checkpoint> rewind() override;
 
+  /// Null unless the newest whole checkpoint is of `step`. It changes nothing.
+  std::shared_ptr<const NamedTensors> policy_weights(std::int64_t step);
+
   /// The last that was saved or rewound to; empty if there is none.
   [[nodiscard]] const std::filesystem::path& newest() const { return newest_; }
 

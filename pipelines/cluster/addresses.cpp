@@ -111,7 +111,8 @@ std::string listening_address(const ClusterConfig& cluster) {
 Network controller_network(const ClusterConfig& cluster) {
   return {.address = listening_address(cluster),
           .ports = cluster.ports,
-          .keys = cluster.encrypt ? std::optional(RunKeys::generate()) : std::nullopt};
+          .keys = cluster.encrypt ? std::optional(RunKeys::generate()) : std::nullopt,
+          .patience_seconds = cluster.transfer_patience_seconds()};
 }
 
 std::string node_address(const ClusterConfig& cluster, const std::string& controller_address) {

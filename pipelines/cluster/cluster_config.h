@@ -39,6 +39,9 @@ struct ClusterConfig {
   std::int64_t max_restarts = 3;       ///< Of one process, with no step completed in between.
   double join_timeout_seconds = 25;    ///< For a launched node to call in. Loading its model may take any time.
   double silence_timeout_seconds = 8;  ///< After which a node counts as dead.
+
+  /// Longer, so that a silent node is blamed itself, and not whoever waits for its tensors.
+  [[nodiscard]] double transfer_patience_seconds() const { return silence_timeout_seconds + 2; }
 };
 
 }  // namespace troupe

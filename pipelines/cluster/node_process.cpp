@@ -215,7 +215,8 @@ class Casting final : public EngineMaker {
     const Network listening{
         .address = node_address(config.cluster, settings.controller.substr(0, settings.controller.rfind(':'))),
         .ports = config.cluster.ports,
-        .keys = settings.keys};
+        .keys = settings.keys,
+        .patience_seconds = config.cluster.transfer_patience_seconds()};
     Casting casting(network, line, assignment, std::move(config), listening);
     std::vector<caf::actor> parts;
     for (const Part& part : assignment.parts) {

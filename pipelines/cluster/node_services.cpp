@@ -4,7 +4,7 @@
 #include <caf/event_based_actor.hpp>
 #include <caf/response_promise.hpp>
 
-#include <set>
+#include <optional>
 #include <utility>
 
 #include "actors/runtime/protocol.h"
@@ -13,9 +13,15 @@
 namespace troupe {
 namespace {
 
+struct Served {
+  ShippedFile file;
+  /// Of a small file, such as a script, which a user may edit while the run goes on.
+  std::optional<std::string> content;
+};
+
 class NodeServices final : public caf::event_based_actor {
  public:
-  NodeServices(caf::actor_config& config, std::set<std::string> files)
+  NodeServices(caf::actor_config& config, std::map<std::string, Served> files)
       : caf::event_based_actor(config), files_(std::move(files)) {}
 
   caf::behavior make_behavior() override {
@@ -41,14 +47,16 @@ class NodeServices final : public caf::event_based_actor {
  private:
   [[nodiscard]] caf::result<Bytes> read(const FileRequest& file) const {
     try {
-      if (!files_.contains(file.path)) throw std::runtime_error(file.path + " is none of the run's files");
-      return Bytes{read_piece(file)};
+      const auto found = files_.find(file.path);
+      if (found == files_.end()) throw std::runtime_error(file.path + " is none of the run's files");
+      const Served& served = found->second;
+      return Bytes{served.content && file.offset == 0 ? *served.content : read_piece(served.file, file.offset)};
     } catch (const std::exception&) {
       return to_error(role::controller, std::current_exception());
     }
   }
 
-  std::set<std::string> files_;
+  std::map<std::string, Served> files_;
   std::map<std::string, std::string> entries_;
   std::multimap<std::string, caf::response_promise> waiters_;
 };
@@ -56,10 +64,12 @@ class NodeServices final : public caf::event_based_actor {
 }  // namespace
 
 caf::actor spawn_node_services(caf::actor_system& system, const std::map<std::string, Part>& parts) {
-  std::set<std::string> files;
+  std::map<std::string, Served> files;
   for (const auto& [role, part] : parts) {
-    for (const ShippedFile& file : part.files) files.insert(file.path);
-    for (const ShippedFile& file : part.model.weights) files.insert(file.path);
+    for (const ShippedFile& file : part.files) {
+      files[file.path] = {file, file.size <= file_piece_bytes / 4 ? std::optional(read_piece(file, 0)) : std::nullopt};
+    }
+    for (const ShippedFile& file : part.model.weights) files[file.path] = {file};
   }
   return system.spawn<NodeServices>(std::move(files));
 }

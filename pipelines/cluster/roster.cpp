@@ -1,6 +1,7 @@
 #include "pipelines/cluster/roster.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -153,6 +154,13 @@ void Roster::lose(Node& node, const std::string& cause) {
   const Failure failure{.role = (node.trains() ? *trainer : node.plan.seats.front()).role,
                         .cause = node.plan.name + (node.was_ready ? ": " : " could not start: ") + cause,
                         .host = node.host};
+  if (node.was_ready && node.strikes >= settings_.max_restarts && is_covered(node)) {
+    spdlog::warn("lost {} on {}: {}; its restarts are spent, and the run goes on without it", node.plan.name, node.host,
+                 cause);
+    restart(node, cause, 0.0);
+    node.state = State::gone;
+    return;
+  }
   if (!strike(node, failure)) return;
   spdlog::warn("lost {} on {}: {}; starting {} again", node.plan.name, node.host, cause,
                node.trains() ? "the trainers" : "it");
@@ -161,6 +169,16 @@ void Roster::lose(Node& node, const std::string& cause) {
   } else {
     restart(node, cause, restart_delay(node.strikes));
   }
+}
+
+/// Whether others are ready to do all its work.
+bool Roster::is_covered(const Node& node) const {
+  return !node.trains() && std::ranges::all_of(node.plan.seats, [&](const Seat& seat) {
+    return std::ranges::any_of(nodes_ | std::views::values, [&](const Node& other) {
+      return &other != &node && other.planned && other.state == State::ready &&
+             std::ranges::count(other.plan.seats, seat.role, &Seat::role) > 0;
+    });
+  });
 }
 
 void Roster::lose_trainers(const Failure& cause) {
@@ -176,7 +194,7 @@ bool Roster::strike(Node& node, const Failure& cause) {
   if (node.was_ready && node.strikes <= settings_.max_restarts) return true;
   Failure failure = cause;
   if (node.strikes > 1) {
-    failure.cause = fmt::format("{} (restarted {} times without progress, which is cluster.max_restarts; then {})",
+    failure.cause = fmt::format("{} (restarted {} times in vain, which is cluster.max_restarts; then {})",
                                 node.first_cause, node.strikes - 1, cause.cause);
   }
   fail(failure);
@@ -220,6 +238,20 @@ bool Roster::is_ready() const {
   return std::ranges::all_of(nodes_ | std::views::values, [](const Node& node) {
     return node.trains() ? node.state == State::ready && !node.disconnected : node.was_ready || !node.planned;
   });
+}
+
+std::string Roster::awaited() const {
+  constexpr std::size_t max_listed = 8;
+  std::vector<std::string> late;
+  for (const Node& node : nodes_ | std::views::values) {
+    if (node.state == State::ready || node.state == State::gone) continue;
+    const char* doing = node.state == State::loading ? "loading" : "not started or not yet in touch";
+    late.push_back(fmt::format("{} on {} ({})", node.plan.name, node.host, doing));
+  }
+  const std::size_t all = late.size();
+  late.resize(std::min(all, max_listed));
+  return fmt::format("{}{}", fmt::join(late, ", "),
+                     all > max_listed ? fmt::format(" and {} more", all - max_listed) : "");
 }
 
 const Node* Roster::find(std::int64_t id) const {

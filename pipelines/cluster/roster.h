@@ -77,6 +77,9 @@ class Roster {
   /// Before the run starts, every planned node must be ready. Later it can go on with only its trainers.
   [[nodiscard]] bool is_ready() const;
 
+  /// The nodes that are not ready, in words.
+  [[nodiscard]] std::string awaited() const;
+
   [[nodiscard]] const Node* find(std::int64_t id) const;
   [[nodiscard]] const std::map<std::string, Node>& nodes() const { return nodes_; }
   [[nodiscard]] std::vector<WorkerStatus> workers() const;
@@ -86,6 +89,7 @@ class Roster {
   Node& place_of(const Join& join);
   void check_timer(Node& node);
   void lose(Node& node, const std::string& cause);
+  [[nodiscard]] bool is_covered(const Node& node) const;
   bool strike(Node& node, const Failure& cause);
   void restart(Node& node, const std::string& reason, double delay);
   void restart_trainers(const Failure& cause, double delay);

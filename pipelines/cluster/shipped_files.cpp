@@ -60,11 +60,12 @@ std::vector<ShippedFile> describe_files(const std::vector<fs::path>& paths) {
   return files;
 }
 
-std::string read_piece(const FileRequest& request) {
-  std::ifstream file(request.path, std::ios::binary);
-  if (!file.seekg(request.offset)) throw std::runtime_error("the controller cannot read " + request.path);
+std::string read_piece(const ShippedFile& file, std::int64_t offset) {
+  if (describe(file.path) != file) throw std::runtime_error(file.path + " has changed since the run began");
+  std::ifstream stream(file.path, std::ios::binary);
+  if (!stream.seekg(offset)) throw std::runtime_error("the controller cannot read " + file.path);
   std::string piece(file_piece_bytes, '\0');
-  piece.resize(static_cast<std::size_t>(file.read(piece.data(), file_piece_bytes).gcount()));
+  piece.resize(static_cast<std::size_t>(stream.read(piece.data(), file_piece_bytes).gcount()));
   return piece;
 }
 

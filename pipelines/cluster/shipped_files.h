@@ -16,8 +16,8 @@ inline constexpr std::int64_t file_piece_bytes = std::int64_t{4} << 20;
 /// Throws InputError for a file that is missing.
 std::vector<ShippedFile> describe_files(const std::vector<std::filesystem::path>& paths);
 
-/// At most `file_piece_bytes`; empty at the end of the file.
-std::string read_piece(const FileRequest& request);
+/// At most `file_piece_bytes`; empty at the end of the file. Throws if the file is no longer as it was described.
+std::string read_piece(const ShippedFile& file, std::int64_t offset);
 
 /// Returns nothing if this host sees the same files. Otherwise it fetches them into the user's cache, once for all the
 /// host's nodes, and returns the folder under which they have their absolute paths.

@@ -37,9 +37,10 @@ bool asks_for_cores(const std::string& option) {
 }
 
 /// The config travels in the script, so that editing its file does not change a job that is still queued.
-std::string batch_script(const Config& config) {
-  return fmt::format("#!/bin/sh\nexec {} <<'END_OF_CONFIG'\n{}END_OF_CONFIG\n",
-                     shell_command(config.cluster.program, {"train", "/dev/stdin", "--resume"}), render_config(config));
+std::string batch_script(const Config& config, bool resume) {
+  return fmt::format("#!/bin/sh\n{}set -- --resume\nexec {} \"$@\" <<'END_OF_CONFIG'\n{}END_OF_CONFIG\n",
+                     resume ? "" : R"([ "${SLURM_RESTART_COUNT:-0}" = 0 ] || )",
+                     shell_command(config.cluster.program, {"train", "/dev/stdin"}), render_config(config));
 }
 
 }  // namespace
@@ -48,7 +49,7 @@ bool must_submit(const Config& config) {
   return config.cluster.launcher == LauncherKind::slurm && std::getenv("SLURM_JOB_ID") == nullptr;
 }
 
-std::string submit_to_slurm(const Config& config) {
+std::string submit_to_slurm(const Config& config, bool resume) {
   const std::vector<std::string>& options = config.cluster.slurm_options;
   const std::filesystem::path log = std::filesystem::absolute(config.run_dir) / "logs/slurm.log";
   std::filesystem::create_directories(log.parent_path());
@@ -64,7 +65,7 @@ std::string submit_to_slurm(const Config& config) {
   // Slurm's default is one core on each host.
   if (std::ranges::none_of(options, asks_for_cores)) command.emplace_back("--exclusive");
   command.insert(command.end(), options.begin(), options.end());
-  const std::string answer = output_of(command, batch_script(config));
+  const std::string answer = output_of(command, batch_script(config, resume));
   std::string job = answer.substr(0, answer.find(';'));
   spdlog::info("submitted Slurm job {}, for {}", job, config.run_dir);
   return job;

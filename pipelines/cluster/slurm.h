@@ -13,8 +13,9 @@ struct Config;
 /// True if the run is meant for Slurm and this process is outside any allocation.
 bool must_submit(const Config& config);
 
-/// Submits a job that trains `config` as it is now, with --resume, and returns its id. Throws with sbatch's error.
-std::string submit_to_slurm(const Config& config);
+/// Submits a job that trains `config` as it is now, and returns its id. A requeued job always resumes. Throws with
+/// sbatch's error.
+std::string submit_to_slurm(const Config& config, bool resume);
 
 /// How many hosts the run's nodes take.
 std::int64_t slurm_host_count(const Config& config);

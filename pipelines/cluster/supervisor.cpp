@@ -3,6 +3,7 @@
 #include <caf/actor_system.hpp>
 #include <caf/event_based_actor.hpp>
 #include <caf/response_promise.hpp>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <ranges>
@@ -24,6 +25,7 @@ namespace {
 constexpr std::chrono::milliseconds tick{100};
 /// Time in which this process did not run must not count as the nodes' silence.
 constexpr double longest_tick_seconds = 0.5;
+constexpr double first_notice_seconds = 20.0;
 
 class Supervisor final : public caf::event_based_actor, private Roster::Listener {
  public:
@@ -97,7 +99,24 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
         status.workers.insert(status.workers.end(), workers.begin(), workers.end());
       });
     }
+    explain_wait();
     delayed_send(this, tick, Tick{});
+  }
+
+  /// Until the roles are assembled there is no controller, whose watcher explains any other stall.
+  void explain_wait() {
+    if (policy_ || failure_ || roster_->is_ready()) {
+      assembling_ = {};
+      next_notice_seconds_ = first_notice_seconds;
+      return;
+    }
+    if (assembling_.seconds() < first_notice_seconds) return;
+    const std::string text =
+        fmt::format("for {:.0f} s the controller has been waiting for {}", assembling_.seconds(), roster_->awaited());
+    if (settings_.live != nullptr) settings_.live->update([&](RunStatus& status) { status.stall = text; });
+    if (assembling_.seconds() < next_notice_seconds_) return;
+    next_notice_seconds_ *= 2;
+    spdlog::warn(text);
   }
 
   caf::result<Assignment> admit(const Join& join, const caf::actor& agent) {
@@ -229,6 +248,8 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
   std::optional<Roster> roster_;
   std::map<std::int64_t, Process> processes_;
   Stopwatch since_tick_;
+  Stopwatch assembling_;
+  double next_notice_seconds_ = first_notice_seconds;
 
   Pool<GeneratorActor> generators_;
   Pool<RewardActor> rewards_;

@@ -101,6 +101,22 @@ TEST_CASE_METHOD(Cluster, "restarts are bounded unless the run gets further, and
   CHECK_THAT(failure->cause, StartsWith("critic-0: out of memory") && ContainsSubstring("cluster.max_restarts"));
 }
 
+TEST_CASE_METHOD(Cluster, "a run goes on without a generator whose host stays down, if it has another") {
+  roster = Roster({plan("generator"), plan("generator", 1), plan("policy")}, {}, *this, *this);
+  pass(1);
+  absent = {"generator-0", "generator-1"};
+  frozen = {"generator-1"};
+  pass(10);
+  CHECK(roster.awaited() == "generator-1 on n1 (not started or not yet in touch)");
+  pass(200);
+  CHECK(launches.at("generator-1") == 4);
+  CHECK(roster.workers().at(1).state == "exited");
+  REQUIRE(!failure);
+  frozen = {"generator-0"};
+  pass(200);
+  CHECK(failure);
+}
+
 TEST_CASE_METHOD(Cluster, "a node that never calls in ends the launch within 30 s") {
   absent = {"policy-1"};
   pass(29);

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "engines/support/random.h"
+#include "pipelines/monitor/run_state.h"
 #include "tests/helpers/hosts.h"
 #include "tests/runs/cluster/live_cluster.h"
 
@@ -82,13 +83,13 @@ class HarmedRun : LiveCluster {
     return all;
   }
 
-  /// Some steps later, or at once, and so during the recovery from the last fault. False near the run's end.
+  /// Some steps later, or at once, and so during the recovery from the last fault. False once the run has ended.
   bool wait_for_a_moment() {
     const auto later = static_cast<std::int64_t>(draw(6));
     if (later > 0) wait_for([&](const RunStatus& now) { return now.step >= std::min(steps, furthest_ + later); });
     std::this_thread::sleep_for(std::chrono::milliseconds(draw(later > 0 ? 30 : 1000)));
     furthest_ = std::max(furthest_, status().step);
-    return furthest_ < steps - 20;
+    return !has_ended(status().state);
   }
 
   /// Some cuts heal before anyone is given up.

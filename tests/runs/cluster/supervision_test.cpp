@@ -25,6 +25,28 @@ TEST_CASE_METHOD(LiveCluster, "a dead worker is started again, and a dead traine
   check_history();
 }
 
+TEST_CASE_METHOD(LiveCluster, "a pause and a new learning rate outlast a rollback") {
+  launch({"checkpoint.every=0"});
+  wait_for_step(2);
+  succeed({"control", "run", "lr", "1e-5"});
+  succeed({"control", "run", "pause"});
+  wait_for([](const RunStatus& now) { return now.state == "paused"; });
+  const std::int64_t victim = worker("policy").pid;
+  REQUIRE(victim > 0);
+  ::kill(static_cast<pid_t>(victim), SIGKILL);
+  wait_for([&](const RunStatus& now) { return now.state == "paused" && now.step <= 1; });
+  succeed({"control", "run", "resume"});
+  wait_for_step(3);
+  stop();
+  CHECK(rows("run/metrics.jsonl").back().at("policy/lr") == 1e-5);
+}
+
+TEST_CASE_METHOD(LiveCluster, "a run that waits for its nodes can be told to stop") {
+  launch({"cluster.launcher=manual"});
+  wait_for([](const RunStatus& now) { return now.workers.size() > 1; });
+  stop();
+}
+
 TEST_CASE_METHOD(LiveCluster, "a run whose restarts are spent exits 1, and names the first cause, role and host") {
   launch({"cluster.max_restarts=0", "policy.workers=2"});
   wait_for_step(6);
