@@ -15,8 +15,8 @@ install(CODE "
     CONFLICTING_DEPENDENCIES_PREFIX conflicting
     PRE_EXCLUDE_REGEXES \"^(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|util))[.]so\")
   foreach(name IN LISTS conflicting_FILENAMES)
-    list(GET conflicting_\${name} 0 first)
-    list(APPEND needed \${first})
+    list(FILTER conflicting_\${name} EXCLUDE REGEX \"^(/usr)?/lib\") # The program runs with the other one.
+    list(APPEND needed \${conflicting_\${name}})
   endforeach()
   file(INSTALL \${needed} ${opened_at_run_time} DESTINATION \${bundle} FOLLOW_SYMLINK_CHAIN MESSAGE_NEVER)
   file(RPATH_SET FILE \"\${bundle}/../../${CMAKE_INSTALL_BINDIR}/troupe\" NEW_RPATH \"\\\$ORIGIN/../${bundle}\")

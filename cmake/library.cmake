@@ -2,13 +2,15 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# What these declare must keep working in every later release. Users include only the first three.
+# What these declare must keep working in every later release. Users include only the first three. The codec is
+# here because CAF instantiates it wherever a message is sent.
 set(public_headers
   include/troupe/troupe.h include/troupe/actors.h include/troupe/loss.h
   apps/program.h pipelines/job.h
   actors/actor_factories.h actors/broadcaster.h actors/engine_maker.h actors/generator.h actors/reward.h
   actors/run_observer.h actors/run_outcome.h actors/runtime/protocol.h actors/trainers.h
   engines/algorithms/advantage.h engines/algorithms/loss.h engines/algorithms/loss_registry.h
+  engines/algorithms/policy_loss.h engines/algorithms/unmasked_tokens.h
   engines/data/prompt_source.h engines/environments/environment.h engines/environments/environment_settings.h
   engines/hub/model_source.h engines/inference/inference_engine.h engines/model/head.h
   engines/model/lora_settings.h engines/model/placement.h
@@ -55,7 +57,13 @@ function(troupe_install_program)
   install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/troupe ${ARGN})
 endfunction()
 
-set_target_properties(troupe PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+if(TARGET caffe2::mkl AND NOT MKL_ROOT)
+  set_property(TARGET caffe2::mkl PROPERTY INTERFACE_LINK_DIRECTORIES "") # LibTorch would have us search /lib.
+endif()
+# Otherwise CMake pads the search path with an empty entry, which stands for the working folder.
+cmake_path(GET CAF__core_LIBRARY PARENT_PATH library_folder)
+set_target_properties(troupe PROPERTIES
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON INSTALL_RPATH ${library_folder})
 troupe_install_program()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Troupe)

@@ -7,6 +7,7 @@ endfunction()
 function(troupe_configure target)
   troupe_warn(${target})
   target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2>) # In a parent project with no build type.
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_compile_definitions(${target} PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
   if(TROUPE_SANITIZE)

@@ -11,10 +11,8 @@
 #include <openssl/ssl.h>
 #include <spdlog/spdlog.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <charconv>
 #include <utility>
 
@@ -108,11 +106,6 @@ void NetworkStage::report_unsendable(std::function<void(const std::string& cause
 }
 
 std::string NetworkStage::publish(const caf::actor& actor) {
-  // Each node takes several descriptors, and the usual soft limit is 1,024.
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 1 << 16));
-    ::setrlimit(RLIMIT_NOFILE, &files);
-  }
   const char* address = network_.address.c_str();
   for (std::int32_t next = network_.ports.first; next <= network_.ports.last; ++next) {
     const auto wanted = static_cast<std::uint16_t>(next);

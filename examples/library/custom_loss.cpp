@@ -5,21 +5,18 @@
 
 namespace {
 
-/// A policy gradient that pushes bad responses down less than it pulls good ones up.
-class LeakyLoss final : public troupe::Loss {
+/// A policy gradient that pushes bad responses down less than it pulls good ones up. Its base class adds the off-policy
+/// correction, the entropy bonus, the KL penalty and the metrics; derive from troupe::Loss to do without them.
+class LeakyLoss final : public troupe::PolicyLoss {
  public:
-  explicit LeakyLoss(double leak) : leak_(leak) {}
-
-  [[nodiscard]] troupe::LossOutput evaluate(const troupe::LossInput& input) const override {
-    const at::Tensor& advantages = input.columns.at(troupe::column::advantages);
-    const at::Tensor leaky = advantages.clamp_min(0).add(advantages.clamp_max(0), leak_);
-    const at::Tensor ratio = input.outputs.sub(input.columns.at(troupe::column::sampler_logprobs)).clamp(-20, 20).exp();
-    return {.loss = ratio.mul(leaky).mul(input.weights).sum().neg()};
-  }
-
-  [[nodiscard]] bool separates_by_token() const override { return true; }
+  LeakyLoss(const troupe::LossSettings& given, double leak) : PolicyLoss(given), leak_(leak) {}
 
  private:
+  [[nodiscard]] Surrogate surrogate(const Terms& terms, const troupe::UnmaskedTokens& /*tokens*/) const override {
+    const at::Tensor leaky = terms.advantages.clamp_min(0).add(terms.advantages.clamp_max(0), leak_);
+    return {.losses = troupe::bounded_ratio(terms.log_ratios).mul(leaky).neg()};
+  }
+
   double leak_;
 };
 
@@ -29,7 +26,7 @@ int main(int argc, char** argv) {
   troupe::losses().add("leaky", [](const troupe::LossSettings& settings) {
     const auto leak = settings.options.find("leak");
     if (leak == settings.options.end()) throw troupe::InputError("the loss needs algorithm.options.leak");
-    return std::make_shared<LeakyLoss>(std::stod(leak->second));
+    return std::make_shared<LeakyLoss>(settings, std::stod(leak->second));
   });
   return troupe::main(argc, argv);
 }
