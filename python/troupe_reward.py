@@ -13,6 +13,7 @@ The function is given what its parameters name: `response`, or `responses` to sc
 
 from __future__ import annotations
 
+import functools
 import inspect
 import json
 import math
@@ -44,6 +45,7 @@ def serve(function: Callable[..., object]) -> None:
         replies.flush()
 
 
+@functools.lru_cache(maxsize=None)  # noqa: UP033 - `cache` came after Python 3.8.
 def _take_standard_streams() -> tuple[TextIO, TextIO]:
     """Keeps both for the protocol: from now on, Python, C code and subprocesses print to stderr and read nothing."""
     requests = os.fdopen(os.dup(0), encoding="utf-8")
@@ -92,6 +94,8 @@ def _as_score(result: Any) -> dict[str, Any]:
     if "reward" not in fields:
         raise ValueError(f'the reward function returned a dict without "reward": {result!r:.200}')
     reward = fields.pop("reward")
+    if hasattr(reward, "item"):  # From NumPy or PyTorch, whose bool is not Python's.
+        reward = reward.item()
     score: dict[str, Any] = {"reward": _finite("the reward", reward)}
     if isinstance(reward, bool):
         score["verdict"] = "correct" if reward else "wrong"
@@ -113,3 +117,8 @@ def _failure() -> dict[str, Any]:
     kind, error, frames = sys.exc_info()
     text = "".join(traceback.format_exception(kind, error, frames and frames.tb_next))
     return {"error": text.strip().encode(errors="replace").decode()}
+
+
+# Under Troupe, what the script prints from here on is never taken for a reply. Its own children must not do the same.
+if os.environ.pop("TROUPE_CHILD", None):
+    _take_standard_streams()

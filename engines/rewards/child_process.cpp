@@ -48,7 +48,8 @@ std::vector<std::string> child_environment(const fs::path& python_path) {
   const char* given = std::getenv("PYTHONPATH");
   const std::string before = given != nullptr && *given != '\0' ? std::string(given) + ":" : "";
   // Python would hold a reply back in its buffer, since its output is no terminal.
-  std::vector<std::string> variables{"PYTHONPATH=" + before + python_path.string(), "PYTHONUNBUFFERED=1"};
+  std::vector<std::string> variables{"PYTHONPATH=" + before + python_path.string(), "PYTHONUNBUFFERED=1",
+                                     "TROUPE_CHILD=1"};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
     if (!variable.starts_with("PYTHONPATH=") && !variable.starts_with("PYTHONUNBUFFERED=")) {

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <poll.h>
 #include <spdlog/spdlog.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
@@ -105,7 +106,10 @@ class JsonLinesChild::Session {
       // Asked first, so that all it wrote before it ended is read before the end is reported.
       const std::optional<std::string> ending = process_.ending();
       const ssize_t sent = unsent.empty() ? 0 : ::write(process_.input.writer(), unsent.data(), unsent.size());
-      if (sent > 0) unsent.remove_prefix(sent);
+      if (sent > 0) {
+        unsent.remove_prefix(sent);
+        bytes_sent_ += sent;
+      }
       const bool heard = listen();
       if (reply_ && !unsent.empty()) throw std::runtime_error("replied before it had read the request");
       if (reply_) return *std::exchange(reply_, std::nullopt);
@@ -139,6 +143,12 @@ class JsonLinesChild::Session {
     ::poll(streams.data(), streams.size(), tick_ms);
   }
 
+  /// Until then it is starting, and even JSON is a library's log line, not a reply.
+  [[nodiscard]] bool has_begun_reading() const {
+    int unread = 0;
+    return ::ioctl(process_.input.reader(), FIONREAD, &unread) != 0 || unread < bytes_sent_;
+  }
+
   /// False if nothing had arrived.
   bool listen() {
     const bool heard_output = output_.read();
@@ -146,7 +156,7 @@ class JsonLinesChild::Session {
       if (line->size() > max_reply_bytes) {
         throw std::runtime_error(fmt::format("wrote a line of over {} MiB", max_reply_bytes >> 20U));
       }
-      if (!is_reply(*line)) {
+      if (!is_reply(*line) || !has_begun_reading()) {
         note(*line);
       } else if (std::exchange(reply_, std::move(line))) {
         throw std::runtime_error("replied twice; write one line for each request");
@@ -174,6 +184,7 @@ class JsonLinesChild::Session {
   LineReader errors_{process_.errors};
   std::optional<std::string> reply_;
   std::string tail_;
+  std::int64_t bytes_sent_ = 0;
 };
 
 JsonLinesChild::JsonLinesChild(std::vector<std::string> command, std::filesystem::path folder)

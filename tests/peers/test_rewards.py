@@ -101,6 +101,7 @@ def train_with_function(folder, source, *overrides):
 
 def test_a_function_gets_what_it_names_and_may_print(tmp_path):
     source = """
+print('{"error": "a log line"}')
 print("loading", end="")
 def score(response, label, level, messages):
     print('{"scores": []}')
@@ -116,6 +117,11 @@ def score(response, label, level, messages):
 def test_a_coroutine_may_score_a_whole_group(tmp_path):
     _, samples = train_with_function(tmp_path, "async def score(responses): return range(len(responses))")
     assert all(sample["reward"] == sample["sample"] for sample in samples)
+
+
+def test_a_numpy_bool_is_a_verdict(tmp_path):
+    metrics, _ = train_with_function(tmp_path, "import numpy\ndef score(response): return numpy.True_")
+    assert metrics[0]["verdict/correct"] == 64
 
 
 def test_an_exception_costs_only_its_own_response(tmp_path):

@@ -7,9 +7,11 @@ namespace {
 
 using Kind = Answer::Kind;
 
-/// A unit matters only if both have one, and 35% equals both 35 and 0.35.
+/// A unit matters only if both have one, and 35% equals both 35 and 0.35. The answer, on the left, may leave out
+/// a base but not add one.
 bool same_quantity(Algebra& algebra, const Answer& left, const Answer& right) {
   const auto unit = [](const Answer& answer) { return answer.kind == Kind::quantity ? answer.text : ""; };
+  if (unit(left).starts_with('_') && left.text != "_10" && left.text != unit(right)) return false;
   const bool equal = algebra.equal(*left.value, *right.value);
   if (!unit(left).empty() && !unit(right).empty()) return equal && left.text == right.text;
   const auto equals_as_share = [&](const Answer& percentage, const Answer& plain) {
@@ -45,13 +47,16 @@ bool same_in_any_order(Algebra& algebra, const Answer& left, const Answer& right
 }
 
 /// `x = 1, y = 2` is the point (1, 2), and {3} is the one solution 3.
-bool spells_out(Algebra& algebra, const Answer& set, const Answer& other) {
-  if (set.items.size() == 1) return same_answer(algebra, set.items.front(), other);
+bool same_as_set(Algebra& algebra, const Answer& left, const Answer& right) {
+  const bool on_left = left.kind == Kind::set;
+  const Answer& set = on_left ? left : right;
+  const Answer& other = on_left ? right : left;
+  if (set.items.size() == 1) return same_answer(algebra, on_left ? set.items[0] : left, on_left ? right : set.items[0]);
   const auto out_of_order = [](const Answer& one, const Answer& next) {
     return one.name.empty() || one.name >= next.name;
   };
   return other.kind == Kind::sequence && other.text == "()" &&
-         std::ranges::adjacent_find(set.items, out_of_order) == set.items.end() && same_in_order(algebra, set, other);
+         std::ranges::adjacent_find(set.items, out_of_order) == set.items.end() && same_in_order(algebra, left, right);
 }
 
 }  // namespace
@@ -67,10 +72,7 @@ bool same_answer(Algebra& algebra, const Answer& left, const Answer& right) {
   }
   if (left.kind == Kind::words && right.kind == Kind::words) return left.text == right.text;
   if (left.value && right.value) return same_quantity(algebra, left, right);
-  if (left.kind != right.kind) {
-    return either(Kind::set) &&
-           (left.kind == Kind::set ? spells_out(algebra, left, right) : spells_out(algebra, right, left));
-  }
+  if (left.kind != right.kind) return either(Kind::set) && same_as_set(algebra, left, right);
   if (left.kind == Kind::sequence) return left.text == right.text && same_in_order(algebra, left, right);
   return same_in_any_order(algebra, left, right);
 }

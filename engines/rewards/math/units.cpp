@@ -26,7 +26,7 @@ const std::map<std::string, long> scales{
     {"trillion", 1'000'000'000'000}};
 const std::set<std::string> meaningful{
     "not", "no", "wrong", "maybe", "least", "most", "plu", "minu", "negative", "squared", "cubed", "factorial", "half",
-    "halve", "third", "fourth", "fifth", "sixth", "eighth", "tenth", "hundredth", "thousandth", "one", "two", "three",
+    "halve", "third", "fourth", "fifth", "sixth", "eighth", "ninth", "twelfth", "hundredth", "thousandth", "one", "two", "three",
     "four", "five", "six", "seven", "eight", "nine", "ten"};
 // clang-format on
 
@@ -34,6 +34,10 @@ std::string singular(const std::string& text) {
   std::string word = lower_case(text);
   if (word.size() > 2 && word.ends_with('s')) word.pop_back();
   return word;
+}
+
+bool changes_meaning(const std::string& word) {
+  return meaningful.contains(word) || word.ends_with("enth") || word.ends_with("tieth") || word.ends_with("illionth");
 }
 
 bool starts_unit(const Lexeme& lexeme, bool bare_words) {
@@ -68,7 +72,7 @@ Unit read_unit(std::span<const Lexeme> lexemes) {
   for (const Lexeme& lexeme : lexemes) {
     std::string word = singular(lexeme.text);
     if (const auto found = abbreviations.find(word); found != abbreviations.end()) word = found->second;
-    if (meaningful.contains(word)) throw Unreadable();
+    if (changes_meaning(word)) throw Unreadable();
     if (const auto scale = scales.find(word); scale != scales.end()) {
       if (!unit.name.empty() || unit.scale > 100) throw Unreadable();
       unit.scale *= scale->second;

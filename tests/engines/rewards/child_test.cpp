@@ -84,6 +84,12 @@ TEST_CASE("a child's failure is named, with the last that it printed") {
   CHECK_THROWS_WITH(parse_reply(std::string(100'000, '[')), ContainsSubstring("levels deep"));
 }
 
+TEST_CASE("JSON that a child prints while it starts is no reply") {
+  // It never reads, so the outcome does not depend on timing.
+  CHECK_THROWS_WITH(shell(R"(echo '{"level": "info"}')").call(question, patience),
+                    ContainsSubstring("without replying") && ContainsSubstring("level"));
+}
+
 TEST_CASE("a missing program or script is refused before anything starts") {
   const TempFolder folder;
   write_file(folder / "plain", "");

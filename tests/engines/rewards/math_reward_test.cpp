@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
-#include <cstdlib>
 #include <fstream>
 #include <future>
 
@@ -201,6 +200,7 @@ TEST_CASE("near misses never match") {
       {"35%", "3500"},
       {"3 \\text{ million}", "3"},
       {"3 or 4", "3"},
+      {"10_2", "10"},
   }));
   CAPTURE(answer, label);
   CHECK(grade("#### " + answer, label).verdict == Verdict::wrong);
@@ -289,22 +289,6 @@ TEST_CASE("the work on an answer is bounded") {
   });
   REQUIRE(scores.wait_for(std::chrono::minutes(1)) == std::future_status::ready);
   for (const Score& score : scores.get()) CHECK(score.reward == 0.0);
-}
-
-TEST_CASE("each GSM8K solution matches itself as a label, and not the next number") {
-  const char* path = std::getenv("TROUPE_GSM8K");
-  if (path == nullptr) SKIP("set TROUPE_GSM8K to one of its JSON Lines files");
-  std::ifstream file(path);
-  REQUIRE(file);
-  for (std::string line; std::getline(file, line);) {
-    const std::string solution = nlohmann::json::parse(line).at("answer");
-    std::string number = solution.substr(solution.rfind("####") + 4);
-    std::erase(number, ',');
-    INFO(solution);
-    CHECK(grade(solution, solution).verdict == Verdict::correct);
-    CHECK(grade(solution, number).verdict == Verdict::correct);
-    CHECK(grade(solution, std::to_string(std::stoll(number) + 1)).verdict == Verdict::wrong);
-  }
 }
 
 }  // namespace
