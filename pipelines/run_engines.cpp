@@ -77,7 +77,10 @@ std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSou
 }
 
 std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model) {
-  if (config.rl.algorithm.kl.coef == 0.0) return nullptr;
+  return config.rl.algorithm.kl.coef == 0.0 ? nullptr : make_frozen_policy(config, model);
+}
+
+std::shared_ptr<TrainingEngine> make_frozen_policy(const Config& config, const ModelSource& model) {
   TrainingEngineSettings settings = trainer_settings(config, config.policy, model, nullptr);
   settings.frozen = true;
   return training_engines().make(config.policy.engine, settings);

@@ -20,6 +20,9 @@ std::shared_ptr<TrainingEngine> make_policy(const Config& config, const ModelSou
 std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSource& model,
                                             std::shared_ptr<RankGroup> ranks = nullptr);
 
+/// It has no gradients or moments, and only runs forward passes.
+std::shared_ptr<TrainingEngine> make_frozen_policy(const Config& config, const ModelSource& model);
+
 /// Null if the run has no KL penalty.
 std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model);
 

@@ -4,8 +4,8 @@
 
 #include "actors/controller.h"
 #include "actors/sft/sft_driver.h"
+#include "engines/kernels/cores.h"
 #include "pipelines/attempts.h"
-#include "pipelines/inline_company.h"
 #include "pipelines/run_engines.h"
 
 namespace troupe {
@@ -51,7 +51,9 @@ EvalOutcome run_sft_evaluation(const RunPlan& plan) {
   SftSettings settings = settings_of(plan.config);
   settings.steps = 0;
   EvaluationListener listener;
-  const std::unique_ptr<Company> company = inline_company(planned_engines(plan), {.samples = false});
+  limit_cores(plan.config.threads.value_or(0));
+  const std::unique_ptr<Company> company =
+      inline_company(RlEngines{.policy = make_frozen_policy(plan.config, plan.policy.source)});
   return {.run = drive(settings, plan.sft, *company, listener, {}), .metrics = listener.heard};
 }
 
