@@ -6,6 +6,7 @@ from dataclasses import replace
 from harness.quickstart import Quickstart
 from harness.sampling import CTranslate2Sampling, LlamaCppSampling, TransformersSampling, TroupeSampling
 from harness.saving import checkpoint, long_run
+from harness.serving import tinker
 from harness.setup import PROGRAMS, Setup
 from harness.sft import sft, sft_trl_settings
 from harness.training import MatrixRate, Step, TrlMemory, TrlTraining, TroupeTraining
@@ -216,6 +217,7 @@ WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "scaling": scaling,
     "sft": sft,
     "sft-trl-settings": sft_trl_settings,
+    "tinker": tinker,
     "checkpoint": checkpoint,
     "long-run": long_run,
     "quickstart": quickstart,

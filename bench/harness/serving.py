@@ -1,0 +1,37 @@
+"""The Tinker server, driven by the official SDK on the same cores."""
+
+import json
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from harness.process import run
+from harness.setup import CORES, ROOT, TROUPE, Setup
+from harness.training import TARGET_CHARACTERS, Step, TroupeTraining, step_figures
+from harness.trial import Figure, Figures, Row, Trial
+
+
+@dataclass(frozen=True)
+class TinkerTraining(Trial):
+    step: Step
+
+    def run(self, setup: Setup) -> Figures:
+        model = str(setup.model(self.step.model))
+        request = asdict(self.step) | {
+            "model": model,
+            "new_tokens": setup.length(self.step.new_tokens),
+            "questions": setup.questions((setup.steps + 1) * self.step.prompts),
+            "target": TARGET_CHARACTERS,
+        }
+        client = [ROOT / ".deps/tinker/bin/python", ROOT / "bench/workers/grpo_tinker.py"]
+        with tempfile.TemporaryDirectory() as scratch:
+            config = Path(scratch) / "config.yaml"
+            config.write_text(json.dumps({"run": {"dir": "run", "threads": CORES}, "model": {"path": model}}))
+            reply = run([ROOT / "examples/tinker/run", config, "--", *client], request, {"TROUPE": str(TROUPE)}).reply()
+        return step_figures(reply["seconds"], reply["tokens"])
+
+
+def tinker(setup: Setup) -> list[Row]:
+    """The 4 x 8 x 128 step through the Tinker SDK, beside the native loop."""
+    served, native = TinkerTraining(Step()), TroupeTraining(Step())
+    return [Row("Seconds a step", Figure(served, "step_s"), "Native", Figure(native, "step_s"))]

@@ -1,0 +1,83 @@
+"""Saving, loading, listing, downloading and deleting."""
+
+import io
+import json
+import tarfile
+
+import httpx
+import pytest
+import tinker
+
+from programs import generate
+from served import assert_close, probe, ready, train, wait_until
+
+
+def test_a_restart_continues_as_if_unbroken(start):
+    first = start()
+    clients = [first.trainer(), first.trainer(4)]
+    paths, expected = [], []
+    for client in clients:
+        train(client, [0, 1])
+        paths.append(client.save_state("middle").result().path)
+        train(client, [2, 3])
+        expected.append(probe(client))
+    first.kill()
+
+    second = start()
+    for path, unbroken in zip(paths, expected, strict=True):
+        client = ready(second.service.create_training_client_from_state_with_optimizer(path))
+        train(client, [2, 3])
+        assert_close(probe(client), unbroken, 0)
+    afresh = ready(second.service.create_training_client_from_state(paths[1]))
+    train(afresh, [2, 3])
+    assert (probe(afresh)[0] - expected[1][0]).abs().max() > 1e-3
+    rows = (second.run / "metrics.jsonl").read_text().splitlines()
+    assert [json.loads(row)["step"] for row in rows] == list(range(1, 15))
+
+
+def test_listing_downloading_and_deleting(server):
+    client, rest = server.trainer(4, user_metadata={"note": "mine"}), server.service.create_rest_client()
+    state, weights = client.save_state("a").result().path, client.save_weights_for_sampler("b").result().path
+    listed = rest.list_checkpoints(client.model_id).result().checkpoints
+    assert [(each.tinker_path, each.checkpoint_type) for each in listed] == [(weights, "sampler"), (state, "training")]
+    run = rest.get_training_run_by_tinker_path(state).result()
+    assert (run.lora_rank, run.user_metadata, run.last_checkpoint.tinker_path) == (4, {"note": "mine"}, state)
+    assert client.model_id in [each.training_run_id for each in rest.list_training_runs().result().training_runs]
+
+    name = "adapter_model.safetensors"
+    if hasattr(client, "save_weights_external"):
+        urls = rest.get_external_weights_urls(client.save_weights_external("c").result().path).result().urls
+        downloaded = httpx.get(urls[name], trust_env=False).content
+    else:
+        url = rest.get_checkpoint_archive_url_from_tinker_path(weights).result().url
+        with tarfile.open(fileobj=io.BytesIO(httpx.get(url, trust_env=False).content)) as archive:
+            downloaded = archive.extractfile(name).read()
+    assert downloaded == (server.folder(weights) / name).read_bytes()
+
+    rest.delete_checkpoint_from_tinker_path(weights).result()
+    assert not server.folder(weights).exists()
+    with pytest.raises(tinker.NotFoundError, match="no checkpoint"):
+        ready(server.service.create_sampling_client(weights))
+
+
+def test_names(server):
+    client = server.trainer(4)
+    for name in ("../../../../outside", "/tmp/outside", "..", ".hidden", "a\0b"):
+        with pytest.raises(tinker.RequestFailedError, match="a checkpoint's name"):
+            client.save_state(name).result()
+    assert not list(server.run.parent.rglob("outside"))
+    path = client.save_state("once").result().path
+    with pytest.raises(tinker.RequestFailedError, match="overwrite=True"):
+        client.save_state("once").result()
+    assert len(generate(server.folder(path), ["a"], max_new_tokens=2)) == 1
+
+    brief = client.save_state("brief", ttl_seconds=1).result().path
+    wait_until(lambda: server.http.post("weights_info", json={"tinker_path": brief}).status_code == 404)
+
+
+def test_a_damaged_checkpoint_is_refused(server):
+    path = server.trainer(4).save_state("damaged").result().path
+    file = server.folder(path) / "adapter_model.safetensors"
+    file.write_bytes(file.read_bytes()[:-1] + b"\x7f")
+    with pytest.raises(tinker.RequestFailedError, match=r"adapter_model\.safetensors"):
+        ready(server.service.create_training_client_from_state(path))
