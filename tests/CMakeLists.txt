@@ -43,7 +43,7 @@ target_link_libraries(test_program PUBLIC troupe_apps test_locations Catch2::Cat
 troupe_test(apps test_program)
 add_dependencies(test_apps troupe)
 # Whole runs of the program, each subject in a program of its own so that it builds quickly.
-foreach(subject IN ITEMS checkpoints cluster console launchers)
+foreach(subject IN ITEMS checkpoints cluster console launchers serve)
   file(GLOB sources CONFIGURE_DEPENDS runs/${subject}/*.cpp)
   if(sources)
     troupe_test(runs/${subject} test_program)

@@ -38,6 +38,12 @@ std::string fingerprint_of(const HttpRequest& request) {
   return fmt::format("{} {}", request.path, request.body.size());
 }
 
+/// Anyone can make a name of their own resolve to loopback.
+bool names_loopback(const std::string& host) {
+  return host.starts_with("[::1]") || host.substr(0, host.find(':')) == "localhost" ||
+         host.find_first_not_of("0123456789.:") == std::string::npos;
+}
+
 HttpResponse encode(const Result* result, bool as_protobuf) {
   if (result == nullptr) return {.status = 408, .body = R"({"queue_state":"active"})"};
   if (const auto* const pass = std::get_if<PassResult>(result); pass != nullptr && as_protobuf) {
@@ -76,6 +82,9 @@ Api::Api(ServerRun& run, RoleLine& line, std::optional<std::string> key)
 HttpResponse Api::admit(const HttpRequest& request) const {
   // A page that the user happens to visit can reach loopback too.
   if (request.headers.contains("origin")) return http_error(403, "this server takes no requests from web pages");
+  if (!key_ && !names_loopback(request.header("host"))) {
+    return http_error(403, "a server without serve.api_key_file must be called localhost, or by its address");
+  }
   const bool is_open = request.method == "GET" &&
                        (request.path.starts_with(downloads_path) || request.path == std::string(api_path) + "healthz");
   if (key_ && !is_open) {
@@ -124,7 +133,8 @@ std::optional<HttpResponse> Api::route(const HttpRequest& request, const Respond
       end_session(parts[1], "its client has closed the session");
       return HttpResponse{.status = 204};
     }
-    if (auto response = posts ? post(name, request) : get(parts)) return response;
+    if (auto response = posts ? post(name, request) : std::nullopt) return response;
+    if (auto response = request.method == "GET" ? get(parts) : std::nullopt) return response;
   }
   throw NotFound(request.method + " " + request.path + " is not supported by this server");
 }

@@ -63,7 +63,7 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
         import pyarrow.parquet
 
         return list(pyarrow.parquet.read_table(path).to_pylist())
-    return [json.loads(line) for line in path.read_text().split("\n") if line.strip()]
+    return [json.loads(line) for line in path.read_text("utf-8-sig").split("\n") if line.strip()]
 
 
 def report(step: int, **metrics: object) -> None:
@@ -86,6 +86,10 @@ class Run:
         self.tokenizer = self.policy.get_tokenizer()
         self.train = self.read(arguments.train)
         self.held_out = self.read(arguments.eval) if arguments.eval else []
+
+    def close(self) -> None:
+        """Frees the models at once. The server would otherwise keep them until the session times out."""
+        self.service.close("success").result()
 
     def read(self, path: Path) -> list[Problem]:
         problems = []

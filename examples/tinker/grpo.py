@@ -24,6 +24,7 @@ def main() -> None:
             update(run.policy, data, "ppo", arguments.lr)
         report(step, reward=mean(rollout.reward for rollout in rollouts))
     report(arguments.steps, checkpoint=run.policy.save_state("final").result().path)
+    run.close()
 
 
 if __name__ == "__main__":

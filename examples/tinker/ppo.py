@@ -88,6 +88,7 @@ def main() -> None:
         if step % arguments.save_every == 0 or step == arguments.steps:
             saves = [client.save_state(f"step-{step}") for client in (run.policy, critic)]
             report(step, checkpoint=saves[0].result().path, critic_checkpoint=saves[1].result().path)
+    run.close()
 
 
 if __name__ == "__main__":

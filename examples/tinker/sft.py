@@ -16,6 +16,7 @@ def main() -> None:
         ]
         report(step, loss=update(run.policy, data, "cross_entropy", arguments.lr))
     report(arguments.steps, checkpoint=run.policy.save_state("final").result().path)
+    run.close()
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ void Samplers::open(const std::string& id, const std::optional<std::string>& pat
   if (entry && entry->model.recipe.critic) throw InputError(*path + " is a critic, which cannot sample");
   std::shared_ptr<Weights>& weights = loadable_[entry ? fmt::format("{} {}", *path, entry->time) : ""];
   if (!weights) weights = std::make_shared<Weights>(Weights{.saved = std::move(entry)});
-  samplers_.emplace(id, Sampler{.path = path, .weights = weights});
+  samplers_[id] = {.path = path, .weights = weights};
 }
 
 void Samplers::adopt(const std::string& id, const std::string& model, WeightSnapshot snapshot) {

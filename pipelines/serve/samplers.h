@@ -30,7 +30,7 @@ class Samplers {
   Samplers(RoleLine& line, const SavedModels& saved, SamplerSettings settings)
       : line_(line), saved_(saved), settings_(settings) {}
 
-  /// From a checkpoint, or without one from the base. An id that exists is left as it is. Throws InputError.
+  /// From a checkpoint, or without one from the base. It replaces any sampler of that id. Throws InputError.
   void open(const std::string& id, const std::optional<std::string>& path);
 
   /// From weights of `model` that exist only in memory.

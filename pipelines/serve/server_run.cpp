@@ -65,16 +65,21 @@ RunOutcome ServerRun::run(RoleLine& line, const std::stop_token& stop, const std
       const std::optional<RunOutcome> ended = company->assemble(cast, stop);
       outcome = ended ? *ended : perform(line.make_driver(on_ready), *company, cast, {.live = &live_, .stop = stop});
       if (outcome.ending != Ending::failed || !company->recover(outcome)) break;
-      line.cut(describe_failure(outcome) + "; the server goes on without its models, so load a checkpoint", false);
+      line.cut(describe_failure(outcome) + "; the server goes on without its models, so load a checkpoint",
+               /*for_good=*/false);
     }
     company->dismiss();
+  } catch (const InputError& error) {
+    line.cut(error.what(), /*for_good=*/true);
+    throw;
   } catch (const std::exception& error) {
     outcome = {.ending = Ending::failed, .role = role::controller, .cause = error.what()};
   }
   const bool failed = outcome.ending == Ending::failed;
-  line.cut(failed ? describe_failure(outcome) : "the server was stopped", true);
+  line.cut(failed ? describe_failure(outcome) : "the server was stopped", /*for_good=*/true);
   if (failed) spdlog::error(describe_failure(outcome));
   live_.update([&](RunStatus& status) {
+    status.step = last_step_in(folder_.metrics());
     status.state = failed ? "failed" : "stopped";
     if (failed) status.failure = describe_failure(outcome);
   });

@@ -36,7 +36,9 @@ def test_a_restart_continues_as_if_unbroken(start):
 
 
 def test_listing_downloading_and_deleting(server):
-    client, rest = server.trainer(4, user_metadata={"note": "mine"}), server.service.create_rest_client()
+    client = server.trainer(4, user_metadata={"note": "mine"})
+    is_newer = hasattr(client, "save_weights_external")
+    rest = tinker.RestClient(base_url=server.url) if is_newer else server.service.create_rest_client()
     state, weights = client.save_state("a").result().path, client.save_weights_for_sampler("b").result().path
     listed = rest.list_checkpoints(client.model_id).result().checkpoints
     assert [(each.tinker_path, each.checkpoint_type) for each in listed] == [(weights, "sampler"), (state, "training")]
@@ -45,7 +47,7 @@ def test_listing_downloading_and_deleting(server):
     assert client.model_id in [each.training_run_id for each in rest.list_training_runs().result().training_runs]
 
     name = "adapter_model.safetensors"
-    if hasattr(client, "save_weights_external"):
+    if is_newer:
         urls = rest.get_external_weights_urls(client.save_weights_external("c").result().path).result().urls
         downloaded = httpx.get(urls[name], trust_env=False).content
     else:

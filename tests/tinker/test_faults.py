@@ -51,6 +51,7 @@ def test_bad_datums(server):
     ]:
         with pytest.raises(tinker.RequestFailedError, match=cause):
             client.forward_backward([good, bad], loss, config).result()
+    client.forward_backward([datum([1, 2], [2, 3], weights=[0, 0])], "cross_entropy").result()
     assert client.optim_step(tinker.AdamParams()).result().metrics["grad_norm"] == 0
     with pytest.raises(tinker.RequestFailedError, match="beta1 must be below 1"):
         client.optim_step(tinker.AdamParams(beta1=1.0)).result()
@@ -100,6 +101,7 @@ def test_malformed_requests(server):
         ("forward_backward", b"x", {"content-encoding": "zstd"}, 415, "no compressed bodies"),
         ("forward_backward", bytes(65 << 20), protobuf, 413, "serve.max_body_mb"),
         ("create_session", b"{}", {"origin": "http://localhost"}, 403, "web pages"),
+        ("create_session", b"{}", {"host": "other.invalid"}, 403, "must be called localhost"),
         ("retrieve_future", b'{"request_id": "x"}', {}, 410, "no result for x"),
         ("copy_weights", b"{}", {}, 404, "copy_weights is not supported"),
     ]:
@@ -201,6 +203,19 @@ def test_status_and_control(start):
     assert status_of(server)["state"] == "stopped"
 
 
+def kill_first(server, role):
+    os.kill(next(each["pid"] for each in status_of(server)["workers"] if each["role"] == role), signal.SIGKILL)
+
+
+def test_a_server_that_cannot_recover_says_why_and_exits(start):
+    server = start("cluster.launcher=local", "cluster.max_restarts=0")
+    client = server.trainer(4)
+    kill_first(server, "policy")
+    with pytest.raises(tinker.RequestFailedError, match=r"the policy failed on .*(signal|SIGKILL)"):
+        probe(client)
+    assert server.process.wait(60) == 1
+
+
 def test_a_cluster_computes_the_same_and_tells_of_a_dead_worker(start, model):
     server = start("cluster.launcher=local", "policy.workers=2", "generator.workers=2")
     client, adapter, theirs, data = server.trainer(), server.trainer(4), reference(model), text_data(0, count=7)
@@ -216,7 +231,11 @@ def test_a_cluster_computes_the_same_and_tells_of_a_dead_worker(start, model):
     for sampler in (adapter.save_weights_and_get_sampling_client(), server.service.create_sampling_client(path)):
         assert_close([prompt_logprobs(ready(sampler), tokens)], expected[:1])
 
-    os.kill(next(each["pid"] for each in status_of(server)["workers"] if each["role"] == "policy"), signal.SIGKILL)
+    kill_first(server, "generator")
+    assert_close([prompt_logprobs(ready(sampler), tokens)], expected[:1])
+    client.forward_backward(data[:1], "cross_entropy").result()  # One rank has nothing to do.
+
+    kill_first(server, "policy")
     with pytest.raises(tinker.RequestFailedError, match=r"the policy failed on .*load a checkpoint"):
         probe(adapter)
     again = ready(server.service.create_training_client_from_state(path))

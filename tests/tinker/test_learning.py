@@ -9,6 +9,7 @@ import sys
 from statistics import mean
 
 import chz
+import httpx
 import pyarrow.parquet
 import pytest
 import torch
@@ -72,10 +73,12 @@ def test_example(name, digits, tmp_path, monkeypatch, capsys):
 
 def test_the_script_runs_a_client_and_cleans_up(tmp_path, monkeypatch):
     monkeypatch.setitem(os.environ, "TROUPE", str(TROUPE))
-    client = "import os, httpx; print(httpx.get(os.environ['TINKER_BASE_URL'] + '/api/v1/healthz').text); exit(3)"
+    health = "httpx.get(os.environ['TINKER_BASE_URL'] + '/api/v1/healthz').raise_for_status()"
+    client = f"import os, httpx; print({health}.url); exit(3)"
     settings = [ROOT / "configs/serve.yaml", "model.path=builtin:tiny", f"run.dir={tmp_path}"]
-    assert "ok" in run(EXAMPLES / "run", *settings, "--", sys.executable, "-c", client, status=3).stdout
-    assert json.loads(run(TROUPE, "status", tmp_path, "--json").stdout)["state"] == "stopped"
+    url = run(EXAMPLES / "run", *settings, "--", sys.executable, "-c", client, status=3).stdout.strip()
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(url, trust_env=False)
     assert "no.such" in run(EXAMPLES / "run", *settings, "no.such=1", "--", "true", status=1).stderr
 
 

@@ -72,6 +72,21 @@ def test_a_sampler_keeps_the_weights_that_it_was_made_from(server, rank):
         assert_close([prompt_logprobs(sampler, PROMPT)], [expected])
 
 
+def test_requests_without_a_session_name_their_own_weights(server, base):
+    client = server.trainer(4)
+    train(client, [0])
+    path = client.save_weights_for_sampler("direct").result().path
+    request = {
+        "prompt": {"chunks": [{"tokens": PROMPT}]},
+        "sampling_params": {"max_tokens": 1},
+        "prompt_logprobs": True,
+    }
+    trained = ready(server.service.create_sampling_client(path))
+    for source, sampler in [({"base_model": server.model}, base), ({"model_path": path}, trained)]:
+        result = server.result(server.post("asample", **request, **source))
+        assert_close([result["prompt_logprobs"][1:]], [prompt_logprobs(sampler, PROMPT)])
+
+
 def test_the_least_recently_used_sampler_is_evicted(server):
     client = server.trainer(4)
     samplers = [ready(client.save_weights_and_get_sampling_client()) for _ in range(4)]

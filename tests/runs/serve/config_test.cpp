@@ -1,0 +1,53 @@
+#include "pipelines/config/render.h"
+#include "pipelines/config/serve_keys.h"
+#include "pipelines/serve/saved_models.h"
+#include "tests/pipelines/config_fixture.h"
+
+namespace troupe::testing {
+namespace {
+
+constexpr const char* server_config = "run: {dir: out, kind: serve}\nmodel: {path: builtin:tiny}\n";
+
+TEST_CASE_METHOD(ConfigFixture, "a server needs no data, and says what it leaves to its clients") {
+  const Config config =
+      accept(server_config, {"policy.lr=1", "algorithm.advantage=gae", "policy.micro_batch_tokens=9"});
+  CHECK_FALSE(config.has_critic());
+  CHECK(findings.warnings().size() == 2);
+  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("policy.lr: has no effect: a server leaves this"));
+
+  const std::string resolved = render_config(accept(server_config));
+  CHECK(render_config(accept(resolved)) == resolved);
+  CHECK(findings.warnings().empty());
+}
+
+TEST_CASE_METHOD(ConfigFixture, "only loopback does without a key") {
+  for (const std::string host : {"127.0.0.1", "localhost", "'::1'"}) accept(server_config, {"serve.host=" + host});
+  for (const std::string host : {"0.0.0.0", "'::'", "10.0.0.1"}) {
+    CHECK_THAT(mistakes(server_config, {"serve.host=" + host}), ContainsSubstring("needs a key"));
+    accept(server_config, {"serve.host=" + host, "serve.api_key_file=/key"});
+  }
+  CHECK_THAT(mistakes(server_config, {"serve.host=127.example"}), ContainsSubstring("not an IP address"));
+}
+
+TEST_CASE("a key is one line that the SDK would send") {
+  const TempFolder folder;
+  const ServeConfig serve{.api_key_file = folder / "key"};
+  write_file(folder / "key", "tml-0123456789ab\r\n");
+  CHECK(read_api_key(serve) == "tml-0123456789ab");
+  for (const char* bad : {"", "\n", "tml-short", "0123456789abcdefgh", "tml-0123456789ab\ntml-0123456789ab"}) {
+    write_file(folder / "key", bad);
+    CHECK_THROWS_AS(read_api_key(serve), InputError);
+  }
+}
+
+TEST_CASE("a checkpoint's path cannot leave the run folder") {
+  CHECK(SavedPath::parse("tinker://ab12:train:0/sampler_weights/step-1.5").name == "step-1.5");
+  for (const char* uri : {"tinker://../weights/a", "tinker://m/../a", "tinker://m/weights/..", "tinker://m/weights/",
+                          "tinker://m/weights/a/../../b", "tinker:///weights/a", "/etc/weights/a", "tinker://m"}) {
+    CAPTURE(uri);
+    CHECK_THROWS_AS(SavedPath::parse(uri), InputError);
+  }
+}
+
+}  // namespace
+}  // namespace troupe::testing

@@ -1,0 +1,107 @@
+#include <catch2/catch_test_macros.hpp>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "actors/serve/datums.h"
+#include "actors/serve/sequencer.h"
+#include "apps/tinker/futures.h"
+#include "engines/support/error.h"
+#include "engines/training/targets.h"
+
+namespace troupe::testing {
+namespace {
+
+using tinker::Futures;
+
+TEST_CASE("orders leave in the order of their numbers, however they come") {
+  std::vector<int> numbers(50);
+  std::iota(numbers.begin(), numbers.end(), 1);
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    std::vector<int> arrivals = numbers;
+    std::ranges::shuffle(arrivals, std::mt19937(seed));
+    Sequencer<int> sequencer;
+    std::vector<int> taken;
+    for (const int number : arrivals) {
+      REQUIRE_FALSE(sequencer.has_seen(number));
+      sequencer.add(number, number);
+      while (const auto next = sequencer.take()) taken.push_back(*next);
+      REQUIRE(sequencer.has_seen(number));
+      REQUIRE(sequencer.missing() == std::ssize(taken) + 1);
+    }
+    CHECK(taken == numbers);
+  }
+}
+
+TEST_CASE("an order that comes after its gap was given up does not run") {
+  Sequencer<int> sequencer;
+  sequencer.add(3, 30);
+  CHECK(sequencer.is_stuck());
+  CHECK(sequencer.abandon() == std::vector{30});
+  CHECK(sequencer.has_seen(1));
+  sequencer.add(4, 40);
+  CHECK(sequencer.take() == 40);
+}
+
+TEST_CASE("a poll ends before the client gives up, and a result stays for a repeated one") {
+  Futures futures(600);
+  std::vector<bool> answers;
+  const auto poll = [&] {
+    return futures.wait("a", [&](const Result* result) { answers.push_back(result != nullptr); });
+  };
+  CHECK_FALSE(poll());
+  const OnResult settle = futures.open("a", "step");
+  CHECK(futures.is_open("a", "step"));
+  CHECK_THROWS_AS(futures.is_open("a", "save"), InputError);
+
+  CHECK(poll());
+  futures.advance_to(Futures::poll_seconds - 1);
+  CHECK(answers.empty());
+  futures.advance_to(10'000);
+  CHECK(poll());
+  CHECK(futures.pending() == 1);
+  settle(TextResult{});
+  CHECK(futures.pending() == 0);
+  futures.advance_to(10'000 + Futures::delivered_seconds - 1);
+  CHECK(poll());
+  CHECK(answers == std::vector{false, true, true});
+  futures.advance_to(10'000 + (2 * Futures::delivered_seconds));
+  CHECK_FALSE(poll());
+}
+
+TEST_CASE("a result that nobody asks for is forgotten") {
+  Futures futures(600);
+  futures.open("a", "")(TextResult{});
+  futures.advance_to(599);
+  CHECK(futures.is_open("a", ""));
+  futures.advance_to(600);
+  CHECK_FALSE(futures.is_open("a", ""));
+}
+
+TEST_CASE("datums with one prompt share it, and each still gets all its outputs") {
+  const Pass pass{.data = {{{1, 2, 3, 4}, {{"target_tokens", {2, 3, 4, 5}}, {"weights", {0, 0, 1, 1}}}},
+                           {{7, 8}, {{"target_tokens", {8, 9}}, {"weights", {0, 0}}}},
+                           {{1, 2, 3}, {{"target_tokens", {2, 3, 6}}, {"weights", {0, 0, 1}}}}},
+                  .loss = "cross_entropy"};
+  const PassPlan plan = plan_pass(pass, {.vocabulary = 10, .context = 10}, /*critic=*/false);
+  REQUIRE(plan.weighted.groups.size() == 1);
+  CHECK(plan.weighted.groups[0].prompt == std::vector<Token>{1, 2, 3});
+  CHECK(plan.tokens == 3);
+
+  // As from a model whose output is its target.
+  const auto targets_of = [](const TrainingBatch& batch) {
+    std::vector<float> all;
+    for (const TrainingGroup& group : batch.groups) {
+      for (const TrainingResponse& response : group.responses) {
+        std::ranges::copy(response.columns.at(column::targets), std::back_inserter(all));
+      }
+    }
+    return all;
+  };
+  CHECK(plan.outputs_by_datum(targets_of(plan.unweighted), targets_of(plan.weighted)) ==
+        std::vector<std::vector<float>>{{2, 3, 4, 5}, {8, 9}, {2, 3, 6}});
+}
+
+}  // namespace
+}  // namespace troupe::testing
