@@ -170,6 +170,7 @@ std::optional<HttpResponse> Api::post(const std::string& name, const HttpRequest
   if (name == "client/dynamic_config") return ok(Json::object());
   if (name == "telemetry") return ok({{"status", "accepted"}});
   if (name == "create_session") {
+    body["project_id"].require_unused();
     const std::string session = random_id();
     sessions_[session].emplace();
     return ok({{"type", "create_session"}, {"session_id", session}});
