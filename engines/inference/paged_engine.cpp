@@ -12,6 +12,7 @@
 #include "engines/kernels/compute_scope.h"
 #include "engines/kernels/dispatch.h"
 #include "engines/kernels/paged_attention.h"
+#include "engines/kernels/recycler.h"
 #include "engines/kernels/sampler.h"
 #include "engines/model/transformer.h"
 #include "engines/support/memory.h"
@@ -196,11 +197,13 @@ class PagedEngine final : public InferenceEngine {
       if (auto scores = prompt_scores_.extract(group.id)) group.prompt = std::move(scores.mapped());
     }
     if (scheduler_.empty() && scheduler_.pool().available() == scheduler_.pool().capacity()) cache_.release();
+    if (scheduler_.empty()) recycler_.release();
     return finished;
   }
 
   std::vector<DrawnToken> run(const BatchPlan& plan) {
     const ComputeScope scope;
+    const Recycler::Scope recycling(recycler_);
     const NamedWeights& weights = model_weights(*plan.weights);
     const at::Tensor hidden = transformer_.hidden_states(
         weights, plan.tokens,
@@ -261,6 +264,7 @@ class PagedEngine final : public InferenceEngine {
   Transformer transformer_;
   Scheduler scheduler_;
   KvCache cache_;
+  Recycler recycler_;
   WeightSnapshot latest_;
   std::vector<TokenDraw> draws_;
   std::map<std::uint64_t, PromptScores> prompt_scores_;  ///< Of unfinished groups.

@@ -8,6 +8,7 @@
 
 #include "engines/kernels/backward.h"
 #include "engines/kernels/matrix_product.h"
+#include "engines/kernels/recycler.h"
 #include "engines/kernels/twins.h"
 #include "engines/support/interrupt.h"
 
@@ -57,7 +58,7 @@ void scale_by(const LowRank& update, const at::Tensor& narrow) {
 
 /// Returns scale * input down^T, which the backward pass needs.
 at::Tensor add_low_rank(const at::Tensor& input, const LowRank& update, const at::Tensor& out) {
-  at::Tensor narrow = at::empty({input.size(0), update.down.rows()}, input.options());
+  at::Tensor narrow = new_matrix(input.size(0), update.down.rows());
   project(matrix_of(input), weight_of(update.down), nullptr, matrix_of(narrow));
   scale_by(update, narrow);
   for_each_part(update, narrow, out, [](const Affine& up, const Matrix& from, const Matrix& to) {
@@ -123,7 +124,7 @@ void for_each_entry(std::span<const std::int64_t> ids, const PackedWeight& table
 }
 
 at::Tensor look_up(std::span<const std::int64_t> ids, const Affine& table) {
-  at::Tensor rows = at::empty({std::ssize(ids), table.weight.size(1)}, table.weight.options());
+  at::Tensor rows = new_matrix(std::ssize(ids), table.weight.size(1));
   for_each_entry(ids, weight_of(table), rows, [](float stored, float& out) { out = stored; });
   return rows;
 }
@@ -158,7 +159,7 @@ at::Tensor linear(const at::Tensor& input, const Affine& layer, std::function<at
   throw_if_interrupted();
   if (layer.packed_by == nullptr) return plain_linear(input, layer);
 
-  at::Tensor out = at::empty({input.size(0), layer.rows()}, input.options());
+  at::Tensor out = new_matrix(input.size(0), layer.rows());
   if (layer.quantized) {
     layer.quantized->project(matrix_of(input), floats(layer.bias), matrix_of(out));
   } else {

@@ -8,6 +8,7 @@
 
 #include "engines/kernels/buffer.h"
 #include "engines/kernels/cores.h"
+#include "engines/kernels/recycler.h"
 #include "engines/kernels/twins.h"
 
 namespace troupe {
@@ -262,7 +263,7 @@ at::Tensor KvCache::attend(Index layer, const AttentionInput& input, std::span<c
   parallel_for(bundles.size(), [&](Index bundle) {
     for (const CachedSegment& piece : bundles[bundle]) pages.store(piece);
   });
-  at::Tensor out = at::empty({input.qkv.size(0), shape.query_width()}, input.qkv.options());
+  at::Tensor out = new_matrix(input.qkv.size(0), shape.query_width());
   parallel_for(bundles.size() * shape.kv_heads,
                [&](Index task) { pages.attend(bundles[task / shape.kv_heads], task % shape.kv_heads, floats(out)); });
   return out;

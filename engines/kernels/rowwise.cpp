@@ -1,7 +1,6 @@
 #include "engines/kernels/rowwise.h"
 
 #include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
@@ -11,6 +10,7 @@
 
 #include "engines/kernels/backward.h"
 #include "engines/kernels/buffer.h"
+#include "engines/kernels/recycler.h"
 #include "engines/kernels/twins.h"
 
 namespace troupe {
@@ -90,7 +90,7 @@ at::Tensor normalize(const at::Tensor& input, const Affine& layer, NormKind kind
   const Norm norm{.routines = routines_for(input), .layer = layer, .kind = kind};
   if (norm.routines == nullptr) return plain_normalize(input, layer, kind);
 
-  at::Tensor out = at::empty_like(input);
+  at::Tensor out = new_matrix_like(input);
   norm.forward(input, out);
   if (!needs_backward({input, layer.weight, layer.bias})) return out;
   return with_backward({input, layer.weight, layer.bias}, {out}, [norm, input](const Tensors& d) {
@@ -114,7 +114,7 @@ at::Tensor normalize_heads(const at::Tensor& qkv, HeadShape shape, const Affine&
   const Norm of_keys{
       .routines = routines, .layer = keys, .kind = kind, .first_column = shape.key_column(0), .count = shape.kv_heads};
   const auto with_values_of = [first = shape.value_column(0)](const at::Tensor& from) {
-    at::Tensor to = at::empty_like(from);
+    at::Tensor to = new_matrix_like(from);
     for_each_row(from,
                  [&](Index row) { std::ranges::copy(row_of(from, row).subspan(first), &row_of(to, row)[first]); });
     return to;
@@ -139,7 +139,7 @@ Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const Affin
   }
 
   const NormRow row = norm.row();
-  Normed out{.sum = at::empty_like(residual), .normed = at::empty_like(residual)};
+  Normed out{.sum = new_matrix_like(residual), .normed = new_matrix_like(residual)};
   norm.for_each_piece(residual, [&](Index, Index at) {
     norm.routines->add_norm(row, floats(residual) + at, floats(delta) + at, floats(out.sum) + at,
                             floats(out.normed) + at);
@@ -160,7 +160,7 @@ at::Tensor activate(const at::Tensor& input, Activation kind) {
 
   const Index in_width = input.size(1);
   const Index width = kind == Activation::gated_silu ? in_width / 2 : in_width;
-  at::Tensor out = at::empty({input.size(0), width}, input.options());
+  at::Tensor out = new_matrix(input.size(0), width);
   for_each_row(input, [&](Index row) {
     routines->activate(kind, floats(input) + row * in_width, width, floats(out) + row * width);
   });
