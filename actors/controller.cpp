@@ -11,6 +11,7 @@
 
 #include "actors/driver/driver.h"
 #include "actors/runtime/engine_actor.h"
+#include "actors/score_check.h"
 
 namespace troupe {
 namespace {
@@ -92,8 +93,15 @@ class Controller final : public Self::base, private Roles {
     return ask<GeneratorUsage>(role::generator, cast_.generator, UsageRequest{});
   }
 
+  /// The actor may be a user's own, so its answer is checked here too.
   Reply<GroupScores> score(ScoreRequest message) override {
-    return ask<GroupScores>(role::reward, cast_.reward, std::move(message));
+    Reply<GroupScores> checked;
+    const auto pass_on = [checked, responses = message.responses.size(), label = message.label](GroupScores group) {
+      check_scores(group.scores, responses, label);
+      checked.deliver(std::move(group));
+    };
+    ask<GroupScores>(role::reward, cast_.reward, std::move(message)).then(pass_on);
+    return checked;
   }
 
   Reply<ForwardResult> forward(Trainer trainer, TrainingBatch batch) override {

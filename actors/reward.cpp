@@ -2,12 +2,10 @@
 
 #include <caf/actor_system.hpp>
 
-#include <cmath>
-#include <stdexcept>
-#include <string>
 #include <utility>
 
 #include "actors/runtime/engine_actor.h"
+#include "actors/score_check.h"
 #include "engines/rewards/reward.h"
 
 namespace troupe {
@@ -15,15 +13,7 @@ namespace {
 
 GroupScores checked_scores(Reward& reward, const ScoreRequest& request) {
   std::vector<Score> scores = reward.score(request);
-  if (scores.size() != request.responses.size()) {
-    throw std::runtime_error("gave " + std::to_string(scores.size()) + " scores for " +
-                             std::to_string(request.responses.size()) + " responses");
-  }
-  for (const Score& score : scores) {
-    if (!std::isfinite(score.reward)) {
-      throw std::runtime_error("gave a reward that is not finite, for the label '" + request.label + "'");
-    }
-  }
+  check_scores(scores, request.responses.size(), request.label);
   return {std::move(scores)};
 }
 
