@@ -83,7 +83,7 @@ def _step(environment: Any, action: str) -> dict[str, Any]:
     result = _result(environment.step(action))
     if not isinstance(result, Mapping) or "done" not in result:
         raise ValueError(f'step returned {result!r:.200}; return a dict with "observations", "reward" and "done"')
-    reward = result.get("reward")
+    reward = _plain(result.get("reward"))
     correct = result.get("correct", reward if isinstance(reward, bool) else None)
     metrics = {**(result.get("metadata") or {}), **(_call(environment, "get_metrics") or {})}
     return {
@@ -93,11 +93,16 @@ def _step(environment: Any, action: str) -> dict[str, Any]:
         "correct": None if correct is None else bool(correct),
         "metrics": {
             str(name): float(value)
-            for name, value in metrics.items()
-            if isinstance(value, (int, float)) and math.isfinite(value)
+            for name, given in metrics.items()
+            if isinstance(value := _plain(given), (int, float)) and math.isfinite(value)
         },
         "state": json.dumps(_call(environment, "save")) if hasattr(environment, "save") else None,
     }
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and PyTorch's scalars, as Python's own."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def _as_messages(given: Any) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@
 
 #include "actors/driver/driver.h"
 #include "actors/rl/rollout.h"
+#include "engines/rewards/trim.h"
 #include "engines/support/random.h"
 
 namespace troupe {
@@ -27,6 +28,14 @@ GenerateRequest turn_request(const GenerateRequest& group, std::size_t sample, c
                         .episode = id}};
   std::ranges::copy(host.stop(), std::back_inserter(turn.sample.sampling.stop));
   return turn;
+}
+
+/// Episodes differ in whether their last turn began in a think block, so each turn says so and the prompt does not.
+ScoreRequest last_turns_request(const Prompt& prompt, const std::vector<Episode>& episodes) {
+  ScoreRequest request = score_request(prompt, {});
+  if (trimmed(request.prompt).ends_with("<think>")) request.prompt.resize(request.prompt.rfind("<think>"));
+  for (const Episode& episode : episodes) request.responses.push_back(episode.last_turn);
+  return request;
 }
 
 }  // namespace
@@ -56,21 +65,18 @@ void Episodes::play(Roles& roles, const Prompt& prompt, GenerateRequest request,
 
 void Episodes::score(Roles& roles, const Prompt& prompt, const std::vector<Episode>& episodes,
                      std::function<void(GroupScores)> on_scored) const {
-  ScoreRequest request = score_request(prompt, {});
-  std::vector<Score> scores;
-  for (const Episode& episode : episodes) {
-    request.responses.push_back(episode.last_turn);
-    scores.push_back(episode.score);
-  }
+  std::vector<Score> scores(episodes.size());
+  std::ranges::transform(episodes, scores.begin(), &Episode::score);
   if (!settings().uses_reward()) {
     // Callers count on an answer that comes later.
     roles.in_background([] {}).then([scores, deliver = std::move(on_scored)](Done) { deliver({scores}); });
     return;
   }
-  roles.score(std::move(request)).then([scores, deliver = std::move(on_scored)](GroupScores last_turns) {
-    std::ranges::transform(scores, last_turns.scores, last_turns.scores.begin(), add_last_turn_score);
-    deliver(std::move(last_turns));
-  });
+  roles.score(last_turns_request(prompt, episodes))
+      .then([scores, deliver = std::move(on_scored)](GroupScores last_turns) {
+        std::ranges::transform(scores, last_turns.scores, last_turns.scores.begin(), add_last_turn_score);
+        deliver(std::move(last_turns));
+      });
 }
 
 Task<> Episodes::serve(Slot& slot) {

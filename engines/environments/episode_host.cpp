@@ -7,9 +7,11 @@
 #include <cmath>
 #include <span>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 #include "engines/data/prompt_format.h"
+#include "engines/rewards/trim.h"
 #include "engines/text/text_codec.h"
 #include "engines/text/utf8.h"
 
@@ -17,6 +19,26 @@ namespace troupe {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+constexpr std::string_view think_tag = "<think>";
+
+bool opens_thinking(std::string_view text) {
+  return trimmed(text).ends_with(think_tag);
+}
+
+bool observes_text(const EpisodeRules& rules) {
+  const ObservationForm usual = rules.data.chat_template ? ObservationForm::messages : ObservationForm::text;
+  return rules.environment.observations.value_or(usual) == ObservationForm::text;
+}
+
+/// Whether the last turn began inside a think block, which the template or an earlier turn opened.
+bool starts_in_thought(const Episode& episode, const EpisodeRules& rules) {
+  std::string before = opens_thinking(episode.prompt) ? std::string(think_tag) : "";
+  before += rules.text->decode(std::span(episode.response.tokens).first(episode.turn_start));
+  if (!observes_text(rules)) return opens_thinking(before);
+  const std::size_t opened = before.rfind(think_tag);
+  return opened != std::string::npos && before.find("</think>", opened) == std::string::npos;
+}
 
 /// Without the stop token that may end them.
 std::string text_of(std::span<const Token> tokens, Finish finish, const TextCodec& text) {
@@ -136,6 +158,7 @@ Episode EpisodeHost::answer(Episode episode) {
     response.text.clear();
     episode.turn_start = std::ssize(response.tokens);
   } else {
+    if (starts_in_thought(episode, *rules_)) episode.last_turn.insert(0, think_tag);
     end(episode, *rules_->text);
     environment->close();
   }
@@ -145,8 +168,7 @@ Episode EpisodeHost::answer(Episode episode) {
 
 std::vector<Token> EpisodeHost::encode(const std::vector<Observation>& observations, Token last_sampled) const {
   const TextCodec& text = *rules_->text;
-  const ObservationForm usual = rules_->data.chat_template ? ObservationForm::messages : ObservationForm::text;
-  if (rules_->environment.observations.value_or(usual) == ObservationForm::text) {
+  if (observes_text(*rules_)) {
     std::string joined;
     for (const Observation& observation : observations) joined += observation.content;
     return text.encode(repair_utf8(joined), /*add_special_tokens=*/false);
@@ -169,7 +191,8 @@ Score add_last_turn_score(Score episode, const Score& last_turn) {
   if (episode.verdict == Verdict::grader_error) return episode;
   episode.reward += last_turn.reward;
   episode.token_rewards.back() += static_cast<float>(last_turn.reward);
-  if (last_turn.verdict != Verdict::scored) episode.verdict = last_turn.verdict;
+  if (episode.verdict == Verdict::scored || last_turn.verdict == Verdict::grader_error)
+    episode.verdict = last_turn.verdict;
   episode.answer = last_turn.answer;
   episode.error = last_turn.error;
   episode.metrics.insert(last_turn.metrics.begin(), last_turn.metrics.end());

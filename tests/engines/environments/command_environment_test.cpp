@@ -29,6 +29,9 @@ struct Script {
 
 TEST_CASE_METHOD(Script, "a class written for SkyRL serves one episode after another") {
   const auto environment = python(R"(
+class Scalar:  # As NumPy's are.
+    ndim = 0
+    def __init__(self, value): self.item = lambda: value
 class Env:
     stop = "</act>"
     def __init__(self, env_config, extras):
@@ -42,7 +45,7 @@ class Env:
         return {"observations": [{"role": "tool", "content": action + "\ud800"}], "reward": 0.5, "done": self.turns == 2,
                 "metadata": {"note": "text"}}
     def get_metrics(self):
-        return {"steps": self.turns}
+        return {"steps": Scalar(self.turns)}
     def close(self):
         open("closed", "a").write("x")
 )");

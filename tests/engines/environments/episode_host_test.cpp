@@ -88,6 +88,27 @@ TEST_CASE_METHOD(Conversation, "observations are templated and masked, and each 
   CHECK(both.metrics.at("episode/turns") == 3.0);
 }
 
+TEST_CASE("a reward for the format leaves the environment's verdict, unless it failed") {
+  const Score wrong{.verdict = Verdict::wrong, .token_rewards = {0.0F}};
+  CHECK(add_last_turn_score(wrong, {.verdict = Verdict::correct}).verdict == Verdict::wrong);
+  CHECK(add_last_turn_score(wrong, {.verdict = Verdict::grader_error}).verdict == Verdict::grader_error);
+}
+
+TEST_CASE_METHOD(Conversation, "the reward is told of a think block only if the last turn began within it") {
+  ModelSource model = tiny_model();
+  std::string& tokenizer = model.files["tokenizer.json"];
+  tokenizer.replace(tokenizer.find(R"("-": 11)"), 3, R"("</think>")");
+  rules->text = std::make_shared<TextCodec>(model.name, model.files);
+  rules->data.chat_template = false;
+  const Prompt prompt{.text = "9<think>\n", .tokens = {9}};
+  for (const Token first_turn : {11, 1}) {
+    episode = host.open(prompt, {}, 60);
+    say({first_turn});
+    say({0});
+    CHECK(episode.last_turn == (first_turn == 11 ? "0" : "<think>0"));
+  }
+}
+
 TEST_CASE_METHOD(Conversation, "an episode that runs out of turns or tokens ends on a sampled token") {
   rules->environment.observations = ObservationForm::text;
   rules->environment.max_turn_tokens = 3;
