@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument("--like", type=Path, help="repeat the rows of this file, such as GSM8K's train.jsonl")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--program", type=Path, default=ROOT / "build/troupe")
+    parser.add_argument("--train", action="store_true", help="take one short training step instead")
     arguments = parser.parse_args()
 
     rng = random.Random(0)
@@ -45,9 +46,15 @@ def main() -> None:
             rows.writelines(lines[index % len(lines)] + b"\n" for index in range(arguments.rows))
         data = {"train": "rows.jsonl", "prompt_key": "question", "label_key": "answer"}
         config = {"run": {"dir": "run"}, "model": {"path": arguments.model}, "data": data}
+        short = ["run.steps=1", "rollout.max_new_tokens=2", "rollout.prompts_per_step=1", "data.shuffle=false"]
+        command = (
+            ["train", str(folder / "config.yaml"), *short]
+            if arguments.train
+            else ["check", str(folder / "config.yaml")]
+        )
         (folder / "config.yaml").write_text(json.dumps(config))
-        finished = run([arguments.program, "check", folder / "config.yaml"])
-    print(next(line for line in finished.output.splitlines() if line.startswith("data.train")))
+        finished = run([arguments.program, *command])
+    print(*(line for line in finished.output.splitlines() if line.startswith("data.train")))
     print(f"{finished.seconds:.1f} s, peak memory {finished.peak_gb:.2f} GB")
 
 

@@ -6,6 +6,7 @@
 
 #include "engines/support/memory.h"
 #include "pipelines/run_folder.h"
+#include "pipelines/trained_bytes.h"
 
 namespace troupe {
 namespace {
@@ -14,13 +15,9 @@ double in_gib(std::int64_t bytes) {
   return static_cast<double>(bytes) / bytes_per_gib;
 }
 
-std::int64_t longest_prompt(const RunData& data) {
+std::int64_t longest_prompt(const RunPlan& plan) {
   std::size_t longest = 0;
-  const auto scan = [&](const PromptSource& prompts) {
-    for (std::size_t i = 0; i < prompts.size(); ++i) longest = std::max(longest, prompts.at(i).tokens.size());
-  };
-  if (data.train) scan(*data.train);
-  for (const EvalSource& source : data.eval) scan(*source.prompts);
+  for (const auto& [key, summary] : plan.data_summaries) longest = std::max(longest, summary.longest);
   return static_cast<std::int64_t>(longest);
 }
 
@@ -30,7 +27,7 @@ void check_lengths(const RunPlan& plan, Findings& findings) {
   const bool shorter_critic = plan.critic && plan.critic->summary.context_length < policy.context_length;
   if (!config.generator.kv_cache_gb && !shorter_critic) return;
 
-  const std::int64_t prompt = longest_prompt(plan.data);
+  const std::int64_t prompt = longest_prompt(plan);
   const std::int64_t response =
       std::min<std::int64_t>(config.rl.rollout.max_new_tokens, policy.context_length - prompt);
   const std::int64_t least = min_kv_cache_bytes(policy.kv_bytes_per_token, prompt, response);
@@ -47,23 +44,6 @@ void check_lengths(const RunPlan& plan, Findings& findings) {
   }
 }
 
-std::int64_t trained_parameters(const RunPlan& plan) {
-  return plan.policy.summary.parameters + (plan.critic ? plan.critic->summary.parameters : 0);
-}
-
-/// Swap may help, so this only warns.
-void check_memory(const RunPlan& plan, Findings& findings) {
-  const Config& config = plan.config;
-  // In fp32: weights, gradients and two moments for each trainer. The generator shares the policy's weights.
-  const std::int64_t memory = 16 * trained_parameters(plan);
-  if (memory > available_memory_bytes()) {
-    findings.warn(
-        config.place("model.path"), "model.path",
-        fmt::format("training it takes over {:.1f} GiB of memory and there are {:.1f}; choose a smaller model",
-                    in_gib(memory), in_gib(available_memory_bytes())));
-  }
-}
-
 /// What a resumed run has written already is in its budget.
 std::int64_t bytes_in(const std::filesystem::path& folder) {
   std::int64_t bytes = 0;
@@ -77,10 +57,11 @@ std::int64_t bytes_in(const std::filesystem::path& folder) {
 /// Disk may be freed, so this only warns.
 void check_disk(const RunPlan& plan, Findings& findings) {
   const Config& config = plan.config;
-  if (config.run_dir.empty()) return;
+  if (config.run_dir.empty() || !findings.mistakes().empty()) return;
   const std::int64_t model = plan.policy.summary.parameters * (config.export_dtype == StorageType::fp32 ? 4 : 2);
+  const std::int64_t critic = plan.critic ? trained_bytes(*plan.critic, Head::value, config.lora) : 0;
   // Weights and two moments in fp32. An old checkpoint goes only once the new one is whole.
-  const std::int64_t checkpoint = 12 * trained_parameters(plan);
+  const std::int64_t checkpoint = 3 * (trained_bytes(plan.policy, Head::policy, config.lora) + critic);
   const std::int64_t every = config.rl.checkpoint_every;
   const std::int64_t saves = every > 0 ? (config.rl.steps + every - 1) / every : 1;
   const std::int64_t at_once = std::min(saves, config.checkpoints_kept + 1);
@@ -106,7 +87,6 @@ void check_budgets(const RunPlan& plan, Purpose purpose, Findings& findings) {
   }
   check_lengths(plan, findings);
   if (purpose != Purpose::train) return;
-  check_memory(plan, findings);
   check_disk(plan, findings);
 }
 

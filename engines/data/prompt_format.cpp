@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engines/data/chat_checks.h"
 #include "engines/data/json_text.h"
 #include "engines/data/key_names.h"
 #include "engines/data/row.h"
@@ -23,15 +24,6 @@ Json message(const char* role, const Json& content) {
   entry["role"] = role;
   entry["content"] = content;
   return entry;
-}
-
-bool has_text(const Json& object, const char* key) {
-  return object.contains(key) && object[key].is_string();
-}
-
-bool says_nothing(const Json& entry) {
-  if (entry.contains("tool_calls") && !entry["tool_calls"].empty()) return false;
-  return !has_text(entry, "content") || unpadded(entry["content"].get_ref<const std::string&>()).empty();
 }
 
 /// A table's cell holds a chat as JSON text.
@@ -114,17 +106,21 @@ std::string PromptFormat::render(const Json& prompt, const std::string& columns)
 }
 
 std::string PromptFormat::render_checked(const Json& messages, const Json& variables) const {
-  return settings_.chat_template ? codec_->render_chat(messages, variables) : messages[0]["content"].get<std::string>();
+  if (!settings_.chat_template) return messages[0]["content"].get<std::string>();
+  std::string text = codec_->render_chat(messages, variables);
+  check_roles(messages, text);
+  return text;
 }
 
 std::vector<Token> PromptFormat::encode(const std::string& rendered) const {
-  return codec_->encode(rendered, /*add_special_tokens=*/!settings_.chat_template);
+  return settings_.chat_template ? codec_->encode(rendered, /*add_special_tokens=*/false)
+                                 : encode_plain(*codec_, rendered);
 }
 
 std::string PromptFormat::fill_template(const Row& row) const {
   jinja::Variables variables;
   for (const auto& [name, value] : row.fields().items()) {
-    const jinja::Value converted = value.is_number_float() ? jinja::Value(row.text_of(name)) : jinja::from_json(value);
+    const jinja::Value converted = jinja::from_json(value);
     variables[name] = converted;
     variables.try_emplace(plain_name(name), converted);
   }
@@ -163,7 +159,10 @@ Json PromptFormat::messages(const Json& value, const char* role, std::string_vie
                                    i + 1, name));
     }
   }
-  if (std::ranges::all_of(chat, says_nothing)) {
+  const auto adds_nothing = [&](const Json& entry) {
+    return says_nothing(entry) || (chat.size() > 1 && entry["role"] == "system");
+  };
+  if (std::ranges::all_of(chat, adds_nothing)) {
     throw InputError(fmt::format("the {} is empty; fill it in or remove the row", name));
   }
   return chat;

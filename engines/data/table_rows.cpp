@@ -106,16 +106,20 @@ struct Layout {
   std::size_t header_line = 0;
 };
 
-std::size_t count_known(const Record& record, const DataSettings& settings) {
-  const auto is_known = [&](const std::string& cell) {
-    return same_name(cell, settings.prompt_key) || same_name(cell, settings.label_key) ||
-           same_name(cell, settings.messages_key) || same_name(cell, settings.completion_key);
-  };
-  return std::ranges::count_if(record.cells, is_known);
+/// The plain names of the columns that may be read.
+std::set<std::string> wanted_names(const DataSettings& settings) {
+  std::set<std::string> names{plain_name(settings.prompt_key), plain_name(settings.label_key),
+                              plain_name(settings.messages_key), plain_name(settings.completion_key), "text"};
+  static const Regex printed(R"(\{\{[-+\s]*(\w+))");
+  const std::string source = settings.prompt_template.value_or("");
+  printed.for_each_match(source, [&](const RegexMatch& match) { names.insert(plain_name(*match.groups[1])); });
+  return names;
 }
 
 /// The header is the first line with the most of the wanted keys. If none has any, it is the first with several cells.
 Layout find_layout(const std::string& sample, char usual_separator, const DataSettings& settings) {
+  const std::set<std::string> wanted = wanted_names(settings);
+  const auto is_wanted = [&](const std::string& cell) { return wanted.contains(plain_name(cell)); };
   Layout layout{usual_separator};
   std::tuple<std::size_t, bool, std::ptrdiff_t, std::size_t> best{0, false, -std::ssize(sample) - 1, 0};
   for (const char separator : {usual_separator, ',', '\t', ';', '|'}) {
@@ -126,8 +130,9 @@ Layout find_layout(const std::string& sample, char usual_separator, const DataSe
       for (std::size_t count = 0; count < header_records && reader.next(record); ++count) {
         if (record.filled() == 0) continue;
         const bool hint = record.cells[0].starts_with("sep=") || record.cells[0].starts_with('#');
-        const decltype(best) merit{count_known(record, settings), !hint && record.filled() > 1,
-                                   -static_cast<std::ptrdiff_t>(record.line), record.filled()};
+        const decltype(best) merit{static_cast<std::size_t>(std::ranges::count_if(record.cells, is_wanted)),
+                                   !hint && record.filled() > 1, -static_cast<std::ptrdiff_t>(record.line),
+                                   record.filled()};
         if (merit <= best) continue;
         best = merit;
         layout = {separator, record.line};

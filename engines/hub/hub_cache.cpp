@@ -64,8 +64,9 @@ bool HubCache::known_absent(const std::string& commit, const std::string& file) 
 void HubCache::note_absent(const std::string& commit, const std::string& file) const {
   // The note only saves a request, so a read-only cache may go without it.
   std::error_code ignored;
-  fs::create_directories(folder_ / ".no_exist" / commit, ignored);
-  const std::ofstream note(folder_ / ".no_exist" / commit / file);
+  const fs::path path = folder_ / ".no_exist" / commit / file;
+  fs::create_directories(path.parent_path(), ignored);
+  const std::ofstream note(path);
 }
 
 bool is_plain_name(std::string_view name) {

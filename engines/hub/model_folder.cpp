@@ -66,6 +66,20 @@ std::set<std::string> weight_file_names(const std::string& name, ModelFolder& fo
                    "; choose a model with safetensors weights");
 }
 
+/// A template for tools lies in a subfolder. transformers also reads both from tokenizer_config.json, which keeps a
+/// model's files in one flat list.
+void gather_templates(ModelFolder& folder, std::map<std::string, std::string>& files) {
+  const std::string tool_use = "additional_chat_templates/tool_use.jinja";
+  if (!files.contains("chat_template.jinja") || !files.contains("tokenizer_config.json") || !folder.offers(tool_use))
+    return;
+  auto config = nlohmann::ordered_json::parse(files["tokenizer_config.json"], nullptr, /*allow_exceptions=*/false);
+  if (!config.is_object()) return;  // The tokenizer reports it.
+  config["chat_template"] = {{{"name", "default"}, {"template", files["chat_template.jinja"]}},
+                             {{"name", "tool_use"}, {"template", read_file(folder.fetch(tool_use))}}};
+  files["tokenizer_config.json"] = config.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+  files.erase("chat_template.jinja");
+}
+
 void refuse_lfs_pointer(const std::filesystem::path& file) {
   constexpr std::uintmax_t largest_pointer = 1024;
   if (std::filesystem::file_size(file) <= largest_pointer && read_file(file).starts_with("version https://git-lfs")) {
@@ -91,6 +105,7 @@ ModelSource read_model(const std::string& name, ModelFolder& folder, WeightAcces
   for (const char* file : small_files) {
     if (folder.offers(file)) source.files[file] = read_file(folder.fetch(file));
   }
+  gather_templates(folder, source.files);
   if (folder.offers(single_file) || folder.offers(shard_index)) {
     if (folder.holds(adapter_config_file)) {
       throw InputError(name + ": holds both a whole model and an adapter; move one of them to another folder");

@@ -17,6 +17,12 @@ struct Defaults {
   std::optional<double> turned_share;  ///< Of a head. Only a family that has this can turn less than all of it.
 };
 
+Index layer_count(const ConfigReader& config, const std::string& key) {
+  constexpr Index most = 4096;
+  if (config.size(key) > most) config.refuse(key, "must be at most " + std::to_string(most));
+  return config.size(key);
+}
+
 /// `layer_types` says which layers have the window, and without it all from `first_layer` on do.
 std::vector<Index> sliding_windows(const ConfigReader& config, Index layers, Index first_layer) {
   if (config.is_null("sliding_window")) return {};
@@ -56,7 +62,7 @@ Architecture llama_like(const ConfigReader& config, const Defaults& defaults) {
                     .buffers = {".rotary_emb.inv_freq"}},
           .vocabulary = config.size("vocab_size"),
           .context = std::max(context, rotary.stretched_context),
-          .layers = config.size("num_hidden_layers"),
+          .layers = layer_count(config, "num_hidden_layers"),
           .width = width,
           .mlp_width = config.size("intermediate_size"),
           .attention = attention,
@@ -138,7 +144,7 @@ Architecture gpt2(const ConfigReader& config) {
                     .buffers = {".attn.bias", ".attn.masked_bias"}},
           .vocabulary = config.size("vocab_size"),
           .context = config.size("n_positions", 1024),
-          .layers = config.size("n_layer"),
+          .layers = layer_count(config, "n_layer"),
           .width = width,
           .mlp_width = config.size("n_inner", 4 * width),
           .attention = {.heads = heads, .kv_heads = heads, .head_dim = width / heads},

@@ -9,6 +9,8 @@ namespace {
 
 /// Far above any real model, and small enough that products of sizes cannot overflow.
 constexpr Index max_size = Index{1} << 24;
+constexpr std::size_t max_bytes = 16U << 20U;
+constexpr int max_nesting = 64;
 
 std::string describe(const nlohmann::json& value) {
   return value.is_primitive() ? value.dump() : "an " + std::string(value.type_name());
@@ -17,8 +19,13 @@ std::string describe(const nlohmann::json& value) {
 }  // namespace
 
 ConfigReader::ConfigReader(std::string origin, const std::string& text) : origin_(std::move(origin)) {
+  if (text.size() > max_bytes) throw InputError(origin_ + ": is over 16 MiB; download it again");
+  const auto limit_nesting = [&](int depth, nlohmann::json::parse_event_t /*event*/, const nlohmann::json& /*value*/) {
+    if (depth > max_nesting) throw InputError(origin_ + ": is nested more than 64 deep; download it again");
+    return true;
+  };
   try {
-    config_ = nlohmann::json::parse(text);
+    config_ = nlohmann::json::parse(text, limit_nesting);
   } catch (const nlohmann::json::exception& error) {
     throw InputError(origin_ + ": is not valid JSON (" + error.what() + "); mend it or download it again");
   }

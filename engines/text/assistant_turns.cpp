@@ -9,6 +9,7 @@
 #include "engines/support/error.h"
 #include "engines/text/chat_template.h"
 #include "engines/text/tokenizer.h"
+#include "engines/text/utf8.h"
 
 namespace troupe {
 namespace {
@@ -38,6 +39,23 @@ class TurnFinder {
   TracedChat render(const Json& messages, bool generation_prompt) {
     variables_["add_generation_prompt"] = generation_prompt;
     return template_.trace(messages, variables_);
+  }
+
+  /// DeepSeek-R1's template cuts every turn at `</think>`, so the last turn's is disguised until it is printed.
+  TracedChat render_whole() {
+    constexpr std::string_view tag = "</think>";
+    constexpr std::string_view disguise = "</t\x1f\x1f\x1fk>";
+    TracedChat chat = render(messages_, false);
+    const Json content = messages_.back().value("content", Json());
+    if (messages_.back().value("role", Json()) != "assistant" || !content.is_string()) return chat;
+    const auto& text = content.get_ref<const std::string&>();
+    if (text.find(tag) == std::string::npos || chat.text.find(tag, chat.messages.back().begin) != std::string::npos)
+      return chat;
+    Json disguised = messages_;
+    disguised.back()["content"] = replace_all(text, tag, disguise);
+    chat = render(disguised, false);
+    chat.text = replace_all(chat.text, disguise, tag);
+    return chat;
   }
 
   std::vector<TextSpan> assistant_spans(const TracedChat& whole) {
@@ -101,7 +119,7 @@ class TurnFinder {
 MaskedChat mask_assistant_turns(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
                                 const std::vector<Token>& stop_tokens, const Json& messages, Json variables) {
   TurnFinder finder(chat_template, messages, std::move(variables));
-  const TracedChat whole = finder.render(messages, false);
+  const TracedChat whole = finder.render_whole();
   const bool marked = !whole.generated.empty();
   MaskedChat chat{.text = whole.text};
   chat.tokens = tokenizer.encode_spans(chat.text, marked ? whole.generated : finder.assistant_spans(whole), chat.mask);

@@ -61,24 +61,27 @@ std::string read_end_of_text(const DeclaredTokens& declared, const Tokenizer& to
 }
 
 /// tokenizer_config.json holds one template, or a list of named ones.
-std::string read_inline_template(const json& tokenizer_config) {
+std::string read_inline_template(const json& tokenizer_config, const std::string& name) {
   const json& templates = setting(tokenizer_config, "chat_template");
-  if (templates.is_object()) return text_setting(templates, "default");
-  if (!templates.is_array()) return text_setting(tokenizer_config, "chat_template");
+  if (templates.is_object()) return text_setting(templates, name);
+  if (!templates.is_array()) return name == "default" ? text_setting(tokenizer_config, "chat_template") : "";
   for (const json& entry : templates) {
-    if (text_setting(entry, "name") == "default") return text_setting(entry, "template");
+    if (text_setting(entry, "name") == name) return text_setting(entry, "template");
   }
   return {};
 }
 
 std::optional<ChatTemplate> read_chat_template(const std::string& model_name, const Files& files,
-                                               const json& tokenizer_config, const DeclaredTokens& declared) {
+                                               const json& tokenizer_config, const DeclaredTokens& declared,
+                                               const std::string& name) {
   if (const auto file = files.find("chat_template.jinja"); file != files.end()) {
+    if (name != "default") return std::nullopt;
     return ChatTemplate(model_name + ": chat_template.jinja", file->second, declared.named);
   }
-  const std::string source = reading("tokenizer_config.json", [&] { return read_inline_template(tokenizer_config); });
+  const std::string source =
+      reading("tokenizer_config.json", [&] { return read_inline_template(tokenizer_config, name); });
   if (source.empty()) return std::nullopt;
-  return ChatTemplate(model_name + ": the chat_template of tokenizer_config.json", source, declared.named);
+  return ChatTemplate(model_name + ": the " + name + " chat template", source, declared.named);
 }
 
 }  // namespace
@@ -89,8 +92,10 @@ struct TextCodec::Parts {
   std::vector<Token> stop_tokens;
   std::string end_of_text;
   std::optional<ChatTemplate> chat_template;
+  std::optional<ChatTemplate> tool_template;
 
-  [[nodiscard]] const ChatTemplate& required_template() const {
+  [[nodiscard]] const ChatTemplate& template_for(const nlohmann::ordered_json& variables) const {
+    if (tool_template && variables.contains("tools") && !variables["tools"].is_null()) return *tool_template;
     if (chat_template) return *chat_template;
     throw InputError(model_name +
                      " has no default chat template; give prompts as plain text, or add a chat_template.jinja to it");
@@ -107,7 +112,8 @@ TextCodec::TextCodec(const std::string& model_name, const Files& files)
         std::string end = read_end_of_text(declared, tokenizer, stop_ids);
         return std::make_unique<const Parts>(
             Parts{model_name, std::move(tokenizer), std::move(stop_ids), std::move(end),
-                  read_chat_template(model_name, files, parsed.tokenizer_config, declared)});
+                  read_chat_template(model_name, files, parsed.tokenizer_config, declared, "default"),
+                  read_chat_template(model_name, files, parsed.tokenizer_config, declared, "tool_use")});
       })) {}
 
 TextCodec::~TextCodec() = default;
@@ -132,17 +138,18 @@ bool TextCodec::has_chat_template() const {
 }
 
 std::string TextCodec::render_chat(const nlohmann::ordered_json& messages, bool generation_prompt) const {
-  return parts_->required_template().render(messages, {{"add_generation_prompt", generation_prompt}});
+  return render_chat(messages, nlohmann::ordered_json{{"add_generation_prompt", generation_prompt}});
 }
 
 std::string TextCodec::render_chat(const nlohmann::ordered_json& messages,
                                    const nlohmann::ordered_json& variables) const {
-  return parts_->required_template().render(messages, variables);
+  return parts_->template_for(variables).render(messages, variables);
 }
 
 MaskedChat TextCodec::encode_chat(const nlohmann::ordered_json& messages,
                                   const nlohmann::ordered_json& variables) const {
-  return mask_assistant_turns(parts_->required_template(), parts_->tokenizer, parts_->stop_tokens, messages, variables);
+  return mask_assistant_turns(parts_->template_for(variables), parts_->tokenizer, parts_->stop_tokens, messages,
+                              variables);
 }
 
 const std::string& TextCodec::end_of_text() const {

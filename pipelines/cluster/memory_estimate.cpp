@@ -14,6 +14,7 @@
 #include "engines/support/memory.h"
 #include "pipelines/cluster/placement.h"
 #include "pipelines/cluster/slurm.h"
+#include "pipelines/trained_bytes.h"
 
 namespace troupe {
 namespace {
@@ -34,18 +35,6 @@ std::int64_t reward_model_bytes(const RewardSettings& reward) {
   ModelSource source = open_model(reward.path, WeightAccess::if_present);
   source.weight_files.clear();
   return fp32 * inspect_model(source, Head::value).parameters;
-}
-
-/// Of what trains, and so of what is sent and saved: the adapter, or else every weight.
-std::int64_t trained_bytes(const OpenModel& model, Head head, const LoraSettings& lora) {
-  if (lora.rank == 0) return fp32 * model.summary.parameters;
-  std::int64_t bytes = 0;
-  const ModelLayout layout(read_architecture(model.source), head);
-  const auto adapter = plan_adapter(model.source, layout, lora);
-  for (const TensorSlot& slot : adapter->slots()) {
-    bytes += std::accumulate(slot.shape.begin(), slot.shape.end(), fp32, std::multiplies());
-  }
-  return bytes;
 }
 
 class Estimator {

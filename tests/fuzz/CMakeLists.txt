@@ -29,7 +29,7 @@ endfunction()
 
 parts(base engines/support/files engines/support/durable engines/support/interrupt
   engines/text/utf8 engines/text/utf16 engines/text/regex engines/text/json_outline)
-parts(template engines/text/jinja/* engines/text/chat_template)
+parts(template engines/text/jinja/* engines/text/chat_template engines/text/assistant_turns)
 parts(tokenizer engines/text/*tokenizer engines/text/added_tokens engines/text/bpe engines/text/byte_alphabet
   engines/text/decoder engines/text/normalizer engines/text/settings engines/text/word_cache)
 parts(data engines/data/json_* engines/data/table_rows engines/data/text_stream engines/data/key_names engines/data/row)
@@ -43,3 +43,4 @@ foreach(name IN ITEMS template tokenizer csv json config safetensors messages gr
   add_executable(fuzz_${name} fuzz_${name}.cpp)
   target_link_libraries(fuzz_${name} ${library} base)
 endforeach()
+target_link_libraries(template tokenizer base)

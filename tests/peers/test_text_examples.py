@@ -81,6 +81,7 @@ def assert_as_trl(folder, tokenizer, rows, chats=True, **settings):
         ("qwen2_5", [ONE_TURN + TWO_TURNS, TOOL_TURNS]),
         ("qwen3", [ONE_TURN + THOUGHTS, NO_THOUGHTS]),
         ("qwen3_training", [ONE_TURN + TWO_TURNS, TOOL_TURNS, COMPLETIONS]),
+        ("deepseek_r1_distill", [THOUGHTS]),
         ("llama3", [ONE_TURN + TWO_TURNS]),
         ("llama3_1", [ONE_TURN + TWO_TURNS, TOOL_TURNS]),
         ("glm4moe", [ONE_TURN + TWO_TURNS + THOUGHTS, NO_THOUGHTS, TOOL_TURNS]),

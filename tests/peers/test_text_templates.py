@@ -153,6 +153,15 @@ def test_the_templates_of_real_models(tmp_path):
     assert_same_text(tmp_path, templates, CHATS)
 
 
+def test_a_template_of_its_own_for_tools(tmp_path):
+    reference = byte_tokenizer(tmp_path, [])
+    reference.chat_template = {"default": "plain", "tool_use": "{{ tools | tojson }}"}
+    reference.save_pretrained(tmp_path)
+    for tools in (None, TOOLS):
+        [ids] = token_ids(tmp_path, [{"messages": [USER], "tools": tools}])
+        assert reference.decode(ids) == reference.apply_chat_template([USER], tools=tools, tokenize=False)
+
+
 def test_expressions(tmp_path):
     assert_same_text(tmp_path, {text: "{{ " + text + " }}" for text in EXPRESSIONS}, CHATS[:1])
 

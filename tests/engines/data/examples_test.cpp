@@ -79,6 +79,32 @@ TEST_CASE_METHOD(Examples, "nothing of a prompt is learnt") {
   CHECK(load_examples({"builtin:successor"}, settings, codec, 40).examples->at(9).text == "90~");
 }
 
+TEST_CASE_METHOD(Examples, "a prompt's last turn is not learnt when the template prints it differently") {
+  const std::string turn = "{{ '<t>' if loop.last }}{{ m.content }}~";
+  use("{% for m in messages %}{% if m.role == 'user' %}{{ m.content }}{% else %}" +
+      GENERATE_REF(as<std::string>(), turn, "{% generation %}" + turn + "{% endgeneration %}") +
+      "{% endif %}{% endfor %}");
+  CHECK(shown(R"({"prompt": )" + turns + R"(, "completion": )" + turns + "}") == "qx~ry~q[x~]r[<t>y~]");
+}
+
+TEST_CASE_METHOD(Examples, "the last turn's thinking is learnt, or a warning says that it is not") {
+  use("{% for m in messages %}{{ m.content.split('</think>')[-1] }}~{% endfor %}{{ '<think>' if add_generation_prompt "
+      "}}");
+  CHECK(shown(R"({"prompt": "q", "completion": "<think>t</think>x"})") == "q~<think>[t</think>x~]");
+  CHECK_THAT(
+      examples(R"({"prompt": "q", "completion": [{"role": "assistant", "content": "x", "reasoning_content": "t"}]})")
+          .warnings.at(0),
+      ContainsSubstring("reasoning_content"));
+}
+
+TEST_CASE_METHOD(Examples, "keys that the user set decide a row's form") {
+  const std::string row = R"({"prompt": "q", "completion": "c", "text": "t", "chosen": )" + turns + "}";
+  settings.completion_key = "ouput";
+  CHECK_THROWS_WITH(examples(row), ContainsSubstring("no key 'ouput'"));
+  settings.messages_key = "chosen";
+  CHECK(shown(row) == shown(R"({"chosen": )" + turns + "}"));
+}
+
 TEST_CASE_METHOD(Examples, "plain text is learnt whole") {
   CHECK(shown(R"({"text": "abc"})") == "a[bc~]");
   CHECK(shown(R"({"text": "abc~"})") == "a[bc~]");
@@ -88,6 +114,9 @@ TEST_CASE_METHOD(Examples, "bad examples are named by line, or skipped") {
   const auto [row, complaint] = GENERATE(table<std::string, std::string>({
       {R"({"messages": [{"role": "user", "content": "q"}]})", "nothing in it would be learnt"},
       {R"({"question": "q", "answer": "x"})", "the row's keys: question, answer"},
+      {R"({"prompt": "q", "completion": null, "text": "q"})", "the completion is empty"},
+      {R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": ""}]})", "is empty"},
+      {R"({"text": " "})", "is empty"},
       {R"({"prompt": "q", "completion": " "})", "the completion is empty"},
       {R"({"text": ")" + std::string(40, 'a') + "\"}", "41 tokens, over the limit of 40"},
   }));

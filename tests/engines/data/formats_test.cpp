@@ -50,6 +50,12 @@ TEST_CASE_METHOD(Data, "quotes that are part of a cell's text stay") {
   CHECK(first("prompt\tlabel\n\"Hi\" is 5\" long\t1\n", "a.tsv").text == "\"Hi\" is 5\" long");
 }
 
+TEST_CASE_METHOD(Data, "a prompt template's fields show which line is the header") {
+  settings.prompt_template = "{{ question }}";
+  limits.label_problem = nullptr;
+  CHECK(listed(load("Question\na; b\nc | d\n", "a.csv")) == "a; b=|c | d=|");
+}
+
 TEST_CASE_METHOD(Data, "what is ambiguous or broken gets a message that names the cause") {
   const auto [name, content, complaint] = GENERATE(table<std::string, std::string, std::string>({
       {"a.csv", "prompt,label\n\"a\nb\",1\nx, y,2\n", "a.csv:4: 3 cells under a header of 2"},

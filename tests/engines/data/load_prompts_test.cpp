@@ -162,9 +162,27 @@ TEST_CASE_METHOD(Data, "chats may come as ShareGPT, in parts, or as JSON text") 
                     ContainsSubstring("json.dumps"));
 }
 
+TEST_CASE_METHOD(Data, "a question that the model would not see is a bad row") {
+  codec = ascii_codec(true, "{% for m in messages if m.role != 'human' %}{{ m.content }}{% endfor %}>");
+  settings.chat_template = true;
+  const std::string start = R"({"label": 1, "prompt": [{"role": "system", "content": "s"}, )";
+  CHECK(first(start + R"({"role": "critic", "content": "q"}]})").text == "sq>");
+  CHECK_THROWS_WITH(load(start + R"({"role": "human", "content": "q"}]})"), ContainsSubstring("the role 'human'"));
+  CHECK_THROWS_WITH(load(start + R"({"role": "user", "content": ""}]})"), ContainsSubstring("the prompt is empty"));
+}
+
+TEST_CASE_METHOD(Data, "a text that starts with BOS does not get another") {
+  codec = std::make_shared<TextCodec>("bos", std::map<std::string, std::string>{{"tokenizer.json", R"({
+      "pre_tokenizer": {"type": "ByteLevel"}, "model": {"vocab": {"^": 0, "a": 1}, "merges": []},
+      "post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "^"}}, {"Sequence": {}}],
+                         "special_tokens": {"^": {"ids": [0]}}}})"}});
+  CHECK(first(good).tokens == std::vector<Token>{0, 1});
+  CHECK(first(R"({"prompt": "^a", "label": 1})").tokens == std::vector<Token>{0, 1});
+}
+
 TEST_CASE_METHOD(Data, "a prompt template reads the row's fields, and a missing one is a mistake") {
-  settings.prompt_template = "{{ the_sum }} of {{ n.a }}, {{ x }}{{ '!' if hint }} \\boxed{}";
-  CHECK(first(R"({"The Sum": "s", "n": {"a": 1}, "x": 2.50, "label": 1})").text == "s of 1, 2.50 \\boxed{}");
+  settings.prompt_template = "{{ the_sum }} of {{ n.a }}, {{ x * 2 }}{{ '!' if hint }} \\boxed{}";
+  CHECK(first(R"({"The Sum": "s", "n": {"a": 1}, "x": 2.50, "label": 1})").text == "s of 1, 5.0 \\boxed{}");
   CHECK_THROWS_WITH(load(good), ContainsSubstring("'the_sum', which is undefined; the row's keys: prompt, label"));
   CHECK_THROWS_WITH(check_prompt_template("{question}"), ContainsSubstring("double braces"));
   CHECK_THROWS_WITH(check_prompt_template("\n{{ a"), ContainsSubstring("line 2"));

@@ -4,6 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <nlohmann/json.hpp>
 
+#include <ctime>
 #include <future>
 #include <random>
 
@@ -79,6 +80,17 @@ TEST_CASE("a megabyte of one character encodes") {
       CHECK((codec.decode(tokens) == text));
     }
   }
+}
+
+TEST_CASE("the time to encode one character grows about as its count does") {
+  const TextCodec codec = codec_with({});
+  const auto processor_time = [&](std::size_t size) {
+    const std::clock_t start = std::clock();
+    CHECK(codec.encode(std::string(size, 'a'), false).size() == size / 4);
+    return std::clock() - start;
+  };
+  // Sixteen times the text would take 256 times as long if the time were quadratic.
+  CHECK(processor_time(1U << 20U) < 80 * processor_time(1U << 16U));
 }
 
 TEST_CASE("a SentencePiece vocabulary falls back to bytes, and decodes without its first space") {
@@ -160,6 +172,8 @@ TEST_CASE("the template comes from its own file, or else from tokenizer_config.j
       R"({"chat_template": [{"name": "tool_use", "template": "t"}, {"name": "default", "template": "d"}]})";
   CHECK(codec_with({{"tokenizer_config.json", R"({"chat_template": "inline"})"}}).render_chat(greeting()) == "inline");
   CHECK(codec_with({{"tokenizer_config.json", named}}).render_chat(greeting()) == "d");
+  CHECK(codec_with({{"tokenizer_config.json", named}}).render_chat(greeting(), Json::parse(R"({"tools": [1]})")) ==
+        "t");
   CHECK(codec_with({{"tokenizer_config.json", named}, {"chat_template.jinja", "file\n"}}).render_chat(greeting()) ==
         "file");
   CHECK_FALSE(codec_with({}).has_chat_template());
