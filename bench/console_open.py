@@ -1,8 +1,9 @@
-"""Times `troupe console` on a run of 100,000 steps: python3 bench/console_open.py [STEPS].
+"""Times `troupe console` on a run of 100,000 steps.
 
 The run is ten real steps of the tiny task, repeated under new step numbers. Its files are in the page cache.
 """
 
+import argparse
 import json
 import os
 import pty
@@ -15,7 +16,6 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TROUPE = ROOT / "build" / "troupe"
 REAL_STEPS = 10
 STYLES = re.compile(rb"\x1b\[[0-9;]*m")
 
@@ -31,8 +31,8 @@ def lengthen(path: Path, steps: int) -> None:
             file.write(templates[(step - 1) % REAL_STEPS].replace('"STEP"', str(step)))
 
 
-def make_run(run: Path, steps: int) -> None:
-    command = [str(TROUPE), "train", str(ROOT / "configs/tiny.yaml"), f"run.dir={run}", f"run.steps={REAL_STEPS}"]
+def make_run(program: str, run: Path, steps: int) -> None:
+    command = [program, "train", str(ROOT / "configs/tiny.yaml"), f"run.dir={run}", f"run.steps={REAL_STEPS}"]
     subprocess.run(command, check=True, capture_output=True)
     lengthen(run / "metrics.jsonl", steps)
     lengthen(run / "samples.jsonl", steps)
@@ -53,17 +53,21 @@ def seconds_until(terminal: int, keys: str, text: str) -> float:
 
 
 def main() -> None:
-    steps = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--program", default=str(ROOT / "build" / "troupe"))
+    arguments = parser.parse_args()
+    steps, program = arguments.steps, arguments.program
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder) / "run"
-        make_run(run, steps)
+        make_run(program, run, steps)
         result: dict[str, float] = {"steps": steps}
         for name in ("metrics", "samples"):
             result[f"{name}_mb"] = round((run / f"{name}.jsonl").stat().st_size / 1e6)
         terminal, device = pty.openpty()
         environment = os.environ | {"TERM": "xterm"}
         console = subprocess.Popen(
-            [TROUPE, "console", run], stdin=device, stdout=device, stderr=device, env=environment
+            [program, "console", run], stdin=device, stdout=device, stderr=device, env=environment
         )
         try:
             result["overview_seconds"] = seconds_until(terminal, "", "entropy ")

@@ -55,6 +55,16 @@ Line progress(const Pulse& pulse, int width) {
   return left.add("  ").add(bar(share, room, Tone::good)).add(percent).add(right);
 }
 
+/// The order sets the rate before the schedule, and the metric is the rate after it.
+std::string rate_question(History history) {
+  if (!history.series.contains("policy/lr")) return "Learning rate before its schedule:";
+  const double used = history.series.at("policy/lr").last;
+  if (history.settings["policy.schedule"] == "constant" && history.settings["policy.warmup_steps"] == "0") {
+    return fmt::format("Learning rate (now {:g}):", used);
+  }
+  return fmt::format("Learning rate before its schedule (after it, the last step had {:g}):", used);
+}
+
 Line hint_line(const std::vector<KeyHint>& hints, int width) {
   Line line;
   for (const KeyHint& hint : hints) {
@@ -158,10 +168,7 @@ bool Frame::give_order(const Key& key) {
   } else if (key == "C") {
     ask_for("The checkpoint's name:", "checkpoint");
   } else if (key == "l") {
-    const bool is_known = run_.history && run_.history->series.contains("policy/lr");
-    ask_for(is_known ? fmt::format("Learning rate (now {:g}):", run_.history->series.at("policy/lr").last)
-                     : "Learning rate:",
-            "lr");
+    ask_for(run_.history ? rate_question(*run_.history) : "Learning rate before its schedule:", "lr");
   } else {
     constexpr std::array actions = {Action::pause, Action::resume, Action::checkpoint, Action::evaluate};
     run_.send({.action = actions.at(order_keys.find(key))});

@@ -31,6 +31,11 @@ double number_setting(const History& history, const std::string& key, double oth
   return leading_number(setting(history, key)).value_or(otherwise);
 }
 
+bool has_environment(const History& history) {
+  const std::string kind = setting(history, "environment.kind");
+  return !kind.empty() && kind != "none";
+}
+
 const Series* series(const History& history, const std::string& name, std::int64_t least_count) {
   const auto found = history.series.find(name);
   return found != history.series.end() && found->second.count >= least_count ? &found->second : nullptr;
@@ -105,6 +110,12 @@ class Pace {
     }
     const double staleness = number_setting(history_, "rollout.max_staleness", 0);
     const double resting = share("time/generator_idle");
+    if (const double both_idle = waiting + resting - 1.0; has_environment(history_) && both_idle >= notable_share) {
+      return fmt::format(
+          "The environment is the bottleneck: the trainer and the generator both wait for {} of each step; raise "
+          "environment.concurrency, or rollout.max_staleness to have more episodes under way.",
+          percent(both_idle));
+    }
     if (staleness == 0 && resting >= notable_share) {
       return fmt::format(
           "The generator and the trainer take turns, idle for {} and {} of each step; raise rollout.max_staleness "
@@ -197,7 +208,8 @@ std::vector<std::string> training_warnings(const History& history) {
   if (const Series* cut = series(history, "response/truncated_fraction", 1);
       cut != nullptr && cut->recent > 0.25 && !cut_on_purpose) {
     warnings.push_back(
-        fmt::format("{} of responses are truncated; raise rollout.max_new_tokens.", percent(cut->recent)));
+        fmt::format("{} of responses are truncated; raise rollout.max_new_tokens{}.", percent(cut->recent),
+                    has_environment(history) ? ", environment.max_turns or environment.max_turn_tokens" : ""));
   }
   return warnings;
 }

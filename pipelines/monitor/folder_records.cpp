@@ -25,9 +25,9 @@ constexpr const char* controller_log = "troupe";
 
 /// Only these leave the folder, since others may hold a reward's credentials.
 constexpr auto shown_settings = std::to_array<std::string_view>(
-    {"model.path", "reward.kind", "generator.workers", "generator.max_batch", "generator.quantization",
-     "rollout.max_staleness", "rollout.max_new_tokens", "rollout.ignore_eos", "algorithm.advantage", "algorithm.epochs",
-     "cluster.launcher", "cluster.weight_transfer"});
+    {"model.path", "reward.kind", "environment.kind", "policy.schedule", "policy.warmup_steps", "generator.workers",
+     "generator.max_batch", "generator.quantization", "rollout.max_staleness", "rollout.max_new_tokens",
+     "rollout.ignore_eos", "algorithm.advantage", "algorithm.epochs", "cluster.launcher", "cluster.weight_transfer"});
 
 std::map<std::string, std::string> read_settings(const fs::path& config) try {
   std::map<std::string, std::string> settings;
