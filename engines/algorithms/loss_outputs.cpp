@@ -17,7 +17,7 @@ class RecordingLoss final : public Loss {
 
   [[nodiscard]] LossOutput evaluate(const LossInput& input) const override {
     const at::Tensor outputs = input.outputs.detach().to(at::kCPU, at::kFloat).contiguous();
-    const float* const first = outputs.const_data_ptr<float>();
+    const auto* const first = outputs.const_data_ptr<float>();
     outputs_->insert(outputs_->end(), first, first + outputs.numel());
     return loss_->evaluate(input);
   }
