@@ -52,7 +52,11 @@ TEST_CASE_METHOD(DeterminismFixture, "a deterministic run exports the same bytes
   INFO(variant);
   task = spanning_task;
   task.push_back(variant == "environment" ? "environment={kind: calculator, options: {style: equals}}" : variant);
+  // Some pairs are then filtered, and the model does not learn one length for every response.
+  const bool filters = variant.starts_with("rollout");
+  if (filters) task.insert(task.end(), {"rollout.samples_per_prompt=2", "policy.lr=5e-5"});
   succeed(arguments("idle"));
+  if (filters) CHECK(largest("idle", "groups/filtered") > 0);
   CHECK(largest("idle", "offpolicy/staleness_max") == 2);
   CHECK(largest("idle", variant == "environment" ? "episode/used_calculator" : "offpolicy/partial_fraction") > 0.2);
   {

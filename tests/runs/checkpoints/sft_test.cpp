@@ -100,6 +100,7 @@ TEST_CASE_METHOD(SftRun, "sft on two workers starts only them, and gives one wor
   const Json status = Json::parse(succeed({"status", "run", "--json"}).out);
   Texts roles;
   for (const Json& worker : status.at("workers")) roles.push_back(worker.at("role"));
+  std::ranges::sort(roles);
   CHECK(roles == Texts{"controller", "policy", "policy"});
   succeed(sft({"sft.epochs=2"}));
   const std::vector<double> alone = column("alone", "policy/loss");

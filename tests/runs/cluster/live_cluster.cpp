@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <thread>
 
 #include "pipelines/monitor/run_link.h"
 
@@ -56,6 +57,7 @@ void LiveCluster::wait_for(const std::function<bool(const RunStatus&)>& conditio
     const bool has_ended = processes().empty();
     if (condition(status())) return true;
     if (has_ended) FAIL(launcher->finish().err);
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));  // Each look costs both ends a handshake.
     return false;
   });
 }

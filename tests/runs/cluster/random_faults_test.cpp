@@ -1,5 +1,6 @@
 #include <sched.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -126,8 +127,11 @@ class HarmedRun : LiveCluster {
       launcher.reset();
       wait_until([&] { return processes().empty(); });
       launch(overrides());
-      wait_for(
-          [&](const RunStatus& now) { return !now.workers.empty() && worker(role::controller).pid != victim.pid; });
+      // A node that cannot start the first time rightly ends the launch, so harm waits until they all have.
+      wait_for([&](const RunStatus& now) {
+        const auto controller = std::ranges::find(now.workers, victim.role, &WorkerStatus::role);
+        return now.state != "starting" && controller != now.workers.end() && controller->pid != victim.pid;
+      });
     }
     return true;
   }
@@ -144,7 +148,9 @@ void inflict(std::uint64_t faults_in_ci, const SshHosts* network) {
   std::uint64_t left = setting("TROUPE_FAULTS", faults_in_ci);
   for (std::uint64_t seed = setting("TROUPE_FAULT_SEED", 1); left > 0; ++seed) {
     CAPTURE(seed);
-    left -= HarmedRun(seed, network, tally).finish_despite(left);
+    const std::uint64_t faults = HarmedRun(seed, network, tally).finish_despite(left);
+    std::cout << "seed " << seed << " finished despite " << faults << " faults\n" << std::flush;
+    left -= faults;
   }
   for (const auto& [fault, count] : tally) std::cout << fault << ": " << count << '\n';
 }
