@@ -7,7 +7,7 @@
 #include "actors/engine_maker.h"
 
 namespace caf {
-class actor_system;
+class actor_system;  // NOLINT(readability-identifier-naming)
 }
 
 namespace troupe {

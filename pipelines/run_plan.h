@@ -13,7 +13,7 @@
 #include "pipelines/config/config.h"
 
 namespace caf {
-class actor_system;
+class actor_system;  // NOLINT(readability-identifier-naming)
 }
 
 namespace troupe {

@@ -95,7 +95,7 @@ def follow(folder: Path, run: wandb.Run, wait: float) -> bool:
     run.define_metric("step")
     run.define_metric("*", step_metric="step")
     metrics = MetricsFile(folder / "metrics.jsonl")
-    already_sent = run.summary.get("step", 0) if run.resumed else 0
+    already_sent = run.summary.get("step", 0) if run.resumed else 0  # type: ignore[no-untyped-call]
     step: float = 0
     give_up = time.monotonic() + wait
     was_live = True

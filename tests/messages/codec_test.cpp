@@ -44,7 +44,9 @@ TEST_CASE("a message is its wire version and a map by field name, as the Message
         "applied\xc3"s);
   CHECK(encode_message(ForwardResult{{{1.0F}}}) == "\x92\x01\x81\xa7outputs\x91\xc4\x04\0\0\x80\x3f"s);
   CHECK(encode_message(StatusRequest{}) == "\x92\x01\x80");
-  CHECK(decode_message<Draw>("\x92\x01\x82\xaemax_new_tokens\x05\xa4seed\x06").seed == 6);
+  CHECK(decode_message<TensorsAddress>("\x92\x01\x82\xa2id\x06\xa8"
+                                       "endpoint\xa0")
+            .id == 6);
 }
 
 TEST_CASE("every kind of field survives a round trip") {
@@ -97,13 +99,19 @@ void check_refused(const std::string& bytes, const std::string& reason) {
   CHECK_THROWS_WITH(decode_message<T>(bytes), ContainsSubstring(reason));
 }
 
+struct Narrow {
+  std::int32_t tokens = 0;
+
+  TROUPE_FIELDS(tokens)
+};
+
 TEST_CASE("a malformed message is refused with its reason") {
   check_refused<StatusRequest>("\x92\x02\x80", "wire version 2");
   check_refused<StatusRequest>("\x92\x01\x80\x01", "left after");
   check_refused<StatusRequest>(encode_message(Installed{}), "unknown or repeated");
   check_refused<Installed>("\x92\x01\x80", "version: is missing");
   check_refused<Installed>("\x92\x01\x81\xa7version\xc3", "version: expected an integer");
-  check_refused<Draw>("\x92\x01\x82\xaemax_new_tokens\xce\xff\xff\xff\xff\xa4seed\x06", "out of range");
+  check_refused<Narrow>("\x92\x01\x81\xa6tokens\xce\xff\xff\xff\xff", "out of range");
   check_refused<ForwardResult>("\x92\x01\x81\xa7outputs\x91\xc4\x01\x01", "whole number of floats");
   check_refused<Score>(encode_message(Score{.verdict = std::bit_cast<Verdict>(std::uint8_t{99})}), "unknown choice");
   check_refused<WeightSnapshot>(encode_message(snapshot_of({{"w", {{3}, {1.0F}}}})), "w: the values do not fill");
