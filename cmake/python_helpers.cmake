@@ -11,6 +11,7 @@ function(troupe_embed_python target)
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT [[
 #include "engines/rewards/python_helpers.h"
 
+// NOLINTNEXTLINE(readability-function-size): its lines are the files' text.
 std::span<const troupe::EmbeddedFile> troupe::python_helpers() {
   static constexpr EmbeddedFile files[] = {
 @files@  };

@@ -47,7 +47,8 @@ RawRow take_value(TextStream& text) {
     if (byte == '"') in_string = !in_string;
     if (in_string) continue;
     if (byte == '{' || byte == '[') ++depth;
-    if ((byte == '}' || byte == ']') && depth > 0 && --depth == 0) break;
+    if ((byte != '}' && byte != ']') || depth == 0) continue;
+    if (--depth == 0) break;
   }
   return row;
 }

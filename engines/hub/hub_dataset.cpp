@@ -99,7 +99,9 @@ class Dataset {
     }
     Files files;
     for (const std::string& name : names) {
-      if (!fs::is_regular_file(files[address_.start + name] = cache_.snapshot(commit) / name)) return std::nullopt;
+      const fs::path file = cache_.snapshot(commit) / name;
+      if (!fs::is_regular_file(file)) return std::nullopt;
+      files[address_.start + name] = file;
     }
     return files.empty() ? std::nullopt : std::optional(files);
   }

@@ -61,6 +61,7 @@ class TensorFile final : public NamedTensors {
       names_.push_back(tensor.name);
       stored_.emplace(tensor.name, tensor);
     }
+    // NOLINTNEXTLINE(cppcoreguidelines-prefer-member-initializer): last, so that no exception leaks it.
     descriptor_ = ::open(file.c_str(), O_RDONLY | O_CLOEXEC);
     if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), file.string() + ": cannot be read");
   }

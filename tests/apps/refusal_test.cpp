@@ -100,13 +100,12 @@ TEST_CASE_METHOD(RefusalFixture, "an existing run is never overwritten") {
   CHECK(fs::exists(folder / "runs/a/model/model.safetensors"));
 }
 
-TEST_CASE_METHOD(RefusalFixture, "bad arguments exit 2, and features that are not built say so") {
+TEST_CASE_METHOD(RefusalFixture, "bad arguments exit 2") {
   const std::vector<std::pair<Texts, std::string>> cases = {
       {{}, "generate"},
       {{"trian"}, "did you mean train?"},
       {{"train"}, "CONFIG is required"},
       {{"train", "gone.yaml"}, "gone.yaml: cannot be read"},
-      {{"train", "run.yaml", "--resume"}, "--resume is not supported in this version"},
       {{"eval", "run.yaml"}, "data.eval: is required"},
       {{"generate", "--model", "builtin:tiny", "--temperature", "nan"}, "--temperature"},
       {{"generate", "--model", "builtin:tiny", "--top-p", "0"}, "--top-p"}};

@@ -124,7 +124,7 @@ bool Algebra::equal(const Value& left, const Value& right) {
 std::optional<mpq_class> Algebra::rational(const Value& value) {
   if (value.numerator.empty()) return mpq_class(0);
   if (value.numerator.size() != value.denominator.size()) return std::nullopt;
-  const mpq_class ratio = value.numerator.begin()->second / value.denominator.begin()->second;
+  mpq_class ratio = value.numerator.begin()->second / value.denominator.begin()->second;
   if (multiply(value.denominator, constant(ratio)) != value.numerator) return std::nullopt;
   return ratio;
 }

@@ -137,7 +137,7 @@ class AnswerReader {
   Answer equation(const std::vector<Span>& sides) {
     const bool named = is_name(sides[0]);
     for (std::size_t i = 0; i + 1 < sides.size(); ++i) {
-      if (mark_after(sides[i]) != "=" && !(named && i == 0)) throw Unreadable();
+      if (mark_after(sides[i]) != "=" && (!named || i != 0)) throw Unreadable();
     }
     if (!named && sides.size() == 2 && (has_variable(sides[0]) || has_variable(sides[1]))) {
       Value gap = difference(sides[0], sides[1]);

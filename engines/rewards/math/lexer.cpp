@@ -16,6 +16,7 @@ using Names = std::set<std::string_view>;
 constexpr std::string_view digits = "0123456789";
 constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
+// NOLINTBEGIN(bugprone-throwing-static-initialization): only a lack of memory could throw.
 // clang-format off
 const Names blanks{" ", "\t", "\n", "\r", "~", "\u00a0", "\u2009", "\u202f", "\\ ", "\\,", "\\;", "\\:", "\\!", "\\quad",
                    "\\qquad"};
@@ -44,6 +45,7 @@ constexpr std::pair<std::string_view, std::string_view> phrases[]{
     {">=", "\\ge"}, {"!=", "\\ne"}, {"\\mathbb{R}", "ℝ"}, {"\\right.", ""}, {"\\left.", ""}, {"\\begin{pmatrix}", "\\matrix"},
     {"\\begin{bmatrix}", "\\matrix"}, {"\\end{pmatrix}", "\\endmatrix"}, {"\\end{bmatrix}", "\\endmatrix"}};
 // clang-format on
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 std::size_t span_of(std::string_view text, std::string_view members) {
   return std::min(text.find_first_not_of(members), text.size());

@@ -13,6 +13,7 @@ namespace {
 using Kind = Lexeme::Kind;
 
 // Words are in lower case, and have lost a plural's s.
+// NOLINTBEGIN(bugprone-throwing-static-initialization): only a lack of memory could throw.
 // clang-format off
 const std::map<std::string, std::string> abbreviations{
     {"percent", "%"}, {"degree", "°"}, {"deg", "°"}, {"millimeter", "mm"}, {"millimetre", "mm"}, {"centimeter", "cm"},
@@ -29,6 +30,7 @@ const std::set<std::string> meaningful{
     "halve", "third", "fourth", "fifth", "sixth", "eighth", "ninth", "twelfth", "hundredth", "thousandth", "one", "two", "three",
     "four", "five", "six", "seven", "eight", "nine", "ten"};
 // clang-format on
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 std::string singular(const std::string& text) {
   std::string word = lower_case(text);
