@@ -22,6 +22,7 @@ using Kind = YamlValue::Kind;
 constexpr Range any_number{.low = -std::numeric_limits<double>::infinity()};
 constexpr std::int64_t max_concurrency = 1024;
 
+// NOLINTBEGIN(bugprone-throwing-static-initialization): only a lack of memory could throw.
 /// The built-in kinds that read each key.
 const std::map<std::string, Names> readers{{"pattern", {"regex"}},
                                            {"target", {"length"}},
@@ -40,6 +41,7 @@ const std::map<std::string, Names> readers{{"pattern", {"regex"}},
 
 const std::map<std::string, std::string> required_keys{
     {"regex", "pattern"}, {"model", "path"}, {"command", "command"}, {"http", "url"}};
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 /// `key` is without its section.
 std::optional<std::string> why_unread(const std::string& key, const std::string& kind) {
