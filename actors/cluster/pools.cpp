@@ -43,7 +43,7 @@ class GeneratorPool final : public PoolActor<GeneratorActor, GenerateRequest, Sa
 
   /// Asks every member, passes each answer to `add`, and then answers with what `sum` gives.
   template <class Answer, class Request, class Add, class Sum>
-  caf::typed_response_promise<Answer> gather(caf::duration patience, Add add, Sum sum) {
+  caf::typed_response_promise<Answer> gather(caf::duration patience, const Add& add, const Sum& sum) {
     auto promise = make_response_promise<Answer>();
     const auto missing = std::make_shared<std::size_t>(members().size() + 1);
     auto count = [missing, promise, sum]() mutable {

@@ -41,7 +41,7 @@ class Line final : public Rendezvous {
   Line(caf::actor_system& system, caf::actor supervisor) : system_(&system), supervisor_(std::move(supervisor)) {}
 
   Assignment join(const Join& request, const caf::actor& agent) {
-    Assignment assignment = ask<Assignment>(caf::duration(join_patience), request, agent);
+    auto assignment = ask<Assignment>(caf::duration(join_patience), request, agent);
     node_ = assignment.node;
     return assignment;
   }

@@ -76,7 +76,7 @@ std::optional<fs::path> mirror_files(const std::vector<ShippedFile>& files,
 
   std::string listing;
   for (const ShippedFile& file : files) listing += fmt::format("{}\n{}\n{}\n", file.path, file.size, file.modified);
-  const fs::path mirror = cache_folder() / fmt::format("{:016x}", std::hash<std::string>()(listing));
+  fs::path mirror = cache_folder() / fmt::format("{:016x}", std::hash<std::string>()(listing));
   fs::create_directories(mirror);
   fs::permissions(mirror, fs::perms::owner_all);
   const FileLock lock(mirror.string() + ".lock");
