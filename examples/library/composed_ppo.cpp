@@ -5,11 +5,15 @@
 
 #include <iostream>
 
+namespace {
+
 struct Printer : troupe::RunObserver {
   void on_evaluation(std::int64_t step, const troupe::Metrics& metrics) override {
     std::cout << "step " << step << ": reward " << metrics.at("eval/reward") << '\n';
   }
 };
+
+}  // namespace
 
 int main(int argc, char** argv) try {
   if (argc < 2) throw troupe::InputError("usage: composed_ppo CONFIG [key=value ...]");

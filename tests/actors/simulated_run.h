@@ -135,7 +135,7 @@ class Launch final : public Roles {
   };
 
   template <class Job, class Answer = std::invoke_result_t<Job>>
-  Reply<Answer> ask(const std::string& role, Job job) {
+  Reply<Answer> ask(const std::string& role, const Job& job) {
     Reply<Answer> reply;
     queues_[role].emplace_back([reply, job] { reply.deliver(job()); });
     return reply;

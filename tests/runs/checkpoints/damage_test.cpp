@@ -51,7 +51,8 @@ TEST_CASE_METHOD(SavedRun, "the program is killed at each stage of a save and an
       // Emptying a folder counts as one stage.
       if (std::exchange(previous, call) == SYS_unlinkat && call == SYS_unlinkat) return false;
       cleared = cleared || !fs::exists(draft);
-      return cleared && (stages > 0 || fs::exists(draft)) && ++stages == stage;
+      if (!cleared || (stages == 0 && !fs::exists(draft))) return false;
+      return ++stages == stage;
     };
     const Fate fate = kill_at_system_call([&] { become_troupe(folder.path(), resume(saved + 1, settings)); }, kills);
     if (fate == Fate::untraceable) SKIP("ptrace is not allowed here");
@@ -110,6 +111,7 @@ TEST_CASE_METHOD(SavedRun, "when every checkpoint is damaged, the run fails and 
 }
 
 TEST_CASE_METHOD(SavedRun, "a disk that fills up fails the run with a clear message, and it resumes elsewhere") {
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is fixed.
   if (std::system("unshare -rm mount -t tmpfs none /tmp 2>/dev/null") != 0)
     SKIP("mount namespaces are not allowed here");
   // It moves run/ to a disk with the given room in KiB, runs the program there, and moves it back.

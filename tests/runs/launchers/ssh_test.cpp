@@ -53,10 +53,11 @@ TEST_CASE_METHOD(SshRun, "ssh: a run survives a cut link to a generator's host, 
   config["cluster"]["place"].erase("reward");
   start();
   wait_for_more_steps(7);
-  for (const auto& [host, node] : {std::pair{"n2", "generator-0"}, {"n1", "policy-0"}}) {
+  for (const std::string node : {"generator-0", "policy-0"}) {
+    const std::string host = node == "policy-0" ? "n1" : "n2";
     INFO(node);
     hosts.cut(host);
-    wait_for([&] { return log().find(std::string("lost ") + node) != std::string::npos && nodes(host).empty(); });
+    wait_for([&] { return log().find("lost " + node) != std::string::npos && nodes(host).empty(); });
     const std::size_t logged = log().size();
     hosts.restore(host);
     wait_for([&] { return log().find(" is ready", logged) != std::string::npos; });
