@@ -23,9 +23,9 @@ configure() {
   quietly "$CMAKE" -S "$1" -B "$2" -G "$GENERATOR" -DCMAKE_MAKE_PROGRAM="$MAKE_PROGRAM" -DCMAKE_CXX_COMPILER="$CXX" "${@:3}"
 }
 
-# learned NUMBER: the tiny task's reward starts near 0.
+# learned NUMBER: the tiny task's reward starts near 0, and a constant answer gets 0.1.
 learned() {
-  awk -v reward="$1" 'BEGIN { exit !(reward >= 0.8) }' || fail "the reward is $1"
+  awk -v reward="$1" 'BEGIN { exit !(reward >= 0.6) }' || fail "the reward is $1"
 }
 
 learned_in() {

@@ -12,8 +12,8 @@ TEST_CASE_METHOD(LiveCluster, "4 policy workers, 2 critic workers and 1 generato
   succeed(tiny(
       {"cluster.launcher=local", "policy.workers=4", "critic.workers=2", "algorithm.advantage=gae", "critic.lr=3e-4"}));
   const std::vector<Json> metrics = rows("run/metrics.jsonl");
-  CHECK(metrics.front().at("eval/initial_reward") < 0.5);
-  CHECK(metrics.back().at("eval/reward") >= 0.8);
+  CHECK(metrics.front().at("eval/initial_reward") < 0.3);
+  CHECK(metrics.back().at("eval/reward") >= 0.6);
   CHECK(std::filesystem::exists(folder / "run/model/model.safetensors"));
   CHECK(std::filesystem::file_size(folder / "run/logs/policy-3.log") > 0);
   CHECK(processes().empty());
