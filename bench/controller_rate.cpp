@@ -1,6 +1,6 @@
-// Times the controller alone: the real RL loop and pools, driving workers that answer at once. The workers run in a
-// second process, so every request and answer is encoded and crosses TLS on loopback.
-// Usage: controller_rate [GENERATORS [TOKENS_PER_RESPONSE [STEPS]]]
+// Times the controller alone: the real RL loop and pools, driving workers that answer at once. `remote` workers run in
+// a second process, so every request and answer is encoded and crosses TLS on loopback. `inline` ones share its
+// process. Usage: controller_rate remote|inline [GENERATORS [TOKENS_PER_RESPONSE [STEPS]]]
 
 #include <caf/event_based_actor.hpp>
 #include <caf/scoped_actor.hpp>
@@ -57,15 +57,20 @@ caf::behavior policy(caf::event_based_actor* /*self*/, double tokens) {
           }};
 }
 
-/// Lists the policy, the reward workers and the generators to whoever asks.
+/// The policy, the reward workers, and then the generators.
+std::vector<caf::actor> spawn_workers(caf::actor_system& system, int generators, int tokens) {
+  std::vector<caf::actor> workers{system.spawn(policy, 1.0)};
+  for (int rank = 0; rank < reward_workers; ++rank) workers.push_back(system.spawn(reward, 1.0));
+  for (int rank = 0; rank < generators; ++rank) workers.push_back(system.spawn(generator, tokens));
+  return workers;
+}
+
 [[noreturn]] void serve_workers(const Network& network, int generators, int tokens, int pipe) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   NetworkStage node(network);
   node.route_through(std::make_shared<TensorExchange>(network), NetworkStage::Side::node);
   caf::actor_system& system = node.stage().system();
-  std::vector<caf::actor> workers{system.spawn(policy, 1.0)};
-  for (int rank = 0; rank < reward_workers; ++rank) workers.push_back(system.spawn(reward, 1.0));
-  for (int rank = 0; rank < generators; ++rank) workers.push_back(system.spawn(generator, tokens));
+  const std::vector<caf::actor> workers = spawn_workers(system, generators, tokens);
   const auto directory = [](caf::event_based_actor*, const std::vector<caf::actor>& all) -> caf::behavior {
     return {[](Hello, std::int64_t version) { return greet(version); }, [all](Done) { return all; }};
   };
@@ -82,11 +87,15 @@ struct Prompts final : PromptSource {
   }
 };
 
-Cast cast_of(Stage& stage, const caf::actor& directory) {
+std::vector<caf::actor> list_workers(Stage& stage, const caf::actor& directory) {
   std::vector<caf::actor> workers;
   const caf::scoped_actor self(stage.system());
   self->request(directory, std::chrono::seconds(30), Done{})
       .receive([&](std::vector<caf::actor>& all) { workers = std::move(all); }, [](const caf::error&) {});
+  return workers;
+}
+
+Cast cast_of(Stage& stage, const std::vector<caf::actor>& workers) {
   const auto generators =
       stage.add(spawn_generator_pool(stage.system(), 2 * groups_per_generator * samples_per_prompt));
   const auto rewards = stage.add(spawn_reward_pool(stage.system(), 64));
@@ -103,20 +112,21 @@ Cast cast_of(Stage& stage, const caf::actor& directory) {
           .policy = caf::actor_cast<PolicyActor>(workers.at(0))};
 }
 
-int measure(int generators, int tokens, int steps) {
+int measure(bool remote, int generators, int tokens, int steps) {
   keep_freed_memory();
   const Network network{.keys = RunKeys::generate()};
   std::array<int, 2> pipe{};
   if (::pipe(pipe.data()) != 0) return 1;
-  if (::fork() == 0) serve_workers(network, generators, tokens, pipe[1]);
+  if (remote && ::fork() == 0) serve_workers(network, generators, tokens, pipe[1]);
   std::array<char, 64> address{};
-  if (::read(pipe[0], address.data(), address.size() - 1) <= 0) return 1;
+  if (remote && ::read(pipe[0], address.data(), address.size() - 1) <= 0) return 1;
 
   RunObserver observer;
   NetworkStage controller(network);
   controller.route_through(std::make_shared<TensorExchange>(network), NetworkStage::Side::controller);
   Stage& stage = controller.stage();
-  const Cast cast = cast_of(stage, controller.connect(address.data()));
+  const Cast cast = cast_of(stage, remote ? list_workers(stage, controller.connect(address.data()))
+                                          : spawn_workers(stage.system(), generators, tokens));
   const RlSettings settings{
       .steps = steps,
       .rollout = {.prompts_per_step = generators * groups_per_generator, .samples_per_prompt = samples_per_prompt}};
@@ -140,5 +150,10 @@ int measure(int generators, int tokens, int steps) {
 
 int main(int argc, char** argv) {
   const auto argument = [&](int index, int otherwise) { return index < argc ? std::stoi(argv[index]) : otherwise; };
-  return troupe::measure(argument(1, 256), argument(2, 16), argument(3, 20));
+  const std::string_view place = argc > 1 ? argv[1] : "";
+  if (place != "remote" && place != "inline") {
+    fmt::println(stderr, "usage: controller_rate remote|inline [GENERATORS [TOKENS_PER_RESPONSE [STEPS]]]");
+    return 2;
+  }
+  return troupe::measure(place == "remote", argument(2, 256), argument(3, 16), argument(4, 20));
 }
