@@ -67,7 +67,8 @@ void Models::run(Model& model, const Pass& pass, const OnResult& finish) {
   if (plan->unweighted.groups.empty()) {
     weigh({});
   } else {
-    forward(line_, model.number, std::move(plan->unweighted), weigh, finish);
+    forward(line_, model.number, std::move(plan->unweighted), weigh,
+            pass.backward ? OnProblem(spoil) : OnProblem(finish));
   }
 }
 

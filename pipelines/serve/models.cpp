@@ -136,6 +136,7 @@ void Models::abandon_gaps(double seconds) {
     if (!model.orders.is_stuck() || model.quiet.seconds() < seconds) continue;
     const Problem problem{.text = fmt::format("the request with seq_id {} never came, so those after it did not run",
                                               model.orders.missing())};
+    if (model.sums.datums > 0) model.sums.spoilt = problem;
     for (const Queued& queued : model.orders.abandon()) queued.on_result(problem);
   }
 }
