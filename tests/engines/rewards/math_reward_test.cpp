@@ -94,6 +94,7 @@ TEST_CASE("random expressions match only if their values agree, and obey identit
   }
   for (const auto& [a, first] : expressions) {
     CAPTURE(a);
+    // NOLINTNEXTLINE(performance-inefficient-string-concatenation): it reads as the formula.
     CHECK(same("(" + a + "+1)^2", "{" + a + "}^2+2\\cdot " + a + "+1"));
     for (const auto& [b, second] : expressions) {
       if (std::abs(first - second) > 1e-9 * (1 + std::abs(first)) && same(a, b)) FAIL_CHECK("matches " + b);
