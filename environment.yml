@@ -25,5 +25,6 @@ dependencies:
   - libparquet=25
   - gmp=6.3
   - zlib=1.3
+  - xxhash=0.8
   - libprotobuf=7.35
   - libboost-headers=1.90
