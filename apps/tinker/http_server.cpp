@@ -14,7 +14,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 
 #include <charconv>
 #include <chrono>
@@ -22,6 +21,7 @@
 #include <utility>
 
 #include "engines/support/error.h"
+#include "engines/support/open_file_limit.h"
 
 namespace troupe::tinker {
 namespace {
@@ -204,14 +204,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool keep_alive_ = false;
 };
 
-/// Each long poll takes a descriptor, and the usual limit is 1024.
-void allow_many_connections() {
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 }  // namespace
 
 struct HttpServer::Parts {
@@ -251,7 +243,7 @@ std::string HttpRequest::header(const std::string& name) const {
 
 HttpServer::HttpServer(const std::string& host, std::uint16_t port, std::uint64_t max_body_bytes)
     : parts_(std::make_unique<Parts>()) {
-  allow_many_connections();
+  raise_open_file_limit();
   parts_->max_body_bytes = max_body_bytes;
   Tcp::acceptor& acceptor = parts_->acceptor;
   try {

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// Each node and each child process takes several descriptors, and the usual soft limit is 1,024.
+/// Nodes, child processes and long polls each take descriptors, and the usual soft limit is 1,024.
 inline void raise_open_file_limit() {
   rlimit files{};
   if (::getrlimit(RLIMIT_NOFILE, &files) != 0) return;

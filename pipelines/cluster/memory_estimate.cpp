@@ -7,9 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
-#include <numeric>
 
-#include "engines/model/adapter_config.h"
 #include "engines/model/architecture.h"
 #include "engines/support/memory.h"
 #include "pipelines/cluster/placement.h"

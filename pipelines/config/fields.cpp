@@ -210,8 +210,7 @@ Field only(const std::string& value, const std::string& feature) {
 std::size_t read_name(const Entry& entry, const Names& names, const Names& planned) {
   const std::string& given = entry.value.text;
   if (const auto found = std::ranges::find(names, given); found != names.end()) return found - names.begin();
-  const bool planned_list = entry.value.kind == Kind::list && std::ranges::find(planned, "[]") != planned.end();
-  if (planned_list || std::ranges::find(planned, given) != planned.end()) {
+  if (std::ranges::find(planned, given) != planned.end()) {
     throw InputError(describe(entry.value) + " is not supported in this version; give " + list_names(names));
   }
   const auto nearest = nearest_name(given, names);

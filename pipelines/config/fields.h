@@ -47,8 +47,7 @@ Field path(std::string& target, PathResolver resolve);
 /// Text by name, with nested names joined by dots.
 Field options(Options& target);
 
-/// One of `names`, or `auto` if `automatic` is given. A `planned` name is refused as not supported yet;
-/// "[]" plans a list.
+/// One of `names`, or `auto` if `automatic` is given. A `planned` name is refused as not supported yet.
 Field name(std::string& target, const Names& names, const Names& planned = {}, const std::string& automatic = "");
 
 /// For a feature that is not built: only `value`, which describes what happens today, is accepted.
