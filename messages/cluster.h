@@ -48,8 +48,9 @@ struct Part {
   std::int64_t rank = 0;
   ShippedModel model;              ///< Of a generator or a trainer.
   std::vector<ShippedFile> files;  ///< Of a reward worker.
+  std::vector<std::int64_t> devices;
 
-  TROUPE_FIELDS(role, rank, model, files)
+  TROUPE_FIELDS(role, rank, model, files, devices)
 };
 
 struct Assignment {

@@ -46,14 +46,24 @@ struct TrainerState {
   TROUPE_FIELDS(weights, first_moments, second_moments, updates)
 };
 
+struct ShareAddress {
+  std::string endpoint;
+  std::uint64_t id = 0;
+
+  bool operator==(const ShareAddress&) const = default;
+
+  TROUPE_FIELDS(endpoint, id)
+};
+
 /// Where another process can fetch tensors.
 struct TensorsAddress {
   std::string endpoint;
   std::uint64_t id = 0;
+  std::vector<ShareAddress> other_shares;  ///< Of tensors that lie in pieces on several ranks.
 
   bool operator==(const TensorsAddress&) const = default;
 
-  TROUPE_FIELDS(endpoint, id)
+  TROUPE_FIELDS(endpoint, id, other_shares)
 };
 
 }  // namespace troupe

@@ -74,6 +74,7 @@ struct RlSettings {
   EnvironmentSettings environment;
   bool deterministic = false;
   std::int64_t checkpoint_every = 20;  ///< 0 saves only when the run ends or is told to.
+  bool takes_turns = false;            ///< Training waits for the whole batch, since the roles share a device's memory.
 };
 
 }  // namespace troupe

@@ -36,6 +36,9 @@ struct InferenceEngineSettings {
   LoraSettings lora;       ///< Gives the alpha of adapters from other processes. With a rank, the base loads at once.
   std::uint64_t seed = 0;  ///< Of a built-in base.
   Options options;
+  /// With two or more, these devices split each layer between them, and `placement.index` is the first.
+  std::vector<std::int64_t> devices;
+  bool takes_turns = false;  ///< Gives its KV cache's memory back to the device whenever it has no work.
 };
 
 struct InferenceProgress {

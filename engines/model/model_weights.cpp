@@ -126,16 +126,9 @@ std::vector<float> unpack_slot(const TensorSlot& slot, const Affine& module) {
 }  // namespace
 
 at::TensorOptions tensor_options(Placement placement) {
-  at::TensorOptions options;
-  switch (placement.device) {
-    case DeviceKind::cpu:
-      options = options.device(at::kCPU);
-  }
-  switch (placement.dtype) {
-    case ComputeType::fp32:
-      options = options.dtype(at::kFloat);
-  }
-  return options;
+  at::Device device = placement.device == DeviceKind::meta ? at::kMeta : at::kCPU;
+  if (placement.device == DeviceKind::cuda) device = {at::kCUDA, static_cast<at::DeviceIndex>(placement.index)};
+  return at::device(device).dtype(placement.dtype == ComputeType::bf16 ? at::kBFloat16 : at::kFloat);
 }
 
 ModelWeights::ModelWeights(std::shared_ptr<const TensorLayout> layout, const SlotReader& reader, Placement placement,

@@ -24,14 +24,18 @@ struct TrainingEngineSettings {
   std::int64_t micro_batch_tokens = 2048;
   bool recompute_activations = false;
   bool frozen = false;  ///< For a reference or a reward model: it only runs `forward`, and needs no optimiser.
-  /// The ranks that sum their gradients at each step; empty for one alone. All of them are made together, and
-  /// take every step.
+  /// The ranks that train this model together; empty for one alone. All of them are made together, and are given
+  /// every call but those that read weights, gradients or state.
   std::shared_ptr<RankGroup> ranks;
   LoraSettings lora;
   Options options;
+  /// So many neighbouring ranks split each layer between them. They get the same batches, and give the same answers.
+  std::int64_t tensor_parallel = 1;
+  Offload offload = Offload::none;
 };
 
-/// A model with its gradient and optimiser. Calls block, and come from one thread at a time.
+/// A model with its gradient and optimiser. Calls block, and come from one thread at a time. Where ranks split the
+/// model, each gives its own pieces of weights, gradients and state, and is restored from whole tensors.
 class TrainingEngine {
  public:
   virtual ~TrainingEngine() = default;
@@ -62,7 +66,7 @@ class TrainingEngine {
   virtual void restore(const TrainerState& state) = 0;
 };
 
-/// Built in: `replicated`.
+/// Built in: `replicated` and `sharded`.
 Registry<TrainingEngine, TrainingEngineSettings>& training_engines();
 
 }  // namespace troupe

@@ -12,6 +12,9 @@ namespace troupe {
 
 enum class LauncherKind : std::uint8_t { in_process, local, ssh, slurm, manual };
 
+/// How weights reach the generators. `collective` is NCCL between GPUs, and Gloo between CPUs.
+enum class WeightTransport : std::uint8_t { automatic, zeromq, collective };
+
 struct PoolConfig {
   std::vector<std::string> hosts;
   std::int64_t host_count = 0;  ///< Under Slurm, in place of names.
@@ -39,6 +42,10 @@ struct ClusterConfig {
   std::int64_t max_restarts = 3;       ///< Of one process, with no step completed in between.
   double join_timeout_seconds = 25;    ///< For a launched node to call in. Loading its model may take any time.
   double silence_timeout_seconds = 8;  ///< After which a node counts as dead.
+
+  WeightTransport weight_transport = WeightTransport::automatic;
+  double collective_timeout_seconds = 600;  ///< Of NCCL, which cannot tell a busy rank from a lost one.
+  std::optional<double> device_memory_gb;   ///< For the estimate. Left out, it is that of this host's GPU.
 
   /// Longer, so that a silent node is blamed itself, and not whoever waits for its tensors.
   [[nodiscard]] double transfer_patience_seconds() const { return silence_timeout_seconds + 2; }

@@ -34,6 +34,7 @@ struct GeneratorConfig {
   KvOnUpdate kv_on_update = KvOnUpdate::keep;
   Quantization quantization = Quantization::none;
   std::int64_t workers = 1;
+  std::int64_t tensor_parallel = 1;  ///< Devices of each worker.
   Options options;
 
   /// 0 leaves the budget to the engine.
@@ -42,9 +43,12 @@ struct GeneratorConfig {
 
 struct TrainerConfig {
   std::string engine = "replicated";
+  bool chooses_engine = true;  ///< From the memory estimate, when the run is planned.
   std::int64_t micro_batch_tokens = 2048;
   bool recompute_activations = false;
   std::int64_t workers = 1;
+  std::int64_t tensor_parallel = 1;
+  Offload offload = Offload::none;
   Options options;
 };
 
@@ -71,7 +75,9 @@ struct Config {
   std::string run_dir;
   RunKind kind = RunKind::rl;
   std::optional<int> threads;
-  Placement placement;
+  std::optional<DeviceKind> device;  ///< Left out, each process chooses for its own host.
+  std::optional<ComputeType> dtype;
+  Placement placement;  ///< What those come to in this process.
   LogSamples log_samples = LogSamples::text;
   std::string model_path;
   LoraSettings lora;
