@@ -9,6 +9,7 @@
 #include <memory>
 #include <utility>
 
+#include "engines/support/tensor_pieces.h"
 #include "engines/training/batch_split.h"
 
 namespace troupe {
@@ -29,6 +30,27 @@ AccumulateResult combine(const std::vector<AccumulateResult>& parts) {
   return whole;
 }
 
+template <class Answer>
+std::shared_ptr<const NamedTensors> join(const std::vector<Answer>& parts,
+                                         std::shared_ptr<const NamedTensors> Answer::* member) {
+  JoinedTensors::Shares shares;
+  for (const Answer& part : parts) shares.push_back(part.*member);
+  return join_shares(std::move(shares));
+}
+
+WeightSnapshot combine(const std::vector<WeightSnapshot>& parts) {
+  WeightSnapshot whole = parts.front();
+  whole.tensors = join(parts, &WeightSnapshot::tensors);
+  return whole;
+}
+
+TrainerState combine(const std::vector<TrainerState>& parts) {
+  return {.weights = join(parts, &TrainerState::weights),
+          .first_moments = join(parts, &TrainerState::first_moments),
+          .second_moments = join(parts, &TrainerState::second_moments),
+          .updates = parts.front().updates};
+}
+
 /// The ranks agree on anything else.
 template <class Answer>
 Answer combine(const std::vector<Answer>& parts) {
@@ -37,30 +59,35 @@ Answer combine(const std::vector<Answer>& parts) {
 
 class TrainerGroup final : public PolicyActor::base {
  public:
-  TrainerGroup(caf::actor_config& config, std::vector<PolicyActor> ranks)
-      : PolicyActor::base(config), ranks_(std::move(ranks)) {}
+  TrainerGroup(caf::actor_config& config, std::vector<PolicyActor> ranks, TrainerLayout layout)
+      : PolicyActor::base(config),
+        ranks_(std::move(ranks)),
+        team_(layout.tensor_parallel),
+        holders_(layout.sharded ? ranks_.size() : team_) {}
 
   behavior_type make_behavior() override {
     return {
         [this](ForwardRequest& message) {
-          return scatter<ForwardResult>(shares(message, split_batch(std::move(message.batch), ranks_.size())));
+          return scatter<ForwardResult>(shares(message, split_batch(std::move(message.batch), teams())), team_);
         },
         [this](AccumulateRequest& message) {
           return scatter<AccumulateResult>(
-              shares(message, split_batch(std::move(message.batch), ranks_.size(), &message.loss)));
+              shares(message, split_batch(std::move(message.batch), teams(), &message.loss)), team_);
         },
         [this](const StepRequest& message) { return scatter<StepResult>(std::vector(ranks_.size(), message)); },
-        [this](StateRequest message) { return scatter<TrainerState>(std::vector{message}); },
+        [this](StateRequest message) { return scatter<TrainerState>(std::vector(holders_, message)); },
         [this](const TrainerState& message) { return scatter<Done>(std::vector(ranks_.size(), message)); },
         [this](const ModelChoice& message) { return scatter<Done>(std::vector(ranks_.size(), message)); },
         [this](StatusRequest message) { return scatter<RoleStatus>(std::vector{message}); },
-        [this](SnapshotRequest message) { return scatter<WeightSnapshot>(std::vector{message}); },
+        [this](SnapshotRequest message) { return scatter<WeightSnapshot>(std::vector(holders_, message)); },
     };
   }
 
   void on_exit() override { ranks_.clear(); }
 
  private:
+  [[nodiscard]] std::size_t teams() const { return ranks_.size() / team_; }
+
   template <class Request>
   static std::vector<Request> shares(const Request& whole, std::vector<TrainingBatch> batches) {
     std::vector<Request> requests(batches.size(), whole);
@@ -68,9 +95,9 @@ class TrainerGroup final : public PolicyActor::base {
     return requests;
   }
 
-  /// Sends request i to rank i. The first error is the answer.
+  /// Sends request i to the ith `team` of ranks, whose first answers for it. The first error is the answer.
   template <class Answer, class Request>
-  caf::typed_response_promise<Answer> scatter(std::vector<Request> requests) {
+  caf::typed_response_promise<Answer> scatter(std::vector<Request> requests, std::size_t team = 1) {
     struct Round {
       std::vector<Request> requests;  ///< Kept, so that any tensors in them stay on offer.
       std::vector<Answer> answers;
@@ -78,13 +105,13 @@ class TrainerGroup final : public PolicyActor::base {
       caf::typed_response_promise<Answer> promise;
     };
     const std::size_t count = requests.size();
-    const auto round = std::make_shared<Round>(std::move(requests), std::vector<Answer>(count), count,
+    const auto round = std::make_shared<Round>(std::move(requests), std::vector<Answer>(count), count * team,
                                                make_response_promise<Answer>());
-    for (std::size_t rank = 0; rank < count; ++rank) {
-      request(ranks_[rank], caf::infinite, round->requests[rank])
+    for (std::size_t rank = 0; rank < count * team; ++rank) {
+      request(ranks_[rank], caf::infinite, round->requests[rank / team])
           .then(
-              [round, rank](Answer& answer) {
-                round->answers[rank] = std::move(answer);
+              [round, rank, team](Answer& answer) {
+                if (rank % team == 0) round->answers[rank / team] = std::move(answer);
                 if (--round->missing == 0) round->promise.deliver(combine(std::move(round->answers)));
               },
               [round](caf::error& error) {
@@ -95,12 +122,15 @@ class TrainerGroup final : public PolicyActor::base {
   }
 
   std::vector<PolicyActor> ranks_;
+  std::size_t team_;
+  std::size_t holders_;  ///< So many of the first ranks make up one model.
 };
 
 }  // namespace
 
-PolicyActor spawn_trainer_group(caf::actor_system& system, const std::vector<PolicyActor>& ranks) {
-  return system.spawn<TrainerGroup>(ranks);
+PolicyActor spawn_trainer_group(caf::actor_system& system, const std::vector<PolicyActor>& ranks,
+                                TrainerLayout layout) {
+  return system.spawn<TrainerGroup>(ranks, layout);
 }
 
 }  // namespace troupe

@@ -7,6 +7,7 @@
 
 #include "engines/comm/chunk_stream.h"
 #include "engines/comm/tensor_server.h"
+#include "engines/support/tensor_pieces.h"
 
 namespace troupe {
 namespace {
@@ -121,6 +122,11 @@ TensorsAddress TensorExchange::offer(const std::shared_ptr<const NamedTensors>& 
 }
 
 std::shared_ptr<const NamedTensors> TensorExchange::claim(const TensorsAddress& address, ClaimOptions options) {
+  if (!address.other_shares.empty()) {
+    JoinedTensors::Shares shares{claim({.endpoint = address.endpoint, .id = address.id}, options)};
+    for (const auto& [endpoint, id] : address.other_shares) shares.push_back(claim({endpoint, id}, options));
+    return join_shares(std::move(shares));
+  }
   if (address.endpoint == parts_->server.endpoint()) {
     if (auto own = parts_->offers.find(address.id)) {
       // The offer stands as long as anyone holds the tensors, as the caller now does.
@@ -132,8 +138,20 @@ std::shared_ptr<const NamedTensors> TensorExchange::claim(const TensorsAddress& 
 }
 
 std::optional<TensorsAddress> TensorExchange::origin_of(const NamedTensors& tensors) {
-  const auto* const claim = dynamic_cast<const Claim*>(&tensors);
-  return claim != nullptr ? std::optional(claim->address()) : std::nullopt;
+  if (const auto* const claim = dynamic_cast<const Claim*>(&tensors)) return claim->address();
+  const auto* const joined = dynamic_cast<const JoinedTensors*>(&tensors);
+  if (joined == nullptr) return std::nullopt;
+  std::optional<TensorsAddress> whole;
+  for (const auto& share : joined->shares()) {
+    const std::optional<TensorsAddress> origin = origin_of(*share);
+    if (!origin) return std::nullopt;
+    if (whole) {
+      whole->other_shares.push_back({.endpoint = origin->endpoint, .id = origin->id});
+    } else {
+      whole = origin;
+    }
+  }
+  return whole;
 }
 
 }  // namespace troupe

@@ -41,7 +41,7 @@ class TensorExchange {
   /// process gives the very tensors that were offered.
   std::shared_ptr<const NamedTensors> claim(const TensorsAddress& address, ClaimOptions options);
 
-  /// Where `tensors` are, if they are a claim on another process.
+  /// Where `tensors` are, if they are a claim on another process, or are joined from such claims.
   static std::optional<TensorsAddress> origin_of(const NamedTensors& tensors);
 
  private:

@@ -34,7 +34,7 @@ const TypeNames& names_of(StorageType type) {
   return *std::ranges::find(storage_types, type, &TypeNames::type);
 }
 
-at::Tensor read_tensor(const StoredTensor& stored) {
+at::Tensor read_stored(const StoredTensor& stored) {
   const auto* const type = std::ranges::find(storage_types, stored.dtype, &TypeNames::in_safetensors);
   if (type == storage_types.end())
     throw InputError(stored.file.string() + ": tensor " + stored.name + " is not of floats");
@@ -58,8 +58,8 @@ at::Tensor initial_values(const TensorSlot& slot, const ModelLayout& layout, std
 void check_tied_copy(const WeightFiles& files, const ModelLayout& layout) {
   const StoredTensor* const copy = files.find(std::string(policy_head_name) + ".weight");
   if (copy == nullptr || layout.head != layout.tokens) return;
-  const at::Tensor embedding = read_tensor(*files.find(layout.modules[layout.tokens].front().name));
-  if (!read_tensor(*copy).to(embedding.dtype()).equal(embedding)) {
+  const at::Tensor embedding = read_stored(*files.find(layout.modules[layout.tokens].front().name));
+  if (!read_stored(*copy).to(embedding.dtype()).equal(embedding)) {
     throw InputError(copy->file.string() + ": tensor " + copy->name +
                      " differs from the embedding that it is tied to; set tie_word_embeddings to false in config.json");
   }
@@ -85,7 +85,7 @@ at::Tensor initial_adapter_values(const TensorSlot& slot, const AdapterLayout& a
 
 void check_copies(const AdapterFile& file, const SlotReader& base) {
   for (const auto& [copy, original] : file.copies()) {
-    const at::Tensor values = read_tensor(copy);
+    const at::Tensor values = read_stored(copy);
     if (base(original).to(values.dtype()).equal(values)) continue;
     throw InputError(copy.file.string() + ": tensor " + copy.name +
                      " differs from the base model's; merge the adapter in peft, and use the merged model");
@@ -104,7 +104,7 @@ SlotReader base_reader(const ModelSource& source, const ModelLayout& layout, std
   return [files, &layout, seed](const TensorSlot& slot) {
     const StoredTensor* const stored = files.find(slot.name);
     if (stored == nullptr) return initial_values(slot, layout, seed);
-    return slot.stored_transposed ? read_tensor(*stored).t() : read_tensor(*stored);
+    return slot.stored_transposed ? read_stored(*stored).t() : read_stored(*stored);
   };
 }
 
@@ -121,7 +121,7 @@ SlotReader adapter_reader(const ModelSource& source, const ModelLayout& model, c
   std::optional<AdapterFile> file;
   if (has_adapter(source)) check_copies(file.emplace(source, model), base);
   return [base, file, &model, &adapter, adapter_seed](const TensorSlot& slot) {
-    if (const StoredTensor* const stored = file ? file->find(slot.name) : nullptr) return read_tensor(*stored);
+    if (const StoredTensor* const stored = file ? file->find(slot.name) : nullptr) return read_stored(*stored);
     if (!adapter.value_head || slot.module != adapter.value_head->own) {
       return initial_adapter_values(slot, adapter, adapter_seed);
     }

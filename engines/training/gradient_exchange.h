@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "engines/model/model_weights.h"
-#include "engines/training/rank_group.h"
+#include "engines/ranks/rank_group.h"
 
 namespace troupe {
 

@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "engines/ranks/rank_group.h"
 #include "engines/support/files.h"
-#include "engines/training/rank_group.h"
 #include "tests/helpers/temp_folder.h"
 
 namespace troupe::testing {

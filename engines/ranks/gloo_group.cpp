@@ -1,15 +1,18 @@
-#include "engines/training/rank_group.h"
+#include "engines/ranks/rank_group.h"
 
 // The only file that sees Gloo's headers. They may be older than the Gloo inside LibTorch, so it uses no Gloo type.
 #ifndef USE_C10D_GLOO
 #define USE_C10D_GLOO
 #endif
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <stdexcept>
@@ -26,6 +29,22 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds longest_heartbeat{250};
 constexpr milliseconds interrupt_latency{20};
+
+/// Of the host memory through which a collective passes, so that it needs no second copy of a large tensor.
+constexpr std::int64_t staging_elements = std::int64_t{1} << 20;
+
+class PrefixedRendezvous final : public Rendezvous {
+ public:
+  PrefixedRendezvous(std::shared_ptr<Rendezvous> table, std::string prefix)
+      : table_(std::move(table)), prefix_(std::move(prefix)) {}
+
+  void set(const std::string& key, const std::string& value) override { table_->set(prefix_ + key, value); }
+  std::string get(const std::string& key) override { return table_->get(prefix_ + key); }
+
+ private:
+  std::shared_ptr<Rendezvous> table_;
+  std::string prefix_;
+};
 
 /// Gloo only sets and gets.
 class RendezvousStore final : public c10d::Store {
@@ -76,8 +95,38 @@ c10::intrusive_ptr<c10d::Backend> connect_gloo(const RankGroupSettings& settings
 }
 
 void reduce(c10d::Backend& backend, const at::Tensor& tensor, c10d::ReduceOp::RedOpType operation) {
-  std::vector<at::Tensor> tensors{tensor};
-  backend.allreduce(tensors, {.reduceOp = operation})->wait();
+  std::vector<at::Tensor> on_host{tensor.cpu()};
+  backend.allreduce(on_host, {.reduceOp = operation})->wait();
+  if (!tensor.is_cpu()) tensor.copy_(on_host.front());
+}
+
+/// Calls pass(a piece of `own`, the same piece of each rank's part of `whole`).
+template <class Pass>
+void for_each_piece(const at::Tensor& own, const at::Tensor& whole, std::int64_t ranks, const Pass& pass) {
+  const std::int64_t step = std::max<std::int64_t>(1, staging_elements / ranks);
+  for (std::int64_t first = 0; first < own.numel(); first += step) {
+    pass(own.view(-1).slice(0, first, first + step), whole.view({ranks, -1}).slice(1, first, first + step));
+  }
+}
+
+void gather(c10d::Backend& backend, const at::Tensor& own, const at::Tensor& whole) {
+  for_each_piece(own, whole, backend.getSize(), [&](const at::Tensor& piece, const at::Tensor& parts) {
+    at::Tensor sent = piece.to(at::kCPU, whole.scalar_type());
+    at::Tensor received = at::empty({parts.numel()}, sent.options());
+    backend._allgather_base(received, sent)->wait();
+    parts.copy_(received.view_as(parts));
+  });
+}
+
+/// Gloo's own reduces the whole tensor on every rank, which is twice the traffic.
+void scatter_sums(c10d::Backend& backend, const at::Tensor& whole, const at::Tensor& own) {
+  for_each_piece(own, whole, backend.getSize(), [&](const at::Tensor& piece, const at::Tensor& parts) {
+    at::Tensor sent = parts.cpu().contiguous();
+    at::Tensor received = at::empty_like(sent);
+    std::vector<std::int64_t> evenly;
+    backend.alltoall_base(received, sent, evenly, evenly)->wait();
+    piece.add_(received.sum(0, /*keepdim=*/false, at::kFloat).to(piece.device()));
+  });
 }
 
 /// c10d's timeout cannot tell a busy rank from a dead one. So the ranks' threads hold a roll call whenever they have
@@ -85,14 +134,37 @@ void reduce(c10d::Backend& backend, const at::Tensor& tensor, c10d::ReduceOp::Re
 class RollCallGroup final : public RankGroup {
  public:
   explicit RollCallGroup(const RankGroupSettings& settings)
-      : heartbeat_(std::min(longest_heartbeat, settings.silence_timeout / 4)),
+      : settings_(settings),
+        heartbeat_(std::min(longest_heartbeat, settings.silence_timeout / 4)),
         backend_(connect_gloo(settings)),
         thread_([this](const std::stop_token& stop) { serve(stop); }) {}
+
+  [[nodiscard]] std::int64_t rank() const override { return settings_.rank; }
+  [[nodiscard]] std::int64_t size() const override { return settings_.size; }
 
   Ticket all_reduce(const at::Tensor& tensor, Reduction reduction) override {
     return start([tensor, reduction](c10d::Backend& backend) {
       reduce(backend, tensor, reduction == Reduction::sum ? c10d::ReduceOp::SUM : c10d::ReduceOp::MAX);
     });
+  }
+
+  Ticket all_gather(const at::Tensor& own, const at::Tensor& whole) override {
+    return start([own, whole](c10d::Backend& backend) { gather(backend, own, whole); });
+  }
+
+  Ticket reduce_scatter(const at::Tensor& whole, const at::Tensor& own) override {
+    return start([whole, own](c10d::Backend& backend) { scatter_sums(backend, whole, own); });
+  }
+
+  std::shared_ptr<RankGroup> subgroup(const std::vector<std::int64_t>& members) override {
+    std::shared_ptr<RankGroup>& group = subgroups_[members];
+    if (group) return group;
+    RankGroupSettings settings = settings_;
+    settings.rank = std::ranges::find(members, settings_.rank) - members.begin();
+    settings.size = std::ssize(members);
+    settings.rendezvous =
+        std::make_shared<PrefixedRendezvous>(settings_.rendezvous, fmt::format("ranks {}/", fmt::join(members, ",")));
+    return group = join_rank_group(settings);
   }
 
   void wait(Ticket ticket) override {
@@ -116,6 +188,8 @@ class RollCallGroup final : public RankGroup {
   }
 
   void serve(const std::stop_token& stop) {
+    const c10::AutoGradMode off(false);
+    at::set_num_threads(1);  // This thread has no share of the cores.
     std::string failure = "another rank has left the group";
     try {
       for (std::int64_t ready = 0; ready != leaving; ready = call_roll(stop)) {
@@ -153,6 +227,8 @@ class RollCallGroup final : public RankGroup {
     progress_.notify_all();
   }
 
+  RankGroupSettings settings_;
+  std::map<std::vector<std::int64_t>, std::shared_ptr<RankGroup>> subgroups_;
   milliseconds heartbeat_;
   c10::intrusive_ptr<c10d::Backend> backend_;  ///< The thread's alone.
   std::mutex mutex_;

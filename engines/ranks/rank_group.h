@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
+
+#include "engines/model/placement.h"
 
 namespace at {
 class Tensor;
@@ -28,12 +31,15 @@ struct RankGroupSettings {
   std::shared_ptr<Rendezvous> rendezvous;  ///< Each group needs a table of its own.
   /// A rank that gives no sign of life for this long is lost. One that is merely busy keeps giving them.
   std::chrono::milliseconds silence_timeout = std::chrono::minutes(2);
+  Placement placement;  ///< Tensors on a GPU go over NCCL, unless two ranks share that GPU.
+  std::chrono::milliseconds device_timeout = std::chrono::minutes(10);  ///< Of a collective on NCCL.
 };
 
 enum class Reduction : std::uint8_t { sum, max };
 
-/// A c10d process group. Every rank must start the same collectives in the same order. They run in that order, in the
-/// background, and give every rank the same bits. Once a rank is lost or has left, the group is of no more use.
+/// Every rank must start the same collectives in the same order. They run in that order, in the background, and give
+/// every rank the same bits. Leave their tensors, which are contiguous, alone until the ticket has been waited for.
+/// Once a rank is lost or has left, the group is of no more use.
 class RankGroup {
  public:
   /// Stands for a collective and all that were started before it.
@@ -41,14 +47,26 @@ class RankGroup {
 
   virtual ~RankGroup() = default;
 
-  /// In place. Leave the tensor alone until the ticket has been waited for.
+  [[nodiscard]] virtual std::int64_t rank() const = 0;
+  [[nodiscard]] virtual std::int64_t size() const = 0;
+
+  /// In place.
   virtual Ticket all_reduce(const at::Tensor& tensor, Reduction reduction) = 0;
 
-  /// Throws if a rank is lost first, or this thread is interrupted.
+  /// Fills `whole` with every rank's `own`, end to end, in the type of `whole`.
+  virtual Ticket all_gather(const at::Tensor& own, const at::Tensor& whole) = 0;
+
+  /// Adds this rank's part of every rank's `whole` to `own`.
+  virtual Ticket reduce_scatter(const at::Tensor& whole, const at::Tensor& own) = 0;
+
+  /// Throws if a rank is lost first, or this thread is interrupted. On a GPU it is the stream that waits.
   virtual void wait(Ticket ticket) = 0;
+
+  /// The group of `members`, this rank among them. The first call blocks until all of them have made it.
+  virtual std::shared_ptr<RankGroup> subgroup(const std::vector<std::int64_t>& members) = 0;
 };
 
-/// Blocks until every rank has joined.
+/// A c10d process group. Blocks until every rank has joined.
 std::shared_ptr<RankGroup> join_rank_group(const RankGroupSettings& settings);
 
 }  // namespace troupe
