@@ -210,11 +210,22 @@ void add_cluster_keys(KeyTable& table, ClusterConfig& cluster) {
   table.add("slurm_options", texts(cluster.slurm_options), "Arguments for sbatch, such as [--time=8:00:00].");
   table.add("weight_transfer", choice(cluster.bf16_weights, {{"fp32", false}, {"bf16", true}}),
             "How weights travel to the generators. bf16 halves the bytes, and rounds the sampler's weights.");
+  table.add("weight_transport",
+            choice(cluster.weight_transport, {{"auto", WeightTransport::automatic},
+                                              {"zeromq", WeightTransport::zeromq},
+                                              {"collective", WeightTransport::collective}}),
+            "What carries them. collective is NCCL between GPUs and Gloo between CPUs; auto takes it between GPUs.");
   table.add("max_restarts", whole(cluster.max_restarts, 0), "Of one process, with no step completed in between.");
   table.add("join_timeout_seconds", number(cluster.join_timeout_seconds, seconds),
             "For a launched node to call in, setup included. Loading its model may take any time.");
   table.add("silence_timeout_seconds", number(cluster.silence_timeout_seconds, seconds),
             "After which a node that has not been heard from counts as dead.");
+  table.add("collective_timeout_seconds", number(cluster.collective_timeout_seconds, seconds),
+            "After which an NCCL collective fails. NCCL cannot tell a busy rank from a lost one.");
+  table.add("device_memory_gb",
+            or_else("auto", cluster.device_memory_gb,
+                    [](double& size) { return number(size, {.high = max_count, .excludes_low = true}); }),
+            "Each GPU's memory in GiB, for the estimate; auto is that of this host's.");
 }
 
 }  // namespace troupe

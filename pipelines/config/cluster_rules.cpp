@@ -159,6 +159,7 @@ std::optional<std::string> why_cluster_key_idle(const std::string& key, const Co
   const LauncherKind launcher = config.cluster.launcher;
   // The console listens in every run.
   if (key == "cluster.launcher" || is_within(key, "cluster.network")) return std::nullopt;
+  if (key == "cluster.device_memory_gb") return std::nullopt;
   if (launcher == LauncherKind::in_process) return "cluster.launcher is inline, so there is one process";
   if (key == "cluster.ssh_options" && launcher != LauncherKind::ssh) return "cluster.launcher is not ssh";
   if (key == "cluster.slurm_options" && launcher != LauncherKind::slurm) return "cluster.launcher is not slurm";

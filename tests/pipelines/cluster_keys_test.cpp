@@ -43,12 +43,13 @@ Texts layout(const Config& config) {
 }
 
 TEST_CASE_METHOD(ConfigFixture, "every cluster key sets its member, and is written as it is read") {
-  Config config =
-      accept(example,
-             {"cluster.colocate=[reward, broadcaster]", "cluster.network.address=head", "cluster.network.encrypt=false",
-              "cluster.program=~/bin/troupe", R"(cluster.env.ODD="a: ${b} '\n#")", "cluster.ssh_options=[-p, 2222]",
-              "cluster.slurm_options=--time=5", "cluster.weight_transfer=bf16", "cluster.max_restarts=0",
-              "cluster.join_timeout_seconds=60", "cluster.silence_timeout_seconds=0.5", "reward.workers=2"});
+  Config config = accept(
+      example,
+      {"cluster.colocate=[reward, broadcaster]", "cluster.network.address=head", "cluster.network.encrypt=false",
+       "cluster.program=~/bin/troupe", R"(cluster.env.ODD="a: ${b} '\n#")", "cluster.ssh_options=[-p, 2222]",
+       "cluster.slurm_options=--time=5", "cluster.weight_transfer=bf16", "cluster.max_restarts=0",
+       "cluster.join_timeout_seconds=60", "cluster.silence_timeout_seconds=0.5", "reward.workers=2",
+       "cluster.weight_transport=collective", "cluster.collective_timeout_seconds=30", "cluster.device_memory_gb=40"});
   for (const Key& key : bind_keys(config)) {
     INFO(key.name);
     if (is_within(key.name, "cluster")) CHECK(config.places.contains(key.name));
@@ -70,6 +71,9 @@ TEST_CASE_METHOD(ConfigFixture, "every cluster key sets its member, and is writt
     CHECK(cluster.ssh_options == Texts{"-p", "2222"});
     CHECK(cluster.slurm_options == Texts{"--time=5"});
     CHECK(cluster.bf16_weights);
+    CHECK(cluster.weight_transport == WeightTransport::collective);
+    CHECK(cluster.collective_timeout_seconds == 30);
+    CHECK(cluster.device_memory_gb == 40);
     CHECK(cluster.max_restarts == 0);
     CHECK(cluster.join_timeout_seconds == 60);
     CHECK(cluster.silence_timeout_seconds == 0.5);
