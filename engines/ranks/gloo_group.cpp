@@ -1,25 +1,19 @@
-#include "engines/ranks/rank_group.h"
-
-// The only file that sees Gloo's headers. They may be older than the Gloo inside LibTorch, so it uses no Gloo type.
-#ifndef USE_C10D_GLOO
-#define USE_C10D_GLOO
-#endif
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/full.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <map>
 #include <mutex>
 #include <optional>
-#include <stdexcept>
 #include <thread>
 #include <utility>
 
 #include "engines/comm/transfer_error.h"
+#include "engines/ranks/process_group.h"
 #include "engines/support/interrupt.h"
 
 namespace troupe {
@@ -32,67 +26,6 @@ constexpr milliseconds interrupt_latency{20};
 
 /// Of the host memory through which a collective passes, so that it needs no second copy of a large tensor.
 constexpr std::int64_t staging_elements = std::int64_t{1} << 20;
-
-class PrefixedRendezvous final : public Rendezvous {
- public:
-  PrefixedRendezvous(std::shared_ptr<Rendezvous> table, std::string prefix)
-      : table_(std::move(table)), prefix_(std::move(prefix)) {}
-
-  void set(const std::string& key, const std::string& value) override { table_->set(prefix_ + key, value); }
-  std::string get(const std::string& key) override { return table_->get(prefix_ + key); }
-
- private:
-  std::shared_ptr<Rendezvous> table_;
-  std::string prefix_;
-};
-
-/// Gloo only sets and gets.
-class RendezvousStore final : public c10d::Store {
- public:
-  explicit RendezvousStore(std::shared_ptr<Rendezvous> table) : table_(std::move(table)) {}
-
-  c10::intrusive_ptr<Store> clone() override { return c10::make_intrusive<RendezvousStore>(table_); }
-
-  void set(const std::string& key, const std::vector<std::uint8_t>& value) override {
-    table_->set(key, {value.begin(), value.end()});
-  }
-
-  std::vector<std::uint8_t> get(const std::string& key) override {
-    const std::string value = table_->get(key);
-    return {value.begin(), value.end()};
-  }
-
-  void wait(const std::vector<std::string>& keys) override {
-    for (const std::string& key : keys) table_->get(key);
-  }
-
-  void wait(const std::vector<std::string>& keys, const milliseconds& /*timeout*/) override { wait(keys); }
-  std::int64_t add(const std::string& /*key*/, std::int64_t /*value*/) override { refuse(); }
-  bool deleteKey(const std::string& /*key*/) override { refuse(); }
-  bool check(const std::vector<std::string>& /*keys*/) override { refuse(); }
-  std::int64_t getNumKeys() override { refuse(); }
-
- private:
-  [[noreturn]] static void refuse() { throw std::logic_error("a rendezvous can only set and get"); }
-
-  std::shared_ptr<Rendezvous> table_;
-};
-
-c10::intrusive_ptr<c10d::Backend> connect_gloo(const RankGroupSettings& settings) {
-  const auto options = c10d::ProcessGroupGloo::Options::create(settings.silence_timeout);
-  options->threads = 1;
-  try {
-    options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname(settings.address));
-  } catch (const std::exception& error) {
-    throw std::runtime_error("cannot listen for the other ranks on " + settings.address + ": " + error.what());
-  }
-  // Connecting is under the timeout, so it must not begin while some rank has yet to start.
-  settings.rendezvous->set("joined/" + std::to_string(settings.rank), "yes");
-  for (std::int64_t rank = 0; rank < settings.size; ++rank) settings.rendezvous->get("joined/" + std::to_string(rank));
-  return c10::make_intrusive<c10d::ProcessGroupGloo>(c10::make_intrusive<RendezvousStore>(settings.rendezvous),
-                                                     static_cast<int>(settings.rank), static_cast<int>(settings.size),
-                                                     options);
-}
 
 void reduce(c10d::Backend& backend, const at::Tensor& tensor, c10d::ReduceOp::RedOpType operation) {
   std::vector<at::Tensor> on_host{tensor.cpu()};
@@ -131,21 +64,16 @@ void scatter_sums(c10d::Backend& backend, const at::Tensor& whole, const at::Ten
 
 /// c10d's timeout cannot tell a busy rank from a dead one. So the ranks' threads hold a roll call whenever they have
 /// work, and every heartbeat if they have none, and run only the collectives that all of them have been given.
-class RollCallGroup final : public RankGroup {
+class RollCallGroup final : public ProcessGroup {
  public:
-  explicit RollCallGroup(const RankGroupSettings& settings)
-      : settings_(settings),
+  RollCallGroup(const RankGroupSettings& settings, const DirectRoute& direct)
+      : ProcessGroup(settings, direct),
         heartbeat_(std::min(longest_heartbeat, settings.silence_timeout / 4)),
         backend_(connect_gloo(settings)),
         thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
-  [[nodiscard]] std::int64_t rank() const override { return settings_.rank; }
-  [[nodiscard]] std::int64_t size() const override { return settings_.size; }
-
   Ticket all_reduce(const at::Tensor& tensor, Reduction reduction) override {
-    return start([tensor, reduction](c10d::Backend& backend) {
-      reduce(backend, tensor, reduction == Reduction::sum ? c10d::ReduceOp::SUM : c10d::ReduceOp::MAX);
-    });
+    return start([tensor, reduction](c10d::Backend& backend) { reduce(backend, tensor, operation_of(reduction)); });
   }
 
   Ticket all_gather(const at::Tensor& own, const at::Tensor& whole) override {
@@ -154,17 +82,6 @@ class RollCallGroup final : public RankGroup {
 
   Ticket reduce_scatter(const at::Tensor& whole, const at::Tensor& own) override {
     return start([whole, own](c10d::Backend& backend) { scatter_sums(backend, whole, own); });
-  }
-
-  std::shared_ptr<RankGroup> subgroup(const std::vector<std::int64_t>& members) override {
-    std::shared_ptr<RankGroup>& group = subgroups_[members];
-    if (group) return group;
-    RankGroupSettings settings = settings_;
-    settings.rank = std::ranges::find(members, settings_.rank) - members.begin();
-    settings.size = std::ssize(members);
-    settings.rendezvous =
-        std::make_shared<PrefixedRendezvous>(settings_.rendezvous, fmt::format("ranks {}/", fmt::join(members, ",")));
-    return group = join_rank_group(settings);
   }
 
   void wait(Ticket ticket) override {
@@ -227,8 +144,6 @@ class RollCallGroup final : public RankGroup {
     progress_.notify_all();
   }
 
-  RankGroupSettings settings_;
-  std::map<std::vector<std::int64_t>, std::shared_ptr<RankGroup>> subgroups_;
   milliseconds heartbeat_;
   c10::intrusive_ptr<c10d::Backend> backend_;  ///< The thread's alone.
   std::mutex mutex_;
@@ -243,11 +158,8 @@ class RollCallGroup final : public RankGroup {
 
 }  // namespace
 
-std::shared_ptr<RankGroup> join_rank_group(const RankGroupSettings& settings) {
-  if (settings.rank < 0 || settings.rank >= settings.size || !settings.rendezvous) {
-    throw std::invalid_argument("a rank needs a place in its group, and a rendezvous");
-  }
-  return std::make_shared<RollCallGroup>(settings);
+std::shared_ptr<RankGroup> join_gloo_group(const RankGroupSettings& settings, const DirectRoute& route) {
+  return std::make_shared<RollCallGroup>(settings, route);
 }
 
 }  // namespace troupe

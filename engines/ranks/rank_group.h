@@ -33,13 +33,15 @@ struct RankGroupSettings {
   std::chrono::milliseconds silence_timeout = std::chrono::minutes(2);
   Placement placement;  ///< Tensors on a GPU go over NCCL, unless two ranks share that GPU.
   std::chrono::milliseconds device_timeout = std::chrono::minutes(10);  ///< Of a collective on NCCL.
+  std::string device_identity;  ///< Of `placement`, as engines/model/devices.h gives it.
 };
 
 enum class Reduction : std::uint8_t { sum, max };
 
 /// Every rank must start the same collectives in the same order. They run in that order, in the background, and give
-/// every rank the same bits. Leave their tensors, which are contiguous, alone until the ticket has been waited for.
-/// Once a rank is lost or has left, the group is of no more use.
+/// every rank the same bits. Their tensors are contiguous. Until the ticket has been waited for, leave them alone, and
+/// give no other collective one that this one writes, unless both add to it. Once a rank is lost or has left, the group
+/// is of no more use.
 class RankGroup {
  public:
   /// Stands for a collective and all that were started before it.
