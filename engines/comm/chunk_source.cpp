@@ -22,8 +22,6 @@ namespace {
 
 using SharedItem = std::shared_ptr<const Item>;
 
-constexpr std::size_t max_problem_bytes = 1000;
-
 /// Lends the values to ZeroMQ, which keeps `owner` until they are sent.
 zmq::message_t without_copy(std::span<const float> values, const SharedItem& owner) {
   if (values.empty()) return {};

@@ -28,6 +28,7 @@ class Claim final : public NamedTensors {
   Claim& operator=(const Claim&) = delete;
 
   [[nodiscard]] const TensorsAddress& address() const { return address_; }
+  [[nodiscard]] TransferType type() const { return options_.type; }
   [[nodiscard]] std::vector<std::string> names() const override { return listing().names; }
 
   [[nodiscard]] TensorData read(const std::string& name) const override {
@@ -152,6 +153,19 @@ std::optional<TensorsAddress> TensorExchange::origin_of(const NamedTensors& tens
     }
   }
   return whole;
+}
+
+std::optional<TransferType> TensorExchange::type_of(const NamedTensors& tensors) {
+  const auto* const claim = dynamic_cast<const Claim*>(&tensors);
+  return claim != nullptr ? std::optional(claim->type()) : std::nullopt;
+}
+
+void TensorExchange::host_conversations(ConversationHost host) {
+  parts_->server.host_conversations(std::move(host));
+}
+
+std::unique_ptr<Conversation> TensorExchange::call(const std::string& endpoint) {
+  return std::make_unique<transfer::CallersEnd>(parts_->dialer, endpoint);
 }
 
 }  // namespace troupe

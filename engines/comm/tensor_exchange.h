@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "engines/comm/conversation.h"
 #include "engines/comm/network.h"
 #include "engines/comm/transfer_error.h"
 #include "messages/weights.h"
@@ -43,6 +44,13 @@ class TensorExchange {
 
   /// Where `tensors` are, if they are a claim on another process, or are joined from such claims.
   static std::optional<TensorsAddress> origin_of(const NamedTensors& tensors);
+
+  /// In which type a claim on another process fetches. Nothing for any other tensors, joined ones too.
+  static std::optional<TransferType> type_of(const NamedTensors& tensors);
+
+  /// For agreeing on some other way to move tensors. Until there is a host, calls fail.
+  void host_conversations(ConversationHost host);
+  std::unique_ptr<Conversation> call(const std::string& endpoint);
 
  private:
   struct Parts;

@@ -33,8 +33,15 @@ TensorServer::~TensorServer() {
   wake();
   thread_.join();
   close_where([](std::uint64_t, const Stream&) { return true; });
+  for (auto& [id, call] : calls_) call.end->stop();
   stopping_.clear();
+  calls_.clear();
   ::close(wakeups_);
+}
+
+void TensorServer::host_conversations(ConversationHost host) {
+  const std::scoped_lock lock(host_mutex_);
+  host_ = std::move(host);
 }
 
 void TensorServer::wake() const {
@@ -51,8 +58,14 @@ void TensorServer::serve(std::stop_token stop) {
     for (int turn = 0; turn < requests_per_turn; ++turn) {
       const std::vector<zmq::message_t> frames = receive_frames(socket_, {});
       if (frames.empty()) break;
-      if (const auto request = unseal_request(frames.back())) handle(frames.front().to_string(), *request);
+      const std::optional<Request> request = unseal_request(frames.back());
+      if (request && request->ask == Ask::say) {
+        hear(frames.front().to_string(), *request, frames[1].to_string());
+      } else if (request) {
+        handle(frames.front().to_string(), *request);
+      }
     }
+    pass_on_words();
     for (auto& [id, stream] : streams_) {
       for (Chunk& chunk : stream.source->take()) {
         ++stream.sent;
@@ -71,6 +84,11 @@ void TensorServer::handle(const std::string& peer, const Request& request) {
     open(peer, request);
     return;
   }
+  if (const auto call = calls_.find(request.stream); call != calls_.end()) {
+    if (request.ask == Ask::close) call->second.end->stop();
+    answer(peer, request, {.answer = peer == call->second.peer ? Answer::status : Answer::lost});
+    return;
+  }
   if (request.ask == Ask::close || request.ask == Ask::release) {
     if (request.ask == Ask::release) offers_.release(request.offer);
     close_where([&](std::uint64_t id, const Stream&) { return id == request.stream; });
@@ -87,6 +105,35 @@ void TensorServer::handle(const std::string& peer, const Request& request) {
   stream.heard = Clock::now();
   stream.source->raise_limit(std::min(request.limit, stream.sent + window));
   if (request.ask == Ask::probe) answer(peer, request, {.answer = Answer::status, .sequence = stream.sent});
+}
+
+void TensorServer::hear(const std::string& peer, const Request& request, std::string words) {
+  if (request.epoch == 0 && !calls_.contains(request.stream)) {
+    const std::scoped_lock lock(host_mutex_);
+    if (!host_ || calls_.size() >= limits_.streams) {
+      answer(peer, request, {.answer = Answer::failed, .problem = "it takes no calls"});
+      return;
+    }
+    const auto find = [this](std::uint64_t id) { return offers_.find(id); };
+    calls_[request.stream] = {.peer = peer, .end = std::make_unique<HostsEnd>(host_, find, [this] { wake(); })};
+  }
+  const auto call = calls_.find(request.stream);
+  // A new connection is a new peer, and words may have been lost with the old one.
+  if (call == calls_.end() || call->second.peer != peer) {
+    answer(peer, request, {.answer = Answer::lost});
+    return;
+  }
+  call->second.end->deliver(std::move(words));
+}
+
+void TensorServer::pass_on_words() {
+  for (auto& [id, call] : calls_) {
+    for (Chunk& chunk : call.end->take()) {
+      if (chunk.header.answer == Answer::failed) call.end.reset();
+      send(call.peer, std::move(chunk));
+    }
+  }
+  std::erase_if(calls_, [](const auto& entry) { return !entry.second.end; });
 }
 
 void TensorServer::open(const std::string& peer, const Request& request) {

@@ -3,11 +3,13 @@
 #include <chrono>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "engines/comm/chunk_source.h"
+#include "engines/comm/conversation_ends.h"
 #include "engines/comm/offers.h"
 #include "engines/comm/secure_sockets.h"
 
@@ -31,6 +33,8 @@ class TensorServer {
 
   [[nodiscard]] const std::string& endpoint() const { return endpoint_; }
 
+  void host_conversations(ConversationHost host);
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -44,9 +48,16 @@ class TensorServer {
     Clock::time_point heard;
   };
 
+  struct Call {
+    std::string peer;
+    std::unique_ptr<HostsEnd> end;
+  };
+
   void serve(std::stop_token stop);
   void wake() const;
   void handle(const std::string& peer, const Request& request);
+  void hear(const std::string& peer, const Request& request, std::string words);
+  void pass_on_words();
   void open(const std::string& peer, const Request& request);
   Stream start_stream(std::uint64_t offer);
   void send(const std::string& peer, Chunk chunk);
@@ -61,6 +72,9 @@ class TensorServer {
   int wakeups_;  ///< An eventfd.
   std::map<std::uint64_t, Stream> streams_;
   std::vector<std::unique_ptr<ChunkSource>> stopping_;
+  std::mutex host_mutex_;
+  ConversationHost host_;
+  std::map<std::uint64_t, Call> calls_;
   std::jthread thread_;
 };
 

@@ -21,6 +21,7 @@ inline constexpr std::size_t chunk_bytes = std::size_t{512} << 10;
 /// The chunks that may be unacknowledged.
 inline constexpr std::uint64_t window = 16;
 inline constexpr std::int64_t max_header_bytes = 4096;
+inline constexpr std::size_t max_problem_bytes = 1000;
 inline constexpr std::uint64_t max_names_bytes = std::uint64_t{16} << 20;
 inline constexpr std::uint64_t max_tensor_values = std::uint64_t{1} << 32;
 inline constexpr std::uint64_t names_item = 0;
@@ -31,9 +32,10 @@ enum class Ask : std::uint8_t {
   probe,   ///< The same, and asks for the status.
   close,
   release,
+  say,  ///< In a conversation, whose words are the frame before. `epoch` counts them, and 0 begins it.
 };
 constexpr Ask last_value(Ask /*type*/) {
-  return Ask::release;
+  return Ask::say;
 }
 
 struct Request {
