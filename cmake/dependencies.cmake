@@ -50,10 +50,7 @@ find_path(BEAST_INCLUDE_DIR boost/beast.hpp REQUIRED)
 add_library(Boost::Beast INTERFACE IMPORTED)
 target_include_directories(Boost::Beast INTERFACE ${BEAST_INCLUDE_DIR})
 
-find_package(Torch 2.10 REQUIRED)
-add_library(troupe_libtorch INTERFACE IMPORTED)
-target_link_libraries(troupe_libtorch INTERFACE torch)
-target_include_directories(troupe_libtorch SYSTEM INTERFACE ${TORCH_INCLUDE_DIRS})
+include(${CMAKE_CURRENT_LIST_DIR}/libtorch.cmake)
 
 # Debian's CAF has no run path, so by itself it would load the system's libssl, which is too old for libcurl.
 target_link_libraries(CAF::openssl INTERFACE "-Wl,--push-state,--no-as-needed,${OPENSSL_SSL_LIBRARY},--pop-state")

@@ -74,6 +74,6 @@ install(DIRECTORY ${header_folder}/troupe TYPE INCLUDE)
 configure_file(cmake/TroupeConfig.cmake.in TroupeConfig.cmake @ONLY)
 write_basic_package_version_file(TroupeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/TroupeConfig.cmake ${PROJECT_BINARY_DIR}/TroupeConfigVersion.cmake
-  cmake/dependencies.cmake DESTINATION ${package_folder})
+  cmake/dependencies.cmake cmake/libtorch.cmake DESTINATION ${package_folder})
 
 include(cmake/archive.cmake)

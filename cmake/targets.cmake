@@ -21,13 +21,20 @@ function(troupe_configure target)
 endfunction()
 
 # Makes troupe_<last part of folder> from the folder's sources. The other arguments go to target_link_libraries.
+# Sources in cuda/ need a CUDA build of LibTorch. With one, a library that has them is compiled with TROUPE_CUDA defined.
 function(troupe_library folder)
   cmake_path(GET folder FILENAME name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$|/simd/")
+  file(GLOB cuda_sources ${PROJECT_SOURCE_DIR}/${folder}/cuda/*.cpp)
+  list(REMOVE_ITEM sources ${cuda_sources})
   add_library(troupe_${name} STATIC ${sources})
   troupe_configure(troupe_${name})
   target_link_libraries(troupe_${name} ${ARGN})
+  if(TROUPE_CUDA AND cuda_sources)
+    target_sources(troupe_${name} PRIVATE ${cuda_sources})
+    target_link_libraries(troupe_${name} PRIVATE troupe_cuda)
+  endif()
   set_property(GLOBAL APPEND PROPERTY troupe_libraries troupe_${name})
 endfunction()
 

@@ -6,9 +6,16 @@
 
 namespace troupe {
 
-ComputeScope::ComputeScope(bool record_gradients) : grad_mode_(record_gradients) {
+ComputeScope::ComputeScope(Placement placement, bool record_gradients) : grad_mode_(record_gradients) {
+  if (placement.device == DeviceKind::cuda) {
+    device_.reset_device(c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(placement.index)));
+  } else {
+    lease_.emplace();
+  }
+  const bool runs_twins =
+      placement.device == DeviceKind::cpu && placement.dtype == ComputeType::fp32 && cpu_routines() != nullptr;
   // Beside the kernels LibTorch does only small things, and its idle threads would spin on the kernels' cores.
-  const int threads = cpu_routines() != nullptr ? 1 : core_share();
+  const int threads = runs_twins ? 1 : core_share();
   if (at::get_num_threads() != threads) at::set_num_threads(threads);
 }
 

@@ -1,18 +1,26 @@
 #pragma once
 
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/GradMode.h>
 
+#include <optional>
+
 #include "engines/kernels/cores.h"
+#include "engines/model/placement.h"
 
 namespace troupe {
 
-/// Wraps each slice of an engine's work: it takes a core, and fits LibTorch's own threads into the budget.
+/// Wraps each slice of an engine's work. On a CPU it takes a core, and fits LibTorch's own threads into the budget.
+/// A GPU it makes the thread's current one.
 class ComputeScope {
  public:
-  explicit ComputeScope(bool record_gradients = false);
+  explicit ComputeScope(Placement placement, bool record_gradients = false);
+  /// For fp32 on the CPU.
+  explicit ComputeScope(bool record_gradients = false) : ComputeScope(Placement{}, record_gradients) {}
 
  private:
-  CoreLease lease_;
+  std::optional<CoreLease> lease_;
+  c10::OptionalDeviceGuard device_;
   c10::AutoGradMode grad_mode_;
 };
 

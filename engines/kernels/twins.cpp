@@ -7,9 +7,11 @@ namespace {
 
 template <class Number>
 at::Tensor copy_to(std::span<const Number> values, at::Device device) {
-  const at::Tensor host = at::empty({std::ssize(values)}, at::device(at::kCPU).dtype<Number>());
+  // A copy from pageable memory would wait for all that the GPU has queued.
+  const at::Tensor host =
+      at::empty({std::ssize(values)}, at::device(at::kCPU).dtype<Number>().pinned_memory(device.is_cuda()));
   std::ranges::copy(values, host.data_ptr<Number>());
-  return host.to(device);
+  return host.to(device, host.scalar_type(), /*non_blocking=*/true);
 }
 
 }  // namespace
@@ -18,7 +20,15 @@ at::Tensor to_tensor(std::span<const std::int64_t> values, at::Device device) {
   return copy_to(values, device);
 }
 
+at::Tensor to_tensor(std::span<const std::int32_t> values, at::Device device) {
+  return copy_to(values, device);
+}
+
 at::Tensor to_tensor(std::span<const float> values, at::Device device) {
+  return copy_to(values, device);
+}
+
+at::Tensor to_tensor(std::span<const double> values, at::Device device) {
   return copy_to(values, device);
 }
 

@@ -37,9 +37,11 @@ void for_each_row(const at::Tensor& matrix, const Body& body) {
   });
 }
 
-/// A 1-D copy of `values` on `device`.
+/// A 1-D copy of `values` on `device`. It does not wait for a GPU.
 at::Tensor to_tensor(std::span<const std::int64_t> values, at::Device device);
+at::Tensor to_tensor(std::span<const std::int32_t> values, at::Device device);
 at::Tensor to_tensor(std::span<const float> values, at::Device device);
+at::Tensor to_tensor(std::span<const double> values, at::Device device);
 
 /// Adds the rows of `matrix` to `sum`, in an order that does not depend on the threads.
 void add_rows(const Routines& routines, const at::Tensor& matrix, float* sum);

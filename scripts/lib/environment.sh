@@ -9,6 +9,11 @@ environment_file() {
   if [[ $1 == build ]]; then echo "$root/environment.yml"; else echo "$root/scripts/environments/$1.yml"; fi
 }
 
+# is_toolchain NAME: whether Troupe can be built in that environment.
+is_toolchain() {
+  [[ $1 == build || $1 == cuda ]]
+}
+
 # An environment cannot be moved, so its place is part of its stamp.
 environment_stamp() {
   echo "$deps/$1"
@@ -33,7 +38,7 @@ install_environment() {
   environment_is_current "$name" && return # Another script made it while this one waited.
   [[ $(uname -sm) == "Linux x86_64" ]] ||
     die "the scripts support Linux on x86-64. Elsewhere, build with plain CMake: see docs/contributing.md."
-  if [[ $name == build ]]; then require_apt; fi
+  if is_toolchain "$name"; then require_apt; fi
   if ! installer=$(type -P micromamba || type -P mamba || type -P conda); then
     locked micromamba download_micromamba
     installer=$deps/micromamba
@@ -44,9 +49,10 @@ install_environment() {
   rm -f "$prefix/.installed"
   rm -rf "$prefix"
   isolate_python
+  if [[ $name == cuda ]]; then export CONDA_OVERRIDE_CUDA=13.0; fi # Compiling needs no GPU.
   "$installer" env create --yes --quiet --prefix "$prefix" --file "$file" ||
     die "$installer could not install $file. Check the network and the free disk space, then try again."
-  if [[ $name == build ]]; then install_debian_parts "$prefix"; fi
+  if is_toolchain "$name"; then install_debian_parts "$prefix"; fi
   environment_stamp "$name" >"$prefix/.installed"
 }
 
