@@ -1,8 +1,6 @@
 #include "engines/kernels/heads.h"
 
 #include <ATen/ops/cat.h>
-#include <ATen/ops/ones.h>
-#include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/stack.h>
 
 #include "engines/kernels/twins.h"
@@ -21,7 +19,8 @@ at::Tensor rotated(const at::Tensor& heads, const AttentionInput& input) {
   const at::Tensor front =
       at::stack({pair[0].mul(turn[0]).sub(pair[1].mul(turn[1])), pair[1].mul(turn[0]).add(pair[0].mul(turn[1]))},
                 pair_axis)
-          .flatten(2);
+          .flatten(2)
+          .to(heads.scalar_type());
   return turned == heads.size(2) ? front : at::cat({front, heads.slice(2, turned)}, 2);
 }
 
@@ -41,20 +40,9 @@ void rotate_neighbours(const float* in, const float* turn, Index pairs, float di
 SplitHeads split_heads(const AttentionInput& input) {
   const HeadShape& shape = input.shape;
   const auto parts =
-      input.qkv.unflatten(1, {-1, shape.head_dim}).split_with_sizes({shape.heads, shape.kv_heads, shape.kv_heads}, 1);
-  return {.queries = rotated(parts[0], input), .keys = rotated(parts[1], input), .values = parts[2]};
-}
-
-at::Tensor plain_attention(const SplitHeads& heads, Index window) {
-  const Index queries = heads.queries.size(0);
-  const Index keys = heads.keys.size(0);
-  at::Tensor visible = at::ones({queries, keys}, heads.queries.options().dtype(at::kBool)).tril(keys - queries);
-  if (window > 0) visible = visible.triu(keys - queries + 1 - window);
-  const auto batched = [](const at::Tensor& tensor) { return tensor.transpose(0, 1).unsqueeze(0); };
-  const at::Tensor out =
-      at::scaled_dot_product_attention(batched(heads.queries), batched(heads.keys), batched(heads.values), visible,
-                                       /*dropout_p=*/0.0, /*is_causal=*/false, std::nullopt, /*enable_gqa=*/true);
-  return out.squeeze(0).transpose(0, 1).flatten(1);
+      input.qkv.unflatten(1, {-1, shape.head_dim}).split_with_sizes({shape.heads + shape.kv_heads, shape.kv_heads}, 1);
+  const auto turned = rotated(parts[0], input).split_with_sizes({shape.heads, shape.kv_heads}, 1);
+  return {.queries = turned[0], .keys = turned[1], .values = parts[1]};
 }
 
 HeadReader::HeadReader(const Routines& routines, const AttentionInput& input)

@@ -11,7 +11,8 @@ namespace troupe {
 struct AttentionInput {
   HeadShape shape;
   at::Tensor qkv;  ///< [rows, qkv_width], not yet rotated.
-  /// Each row's rotary cosines, then its sines. They turn as many of a head's first dimensions. Undefined if none do.
+  /// Each row's rotary cosines, then its sines, in fp32. They turn as many of a head's first dimensions. Undefined if
+  /// none do.
   at::Tensor turns;
   bool turns_neighbours = false;  ///< Dimension 2i pairs with 2i + 1, instead of the first half with the second.
   Index window = 0;               ///< How many keys a query sees, its own included; 0 is all.
@@ -30,9 +31,6 @@ struct SplitHeads {
 };
 
 SplitHeads split_heads(const AttentionInput& input);
-
-/// Causal attention in which the queries are those of the last keys. Gives [queries, query_width].
-at::Tensor plain_attention(const SplitHeads& heads, Index window);
 
 /// The twins' way to the heads of an AttentionInput.
 class HeadReader {

@@ -1,11 +1,11 @@
 #include "engines/kernels/packed_attention.h"
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include "engines/kernels/backward.h"
 #include "engines/kernels/buffer.h"
 #include "engines/kernels/cores.h"
+#include "engines/kernels/gathered_attention.h"
 #include "engines/kernels/twins.h"
 
 namespace troupe {
@@ -13,20 +13,6 @@ namespace {
 
 /// Query heads scored together. Larger blocks waste more work above the diagonal.
 constexpr Index block_queries = 48;
-
-at::Tensor plain_packed_attention(const AttentionInput& input, const std::vector<Segment>& segments) {
-  const SplitHeads all = split_heads(input);
-  Tensors outputs;
-  for (const Segment& segment : segments) {
-    const auto own = [&](const at::Tensor& heads) { return heads.narrow(0, segment.first_row, segment.rows); };
-    const auto context = [&](const at::Tensor& heads) {
-      return at::cat({heads.narrow(0, segment.prefix_first_row, segment.prefix_rows), own(heads)});
-    };
-    outputs.push_back(plain_attention(
-        {.queries = own(all.queries), .keys = context(all.keys), .values = context(all.values)}, input.window));
-  }
-  return at::cat(outputs);
-}
 
 /// Tokens of a segment whose queries are scored together, against the keys that any of them sees.
 struct Block {
@@ -265,7 +251,7 @@ at::Tensor packed_attention_backward(const Routines& routines, const AttentionIn
 
 at::Tensor packed_attention(const AttentionInput& input, const std::vector<Segment>& segments) {
   const Routines* const routines = routines_for(input.qkv);
-  if (routines == nullptr) return plain_packed_attention(input, segments);
+  if (routines == nullptr) return gathered_attention(input, segments);
 
   const Index kv_heads = input.shape.kv_heads;
   at::Tensor out = at::empty({input.qkv.size(0), input.shape.query_width()}, input.qkv.options());

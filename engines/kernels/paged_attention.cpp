@@ -1,8 +1,6 @@
 #include "engines/kernels/paged_attention.h"
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/stack.h>
 
 #include <vector>
 
@@ -16,43 +14,6 @@ namespace {
 
 /// Query heads scored together in a prefill.
 constexpr Index block_queries = 48;
-
-/// The page and the place in it of each of some tokens.
-struct Slots {
-  std::vector<std::int64_t> pages;
-  std::vector<std::int64_t> places;
-
-  void add(const PageRun& run, Index first_token) {
-    for (Index token = first_token; token < run.tokens; ++token) {
-      pages.push_back(run.pages[token / page_tokens]);
-      places.push_back(token % page_tokens);
-    }
-  }
-
-  [[nodiscard]] c10::List<std::optional<at::Tensor>> index(at::Device device) const {
-    return {to_tensor(pages, device), to_tensor(places, device)};
-  }
-};
-
-at::Tensor plain_attend(const at::Tensor& cache, const AttentionInput& input, std::span<const CachedSegment> segments) {
-  const SplitHeads fresh = split_heads(input);
-  Slots written;
-  for (const CachedSegment& segment : segments) written.add(segment.own, segment.own.tokens - segment.rows);
-  cache.index_put_(written.index(cache.device()), at::stack({fresh.keys, fresh.values}, 1));
-
-  std::vector<at::Tensor> outputs;
-  for (const CachedSegment& segment : segments) {
-    Slots read;
-    read.add(segment.prefix, 0);
-    read.add(segment.own, 0);
-    const at::Tensor context = cache.index(read.index(cache.device()));
-    outputs.push_back(plain_attention({.queries = fresh.queries.narrow(0, segment.first_row, segment.rows),
-                                       .keys = context.select(1, 0),
-                                       .values = context.select(1, 1)},
-                                      input.window));
-  }
-  return at::cat(outputs);
-}
 
 /// In a page, each key head has its keys as one panel [head_dim, tokens], then its values as panels [tokens, 16].
 class PagedLayer {
@@ -241,13 +202,15 @@ class Bundles {
 }  // namespace
 
 KvCache::KvCache(HeadShape shape, Index layers, Index pages, const at::TensorOptions& options)
-    : routines_(routines_for(at::empty({0}, options))), layers_(layers) {
-  if (routines_ == nullptr)
-    storage_ = at::empty({layers, pages, page_tokens, 2, shape.kv_heads, shape.head_dim}, options);
+    : routines_(routines_for(at::empty({0}, options))), layers_(layers), plain_(shape, pages, options) {}
+
+void KvCache::release() {
+  pages_.clear();
+  plain_.release();
 }
 
 at::Tensor KvCache::attend(Index layer, const AttentionInput& input, std::span<const CachedSegment> segments) {
-  if (routines_ == nullptr) return plain_attend(storage_[layer], input, segments);
+  if (routines_ == nullptr) return plain_.attend(layer, input, segments);
 
   const HeadShape& shape = input.shape;
   for (const CachedSegment& segment : segments) {

@@ -3,28 +3,30 @@
 #include <span>
 #include <vector>
 
+#include "engines/kernels/gathering_cache.h"
 #include "engines/kernels/heads.h"
 #include "engines/kernels/kv_pages.h"
 
 namespace troupe {
 
-/// The keys and values of every layer, in pages. On a CPU a page takes memory only once it is used.
+/// The keys and values of every layer, in pages. It takes memory only once it is used, and on a CPU page by page.
 class KvCache {
  public:
   KvCache(HeadShape shape, Index layers, Index pages, const at::TensorOptions& options);
 
   /// Stores the segments' keys and values, and then attends, so a segment may read a prefix that arrives with it.
   /// With the CPU kernels a row's result is the same bit for bit however its sequence was cut into segments.
+  /// A pass asks for its layers in ascending order, each with the same segments.
   at::Tensor attend(Index layer, const AttentionInput& input, std::span<const CachedSegment> segments);
 
   /// Says that no page is in use, so that a trainer in the same process can have their memory meanwhile.
-  void release() { pages_.clear(); }
+  void release();
 
  private:
   const Routines* routines_;
   Index layers_;
   std::vector<Buffer> pages_;  ///< The twin's, each with all its layers.
-  at::Tensor storage_;         ///< The plain form's: [layers, pages, page_tokens, 2, kv_heads, head_dim].
+  GatheringCache plain_;
 };
 
 }  // namespace troupe

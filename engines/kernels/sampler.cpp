@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "engines/kernels/batched_sampler.h"
 #include "engines/kernels/buffer.h"
 #include "engines/kernels/cores.h"
 #include "engines/kernels/twins.h"
@@ -12,14 +13,6 @@ namespace troupe {
 namespace {
 
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
-
-bool is_greedy(const SamplingSettings& settings) {
-  return settings.temperature == 0;
-}
-
-bool is_truncated(const SamplingSettings& settings) {
-  return !is_greedy(settings) && (settings.top_k > 0 || settings.top_p < 1);
-}
 
 /// The entry in which the running sum of `masses` passes `target`, which is left as what remains of it there.
 /// Rounding can carry a target past the end, so an entry with no mass is never the answer.
@@ -36,7 +29,7 @@ Index locate(std::span<const Number> masses, double& target) {
   return last;
 }
 
-/// Top-k, then top-p over what that leaves. Both paths share it, since its work is sorting.
+/// Top-k, then top-p over what that leaves.
 DrawnToken draw_truncated(std::span<const float> logits, const TokenDraw& draw) {
   if (std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); })) return {.logprob = not_a_number};
   const SamplingSettings& settings = *draw.settings;
@@ -61,15 +54,6 @@ DrawnToken draw_truncated(std::span<const float> logits, const TokenDraw& draw) 
   return {.token = token,
           .logprob = static_cast<float>(exponent(token) - std::log(kept_mass)),
           .kept = {ids.begin(), ids.begin() + kept}};
-}
-
-DrawnToken plain_draw(const at::Tensor& logits, const TokenDraw& draw) {
-  const bool greedy = is_greedy(*draw.settings);
-  const at::Tensor logprobs = logits.to(at::kDouble).div(greedy ? 1.0 : draw.settings->temperature).log_softmax(0);
-  const at::Tensor running = logprobs.exp().cumsum(0);
-  const at::Tensor chosen = greedy ? logits.argmax() : running.le(running[-1].mul(draw.uniform)).sum();
-  const auto token = std::min(chosen.item<std::int64_t>(), logits.size(0) - 1);
-  return {.token = static_cast<Token>(token), .logprob = logprobs[token].item<float>()};
 }
 
 /// Sums the row in blocks, then looks for the token in one block only.
@@ -106,15 +90,9 @@ DrawnToken fast_draw(const Routines& routines, std::span<const float> logits, co
 }  // namespace
 
 std::vector<DrawnToken> draw_tokens(const at::Tensor& logits, std::span<const TokenDraw> draws) {
-  std::vector<DrawnToken> drawn(draws.size());
   const Routines* const routines = routines_for(logits);
-  if (routines == nullptr) {
-    std::ranges::transform(draws, drawn.begin(), [&](const TokenDraw& draw) {
-      if (!is_truncated(*draw.settings)) return plain_draw(logits[draw.row], draw);
-      return draw_truncated(row_of(logits.narrow(0, draw.row, 1).to(at::kCPU, at::kFloat), 0), draw);
-    });
-    return drawn;
-  }
+  if (routines == nullptr) return draw_batched(logits, draws);
+  std::vector<DrawnToken> drawn(draws.size());
   parallel_ranges(std::ssize(draws), rows_per_task(logits.size(1)), [&](Index begin, Index end) {
     for (Index index = begin; index < end; ++index) {
       const TokenDraw& draw = draws[index];

@@ -1,17 +1,43 @@
-# Configures and builds build/ with the toolchain in .deps/build.
+# Configures and builds build/ with the toolchain in .deps/build, or in .deps/cuda.
 
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
 build_folder=$root/build
+
+# The CUDA in scripts/environments/cuda.yml needs this driver or a later one.
+oldest_driver=580
+
+# The environment to build in: cuda on a host with an NVIDIA GPU, else build. TROUPE_LIBTORCH overrides that.
+choose_toolchain() {
+  local driver
+  case ${TROUPE_LIBTORCH:-auto} in
+    cpu) echo build ;;
+    cuda) echo cuda ;;
+    auto)
+      driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null </dev/null) || driver=
+      if [[ ! $driver =~ ^([0-9]+)\. ]]; then
+        echo build
+      elif ((BASH_REMATCH[1] >= oldest_driver)); then
+        echo cuda
+      else
+        say "building for the CPU, as NVIDIA's driver is older than $oldest_driver; docs/gpu.md has other ways"
+        echo build
+      fi
+      ;;
+    *) die "TROUPE_LIBTORCH is cpu, cuda or auto, not $TROUPE_LIBTORCH" ;;
+  esac
+}
+
+toolchain=$(choose_toolchain)
 
 # Every script uses this one configuration, so that none undoes another's build. The compiler is pinned, and so
 # warnings can be errors.
 cmake_options=(
   -G Ninja
   -DCMAKE_BUILD_TYPE=Release
-  -DCMAKE_PREFIX_PATH="$deps/build"
-  -DCMAKE_CXX_COMPILER="$deps/build/bin/x86_64-conda-linux-gnu-g++"
-  -DCMAKE_CXX_COMPILER_LAUNCHER="$deps/build/bin/ccache"
+  -DCMAKE_PREFIX_PATH="$deps/$toolchain"
+  -DCMAKE_CXX_COMPILER="$deps/$toolchain/bin/x86_64-conda-linux-gnu-g++"
+  -DCMAKE_CXX_COMPILER_LAUNCHER="$deps/$toolchain/bin/ccache"
   -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG"
   -DCMAKE_LINKER_TYPE=MOLD
   -DTROUPE_WERROR=ON
@@ -19,7 +45,7 @@ cmake_options=(
 
 build_stamp() {
   printf '%s\n' "${cmake_options[@]}"
-  environment_stamp build
+  environment_stamp "$toolchain"
 }
 
 run_cmake() {
@@ -38,7 +64,7 @@ run_cmake() {
 
 run_ninja() {
   unset CXXFLAGS CPPFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH
-  export PATH=$deps/build/bin:$PATH
+  export PATH=$deps/$toolchain/bin:$PATH
   export CCACHE_BASEDIR=$root CCACHE_COMPILERCHECK=content # So that checkouts share one cache.
   stamped "$build_folder/.configured" "$(build_stamp)" || run_cmake
   cd "$build_folder" || exit
@@ -48,6 +74,6 @@ run_ninja() {
 
 # build TARGET...: installs, configures and compiles what is missing. Silent when there is nothing to do.
 build() {
-  ensure_environment build
+  ensure_environment "$toolchain"
   locked compile run_ninja "$@"
 }

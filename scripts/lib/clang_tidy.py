@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TOOLCHAIN = ROOT / ".deps/build"
+TOOLCHAIN = ROOT / ".deps" / os.environ.get("TROUPE_TOOLCHAIN", "build")
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "troupe/clang-tidy"
 CLANG_TIDY = [
     str(ROOT / ".deps/lint/bin/clang-tidy"),

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <limits>
+#include <set>
 
 #include "engines/kernels/twins.h"
 #include "tests/engines/kernels/twin_check.h"
@@ -14,6 +15,10 @@ namespace {
 DrawnToken draw_one(const at::Tensor& logits, const SamplingSettings& settings, double uniform) {
   const TokenDraw draw{.settings = &settings, .uniform = uniform};
   return draw_tokens(logits.view({1, -1}), {&draw, 1}).front();
+}
+
+std::set<Token> kept_by(const DrawnToken& drawn) {
+  return {drawn.kept.begin(), drawn.kept.end()};
 }
 
 at::Tensor logits_of(const std::vector<float>& probabilities) {
@@ -48,9 +53,9 @@ TEST_CASE("Sampling corners") {
     CHECK(std::abs(drawn.logprob - std::log(0.4F)) < 1e-6);
   }
   SECTION("top-p applies to what top-k leaves, and the rest is renormalised") {
-    CHECK(draw_one(logits, {.top_p = 0.75}, 0.5).kept == std::vector<Token>{2, 4, 3});
+    CHECK(kept_by(draw_one(logits, {.top_p = 0.75}, 0.5)) == std::set<Token>{2, 3, 4});
     const DrawnToken drawn = draw_one(logits, {.top_k = 3, .top_p = 0.75}, 0.99);
-    CHECK(drawn.kept == std::vector<Token>{2, 4});
+    CHECK(kept_by(drawn) == std::set<Token>{2, 4});
     CHECK(drawn.token == 4);
     CHECK(std::abs(drawn.logprob - std::log(0.3F / 0.7F)) < 1e-6);
   }

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "engines/kernels/heads.h"
+#include "engines/kernels/segment.h"
+
+namespace troupe {
+
+/// The plain form of packed_attention: each segment gets a copy of its prefix's keys and values.
+at::Tensor gathered_attention(const AttentionInput& input, const std::vector<Segment>& segments);
+
+}  // namespace troupe
