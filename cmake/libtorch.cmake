@@ -8,13 +8,13 @@ find_path(TROUPE_TORCH_PACKAGE TorchConfig.cmake HINTS ${Torch_DIR} ${Torch_ROOT
 get_filename_component(torch_root ${TROUPE_TORCH_PACKAGE}/../../.. ABSOLUTE)
 
 if(EXISTS ${torch_root}/lib/libtorch_cuda.so)
-  # As pip, conda and NVIDIA's installer lay them out. Of pip's packages, only Triton may have crt/.
+  # As pip, conda and NVIDIA's installer lay them out. What PyTorch gets from pip lacks crt/ and nv/.
   file(GLOB cuda_roots ${torch_root}/../nvidia/*)
   list(APPEND cuda_roots ${torch_root} ${torch_root}/targets/${CMAKE_SYSTEM_PROCESSOR}-linux
-    ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda ${torch_root}/../triton/backends/nvidia)
+    ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda)
   set(cuda_includes "")
   set(cuda_missing "")
-  foreach(header IN ITEMS cuda_runtime_api.h cublas_v2.h cusparse.h cusolverDn.h nccl.h crt/host_defines.h)
+  foreach(header IN ITEMS cuda_runtime_api.h cublas_v2.h cusparse.h cusolverDn.h nccl.h crt/host_defines.h nv/target)
     string(MAKE_C_IDENTIFIER TROUPE_${header} name)
     find_path(${name} ${header} HINTS ${cuda_roots} PATH_SUFFIXES include NO_CMAKE_PATH)
     list(APPEND cuda_includes ${${name}})

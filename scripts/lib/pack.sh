@@ -32,11 +32,13 @@ loaded_libraries() {
 pack_dependencies() (
   local files
   ensure_environment build
+  ensure_environment cuda-headers
   mkdir -p "$(dirname "$1")"
   cd "$deps/build" || exit
   files=$(package_files)
   { echo "$files" && boost_files && loaded_libraries <<<"$files"; } | sort -u >"$1.list"
-  tar --create --gzip --file "$1.part" --files-from "$1.list"
+  tar --create --gzip --file "$1.part" --files-from "$1.list" \
+    --directory "$deps/cuda-headers/targets" x86_64-linux/include/{crt,nv}
   rm "$1.list"
   mv "$1.part" "$1"
 )
