@@ -104,7 +104,10 @@ Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64
   const std::int64_t responses = settings_.rollout.prompts_per_step * settings_.rollout.samples_per_prompt;
   for (bool whole = false; !whole;) {
     const Stopwatch waiting;
-    const ResponseRange arrived = batch.add(co_await supply.take(step));
+    ResponseRange arrived = batch.add(co_await supply.take(step));
+    while (settings_.takes_turns && std::cmp_less(batch.size(), responses)) {
+      arrived.end = batch.add(co_await supply.take(step)).end;
+    }
     trained.idle_seconds += waiting.seconds();
     whole = std::cmp_greater_equal(batch.size(), responses);
     co_await together(forwarding, [&](Trainer trainer) { return read_outputs(roles, trainer, batch, arrived); });

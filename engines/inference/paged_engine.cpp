@@ -4,18 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
-#include "engines/inference/prompt_scores.h"
+#include "engines/inference/decoder.h"
 #include "engines/inference/scheduler.h"
 #include "engines/inference/weight_adopter.h"
-#include "engines/kernels/compute_scope.h"
+#include "engines/kernels/cores.h"
 #include "engines/kernels/dispatch.h"
-#include "engines/kernels/paged_attention.h"
-#include "engines/kernels/recycler.h"
-#include "engines/kernels/sampler.h"
-#include "engines/model/transformer.h"
-#include "engines/support/memory.h"
+#include "engines/support/error.h"
 #include "engines/support/random.h"
 #include "engines/text/text_codec.h"
 
@@ -27,28 +22,20 @@ constexpr Index max_prefill_tokens = 512;
 constexpr Index full_batch_rows = 24;
 constexpr std::chrono::milliseconds yield_time{10};
 
-Index cache_pages(const InferenceEngineSettings& settings, const Architecture& model) {
-  if (settings.kv_cache_bytes > available_memory_bytes()) {
-    throw InputError("the KV cache's budget is more than this machine's memory; lower it");
-  }
-  const Index bytes = settings.kv_cache_bytes > 0 ? settings.kv_cache_bytes : available_memory_bytes() / 4;
-  return std::min<Index>(bytes / (model.kv_bytes_per_token() * page_tokens), std::numeric_limits<Page>::max());
-}
-
 class PagedEngine final : public InferenceEngine {
  public:
   explicit PagedEngine(const InferenceEngineSettings& settings)
       : settings_(settings),
         layout_(std::make_shared<ModelLayout>(read_architecture(settings.model), Head::policy)),
         adopter_(settings, layout_),
-        transformer_(layout_, settings.placement),
-        scheduler_({.pages = cache_pages(settings, model()),
+        scheduler_({.pages = cache_pages(settings, *layout_),
                     .max_batch = settings.max_batch,
                     .prefill_tokens = max_prefill_tokens}),
-        cache_(model().attention, model().layers, scheduler_.pool().capacity(), tensor_options(settings.placement)) {
+        decoder_(settings, layout_, adopter_, scheduler_.pool().capacity()) {
     if (settings.max_batch < 1) throw InputError("the inference engine's max_batch must be at least 1");
-    if (settings.quantization != Quantization::none && cpu_routines() == nullptr) {
-      throw InputError("generator.quantization: int8 needs the AVX2 or AVX-512 kernels; set it to none");
+    const bool has_kernels = on_cpu() && settings.placement.dtype == ComputeType::fp32 && cpu_routines() != nullptr;
+    if (settings.quantization != Quantization::none && !has_kernels) {
+      throw InputError("generator.quantization: int8 needs the AVX2 or AVX-512 kernels, in fp32; set it to none");
     }
   }
 
@@ -59,7 +46,7 @@ class PagedEngine final : public InferenceEngine {
 
   void install(const WeightSnapshot& weights) override {
     WeightSnapshot adopted = adopt(weights);
-    if (settings_.quantization == Quantization::int8) adopted.tensors = adopter_.quantized(model_weights(adopted));
+    if (settings_.quantization == Quantization::int8) adopted.tensors = adopter_.quantized(*adopted.tensors);
     latest_ = std::move(adopted);
     scheduler_.invalidate(/*started_too=*/settings_.kv_on_update == KvOnUpdate::recompute);
   }
@@ -74,7 +61,7 @@ class PagedEngine final : public InferenceEngine {
     std::optional<WeightSnapshot> adopted = pinned ? std::optional(adopt(*pinned)) : std::nullopt;
     if (request.score_prompt) {
       prompt_scores_[request.id] =
-          score_prompt(transformer_, model_weights(adopted.value_or(latest_)), request.prompt, *request.score_prompt);
+          decoder_.score(*adopted.value_or(latest_).tensors, request.prompt, *request.score_prompt);
     }
     ActiveGroup& group = scheduler_.add(std::move(request), std::move(adopted));
     for (ActiveResponse& active : group.responses) take_up(active, group.request.sampling);
@@ -103,7 +90,7 @@ class PagedEngine final : public InferenceEngine {
     }
     const BatchPlan& plan = scheduler_.plan(latest_);
     const bool thin = plan.tokens.rows() < std::min(full_batch_rows, settings_.max_batch);
-    if (thin && !wait_for_idle_cores(yield_time)) return {.yielded = true};
+    if (thin && on_cpu() && !wait_for_idle_cores(yield_time)) return {.yielded = true};
 
     const std::vector<DrawnToken> drawn = run(plan);
     scheduler_.commit();
@@ -125,14 +112,10 @@ class PagedEngine final : public InferenceEngine {
 
  private:
   [[nodiscard]] const Architecture& model() const { return layout_->architecture; }
+  [[nodiscard]] bool on_cpu() const { return settings_.placement.device == DeviceKind::cpu; }
 
   [[nodiscard]] WeightSnapshot adopt(const WeightSnapshot& weights) const {
     return {.version = weights.version, .tensors = adopter_.adopt(weights.tensors)};
-  }
-
-  /// Of a snapshot that was adopted.
-  static const NamedWeights& model_weights(const WeightSnapshot& weights) {
-    return static_cast<const NamedWeights&>(*weights.tensors);
   }
 
   static void check_sampling(const SamplingSettings& sampling) {
@@ -196,18 +179,11 @@ class PagedEngine final : public InferenceEngine {
     for (SampledGroup& group : finished) {
       if (auto scores = prompt_scores_.extract(group.id)) group.prompt = std::move(scores.mapped());
     }
-    if (scheduler_.empty() && scheduler_.pool().available() == scheduler_.pool().capacity()) cache_.release();
-    if (scheduler_.empty()) recycler_.release();
+    if (scheduler_.empty()) decoder_.rest(/*holds_pages=*/scheduler_.pool().available() < scheduler_.pool().capacity());
     return finished;
   }
 
   std::vector<DrawnToken> run(const BatchPlan& plan) {
-    const ComputeScope scope;
-    const Recycler::Scope recycling(recycler_);
-    const NamedWeights& weights = model_weights(*plan.weights);
-    const at::Tensor hidden = transformer_.hidden_states(
-        weights, plan.tokens,
-        [&](Index layer, const AttentionInput& input) { return cache_.attend(layer, input, plan.segments); });
     draws_.clear();
     for (const BatchPlan::NextToken& next : plan.next_tokens) {
       const SampleRequest& request = next.group->request;
@@ -216,7 +192,7 @@ class PagedEngine final : public InferenceEngine {
                         .settings = &request.sampling,
                         .uniform = random_uniform({request.draws[next.response].seed, position})});
     }
-    return draw_tokens(transformer_.head(weights, hidden), draws_);
+    return decoder_.run(plan, draws_);
   }
 
   static std::string unusable(Version version) {
@@ -261,10 +237,8 @@ class PagedEngine final : public InferenceEngine {
   InferenceEngineSettings settings_;
   std::shared_ptr<const ModelLayout> layout_;
   WeightAdopter adopter_;
-  Transformer transformer_;
   Scheduler scheduler_;
-  KvCache cache_;
-  Recycler recycler_;
+  Decoder decoder_;
   WeightSnapshot latest_;
   std::vector<TokenDraw> draws_;
   std::map<std::uint64_t, PromptScores> prompt_scores_;  ///< Of unfinished groups.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "engines/kernels/compute_scope.h"
 #include "engines/kernels/packed_attention.h"
 #include "engines/kernels/twins.h"
 #include "engines/support/error.h"
@@ -32,7 +31,6 @@ PromptScores score_prompt(const Transformer& transformer, const WeightProvider& 
   const Index rows = std::ssize(prompt) - 1;
   if (rows == 0) return scores;
 
-  const ComputeScope scope;
   PackedTokens tokens;
   tokens.append(prompt.first(rows), 0);
   tokens.output_rows = tokens.positions;
@@ -42,7 +40,7 @@ PromptScores score_prompt(const Transformer& transformer, const WeightProvider& 
   const at::Tensor targets = to_tensor(std::vector<std::int64_t>(prompt.begin() + 1, prompt.end()), hidden.device());
   for (Index first = 0; first < rows; first += chunk_rows) {
     const Index count = std::min(chunk_rows, rows - first);
-    const at::Tensor all = transformer.head(weights, hidden.narrow(0, first, count)).log_softmax(1, at::kFloat);
+    const at::Tensor all = transformer.logits(weights, hidden.narrow(0, first, count)).log_softmax(1, at::kFloat);
     append(scores.logprobs, all.gather(1, targets.narrow(0, first, count).unsqueeze(1)));
     if (likeliest == 0) continue;
     const auto [logprobs, ids] = all.topk(likeliest, 1);

@@ -6,42 +6,105 @@
 #include "engines/model/adapted_weights.h"
 #include "engines/model/adapter_config.h"
 #include "engines/model/shared_base.h"
+#include "engines/support/tensor_pieces.h"
 
 namespace troupe {
 
+std::vector<Placement> placements_of(const InferenceEngineSettings& settings) {
+  std::vector<Placement> placements(std::max<std::size_t>(settings.devices.size(), 1), settings.placement);
+  for (std::size_t rank = 1; rank < placements.size(); ++rank) placements[rank].index = settings.devices[rank];
+  return placements;
+}
+
+bool WeightAdopter::Device::can_use(const NamedTensors& tensors) const {
+  if (const auto* const adapted = dynamic_cast<const AdaptedWeights*>(&tensors)) {
+    return adapted->base()->suits(*layout, placement) &&
+           adapted->adapter_device() == tensor_options(placement).device();
+  }
+  const auto* const whole = dynamic_cast<const ModelWeights*>(&tensors);
+  return whole != nullptr && whole->suits(*layout, placement);
+}
+
+WeightAdopter::Adopted WeightAdopter::Device::quantized(const NamedWeights& weights) {
+  const auto* const adapted = dynamic_cast<const AdaptedWeights*>(&weights);
+  if (adapted == nullptr) {
+    return std::make_shared<ModelWeights>(dynamic_cast<const ModelWeights&>(weights).with_quantized());
+  }
+  if (adapted->base() != rounded_from) {
+    rounded_base = std::make_shared<ModelWeights>(adapted->base()->with_quantized());
+    rounded_from = adapted->base();
+  }
+  return std::make_shared<AdaptedWeights>(adapted->on(rounded_base));
+}
+
 WeightAdopter::WeightAdopter(InferenceEngineSettings settings, std::shared_ptr<const ModelLayout> layout)
     : settings_(std::move(settings)), layout_(std::move(layout)) {
-  if (settings_.lora.rank == 0) return;
+  const std::vector<Placement> placements = placements_of(settings_);
+  for (const Placement placement : placements) {
+    const Split split{.in_team = {.rank = std::ssize(devices_), .size = std::ssize(placements)}};
+    Device& device =
+        devices_.emplace_back(Device{.placement = placement, .split = split, .layout = share_of(layout_, split)});
+    if (settings_.lora.rank == 0) continue;
+    const ComputeScope scope(placement);
+    device.held_base = base(device);
+  }
+}
+
+std::shared_ptr<const ModelWeights> WeightAdopter::base(const Device& device) const {
+  if (device.held_base) return device.held_base;
+  return shared_base(settings_.model, layout_, device.placement, settings_.seed, device.split);
+}
+
+bool WeightAdopter::is_adopted(const NamedTensors& tensors) const {
+  if (devices_.size() == 1) return devices_.front().can_use(tensors);
+  const auto* const joined = dynamic_cast<const JoinedTensors*>(&tensors);
+  return joined != nullptr &&
+         std::ranges::equal(devices_, joined->shares(),
+                            [](const Device& device, const auto& share) { return device.can_use(*share); });
+}
+
+WeightAdopter::Adopted WeightAdopter::adopt(const std::shared_ptr<const NamedTensors>& tensors) const {
+  if (is_adopted(*tensors)) return tensors;
+  return is_adapter(*tensors) ? copy_adapter(*tensors) : copy_model(*tensors);
+}
+
+WeightAdopter::Adopted WeightAdopter::copy_model(const NamedTensors& tensors) const {
+  const SlotReader reader = share_reader(*layout_, reader_of(tensors));
+  std::vector<std::vector<Affine>> modules(devices_.size());
+  for (ModuleId id = 0; id < layout_->modules.size(); ++id) {
+    for (std::size_t rank = 0; rank < devices_.size(); ++rank) {
+      modules[rank].push_back(read_module(devices_[rank].layout->modules[id], reader, devices_[rank].placement));
+    }
+  }
+  JoinedTensors::Shares shares;
+  for (const Device& device : devices_) {
+    shares.push_back(std::make_shared<ModelWeights>(device.layout, std::move(modules[shares.size()])));
+  }
+  return join_shares(std::move(shares));
+}
+
+WeightAdopter::Adopted WeightAdopter::copy_adapter(const NamedTensors& tensors) const {
+  const AdapterCopy copy(*layout_, tensors, lora_alpha(settings_.model, settings_.lora));
+  const SlotReader reader = share_reader(*copy.layout, reader_of(*copy.tensors));
+  JoinedTensors::Shares shares;
+  for (const Device& device : devices_) {
+    const std::shared_ptr<const AdapterLayout> layout = share_of(*layout_, copy.layout, device.split);
+    shares.push_back(
+        std::make_shared<AdaptedWeights>(base(device), layout, ModelWeights(layout, reader, device.placement)));
+  }
+  return join_shares(std::move(shares));
+}
+
+WeightAdopter::Adopted WeightAdopter::quantized(const NamedTensors& adopted) {
   const ComputeScope scope;
-  held_base_ = base();
+  JoinedTensors::Shares shares;
+  for (Device& device : devices_) shares.push_back(device.quantized(share(adopted, shares.size())));
+  return join_shares(std::move(shares));
 }
 
-std::shared_ptr<const ModelWeights> WeightAdopter::base() const {
-  return held_base_ ? held_base_ : shared_base(settings_.model, layout_, settings_.placement, settings_.seed);
-}
-
-std::shared_ptr<const NamedWeights> WeightAdopter::adopt(const std::shared_ptr<const NamedTensors>& tensors) const {
-  if (auto own = std::dynamic_pointer_cast<const AdaptedWeights>(tensors)) {
-    if (own->base()->layout().modules == layout_->modules) return own;
-    throw std::invalid_argument("the adapter belongs to another model");
-  }
-  if (!is_adapter(*tensors)) return ModelWeights::adopt(layout_, tensors, settings_.placement);
-  const AdapterCopy copy(*layout_, *tensors, lora_alpha(settings_.model, settings_.lora));
-  return std::make_shared<AdaptedWeights>(base(), copy.layout,
-                                          ModelWeights(copy.layout, reader_of(*copy.tensors), settings_.placement));
-}
-
-std::shared_ptr<const NamedWeights> WeightAdopter::quantized(const NamedWeights& adopted) {
-  const ComputeScope scope;
-  const auto* const adapted = dynamic_cast<const AdaptedWeights*>(&adopted);
-  if (adapted == nullptr) {
-    return std::make_shared<ModelWeights>(dynamic_cast<const ModelWeights&>(adopted).with_quantized());
-  }
-  if (adapted->base() != rounded_from_) {
-    rounded_base_ = std::make_shared<ModelWeights>(adapted->base()->with_quantized());
-    rounded_from_ = adapted->base();
-  }
-  return std::make_shared<AdaptedWeights>(adapted->on(rounded_base_));
+const NamedWeights& WeightAdopter::share(const NamedTensors& adopted, std::size_t rank) const {
+  const NamedTensors& own = devices_.size() == 1 ? adopted : *static_cast<const JoinedTensors&>(adopted).shares()[rank];
+  return static_cast<const NamedWeights&>(own);
 }
 
 }  // namespace troupe

@@ -1,32 +1,55 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "engines/inference/inference_engine.h"
+#include "engines/model/layout_share.h"
 #include "engines/model/model_weights.h"
 
 namespace troupe {
 
-/// Brings snapshots, of a whole model or of any adapter on it, into the form that the transformer computes with.
+/// One for each device of a generator.
+std::vector<Placement> placements_of(const InferenceEngineSettings& settings);
+
+/// Brings snapshots, of a whole model or of any adapter on it, into the form that the transformer computes with. For
+/// several devices that is their shares, joined.
 class WeightAdopter {
  public:
+  using Adopted = std::shared_ptr<const NamedTensors>;
+
   WeightAdopter(InferenceEngineSettings settings, std::shared_ptr<const ModelLayout> layout);
 
-  /// Shares what is in that form already, and otherwise checks and copies it. An adapter's base is never copied. Safe
-  /// on any thread.
-  [[nodiscard]] std::shared_ptr<const NamedWeights> adopt(const std::shared_ptr<const NamedTensors>& tensors) const;
+  /// Shares what is in that form already, and otherwise checks and copies it, reading each tensor once. An adapter's
+  /// base is never copied. Safe on any thread.
+  [[nodiscard]] Adopted adopt(const std::shared_ptr<const NamedTensors>& tensors) const;
 
   /// With products in 8 bits. An adapter stays exact, so its base is rounded once for all its versions.
-  [[nodiscard]] std::shared_ptr<const NamedWeights> quantized(const NamedWeights& adopted);
+  [[nodiscard]] Adopted quantized(const NamedTensors& adopted);
+
+  [[nodiscard]] const NamedWeights& share(const NamedTensors& adopted, std::size_t rank) const;
 
  private:
-  [[nodiscard]] std::shared_ptr<const ModelWeights> base() const;
+  struct Device {
+    Placement placement;
+    Split split;
+    std::shared_ptr<const TensorLayout> layout;
+    std::shared_ptr<const ModelWeights> held_base;  ///< If the settings promise adapters.
+    std::shared_ptr<const ModelWeights> rounded_from;
+    std::shared_ptr<const ModelWeights> rounded_base;
+
+    [[nodiscard]] bool can_use(const NamedTensors& tensors) const;
+    [[nodiscard]] Adopted quantized(const NamedWeights& weights);
+  };
+
+  [[nodiscard]] bool is_adopted(const NamedTensors& tensors) const;
+  [[nodiscard]] std::shared_ptr<const ModelWeights> base(const Device& device) const;
+  [[nodiscard]] Adopted copy_model(const NamedTensors& tensors) const;
+  [[nodiscard]] Adopted copy_adapter(const NamedTensors& tensors) const;
 
   InferenceEngineSettings settings_;
   std::shared_ptr<const ModelLayout> layout_;
-  std::shared_ptr<const ModelWeights> held_base_;  ///< If the settings promise adapters.
-  std::shared_ptr<const ModelWeights> rounded_from_;
-  std::shared_ptr<const ModelWeights> rounded_base_;
+  std::vector<Device> devices_;
 };
 
 }  // namespace troupe

@@ -83,7 +83,7 @@ Tensors recomputed(const Tensors& inputs, std::function<Tensors(const Tensors&)>
 }
 
 const at::Tensor& gradient_of(const at::Tensor& parameter) {
-  if (!parameter.grad().defined()) parameter.mutable_grad() = at::zeros_like(parameter);
+  if (!parameter.grad().defined()) parameter.mutable_grad() = at::zeros_like(parameter, at::kFloat);
   return parameter.grad();
 }
 

@@ -25,7 +25,8 @@ void run_backward(const Tensors& outputs, const Tensors& gradients);
 /// Runs `body` without keeping its activations, and again in the backward pass.
 Tensors recomputed(const Tensors& inputs, std::function<Tensors(const Tensors&)> body);
 
-/// A parameter's gradient, made zero if it has none. Kernels add to it instead of returning a tensor of its size.
+/// A parameter's gradient in fp32, made zero if it has none. Kernels add to it instead of returning a tensor of its
+/// size.
 const at::Tensor& gradient_of(const at::Tensor& parameter);
 
 }  // namespace troupe

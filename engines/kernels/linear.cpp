@@ -1,8 +1,10 @@
 #include "engines/kernels/linear.h"
 
+#include <ATen/core/List.h>
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/linear.h>
+#include <c10/core/GradMode.h>
 
 #include <numeric>
 
@@ -14,6 +16,8 @@
 
 namespace troupe {
 namespace {
+
+using Remake = std::function<at::Tensor()>;
 
 Matrix matrix_of(const at::Tensor& tensor) {
   return {.data = floats(tensor), .rows = tensor.size(0), .columns = tensor.size(1)};
@@ -28,14 +32,49 @@ PackedWeight weight_of(const Affine& layer) {
   return packed_as(layer, layer.weight);
 }
 
-at::Tensor plain_linear(const at::Tensor& input, const Affine& layer) {
-  at::Tensor out = at::linear(input, layer.weight, layer.bias);
+/// What the backward pass calls for a product's input: nothing if no weight trains, so that the input is not kept.
+Remake input_for_backward(const at::Tensor& input, at::TensorList weights, Remake remake) {
+  if (!needs_backward(weights)) return nullptr;
+  return remake ? std::move(remake) : [input] { return input; };
+}
+
+/// Computes in the input's type. Autograd would keep each cast of the weight, and sum a bf16 weight's gradient in bf16.
+at::Tensor plain_product(const at::Tensor& input, const Affine& layer, Remake remake = nullptr) {
+  const at::ScalarType type = input.scalar_type();
+  if (type == at::kFloat && layer.weight.scalar_type() == type) return at::linear(input, layer.weight, layer.bias);
+  const auto cast = [type](const at::Tensor& tensor) { return tensor.defined() ? tensor.detach().to(type) : tensor; };
+  at::Tensor out = at::linear(input.detach(), cast(layer.weight), cast(layer.bias));
+  if (!needs_backward({input, layer.weight, layer.bias})) return out;
+  const auto backward = [layer, cast, input_trains = input.requires_grad(),
+                         again = input_for_backward(input, {layer.weight}, std::move(remake))](const Tensors& d) {
+    if (again) gradient_of(layer.weight).add_(d[0].t().mm(again()));
+    if (layer.bias.defined() && layer.bias.requires_grad())
+      gradient_of(layer.bias).add_(d[0].sum(0, false, at::kFloat));
+    return Tensors{input_trains ? d[0].mm(cast(layer.weight)) : at::Tensor()};
+  };
+  return with_backward({input, layer.weight, layer.bias}, {out}, backward)[0];
+}
+
+at::Tensor plain_embed(const at::Tensor& ids, const at::Tensor& table, at::ScalarType type) {
+  if (type == at::kFloat) return at::embedding(table, ids);
+  at::Tensor rows = at::embedding(table.detach(), ids).to(type);
+  if (!needs_backward({table})) return rows;
+  return with_backward({table}, {rows}, [ids, table](const Tensors& d) {
+    // Unlike index_add_, it sums in a fixed order on a GPU.
+    gradient_of(table).index_put_(c10::List<std::optional<at::Tensor>>({ids}), d[0].to(at::kFloat),
+                                  /*accumulate=*/true);
+    return Tensors{};
+  })[0];
+}
+
+at::Tensor plain_linear(const at::Tensor& input, const Affine& layer, const Remake& remake) {
+  at::Tensor out = plain_product(input, layer, remake);
   if (!layer.low_rank) return out;
   const LowRank& update = *layer.low_rank;
-  const Tensors narrow = at::linear(input, update.down.weight).mul(update.scale).split(update.rank(), 1);
+  const Tensors narrow = plain_product(input, update.down, remake).mul(update.scale).split(update.rank(), 1);
   for (std::size_t index = 0; index < narrow.size(); ++index) {
     const LowRank::Part& part = update.parts[index];
-    out.narrow(1, part.first_row, part.up.rows()).add_(at::linear(narrow[index], part.up.weight));
+    out.narrow(1, part.first_row, part.up.rows()).add_(plain_product(narrow[index], part.up));
   }
   return out;
 }
@@ -91,7 +130,7 @@ at::Tensor parts_backward(const LowRank& update, const at::Tensor& narrow, const
 
 struct LinearBackward {
   Affine layer;
-  std::function<at::Tensor()> remake_input;  ///< Empty if no weight trains, so that the input is not kept.
+  Remake remake_input;
   at::Tensor narrow;
   bool input_trains;
 
@@ -157,7 +196,7 @@ at::Tensor Affine::weight_rows(std::int64_t first, std::int64_t count) const {
 
 at::Tensor linear(const at::Tensor& input, const Affine& layer, std::function<at::Tensor()> remake_input) {
   throw_if_interrupted();
-  if (layer.packed_by == nullptr) return plain_linear(input, layer);
+  if (layer.packed_by == nullptr) return plain_linear(input, layer, remake_input);
 
   at::Tensor out = new_matrix(input.size(0), layer.rows());
   if (layer.quantized) {
@@ -168,20 +207,16 @@ at::Tensor linear(const at::Tensor& input, const Affine& layer, std::function<at
   const at::Tensor narrow = layer.low_rank ? add_low_rank(input, *layer.low_rank, out) : at::Tensor();
   const at::Tensor& down = layer.low_rank ? layer.low_rank->down.weight : layer.weight;
   if (!needs_backward({input, layer.weight, down, layer.bias})) return out;
-  if (!needs_backward({layer.weight, down})) {
-    remake_input = nullptr;
-  } else if (!remake_input) {
-    remake_input = [input] { return input; };
-  }
-  return with_backward({input, layer.weight, down, layer.bias}, {out},
-                       LinearBackward{.layer = layer,
-                                      .remake_input = std::move(remake_input),
-                                      .narrow = narrow,
-                                      .input_trains = input.requires_grad()})[0];
+  return with_backward(
+      {input, layer.weight, down, layer.bias}, {out},
+      LinearBackward{.layer = layer,
+                     .remake_input = input_for_backward(input, {layer.weight, down}, std::move(remake_input)),
+                     .narrow = narrow,
+                     .input_trains = input.requires_grad()})[0];
 }
 
-at::Tensor embed(std::span<const std::int64_t> ids, const Affine& table) {
-  if (table.packed_by == nullptr) return at::embedding(table.weight, to_tensor(ids, table.weight.device()));
+at::Tensor embed(std::span<const std::int64_t> ids, const Affine& table, at::ScalarType type) {
+  if (table.packed_by == nullptr) return plain_embed(to_tensor(ids, table.weight.device()), table.weight, type);
 
   at::Tensor rows = look_up(ids, table);
   if (!needs_backward({table.weight})) return rows;

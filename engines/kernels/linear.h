@@ -53,12 +53,12 @@ struct LowRank {
   [[nodiscard]] std::int64_t rank() const { return down.rows() / std::ssize(parts); }
 };
 
-/// input[rows, in] weight^T + bias. An input that is cheap to compute again from what is kept anyway can come with
-/// `remake_input`, which the twin's backward pass then calls instead of keeping it. Only what requires a
-/// gradient gets one.
+/// input[rows, in] weight^T + bias, in the input's type. An input that is cheap to compute again from what is kept
+/// anyway can come with `remake_input`, which the backward pass may then call instead of keeping it. Only what requires
+/// a gradient gets one, and a parameter's is summed in fp32.
 at::Tensor linear(const at::Tensor& input, const Affine& layer, std::function<at::Tensor()> remake_input = nullptr);
 
 /// The table's rows for `ids`.
-at::Tensor embed(std::span<const std::int64_t> ids, const Affine& table);
+at::Tensor embed(std::span<const std::int64_t> ids, const Affine& table, at::ScalarType type = at::kFloat);
 
 }  // namespace troupe

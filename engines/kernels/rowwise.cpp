@@ -18,8 +18,9 @@ namespace {
 
 at::Tensor plain_normalize(const at::Tensor& input, const Affine& layer, NormKind kind) {
   const Index width = input.size(-1);
-  return kind.centered ? at::layer_norm(input, {width}, layer.weight, layer.bias, kind.eps)
-                       : at::rms_norm(input, {width}, layer.weight, kind.eps);
+  const at::Tensor weight = layer.weight.to(input.scalar_type());
+  return kind.centered ? at::layer_norm(input, {width}, weight, layer.bias.to(input.scalar_type()), kind.eps)
+                       : at::rms_norm(input, {width}, weight, kind.eps);
 }
 
 /// A norm that each row applies to `count` pieces, side by side from `first_column` on.

@@ -18,12 +18,15 @@ class AdaptedWeights final : public NamedWeights {
   [[nodiscard]] const std::shared_ptr<const ModelWeights>& base() const { return base_; }
   [[nodiscard]] const AdapterLayout& layout() const { return *layout_; }
 
+  [[nodiscard]] at::Device adapter_device() const { return adapter_.module(0).weight.device(); }
+
   /// The same adapter on another form of its base.
   [[nodiscard]] AdaptedWeights on(std::shared_ptr<const ModelWeights> base) const;
 
   [[nodiscard]] const Affine& module(ModuleId id) const override { return modules_[id]; }
   [[nodiscard]] std::vector<std::string> names() const override { return adapter_.names(); }
   [[nodiscard]] TensorData read(const std::string& name) const override { return adapter_.read(name); }
+  [[nodiscard]] at::Tensor tensor(const std::string& name) const override { return adapter_.tensor(name); }
 
  private:
   std::shared_ptr<const ModelWeights> base_;

@@ -13,16 +13,6 @@
 namespace troupe {
 namespace {
 
-at::Tensor without_copy(TensorData read, const std::string& name) {
-  const auto data = std::make_shared<TensorData>(std::move(read));
-  if (std::ssize(data->values) != c10::multiply_integers(data->shape)) {
-    throw std::invalid_argument("the values of tensor " + name + " do not fill its shape");
-  }
-  // The deleter owns the values.
-  return at::from_blob(
-      data->values.data(), data->shape, [data](void* /*values*/) {}, at::device(at::kCPU).dtype(at::kFloat));
-}
-
 at::Tensor join(const std::vector<JoinedTensors::Source>& sources) {
   at::Tensor whole;
   for (const auto& [share, piece] : sources) {
@@ -38,6 +28,16 @@ at::Tensor join(const std::vector<JoinedTensors::Source>& sources) {
 
 }  // namespace
 
+at::Tensor as_tensor(TensorData data) {
+  const auto owned = std::make_shared<TensorData>(std::move(data));
+  if (std::ssize(owned->values) != c10::multiply_integers(owned->shape)) {
+    throw std::invalid_argument("a tensor's values do not fill its shape");
+  }
+  // The deleter owns the values.
+  return at::from_blob(
+      owned->values.data(), owned->shape, [owned](void* /*values*/) {}, at::device(at::kCPU).dtype(at::kFloat));
+}
+
 TensorData DeviceTensors::read(const std::string& name) const {
   const at::Tensor host = tensor(name).to(at::kCPU).to(at::kFloat).contiguous();
   return {.shape = host.sizes().vec(), .values = {floats(host), floats(host) + host.numel()}};
@@ -49,7 +49,7 @@ at::Tensor read_tensor(const NamedTensors& tensors, const std::string& name) {
   if (joined != nullptr && dynamic_cast<const DeviceTensors*>(joined->sources(name).front().share) != nullptr) {
     return join(joined->sources(name));
   }
-  return without_copy(tensors.read(name), name);
+  return as_tensor(tensors.read(name));
 }
 
 }  // namespace troupe

@@ -17,6 +17,9 @@ class DeviceTensors : public NamedTensors {
   [[nodiscard]] TensorData read(const std::string& name) const override;
 };
 
+/// Without a copy.
+at::Tensor as_tensor(TensorData data);
+
 /// As DeviceTensors::tensor, of any tensors. Pieces are put together on the device of the first.
 at::Tensor read_tensor(const NamedTensors& tensors, const std::string& name);
 

@@ -96,4 +96,8 @@ std::vector<TensorSlot> TensorLayout::slots() const {
   return all;
 }
 
+Index TensorLayout::rows(ModuleId module) const {
+  return modules[module].back().first_row + modules[module].back().shape[0];
+}
+
 }  // namespace troupe

@@ -7,10 +7,20 @@
 
 #include "engines/model/architecture.h"
 #include "engines/model/head.h"
+#include "engines/support/tensor_pieces.h"
 
 namespace troupe {
 
 using ModuleId = std::size_t;
+
+/// How ranks split a module's weight or bias. Where they do not, each has a copy.
+struct Spread {
+  bool in_team = false;
+  bool among_teams = false;
+  bool answers = true;  ///< Of all the copies, this is the one that is read, and that counts in the gradient's norm.
+
+  bool operator==(const Spread&) const = default;
+};
 
 /// A tensor of the checkpoint, as some rows of a module's weight or bias.
 struct TensorSlot {
@@ -20,6 +30,8 @@ struct TensorSlot {
   Index first_row = 0;
   std::vector<Index> shape;  ///< As the model computes with it: a projection is [out, in].
   bool stored_transposed = false;
+  std::optional<TensorPiece> piece;  ///< In a rank's share, which names the slot after it. Padding has no name.
+  Spread spread;
 
   [[nodiscard]] std::vector<Index> stored_shape() const;
   bool operator==(const TensorSlot&) const = default;
@@ -39,6 +51,7 @@ struct TensorLayout {
   std::vector<std::vector<TensorSlot>> modules;  ///< By ModuleId, in the order of the forward pass.
 
   [[nodiscard]] std::vector<TensorSlot> slots() const;
+  [[nodiscard]] Index rows(ModuleId module) const;
 };
 
 /// A model's modules, and where the checkpoint's tensors lie in them. Projections that read the same input are one

@@ -138,7 +138,7 @@ SlotReader merged_reader(SlotReader base, std::shared_ptr<const AdapterLayout> l
     if (whole != slots.end()) return adapter(whole->second);
     const std::string projection = slot.name.substr(0, slot.name.rfind('.'));
     if (slot.is_bias || !layout->projections.contains(projection)) return base(slot);
-    const auto matrix = [&](const std::string& name) { return adapter(slots.at(name)).to(at::kFloat); };
+    const auto matrix = [&](const std::string& name) { return adapter(slots.at(name)).to(at::kCPU, at::kFloat); };
     return matrix(up_name(projection)).mm(matrix(down_name(projection))).mul_(layout->scale()).add_(base(slot));
   };
 }
@@ -152,7 +152,7 @@ void write_weights(const std::filesystem::path& file, const TensorLayout& layout
     header.push_back({.name = slot.name, .dtype = names_of(type).in_safetensors, .shape = slot.stored_shape()});
   }
   write_safetensors(file, header, [&](std::size_t index, std::ostream& stream) {
-    const at::Tensor values = reader(slots[index]).to(names_of(type).scalar);
+    const at::Tensor values = reader(slots[index]).to(at::kCPU, names_of(type).scalar);
     const at::Tensor stored = (slots[index].stored_transposed ? values.t() : values).contiguous();
     stream.write(static_cast<const char*>(stored.data_ptr()), static_cast<std::streamsize>(stored.nbytes()));
   });

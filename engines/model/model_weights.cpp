@@ -1,11 +1,11 @@
 #include "engines/model/model_weights.h"
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/from_blob.h>
-#include <c10/util/accumulate.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <stdexcept>
 
 #include "engines/kernels/matrix_product.h"
@@ -29,11 +29,10 @@ void copy_values(const at::Tensor& from, const at::Tensor& to) {
   }
 }
 
-/// The routines that can pack each of a module's matrices straight into its own panels, if any.
-const Routines* packs_in_place(const std::vector<TensorSlot>& slots, const at::TensorOptions& options) {
-  const bool aligned =
-      std::ranges::all_of(slots, [](const TensorSlot& slot) { return slot.first_row % panel_width == 0; });
-  return aligned && slots.front().shape.size() == 2 ? routines_for(at::empty({0}, options)) : nullptr;
+/// Whether each of a module's matrices can go straight into its own panels.
+bool packs_in_place(const std::vector<TensorSlot>& slots) {
+  return slots.front().shape.size() == 2 &&
+         std::ranges::all_of(slots, [](const TensorSlot& slot) { return slot.first_row % panel_width == 0; });
 }
 
 void pack_slot(const TensorSlot& slot, const at::Tensor& values, const Affine& module) {
@@ -44,29 +43,6 @@ void pack_slot(const TensorSlot& slot, const at::Tensor& values, const Affine& m
                .data = floats(module.weight) + slot.first_row * columns,
                .outputs = slot.shape[0],
                .inputs = columns});
-}
-
-Affine assemble(const std::vector<TensorSlot>& slots, const SlotReader& reader, const at::TensorOptions& options) {
-  const Index rows = slots.back().first_row + slots.back().shape[0];
-  Affine module{.packed_by = packs_in_place(slots, options)};
-  std::vector<Index> shape = slots.front().shape;
-  shape[0] = rows;
-  if (module.packed_by != nullptr) {
-    module.packed_rows = rows;
-    shape = {ceil_div(rows, panel_width), shape[1], panel_width};
-  }
-  module.weight = at::empty(shape, options);
-  if (slots.back().is_bias) module.bias = at::empty({rows}, options);
-  for (const TensorSlot& slot : slots) {
-    const at::Tensor values = reader(slot);
-    if (values.sizes() != at::IntArrayRef(slot.shape)) refuse_shape(slot);
-    if (slot.is_bias || module.packed_by == nullptr) {
-      copy_values(values, (slot.is_bias ? module.bias : module.weight).narrow(0, slot.first_row, slot.shape[0]));
-    } else {
-      pack_slot(slot, values, module);
-    }
-  }
-  return module.packed_by != nullptr ? module : module.packed();
 }
 
 using Four = float __attribute__((vector_size(4 * sizeof(float))));
@@ -131,22 +107,54 @@ at::TensorOptions tensor_options(Placement placement) {
   return at::device(device).dtype(placement.dtype == ComputeType::bf16 ? at::kBFloat16 : at::kFloat);
 }
 
+Affine read_module(const std::vector<TensorSlot>& slots, const SlotReader& reader, Placement placement, Keep keep) {
+  throw_if_interrupted();
+  at::TensorOptions options = tensor_options(placement);
+  const Routines* const routines = routines_for(at::empty({0}, options));
+  if (keep == Keep::fp32_on_host) options = at::device(at::kCPU).dtype(at::kFloat);
+  const Index rows = slots.back().first_row + slots.back().shape[0];
+  Affine module{.packed_by = packs_in_place(slots) ? routines : nullptr};
+  std::vector<Index> shape = slots.front().shape;
+  shape[0] = rows;
+  if (module.packed_by != nullptr) {
+    module.packed_rows = rows;
+    shape = {ceil_div(rows, panel_width), shape[1], panel_width};
+  }
+  module.weight = at::empty(shape, options);
+  if (slots.back().is_bias) module.bias = at::empty({rows}, options);
+  for (const TensorSlot& slot : slots) {
+    const at::Tensor values = reader(slot);
+    if (values.sizes() != at::IntArrayRef(slot.shape)) refuse_shape(slot);
+    if (slot.is_bias || module.packed_by == nullptr) {
+      copy_values(values, (slot.is_bias ? module.bias : module.weight).narrow(0, slot.first_row, slot.shape[0]));
+    } else {
+      pack_slot(slot, values, module);
+    }
+  }
+  return module.packed_by != nullptr || routines == nullptr ? module : module.packed();
+}
+
 ModelWeights::ModelWeights(std::shared_ptr<const TensorLayout> layout, const SlotReader& reader, Placement placement,
-                           const std::function<const Affine*(ModuleId)>& borrow)
+                           Keep keep)
     : layout_(std::move(layout)) {
   for (const std::vector<TensorSlot>& slots : layout_->modules) {
-    throw_if_interrupted();
-    const Affine* const borrowed = borrow ? borrow(modules_.size()) : nullptr;
-    modules_.push_back(borrowed != nullptr ? *borrowed : assemble(slots, reader, tensor_options(placement)));
+    modules_.push_back(read_module(slots, reader, placement, keep));
   }
 }
 
-std::shared_ptr<const ModelWeights> ModelWeights::adopt(const std::shared_ptr<const TensorLayout>& layout,
-                                                        const std::shared_ptr<const NamedTensors>& tensors,
-                                                        Placement placement) {
-  auto own = std::dynamic_pointer_cast<const ModelWeights>(tensors);
-  if (own && own->layout().modules == layout->modules) return own;
-  return std::make_shared<ModelWeights>(layout, reader_of(*tensors), placement);
+ModelWeights::ModelWeights(std::shared_ptr<const TensorLayout> layout, std::vector<Affine> modules)
+    : layout_(std::move(layout)), modules_(std::move(modules)) {}
+
+bool ModelWeights::suits(const TensorLayout& layout, Placement placement) const {
+  const at::TensorOptions options = tensor_options(placement);
+  const at::Tensor& first = modules_.front().weight;
+  return first.device() == options.device() && first.dtype() == options.dtype() &&
+         (layout_.get() == &layout || layout_->modules == layout.modules);
+}
+
+void ModelWeights::for_each_tensor(ModuleId id, const std::function<void(const at::Tensor&, Spread)>& visit) const {
+  visit(modules_[id].weight, layout_->modules[id].front().spread);
+  if (modules_[id].bias.defined()) visit(modules_[id].bias, layout_->modules[id].back().spread);
 }
 
 std::vector<at::Tensor> ModelWeights::tensors() const {
@@ -175,34 +183,56 @@ ModelWeights ModelWeights::with_quantized() const {
 
 std::vector<std::string> ModelWeights::names() const {
   std::vector<std::string> all;
-  for (const TensorSlot& slot : layout_->slots()) all.push_back(slot.name);
+  for (const TensorSlot& slot : layout_->slots()) {
+    if (slot.spread.answers && !slot.name.empty()) all.push_back(slot.name);
+  }
   return all;
 }
 
-TensorData ModelWeights::read(const std::string& name) const {
+const TensorSlot& ModelWeights::slot_named(const std::string& name) const {
   for (const std::vector<TensorSlot>& slots : layout_->modules) {
     const auto slot = std::ranges::find(slots, name, &TensorSlot::name);
-    if (slot == slots.end()) continue;
-    const Affine& module = modules_[slot->module];
-    if (!slot->is_bias && module.packed_by != nullptr)
-      return {.shape = slot->shape, .values = unpack_slot(*slot, module)};
-    const at::Tensor whole = (slot->is_bias ? module.bias : module.weight).detach();
-    const at::Tensor host = whole.narrow(0, slot->first_row, slot->shape[0]).to(at::kCPU, at::kFloat);
-    return {.shape = slot->shape, .values = {floats(host), floats(host) + host.numel()}};
+    if (slot != slots.end()) return *slot;
   }
   throw std::out_of_range("the model has no tensor " + name);
 }
 
-at::Tensor read_slot(const NamedTensors& tensors, const TensorSlot& slot) {
-  const auto data = std::make_shared<TensorData>(tensors.read(slot.name));
-  if (data->shape != slot.shape || std::ssize(data->values) != c10::multiply_integers(slot.shape)) refuse_shape(slot);
-  // The deleter owns the values.
-  return at::from_blob(
-      data->values.data(), slot.shape, [data](void* /*values*/) {}, at::device(at::kCPU).dtype(at::kFloat));
+bool ModelWeights::is_packed(const TensorSlot& slot) const {
+  return !slot.is_bias && modules_[slot.module].packed_by != nullptr;
+}
+
+TensorData ModelWeights::read(const std::string& name) const {
+  const TensorSlot& slot = slot_named(name);
+  if (!is_packed(slot)) return DeviceTensors::read(name);
+  return {.shape = slot.shape, .values = unpack_slot(slot, modules_[slot.module])};
+}
+
+at::Tensor ModelWeights::tensor(const std::string& name) const {
+  const TensorSlot& slot = slot_named(name);
+  if (is_packed(slot)) return as_tensor(read(name));
+  const Affine& module = modules_[slot.module];
+  return (slot.is_bias ? module.bias : module.weight).detach().narrow(0, slot.first_row, slot.shape[0]);
 }
 
 SlotReader reader_of(const NamedTensors& tensors) {
-  return [&tensors](const TensorSlot& slot) { return read_slot(tensors, slot); };
+  return [&tensors](const TensorSlot& slot) {
+    at::Tensor values = read_tensor(tensors, slot.name);
+    if (values.sizes() != at::IntArrayRef(slot.shape)) refuse_shape(slot);
+    return values;
+  };
+}
+
+SlotReader share_reader(const TensorLayout& whole, SlotReader reader) {
+  const auto held = std::make_shared<std::map<Index, at::Tensor>>();
+  return [slots = whole.slots(), reader = std::move(reader), held](const TensorSlot& slot) {
+    if (slot.name.empty()) return at::zeros(slot.shape, at::device(at::kCPU).dtype(at::kFloat));
+    if (!slot.piece) return reader(slot);
+    const TensorPiece& piece = *slot.piece;
+    std::erase_if(*held, [&](const auto& entry) { return slots[entry.first].module != slot.module; });
+    if (!held->contains(piece.order)) held->emplace(piece.order, reader(slots[piece.order]));
+    const at::Tensor rows = held->at(piece.order).narrow(0, piece.rows.first, piece.rows.count);
+    return rows.dim() == 2 ? rows.narrow(1, piece.columns.first, piece.columns.count) : rows;
+  };
 }
 
 }  // namespace troupe

@@ -17,10 +17,12 @@ namespace troupe {
 namespace {
 
 /// All that decides the tensors. A file that is written again counts as another.
-std::string identity(const ModelSource& source, Placement placement, std::uint64_t seed) {
+std::string identity(const ModelSource& source, Placement placement, std::uint64_t seed, Split split) {
   std::string key = fmt::format("{} {} {} {} {}", source.files.at("config.json"), selected_kernels(),
                                 static_cast<int>(placement.device), static_cast<int>(placement.dtype),
                                 source.random_weights ? std::to_string(base_seed(source, seed)) : "stored");
+  key += fmt::format(" {} {}/{} {}/{}", placement.index, split.in_team.rank, split.in_team.size, split.among_teams.rank,
+                     split.among_teams.size);
   for (const std::filesystem::path& file : base_weights(source)) {
     struct stat status{};
     ::stat(file.c_str(), &status);  // The reader reports a file that is gone.
@@ -34,10 +36,11 @@ std::string identity(const ModelSource& source, Placement placement, std::uint64
 
 std::shared_ptr<const ModelWeights> shared_base(const ModelSource& source,
                                                 const std::shared_ptr<const ModelLayout>& layout, Placement placement,
-                                                std::uint64_t seed) {
+                                                std::uint64_t seed, Split split) {
   static std::mutex mutex;
   static std::multimap<std::string, std::weak_ptr<const ModelWeights>> loaded;
-  const std::string key = identity(source, placement, seed);
+  const std::string key = identity(source, placement, seed, split);
+  const std::shared_ptr<const TensorLayout> share = share_of(layout, split);
   const std::scoped_lock lock(mutex);
   std::erase_if(loaded, [](const auto& entry) { return entry.second.expired(); });
 
@@ -46,24 +49,29 @@ std::shared_ptr<const ModelWeights> shared_base(const ModelSource& source,
     std::shared_ptr<const ModelWeights> other = entry->second.lock();
     if (!other) continue;
     // A value head may come from the seed, so each critic has its own.
-    if (layout->head_kind == Head::policy && other->layout().modules == layout->modules) return other;
+    if (layout->head_kind == Head::policy && other->layout().modules == share->modules) return other;
     lender = std::move(other);
   }
-  const auto borrow = [&](ModuleId id) { return lender && id <= layout->final_norm ? &lender->module(id) : nullptr; };
-  auto base = std::make_shared<const ModelWeights>(layout, base_reader(source, *layout, seed), placement, borrow);
+  const SlotReader reader = share_reader(*layout, base_reader(source, *layout, seed));
+  std::vector<Affine> modules;
+  for (ModuleId id = 0; id < share->modules.size(); ++id) {
+    const bool borrows = lender && id <= layout->final_norm;
+    modules.push_back(borrows ? lender->module(id) : read_module(share->modules[id], reader, placement));
+  }
+  auto base = std::make_shared<const ModelWeights>(share, std::move(modules));
   loaded.emplace(key, base);
   return base;
 }
 
 std::shared_ptr<const NamedWeights> frozen_weights(const ModelSource& source,
                                                    const std::shared_ptr<const ModelLayout>& layout,
-                                                   Placement placement, std::uint64_t seed) {
-  std::shared_ptr<const ModelWeights> base = shared_base(source, layout, placement, seed);
+                                                   Placement placement, std::uint64_t seed, Split split) {
+  std::shared_ptr<const ModelWeights> base = shared_base(source, layout, placement, seed, split);
   if (!has_adapter(source)) return base;
   const std::shared_ptr<const AdapterLayout> adapter = AdapterFile(source, *layout).layout();
-  return std::make_shared<AdaptedWeights>(
-      std::move(base), adapter,
-      ModelWeights(adapter, adapter_reader(source, *layout, *adapter, seed, seed), placement));
+  const std::shared_ptr<const AdapterLayout> share = share_of(*layout, adapter, split);
+  const SlotReader reader = share_reader(*adapter, adapter_reader(source, *layout, *adapter, seed, seed));
+  return std::make_shared<AdaptedWeights>(std::move(base), share, ModelWeights(share, reader, placement));
 }
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "engines/model/layout_share.h"
 #include "engines/model/model_weights.h"
 
 namespace troupe {
@@ -11,11 +12,11 @@ namespace troupe {
 /// get the same tensors, and a critic gets the policy's layers. Safe on any thread.
 std::shared_ptr<const ModelWeights> shared_base(const ModelSource& source,
                                                 const std::shared_ptr<const ModelLayout>& layout, Placement placement,
-                                                std::uint64_t seed);
+                                                std::uint64_t seed, Split split = {});
 
 /// The model as the source has it: the shared base, with the source's adapter if there is one.
 std::shared_ptr<const NamedWeights> frozen_weights(const ModelSource& source,
                                                    const std::shared_ptr<const ModelLayout>& layout,
-                                                   Placement placement, std::uint64_t seed);
+                                                   Placement placement, std::uint64_t seed, Split split = {});
 
 }  // namespace troupe

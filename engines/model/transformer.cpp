@@ -13,6 +13,7 @@
 #include "engines/kernels/recycler.h"
 #include "engines/kernels/rowwise.h"
 #include "engines/kernels/twins.h"
+#include "engines/model/tensor_parallel.h"
 
 namespace troupe {
 namespace {
@@ -38,6 +39,9 @@ at::Tensor zero_delta(const at::Tensor& residual) {
 struct Layer {
   const ModelLayout& layout;
   const WeightProvider& weights;
+  const TensorRanks& team;
+  HeadShape heads;
+  Index rows;
   Index index;
   Attend attend;
   at::Tensor turns;
@@ -49,29 +53,35 @@ struct Layer {
   };
 
   /// Adds `delta` to the residual stream, normalises it, and projects it into the next branch.
-  [[nodiscard]] Branch enter(const at::Tensor& residual, const at::Tensor& delta, ModuleId norm,
+  [[nodiscard]] Branch enter(const at::Tensor& residual, const at::Tensor& delta, Index count, ModuleId norm,
                              ModuleId projection) const {
     const Affine& scales = weights.module(norm);
     const NormKind kind = norm_kind(layout.architecture);
     const Normed added = add_norm(residual, delta, scales, kind);
-    const auto again = [sum = added.sum, &scales, kind] { return normalize(sum, scales, kind); };
-    return {.residual = added.sum, .projected = linear(added.normed, weights.module(projection), for_backward(again))};
+    const auto again = [sum = added.sum, &scales, kind, &ranks = team, count] {
+      return ranks.gather_rows(normalize(sum, scales, kind), count);
+    };
+    return {
+        .residual = added.sum,
+        .projected = linear(team.gather_rows(added.normed, count), weights.module(projection), for_backward(again))};
   }
 
   /// Projects a branch back to the width of the residual stream.
   [[nodiscard]] at::Tensor leave(const at::Tensor& inner, ModuleId projection, std::optional<ModuleId> norm,
                                  std::function<at::Tensor()> remake_inner = nullptr) const {
-    const at::Tensor delta = linear(inner, weights.module(projection), std::move(remake_inner));
+    Affine module = weights.module(projection);
+    if (team.place().rank > 0) module.bias.reset();  // The team's sum must have it once.
+    const at::Tensor delta = team.scatter_sum(linear(inner, module, std::move(remake_inner)));
     return norm ? normalize(delta, weights.module(*norm), norm_kind(layout.architecture)) : delta;
   }
 
   [[nodiscard]] at::Tensor attention(at::Tensor qkv, const LayerModules& modules) const {
     const Architecture& model = layout.architecture;
     if (modules.query_norm) {
-      qkv = normalize_heads(qkv, model.attention, weights.module(*modules.query_norm),
-                            weights.module(*modules.key_norm), norm_kind(model));
+      qkv = normalize_heads(qkv, heads, weights.module(*modules.query_norm), weights.module(*modules.key_norm),
+                            norm_kind(model));
     }
-    return attend(index, {.shape = model.attention,
+    return attend(index, {.shape = heads,
                           .qkv = std::move(qkv),
                           .turns = turns,
                           .turns_neighbours = model.rotary.turns_neighbours,
@@ -85,14 +95,15 @@ struct Layer {
 
   [[nodiscard]] std::pair<at::Tensor, at::Tensor> next(const at::Tensor& residual, const at::Tensor& delta) const {
     const LayerModules& modules = layout.layers[index];
-    const auto keep = [&](const at::Tensor& rows) {
-      return kept_rows.defined() ? rows.index_select(0, kept_rows) : rows;
-    };
-
-    const Branch entry = enter(residual, delta, modules.attention_norm, modules.qkv);
-    const at::Tensor attended =
-        leave(keep(attention(entry.projected, modules)), modules.attention_out, modules.attention_out_norm);
-    const Branch middle = enter(keep(entry.residual), attended, modules.mlp_norm, modules.mlp_in);
+    Branch entry = enter(residual, delta, rows, modules.attention_norm, modules.qkv);
+    at::Tensor inner = attention(entry.projected, modules);
+    if (kept_rows.defined()) {
+      inner = inner.index_select(0, kept_rows);
+      entry.residual = team.own_rows(team.gather_rows(entry.residual, rows).index_select(0, kept_rows));
+    }
+    const Index count = inner.size(0);
+    const at::Tensor attended = leave(std::exchange(inner, {}), modules.attention_out, modules.attention_out_norm);
+    const Branch middle = enter(entry.residual, attended, count, modules.mlp_norm, modules.mlp_in);
     const auto activated = [input = middle.projected, kind = layout.architecture.activation] {
       return activate(input, kind);
     };
@@ -102,31 +113,59 @@ struct Layer {
 
 }  // namespace
 
-Transformer::Transformer(std::shared_ptr<const ModelLayout> layout, Placement placement, bool recompute_activations)
-    : layout_(std::move(layout)), options_(tensor_options(placement)), recompute_activations_(recompute_activations) {}
+Transformer::Transformer(std::shared_ptr<const ModelLayout> layout, Placement placement, bool recompute_activations,
+                         TensorRanks team)
+    : layout_(std::move(layout)),
+      options_(tensor_options(placement)),
+      recompute_activations_(recompute_activations),
+      team_(std::move(team)),
+      own_heads_(team_member_of(layout_->architecture, team_.place()).attention) {}
+
+at::Tensor Transformer::embed_tokens(const std::vector<std::int64_t>& ids, const Affine& table) const {
+  const at::ScalarType type = options_.dtype().toScalarType();
+  if (team_.is_alone()) return embed(ids, table, type);
+  const Span own = team_.place().part_of(layout_->architecture.vocabulary);
+  std::vector<std::int64_t> rows;
+  std::vector<float> is_own;
+  for (const std::int64_t id : ids) {
+    rows.push_back(std::clamp<Index>(id - own.first, 0, own.count - 1));
+    is_own.push_back(rows.back() == id - own.first ? 1 : 0);
+  }
+  return team_.scatter_sum(embed(rows, table, type).mul(to_tensor(is_own, options_.device()).to(type).unsqueeze(1)));
+}
 
 at::Tensor Transformer::rotary_turns(const std::vector<std::int64_t>& positions) const {
   const Rotary& rotary = layout_->architecture.rotary;
   if (rotary.frequencies.empty()) return {};
-  const at::Tensor turns = new_matrix(std::ssize(positions), 2 * std::ssize(rotary.frequencies));
+  at::Tensor turns = new_matrix(std::ssize(positions), 2 * std::ssize(rotary.frequencies));
   float* turn = floats(turns);
   for (const std::int64_t position : positions) {
     const auto at = static_cast<float>(position);
     for (const float frequency : rotary.frequencies) *turn++ = std::cos(at * frequency) * rotary.magnitude;
     for (const float frequency : rotary.frequencies) *turn++ = std::sin(at * frequency) * rotary.magnitude;
   }
-  return turns.to(options_);
+  if (options_.device().is_cpu()) return turns;
+  return to_tensor(std::span<const float>(floats(turns), turn), options_.device()).view_as(turns);
 }
 
-at::Tensor Transformer::hidden_states(const WeightProvider& weights, const PackedTokens& tokens,
-                                      const Attend& attend) const {
+at::Tensor Transformer::hidden_states(const WeightProvider& weights, const PackedTokens& tokens, const Attend& attend,
+                                      const BeforeLayer& before_layer) const {
   const ModelLayout& layout = *layout_;
-  at::Tensor residual = embed(tokens.ids, weights.module(layout.tokens));
+  at::Tensor residual = embed_tokens(tokens.ids, weights.module(layout.tokens));
   at::Tensor delta =
-      layout.positions ? embed(tokens.positions, weights.module(*layout.positions)) : zero_delta(residual);
+      layout.positions
+          ? team_.own_rows(embed(tokens.positions, weights.module(*layout.positions), residual.scalar_type()))
+          : zero_delta(residual);
   const bool keeps_all = std::ranges::equal(tokens.output_rows, std::views::iota(Index{0}, tokens.rows()));
-  Layer layer{.layout = layout, .weights = weights, .attend = attend, .turns = rotary_turns(tokens.positions)};
+  Layer layer{.layout = layout,
+              .weights = weights,
+              .team = team_,
+              .heads = own_heads_,
+              .rows = tokens.rows(),
+              .attend = attend,
+              .turns = rotary_turns(tokens.positions)};
   for (; layer.index < layout.architecture.layers; ++layer.index) {
+    if (before_layer) before_layer(layer.index, delta);
     if (layer.index + 1 == layout.architecture.layers && !keeps_all)
       layer.kept_rows = to_tensor(tokens.output_rows, options_.device());
     if (recompute_activations_) {
@@ -137,11 +176,20 @@ at::Tensor Transformer::hidden_states(const WeightProvider& weights, const Packe
       std::tie(residual, delta) = layer.next(residual, delta);
     }
   }
-  return add_norm(residual, delta, weights.module(layout.final_norm), norm_kind(layout.architecture)).normed;
+  if (before_layer) before_layer(layer.index, delta);
+  const Normed last = add_norm(residual, delta, weights.module(layout.final_norm), norm_kind(layout.architecture));
+  return team_.gather_rows(last.normed, std::ssize(tokens.output_rows));
 }
 
 at::Tensor Transformer::head(const WeightProvider& weights, const at::Tensor& hidden) const {
-  return linear(hidden, weights.module(layout_->head));
+  if (layout_->head_kind == Head::policy) return linear(hidden, weights.module(layout_->head));
+  const at::Tensor values = linear(hidden.to(at::kFloat), weights.module(layout_->head));
+  // Every rank computes the same values, and the team's sum must have their gradient once.
+  return team_.place().rank == 0 ? values : values.detach();
+}
+
+at::Tensor Transformer::logits(const WeightProvider& weights, const at::Tensor& hidden) const {
+  return team_.gather_columns(head(weights, hidden), layout_->architecture.vocabulary);
 }
 
 }  // namespace troupe

@@ -34,6 +34,7 @@ struct TensorPiece {
   Span columns;
 
   [[nodiscard]] std::string name() const;
+  bool operator==(const TensorPiece&) const = default;
 
   /// Nothing for the name of a whole tensor.
   static std::optional<TensorPiece> named(const std::string& name);

@@ -1,20 +1,12 @@
 #include "engines/training/gradient_exchange.h"
 
-#include <array>
 #include <utility>
 
 #include "engines/kernels/backward.h"
-#include "engines/kernels/twins.h"
 #include "engines/support/error.h"
 
 namespace troupe {
 namespace {
-
-std::int64_t largest(RankGroup& ranks, std::int64_t own) {
-  const at::Tensor value = to_tensor(std::array{own}, at::kCPU);
-  ranks.wait(ranks.all_reduce(value, Reduction::max));
-  return value.item<std::int64_t>();
-}
 
 /// A packed matrix has the size of a plain one, but not its shape.
 std::int64_t hash_of_shapes(const ModelWeights& weights) {
@@ -28,10 +20,11 @@ std::int64_t hash_of_shapes(const ModelWeights& weights) {
 
 }  // namespace
 
-GradientExchange::GradientExchange(std::shared_ptr<RankGroup> ranks, const ModelWeights& weights)
-    : ranks_(std::move(ranks)), modules_(weights.layout().modules.size()), unsent_(modules_) {
-  const std::int64_t hash = hash_of_shapes(weights);
-  if (largest(*ranks_, hash) != -largest(*ranks_, -hash)) {
+GradientExchange::GradientExchange(Mesh mesh, const ModelWeights& weights)
+    : mesh_(std::move(mesh)), modules_(weights.layout().modules.size()), unsent_(modules_) {
+  const bool peers_agree = all_agree(mesh_.peers.get(), hash_of_shapes(weights));
+  const bool team_agrees = all_agree(mesh_.team.get(), weights.module(0).weight.dim());
+  if (!peers_agree || !team_agrees) {
     throw InputError(
         "the workers of one trainer lay out their weights differently; give them the same model, and "
         "processors that run the same kind of kernels");
@@ -40,22 +33,21 @@ GradientExchange::GradientExchange(std::shared_ptr<RankGroup> ranks, const Model
 
 void GradientExchange::send_from(ModuleId first, const ModelWeights& weights) {
   while (unsent_ > first) {
-    const Affine& module = weights.module(--unsent_);
-    for (const at::Tensor& parameter : {module.weight, module.bias}) {
-      if (parameter.defined() && parameter.requires_grad()) {
-        last_sent_ = ranks_->all_reduce(gradient_of(parameter), Reduction::sum);
-      }
-    }
+    weights.for_each_tensor(--unsent_, [this](const at::Tensor& parameter, Spread spread) {
+      RankGroup* const ranks = mesh_.copies(spread);
+      if (ranks != nullptr) last_sent_[ranks] = ranks->all_reduce(gradient_of(parameter), Reduction::sum);
+    });
   }
 }
 
 void GradientExchange::wait() {
-  ranks_->wait(last_sent_);
+  for (const auto& [ranks, ticket] : last_sent_) ranks->wait(ticket);
 }
 
 bool GradientExchange::finish(bool loss_is_finite) {
   unsent_ = modules_;
-  return largest(*ranks_, loss_is_finite ? 0 : 1) == 0;
+  wait();
+  return largest(mesh_.all.get(), loss_is_finite ? 0 : 1) == 0;
 }
 
 }  // namespace troupe

@@ -8,12 +8,14 @@
 #include "engines/kernels/backward.h"
 #include "engines/kernels/twins.h"
 #include "engines/training/targets.h"
+#include "engines/training/team_scores.h"
 
 namespace troupe {
 namespace {
 
-/// 128 MB of logits. Each chunk reads and writes the head's whole gradient, so much smaller ones are slower.
-constexpr Index chunk_logits = Index{1} << 25;
+/// 128 MB of logits on a CPU. Each chunk reads and writes the head's whole gradient, so much smaller ones are slower.
+constexpr Index cpu_chunk_logits = Index{1} << 25;
+constexpr Index gpu_chunk_logits = 4 * cpu_chunk_logits;
 
 /// The responses' weights and columns end to end. Whatever a masked token held, NaN included, becomes 0.
 LossInput gather_columns(const MicroBatch& micro, at::Device device) {
@@ -66,7 +68,9 @@ HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights
     }
   }
   const Index rows = hidden.size(0);
-  const Index outputs = weights.module(transformer.layout().head).rows();
+  const ModelLayout& layout = transformer.layout();
+  const Index outputs = transformer.team().place().largest_part(layout.rows(layout.head));
+  const Index chunk_logits = hidden.is_cpu() ? cpu_chunk_logits : gpu_chunk_logits;
   const Index step = ceil_div(rows, ceil_div(rows * outputs, chunk_logits));
   for (Index first = 0; first < rows; first += step) {
     chunks_.push_back({.first = first, .rows = std::min(step, rows - first)});
@@ -76,7 +80,11 @@ HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights
 TokenScores HeadPass::score(const at::Tensor& hidden, Chunk chunk) const {
   const at::Tensor out = transformer_.head(weights_, hidden);
   if (transformer_.layout().head_kind == Head::value) return {.logprobs = out.squeeze(1)};
-  return score_tokens(out, std::span(targets_).subspan(chunk.first, chunk.rows), temperature_);
+  const std::span<const Target> targets = std::span(targets_).subspan(chunk.first, chunk.rows);
+  const TensorRanks& team = transformer_.team();
+  if (team.is_alone()) return score_tokens(out, targets, temperature_);
+  const Span vocabulary = team.place().part_of(transformer_.layout().architecture.vocabulary);
+  return score_tokens_in_team(out, targets, temperature_, team, vocabulary.first);
 }
 
 TokenScores HeadPass::outputs() const {

@@ -99,7 +99,8 @@ void check_loss_inputs(const TrainingBatch& batch) {
 }
 
 std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index token_budget,
-                                           const std::function<bool(const TrainingResponse&)>& wanted) {
+                                           const std::function<bool(const TrainingResponse&)>& wanted,
+                                           bool shares_prefixes) {
   std::vector<MicroBatch> packed;
   const auto fits = [&](Index rows) { return !packed.empty() && packed.back().rows() + rows <= token_budget; };
   for (const TrainingGroup& group : batch.groups) {
@@ -112,7 +113,8 @@ std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index tok
     }
     if (responses.empty()) continue;
     if (!fits(group_rows)) packed.emplace_back();
-    const auto place_prompt = group_rows > token_budget && responses.size() > 1 ? share_prompt : add_prompt;
+    const auto place_prompt =
+        shares_prefixes && group_rows > token_budget && responses.size() > 1 ? share_prompt : add_prompt;
     Segment prompt = place_prompt(packed.back(), group.prompt);
     for (const TrainingResponse* response : responses) {
       if (response != responses.front() && !fits(input_rows(*response))) {

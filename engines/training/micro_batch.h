@@ -31,8 +31,9 @@ void check_batch(const TrainingBatch& batch, const Architecture& model);
 void check_loss_inputs(const TrainingBatch& batch);
 
 /// Packs the `wanted` responses in order, into at most `token_budget` rows each; a longer one goes alone. A group is
-/// split only if it cannot fit whole.
+/// split only if it cannot fit whole; without `shares_prefixes`, each part then has the prompt again.
 std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index token_budget,
-                                           const std::function<bool(const TrainingResponse&)>& wanted);
+                                           const std::function<bool(const TrainingResponse&)>& wanted,
+                                           bool shares_prefixes = true);
 
 }  // namespace troupe

@@ -3,6 +3,9 @@
 #include <ATen/ops/zeros_like.h>
 
 #include <cmath>
+#include <utility>
+
+#include "engines/training/mesh.h"
 
 namespace troupe {
 namespace {
@@ -11,20 +14,49 @@ at::Tensor zeros(const at::Tensor& parameter) {
   return at::zeros_like(parameter);
 }
 
+/// Every holder of the tensor sees the move, but not whoever shares only its memory.
+void move_to(at::Device device, const at::Tensor& tensor) {
+  tensor.mutable_grad().reset();
+  tensor.set_data(tensor.variable_data().to(device));
+}
+
 }  // namespace
 
-Optimizer::Optimizer(const ModelWeights& parameters, ModelWeights first, ModelWeights second, std::int64_t steps)
-    : first_(std::move(first)), second_(std::move(second)), steps_(steps) {
+Optimizer::Optimizer(const ModelWeights& parameters, Settings settings, ModelWeights first, ModelWeights second,
+                     std::int64_t steps)
+    : settings_(settings), first_(std::move(first)), second_(std::move(second)), steps_(steps) {
   const std::vector<at::Tensor> firsts = first_.tensors();
   const std::vector<at::Tensor> seconds = second_.tensors();
-  for (const at::Tensor& parameter : parameters.tensors()) {
-    parameter.requires_grad_().mutable_grad() = zeros(parameter);
-    states_.push_back({.parameter = parameter, .first = firsts[states_.size()], .second = seconds[states_.size()]});
+  for (ModuleId id = 0; id < parameters.layout().modules.size(); ++id) {
+    parameters.for_each_tensor(id, [&](const at::Tensor& parameter, Spread spread) {
+      const std::size_t index = states_.size();
+      states_.push_back({.parameter = parameter.requires_grad_(), .first = firsts[index], .second = seconds[index]});
+      if (spread.answers) counted_.push_back(states_.back());
+    });
   }
 }
 
-Optimizer::Optimizer(const ModelWeights& parameters)
-    : Optimizer(parameters, parameters.map(zeros), parameters.map(zeros), 0) {}
+Optimizer::Optimizer(const ModelWeights& parameters, Settings settings)
+    : Optimizer(parameters, settings, parameters.map(zeros), parameters.map(zeros), 0) {}
+
+void Optimizer::take_turn() {
+  if (std::exchange(on_device_, true)) return;
+  for (const AdamState& state : states_) {
+    move_to(settings_.device, state.parameter);
+    state.parameter.mutable_grad() = zeros(state.parameter);
+    if (settings_.offload != Offload::none) continue;
+    move_to(settings_.device, state.first);
+    move_to(settings_.device, state.second);
+  }
+}
+
+bool Optimizer::end_turn() {
+  if (settings_.offload != Offload::all) return false;
+  on_device_ = false;
+  old_weights_.clear();
+  for (const AdamState& state : states_) move_to(at::kCPU, state.parameter);
+  return true;
+}
 
 void Optimizer::recycle_old_weights() {
   for (std::size_t index = 0; index < old_weights_.size(); ++index) {
@@ -39,7 +71,7 @@ StepResult Optimizer::step(const StepRequest& request, bool loss_is_finite) {
   recycle_old_weights();
   // A step with every token masked has nothing to divide.
   const double scale = request.denominator > 0 ? 1 / request.denominator : 1;
-  const double norm = gradient_norm(states_) * scale;
+  const double norm = std::sqrt(summed(settings_.holders, sum_of_squared_gradients(counted_))) * scale;
   if (!std::isfinite(norm) || !loss_is_finite) {
     for (const AdamState& state : states_) state.parameter.mutable_grad().reset();
     return {.grad_norm = norm, .applied = false};
@@ -53,7 +85,9 @@ StepResult Optimizer::step(const StepRequest& request, bool loss_is_finite) {
 
 TrainerState Optimizer::state() const {
   const auto copy = [](const ModelWeights& moments) {
-    return std::make_shared<ModelWeights>(moments.map([](const at::Tensor& moment) { return moment.clone(); }));
+    return std::make_shared<ModelWeights>(moments.map([](const at::Tensor& moment) {
+      return moment.to(at::kCPU, at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+    }));
   };
   return {.first_moments = copy(first_), .second_moments = copy(second_), .updates = steps_};
 }

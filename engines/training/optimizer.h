@@ -6,16 +6,30 @@
 
 #include "engines/kernels/adamw.h"
 #include "engines/model/model_weights.h"
+#include "engines/ranks/rank_group.h"
 #include "messages/training.h"
 
 namespace troupe {
 
-/// AdamW with gradient clipping. It makes `parameters` trainable.
+/// AdamW with gradient clipping, on a rank's share of the parameters. It makes them trainable, and decides where they
+/// and their moments are: all start in host memory.
 class Optimizer {
  public:
-  explicit Optimizer(const ModelWeights& parameters);
+  struct Settings {
+    at::Device device;
+    Offload offload = Offload::none;
+    RankGroup* holders = nullptr;  ///< The ranks whose shares make up the model, if there are several.
+  };
 
-  Optimizer(const ModelWeights& parameters, ModelWeights first, ModelWeights second, std::int64_t steps);
+  Optimizer(const ModelWeights& parameters, Settings settings);
+  Optimizer(const ModelWeights& parameters, Settings settings, ModelWeights first, ModelWeights second,
+            std::int64_t steps);
+
+  /// Brings to the device what belongs there, unless it is there.
+  void take_turn();
+
+  /// With Offload::all, leaves nothing on the device, and returns true. There must be no gradient to keep.
+  bool end_turn();
 
   /// Gives the gradient the memory of the weights before the last step, where nobody reads those any more. Freeing
   /// and allocating it instead would scatter the weights among the activations, and leave holes.
@@ -24,15 +38,18 @@ class Optimizer {
   /// Clears the gradient, and applies it first if it and the loss are finite.
   StepResult step(const StepRequest& request, bool loss_is_finite);
 
-  /// A copy, without the weights.
+  /// A copy in host memory, without the weights.
   [[nodiscard]] TrainerState state() const;
 
  private:
+  Settings settings_;
   ModelWeights first_;
   ModelWeights second_;
   std::vector<AdamState> states_;
+  std::vector<AdamState> counted_;  ///< Those that this rank answers for.
   std::vector<at::Tensor> old_weights_;
   std::int64_t steps_;
+  bool on_device_ = false;
 };
 
 }  // namespace troupe

@@ -1,6 +1,7 @@
 #include "engines/training/trained_model.h"
 
 #include <stdexcept>
+#include <utility>
 
 #include "engines/model/adapted_weights.h"
 #include "engines/model/adapter_config.h"
@@ -9,40 +10,52 @@
 
 namespace troupe {
 
-TrainedModel::TrainedModel(const std::shared_ptr<const ModelLayout>& layout, const TrainingEngineSettings& settings)
-    : placement_(settings.placement) {
+TrainedModel::TrainedModel(std::shared_ptr<const ModelLayout> layout, const TrainingEngineSettings& settings, Mesh mesh)
+    : layout_(std::move(layout)), mesh_(std::move(mesh)), placement_(settings.placement) {
   const ModelSource& source = settings.model;
   if (settings.frozen) {
-    weights_ = frozen_weights(source, layout, placement_, settings.seed);
+    hold(frozen_weights(source, layout_, placement_, settings.seed, mesh_.split));
     return;
   }
-  adapter_ = plan_adapter(source, *layout, settings.lora);
-  if (adapter_) {
-    base_ = shared_base(source, layout, placement_, settings.seed);
-    trained_ = adapter_;
-    const std::uint64_t adapter_seed = settings.lora.seed.value_or(settings.seed);
-    set_parameters({trained_, adapter_reader(source, *layout, *adapter_, settings.seed, adapter_seed), placement_});
+  SlotReader reader;
+  if (const std::shared_ptr<const AdapterLayout> adapter = plan_adapter(source, *layout_, settings.lora)) {
+    base_ = shared_base(source, layout_, placement_, settings.seed, mesh_.split);
+    whole_ = adapter;
+    trained_ = adapter_ = share_of(*layout_, adapter, mesh_.split);
+    reader = adapter_reader(source, *layout_, *adapter, settings.seed, settings.lora.seed.value_or(settings.seed));
   } else {
-    trained_ = layout;
-    set_parameters({trained_, slot_reader(source, *layout, settings.seed), placement_});
+    whole_ = layout_;
+    trained_ = share_of(layout_, mesh_.split);
+    reader = slot_reader(source, *layout_, settings.seed);
   }
+  set_parameters({trained_, share_reader(*whole_, std::move(reader)), placement_, Keep::fp32_on_host});
 }
 
 std::shared_ptr<const NamedTensors> TrainedModel::snapshot() const {
-  if (!parameters_) return weights_;
+  if (!parameters_) return held_;
   return complete(parameters_->map([](const at::Tensor& parameter) { return parameter.variable_data(); }));
 }
 
 ModelWeights TrainedModel::copy_of(const NamedTensors& tensors) const {
-  if (tensors.names().size() != trained_->slots().size()) {
+  if (tensors.names().size() != whole_->slots().size()) {
     throw std::invalid_argument("the state belongs to another model, or to an adapter with other targets");
   }
-  return {trained_, reader_of(tensors), placement_};
+  return {trained_, share_reader(*whole_, reader_of(tensors)), placement_, Keep::fp32_on_host};
 }
 
 void TrainedModel::set_parameters(ModelWeights parameters) {
-  weights_ = complete(parameters);
+  hold(complete(parameters));
   parameters_ = std::move(parameters);
+}
+
+void TrainedModel::hold(std::shared_ptr<const NamedWeights> share) {
+  weights_ = held_ = std::move(share);
+  if (!mesh_.shards()) return;
+  const auto* const adapted = dynamic_cast<const AdaptedWeights*>(held_.get());
+  const ModelWeights& shards = adapted != nullptr ? *adapted->base() : dynamic_cast<const ModelWeights&>(*held_);
+  gathered_ = std::make_unique<GatheredWeights>(layout_, shards, mesh_, placement_);
+  weights_ = gathered_->weights();
+  if (adapted != nullptr) weights_ = std::make_shared<AdaptedWeights>(adapted->on(gathered_->weights()));
 }
 
 std::shared_ptr<const NamedWeights> TrainedModel::complete(ModelWeights parameters) const {

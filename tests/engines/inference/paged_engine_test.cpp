@@ -83,6 +83,34 @@ TEST_CASE("Sampler and trainer score one distribution") {
   }
 }
 
+TEST_CASE("A generator on several devices samples from the trainer's distribution") {
+  const testing::UseKernels use(GENERATE(supported_kernels().front(), std::string("plain")));
+  const ModelSource model = GENERATE(small_model("qwen3"), small_model("glm4"), small_model("gpt2", R"("n_head": 4)"));
+  const Sampler sampler({.model = model, .devices = {0, 1}});
+  const WeightSnapshot newer{.version = 1, .tensors = sampler.engine->prepare(sampler.version(1).tensors)};
+  CHECK(testing::same_tensors(*newer.tensors, *sampler.version(1).tensors));
+  CHECK(sampler.engine->prepare(newer.tensors) == newer.tensors);
+  for (const Version version : {0, 1}) {
+    const SampleRequest request =
+        request_of(1, 530, 3, 10, {.temperature = 0.6, .top_k = 5 * static_cast<int>(version)});
+    for (const Response& response : sampler.sample(request)) {
+      check_close(response.logprobs, sampler.trainer_logprobs(request, response, version));
+    }
+    sampler.engine->install(newer);
+  }
+}
+
+TEST_CASE("A generator in bf16 is near the trainer's distribution") {
+  const std::vector<std::int64_t> devices = GENERATE(std::vector<std::int64_t>{}, std::vector<std::int64_t>{0, 1});
+  const Sampler sampler({.model = small_model(), .placement = {.dtype = ComputeType::bf16}, .devices = devices});
+  const SampleRequest request = request_of(1, 20, 3, 10);
+  for (const Response& response : sampler.sample(request)) {
+    const std::vector<float> exact = sampler.trainer_logprobs(request, response);
+    check_close(response.logprobs, exact, 0.25);
+    CHECK(response.logprobs != exact);
+  }
+}
+
 TEST_CASE("Responses depend on their seeds, and not on batch, threads or preemption") {
   if (cpu_routines() == nullptr) SKIP("LibTorch's products depend on the batch");
   const std::int64_t least = min_kv_cache_bytes(inspect_model(small_model()).kv_bytes_per_token, 30, 50);

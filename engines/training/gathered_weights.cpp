@@ -1,0 +1,124 @@
+#include "engines/training/gathered_weights.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "engines/kernels/backward.h"
+
+namespace troupe {
+namespace {
+
+/// Every view of the tensor, those that autograd has kept among them, follows its memory.
+void set_bytes(const at::Tensor& tensor, std::size_t bytes) {
+  const c10::Storage& storage = tensor.storage();
+  storage.set_data_ptr_noswap(storage.allocator()->allocate(bytes));
+  storage.set_nbytes(bytes);
+}
+
+}  // namespace
+
+GatheredWeights::GatheredWeights(const std::shared_ptr<const ModelLayout>& model, const ModelWeights& shards,
+                                 const Mesh& mesh, Placement placement)
+    : peers_(mesh.peers), layers_(model->layers.size()) {
+  const std::shared_ptr<const TensorLayout> layout = share_of(model, {.in_team = mesh.split.in_team});
+  std::vector<Affine> modules;
+  for (ModuleId id = 0; id < layout->modules.size(); ++id) {
+    Affine& module = modules.emplace_back(shards.module(id));
+    if (!shards.layout().modules[id].front().spread.among_teams) continue;
+    const auto layer = std::ranges::find_if(
+        model->layers, [id](const LayerModules& each) { return each.qkv <= id && id <= each.mlp_out; });
+    Unit& unit = layer != model->layers.end() ? layers_[layer - model->layers.begin()] : outside_;
+    const auto gather = [&](at::Tensor& tensor, Index rows) {
+      std::vector<Index> shape = tensor.sizes().vec();
+      shape[0] *= peers_->size();
+      const at::Tensor padded = at::empty(shape, tensor_options(placement));
+      unit.tensors.push_back({.shard = tensor, .padded = padded, .used = padded.narrow(0, 0, rows).variable_data()});
+      set_bytes(padded, 0);
+      tensor = unit.tensors.back().used;
+    };
+    const Index rows = layout->rows(id);
+    if (module.packed_by != nullptr) module.packed_rows = rows;
+    gather(module.weight, module.packed_by != nullptr ? ceil_div(rows, panel_width) : rows);
+    if (module.bias.defined()) gather(module.bias, rows);
+  }
+  weights_ = std::make_shared<ModelWeights>(layout, std::move(modules));
+}
+
+void GatheredWeights::fetch(Unit& unit) {
+  if (unit.arrival) return;
+  for (const Gathered& tensor : unit.tensors) {
+    set_bytes(tensor.padded, tensor.padded.nbytes());
+    tensor.used.requires_grad_(tensor.shard.requires_grad());
+    last_ticket_ = peers_->all_gather(tensor.shard.detach(), tensor.padded);
+  }
+  unit.arrival = last_ticket_;
+}
+
+void GatheredWeights::free(Unit& unit) {
+  if (!unit.arrival) return;
+  peers_->wait(*unit.arrival);
+  unit.arrival.reset();
+  for (const Gathered& tensor : unit.tensors) set_bytes(tensor.padded, 0);
+}
+
+void GatheredWeights::open_gradient(Unit& unit) {
+  for (Gathered& tensor : unit.tensors) {
+    if (!tensor.shard.requires_grad()) continue;
+    tensor.gradient = at::zeros_like(tensor.padded, at::kFloat);
+    tensor.used.mutable_grad() = tensor.gradient.narrow(0, 0, tensor.used.size(0));
+  }
+}
+
+void GatheredWeights::send_gradient(Unit& unit) {
+  for (Gathered& tensor : unit.tensors) {
+    if (!tensor.gradient.defined()) continue;
+    tensor.used.mutable_grad().reset();
+    last_ticket_ = peers_->reduce_scatter(std::exchange(tensor.gradient, {}), gradient_of(tensor.shard));
+  }
+}
+
+void GatheredWeights::move_to(Index layer, Index next) {
+  for (Index other = 0; other < std::ssize(layers_); ++other) {
+    if (other != layer && other != next) free(layers_[other]);
+  }
+  fetch(layers_[layer]);
+  if (next >= 0 && next < std::ssize(layers_)) fetch(layers_[next]);
+  peers_->wait(layers_[layer].arrival.value());
+}
+
+void GatheredWeights::begin() {
+  fetch(outside_);
+  fetch(layers_.front());
+  peers_->wait(outside_.arrival.value());
+  if (c10::GradMode::is_enabled()) open_gradient(outside_);
+}
+
+void GatheredWeights::before_layer(Index layer, const at::Tensor& delta) {
+  if (layer > 0 && delta.requires_grad()) {
+    // `delta` is the last thing that the layer before made, and autograd runs the newest operations first. So when it
+    // gets there, it is done with all that came later.
+    delta.register_hook([this, layer](const at::Tensor&) {
+      if (layer < std::ssize(layers_)) send_gradient(layers_[layer]);
+      move_to(layer - 1, layer - 2);
+      open_gradient(layers_[layer - 1]);
+    });
+  }
+  if (layer < std::ssize(layers_)) move_to(layer, layer + 1);
+}
+
+void GatheredWeights::end_pass() {
+  for (Unit& layer : layers_) send_gradient(layer);
+}
+
+void GatheredWeights::end() {
+  for (Unit& layer : layers_) free(layer);
+  free(outside_);
+  send_gradient(outside_);
+  peers_->wait(last_ticket_);
+}
+
+}  // namespace troupe
