@@ -137,6 +137,12 @@ struct Mirror : RankGroup {
     return 0;
   }
   void wait(Ticket /*ticket*/) override {}
+  [[nodiscard]] std::int64_t rank() const override { return 0; }
+  [[nodiscard]] std::int64_t size() const override { return 2; }
+  Ticket all_gather(const at::Tensor& /*own*/, const at::Tensor& /*whole*/) override { unused(); }
+  Ticket reduce_scatter(const at::Tensor& /*whole*/, const at::Tensor& /*own*/) override { unused(); }
+  std::shared_ptr<RankGroup> subgroup(const std::vector<std::int64_t>& /*members*/) override { unused(); }
+  [[noreturn]] static void unused() { throw std::logic_error("replicas only sum their gradients"); }
   std::stop_source summed;
 };
 
