@@ -53,8 +53,12 @@ auto on_each_rank(std::size_t count, const Task& task) {
 
 /// All the ranks of a group, connected over loopback.
 inline std::vector<std::shared_ptr<RankGroup>> join_all(RankGroupSettings settings) {
-  const TempFolder folder;
-  settings.rendezvous = std::make_shared<FolderRendezvous>(folder.path());
+  struct Table {
+    TempFolder folder;  ///< Subgroups meet in it later.
+    FolderRendezvous rendezvous{folder.path()};
+  };
+  const auto table = std::make_shared<Table>();
+  settings.rendezvous = {table, &table->rendezvous};
   return on_each_rank(settings.size, [&](std::size_t rank) {
     RankGroupSettings own = settings;
     own.rank = static_cast<std::int64_t>(rank);
