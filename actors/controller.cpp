@@ -11,6 +11,7 @@
 
 #include "actors/driver/driver.h"
 #include "actors/runtime/engine_actor.h"
+#include "actors/runtime/many_requests.h"
 #include "actors/score_check.h"
 
 namespace troupe {
@@ -18,10 +19,10 @@ namespace {
 
 using Self = WithWorker<ControllerActor>;
 
-class Controller final : public Self::base, private Roles {
+class Controller final : public ManyRequests<Self::base>, private Roles {
  public:
   Controller(caf::actor_config& config, Cast cast, std::shared_ptr<Driver> driver, LiveRun* live)
-      : Self::base(config), cast_(std::move(cast)), driver_(std::move(driver)), live_(live) {}
+      : ManyRequests(config), cast_(std::move(cast)), driver_(std::move(driver)), live_(live) {}
 
   behavior_type make_behavior() override {
     set_exception_handler([](std::exception_ptr& exception) { return to_error(role::controller, exception); });

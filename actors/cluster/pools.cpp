@@ -7,6 +7,7 @@
 #include <set>
 
 #include "actors/cluster/pool_actor.h"
+#include "actors/runtime/many_requests.h"
 
 namespace troupe {
 namespace {
@@ -15,9 +16,9 @@ namespace {
 constexpr std::chrono::milliseconds usage_patience{200};
 constexpr std::chrono::seconds partials_patience{20};
 
-class GeneratorPool final : public PoolActor<GeneratorActor, GenerateRequest, SampledGroup> {
+class GeneratorPool final : public ManyRequests<PoolActor<GeneratorActor, GenerateRequest, SampledGroup>> {
  public:
-  using PoolActor::PoolActor;
+  using ManyRequests::ManyRequests;
 
   behavior_type make_behavior() override {
     return {
@@ -108,9 +109,9 @@ class GeneratorPool final : public PoolActor<GeneratorActor, GenerateRequest, Sa
   std::map<std::int64_t, GeneratorUsage> last_usage_;
 };
 
-class RewardPool final : public PoolActor<RewardActor, ScoreRequest, GroupScores> {
+class RewardPool final : public ManyRequests<PoolActor<RewardActor, ScoreRequest, GroupScores>> {
  public:
-  using PoolActor::PoolActor;
+  using ManyRequests::ManyRequests;
 
   behavior_type make_behavior() override {
     return {

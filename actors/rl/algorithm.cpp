@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "actors/rl/learner.h"
-#include "actors/rl/sample_metrics.h"
 #include "actors/rl/step_batch.h"
 #include "actors/runtime/stopwatch.h"
 #include "engines/algorithms/loss_registry.h"
@@ -127,8 +126,7 @@ Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64
 
   if (has_critic) trained.metrics["critic/explained_variance"] = batch.critic_explained_variance();
   batch.report(trained.metrics);
-  trained.samples = std::move(batch).take_samples();
-  trained.metrics.merge(sample_metrics(trained.samples, step, settings_.rollout.samples_per_prompt));
+  trained.trajectories = std::move(batch).take_trajectories();
   for (const Learner& learner : learners) learner.report(trained.metrics);
   trained.policy_changed = trains_policy && learners.back().changed_weights();
   updating_ = false;

@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <stdexcept>
-#include <tuple>
 #include <utility>
 
 #include "actors/rl/episodes.h"
+#include "actors/rl/rollout.h"
 #include "engines/support/random.h"
 
 namespace troupe {
@@ -76,32 +77,31 @@ Task<> GroupSupply::settle() {
   co_return {};
 }
 
-Task<std::vector<ScoredGroup>> GroupSupply::take(std::int64_t step) {
+Task<ScoredGroups> GroupSupply::take(std::int64_t step) {
   awaited_step_ = step;
-  std::vector<Ticket> tickets = ready(step);
-  while (tickets.empty()) {
+  ScoredGroups taken = ready(step);
+  while (taken.empty()) {
     check_filtered(step);
     time_reward_wait();
     co_await changed_;
-    tickets = ready(step);
+    taken = ready(step);
   }
   awaited_step_.reset();
   time_reward_wait();
-
-  std::vector<ScoredGroup> taken;
-  taken.reserve(tickets.size());
-  for (Ticket ticket : tickets) {
-    Group& group = groups_.at(ticket.position);
-    group.taken = true;
-    taken.push_back(
-        {.ticket = ticket, .rollout = {group.prompt, group.work.responses, group.work.scores, group.work.episodes}});
-  }
+  for (const IssuedGroup* group : taken) untaken_.at(step).erase(group->ticket.position);
   co_return taken;
 }
 
-void GroupSupply::mark_trained(std::int64_t step) {
+std::vector<IssuedGroup> GroupSupply::mark_trained(std::int64_t step) {
   ledger_.train(step);
-  std::erase_if(groups_, [this](const auto& group) { return !ledger_.record().untrained.contains(group.first); });
+  untaken_.erase(step);
+  std::vector<IssuedGroup> trained;
+  trained.reserve(settings_.rollout.prompts_per_step);
+  for (auto& [position, group] : groups_) {
+    if (group.ticket.step == step) trained.push_back(std::move(group));
+  }
+  for (const IssuedGroup& group : trained) groups_.erase(group.ticket.position);
+  return trained;
 }
 
 SupplyState GroupSupply::state() const {
@@ -143,7 +143,7 @@ std::string GroupSupply::awaited() const {
   std::int64_t scoring = 0;
   for (const auto& [position, group] : groups_) {
     const bool holds_up_round = next_round_ || filters_in_order();
-    if (!holds_up_round && ledger_.record().untrained.at(position).ticket.step != awaited_step_) continue;
+    if (!holds_up_round && group.ticket.step != awaited_step_) continue;
     sampling += group.place == Place::generator ? 1 : 0;
     scoring += group.place == Place::reward ? 1 : 0;
   }
@@ -175,11 +175,12 @@ void GroupSupply::open(const WeightSnapshot& weights) {
 }
 
 void GroupSupply::add(const Ticket& ticket, GroupWork work) {
+  const GroupState state = ledger_.record().untrained.at(ticket.position).state;
   // Only groups that wait their turn to be filtered are finished and yet have scores.
-  if (ledger_.record().untrained.at(ticket.position).state == GroupState::finished && !filters_in_order()) {
-    work.scores.clear();
-  }
-  groups_.emplace(ticket.position, Group{.prompt = prompts_->at(ticket.group.row), .work = std::move(work)});
+  if (state == GroupState::finished && !filters_in_order()) work.scores.clear();
+  if (state == GroupState::scored) untaken_[ticket.step].insert(ticket.position);
+  groups_.emplace(ticket.position,
+                  Group{{.ticket = ticket, .prompt = prompts_->at(ticket.group.row), .work = std::move(work)}});
 }
 
 void GroupSupply::send(const Ticket& ticket) {
@@ -206,6 +207,7 @@ void GroupSupply::sample(const Ticket& ticket) {
   }
   const auto epoch = static_cast<std::uint64_t>(ticket.group.epoch);
   const auto row = static_cast<std::uint64_t>(ticket.group.row);
+  request.sample.draws.reserve(rollout.samples_per_prompt);
   for (std::uint64_t index = 0; std::cmp_less(index, rollout.samples_per_prompt); ++index) {
     request.sample.draws.push_back({.seed = random_bits({settings_.seed, epoch, row, index}),
                                     .max_new_tokens = token_limit(ticket),
@@ -266,7 +268,7 @@ void GroupSupply::keep_or_filter(Ticket ticket) {
   const std::vector<Score>& scores = groups_.at(ticket.position).work.scores;
   const auto like_first = [&](const Score& other) { return other.reward == scores.front().reward; };
   if (!settings_.rollout.filter_uniform || !std::ranges::all_of(scores, like_first)) {
-    std::ignore = ledger_.score(ticket);
+    if (ledger_.score(ticket)) untaken_[ticket.step].insert(ticket.position);
   } else if (ledger_.filter(ticket, scores.at(0).reward)) {
     groups_.erase(ticket.position);
     refill(ticket.step);
@@ -314,23 +316,25 @@ std::int32_t GroupSupply::token_limit(const Ticket& ticket) const {
   return static_cast<std::int32_t>(std::min<std::int64_t>(most, segments * segment_tokens(settings_.rollout)));
 }
 
-std::vector<Ticket> GroupSupply::ready(std::int64_t step) const {
-  std::vector<Ticket> scored;
-  std::vector<Ticket> early;
-  std::int64_t early_unscored = 0;
-  for (const auto& [position, entry] : ledger_.record().untrained) {
-    if (entry.ticket.step != step || entry.state == GroupState::issued) continue;
-    const Group& group = groups_.at(position);
-    if (group.taken) continue;
-    const bool is_early = group.work.round < step - 1;
-    if (entry.state == GroupState::scored) scored.push_back(entry.ticket);
-    if (is_early && entry.state == GroupState::scored) early.push_back(entry.ticket);
-    if (is_early && entry.state != GroupState::scored) ++early_unscored;
-  }
-  if (!settings_.deterministic) return scored;
-  if (next_round_ || early_unscored > 0) return {};
+ScoredGroups GroupSupply::ready(std::int64_t step) const {
+  const auto untaken = untaken_.find(step);
+  if (untaken == untaken_.end()) return {};
+  ScoredGroups scored;
+  for (const std::int64_t position : untaken->second) scored.push_back(&groups_.at(position));
+  return settings_.deterministic ? ready_in_rounds(step, scored) : scored;
+}
+
+ScoredGroups GroupSupply::ready_in_rounds(std::int64_t step, const ScoredGroups& scored) const {
+  const auto is_early = [step](const IssuedGroup* group) { return group->work.round < step - 1; };
+  const auto is_early_and_unscored = [&](const auto& untrained) {
+    const LedgerEntry& entry = untrained.second;
+    return entry.ticket.step == step && entry.state == GroupState::finished && is_early(&groups_.at(untrained.first));
+  };
+  if (next_round_ || std::ranges::any_of(ledger_.record().untrained, is_early_and_unscored)) return {};
+  ScoredGroups early;
+  std::ranges::copy_if(scored, std::back_inserter(early), is_early);
   if (!early.empty()) return early;
-  return ledger_.counts(step).scored == settings_.rollout.prompts_per_step ? scored : std::vector<Ticket>{};
+  return ledger_.counts(step).scored == settings_.rollout.prompts_per_step ? scored : ScoredGroups{};
 }
 
 void GroupSupply::check_filtered(std::int64_t step) const {

@@ -4,23 +4,31 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "actors/driver/roles.h"
 #include "actors/driver/task.h"
 #include "actors/rl/ledger.h"
 #include "actors/rl/loop_state.h"
-#include "actors/rl/rollout.h"
 #include "actors/rl/settings.h"
 #include "actors/runtime/stopwatch.h"
+#include "engines/data/prompt_source.h"
 
 namespace troupe {
 
-struct ScoredGroup {
+class Episodes;
+
+struct IssuedGroup {
   Ticket ticket;
-  Rollout rollout;
+  Prompt prompt;
+  GroupWork work;
 };
+
+/// The supply keeps them until their step is trained, since a checkpoint may need them.
+using ScoredGroups = std::vector<const IssuedGroup*>;
 
 /// Keeps the generator as far ahead of the trainer as the staleness bound allows, and holds the scored groups.
 ///
@@ -46,9 +54,10 @@ class GroupSupply {
 
   /// Waits for scored groups of `step`, and takes them in the ledger's order: all that there are, or in a deterministic
   /// run those that ended in earlier rounds and then the rest. Throws if the step has filtered too many.
-  Task<std::vector<ScoredGroup>> take(std::int64_t step);
+  Task<ScoredGroups> take(std::int64_t step);
 
-  void mark_trained(std::int64_t step);
+  /// Gives up the groups of `step`, in the ledger's order.
+  std::vector<IssuedGroup> mark_trained(std::int64_t step);
 
   /// Groups that were taken are in it until their step is trained.
   [[nodiscard]] SupplyState state() const;
@@ -71,11 +80,8 @@ class GroupSupply {
  private:
   enum class Place : std::uint8_t { here, generator, reward };
 
-  struct Group {
-    Prompt prompt;
-    GroupWork work;
+  struct Group : IssuedGroup {
     Place place = Place::here;
-    bool taken = false;
   };
 
   void open(const WeightSnapshot& weights);
@@ -93,7 +99,8 @@ class GroupSupply {
   [[nodiscard]] bool filters_in_order() const { return settings_.deterministic && settings_.rollout.filter_uniform; }
   [[nodiscard]] bool may_filter_more(std::int64_t step) const;
   [[nodiscard]] std::int32_t token_limit(const Ticket& ticket) const;
-  [[nodiscard]] std::vector<Ticket> ready(std::int64_t step) const;
+  [[nodiscard]] ScoredGroups ready(std::int64_t step) const;
+  [[nodiscard]] ScoredGroups ready_in_rounds(std::int64_t step, const ScoredGroups& scored) const;
   void check_filtered(std::int64_t step) const;
   void time_reward_wait();
 
@@ -102,7 +109,8 @@ class GroupSupply {
   std::shared_ptr<Episodes> episodes_;  ///< Null without an environment.
   Roles* roles_ = nullptr;
   Ledger ledger_;
-  std::map<std::int64_t, Group> groups_;  ///< By position, for every untrained group.
+  std::map<std::int64_t, Group> groups_;                    ///< By position, for every untrained group.
+  std::map<std::int64_t, std::set<std::int64_t>> untaken_;  ///< By step, the positions of scored groups.
 
   WeightSnapshot round_{.version = -1};       ///< It has tensors only while a deterministic run samples under them.
   std::optional<WeightSnapshot> next_round_;  ///< Published, but not yet open.

@@ -7,17 +7,20 @@
 namespace troupe {
 namespace {
 
-void count(LedgerCounts& counts, GroupState state) {
-  counts.issued += state == GroupState::issued ? 1 : 0;
-  counts.finished += state == GroupState::finished ? 1 : 0;
-  counts.scored += state == GroupState::scored ? 1 : 0;
+std::int64_t& count_of(LedgerCounts& counts, GroupState state) {
+  if (state == GroupState::issued) return counts.issued;
+  return state == GroupState::finished ? counts.finished : counts.scored;
 }
 
 }  // namespace
 
 void Ledger::restore(LedgerRecord record) {
   record_ = std::move(record);
-  for (auto& [position, entry] : record_.untrained) entry.ticket.group = order_.at(position);
+  in_flight_.clear();
+  for (auto& [position, entry] : record_.untrained) {
+    entry.ticket.group = order_.at(position);
+    ++count_of(in_flight_[entry.ticket.step], entry.state);
+  }
 }
 
 std::vector<Ticket> Ledger::issue_through(std::int64_t step) {
@@ -33,14 +36,8 @@ Ticket Ledger::replace(std::int64_t step) {
   const std::int64_t position = record_.next_position++;
   const Ticket ticket{.position = position, .group = order_.at(position), .step = step};
   record_.untrained.emplace(position, LedgerEntry{ticket});
+  ++in_flight_[step].issued;
   return ticket;
-}
-
-Ticket Ledger::reissue(const Ticket& ticket) {
-  LedgerEntry& entry = record_.untrained.at(ticket.position);
-  entry.state = GroupState::issued;
-  ++entry.ticket.attempt;
-  return entry.ticket;
 }
 
 bool Ledger::finish(const Ticket& ticket) {
@@ -53,6 +50,7 @@ bool Ledger::score(const Ticket& ticket) {
 
 bool Ledger::filter(const Ticket& ticket, double reward) {
   if (!score(ticket)) return false;
+  --in_flight_.at(ticket.step).scored;
   FilteredGroups& groups = record_.filtered[ticket.step];
   ++groups.count;
   groups.reward_sum += reward;
@@ -67,21 +65,25 @@ void Ledger::train(std::int64_t step) {
   }
   std::erase_if(record_.untrained, [step](const auto& entry) { return entry.second.ticket.step == step; });
   record_.filtered.erase(step);
+  in_flight_.erase(step);
   record_.trained_steps = step;
 }
 
 LedgerCounts Ledger::counts() const {
   LedgerCounts counts{.trained = record_.trained_steps * groups_per_step_};
-  for (const auto& [position, entry] : record_.untrained) count(counts, entry.state);
+  for (const auto& [step, of_step] : in_flight_) {
+    counts.issued += of_step.issued;
+    counts.finished += of_step.finished;
+    counts.scored += of_step.scored;
+  }
   counts.filtered = record_.next_position - counts.trained - counts.in_flight();
   return counts;
 }
 
 LedgerCounts Ledger::counts(std::int64_t step) const {
-  LedgerCounts counts{.filtered = filtered(step).count};
-  for (const auto& [position, entry] : record_.untrained) {
-    if (entry.ticket.step == step) count(counts, entry.state);
-  }
+  const auto found = in_flight_.find(step);
+  LedgerCounts counts = found == in_flight_.end() ? LedgerCounts{} : found->second;
+  counts.filtered = filtered(step).count;
   return counts;
 }
 
@@ -98,6 +100,9 @@ bool Ledger::change(const Ticket& ticket, GroupState from, GroupState to) {
                            std::to_string(ticket.group.epoch) + " changed its state out of order");
   }
   found->second.state = to;
+  LedgerCounts& counts = in_flight_.at(ticket.step);
+  --count_of(counts, from);
+  ++count_of(counts, to);
   return true;
 }
 

@@ -66,9 +66,6 @@ class Ledger {
   /// Issues the next prompt for `step`, in place of one that was filtered.
   Ticket replace(std::int64_t step);
 
-  /// Starts an untrained group again, for the same step. Earlier attempts are superseded.
-  Ticket reissue(const Ticket& ticket);
-
   /// These return false, and change nothing, for a superseded attempt.
   [[nodiscard]] bool finish(const Ticket& ticket);
   [[nodiscard]] bool score(const Ticket& ticket);
@@ -89,6 +86,7 @@ class Ledger {
   PromptOrder order_;
   std::int64_t groups_per_step_;
   LedgerRecord record_;
+  std::map<std::int64_t, LedgerCounts> in_flight_;  ///< `record_.untrained`, counted by step.
 };
 
 }  // namespace troupe

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "actors/rl/episodes.h"
+#include "actors/rl/sample_metrics.h"
+#include "actors/rl/step_batch.h"
 #include "engines/support/error.h"
 
 namespace troupe {
@@ -78,13 +80,13 @@ Task<> RlDriver::train_step() {
     trained.metrics["groups/filtered"] = count;
     if (count > 0) trained.metrics["groups/filtered_reward"] = filtered.reward_sum / count;
   }
-  supply_.mark_trained(step);
+  std::vector<IssuedGroup> groups = supply_.mark_trained(step);
   roles_->publish(made);
   supply_.issue(*roles_, made);
 
   const GeneratorUsage usage = co_await roles_->generator_usage();
   weights_ = std::move(made);
-  report(step, std::move(trained), usage);
+  report(step, std::move(trained), std::move(groups), usage);
 
   const std::int64_t every = settings_.checkpoint_every;
   const bool is_due = step == settings_.steps || (every > 0 && step % every == 0);
@@ -156,9 +158,12 @@ void RlDriver::enter(Phase phase) {
   phase_time_ = {};
 }
 
-void RlDriver::report(std::int64_t step, TrainedStep trained, const GeneratorUsage& usage) {
+void RlDriver::report(std::int64_t step, TrainedStep trained, std::vector<IssuedGroup> groups,
+                      const GeneratorUsage& usage) {
   const GeneratorUsage before = std::exchange(usage_, usage);
+  const std::vector<TrainedSample> samples = trained_samples(std::move(groups), std::move(trained.trajectories));
   Metrics& metrics = trained.metrics;
+  metrics.merge(sample_metrics(samples, step, settings_.rollout.samples_per_prompt));
   metrics["time/step"] = std::exchange(step_time_, {}).seconds();
   metrics["time/trainer_idle"] = trained.idle_seconds + std::exchange(idle_seconds_, 0.0);
   metrics["time/reward_wait"] = supply_.take_reward_wait();
@@ -172,7 +177,7 @@ void RlDriver::report(std::int64_t step, TrainedStep trained, const GeneratorUsa
     metrics["episode/restarts"] = static_cast<double>(restarts.count);
     health_.check_failures("episodes that started again after their environment failed", restarts);
   }
-  observer_->on_step(step, metrics, trained.samples);
+  observer_->on_step(step, metrics, samples);
   evaluate_ = evaluate_ || evaluates(step);
   rows_.add_step(step, metrics, evaluate_);
   health_.check(step, metrics);

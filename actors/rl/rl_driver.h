@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "actors/driver/driver.h"
 #include "actors/rl/algorithm.h"
@@ -64,7 +65,7 @@ class RlDriver final : public Driver {
   Task<> start_evaluation();
   Task<> evaluate();
   void enter(Phase phase);
-  void report(std::int64_t step, TrainedStep trained, const GeneratorUsage& usage);
+  void report(std::int64_t step, TrainedStep trained, std::vector<IssuedGroup> groups, const GeneratorUsage& usage);
   [[nodiscard]] bool evaluates(Version version) const;
 
   // rl_saving.cpp

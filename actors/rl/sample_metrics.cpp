@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 #include <string>
-#include <vector>
 
 #include "engines/algorithms/moments.h"
 #include "engines/rewards/reward.h"
@@ -28,7 +28,7 @@ double mean(Samples samples, Measure measure) {
 
 template <class Measure>
 double largest(Samples samples, Measure measure) {
-  return static_cast<double>(measure(*std::ranges::max_element(samples, {}, measure)));
+  return static_cast<double>(std::ranges::max(samples | std::views::transform(measure)));
 }
 
 double reward(const TrainedSample& sample) {
@@ -39,13 +39,11 @@ std::size_t length(const TrainedSample& sample) {
   return sample.response.tokens.size() - std::ranges::count(sample.response.mask, 0);
 }
 
-std::vector<Version> sampled_versions(const TrainedSample& sample) {
+auto sampled_versions(const TrainedSample& sample) {
   const Response& response = sample.response;
-  std::vector<Version> versions;
-  for (std::size_t t = 0; t < response.versions.size(); ++t) {
-    if (response.mask.empty() || response.mask[t] != 0) versions.push_back(response.versions[t]);
-  }
-  return versions;
+  const auto was_sampled = [&response](std::size_t t) { return response.mask.empty() || response.mask[t] != 0; };
+  return std::views::iota(std::size_t{0}, response.versions.size()) | std::views::filter(was_sampled) |
+         std::views::transform([&response](std::size_t t) { return response.versions[t]; });
 }
 
 bool is_truncated(const TrainedSample& sample) {
@@ -53,7 +51,7 @@ bool is_truncated(const TrainedSample& sample) {
 }
 
 bool spans_versions(const TrainedSample& sample) {
-  const std::vector<Version> versions = sampled_versions(sample);
+  auto versions = sampled_versions(sample);
   return !versions.empty() && versions.front() != versions.back();
 }
 
@@ -79,7 +77,9 @@ double uniform_fraction(Samples samples, std::size_t group_size) {
 /// A reward with right answers reports every verdict, so that the rows of a run have the same names.
 void count_verdicts(Samples samples, Metrics& metrics) {
   const auto name = [](Verdict verdict) { return std::string("verdict/") + verdict_name(verdict); };
-  for (const TrainedSample& sample : samples) ++metrics[name(sample.score.verdict)];
+  std::map<Verdict, double> counts;
+  for (const TrainedSample& sample : samples) ++counts[sample.score.verdict];
+  for (const auto& [verdict, count] : counts) metrics[name(verdict)] = count;
   if (metrics.contains(name(Verdict::scored))) return;
   for (auto value = static_cast<int>(Verdict::correct); value <= static_cast<int>(last_value(Verdict{})); ++value) {
     metrics.try_emplace(name(static_cast<Verdict>(value)), 0.0);
@@ -106,7 +106,7 @@ std::string score_metric_name(const std::string& name) {
 
 Metrics sample_metrics(Samples samples, std::int64_t step, std::size_t group_size) {
   const auto staleness = [step](const TrainedSample& sample) -> std::int64_t {
-    const std::vector<Version> versions = sampled_versions(sample);
+    auto versions = sampled_versions(sample);
     return versions.empty() ? 0 : step - 1 - std::ranges::min(versions);
   };
   Metrics metrics{

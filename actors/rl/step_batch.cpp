@@ -12,8 +12,7 @@
 namespace troupe {
 namespace {
 
-void check_lengths(const TrainedSample& sample) {
-  const Response& response = sample.response;
+void check_lengths(const Response& response, const Score& score) {
   const std::size_t length = response.tokens.size();
   if (response.versions.size() != length || response.logprobs.size() != length) {
     throw RoleError(role::generator, "gave a token without its version or its log-probability");
@@ -21,21 +20,22 @@ void check_lengths(const TrainedSample& sample) {
   if (!response.mask.empty() && response.mask.size() != length) {
     throw RoleError(role::generator, "gave a mask that does not line up with the response's tokens");
   }
-  if (const std::size_t rewards = sample.score.token_rewards.size(); rewards != 0 && rewards != length) {
+  if (const std::size_t rewards = score.token_rewards.size(); rewards != 0 && rewards != length) {
     throw RoleError(role::reward,
                     "gave " + std::to_string(rewards) + " token rewards for " + std::to_string(length) + " tokens");
   }
 }
 
-Trajectory trajectory_of(const TrainedSample& sample, double penalty) {
-  const std::size_t length = sample.response.tokens.size();
-  Trajectory trajectory{.mask = sample.response.mask};
+Trajectory trajectory_of(const Response& response, const Score& score, double penalty) {
+  const std::size_t length = response.tokens.size();
+  Trajectory trajectory{.mask = response.mask};
   trajectory.mask.resize(length, 1);
-  std::vector<float> earned = sample.score.token_rewards;
-  const double at_the_end = (earned.empty() ? sample.score.reward : 0.0) - penalty;
+  std::vector<float> earned = score.token_rewards;
+  const double at_the_end = (earned.empty() ? score.reward : 0.0) - penalty;
   earned.resize(length);
   if (length > 0) earned.back() += static_cast<float>(at_the_end);
   trajectory.rewards = rewards_on_unmasked(earned, trajectory.mask);
+  trajectory.advantages.reserve(length);
   return trajectory;
 }
 
@@ -54,37 +54,34 @@ std::vector<T> reordered(std::vector<T> values, std::span<const std::size_t> ord
 
 }  // namespace
 
-ResponseRange StepBatch::add(std::vector<ScoredGroup> groups) {
+ResponseRange StepBatch::add(const ScoredGroups& groups) {
+  const RolloutSettings& rollout = settings_->rollout;
+  items_.reserve(rollout.prompts_per_step * rollout.samples_per_prompt);
+  trajectories_.reserve(items_.capacity());
   const std::size_t begin = size();
-  for (auto& [ticket, rollout] : groups) {
-    if (std::cmp_not_equal(rollout.responses.size(), settings_->rollout.samples_per_prompt)) {
-      throw RoleError(role::generator, "gave a group of " + std::to_string(rollout.responses.size()) + " responses");
+  for (const IssuedGroup* group : groups) {
+    const std::size_t responses = group->work.responses.size();
+    if (std::cmp_not_equal(responses, rollout.samples_per_prompt)) {
+      throw RoleError(role::generator, "gave a group of " + std::to_string(responses) + " responses");
     }
-    // A prompt's row is never before its index, which stands in for it where a source has no file.
-    const std::int64_t row = std::max(static_cast<std::int64_t>(rollout.prompt.row), ticket.group.row);
-    for (std::size_t i = 0; i < rollout.responses.size(); ++i) {
-      const Episode* episode = rollout.episodes.empty() ? nullptr : &rollout.episodes[i];
-      add_response(ticket.position, {.epoch = ticket.group.epoch,
-                                     .row = row,
-                                     .sample = static_cast<std::int64_t>(i),
-                                     .prompt = episode != nullptr ? episode->prompt : rollout.prompt.text,
-                                     .label = rollout.prompt.label,
-                                     .prompt_ids = episode != nullptr ? episode->prompt_ids : rollout.prompt.tokens,
-                                     .response = std::move(rollout.responses[i]),
-                                     .score = std::move(rollout.scores[i])});
-    }
+    for (std::size_t sample = 0; sample < responses; ++sample) add_response(*group, sample);
   }
   return {.begin = begin, .end = size()};
 }
 
-void StepBatch::add_response(std::int64_t position, TrainedSample sample) {
-  check_lengths(sample);
-  check_staleness(sample.response);
+void StepBatch::add_response(const IssuedGroup& group, std::size_t sample) {
+  const GroupWork& work = group.work;
+  const Response& response = work.responses[sample];
+  check_lengths(response, work.scores[sample]);
+  check_staleness(response);
   const OverlongSettings& overlong = settings_->algorithm.overlong;
-  const double penalty = overlong_penalty(std::ssize(sample.response.tokens), settings_->rollout.max_new_tokens,
+  const double penalty = overlong_penalty(std::ssize(response.tokens), settings_->rollout.max_new_tokens,
                                           overlong.tokens, overlong.factor);
-  trajectories_.push_back(trajectory_of(sample, penalty));
-  items_.push_back({.position = position, .sample = std::move(sample), .overlong_penalty = penalty});
+  trajectories_.push_back(trajectory_of(response, work.scores[sample], penalty));
+  items_.push_back({.position = group.ticket.position,
+                    .prompt = work.episodes.empty() ? &group.prompt.tokens : &work.episodes[sample].prompt_ids,
+                    .response = &response,
+                    .overlong_penalty = penalty});
 }
 
 void StepBatch::check_staleness(const Response& response) const {
@@ -110,13 +107,14 @@ TrainingBatch StepBatch::forward_batch(Trainer trainer, ResponseRange range) con
   const bool is_policy = trainer != Trainer::critic;
   TrainingBatch batch{.temperature = is_policy && temperature > 0.0 ? temperature : 1.0};
   for (std::size_t i = range.begin; i < range.end; ++i) {
-    const TrainedSample& sample = items_[i].sample;
+    const Item& item = items_[i];
     // An environment may open each episode in its own way.
-    if (i == range.begin || sample.sample == 0 || sample.prompt_ids != batch.groups.back().prompt) {
-      batch.groups.push_back({.prompt = sample.prompt_ids});
+    if (i == range.begin || item.position != items_[i - 1].position || *item.prompt != batch.groups.back().prompt) {
+      batch.groups.push_back({.prompt = *item.prompt});
+      batch.groups.back().responses.reserve(settings_->rollout.samples_per_prompt);
     }
     batch.groups.back().responses.push_back(
-        {.tokens = sample.response.tokens, .kept = is_policy ? sample.response.kept : KeptTokens{}});
+        {.tokens = item.response->tokens, .kept = is_policy ? item.response->kept : KeptTokens{}});
   }
   return batch;
 }
@@ -173,15 +171,16 @@ WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const 
       response.weights = std::move(share.weights);
       weighted.denominator += share.denominator;
       if (trainer == Trainer::critic) {
-        response.columns = {{column::old_values, trajectory.values}, {column::returns, trajectory.returns}};
+        response.columns.emplace(column::old_values, trajectory.values);
+        response.columns.emplace(column::returns, trajectory.returns);
         continue;
       }
       // Stale tokens stay in the denominator, so that masking some does not raise the weight of the others.
       for (std::size_t t = 0; t < response.weights.size(); ++t) {
-        if (is_too_stale(item.sample.response, t)) response.weights[t] = 0.0F;
+        if (is_too_stale(*item.response, t)) response.weights[t] = 0.0F;
       }
-      response.columns = {{column::advantages, trajectory.advantages},
-                          {column::sampler_logprobs, item.sample.response.logprobs}};
+      response.columns.emplace(column::advantages, trajectory.advantages);
+      response.columns.emplace(column::sampler_logprobs, item.response->logprobs);
       if (!item.proximal_logprobs.empty()) response.columns[column::proximal_logprobs] = item.proximal_logprobs;
       if (!item.reference_logprobs.empty()) response.columns[column::reference_logprobs] = item.reference_logprobs;
     }
@@ -204,7 +203,7 @@ void StepBatch::report(Metrics& metrics) const {
     for (std::size_t t = 0; t < trajectories_[i].mask.size(); ++t) {
       if (trajectories_[i].mask[t] == 0) continue;
       ++tokens;
-      if (is_too_stale(items_[i].sample.response, t)) ++stale_tokens;
+      if (is_too_stale(*items_[i].response, t)) ++stale_tokens;
     }
   }
   tokens = std::max(tokens, 1.0);
@@ -218,13 +217,25 @@ void StepBatch::report(Metrics& metrics) const {
   }
 }
 
-std::vector<TrainedSample> StepBatch::take_samples() && {
+std::vector<TrainedSample> trained_samples(std::vector<IssuedGroup> groups, std::vector<Trajectory> trajectories) {
   std::vector<TrainedSample> samples;
-  samples.reserve(size());
-  for (std::size_t i = 0; i < size(); ++i) {
-    TrainedSample& sample = samples.emplace_back(std::move(items_[i].sample));
-    sample.advantages = std::move(trajectories_[i].advantages);
-    sample.mask = std::move(trajectories_[i].mask);
+  samples.reserve(trajectories.size());
+  for (auto& [ticket, prompt, work] : groups) {
+    // A prompt's row is never before its index, which stands in for it where a source has no file.
+    const std::int64_t row = std::max(static_cast<std::int64_t>(prompt.row), ticket.group.row);
+    for (std::size_t i = 0; i < work.responses.size(); ++i) {
+      Trajectory& trajectory = trajectories.at(samples.size());
+      samples.push_back({.epoch = ticket.group.epoch,
+                         .row = row,
+                         .sample = static_cast<std::int64_t>(i),
+                         .prompt = work.episodes.empty() ? prompt.text : work.episodes[i].prompt,
+                         .label = prompt.label,
+                         .prompt_ids = work.episodes.empty() ? prompt.tokens : work.episodes[i].prompt_ids,
+                         .response = std::move(work.responses[i]),
+                         .score = std::move(work.scores[i]),
+                         .advantages = std::move(trajectory.advantages),
+                         .mask = std::move(trajectory.mask)});
+    }
   }
   return samples;
 }

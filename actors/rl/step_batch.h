@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "actors/driver/roles.h"
@@ -27,8 +28,9 @@ class StepBatch {
  public:
   StepBatch(const RlSettings& settings, std::int64_t step) : settings_(&settings), step_(step) {}
 
-  /// Throws if a token is outside the staleness bound, or a per-token list has the wrong length.
-  ResponseRange add(std::vector<ScoredGroup> groups);
+  /// The groups must outlive the batch. Throws if a token is outside the staleness bound, or a per-token list has the
+  /// wrong length.
+  ResponseRange add(const ScoredGroups& groups);
 
   [[nodiscard]] std::size_t size() const { return items_.size(); }
 
@@ -54,19 +56,20 @@ class StepBatch {
   /// Adds the metrics of the penalties and of the staleness mask, for those that are on.
   void report(Metrics& metrics) const;
 
-  std::vector<TrainedSample> take_samples() &&;
+  std::vector<Trajectory> take_trajectories() && { return std::move(trajectories_); }
 
  private:
   struct Item {
     std::int64_t position = 0;  ///< Of its group.
-    TrainedSample sample;
+    const std::vector<Token>* prompt = nullptr;
+    const Response* response = nullptr;
     std::vector<float> proximal_logprobs;
     std::vector<float> reference_logprobs;
     double overlong_penalty = 0.0;
     double kl = 0.0;  ///< Summed over its tokens, if the reward is penalised.
   };
 
-  void add_response(std::int64_t position, TrainedSample sample);
+  void add_response(const IssuedGroup& group, std::size_t sample);
   void check_staleness(const Response& response) const;
 
   /// True if the token is left out of the policy's loss for its age.
@@ -77,5 +80,8 @@ class StepBatch {
   std::vector<Item> items_;
   std::vector<Trajectory> trajectories_;  ///< One for each item.
 };
+
+/// Joins a step's groups with the trajectories of their responses, which are in the same order.
+std::vector<TrainedSample> trained_samples(std::vector<IssuedGroup> groups, std::vector<Trajectory> trajectories);
 
 }  // namespace troupe

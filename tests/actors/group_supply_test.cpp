@@ -40,10 +40,10 @@ struct ManualRoles final : Roles {
   void publish(const WeightSnapshot& /*weights*/) override {}
 };
 
-std::vector<std::int64_t> positions_of(Task<std::vector<ScoredGroup>>& taking) {
+std::vector<std::int64_t> positions_of(Task<ScoredGroups>& taking) {
   REQUIRE(taking.await_ready());
   std::vector<std::int64_t> positions;
-  for (const ScoredGroup& group : taking.await_resume()) positions.push_back(group.ticket.position);
+  for (const IssuedGroup* group : taking.await_resume()) positions.push_back(group->ticket.position);
   return positions;
 }
 
@@ -77,7 +77,9 @@ TEST_CASE("the trainer takes all the scored groups of its step at once, and none
   for (const std::size_t position : {3, 0, 4, 1}) roles.complete(position);
   auto rest = supply.take(1);
   CHECK(positions_of(rest) == std::vector<std::int64_t>{0, 1, 3});
-  supply.mark_trained(1);
+  CHECK(supply.state().work.size() == 8);
+  CHECK(supply.mark_trained(1).size() == 4);
+  CHECK(supply.state().work.size() == 4);
   CHECK(supply.counts().trained == 4);
   CHECK(supply.counts().scored == 2);
   CHECK(supply.counts().issued == 2);

@@ -71,7 +71,25 @@ TEST_CASE("the ledger refuses changes out of order") {
   CHECK_THROWS_AS(ledger.train(2), std::logic_error);
 }
 
-TEST_CASE("issued groups equal trained plus in flight, in any order of events and with retries") {
+TEST_CASE("a restored ledger counts each step's groups, and ignores an attempt that was superseded") {
+  Ledger ledger({.rows = 9}, 2);
+  const std::vector<Ticket> tickets = ledger.issue_through(2);
+  REQUIRE(ledger.finish(tickets[1]));
+  REQUIRE(ledger.finish(tickets[2]));
+  REQUIRE(ledger.filter(tickets[2], 0.0));
+  CHECK(ledger.counts(2).in_flight() == 1);
+
+  LedgerRecord record = ledger.record();
+  ++record.untrained.at(0).ticket.attempt;
+  ledger.restore(record);
+  CHECK_FALSE(ledger.finish(tickets[0]));
+  CHECK(ledger.counts(1).issued == 1);
+  CHECK(ledger.counts(1).finished == 1);
+  CHECK(ledger.counts(2).in_flight() == 1);
+  CHECK(ledger.counts(2).filtered == 1);
+}
+
+TEST_CASE("issued groups equal trained plus in flight, in any order of events") {
   constexpr std::int64_t per_step = 3;
   struct Work {
     Ticket ticket;
@@ -81,34 +99,29 @@ TEST_CASE("issued groups equal trained plus in flight, in any order of events an
     CAPTURE(seed);
     Ledger ledger({.rows = 7, .seed = seed}, per_step);
     std::vector<Work> work;
-    std::vector<std::int64_t> attempts;
+    std::int64_t issued = 0;
     std::vector<std::int64_t> scored(20);
     std::int64_t step = 1;
     for (std::uint64_t event = 0; step <= 10; ++event) {
       for (const Ticket& ticket : ledger.issue_through(step + 2)) {
         work.push_back({ticket});
-        attempts.push_back(0);
+        ++issued;
       }
       std::swap(work[random_bits({seed, event}) % work.size()], work.back());
       const auto [ticket, finished] = work.back();
-      const bool is_current = ticket.attempt == attempts[ticket.position];
-      if (is_current && random_uniform({seed, event, 1}) < 0.15) {
-        work.push_back({ledger.reissue(ticket)});
-        ++attempts[ticket.position];
-        REQUIRE(work.back().ticket.step == ticket.step);
-      } else if (!finished) {
-        REQUIRE(ledger.finish(ticket) == is_current);
+      if (!finished) {
+        REQUIRE(ledger.finish(ticket));
         work.back().finished = true;
       } else {
-        REQUIRE(ledger.score(ticket) == is_current);
-        scored[ticket.step] += is_current ? 1 : 0;
+        REQUIRE(ledger.score(ticket));
+        REQUIRE(ledger.counts(ticket.step).scored == ++scored[ticket.step]);
         work.pop_back();
       }
       while (scored[step] == per_step) ledger.train(step++);
 
       const LedgerCounts counts = ledger.counts();
       REQUIRE(counts.trained == (step - 1) * per_step);
-      REQUIRE(counts.trained + counts.in_flight() == std::ssize(attempts));
+      REQUIRE(counts.trained + counts.in_flight() == issued);
       REQUIRE(counts.trained + counts.scored == std::reduce(scored.begin(), scored.end()));
     }
   }

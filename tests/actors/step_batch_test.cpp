@@ -25,16 +25,14 @@ Response response_of(const std::vector<Version>& versions, const Mask& mask = {}
 struct OneGroup {
   static constexpr std::int64_t step = 3;
   RlSettings settings{.algorithm = {.advantage = {.name = "reinforce_pp"}}};
+  IssuedGroup group{.ticket = {.group = {.row = 4}}, .prompt = {.tokens = {1}, .row = 6}};
   StepBatch batch{settings, step};
   ResponseRange range;
 
   void add(std::vector<Response> responses, std::vector<Score> scores) {
     settings.rollout.samples_per_prompt = std::ssize(responses);
-    std::vector<ScoredGroup> groups(1);
-    groups[0].ticket.group.row = 4;
-    groups[0].rollout = {
-        .prompt = {.tokens = {1}, .row = 6}, .responses = std::move(responses), .scores = std::move(scores)};
-    range = batch.add(std::move(groups));
+    group.work = {.responses = std::move(responses), .scores = std::move(scores)};
+    range = batch.add({&group});
     const AdvantageSettings& advantage = settings.algorithm.advantage;
     batch.estimate_advantages(*advantage_estimators().make(advantage.name, advantage), range);
   }
@@ -45,10 +43,12 @@ struct OneGroup {
 
   [[nodiscard]] double denominator() const { return batch.loss_batch(Trainer::policy, range).denominator; }
 
+  std::vector<TrainedSample> take_samples() { return trained_samples({group}, std::move(batch).take_trajectories()); }
+
   Metrics finish() {
     Metrics metrics;
     batch.report(metrics);
-    metrics.merge(sample_metrics(std::move(batch).take_samples(), step, range.end));
+    metrics.merge(sample_metrics(take_samples(), step, range.end));
     return metrics;
   }
 };
@@ -79,7 +79,7 @@ TEST_CASE_METHOD(OneGroup, "per-token lists of the wrong length fail the run") {
 
 TEST_CASE_METHOD(OneGroup, "a sample names its row in the data file") {
   add({response_of({2})}, {Score{}});
-  CHECK(std::move(batch).take_samples().at(0).row == 6);
+  CHECK(take_samples().at(0).row == 6);
 }
 
 TEST_CASE_METHOD(OneGroup, "stale tokens leave only the policy's loss, and keep their place in its denominator") {
