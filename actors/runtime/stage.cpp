@@ -1,6 +1,5 @@
 #include "actors/runtime/stage.h"
 
-#include <caf/atom.hpp>
 #include <caf/exit_reason.hpp>
 #include <caf/logger.hpp>
 #include <caf/scoped_actor.hpp>
@@ -8,12 +7,13 @@
 
 #include <utility>
 
+#include "actors/runtime/batching_scheduler.h"
+
 namespace troupe {
 namespace {
 
 caf::actor_system_config& configure(caf::actor_system_config& config, const Stage::Setup& setup) {
-  // Idle threads of the default scheduler poll for work, on cores that the engines need.
-  config.set("scheduler.policy", caf::atom("sharing"));
+  use_batching_scheduler(config);
   // One for each role, so that a role that waits for its engine to stop delays no other.
   config.set("scheduler.max-threads", 6);
   if (setup) setup(config);

@@ -114,7 +114,8 @@ TEST_CASE("issued groups equal trained plus in flight, in any order of events") 
         work.back().finished = true;
       } else {
         REQUIRE(ledger.score(ticket));
-        REQUIRE(ledger.counts(ticket.step).scored == ++scored[ticket.step]);
+        ++scored[ticket.step];
+        REQUIRE(ledger.counts(ticket.step).scored == scored[ticket.step]);
         work.pop_back();
       }
       while (scored[step] == per_step) ledger.train(step++);

@@ -4,6 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include <array>
+#include <vector>
 
 #include "actors/runtime/stage.h"
 #include "tests/helpers/scripted_engines.h"
@@ -58,6 +59,15 @@ TEST_CASE_METHOD(Pooled, "work goes round a worker that is full, and what a lost
   self->send(pool, Member{0});
   CHECK(reward_of(held) == 100);
   CHECK(scorers[1]->groups == 6);
+}
+
+TEST_CASE_METHOD(Pooled, "each of many requests that are out at once gets its own answer") {
+  pool = stage.add(spawn_reward_pool(stage.system(), /*capacity=*/300));
+  std::vector<decltype(score(0))> requests;
+  requests.reserve(500);
+  for (int number = 0; number < 500; ++number) requests.push_back(score(number));
+  add(1);
+  for (int number = 0; number < 500; ++number) REQUIRE(reward_of(requests[number]) == number);
 }
 
 TEST_CASE_METHOD(Pooled, "work waits while a pool has no worker, and the status says so") {
