@@ -72,6 +72,10 @@ Scheduler::ParkedIterator Scheduler::evict(ParkedIterator parked) {
   return parked_.erase(parked);
 }
 
+void Scheduler::evict_parked() {
+  while (!parked_.empty()) evict(parked_.begin());
+}
+
 void Scheduler::remove(std::uint64_t id) {
   const auto group = std::ranges::find(groups_, id, id_of);
   if (group == groups_.end()) return;

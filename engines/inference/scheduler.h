@@ -82,6 +82,9 @@ class Scheduler {
   /// the next turn, until others need them.
   std::vector<SampledGroup> take_finished();
 
+  /// Takes back the pages that episodes have left for their next turns.
+  void evict_parked();
+
   /// Drops what the weights before the latest computed for groups that have no token yet, or for all unpinned ones.
   void invalidate(bool started_too);
 

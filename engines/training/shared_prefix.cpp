@@ -20,7 +20,8 @@ SharedPrefix::SharedPrefix(std::span<const Token> tokens, const Forward& forward
       if (records) gradient_of(layers_.back().qkv);
     }
     if (input.qkv.requires_grad()) {
-      input.qkv.register_hook([this, layer](const at::Tensor& own) { return own.add(layers_[layer].qkv.grad()); });
+      input.qkv.register_hook(
+          [this, layer](const at::Tensor& own) { return own.add(layers_[layer].qkv.grad()).to(own.scalar_type()); });
     }
     return packed_attention(input, {{.rows = input.qkv.size(0)}});
   });

@@ -33,6 +33,7 @@ TEST_CASE("bf16: the gradient is near fp32's in every layout") {
       head == Head::value ? losses().make("value", {.value_clip = 0}) : losses().make("cross_entropy", {});
   const std::vector<float> exact = flattened(*gradient_of(settings, batch_of(), *loss));
   settings.placement = bf16;
+  settings.micro_batch_tokens = 30;  // Groups then span micro-batches.
   const SplitModel split(settings, layout);
   split.accumulate(split_batch(batch_of(), split.teams()), *loss);
   const std::vector<float> rounded = flattened(*split.gradients());
