@@ -49,9 +49,13 @@ int check_command(const ConfigArguments& arguments) {
   const Purpose purpose = purpose_of(arguments);
   Findings findings;
   const RunPlan plan = plan_run(arguments.file, arguments.overrides, purpose, findings);
+  // It shows why a model does not fit, and what one would take whose weights are not there.
+  if (purpose == Purpose::train && !findings.mistakes().empty() && can_estimate(plan, findings)) {
+    print_result(describe_placement(plan));
+  }
   if (plan.config.kind == RunKind::serve) {
     findings.report();
-    print_result(describe_inputs(plan) + "no mistakes found\n");
+    print_result(describe_inputs(plan) + describe_placement(plan) + "no mistakes found\n");
     return exit_status::done;
   }
   if (purpose == Purpose::train && !findings.refused("run.dir")) {

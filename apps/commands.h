@@ -37,6 +37,8 @@ struct GenerateArguments {
   DataSettings data;
   GeneratorConfig generator;
   int threads = 0;
+  std::optional<DeviceKind> device;
+  std::optional<ComputeType> dtype;
 };
 
 int generate_command(const GenerateArguments& arguments);

@@ -8,6 +8,7 @@
 #include "apps/terminal.h"
 #include "engines/data/prompt_format.h"
 #include "engines/kernels/cores.h"
+#include "engines/model/devices.h"
 #include "engines/support/random.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/config/paths.h"
@@ -90,15 +91,28 @@ PromptFormat prompt_format(DataSettings settings, const OpenModel& model) {
   return {settings, model.text};
 }
 
+/// Its errors name the config's keys, for which this command has options.
+Placement placement_of(const GenerateArguments& arguments) try {
+  return choose_placement(arguments.device, arguments.dtype);
+} catch (const InputError& error) {
+  std::string problem = error.what();
+  for (const std::string option : {"device", "dtype"}) {
+    const std::string key = "run." + option + ":";
+    while (problem.find(key) != std::string::npos) problem.replace(problem.find(key), key.size(), "--" + option);
+  }
+  throw InputError(problem);
+}
+
 }  // namespace
 
 int generate_command(const GenerateArguments& arguments) {
   limit_cores(arguments.threads);
+  const Placement placement = placement_of(arguments);
   const std::string path = resolve_model_path(arguments.model, std::filesystem::current_path());
   const OpenModel model = open_checked_model(path, WeightAccess::download);
   const PromptFormat format = prompt_format(arguments.data, model);
-  const auto engine = make_inference_engine(model, arguments.generator, {});
-  engine->install({.tensors = load_policy(model.source, {}, arguments.seed)});
+  const auto engine = make_inference_engine(model, arguments.generator, placement);
+  engine->install({.tensors = load_policy(model.source, placement, arguments.seed)});
   Answerer(arguments, format, *engine).run();
   return exit_status::done;
 }

@@ -88,6 +88,16 @@ void add_generate(CLI::App& app, Command& chosen) {
       .add_option("--kv-cache-gb", arguments->generator.kv_cache_gb,
                   "The KV cache's budget; by default a share of the memory")
       ->check(size);
+  const auto set_device = [=](const std::string& name) {
+    if (name != "auto") arguments->device = name == "cuda" ? DeviceKind::cuda : DeviceKind::cpu;
+  };
+  const auto set_dtype = [=](const std::string& name) {
+    if (name != "auto") arguments->dtype = name == "bf16" ? ComputeType::bf16 : ComputeType::fp32;
+  };
+  command.add_option_function<std::string>("--device", set_device, "By default the GPU, if this host has one")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  command.add_option_function<std::string>("--dtype", set_dtype, "By default bf16 on a GPU that has it, or else fp32")
+      ->check(CLI::IsMember({"auto", "fp32", "bf16"}));
   command.add_option("--threads", arguments->threads, "The most cores to use; by default all")->check(above_zero);
   command.callback([=, &chosen] { chosen = [=] { return generate_command(*arguments); }; });
 }

@@ -5,15 +5,12 @@
 #include <algorithm>
 
 #include "engines/support/memory.h"
+#include "pipelines/cluster/memory_estimate.h"
 #include "pipelines/run_folder.h"
 #include "pipelines/trained_bytes.h"
 
 namespace troupe {
 namespace {
-
-double in_gib(std::int64_t bytes) {
-  return static_cast<double>(bytes) / bytes_per_gib;
-}
 
 std::int64_t longest_prompt(const RunPlan& plan) {
   std::size_t longest = 0;
@@ -30,7 +27,8 @@ void check_lengths(const RunPlan& plan, Findings& findings) {
   const std::int64_t prompt = longest_prompt(plan);
   const std::int64_t response =
       std::min<std::int64_t>(config.rl.rollout.max_new_tokens, policy.context_length - prompt);
-  const std::int64_t least = min_kv_cache_bytes(policy.kv_bytes_per_token, prompt, response);
+  const std::int64_t per_token = policy.kv_bytes_per_token / 4 * expected_hardware(config).value_bytes();
+  const std::int64_t least = min_kv_cache_bytes(per_token, prompt, response);
   if (config.generator.kv_cache_gb && config.generator.kv_cache_bytes() < least) {
     findings.refuse(config.place("generator.kv_cache_gb"), "generator.kv_cache_gb",
                     fmt::format("cannot hold one response of {} tokens to a prompt of {}; give at least {:.3g}, or "
@@ -81,9 +79,13 @@ void check_disk(const RunPlan& plan, Findings& findings) {
 }  // namespace
 
 void check_budgets(const RunPlan& plan, Purpose purpose, Findings& findings) {
-  if (plan.config.generator.kv_cache_bytes() > available_memory_bytes()) {
+  const GeneratorConfig& generator = plan.config.generator;
+  const Hardware hardware = expected_hardware(plan.config);
+  const std::int64_t memory =
+      hardware.on_gpu() ? hardware.gpu_bytes * generator.tensor_parallel : available_memory_bytes();
+  if (memory > 0 && generator.kv_cache_bytes() > memory) {
     findings.refuse(plan.config.place("generator.kv_cache_gb"), "generator.kv_cache_gb",
-                    fmt::format("is more than the {:.1f} GiB of memory; lower it", in_gib(available_memory_bytes())));
+                    fmt::format("is more than the {:.1f} GiB of memory; lower it", in_gib(memory)));
   }
   check_lengths(plan, findings);
   if (purpose != Purpose::train) return;

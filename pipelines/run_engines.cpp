@@ -2,8 +2,10 @@
 
 #include "actors/serve/hosted_models.h"
 #include "engines/kernels/cores.h"
+#include "engines/model/devices.h"
 #include "engines/training/training_engine.h"
 #include "pipelines/cluster/cluster_company.h"
+#include "pipelines/cluster/memory_estimate.h"
 #include "pipelines/inline_company.h"
 
 namespace troupe {
@@ -11,6 +13,7 @@ namespace {
 
 TrainingEngineSettings trainer_settings(const Config& config, const TrainerConfig& trainer, const ModelSource& model,
                                         std::shared_ptr<RankGroup> ranks) {
+  const std::int64_t tensor_parallel = ranks ? trainer.tensor_parallel : 1;
   return {.model = model,
           .placement = config.placement,
           .seed = config.rl.seed,
@@ -18,13 +21,26 @@ TrainingEngineSettings trainer_settings(const Config& config, const TrainerConfi
           .recompute_activations = trainer.recompute_activations,
           .ranks = std::move(ranks),
           .lora = config.lora,
-          .options = trainer.options};
+          .options = trainer.options,
+          .tensor_parallel = tensor_parallel,
+          .offload = trainer.offload};
+}
+
+InferenceEngineSettings generator_settings(const OpenModel& model, const GeneratorConfig& generator,
+                                           Placement placement) {
+  return {.model = model.source,
+          .text = model.text,
+          .placement = placement,
+          .kv_cache_bytes = generator.kv_cache_bytes(),
+          .max_batch = generator.max_batch,
+          .kv_on_update = generator.kv_on_update,
+          .quantization = generator.quantization,
+          .options = generator.options};
 }
 
 std::shared_ptr<TrainingEngine> make_hosted_models(const std::string& engine, const TrainingEngineSettings& common) {
   TrainingEngineSettings base = common;
   base.frozen = true;
-  base.ranks = nullptr;
   return std::make_shared<HostedModels>(training_engines().make(engine, base), [=](const ModelRecipe& recipe) {
     TrainingEngineSettings settings = common;
     settings.head = recipe.critic ? Head::value : Head::policy;
@@ -35,11 +51,12 @@ std::shared_ptr<TrainingEngine> make_hosted_models(const std::string& engine, co
 
 class PlannedEngines final : public EngineMaker {
  public:
-  explicit PlannedEngines(const RunPlan& plan) : plan_(plan), config_(plan.config) {}
+  explicit PlannedEngines(const RunPlan& plan) : plan_(plan), config_(workers_config(plan)) {
+    config_.placement = choose_placement(config_.device, config_.dtype);
+  }
 
   std::shared_ptr<InferenceEngine> make_inference_engine() override {
-    return troupe::make_inference_engine(plan_.policy, config_.generator, config_.placement, config_.lora,
-                                         config_.rl.seed);
+    return make_generator(config_, plan_.policy, take_devices(config_, {.role = "generator"}));
   }
 
   std::shared_ptr<Reward> make_reward() override { return plan_.reward; }
@@ -57,7 +74,7 @@ class PlannedEngines final : public EngineMaker {
 
  private:
   const RunPlan& plan_;
-  const Config& config_;
+  Config config_;
 };
 
 }  // namespace
@@ -76,29 +93,31 @@ std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSou
   return training_engines().make(config.critic.engine, settings);
 }
 
-std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model) {
-  return config.rl.algorithm.kl.coef == 0.0 ? nullptr : make_frozen_policy(config, model);
+std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model,
+                                               std::shared_ptr<RankGroup> ranks) {
+  return config.rl.algorithm.kl.coef == 0.0 ? nullptr : make_frozen_policy(config, model, std::move(ranks));
 }
 
-std::shared_ptr<TrainingEngine> make_frozen_policy(const Config& config, const ModelSource& model) {
-  TrainingEngineSettings settings = trainer_settings(config, config.policy, model, nullptr);
+std::shared_ptr<TrainingEngine> make_frozen_policy(const Config& config, const ModelSource& model,
+                                                   std::shared_ptr<RankGroup> ranks) {
+  TrainingEngineSettings settings = trainer_settings(config, config.policy, model, std::move(ranks));
   settings.frozen = true;
   return training_engines().make(config.policy.engine, settings);
 }
 
 std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, const GeneratorConfig& generator,
-                                                       Placement placement, const LoraSettings& lora,
-                                                       std::uint64_t seed) {
-  return inference_engines().make(generator.engine, {.model = model.source,
-                                                     .text = model.text,
-                                                     .placement = placement,
-                                                     .kv_cache_bytes = generator.kv_cache_bytes(),
-                                                     .max_batch = generator.max_batch,
-                                                     .kv_on_update = generator.kv_on_update,
-                                                     .quantization = generator.quantization,
-                                                     .lora = lora,
-                                                     .seed = seed,
-                                                     .options = generator.options});
+                                                       Placement placement) {
+  return inference_engines().make(generator.engine, generator_settings(model, generator, placement));
+}
+
+std::shared_ptr<InferenceEngine> make_generator(const Config& config, const OpenModel& model,
+                                                const WorkerDevices& devices) {
+  InferenceEngineSettings settings = generator_settings(model, config.generator, devices.placement);
+  settings.lora = config.lora;
+  settings.seed = config.rl.seed;
+  settings.devices = devices.devices;
+  settings.takes_turns = config.rl.takes_turns;
+  return inference_engines().make(config.generator.engine, settings);
 }
 
 std::shared_ptr<EngineMaker> planned_engines(const RunPlan& plan) {

@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "engines/model/architecture.h"
+#include "engines/model/tensor_parallel.h"
+#include "engines/rewards/reward_placement.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/budgets.h"
 #include "pipelines/cluster/memory_estimate.h"
@@ -29,18 +32,21 @@ class Planner {
   Planner(RunPlan& plan, Findings& findings) : plan_(plan), config_(plan.config), findings_(findings) {}
 
   void check(Purpose purpose) {
+    const bool trains = purpose == Purpose::train;
+    if (!trains) plan_.config.cluster.launcher = LauncherKind::in_process;
+    settle_hardware(plan_.config, findings_);
     if (config_.kind == RunKind::serve) {
-      attempt("model.path", [&] { plan_.policy = open_checked_model(config_.model_path, WeightAccess::if_present); });
+      open_policy();
       check_server(config_, findings_);
+      if (plan_.policy.text) check_layouts(purpose);
       return;
     }
-    const bool trains = purpose == Purpose::train;
     const bool is_sft = config_.kind == RunKind::sft;
     if (!is_sft && !findings_.refused("reward")) {
       attempt(config_.reward.kind == "regex" ? "reward.pattern" : "reward.kind",
-              [&] { plan_.reward = rewards().make(config_.reward.kind, config_.reward); });
+              [&] { plan_.reward = make_reward_on(config_.reward, config_.placement); });
     }
-    attempt("model.path", [&] { plan_.policy = open_checked_model(config_.model_path, WeightAccess::if_present); });
+    open_policy();
     if (!plan_.policy.text) return;
     if (trains) check_lora_keys(config_, plan_.policy.source, Head::policy, findings_);
     if (trains && config_.has_critic()) attempt("critic.path", [&] { open_critic(); });
@@ -55,7 +61,7 @@ class Planner {
       }
     }
     check_budgets(plan_, purpose, findings_);
-    if (trains) check_placement(plan_, findings_);
+    check_layouts(purpose);
   }
 
  private:
@@ -68,6 +74,33 @@ class Planner {
     } catch (const InputError& error) {
       findings_.refuse(config_.place(key), key, error.what());
     }
+  }
+
+  void open_policy() {
+    if (findings_.refused("model.path")) return;
+    attempt("model.path", [&] { plan_.policy = open_checked_model(config_.model_path, WeightAccess::if_present); });
+    if (std::error_code ignored; plan_.policy.text || !std::filesystem::is_directory(config_.model_path, ignored))
+      return;
+    // The weights may be all that is wrong with the folder, and no other check needs them.
+    try {
+      plan_.policy = open_checked_model(config_.model_path, WeightAccess::none);
+    } catch (const InputError&) {
+      plan_.policy = {};
+    }
+  }
+
+  void check_layouts(Purpose purpose) {
+    const auto check_split = [&](const std::string& role, const OpenModel& model, std::int64_t ways) {
+      if (ways > 1)
+        attempt(role + ".tensor_parallel", [&] { check_tensor_parallel(read_architecture(model.source), ways); });
+    };
+    if (config_.kind != RunKind::sft) check_split("generator", plan_.policy, config_.generator.tensor_parallel);
+    if (purpose != Purpose::train) return;
+    check_split("policy", plan_.policy, config_.policy.tensor_parallel);
+    if (plan_.critic) check_split("critic", *plan_.critic, config_.critic.tensor_parallel);
+    if (!can_estimate(plan_, findings_)) return;
+    choose_engines(plan_);
+    check_placement(plan_, findings_);
   }
 
   void open_critic() {
@@ -132,7 +165,8 @@ void fetch(OpenModel& model, const std::string& path, Head head) {
 }  // namespace
 
 OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head head) {
-  OpenModel model{.source = open_model(path, WeightAccess::if_present)};
+  OpenModel model{.source = open_model(path, weights == WeightAccess::download ? WeightAccess::if_present : weights)};
+  if (!model.source.files.contains("config.json")) throw InputError(model.source.name + ": has no config.json");
   model.summary = inspect_model(model.source, head);
   model.text = std::make_shared<const TextCodec>(model.source.name, model.source.files);
   if (std::cmp_greater(model.text->vocabulary_size(), model.summary.vocabulary_size)) {

@@ -102,7 +102,10 @@ EvalOutcome run_rl_evaluation(const RunPlan& plan) {
   const Config& config = plan.config;
   const std::shared_ptr<EngineMaker> maker = planned_engines(plan);
   const RlEngines engines{.inference = maker->make_inference_engine(), .reward = maker->make_reward()};
-  const WeightSnapshot weights{.tensors = load_policy(plan.policy.source, config.placement, config.rl.seed)};
+  // A model that is split over GPUs may fit none of them whole.
+  const Placement loaded =
+      config.generator.tensor_parallel > 1 ? Placement{.dtype = config.placement.dtype} : config.placement;
+  const WeightSnapshot weights{.tensors = load_policy(plan.policy.source, loaded, config.rl.seed)};
   return run_evaluation(config.rl.eval, config.rl.seed, engines, plan.data.eval, weights, {}, plan.data.episodes);
 }
 

@@ -3,6 +3,7 @@
 
 #include "engines/rewards/built_in_rewards.h"
 #include "engines/rewards/classifier.h"
+#include "engines/rewards/reward_placement.h"
 #include "engines/training/training_engine.h"
 
 namespace troupe {
@@ -26,6 +27,22 @@ TrainingBatch as_batch(const std::vector<Sequence>& sequences) {
     tokens.push_back(0);
   }
   return batch;
+}
+
+/// A sum makes its parts through the registry, so the placement travels in their options.
+void place(RewardSettings& settings, Placement placement) {
+  for (RewardSettings& part : settings.parts) place(part, placement);
+  if (settings.kind != "model") return;
+  settings.options.clear();
+  if (placement.device == DeviceKind::cuda) settings.options["gpu"] = std::to_string(placement.index);
+  if (placement.dtype == ComputeType::bf16) settings.options["bf16"] = "true";
+}
+
+Placement placement_in(const Options& options) {
+  const auto gpu = options.find("gpu");
+  return {.device = gpu == options.end() ? DeviceKind::cpu : DeviceKind::cuda,
+          .dtype = options.contains("bf16") ? ComputeType::bf16 : ComputeType::fp32,
+          .index = gpu == options.end() ? 0 : std::stoll(gpu->second)};
 }
 
 class ModelReward final : public Reward {
@@ -56,9 +73,11 @@ class ModelReward final : public Reward {
     if (engine_) return *engine_;
     const ModelSource source = open_model(settings_.path, WeightAccess::download);
     const Classifier checked(source);
-    engine_ = training_engines().make(
-        "replicated",
-        {.model = source, .head = Head::value, .micro_batch_tokens = settings_.micro_batch_tokens, .frozen = true});
+    engine_ = training_engines().make("replicated", {.model = source,
+                                                     .head = Head::value,
+                                                     .placement = placement_in(settings_.options),
+                                                     .micro_batch_tokens = settings_.micro_batch_tokens,
+                                                     .frozen = true});
     return *engine_;
   }
 
@@ -72,6 +91,11 @@ class ModelReward final : public Reward {
 std::shared_ptr<Reward> make_model_reward(const RewardSettings& settings) {
   if (settings.path.empty()) throw InputError("the model reward needs a path: a folder or a hub name");
   return std::make_shared<ModelReward>(settings);
+}
+
+std::shared_ptr<Reward> make_reward_on(RewardSettings settings, Placement placement) {
+  place(settings, placement);
+  return rewards().make(settings.kind, settings);
 }
 
 }  // namespace troupe

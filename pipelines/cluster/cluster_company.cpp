@@ -14,6 +14,8 @@
 #include "actors/runtime/stopwatch.h"
 #include "engines/comm/tensor_exchange.h"
 #include "engines/rewards/reward_files.h"
+#include "pipelines/cluster/memory_estimate.h"
+#include "pipelines/cluster/placement.h"
 #include "pipelines/cluster/shipped_files.h"
 #include "pipelines/cluster/supervisor.h"
 #include "pipelines/config/render.h"
@@ -37,7 +39,7 @@ SupervisorSettings supervisor_settings(const RunPlan& plan, LiveRun& live) {
   SupervisorSettings settings{
       .cluster = config.cluster,
       .nodes = plan_nodes(config),
-      .config = render_config(config),
+      .config = render_config(workers_config(plan)),
       // A second batch's worth waits in the engine, to take the place of responses as they end.
       .generator_capacity = 2 * std::max(config.generator.max_batch, config.rl.rollout.samples_per_prompt),
       .reward_capacity = plan.reward ? 2 * static_cast<std::int64_t>(plan.reward->concurrency()) : 0,
@@ -48,6 +50,12 @@ SupervisorSettings supervisor_settings(const RunPlan& plan, LiveRun& live) {
   settings.parts[role::policy].model = ship(plan.policy.source, /*with_weights=*/true);
   if (plan.critic) settings.parts[role::critic].model = ship(plan.critic->source, /*with_weights=*/true);
   for (auto& [role, part] : settings.parts) part.role = role;
+  for (const char* role : trainer_roles) {
+    const TrainerConfig& trainer = trainer_of(config, role);
+    const bool sharded = trainer.engine == sharded_engine;
+    settings.layouts[role] = {.tensor_parallel = static_cast<std::size_t>(trainer.tensor_parallel), .sharded = sharded};
+    if (sharded && trainer.chooses_engine) spdlog::info("the {} is sharded, since its replicas would not fit", role);
+  }
   return settings;
 }
 

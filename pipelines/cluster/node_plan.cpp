@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -17,7 +18,7 @@ bool uses_model(const RewardSettings& reward) {
 
 struct Slot {
   std::string host;
-  std::optional<std::int64_t> device;
+  std::vector<std::int64_t> devices;
 };
 
 class Planner {
@@ -37,6 +38,7 @@ class Planner {
         ++computing[node.host];
       }
     }
+    give_turns();
     for (NodePlan& node : nodes_) node.nodes_on_host = std::max<std::int64_t>(computing[node.host], 1);
     return std::move(nodes_);
   }
@@ -49,29 +51,69 @@ class Planner {
       processes = std::max(processes, worker_count(config_, role));
       computes = computes || holds_model(config_, role);
     }
+    const std::optional<std::string> pool = pool_of(cluster_, process_group(cluster_, group.front()));
+    const std::int64_t each = computes ? devices_per_process(config_, group) : 0;
+    const std::int64_t team = each == 1 ? team_size(group.front(), pool, processes) : 1;
     std::int64_t rank = 0;
-    for (const Slot& slot :
-         choose(slots(pool_of(cluster_, process_group(cluster_, group.front())), computes), processes)) {
-      NodePlan node{.host = slot.host};
-      for (const std::string& role : group) {
-        if (rank >= worker_count(config_, role)) continue;
-        node.seats.push_back(
-            {.role = role, .rank = rank, .device = holds_model(config_, role) ? slot.device : std::nullopt});
-      }
-      node.name = node.seats.front().role + "-" + std::to_string(rank++);
-      nodes_.push_back(std::move(node));
+    for (const Slot& slot : choose(slots(pool, each * team), processes / team)) {
+      for (std::int64_t member = 0; member < team; ++member) add_node(group, rank++, slot, member);
     }
   }
 
-  std::vector<Slot> slots(const std::optional<std::string>& name, bool with_devices) {
+  /// How many neighbouring ranks to keep on one host: a tensor-parallel team, unless that would leave devices out.
+  [[nodiscard]] std::int64_t team_size(const std::string& role, const std::optional<std::string>& name,
+                                       std::int64_t processes) const {
+    if (!name || std::ranges::count(trainer_roles, role) == 0) return 1;
+    const PoolConfig& pool = cluster_.pools.at(*name);
+    const std::int64_t team = trainer_of(config_, role).tensor_parallel;
+    return processes % team == 0 && std::ssize(pool.devices) % team == 0 && processes / team >= host_count(pool) ? team
+                                                                                                                 : 1;
+  }
+
+  void add_node(const std::vector<std::string>& group, std::int64_t rank, const Slot& slot, std::int64_t member) {
+    NodePlan node{.host = slot.host};
+    for (const std::string& role : group) {
+      if (rank >= worker_count(config_, role)) continue;
+      Seat& seat = node.seats.emplace_back(Seat{.role = role, .rank = rank});
+      if (slot.devices.empty() || !holds_model(config_, role)) continue;
+      const auto first = slot.devices.begin() + member;
+      seat.devices.assign(first, first + devices_per_worker(config_, role));
+    }
+    node.name = node.seats.front().role + "-" + std::to_string(rank);
+    nodes_.push_back(std::move(node));
+  }
+
+  /// To the seats that no pool gives devices, starting after those that are listed on their host.
+  void give_turns() {
+    std::map<std::string, std::int64_t> next;
+    for (const NodePlan& node : nodes_) {
+      for (const Seat& seat : node.seats) {
+        for (const std::int64_t device : seat.devices) next[node.host] = std::max(next[node.host], device + 1);
+      }
+    }
+    for (NodePlan& node : nodes_) {
+      const std::int64_t first = next[node.host];
+      for (Seat& seat : node.seats) {
+        if (!seat.devices.empty() || !holds_model(config_, seat.role)) continue;
+        seat.devices.resize(devices_per_worker(config_, seat.role));
+        std::iota(seat.devices.begin(), seat.devices.end(), first);
+        next[node.host] = std::max(next[node.host], seat.devices.back() + 1);
+      }
+    }
+  }
+
+  /// Each with `width` neighbouring devices, if the pool lists that many.
+  std::vector<Slot> slots(const std::optional<std::string>& name, std::int64_t width) {
     if (!name) return {{.host = controller_host(cluster_)}};
     const PoolConfig& pool = cluster_.pools.at(*name);
     std::vector<Slot> all;
     for (const std::string& host : hosts(*name, pool)) {
-      if (with_devices && !pool.devices.empty()) {
-        for (const std::int64_t device : pool.devices) all.push_back({.host = host, .device = device});
-      } else {
+      if (width == 0 || width > std::ssize(pool.devices)) {
         all.push_back({.host = host});
+        continue;
+      }
+      for (auto first = pool.devices.begin(); pool.devices.end() - first >= width; first += width) {
+        all.push_back({.host = host, .devices = std::vector(first, first + width)});
       }
     }
     return all;
@@ -92,19 +134,27 @@ class Planner {
   std::vector<Slot> choose(const std::vector<Slot>& all, std::int64_t count) {
     struct Load {
       std::int64_t chosen = 0;
-      std::int64_t* of_slot = nullptr;
+      std::vector<std::int64_t*> of_devices;
       std::int64_t* of_host = nullptr;
+
+      [[nodiscard]] std::tuple<std::int64_t, std::int64_t, std::int64_t> order() const {
+        std::int64_t most = 0;
+        for (const std::int64_t* load : of_devices) most = std::max(most, *load);
+        return {chosen, most, *of_host};
+      }
     };
     std::vector<Load> loads;
     loads.reserve(all.size());
     for (const Slot& slot : all) {
-      loads.push_back({.of_slot = &slot_loads_[{slot.host, slot.device}], .of_host = &host_loads_[slot.host]});
+      Load& load = loads.emplace_back();
+      load.of_host = &host_loads_[slot.host];
+      if (slot.devices.empty()) load.of_devices.push_back(&device_loads_[{slot.host, std::nullopt}]);
+      for (const std::int64_t device : slot.devices) load.of_devices.push_back(&device_loads_[{slot.host, device}]);
     }
     for (std::int64_t i = 0; i < count; ++i) {
-      Load& least = *std::ranges::min_element(
-          loads, {}, [](const Load& load) { return std::tuple(load.chosen, *load.of_slot, *load.of_host); });
+      Load& least = *std::ranges::min_element(loads, {}, &Load::order);
       ++least.chosen;
-      ++*least.of_slot;
+      for (std::int64_t* load : least.of_devices) ++*load;
       ++*least.of_host;
     }
     std::vector<Slot> chosen;
@@ -115,13 +165,17 @@ class Planner {
   const Config& config_;
   const ClusterConfig& cluster_;
   std::vector<NodePlan> nodes_;
-  std::map<std::pair<std::string, std::optional<std::int64_t>>, std::int64_t> slot_loads_;
+  std::map<std::pair<std::string, std::optional<std::int64_t>>, std::int64_t> device_loads_;
   std::map<std::string, std::int64_t> host_loads_;
   std::map<std::string, std::vector<std::string>> numbered_hosts_;
   std::int64_t next_host_ = 0;
 };
 
 }  // namespace
+
+const TrainerConfig& trainer_of(const Config& config, const std::string& role) {
+  return role == "policy" ? config.policy : config.critic;
+}
 
 std::int64_t worker_count(const Config& config, const std::string& role) {
   if (role == "policy") return config.policy.workers;
@@ -134,6 +188,23 @@ std::int64_t worker_count(const Config& config, const std::string& role) {
 
 bool holds_model(const Config& config, const std::string& role) {
   return role == "reward" ? uses_model(config.reward) : role != "broadcaster";
+}
+
+std::int64_t devices_per_worker(const Config& config, const std::string& role) {
+  return role == "generator" ? config.generator.tensor_parallel : 1;
+}
+
+std::int64_t devices_per_process(const Config& config, const std::vector<std::string>& roles) {
+  std::int64_t most = 1;
+  for (const std::string& role : roles) {
+    if (worker_count(config, role) > 0) most = std::max(most, devices_per_worker(config, role));
+  }
+  return most;
+}
+
+bool lists_devices(const ClusterConfig& cluster, const std::string& role) {
+  const std::optional<std::string> name = pool_of(cluster, process_group(cluster, role));
+  return cluster.launcher != LauncherKind::in_process && name && !cluster.pools.at(*name).devices.empty();
 }
 
 std::vector<std::string> process_group(const ClusterConfig& cluster, const std::string& role) {

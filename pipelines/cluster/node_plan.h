@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,7 +15,8 @@ struct Config;
 struct Seat {
   std::string role;
   std::int64_t rank = 0;
-  std::optional<std::int64_t> device;
+  /// None unless it computes with a model. Where no pool lists them they are turns, which wrap round the host's GPUs.
+  std::vector<std::int64_t> devices;
 };
 
 /// One process of a cluster, other than the controller's.

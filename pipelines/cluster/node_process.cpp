@@ -17,12 +17,15 @@
 #include "engines/kernels/cores.h"
 #include "engines/ranks/rank_group.h"
 #include "engines/rewards/reward_files.h"
+#include "engines/rewards/reward_placement.h"
 #include "engines/support/files.h"
 #include "engines/support/memory.h"
 #include "engines/text/text_codec.h"
 #include "messages/stored_tensors.h"
+#include "pipelines/cluster/hardware.h"
 #include "pipelines/cluster/node_agent.h"
 #include "pipelines/cluster/node_plan.h"
+#include "pipelines/cluster/placement.h"
 #include "pipelines/cluster/shipped_files.h"
 #include "pipelines/run_engines.h"
 
@@ -101,17 +104,19 @@ class Casting final : public EngineMaker {
         line_(line),
         config_(std::move(config)),
         address_(listening.address),
+        neighbours_(static_cast<int>(assignment.nodes_on_host)),
         exchange_(std::make_shared<TensorExchange>(listening)) {
     network.route_through(exchange_, NetworkStage::Side::node);
-    const auto neighbours = static_cast<int>(assignment.nodes_on_host);
-    limit_cores(config_.threads.value_or(std::max(1, core_budget() / neighbours)));
-    if (!config_.generator.kv_cache_gb) {
-      config_.generator.kv_cache_gb = static_cast<double>(available_memory_bytes()) / 4 / neighbours / bytes_per_gib;
-    }
+    limit_cores(config_.threads.value_or(std::max(1, core_budget() / neighbours_)));
   }
 
   caf::actor spawn(const Part& part, const caf::actor& supervisor, const caf::actor& agent) {
     part_ = &part;
+    ranks_ = nullptr;
+    if (holds_model(config_, part.role)) {
+      devices_ = take_devices(config_, {.role = part.role, .rank = part.rank, .devices = part.devices});
+      config_.placement = devices_.placement;
+    }
     const Workplace here{.system = system_, .engines = *this, .rank = part.rank};
     if (part.role == role::generator) return caf::actor_cast<caf::actor>(generator(here, agent));
     if (part.role == role::reward) return caf::actor_cast<caf::actor>(actor_factories().reward(here));
@@ -123,14 +128,16 @@ class Casting final : public EngineMaker {
   std::shared_ptr<InferenceEngine> make_inference_engine() override {
     const ModelSource source = model_of(role::generator);
     const OpenModel model{.source = source, .text = std::make_shared<const TextCodec>(source.name, source.files)};
-    return inference_ = troupe::make_inference_engine(model, config_.generator, config_.placement, config_.lora,
-                                                      config_.rl.seed);
+    if (!config_.generator.kv_cache_gb && config_.placement.device == DeviceKind::cpu) {
+      config_.generator.kv_cache_gb = static_cast<double>(available_memory_bytes()) / 4 / neighbours_ / bytes_per_gib;
+    }
+    return inference_ = make_generator(config_, model, devices_);
   }
 
   std::shared_ptr<Reward> make_reward() override {
     RewardSettings settings = config_.reward;
     if (const auto root = mirror(part_of(role::reward).files)) relocate_reward(settings, *root);
-    return rewards().make(settings.kind, settings);
+    return make_reward_on(settings, config_.placement);
   }
 
   std::shared_ptr<TrainingEngine> make_policy() override {
@@ -144,7 +151,8 @@ class Casting final : public EngineMaker {
   }
 
   std::shared_ptr<TrainingEngine> make_reference() override {
-    return troupe::make_reference(config_, model_of(role::policy));
+    const ModelSource model = model_of(role::policy);
+    return troupe::make_reference(config_, model, join_ranks(config_.policy));
   }
 
  private:
@@ -168,10 +176,23 @@ class Casting final : public EngineMaker {
     return source;
   }
 
+  /// The policy and its reference compute on one thread, and share a group.
   std::shared_ptr<RankGroup> join_ranks(const TrainerConfig& trainer) {
-    if (trainer.workers == 1) return nullptr;
-    return join_rank_group(
-        {.rank = part_->rank, .size = trainer.workers, .address = address_, .rendezvous = line_.table_of(part_->role)});
+    if (trainer.workers == 1 || ranks_) return ranks_;
+    const std::chrono::duration<double> timeout(config_.cluster.collective_timeout_seconds);
+    return ranks_ = join_rank_group({.rank = part_->rank,
+                                     .size = trainer.workers,
+                                     .address = address_,
+                                     .rendezvous = line_.table_of(part_->role),
+                                     .placement = config_.placement,
+                                     .device_timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout)});
+  }
+
+  /// An engine that computes in bf16 would round a whole model's weights anyway. A deterministic run pins every
+  /// version, and pinned ones come in fp32.
+  [[nodiscard]] bool receives_bf16() const {
+    return config_.cluster.bf16_weights ||
+           (config_.placement.dtype == ComputeType::bf16 && config_.lora.rank == 0 && !config_.rl.deterministic);
   }
 
   ReceiverActor generator(const Workplace& here, const caf::actor& agent) {
@@ -186,7 +207,7 @@ class Casting final : public EngineMaker {
         system_, sampler, broadcaster,
         {.exchange = exchange_,
          .prepare = prepare,
-         .bf16 = config_.cluster.bf16_weights,
+         .bf16 = receives_bf16(),
          .versions_kept = rl.deterministic ? static_cast<std::size_t>(rl.rollout.max_staleness) + 1 : 1});
   }
 
@@ -194,8 +215,11 @@ class Casting final : public EngineMaker {
   Line& line_;
   Config config_;
   std::string address_;
+  int neighbours_;
   std::shared_ptr<TensorExchange> exchange_;
   const Part* part_ = nullptr;
+  WorkerDevices devices_;
+  std::shared_ptr<RankGroup> ranks_;
   std::shared_ptr<InferenceEngine> inference_;  ///< If the generator's factory made one.
 };
 

@@ -12,7 +12,6 @@
 #include "actors/cluster/courier.h"
 #include "actors/cluster/network_stage.h"
 #include "actors/cluster/pools.h"
-#include "actors/cluster/trainer_group.h"
 #include "actors/runtime/failed_transfer.h"
 #include "actors/runtime/stopwatch.h"
 #include "actors/runtime/tick.h"
@@ -126,8 +125,11 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
       processes_[node.id].agent = agent;
       monitor(agent);
       Assignment assignment{.node = node.id, .config = settings_.config, .nodes_on_host = node.plan.nodes_on_host};
-      for (const Seat& seat : node.plan.seats)
-        assignment.parts.emplace_back(settings_.parts.at(seat.role)).rank = seat.rank;
+      for (const Seat& seat : node.plan.seats) {
+        Part& part = assignment.parts.emplace_back(settings_.parts.at(seat.role));
+        part.rank = seat.rank;
+        part.devices = seat.devices;
+      }
       return assignment;
     } catch (const std::exception&) {
       return to_error(role::controller, std::current_exception());
@@ -175,7 +177,7 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
       ranks.resize(std::max(ranks.size(), static_cast<std::size_t>(seat->rank) + 1));
       ranks[seat->rank] = caf::actor_cast<PolicyActor>(process.parts.at(seat - seats.begin()));
     }
-    return ranks.empty() ? PolicyActor() : spawn_trainer_group(system(), ranks);
+    return ranks.empty() ? PolicyActor() : spawn_trainer_group(system(), ranks, settings_.layouts.at(role));
   }
 
   /// A rank's error may be only the echo of another's death. So every trainer must first show that it lives.

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "actors/cluster/trainer_group.h"
 #include "actors/controller.h"
 #include "messages/cluster.h"
 #include "pipelines/cluster/launcher.h"
@@ -19,7 +20,8 @@ struct SupervisorSettings {
   ClusterConfig cluster;
   std::vector<NodePlan> nodes;
   std::string config;                 ///< For the nodes, as YAML.
-  std::map<std::string, Part> parts;  ///< What a worker of each role is sent, but for its rank.
+  std::map<std::string, Part> parts;  ///< What a worker of each role is sent, but for its rank and devices.
+  std::map<std::string, TrainerLayout> layouts;
   std::int64_t generator_capacity = 0;
   std::int64_t reward_capacity = 0;
   LiveRun* live = nullptr;

@@ -112,7 +112,7 @@ std::string write_pool(const PoolConfig& pool) {
 }
 
 void check_role(const std::string& role) {
-  read_name({.value = {.kind = Kind::scalar, .text = role}}, Names(node_roles.begin(), node_roles.end()), {});
+  read_name({.value = {.kind = Kind::scalar, .text = role}}, Names(node_roles.begin(), node_roles.end()));
 }
 
 void read_place(std::map<std::string, std::string>& place, const std::string& role, const YamlValue& value) {

@@ -120,13 +120,21 @@ class ClusterRules {
     const auto name = pool_of(cluster_, process_group(cluster_, role));
     if (!name || !holds_model(config_, role)) return;
     const PoolConfig& pool = cluster_.pools.at(*name);
-    const std::int64_t devices = std::ssize(pool.devices) * host_count(pool);
+    const std::int64_t each = devices_per_process(config_, process_group(cluster_, role));
+    const std::int64_t places = std::ssize(pool.devices) / each * host_count(pool);
     const std::int64_t workers = worker_count(config_, role);
-    if (devices == 0 || workers <= devices) return;
-    refuse(
-        role + ".workers",
-        fmt::format("{} workers need a device each, and the pool '{}' has {}; add hosts or devices, or give at most {}",
-                    workers, *name, devices, devices));
+    if (pool.devices.empty() || workers <= places) return;
+    if (each == 1) {
+      refuse(role + ".workers",
+             fmt::format(
+                 "{} workers need a device each, and the pool '{}' has {}; add hosts or devices, or give at most {}",
+                 workers, *name, places, places));
+    } else if (!findings_.refused("generator.tensor_parallel")) {
+      refuse("generator.tensor_parallel",
+             fmt::format("{}.workers: {} need {} devices of one host each, and the pool '{}' has enough for {}; add "
+                         "hosts or devices, or lower either key",
+                         role, workers, each, *name, places));
+    }
   }
 
   void check_ports() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "pipelines/config/key_table.h"
 #include "pipelines/config/keys.h"
 #include "pipelines/config/rules.h"
 #include "pipelines/config/serve_keys.h"
@@ -44,6 +45,12 @@ void refuse_stray(const Entry& entry, const std::vector<std::string>& names, Fin
   if (member != names.end()) {
     if (entry.value.kind == Kind::null || entry.value.kind == Kind::map) return;
     findings.refuse(entry.place, entry.key, "is a section, not a value; set its keys, such as " + *member);
+  } else if (const auto kind = missing_parallelism(entry.key)) {
+    if (entry.value.text == "1") return;
+    findings.refuse(entry.place, entry.key,
+                    *kind +
+                        " parallelism is not supported in this version; remove the key, and split the model with "
+                        "tensor_parallel or the sharded engine");
   } else if (entry.key == "extends") {
     findings.refuse(entry.place, entry.key, "belongs in a config file; move it there");
   } else {

@@ -180,39 +180,21 @@ Field options(Options& target) {
           .takes_names = true};
 }
 
-Field name(std::string& target, const Names& names, const Names& planned, const std::string& automatic) {
+Field name(std::string& target, const Names& names, const std::string& automatic) {
   Names spellings = names;
   if (!automatic.empty()) spellings.emplace_back("auto");
   return {.accepts = list_names(spellings),
           .read =
               [=, &target](const Entry& entry) {
-                const std::size_t index = read_name(entry, spellings, planned);
+                const std::size_t index = read_name(entry, spellings);
                 target = index < names.size() ? names[index] : automatic;
               },
           .write = [&target] { return target; }};
 }
 
-Field only(const std::string& value, const std::string& feature) {
-  return {.accepts = value,
-          .read =
-              [=](const Entry& entry) {
-                const std::string& given = entry.value.text;
-                if (given == value || (parse<double>(given) && parse<double>(given) == parse<double>(value)) ||
-                    (yaml_flag(given) && yaml_flag(given) == yaml_flag(value))) {
-                  return;
-                }
-                throw InputError(fmt::format("got {}, but {} not supported in this version; give {} or remove the key",
-                                             describe(entry.value), feature, value));
-              },
-          .write = [=] { return value; }};
-}
-
-std::size_t read_name(const Entry& entry, const Names& names, const Names& planned) {
+std::size_t read_name(const Entry& entry, const Names& names) {
   const std::string& given = entry.value.text;
   if (const auto found = std::ranges::find(names, given); found != names.end()) return found - names.begin();
-  if (std::ranges::find(planned, given) != planned.end()) {
-    throw InputError(describe(entry.value) + " is not supported in this version; give " + list_names(names));
-  }
   const auto nearest = nearest_name(given, names);
   refuse(entry.value, list_names(names) + (nearest ? " (did you mean " + *nearest + "?)" : ""));
 }

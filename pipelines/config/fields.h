@@ -47,11 +47,8 @@ Field path(std::string& target, PathResolver resolve);
 /// Text by name, with nested names joined by dots.
 Field options(Options& target);
 
-/// One of `names`, or `auto` if `automatic` is given. A `planned` name is refused as not supported yet.
-Field name(std::string& target, const Names& names, const Names& planned = {}, const std::string& automatic = "");
-
-/// For a feature that is not built: only `value`, which describes what happens today, is accepted.
-Field only(const std::string& value, const std::string& feature);
+/// One of `names`, or `auto` if `automatic` is given.
+Field name(std::string& target, const Names& names, const std::string& automatic = "");
 
 /// Lets `word` (`auto` or `null`) stand for no value. `make` binds a field to a T.
 template <class T, class Make>
@@ -76,19 +73,18 @@ Field or_else(const std::string& word, std::optional<T>& target, Make make) {
 }
 
 /// The index in `names` of the entry's value. Throws InputError.
-std::size_t read_name(const Entry& entry, const Names& names, const Names& planned);
+std::size_t read_name(const Entry& entry, const Names& names);
 
 std::string list_names(const Names& names);
 
-/// A value with two names is written with the first.
 template <class Enum>
-Field choice(Enum& target, const std::vector<std::pair<std::string, Enum>>& options, const Names& planned = {}) {
+Field choice(Enum& target, const std::vector<std::pair<std::string, Enum>>& options) {
   Names names;
   names.reserve(options.size());
   for (const auto& option : options) names.push_back(option.first);
   return {
       .accepts = list_names(names),
-      .read = [=, &target](const Entry& entry) { target = options[read_name(entry, names, planned)].second; },
+      .read = [=, &target](const Entry& entry) { target = options[read_name(entry, names)].second; },
       .write = [=,
                 &target] { return std::ranges::find(options, target, &std::pair<std::string, Enum>::second)->first; }};
 }

@@ -41,6 +41,14 @@ void add_environment_keys(KeyTable& table, Config& config);
 void check_environment_keys(const Config& config, Findings& findings);
 std::optional<std::string> why_environment_key_idle(const std::string& key, const Config& config);
 
+void add_generator_layout(KeyTable& table, GeneratorConfig& generator);
+void add_trainer_layout(KeyTable& table, TrainerConfig& trainer);
+void derive_turns(Config& config);
+void check_layout_keys(const Config& config, Findings& findings);
+std::optional<std::string> why_layout_key_idle(const std::string& key, const Config& config);
+/// "pipeline" for policy.pipeline_parallel, and so on for the kinds that Troupe does not have.
+std::optional<std::string> missing_parallelism(const std::string& key);
+
 void add_sft_keys(KeyTable& table, SftConfig& sft);
 std::optional<std::string> why_idle_in_kind_of_run(const std::string& key, const Config& config);
 

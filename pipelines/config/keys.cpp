@@ -1,7 +1,6 @@
 #include "pipelines/config/keys.h"
 
 #include "engines/algorithms/loss_registry.h"
-#include "engines/training/training_engine.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/lora_keys.h"
 #include "pipelines/config/paths.h"
@@ -20,11 +19,17 @@ void add_run(KeyTable& table, Config& config) {
             "Reinforcement learning, supervised fine-tuning, or a server, which troupe serve sets by itself.");
   table.add("steps", whole(config.rl.steps, 1), "Each step makes one version of the weights.");
   table.add("seed", seed(config.rl.seed), "Seeds the order of prompts, sampling, and any random weights.");
-  table.add("device", choice(config.placement.device, {{"cpu", DeviceKind::cpu}, {"auto", DeviceKind::cpu}}, {"cuda"}),
-            "Where the model computes; auto is the CPU, also beside a GPU.");
+  table.add(
+      "device",
+      or_else("auto", config.device,
+              [](DeviceKind& kind) { return choice(kind, {{"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}}); }),
+      "Where the models compute; auto is the GPU on a host that has one, even if it is broken.");
   table.add("dtype",
-            choice(config.placement.dtype, {{"fp32", ComputeType::fp32}, {"auto", ComputeType::fp32}}, {"bf16"}),
-            "The compute type.");
+            or_else("auto", config.dtype,
+                    [](ComputeType& type) {
+                      return choice(type, {{"fp32", ComputeType::fp32}, {"bf16", ComputeType::bf16}});
+                    }),
+            "The compute type; auto is bf16 on a GPU that has it. Whatever trains is kept in fp32.");
   table.add(
       "threads", or_else("auto", config.threads, [](int& threads) { return whole(threads, 1); }),
       "The cores that the roles share, though each has one while it computes; auto is all that the process may use.");
@@ -71,20 +76,13 @@ void add_rollout(KeyTable& table, Config& config) {
             "What unfinished responses do with their KV cache when new weights arrive.");
 }
 
-void add_layout(KeyTable& table, std::int64_t& workers, Options& engine_options) {
-  table.add("options", options(engine_options), "For an engine that a program registers.");
-  table.add("workers", whole(workers, 1, max_count), "Processes in this role.");
-  table.add("tensor_parallel", only("1", "tensor parallelism is"), "Devices that share one copy of the model.");
-}
-
 void add_generator(KeyTable& table, GeneratorConfig& generator) {
   table.section("generator");
-  table.add("engine", name(generator.engine, inference_engines().names(), {}, "paged"), "The inference engine.");
-  add_layout(table, generator.workers, generator.options);
+  add_generator_layout(table, generator);
   table.add("kv_cache_gb",
             or_else("auto", generator.kv_cache_gb,
                     [](double& size) { return number(size, {.high = max_count, .excludes_low = true}); }),
-            "The KV cache's budget, in GiB; auto is a share of the memory.");
+            "Each worker's budget for its KV cache, in GiB; auto is a share of the memory.");
   table.add("max_batch", whole(generator.max_batch, 1, max_count), "Responses decoded together.");
   table.add(
       "quantization", choice(generator.quantization, {{"none", Quantization::none}, {"int8", Quantization::int8}}),
@@ -166,9 +164,7 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
 void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& trainer, TrainerSettings& settings) {
   OptimizerSettings& optimizer = settings.optimizer;
   table.section(role);
-  table.add("engine", name(trainer.engine, training_engines().names(), {"sharded"}, "replicated"),
-            "The training engine.");
-  add_layout(table, trainer.workers, trainer.options);
+  add_trainer_layout(table, trainer);
   table.add("lr", number(optimizer.lr, non_negative), "AdamW's learning rate.");
   table.add("schedule",
             choice(settings.schedule.decay,

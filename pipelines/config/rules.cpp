@@ -166,6 +166,7 @@ std::optional<std::string> why_idle_in_training(const std::string& key, const Co
   if (is_within(key, "critic") && !config.has_critic()) {
     return config.rl.algorithm.advantage.name + " has no critic; algorithm.advantage: gae adds one";
   }
+  if (auto why = why_layout_key_idle(key, config)) return why;
   if (key == "critic.value_clip") return why_nothing_is_clipped(config.rl.algorithm);
   if (key == "rollout.max_filtered" && !config.rl.rollout.filter_uniform) return "rollout.filter_uniform is false";
   if (key == "rollout.kv_on_update" && config.rl.deterministic) return "a deterministic run always recomputes";
@@ -188,6 +189,7 @@ void derive_settings(Config& config) {
   RolloutSettings& rollout = config.rl.rollout;
   if (rollout.sampling.top_p < 1.0 && rollout.sampling.top_k == 0) rollout.sampling.top_k = max_top_k_with_top_p;
   config.rl.algorithm.loss.options = config.rl.algorithm.advantage.options;
+  derive_turns(config);
 
   EvalSettings& eval = config.rl.eval;
   const double temperature = eval.sampling.temperature;
@@ -201,6 +203,7 @@ void check_combinations(const Config& config, Purpose purpose, Findings& finding
   if (is_rl) check_reward_keys(config, findings);
   if (is_rl) check_environment_keys(config, findings);
   if (purpose == Purpose::train) {
+    check_layout_keys(config, findings);
     check_cluster_keys(config, findings);
     if (!is_rl) return;
     check_objective(config, findings);

@@ -89,6 +89,7 @@ std::optional<std::string> why_idle_in_server(const std::string& key, const Conf
                                       "policy.options",
                                       "policy.workers",
                                       "policy.tensor_parallel",
+                                      "policy.offload",
                                       "policy.micro_batch_tokens",
                                       "policy.recompute_activations"};
   if (key == "generator.quantization" || key == "cluster.weight_transfer") return "a server samples from exact weights";

@@ -1,0 +1,165 @@
+#include "pipelines/cluster/hardware.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iterator>
+#include <numeric>
+#include <ranges>
+#include <set>
+
+#include "engines/model/devices.h"
+#include "pipelines/cluster/placement.h"
+#include "pipelines/cluster/slurm.h"
+
+namespace troupe {
+namespace {
+
+bool keeps_to_this_host(const ClusterConfig& cluster) {
+  return cluster.launcher != LauncherKind::slurm && cluster.launcher != LauncherKind::manual &&
+         named_hosts(cluster).empty();
+}
+
+/// What a role's devices depend on.
+std::string devices_key(const Config& config, const std::string& role) {
+  if (lists_devices(config.cluster, role)) return "cluster.pools";
+  return role == "generator" ? "generator.tensor_parallel" : "run.device";
+}
+
+std::vector<Seat> seats_here(const Config& config) {
+  std::vector<Seat> seats;
+  for (const NodePlan& process : plan_processes(config)) {
+    if (!is_this_host(config.cluster, process.host)) continue;
+    std::ranges::copy_if(process.seats, std::back_inserter(seats),
+                         [](const Seat& seat) { return !seat.devices.empty(); });
+  }
+  return seats;
+}
+
+void check_gpus_here(const Config& config, const std::vector<Seat>& seats, Findings& findings) {
+  std::set<std::pair<std::string, std::int64_t>> taken;
+  std::set<std::string> crowded;
+  for (const Seat& seat : seats) {
+    const std::string key = devices_key(config, seat.role);
+    try {
+      for (const std::int64_t gpu : take_devices(config, seat).devices) {
+        if (!taken.emplace(seat.role, gpu).second) crowded.insert(seat.role + ".workers");
+      }
+    } catch (const InputError& error) {
+      if (!findings.refused(key)) findings.refuse(config.place(key), key, error.what());
+    }
+  }
+  for (const std::string& key : crowded) {
+    findings.warn(
+        config.place(key), key,
+        fmt::format("some share a GPU, of the {} on this host, which is slower than one to a GPU", gpu_count()));
+  }
+}
+
+void check_sampling(const Config& config, const Hardware& hardware, Findings& findings) {
+  if (!hardware.on_gpu() && hardware.placement.dtype == ComputeType::fp32) return;
+  if (config.generator.quantization != Quantization::none) {
+    findings.refuse(config.place("generator.quantization"), "generator.quantization",
+                    "int8 is for fp32 on a CPU; give none, or set run.device to cpu and run.dtype to fp32");
+  }
+  if (config.rl.deterministic) {
+    findings.warn(config.place("run.deterministic"), "run.deterministic",
+                  "on a GPU or in bf16 a response depends on its batch, so runs may still differ");
+  }
+}
+
+void warn_of_gpu_keys(const Config& config, Findings& findings) {
+  const auto warn = [&](const std::string& key, const std::string& text) {
+    findings.warn(config.place(key), key, text);
+  };
+  for (const std::string role : trainer_roles) {
+    if (worker_count(config, role) > 0 && trainer_of(config, role).offload != Offload::none) {
+      warn(role + ".offload", "saves nothing on a CPU, whose memory is the host's");
+    }
+  }
+  if (config.cluster.device_memory_gb) warn("cluster.device_memory_gb", "has no effect: this run computes on the CPU");
+}
+
+}  // namespace
+
+Hardware expected_hardware(const Config& config) {
+  const std::optional<double> given = config.cluster.device_memory_gb;
+  Hardware hardware{.placement = config.placement};
+  if (!keeps_to_this_host(config.cluster)) {
+    const bool on_gpu = config.device ? config.device == DeviceKind::cuda : given || gpu_count() > 0;
+    hardware.placement = {.device = on_gpu ? DeviceKind::cuda : DeviceKind::cpu,
+                          .dtype = config.dtype.value_or(on_gpu ? ComputeType::bf16 : ComputeType::fp32)};
+  }
+  if (!hardware.on_gpu()) return hardware;
+  if (given) {
+    hardware.gpu_bytes = static_cast<std::int64_t>(*given * bytes_per_gib);
+  } else if (gpu_count() > 0) {
+    hardware.gpu_bytes = device_memory_bytes(hardware.placement);
+  }
+  return hardware;
+}
+
+bool is_this_host(const ClusterConfig& cluster, const std::string& host) {
+  return cluster.launcher != LauncherKind::manual && (host.empty() || (host == "#0" && on_first_allocated_host()));
+}
+
+std::vector<NodePlan> plan_processes(const Config& config) {
+  std::vector<NodePlan> processes = {
+      {.name = "controller", .host = controller_host(config.cluster), .seats = {{.role = "controller"}}}};
+  if (config.cluster.launcher != LauncherKind::in_process) {
+    std::ranges::move(plan_nodes(config), std::back_inserter(processes));
+    return processes;
+  }
+  for (const char* role : node_roles) {
+    if (worker_count(config, role) == 0) continue;
+    Seat& seat = processes.front().seats.emplace_back(Seat{.role = role});
+    if (holds_model(config, role)) seat.devices = gpus_of(config, seat, 0);
+  }
+  return processes;
+}
+
+std::vector<std::int64_t> gpus_of(const Config& config, const Seat& seat, std::int64_t gpus) {
+  std::vector<std::int64_t> devices = seat.devices;
+  if (devices.empty()) {
+    devices.resize(devices_per_worker(config, seat.role));
+    std::iota(devices.begin(), devices.end(), 0);
+  } else if (gpus > 0 && !lists_devices(config.cluster, seat.role)) {
+    for (std::int64_t& turn : devices) turn %= gpus;
+  }
+  return devices;
+}
+
+WorkerDevices take_devices(const Config& config, const Seat& seat) {
+  const Placement first = choose_placement(config.device, config.dtype);
+  if (first.device != DeviceKind::cuda) return {.placement = first, .devices = gpus_of(config, {.role = seat.role}, 0)};
+  WorkerDevices taken{.devices = gpus_of(config, seat, gpu_count())};
+  if (std::ssize(taken.devices) > gpu_count()) {
+    throw InputError(fmt::format("a generator takes {0} GPUs, and its host has {1}; give at most {1}",
+                                 taken.devices.size(), gpu_count()));
+  }
+  for (const std::int64_t gpu : taken.devices | std::views::reverse) {
+    taken.placement = choose_placement(config.device, config.dtype, gpu);
+  }
+  return taken;
+}
+
+void settle_hardware(Config& config, Findings& findings) {
+  if (findings.refused("run.device") || findings.refused("run.dtype") || findings.refused("cluster")) return;
+  if (const std::vector<Seat> seats = seats_here(config); !seats.empty()) {
+    try {
+      config.placement = choose_placement(config.device, config.dtype);
+    } catch (const InputError& error) {
+      std::string problem = error.what();
+      if (const std::string key = "run.device: "; problem.starts_with(key)) problem.erase(0, key.size());
+      findings.refuse(config.place("run.device"), "run.device", problem);
+      return;
+    }
+    if (config.placement.device == DeviceKind::cuda) check_gpus_here(config, seats, findings);
+  }
+  const Hardware hardware = expected_hardware(config);
+  if (config.kind != RunKind::sft) check_sampling(config, hardware, findings);
+  // With `auto`, other hosts may have GPUs that the controller does not know of.
+  if (!hardware.on_gpu() && (config.device || keeps_to_this_host(config.cluster))) warn_of_gpu_keys(config, findings);
+}
+
+}  // namespace troupe
