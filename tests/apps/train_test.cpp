@@ -48,6 +48,7 @@ TEST_CASE_METHOD(ProgramFixture, "every shipped config runs for two steps on the
   int configs = 0;
   for (const auto& file : fs::directory_iterator(source_dir() / "configs")) {
     if (file.path().filename() == "serve.yaml") continue;  // It takes no steps of its own; tests/tinker serves it.
+    if (file.is_directory()) continue;                     // tests/runs/cluster has the recipes.
     INFO(file.path());
     const std::string run = "run" + std::to_string(++configs);
     const Result result = succeed({"train", file.path(), "run.dir=" + run, "run.steps=2", "model.path=builtin:tiny",

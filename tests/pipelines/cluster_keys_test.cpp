@@ -2,6 +2,7 @@
 
 #include "pipelines/cluster/memory_estimate.h"
 #include "pipelines/cluster/node_plan.h"
+#include "pipelines/cluster/placement.h"
 #include "pipelines/cluster/slurm.h"
 #include "pipelines/config/keys.h"
 #include "pipelines/config/render.h"
@@ -33,9 +34,10 @@ cluster:
 Texts layout(const Config& config) {
   Texts lines;
   for (const NodePlan& node : plan_nodes(config)) {
-    const auto device = node.seats.front().device;
-    std::string line =
-        fmt::format("{} {}{}/{}", node.name, node.host, device ? fmt::format(":{}", *device) : "", node.nodes_on_host);
+    const Seat& seat = node.seats.front();
+    const bool listed = !seat.devices.empty() && lists_devices(config.cluster, seat.role);
+    std::string line = fmt::format("{} {}{}/{}", node.name, node.host,
+                                   listed ? fmt::format(":{}", seat.devices.front()) : "", node.nodes_on_host);
     for (std::size_t i = 1; i < node.seats.size(); ++i) line += "+" + node.seats[i].role;
     lines.push_back(line);
   }
@@ -186,7 +188,7 @@ struct MemoryFixture : ConfigFixture {
   RunPlan plan(Texts overrides) {
     write_file(folder / "rows.jsonl", R"({"prompt": "6+1=", "label": 7})");
     write_file(folder / "run.yaml", base + "rollout: {prompts_per_step: 4, max_new_tokens: 128, max_staleness: 0}\n");
-    overrides.emplace_back("data.chat_template=false");
+    overrides.insert(overrides.end(), {"data.chat_template=false", "run.device=cpu"});
     findings = {};
     RunPlan planned = plan_run(folder / "run.yaml", overrides, Purpose::train, findings);
     REQUIRE(joined(findings.mistakes()).empty());
@@ -207,7 +209,7 @@ TEST_CASE_METHOD(MemoryFixture, "the memory estimate is near the peaks that were
       {{"algorithm.advantage=gae"}, 7.1},
       {{"rollout.prompts_per_step=1", "rollout.max_new_tokens=2048"}, 4.7}};
   for (const auto& [overrides, gigabytes] : measured) {
-    const MemoryEstimate memory = estimate_processes(plan(overrides)).at(0).memory;
+    const MemoryEstimate memory = estimate_run(plan(overrides)).processes.at(0).memory;
     // Those runs wrote no checkpoint.
     const double ratio = static_cast<double>(memory.peak() - memory.copies) / 1e9 / gigabytes;
     CAPTURE(overrides, ratio);

@@ -137,7 +137,7 @@ TEST_CASE_METHOD(ConfigFixture, "anchors and merges share settings") {
 TEST_CASE_METHOD(ConfigFixture, "a file builds on others, and each path starts from its own file") {
   fs::create_directories(folder / "shared/models/small");
   write_file(folder / "shared/base.yaml",
-             "run: {dir: out, steps: 5, seed: 1, device: cuda}\nmodel: {path: models/small}\ndata: {train: t.jsonl, "
+             "run: {dir: out, steps: 5, seed: 1, device: tpu}\nmodel: {path: models/small}\ndata: {train: t.jsonl, "
              "eval: {a: a.jsonl}}\n");
   write_file(folder / "shared/more.yaml", "run: {seed: 2, steps: 6}\n");
   const std::string child = "run: {steps: 7, device: cpu}\nextends: [shared/base.yaml, shared/more.yaml]\n";

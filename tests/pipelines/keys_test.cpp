@@ -23,6 +23,9 @@ struct Effect {
 void add_trainer_effects(std::vector<Effect>& effects, const std::string& role, TrainerConfig Config::* engine,
                          TrainerSettings RlSettings::* trainer) {
   effects.insert(effects.end(), {EFFECT(role + ".engine=custom", (c.*engine).engine == "custom"),
+                                 EFFECT(role + ".engine=replicated", !(c.*engine).chooses_engine),
+                                 EFFECT(role + ".offload=optimizer", (c.*engine).offload == Offload::optimizer),
+                                 EFFECT(role + "={workers: 2, tensor_parallel: 2}", (c.*engine).tensor_parallel == 2),
                                  EFFECT(role + ".options={a: b}", (c.*engine).options == Options{{"a", "b"}}),
                                  EFFECT(role + ".lr=0.5", (c.rl.*trainer).optimizer.lr == 0.5),
                                  EFFECT(role + ".schedule=cosine", (c.rl.*trainer).schedule.decay == Decay::cosine),
@@ -54,6 +57,9 @@ std::vector<Effect> effects() {
       EFFECT("sft.max_tokens=3", c.sft.max_tokens == 3),
       EFFECT("run.steps=3", c.rl.steps == 3),
       EFFECT("run.seed=9007199254740993", c.rl.seed == 9007199254740993),
+      EFFECT("run.device=cuda", c.device == DeviceKind::cuda),
+      EFFECT("run.dtype=bf16", c.dtype == ComputeType::bf16),
+      EFFECT("generator.tensor_parallel=2", c.generator.tensor_parallel == 2),
       EFFECT("run.threads=3", c.threads == 3),
       EFFECT("run.log_samples=none", c.log_samples == LogSamples::none),
       EFFECT("run.deterministic=true", c.rl.deterministic),
@@ -133,14 +139,7 @@ std::vector<Effect> effects() {
   return all;
 }
 
-const Texts unsupported = {"run.device=cuda",       "run.dtype=bf16",           "generator.tensor_parallel=2",
-                           "policy.engine=sharded", "policy.tensor_parallel=2", "critic.tensor_parallel=2"};
-
-std::string key_of(const std::string& setting) {
-  return setting.substr(0, setting.find('='));
-}
-
-TEST_CASE_METHOD(ConfigFixture, "every key changes the typed settings, or refuses what is not built") {
+TEST_CASE_METHOD(ConfigFixture, "every key changes the typed settings") {
   inference_engines().add("custom", [](const InferenceEngineSettings&) { return nullptr; });
   training_engines().add("custom", [](const TrainingEngineSettings&) { return nullptr; });
   Config defaults = accept(minimal_config);
@@ -148,16 +147,11 @@ TEST_CASE_METHOD(ConfigFixture, "every key changes the typed settings, or refuse
   for (const Effect& effect : effects()) {
     INFO(effect.setting);
     CHECK_FALSE(effect.holds(defaults));
-    const Config changed = accept(minimal_config, {effect.setting});
+    const Config changed = accept(std::string(minimal_config) + "cluster: {launcher: local}\n", {effect.setting});
     CHECK(effect.holds(changed));
     for (const auto& [key, place] : changed.places) {
       if (place == "command line") covered.insert(key);
     }
-  }
-  for (const std::string& setting : unsupported) {
-    CHECK_THAT(mistakes(minimal_config, {setting}),
-               ContainsSubstring(key_of(setting) + ": ") && ContainsSubstring("not supported in this version"));
-    covered.insert(key_of(setting));
   }
   for (const Key& key : bind_keys(defaults)) {
     // These are in reward_keys_test.cpp and cluster_keys_test.cpp.

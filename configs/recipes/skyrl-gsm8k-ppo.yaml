@@ -1,0 +1,16 @@
+# SkyRL's PPO on GSM8K: its GRPO with a critic, on the same 4 GPUs. See docs/recipes.md.
+extends: skyrl-gsm8k-grpo.yaml
+run:
+  dir: ../../runs/skyrl-gsm8k-ppo
+algorithm:
+  advantage: gae
+critic:
+  engine: sharded
+  workers: 4
+  offload: all
+  lr: 5.0e-6
+  weight_decay: 0.01
+  value_clip: 0.2
+  micro_batch_tokens: 8192
+cluster:
+  place: {critic: all}

@@ -1,0 +1,141 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "pipelines/cluster/memory_estimate.h"
+#include "pipelines/config/render.h"
+#include "tests/pipelines/config_fixture.h"
+
+namespace troupe::testing {
+namespace {
+
+const std::string local = std::string(minimal_config) + "cluster: {launcher: local}\n";
+
+/// Each seat that computes as NAME HOST:GPUS, on hosts with `gpus` of them.
+Texts seating(const Config& config, std::int64_t gpus) {
+  Texts lines;
+  for (const NodePlan& node : plan_processes(config)) {
+    for (const Seat& seat : node.seats) {
+      if (seat.devices.empty()) continue;
+      lines.push_back(
+          fmt::format("{}-{} {}:{}", seat.role, seat.rank, node.host, fmt::join(gpus_of(config, seat, gpus), ",")));
+    }
+  }
+  return lines;
+}
+
+TEST_CASE_METHOD(ConfigFixture, "a layout that cannot be is refused by name") {
+  const std::vector<std::pair<Texts, std::string>> cases = {
+      {{"policy={workers: 3, tensor_parallel: 2}"}, "policy.tensor_parallel: teams of 2 cannot be made"},
+      {{"algorithm.advantage=gae", "critic.tensor_parallel=2"}, "critic.tensor_parallel: teams of 2"},
+      {{"policy.offload=all"}, "policy.offload: with all, training and sampling take turns"},
+      {{"policy.offload=all", "run.kind=sft"}, "policy.offload: all is for taking turns"},
+      {{"generator={workers: 2, tensor_parallel: 2}", "cluster={pools.a.devices: [0, 1, 2], place.generator: a}"},
+       "generator.tensor_parallel: generator.workers: 2 need 2 devices of one host each"},
+      {{"policy.pipeline_parallel=2"}, "policy.pipeline_parallel: pipeline parallelism is not supported"},
+      {{"critic.context_parallel=2"}, "critic.context_parallel: context parallelism is not supported"},
+      {{"generator.expert_parallel=2"}, "generator.expert_parallel: expert parallelism is not supported"}};
+  for (const auto& [overrides, expected] : cases) CHECK_THAT(mistakes(local, overrides), ContainsSubstring(expected));
+  accept(local, {"policy.pipeline_parallel=1"});
+
+  accept(local, {"policy={engine: sharded, workers: 2, tensor_parallel: 2}"});
+  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("policy.engine: has no effect: one team"));
+}
+
+TEST_CASE_METHOD(ConfigFixture, "workers take their pools' GPUs, or else the host's in turn") {
+  const Config unlisted = accept(local, {"policy.workers=3", "generator.tensor_parallel=2"});
+  CHECK(seating(unlisted, 8) == Texts{"policy-0 :0", "policy-1 :1", "policy-2 :2", "generator-0 :3,4"});
+  CHECK(seating(unlisted, 2) == Texts{"policy-0 :0", "policy-1 :1", "policy-2 :0", "generator-0 :1,0"});
+  CHECK(seating(accept(minimal_config, {"generator.tensor_parallel=2"}), 8) ==
+        Texts{"policy-0 :0", "generator-0 :0,1"});
+  CHECK(seating(accept(local, {"cluster={pools.a.devices: [2], place.generator: a}"}), 4) ==
+        Texts{"policy-0 :3", "generator-0 :2"});
+
+  // No team spans hosts, and a generator takes what is still free.
+  CHECK(seating(accept(local, {"cluster={launcher: ssh, pools.all: {hosts: [a, b], devices: [0, 1, 2, 3]}}",
+                               "cluster.place={policy: all, generator: all}", "generator.tensor_parallel=2",
+                               "policy={workers: 6, tensor_parallel: 2}"}),
+                4) == Texts{"policy-0 a:0", "policy-1 a:1", "policy-2 a:2", "policy-3 a:3", "policy-4 b:0",
+                            "policy-5 b:1", "generator-0 b:2,3"});
+}
+
+/// A model of 6.7 billion parameters, known only by its config.
+struct LargeModel : ConfigFixture {
+  LargeModel() {
+    std::filesystem::create_directory(folder / "model");
+    for (const auto& [name, text] : open_model("builtin:tiny").files) write_file(folder / "model" / name, text);
+    write_file(folder / "model/config.json", R"({"model_type": "llama", "hidden_size": 4096,
+        "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 32,
+        "vocab_size": 32000, "max_position_embeddings": 4096})");
+    write_file(folder / "rows.jsonl", R"({"prompt": "6+1=", "label": 7})");
+    write_file(folder / "run.yaml",
+               "run: {dir: out}\nmodel: {path: ./model}\ndata: {train: rows.jsonl, chat_template: false}\n"
+               "cluster: {launcher: manual, device_memory_gb: 80}\n");
+  }
+
+  RunPlan plan(const Texts& overrides) {
+    findings = {};
+    return plan_run(folder / "run.yaml", overrides, Purpose::train, findings);
+  }
+
+  MemoryEstimate first_gpu(const Texts& overrides) { return estimate_run(plan(overrides)).gpus.at({"", 0}).memory; }
+
+  [[nodiscard]] std::string said() const { return joined(findings.mistakes()) + joined(findings.warnings()); }
+};
+
+TEST_CASE_METHOD(LargeModel, "the estimate knows sharding, tensor parallelism, bf16, recomputation and offloading") {
+  const MemoryEstimate whole = first_gpu({"run.dtype=fp32"});
+  CHECK(whole.least() == 16 * plan({}).policy.summary.parameters);
+  CHECK(first_gpu({"run.dtype=fp32", "policy={workers: 4, tensor_parallel: 4}"}).least() == whole.least() / 4);
+
+  const MemoryEstimate sharded = first_gpu({"policy={engine: sharded, workers: 4}"});
+  CHECK(sharded.moments == whole.moments / 4);
+  CHECK(sharded.least() > whole.least() / 4);
+  CHECK(sharded.least() < whole.least() * 3 / 10);
+  CHECK(sharded.activations < whole.activations * 6 / 10);
+  CHECK(first_gpu({"policy.recompute_activations=true"}).activations < sharded.activations / 4);
+
+  const RunEstimate offloaded = estimate_run(plan({"policy.offload=optimizer"}));
+  CHECK(offloaded.gpus.at({"", 0}).memory.moments == 0);
+  CHECK(offloaded.hosts.at("").moments == whole.moments);
+}
+
+TEST_CASE_METHOD(LargeModel, "auto shards what would not fit, and what cannot fit is refused") {
+  CHECK(plan({"policy.workers=8", "model.lora.rank=8"}).config.policy.engine == "replicated");
+  const RunPlan sharded = plan({"policy.workers=8"});
+  CHECK_THAT(said(), !ContainsSubstring("on GPU"));
+  CHECK_THAT(describe_placement(sharded), ContainsSubstring("policy.engine: sharded (auto), on 8 x 1 workers"));
+  CHECK_THAT(render_config(workers_config(sharded)), ContainsSubstring("engine: sharded"));
+  CHECK_THAT(render_config(sharded.config), !ContainsSubstring("engine: sharded"));
+
+  plan({"policy={workers: 8, engine: replicated}"});
+  CHECK_THAT(joined(findings.mistakes()), ContainsSubstring("on GPU 0 of this host (policy), which has 80.0"));
+}
+
+TEST_CASE_METHOD(LargeModel, "a generator that shares its GPU gets the KV cache that the others leave") {
+  const Texts shared = {"policy={engine: sharded, workers: 8}", "rollout={max_staleness: 0, max_new_tokens: 4000}",
+                        "cluster={pools.a.devices: [0, 1, 2, 3, 4, 5, 6, 7], place: {policy: a, generator: a}}"};
+  CHECK_FALSE(workers_config(plan({shared[0], shared[1]})).generator.kv_cache_gb);
+  const std::optional<double> beside = workers_config(plan(shared)).generator.kv_cache_gb;
+  REQUIRE(beside);
+  CHECK(in_gib(first_gpu(shared).peak()) <= 80);
+  CHECK(workers_config(plan({shared[0], shared[1], shared[2], "policy.offload=all"})).generator.kv_cache_gb > *beside);
+}
+
+TEST_CASE_METHOD(LargeModel, "settings are held against the model and the device") {
+  const std::vector<std::pair<Texts, std::string>> cases = {
+      {{"policy={workers: 3, tensor_parallel: 3}"}, "policy.tensor_parallel: "},
+      {{"generator.tensor_parallel=3"}, "generator.tensor_parallel: "},
+      {{"generator.quantization=int8"}, "generator.quantization: int8 is for fp32 on a CPU"},
+      {{"generator.quantization=int8", "run={device: cpu, dtype: bf16}"}, "int8 is for fp32 on a CPU"},
+      {{"generator.kv_cache_gb=81"}, "generator.kv_cache_gb: is more than the 80.0 GiB"},
+      {{"run.deterministic=true"}, "run.deterministic: on a GPU or in bf16"},
+      {{"run.device=cpu", "policy.offload=optimizer"}, "policy.offload: saves nothing on a CPU"},
+      {{"run.device=cpu"}, "cluster.device_memory_gb: has no effect"}};
+  for (const auto& [overrides, expected] : cases) {
+    plan(overrides);
+    CHECK_THAT(said(), ContainsSubstring(expected));
+  }
+}
+
+}  // namespace
+}  // namespace troupe::testing
