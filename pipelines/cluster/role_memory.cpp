@@ -116,15 +116,16 @@ class Estimator {
     if (sharded && !adapts()) device.gradients += fp32 * parameters.in_use / team;
     device.activations = activations(layout.architecture, settings);
 
+    (settings.offload == Offload::none ? device : memory.host).moments = 2 * own;
     // Only the first team of replicas is read for a checkpoint. A host's total needs the mean, and a GPU the most.
-    const std::int64_t saved = hardware_.on_gpu() || (sharded && !adapts()) ? own : own * team / settings.workers;
-    MemoryEstimate& moments_home = settings.offload == Offload::none ? device : memory.host;
-    moments_home.moments = 2 * own;
-    moments_home.copies = 2 * saved;
-    device.copies += saved;
+    const std::int64_t saved = sharded && !adapts() ? own : own * team / settings.workers;
+    memory.host.copies = 2 * saved;
     if (settings.offload == Offload::all && hardware_.on_gpu()) {
-      memory.host.weights = memory.host.gradients = own;
-      device.released = device.weights + device.gradients + device.activations;
+      memory.host.weights = own;
+      memory.host.copies += saved;
+      device.released = 2 * own + device.activations;
+    } else {
+      device.copies = hardware_.on_gpu() ? own : saved;
     }
     return memory;
   }
@@ -155,7 +156,8 @@ class Estimator {
       memory.base = team == 1 ? plan_.policy.source.name : "of a generator";
       memory.base_bytes = on_each_device(fp32 * plan_.policy.summary.parameters);
     }
-    const bool uses_trainers_weights = one_process() && team == 1 && hardware_.value_bytes() == fp32;
+    const bool uses_trainers_weights =
+        one_process() && team == 1 && !config_.rl.takes_turns && hardware_.value_bytes() == fp32;
     if (!uses_trainers_weights) device.weights = device.copies = version;
     if (settings.quantization == Quantization::int8) device.weights += plan_.policy.summary.parameters / team;
     if (!plan_.data.eval.empty()) device.copies += version;
