@@ -50,7 +50,7 @@ SupervisorSettings supervisor_settings(const RunPlan& plan, LiveRun& live) {
   settings.parts[role::policy].model = ship(plan.policy.source, /*with_weights=*/true);
   if (plan.critic) settings.parts[role::critic].model = ship(plan.critic->source, /*with_weights=*/true);
   for (auto& [role, part] : settings.parts) part.role = role;
-  for (const char* role : trainer_roles) {
+  for (const std::string role : trainer_roles) {
     const TrainerConfig& trainer = trainer_of(config, role);
     const bool sharded = trainer.engine == sharded_engine;
     settings.layouts[role] = {.tensor_parallel = static_cast<std::size_t>(trainer.tensor_parallel), .sharded = sharded};

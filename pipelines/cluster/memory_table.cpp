@@ -10,7 +10,7 @@
 namespace troupe {
 namespace {
 
-using Row = std::vector<std::string>;
+using Cells = std::vector<std::string>;
 
 std::string describe_seats(const NodePlan& process) {
   std::vector<std::string> seats;
@@ -28,8 +28,8 @@ std::string describe_devices(const ClusterConfig& cluster, const NodePlan& proce
   return "-";
 }
 
-Row make_row(const NodePlan& process, const std::string& device, const MemoryEstimate& memory) {
-  Row row = {process.name, describe_host(process.host), device};
+Cells make_row(const NodePlan& process, const std::string& device, const MemoryEstimate& memory) {
+  Cells row = {process.name, describe_host(process.host), device};
   for (const std::int64_t bytes : {memory.weights, memory.gradients, memory.moments, memory.reference, memory.copies,
                                    memory.activations, memory.kv_cache, memory.peak()}) {
     row.push_back(bytes == 0 ? "-" : fmt::format("{:.2f}", in_gib(bytes)));
@@ -39,7 +39,7 @@ Row make_row(const NodePlan& process, const std::string& device, const MemoryEst
 }
 
 /// The first `text_columns` are aligned left, and the figures right. The last is not padded.
-std::string align(const std::vector<Row>& rows, std::size_t text_columns) {
+std::string align(const std::vector<Cells>& rows, std::size_t text_columns) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const auto& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
@@ -58,7 +58,7 @@ std::string align(const std::vector<Row>& rows, std::size_t text_columns) {
 std::string describe_layouts(const Config& config, const Hardware& hardware) {
   std::string text = fmt::format("computing on {} in {}\n", hardware.on_gpu() ? "GPUs" : "the CPU",
                                  hardware.placement.dtype == ComputeType::bf16 ? "bf16" : "fp32");
-  for (const char* role : trainer_roles) {
+  for (const std::string role : trainer_roles) {
     if (worker_count(config, role) == 0) continue;
     const TrainerConfig& trainer = trainer_of(config, role);
     text += fmt::format("{}.engine: {}{}, on {} x {} workers (teams x tensor_parallel)\n", role, trainer.engine,
@@ -78,8 +78,8 @@ std::string describe_total(const std::string& place, const MemoryEstimate& memor
 std::string describe_placement(const RunPlan& plan) {
   const ClusterConfig& cluster = plan.config.cluster;
   const RunEstimate run = estimate_run(plan);
-  std::vector<Row> rows = {{"process", "host", "device", "weights", "gradients", "moments", "reference", "copies",
-                            "activations", "KV cache", "total", "roles"}};
+  std::vector<Cells> rows = {{"process", "host", "device", "weights", "gradients", "moments", "reference", "copies",
+                              "activations", "KV cache", "total", "roles"}};
   for (const auto& [process, memory, gpus] : run.processes) {
     for (const auto& [gpu, held] : gpus) rows.push_back(make_row(process, fmt::format("GPU {}", gpu), held));
     if (!gpus.empty() && memory.peak() == memory.program) continue;
