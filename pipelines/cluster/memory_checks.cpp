@@ -37,12 +37,14 @@ void check_this_host(const Config& config, const RunEstimate& run, Findings& fin
     if (is_this_host(config.cluster, host)) memory += held;
   }
   const std::int64_t available = available_memory_bytes();
-  if (memory.least() > available + swap_bytes() && has_built_in_engine(config)) {
-    findings.refuse(
-        config.place("model.path"), "model.path",
-        fmt::format("its weights, gradients and moments take {:.1f} GiB on this host, which has {:.1f}; choose "
-                    "a smaller model or fewer workers, or place them on other hosts",
-                    in_gib(memory.least()), in_gib(available)));
+  // Processes share the libraries, which are most of the program, but sharding over ever more of them is not free.
+  const std::int64_t least = memory.least() + memory.program / 8;
+  if (least > available + swap_bytes() && has_built_in_engine(config)) {
+    findings.refuse(config.place("model.path"), "model.path",
+                    fmt::format("its workers, with their weights, gradients and moments, take {:.1f} GiB on this host, "
+                                "which has {:.1f}; choose "
+                                "a smaller model or fewer workers, or place them on other hosts",
+                                in_gib(least), in_gib(available)));
   } else if (memory.peak() > available) {
     findings.warn(
         config.place("model.path"), "model.path",
