@@ -1,5 +1,6 @@
 """A server whose model is sharded and tensor-parallel answers as transformers does."""
 
+import tiny_models
 from served import (
     assert_close,
     assert_same_gradient,
@@ -16,12 +17,14 @@ from served import (
 )
 
 
-def test_a_split_model_trains_saves_and_samples(start, model):
+def test_a_split_model_trains_saves_and_samples(start, tmp_path_factory):
+    model = tiny_models.save(tiny_models.random_model(tiny_models.CONFIGS["qwen2"]()), tmp_path_factory.mktemp("qwen2"))
     server = start(
         "cluster.launcher=local",
         "run.device=cpu",
         "policy={engine: sharded, workers: 4, tensor_parallel: 2}",
         "generator.tensor_parallel=2",
+        path=model,
     )
     client, adapter, theirs, data = server.trainer(), server.trainer(4), reference(model), text_data(0, count=7)
     cross_entropy(theirs, data).backward()
