@@ -15,6 +15,8 @@
 #include "actors/runtime/stage.h"
 #include "engines/comm/tensor_exchange.h"
 #include "engines/kernels/cores.h"
+#include "engines/link/weight_links.h"
+#include "engines/model/devices.h"
 #include "engines/ranks/rank_group.h"
 #include "engines/rewards/reward_files.h"
 #include "engines/rewards/reward_placement.h"
@@ -117,6 +119,7 @@ class Casting final : public EngineMaker {
       devices_ = take_devices(config_, {.role = part.role, .rank = part.rank, .devices = part.devices});
       config_.placement = devices_.placement;
     }
+    if (part.role == role::generator || (part.role == role::policy && !links_)) open_links();
     const Workplace here{.system = system_, .engines = *this, .rank = part.rank};
     if (part.role == role::generator) return caf::actor_cast<caf::actor>(generator(here, agent));
     if (part.role == role::reward) return caf::actor_cast<caf::actor>(actor_factories().reward(here));
@@ -185,7 +188,21 @@ class Casting final : public EngineMaker {
                                      .address = address_,
                                      .rendezvous = line_.table_of(part_->role),
                                      .placement = config_.placement,
-                                     .device_timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout)});
+                                     .device_timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout),
+                                     .device_identity = device_identity(config_.placement)});
+  }
+
+  void open_links() {
+    const ClusterConfig& cluster = config_.cluster;
+    if (cluster.weight_transport == WeightTransport::zeromq) return;
+    const std::chrono::duration<double> patience(cluster.transfer_patience_seconds());
+    LinkSettings settings{.placement = config_.placement,
+                          .device_identity = device_identity(config_.placement),
+                          .address = address_,
+                          .between_cpus = cluster.weight_transport == WeightTransport::collective,
+                          .timeout = std::chrono::ceil<std::chrono::milliseconds>(patience)};
+    if (config_.lora.rank > 0) settings.placement.dtype = ComputeType::fp32;
+    links_ = std::make_shared<WeightLinks>(exchange_, std::move(settings));
   }
 
   /// An engine that computes in bf16 would round a whole model's weights anyway. A deterministic run pins every
@@ -199,7 +216,9 @@ class Casting final : public EngineMaker {
     const BroadcasterActor broadcaster = actor_factories().broadcaster(here);
     const GeneratorActor sampler = actor_factories().generator(here, broadcaster);
     caf::anon_send(agent, caf::actor_cast<caf::actor>(sampler));
-    const auto prepare = [engine = std::exchange(inference_, nullptr)](const ReceiverSettings::Tensors& tensors) {
+    const auto prepare = [engine = std::exchange(inference_, nullptr),
+                          links = links_](const ReceiverSettings::Tensors& claim) {
+      const ReceiverSettings::Tensors tensors = links ? links->route(claim) : claim;
       return engine ? engine->prepare(tensors) : store_tensors(*tensors);
     };
     const RlSettings& rl = config_.rl;
@@ -217,6 +236,7 @@ class Casting final : public EngineMaker {
   std::string address_;
   int neighbours_;
   std::shared_ptr<TensorExchange> exchange_;
+  std::shared_ptr<WeightLinks> links_;
   const Part* part_ = nullptr;
   WorkerDevices devices_;
   std::shared_ptr<RankGroup> ranks_;
