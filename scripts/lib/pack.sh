@@ -3,7 +3,7 @@
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
 packed_packages=(catch2 cli11 cpp-httplib cppzmq fmt ftxui gmp libabseil libcurl libprotobuf libutf8proc libzlib
-  msgpack-cxx nlohmann_json openssl pcre2 spdlog xxhash yaml-cpp zeromq zlib)
+  msgpack-cxx nlohmann_json openssl pcre2 spdlog xxhash yaml-cpp zeromq zlib zstd)
 
 # Each of these lists files, relative to the environment, which is the current folder.
 package_files() {
