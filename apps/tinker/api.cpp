@@ -20,6 +20,8 @@ constexpr const char* protobuf_type = "application/x-protobuf";
 constexpr double expiry_interval_seconds = 60;
 /// So many batches wait in the generators, that none runs short while answers travel.
 constexpr std::int64_t batches_in_flight = 4;
+/// A lane holds as many bytes as so many of the largest requests.
+constexpr std::int64_t bodies_in_a_lane = 16;
 
 HttpResponse ok(const Json& json) {
   return {.body = to_text(json)};
@@ -29,13 +31,14 @@ HttpResponse future(const std::string& id) {
   return ok({{"request_id", id}});
 }
 
-HttpResponse too_many(std::int64_t most) {
-  return http_error(429, fmt::format("serve.max_pending ({}) requests are waiting; try again shortly", most));
+Receipt receipt_of(const HttpRequest& request, std::size_t content, Lane lane = Lane::training) {
+  return {
+      .fingerprint = content ^ std::hash<std::string>()(request.path), .lane = lane, .bytes = std::ssize(request.body)};
 }
 
-/// Tells a retry from another request with the same number. A retry may encode its maps in another order.
-std::string fingerprint_of(const HttpRequest& request) {
-  return fmt::format("{} {}", request.path, request.body.size());
+/// The SDK renumbers the sampling session when it repeats a save.
+Receipt receipt_of(const HttpRequest& request, const Field& body, Lane lane = Lane::training) {
+  return receipt_of(request, body.fingerprint("sampling_session_seq_id"), lane);
 }
 
 /// Anyone can make a name of their own resolve to loopback.
@@ -94,7 +97,8 @@ HttpResponse Api::admit(const HttpRequest& request) const {
     }
   }
   if (const std::string encoding = request.header("content-encoding"); !encoding.empty() && encoding != "identity") {
-    return http_error(415, "this server takes no compressed bodies, and this one is " + encoding);
+    return http_error(415,
+                      "this server takes no compressed bodies, as its client/config says; this one is " + encoding);
   }
   return {};
 }
@@ -157,13 +161,15 @@ std::optional<HttpResponse> Api::get(const std::vector<std::string>& parts) cons
 std::optional<HttpResponse> Api::post(const std::string& name, const HttpRequest& request) {
   if (name == "forward_backward" && request.header("content-type").starts_with(protobuf_type)) {
     PassRequest pass = pass_from_protobuf(request.body);
-    return order(pass.model, pass.seq_id, fingerprint_of(request), [&](std::int64_t) { return std::move(pass.order); });
+    return order(pass.model, pass.seq_id, receipt_of(request, pass.fingerprint),
+                 [&](std::int64_t) { return std::move(pass.order); });
   }
   const Field body = Field::parse(request.body);
   if (name == "client/config") {
     // Chunks that came before their first could fill the queue, and the SDK would then never send that one.
     return ok({{"parallel_fwdbwd_chunks", false},
                {"proto_write_fwdbwd", true},
+               {"proto_compress_fwdbwd", false},
                {"fwd_via_fwdbwd", true},
                {"fwdbwd_max_chunk_bytes_count", std::min<std::int64_t>(5'000'000, config_.max_body_mb << 19)}});
   }
@@ -184,9 +190,11 @@ std::optional<HttpResponse> Api::post(const std::string& name, const HttpRequest
     open_sampler(id, body);
     return ok({{"type", "create_sampling_session"}, {"sampling_session_id", id}});
   }
-  if (name == "asample") return sample(body, fingerprint_of(request));
-  if (name == "create_model") return create_model(body, /*from_checkpoint=*/false);
-  if (name == "load_weights" && !body["model_id"]) return create_model(body, /*from_checkpoint=*/true);
+  if (name == "asample") return sample(body, receipt_of(request, body, Lane::sampling));
+  if (name == "create_model") return create_model(body, receipt_of(request, body), /*from_checkpoint=*/false);
+  if (name == "load_weights" && !body["model_id"]) {
+    return create_model(body, receipt_of(request, body), /*from_checkpoint=*/true);
+  }
   if (name == "get_info") return model_info(body);
   if (name == "unload_model") return unload_model(body);
   return post_order(name, body, request);
@@ -219,35 +227,52 @@ std::optional<HttpResponse> Api::post_order(const std::string& name, const Field
        }}};
   const auto reader = readers.find(name);
   if (reader == readers.end()) return std::nullopt;
-  // The SDK renumbers the sampling session when it repeats a save.
-  const std::string fingerprint = body["sampling_session_seq_id"] ? name : fingerprint_of(request);
-  return order(body["model_id"].text(), body["seq_id"] ? body["seq_id"].whole(0, INT32_MAX) : 0, fingerprint,
+  return order(body["model_id"].text(), body["seq_id"] ? body["seq_id"].whole(0, INT32_MAX) : 0,
+               receipt_of(request, body),
                [&](std::int64_t number) { return reader->second(body, std::to_string(number)); });
 }
 
-HttpResponse Api::order(const std::string& model, std::int64_t seq_id, const std::string& fingerprint,
+HttpResponse Api::order(const std::string& model, std::int64_t seq_id, const Receipt& receipt,
                         const std::function<ModelOrder(std::int64_t)>& read) {
   if (seq_id < 0) throw InputError("seq_id must not be negative");
   const std::int64_t missing = models_.missing(touch(model));
+  // A client that missed the answer to its last request cannot have polled for it.
+  if (const std::string last = fmt::format("{}:{}", model, missing - 1);
+      seq_id == 0 && futures_.is_unclaimed(last, receipt)) {
+    throw InputError("this request has no seq_id and may be a retry of " + last +
+                     ", so it did not run; give a seq_id, or retrieve that result first");
+  }
   const std::int64_t number = seq_id == 0 ? missing : seq_id;
   const std::string id = fmt::format("{}:{}", model, number);
-  if (futures_.is_open(id, fingerprint) || models_.has_seen(model, number)) return future(id);
+  if (futures_.is_open(id, receipt) || models_.has_seen(model, number)) return future(id);
   // What others wait for is always taken, since they make no room until it has come.
   const bool unblocks = number == missing && models_.is_stuck(model);
-  if (!unblocks && futures_.pending() >= config_.max_pending) return too_many(config_.max_pending);
+  if (const auto refusal = refusal_for_room(receipt); refusal && !unblocks) return *refusal;
   ModelOrder what;
   try {
     what = read(number);
   } catch (const InputError& error) {
     what = Problem{.text = error.what()};
   }
-  begin(id, fingerprint, [&](const OnResult& on_result) { models_.submit(model, number, std::move(what), on_result); });
+  begin(id, receipt, [&](const OnResult& on_result) { models_.submit(model, number, std::move(what), on_result); });
   return future(id);
 }
 
-void Api::begin(const std::string& id, const std::string& fingerprint,
-                const std::function<void(const OnResult&)>& start) {
-  const OnResult on_result = [id, settle = futures_.open(id, fingerprint)](Result result) {
+std::optional<HttpResponse> Api::refusal_for_room(const Receipt& receipt) const {
+  const Backlog backlog = futures_.backlog(receipt.lane);
+  const char* const kind = receipt.lane == Lane::sampling ? "sampling" : "training";
+  if (backlog.requests >= config_.max_pending) {
+    return http_error(429, fmt::format("serve.max_pending ({}) {} requests are waiting; try again shortly",
+                                       config_.max_pending, kind));
+  }
+  if (backlog.bytes + receipt.bytes <= bodies_in_a_lane * (config_.max_body_mb << 20)) return std::nullopt;
+  return http_error(
+      429, fmt::format("the {} requests that are waiting fill {} times serve.max_body_mb ({}); try again shortly", kind,
+                       bodies_in_a_lane, config_.max_body_mb));
+}
+
+void Api::begin(const std::string& id, const Receipt& receipt, const std::function<void(const OnResult&)>& start) {
+  const OnResult on_result = [id, settle = futures_.open(id, receipt)](Result result) {
     if (const auto* const problem = std::get_if<Problem>(&result)) spdlog::warn("{} failed: {}", id, problem->text);
     settle(std::move(result));
   };
@@ -266,13 +291,11 @@ void Api::check_base_model(const Field& name) const {
                           base_model_));
 }
 
-HttpResponse Api::create_model(const Field& body, bool from_checkpoint) {
+HttpResponse Api::create_model(const Field& body, const Receipt& receipt, bool from_checkpoint) {
   ModelInfo info{.id = fmt::format("{}:train:{}", known_session(body), body["model_seq_id"].whole())};
   const std::string id = info.id + ":create";
-  const std::string fingerprint =
-      from_checkpoint ? "load" : "create " + body["model_role"].optional_text().value_or("");
-  if (futures_.is_open(id, fingerprint) || models_.contains(info.id)) return future(id);
-  begin(id, fingerprint, [&](const OnResult& on_result) {
+  if (futures_.is_open(id, receipt) || models_.contains(info.id)) return future(id);
+  begin(id, receipt, [&](const OnResult& on_result) {
     if (!from_checkpoint || body["base_model"]) check_base_model(body["base_model"]);
     body["optimizer_config"]["type"].require("adamw");
     std::optional<LoadOrder> start;
@@ -297,8 +320,8 @@ HttpResponse Api::model_info(const Field& body) const {
 HttpResponse Api::unload_model(const Field& body) {
   const std::string model = models_.info(body["model_id"].text()).id;
   const std::string id = model + ":unload";
-  if (futures_.is_open(id, "")) return future(id);
-  begin(id, "", [&](const OnResult& on_result) {
+  if (futures_.is_open(id, {})) return future(id);
+  begin(id, {}, [&](const OnResult& on_result) {
     models_.unload(model, {.text = "the model was unloaded at a client's request"}, on_result);
   });
   return future(id);
@@ -309,7 +332,7 @@ void Api::open_sampler(const std::string& id, const Field& body) {
   samplers_.open(id, body["model_path"].optional_text());
 }
 
-HttpResponse Api::sample(const Field& body, const std::string& fingerprint) {
+HttpResponse Api::sample(const Field& body, const Receipt& receipt) {
   const std::optional<std::string> session = body["sampling_session_id"].optional_text();
   const std::string sampler = session ? touch(*session) : "direct";
   const bool numbered = session && body["seq_id"];
@@ -321,12 +344,12 @@ HttpResponse Api::sample(const Field& body, const std::string& fingerprint) {
     samples = wanted.request.draws.size();
     return wanted;
   };
-  if (futures_.is_open(id, fingerprint)) {
+  if (futures_.is_open(id, receipt)) {
     read();
-  } else if (futures_.pending() >= config_.max_pending) {
-    return too_many(config_.max_pending);
+  } else if (const auto refusal = refusal_for_room(receipt)) {
+    return *refusal;
   } else {
-    begin(id, fingerprint, [&](const OnResult& on_result) {
+    begin(id, receipt, [&](const OnResult& on_result) {
       if (!session) open_sampler(sampler, body);
       samplers_.sample(sampler, read(), on_result);
     });

@@ -40,17 +40,19 @@ class Api final : public HttpHandler {
   std::optional<HttpResponse> post(const std::string& name, const HttpRequest& request);
   std::optional<HttpResponse> post_order(const std::string& name, const Field& body, const HttpRequest& request);
 
-  HttpResponse create_model(const Field& body, bool from_checkpoint);
-  HttpResponse order(const std::string& model, std::int64_t seq_id, const std::string& fingerprint,
+  HttpResponse create_model(const Field& body, const Receipt& receipt, bool from_checkpoint);
+  HttpResponse order(const std::string& model, std::int64_t seq_id, const Receipt& receipt,
                      const std::function<ModelOrder(std::int64_t)>& read);
   HttpResponse unload_model(const Field& body);
   [[nodiscard]] HttpResponse model_info(const Field& body) const;
   void open_sampler(const std::string& id, const Field& body);
-  HttpResponse sample(const Field& body, const std::string& fingerprint);
+  HttpResponse sample(const Field& body, const Receipt& receipt);
   void retrieve(const HttpRequest& request, const Respond& respond);
 
+  /// A 429, if the request's lane is full.
+  [[nodiscard]] std::optional<HttpResponse> refusal_for_room(const Receipt& receipt) const;
   /// Opens a future, and fails it with any InputError from `start`.
-  void begin(const std::string& id, const std::string& fingerprint, const std::function<void(const OnResult&)>& start);
+  void begin(const std::string& id, const Receipt& receipt, const std::function<void(const OnResult&)>& start);
   void check_base_model(const Field& name) const;
   /// Notes that the session of `id` is alive, and returns `id`.
   std::string touch(const std::string& id);

@@ -23,6 +23,10 @@ std::string iso_time(std::int64_t microseconds) {
   return fmt::format("{:%Y-%m-%dT%H:%M:%S}.{:06}Z", fmt::gmtime(microseconds / second), microseconds % second);
 }
 
+std::string link_expiry() {
+  return iso_time(microseconds_now() + link_lifetime);
+}
+
 std::size_t query_count(const HttpRequest& request, const std::string& name, std::size_t otherwise) {
   const auto found = request.query.find(name);
   if (found == request.query.end()) return otherwise;
@@ -140,6 +144,36 @@ std::string Catalogue::link_to(const fs::path& file, const std::string& host) {
   return "http://" + host + path;
 }
 
+void Catalogue::link_to_archive(const SavedPath& path, const std::string& host, const Respond& respond) {
+  const std::string version = fmt::format("{} {}", path.uri(), saved_.find(path).time);
+  const auto known = archives_.find(version);
+  const fs::path file = known == archives_.end() ? scratch_ / (random_id() + ".tar") : known->second.file;
+  const auto answer = [=, this](const Problem* problem) {
+    if (problem != nullptr) {
+      respond(http_error(424, problem->text));
+    } else {
+      respond({.body = to_text({{"expires", link_expiry()}, {"url", link_to(file, host)}})});
+    }
+  };
+  if (known != archives_.end()) {
+    if (known->second.waiting.empty()) {
+      answer(nullptr);
+    } else {
+      known->second.waiting.emplace_back(answer);
+    }
+    return;
+  }
+  const auto finish = [this, version](const Problem* problem) {
+    const auto waiting = std::exchange(archives_.at(version).waiting, {});
+    if (problem != nullptr) archives_.erase(version);
+    for (const auto& tell : waiting) tell(problem);
+  };
+  fs::create_directories(scratch_);
+  line_.in_background([file, files = files_of(path)] { write_tar(file, files); }, [finish](Done) { finish(nullptr); },
+                      [finish](const Problem& problem) { finish(&problem); });
+  archives_[version] = {.file = file, .waiting = {answer}};
+}
+
 bool Catalogue::handle(const HttpRequest& request, const std::vector<std::string>& route, const Respond& respond) {
   const bool gets = request.method == "GET";
   const bool of_runs = route[0] == "training_runs";
@@ -167,21 +201,15 @@ bool Catalogue::handle_checkpoint(const HttpRequest& request, const std::vector<
   const SavedPath path = SavedPath::parse(SavedPath{route[1], route[3], route[4]}.uri());
   const std::string action = request.method + (route.size() > 5 ? " " + route[5] : "");
   const std::string host = request.header("host");
-  const std::string expires = iso_time(microseconds_now() + link_lifetime);
   if (action == "DELETE") {
     saved_.remove(path);
     respond({.status = 204});
   } else if (action == "GET external_weights_urls") {
-    Json answer{{"expires", expires}};
+    Json answer{{"expires", link_expiry()}};
     for (const auto& [name, file] : files_of(path)) answer["urls"][name] = link_to(file, host);
     respond({.body = to_text(answer)});
   } else if (action == "GET archive") {
-    fs::create_directories(scratch_);
-    const fs::path archive = scratch_ / (random_id() + ".tar");
-    line_.in_background(
-        [archive, files = files_of(path)] { write_tar(archive, files); },
-        [=, this](Done) { respond({.body = to_text({{"url", link_to(archive, host)}, {"expires", expires}})}); },
-        [respond](const Problem& problem) { respond(http_error(424, problem.text)); });
+    link_to_archive(path, host, respond);
   } else {
     return false;
   }
@@ -197,10 +225,13 @@ HttpResponse Catalogue::download(const std::string& path) const {
 }
 
 void Catalogue::expire() {
-  std::erase_if(links_, [this, now = microseconds_now()](const auto& entry) {
-    const Link& link = entry.second;
-    if (link.expires <= now && link.file.parent_path() == scratch_) fs::remove(link.file);
-    return link.expires <= now;
+  std::erase_if(links_, [now = microseconds_now()](const auto& entry) { return entry.second.expires <= now; });
+  std::erase_if(archives_, [this](const auto& entry) {
+    const Archive& archive = entry.second;
+    const auto leads_there = [&](const auto& link) { return link.second.file == archive.file; };
+    if (!archive.waiting.empty() || std::ranges::any_of(links_, leads_there)) return false;
+    fs::remove(archive.file);
+    return true;
   });
   saved_.remove_expired();
 }

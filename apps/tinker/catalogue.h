@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -42,6 +43,12 @@ class Catalogue {
     std::int64_t expires = 0;
   };
 
+  /// One for each version of a checkpoint, however many links it has.
+  struct Archive {
+    std::filesystem::path file;
+    std::vector<std::function<void(const Problem*)>> waiting;  ///< Empty once it is written.
+  };
+
   [[nodiscard]] Json describe(const SavedEntry& entry) const;
   [[nodiscard]] Json checkpoints(const std::string& model) const;
   [[nodiscard]] Json runs() const;
@@ -49,6 +56,7 @@ class Catalogue {
   [[nodiscard]] Json weights_info(const std::string& uri) const;
   [[nodiscard]] std::map<std::string, std::filesystem::path> files_of(const SavedPath& path) const;
   bool handle_checkpoint(const HttpRequest& request, const std::vector<std::string>& route, const Respond& respond);
+  void link_to_archive(const SavedPath& path, const std::string& host, const Respond& respond);
   std::string link_to(const std::filesystem::path& file, const std::string& host);
 
   const SavedModels& saved_;
@@ -56,7 +64,8 @@ class Catalogue {
   RoleLine& line_;
   std::string base_model_;
   std::filesystem::path scratch_;
-  std::map<std::string, Link> links_;  ///< By the paths of their URLs.
+  std::map<std::string, Link> links_;        ///< By the paths of their URLs.
+  std::map<std::string, Archive> archives_;  ///< By the checkpoint's path and time.
 };
 
 }  // namespace troupe::tinker

@@ -154,6 +154,14 @@ std::map<std::string, std::string> Field::texts() const {
   return all;
 }
 
+std::size_t Field::fingerprint(const std::string& except) const {
+  std::string content;
+  for (const auto& [name, member] : members()) {
+    if (name != except) content += name + ":" + to_text(*member.value_) + ",";
+  }
+  return std::hash<std::string>()(content);
+}
+
 void Field::require_unused() const {
   if (!value_ || value_->empty() || *value_ == Json(false) || *value_ == Json(0)) return;
   refuse("is not supported by this server");

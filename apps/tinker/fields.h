@@ -2,6 +2,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -41,6 +42,9 @@ class Field {
   /// These two are empty if the value is absent. A member that is not text is given as JSON.
   [[nodiscard]] std::map<std::string, Field> members() const;
   [[nodiscard]] std::map<std::string, std::string> texts() const;
+
+  /// Of an object's members but `except`, whatever their order and spacing.
+  [[nodiscard]] std::size_t fingerprint(const std::string& except) const;
 
   /// Throws unless the value is absent, false, 0 or empty.
   void require_unused() const;

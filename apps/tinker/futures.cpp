@@ -7,20 +7,28 @@
 
 namespace troupe::tinker {
 
-bool Futures::is_open(const std::string& id, const std::string& fingerprint) const {
+bool Futures::is_open(const std::string& id, const Receipt& receipt) const {
   const auto found = futures_.find(id);
   if (found == futures_.end()) return false;
-  if (found->second.fingerprint == fingerprint) return true;
+  if (found->second.receipt.fingerprint == receipt.fingerprint) return true;
   throw InputError(id + ": another request has used this seq_id; a model takes requests from one client");
 }
 
-OnResult Futures::open(const std::string& id, const std::string& fingerprint) {
-  futures_[id] = {.fingerprint = fingerprint};
-  ++pending_;
-  return [this, id](Result result) {
+bool Futures::is_unclaimed(const std::string& id, const Receipt& receipt) const {
+  const auto found = futures_.find(id);
+  return found != futures_.end() && !found->second.claimed && found->second.receipt.fingerprint == receipt.fingerprint;
+}
+
+OnResult Futures::open(const std::string& id, const Receipt& receipt) {
+  futures_[id] = {.receipt = receipt};
+  Backlog& waiting = backlogs_.at(receipt.lane);
+  ++waiting.requests;
+  waiting.bytes += receipt.bytes;
+  return [this, id, &waiting](Result result) {
     const auto found = futures_.find(id);
     if (found == futures_.end() || found->second.result) return;
-    --pending_;
+    --waiting.requests;
+    waiting.bytes -= found->second.receipt.bytes;
     found->second.result = std::move(result);
     found->second.forget_at = now_ + unclaimed_seconds_;
     deliver(found->second);
@@ -30,6 +38,7 @@ OnResult Futures::open(const std::string& id, const std::string& fingerprint) {
 bool Futures::wait(const std::string& id, Waiter waiter) {
   const auto found = futures_.find(id);
   if (found == futures_.end()) return false;
+  found->second.claimed = true;
   found->second.polls.push_back({now_ + poll_seconds, std::move(waiter)});
   if (found->second.result) deliver(found->second);
   return true;

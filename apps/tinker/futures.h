@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -10,6 +11,22 @@
 #include "pipelines/serve/results.h"
 
 namespace troupe::tinker {
+
+/// Each has its own room, so that a flood of samples cannot keep training out.
+enum class Lane : std::uint8_t { training, sampling };
+
+/// What is remembered of a request.
+struct Receipt {
+  std::size_t fingerprint = 0;  ///< Of its content, so a retry has the same.
+  Lane lane = Lane::training;
+  std::int64_t bytes = 0;
+};
+
+/// Of the requests that have no result yet.
+struct Backlog {
+  std::int64_t requests = 0;
+  std::int64_t bytes = 0;
+};
 
 /// The results that clients poll for. Times are seconds on any one clock.
 class Futures {
@@ -26,10 +43,13 @@ class Futures {
   explicit Futures(double unclaimed_seconds) : unclaimed_seconds_(unclaimed_seconds) {}
 
   /// True for a retry. Throws InputError if `id` was opened with another fingerprint.
-  [[nodiscard]] bool is_open(const std::string& id, const std::string& fingerprint) const;
+  [[nodiscard]] bool is_open(const std::string& id, const Receipt& receipt) const;
+
+  /// True if `id` was opened with the same fingerprint, and nobody has polled for it.
+  [[nodiscard]] bool is_unclaimed(const std::string& id, const Receipt& receipt) const;
 
   /// The id must be new. Only the first result that the returned function is given counts.
-  OnResult open(const std::string& id, const std::string& fingerprint);
+  OnResult open(const std::string& id, const Receipt& receipt);
 
   /// False if the id is unknown, or forgotten.
   [[nodiscard]] bool wait(const std::string& id, Waiter waiter);
@@ -37,7 +57,7 @@ class Futures {
   /// Ends old polls and forgets old results.
   void advance_to(double now);
 
-  [[nodiscard]] std::int64_t pending() const { return pending_; }
+  [[nodiscard]] Backlog backlog(Lane lane) const { return backlogs_.at(lane); }
 
  private:
   struct Poll {
@@ -46,7 +66,8 @@ class Futures {
   };
 
   struct Future {
-    std::string fingerprint;
+    Receipt receipt;
+    bool claimed = false;
     std::optional<Result> result;
     double forget_at = 0;
     std::vector<Poll> polls;
@@ -57,7 +78,7 @@ class Futures {
   double unclaimed_seconds_;
   double now_ = 0;
   std::map<std::string, Future> futures_;
-  std::int64_t pending_ = 0;
+  std::map<Lane, Backlog> backlogs_{{Lane::training, {}}, {Lane::sampling, {}}};
 };
 
 }  // namespace troupe::tinker

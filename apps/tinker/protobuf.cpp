@@ -1,10 +1,13 @@
 #include "apps/tinker/protobuf.h"
 
 #include <fmt/format.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <tinker.pb.h>
 
 #include <bit>
 #include <cstring>
+#include <tuple>
 #include <vector>
 
 #include "engines/support/error.h"
@@ -84,12 +87,24 @@ Pass read_pass(const wire::PassRequest& request) {
   return pass;
 }
 
+/// A retry may have encoded its maps in another order.
+std::size_t fingerprint_of(const wire::PassRequest& request) {
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream sink(&bytes);
+    google::protobuf::io::CodedOutputStream stream(&sink);
+    stream.SetSerializationDeterministic(true);
+    std::ignore = request.SerializeToCodedStream(&stream);
+  }
+  return std::hash<std::string>()(bytes);
+}
+
 }  // namespace
 
 PassRequest pass_from_protobuf(const std::string& bytes) {
   wire::PassRequest message;
   if (!message.ParseFromString(bytes)) throw InputError("the body is not a protobuf ForwardBackwardRequest");
-  PassRequest request{.model = message.model_id(), .seq_id = message.seq_id()};
+  PassRequest request{.model = message.model_id(), .seq_id = message.seq_id(), .fingerprint = fingerprint_of(message)};
   try {
     request.order = read_pass(message);
   } catch (const InputError& error) {

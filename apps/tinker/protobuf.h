@@ -11,6 +11,7 @@ namespace troupe::tinker {
 struct PassRequest {
   std::string model;
   std::int64_t seq_id = 0;
+  std::size_t fingerprint = 0;
   ModelOrder order;  ///< A Pass, or what is wrong with it.
 };
 

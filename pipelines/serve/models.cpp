@@ -103,6 +103,7 @@ void Models::remove(Model& model, const Problem& reason) {
   if (model.gone) return;
   model.gone = reason;
   line_.drop(model.number);
+  samplers_.end_model(model.info.id, reason);
   spdlog::info("unloaded the model {}: {}", model.info.id, reason.text);
   for (const Queued& queued : model.orders.abandon()) queued.on_result(reason);
   for (const OnResult& on_left : std::exchange(model.on_left, {})) {

@@ -178,6 +178,11 @@ void Samplers::fail_queued(const std::function<bool(const Job&)>& which, const P
   }
 }
 
+void Samplers::end_model(const std::string& model, const Problem& reason) {
+  fail_queued([&](const Job& job) { return job.weights->owner == model; }, reason);
+  release([&](const Weights& held) { return held.owner == model; }, reason);
+}
+
 void Samplers::end_session(const std::string& session, const Problem& reason) {
   fail_queued([&](const Job& job) { return job.session == session; }, reason);
   release([&](const Weights& held) { return session_of(held.owner) == session; }, reason);

@@ -40,6 +40,8 @@ class Samplers {
   [[nodiscard]] const std::optional<std::string>& path_of(const std::string& id) const { return find(id).path; }
   void sample(const std::string& id, SampleOrder order, OnResult on_result);
 
+  /// Frees the weights that were adopted from `model`, and fails what is queued for them.
+  void end_model(const std::string& model, const Problem& reason);
   /// Fails what the session has queued, and frees the weights that only it can use.
   void end_session(const std::string& session, const Problem& reason);
   void lose_weights(const Problem& reason);

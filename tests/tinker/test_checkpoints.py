@@ -3,6 +3,7 @@
 import io
 import json
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -60,6 +61,21 @@ def test_listing_downloading_and_deleting(server):
     assert not server.folder(weights).exists()
     with pytest.raises(tinker.NotFoundError, match="no checkpoint"):
         ready(server.service.create_sampling_client(weights))
+
+
+def test_each_version_of_a_checkpoint_is_archived_once(server):
+    def download(_):
+        url = server.http.get(f"training_runs/{client.model_id}/checkpoints/weights/again/archive").json()["url"]
+        with tarfile.open(fileobj=io.BytesIO(httpx.get(url, trust_env=False).content)) as archive:
+            return archive.extractfile(name).read()
+
+    client, name, downloads = server.trainer(4), "adapter_model.safetensors", server.run / "downloads"
+    for seed in range(2):
+        train(client, [seed])
+        path, before = client.save_state("again", overwrite=True).result().path, set(downloads.glob("*"))
+        with ThreadPoolExecutor(3) as pool:
+            assert set(pool.map(download, range(4))) == {(server.folder(path) / name).read_bytes()}
+        assert len(set(downloads.glob("*")) - before) == 1
 
 
 def test_names(server):

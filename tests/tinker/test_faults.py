@@ -143,11 +143,8 @@ def test_back_pressure_and_a_client_that_vanishes(start):
     server = start("serve.max_pending=2", "serve.max_models=1", "serve.session_timeout=2")
     made = server.create()
     stuck = [server.post("optim_step", model_id=made, seq_id=number, adam_params={}) for number in (2, 3)]
-    for route, body in [
-        ("optim_step", {"model_id": made, "seq_id": 4, "adam_params": {}}),
-        ("asample", {"base_model": server.model, "prompt": JSON_PROMPT}),
-    ]:
-        assert server.http.post(route, json=body).status_code == 429
+    assert server.http.post("optim_step", json={"model_id": made, "seq_id": 4, "adam_params": {}}).status_code == 429
+    server.post("asample", base_model=server.model, prompt=JSON_PROMPT, sampling_params={"max_tokens": 1})
     assert "seq_id 1 never came" in server.result(stuck[0])["error"]
     wait_until(lambda: "its client was silent" in server.log.read_text())
     late = server.post("optim_step", model_id=made, seq_id=4, adam_params={})

@@ -87,6 +87,17 @@ def test_requests_without_a_session_name_their_own_weights(server, base):
         assert_close([result["prompt_logprobs"][1:]], [prompt_logprobs(sampler, PROMPT)])
 
 
+def test_unloading_a_model_frees_its_samplers(server):
+    client, other = server.trainer(4), server.trainer(4)
+    gone, stays = (ready(each.save_weights_and_get_sampling_client()) for each in (client, other))
+    saved = ready(server.service.create_sampling_client(client.save_weights_for_sampler("kept").result().path))
+    server.result(server.post("unload_model", model_id=client.model_id))
+    with pytest.raises(tinker.RequestFailedError, match="the model was unloaded"):
+        sample(gone, max_tokens=1)
+    for sampler in (stays, saved):
+        assert len(sample(sampler, max_tokens=1)) == 1
+
+
 def test_the_least_recently_used_sampler_is_evicted(server):
     client = server.trainer(4)
     samplers = [ready(client.save_weights_and_get_sampling_client()) for _ in range(4)]

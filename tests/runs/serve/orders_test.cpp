@@ -14,6 +14,8 @@ namespace troupe::testing {
 namespace {
 
 using tinker::Futures;
+using tinker::Lane;
+using tinker::Receipt;
 
 TEST_CASE("orders leave in the order of their numbers, however they come") {
   std::vector<int> numbers(50);
@@ -51,18 +53,23 @@ TEST_CASE("a poll ends before the client gives up, and a result stays for a repe
     return futures.wait("a", [&](const Result* result) { answers.push_back(result != nullptr); });
   };
   CHECK_FALSE(poll());
-  const OnResult settle = futures.open("a", "step");
-  CHECK(futures.is_open("a", "step"));
-  CHECK_THROWS_AS(futures.is_open("a", "save"), InputError);
+  const Receipt step{.fingerprint = 1, .bytes = 30};
+  const OnResult settle = futures.open("a", step);
+  CHECK(futures.is_open("a", step));
+  CHECK_THROWS_AS(futures.is_open("a", {.fingerprint = 2}), InputError);
 
   CHECK(poll());
   futures.advance_to(Futures::poll_seconds - 1);
   CHECK(answers.empty());
   futures.advance_to(10'000);
   CHECK(poll());
-  CHECK(futures.pending() == 1);
+  CHECK(futures.backlog(Lane::training).requests == 1);
+  CHECK(futures.backlog(Lane::training).bytes == 30);
+  CHECK(futures.backlog(Lane::sampling).requests == 0);
   settle(TextResult{});
-  CHECK(futures.pending() == 0);
+  settle(TextResult{});
+  CHECK(futures.backlog(Lane::training).requests == 0);
+  CHECK(futures.backlog(Lane::training).bytes == 0);
   futures.advance_to(10'000 + Futures::delivered_seconds - 1);
   CHECK(poll());
   CHECK(answers == std::vector{false, true, true});
@@ -72,11 +79,11 @@ TEST_CASE("a poll ends before the client gives up, and a result stays for a repe
 
 TEST_CASE("a result that nobody asks for is forgotten") {
   Futures futures(600);
-  futures.open("a", "")(TextResult{});
+  futures.open("a", {})(TextResult{});
   futures.advance_to(599);
-  CHECK(futures.is_open("a", ""));
+  CHECK(futures.is_open("a", {}));
   futures.advance_to(600);
-  CHECK_FALSE(futures.is_open("a", ""));
+  CHECK_FALSE(futures.is_open("a", {}));
 }
 
 TEST_CASE("datums with one prompt share it, and each still gets all its outputs") {
