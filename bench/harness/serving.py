@@ -1,13 +1,14 @@
 """The Tinker server, driven by the official SDK on the same cores."""
 
 import json
+import statistics
 import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from harness.process import run
 from harness.setup import CORES, ROOT, TROUPE, Setup
-from harness.training import TARGET_CHARACTERS, Step, TroupeTraining, step_figures
+from harness.training import TARGET_CHARACTERS, Step, TroupeTraining, step_figures, timed
 from harness.trial import Figure, Figures, Row, Trial
 
 
@@ -28,7 +29,8 @@ class TinkerTraining(Trial):
             config = Path(scratch) / "config.yaml"
             config.write_text(json.dumps({"run": {"dir": "run", "threads": CORES}, "model": {"path": model}}))
             reply = run([ROOT / "examples/tinker/run", config, "--", *client], request, {"TROUPE": str(TROUPE)}).reply()
-        return step_figures(reply["seconds"], reply["tokens"])
+        sampling = statistics.mean(timed(reply["sampling_seconds"]))
+        return step_figures(reply["seconds"], reply["tokens"]) | {"sampling_s": sampling}
 
 
 def tinker(setup: Setup) -> list[Row]:

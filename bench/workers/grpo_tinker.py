@@ -36,13 +36,14 @@ def main() -> None:
     texts = [tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False) for chat in chats]
     prompts = [tokenizer.encode(text, add_special_tokens=False) for text in texts]
     params = tinker.SamplingParams(max_tokens=request["new_tokens"], stop=[])
-    seconds, counts = [], []
+    seconds, sampling, counts = [], [], []
     for first in range(0, len(prompts), request["prompts"]):
         start = time.perf_counter()
         batch = prompts[first : first + request["prompts"]]
         sampler = policy.save_weights_and_get_sampling_client().result()
         futures = [sampler.sample(tinker.ModelInput.from_ints(prompt), request["samples"], params) for prompt in batch]
         groups = [future.result().sequences for future in futures]
+        sampling.append(time.perf_counter() - start)
         tokens = sum(len(sequence.tokens) for group in groups for sequence in group)
         data = []
         for prompt, group in zip(batch, groups, strict=True):
@@ -53,7 +54,7 @@ def main() -> None:
         backward.result()
         seconds.append(time.perf_counter() - start)
         counts.append(tokens)
-    print(json.dumps({"seconds": seconds, "tokens": counts}))
+    print(json.dumps({"seconds": seconds, "sampling_seconds": sampling, "tokens": counts}))
 
 
 if __name__ == "__main__":
