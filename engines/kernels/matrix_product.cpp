@@ -1,6 +1,8 @@
 #include "engines/kernels/matrix_product.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 
 #include "engines/kernels/cores.h"
 
@@ -34,11 +36,15 @@ struct Grid {
   Index column_parts = 1;
 };
 
+Index useful_threads(Index rows, Index columns, Index depth) {
+  // Few rows wait for the weights to arrive from memory, so they count as more work than their arithmetic.
+  return std::clamp<Index>(std::max<Index>(rows, 8) * columns * depth / min_task_work, 1, core_share());
+}
+
 /// Every task packs its own share of both sides, so tasks are few, nearly square and a multiple of the threads.
 Grid plan_tasks(Index rows, Index columns, Index depth) {
   Grid grid{.column_parts = ceil_div(columns, max_task_columns)};
-  // Few rows wait for the weights to arrive from memory, so they count as more work than their arithmetic.
-  const Index threads = std::clamp<Index>(std::max<Index>(rows, 8) * columns * depth / min_task_work, 1, core_share());
+  const Index threads = useful_threads(rows, columns, depth);
   for (Index tasks = grid.column_parts; tasks % threads != 0 && tasks < 8 * threads;) {
     ++(rows / grid.row_parts > columns / grid.column_parts ? grid.row_parts : grid.column_parts);
     tasks = grid.row_parts * grid.column_parts;
@@ -54,6 +60,41 @@ void for_each_part(Index rows, Index columns, Index depth, const Task& task) {
     const Range row_range = part_of(rows, grid.row_parts, index / grid.column_parts);
     const Range column_range = part_of(columns, grid.column_parts, index % grid.column_parts);
     if (row_range.size() > 0 && column_range.size() > 0) task(row_range, column_range);
+  });
+}
+
+/// The same for a right side that is packed already. Then small tasks cost nothing, and a faster core takes more.
+template <class Task>
+void for_each_small_part(Index rows, Index columns, Index depth, const Task& task) {
+  constexpr Index min_tasks_per_thread = 4;
+  const Index blocks = ceil_div(rows, block_rows);
+  const Index column_parts = std::max(ceil_div(columns, max_task_columns),
+                                      ceil_div(min_tasks_per_thread * useful_threads(rows, columns, depth), blocks));
+  parallel_for(blocks * column_parts, [&](Index index) {
+    const Index row = index % blocks * block_rows;
+    const Range column_range = part_of(columns, column_parts, index / blocks);
+    if (column_range.size() > 0) task(Range{.begin = row, .end = std::min(rows, row + block_rows)}, column_range);
+  });
+}
+
+/// Runs task(columns) on each panel of a product's result. A thread takes a run of them in order, so that it can
+/// prefetch. Then it joins in the next thread's run, since cores seldom keep the same pace.
+template <class Task>
+void for_each_panel(Index rows, Index columns, Index depth, const Task& task) {
+  constexpr Index max_runs = 64;
+  struct alignas(64) Run {
+    std::atomic<Index> taken;
+  };
+  std::array<Run, max_runs> runs{};
+  const Index count = std::min(useful_threads(rows, columns, depth), max_runs);
+  parallel_for(count, [&](Index own) {
+    for (const Index run : {own, (own + 1) % count}) {
+      const Range part = part_of(columns, count, run);
+      const auto take = [&] { return part.begin + runs[run].taken.fetch_add(panel_width); };
+      for (Index first = take(); first < part.end; first = take()) {
+        task(Range{.begin = first, .end = std::min(first + panel_width, part.end)});
+      }
+    }
   });
 }
 
@@ -147,20 +188,22 @@ void pack_weight(const Matrix& dense, const PackedWeight& packed) {
 
 void project(const Matrix& input, const PackedWeight& weight, const float* bias, const Matrix& out, Into into) {
   const BlockProduct whole = dense_product(input, bias, out, into);
-  for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range task_columns) {
+  const auto project_part = [&](Range rows, Range columns) {
+    for_each_slab(whole.depth, [&](Range slab) {
+      const Panels panels{.first = weight.at(columns.begin, slab.begin),
+                          .step = weight.inputs * panel_width,
+                          .next = weight.at(columns.begin, slab.end)};
+      for_each_block(whole, rows, columns, slab, panels,
+                     [&](const BlockProduct& block) { multiply_floats(*weight.routines, block); });
+    });
+  };
+  if (whole.rows < block_rows) {
     // Few rows stay in the cache, and so can follow the weights in the order in which they lie.
-    const Index width = rows.size() < block_rows ? panel_width : task_columns.size();
-    for (Index first = task_columns.begin; first < task_columns.end; first += width) {
-      const Range columns{.begin = first, .end = std::min(first + width, task_columns.end)};
-      for_each_slab(whole.depth, [&](Range slab) {
-        const Panels panels{.first = weight.at(first, slab.begin),
-                            .step = weight.inputs * panel_width,
-                            .next = weight.at(first, slab.end)};
-        for_each_block(whole, rows, columns, slab, panels,
-                       [&](const BlockProduct& block) { multiply_floats(*weight.routines, block); });
-      });
-    }
-  });
+    for_each_panel(whole.rows, whole.columns, whole.depth,
+                   [&](Range columns) { project_part({.begin = 0, .end = whole.rows}, columns); });
+  } else {
+    for_each_small_part(whole.rows, whole.columns, whole.depth, project_part);
+  }
 }
 
 void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix& d_input, Into into) {

@@ -42,11 +42,11 @@ void run_tile(Index rows, const Tile& tile, const Kernel& kernel) {
   kernel.template run<Rows>(tile);
 }
 
-/// Ends a run of rows with two medium tiles rather than a full and a thin one, which could not hide the latency of
-/// its multiply-adds.
+/// Cuts a run of rows into nearly equal tiles, since a thin one could not hide the latency of its multiply-adds.
 inline Index tile_rows(Index left, Index most) {
   if (left <= most) return left;
-  return left < 2 * most ? (left + 1) / 2 : most;
+  const Index tiles = (left + most - 1) / most;
+  return (left + tiles - 1) / tiles;
 }
 
 /// Runs the kernel over the product, a panel at a time. It takes `turns` turns of `turn_bytes` to read a panel.
