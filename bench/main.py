@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import report
 from harness.process import BenchError, say
 from harness.setup import ROOT, Setup
-from harness.trial import Figures, Trial
+from harness.trial import Figures, Row, Trial
 from harness.workloads import WORKLOADS
 
 
@@ -23,21 +23,30 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", choices=[*WORKLOADS, "all", "report"], help="default: step")
     add("--rounds", type=int, default=3, help="turns that each program takes (default: %(default)s)")
-    add("--steps", type=int, default=3, help="steps timed in a turn, after one that is not (default: %(default)s)")
+    add("--steps", type=int, default=3, help="steps timed after the first; 0 times the first (default: %(default)s)")
+    add("--against", action="append", metavar="NAME", help="run only the rows with this name in the Against column")
     add("--prompts", type=Path, help="GSM8K's train.jsonl (default: download it)")
     add("--results", type=Path, default=ROOT / "build/bench-results", help="folder with a JSON file for each workload")
     add("--trl-micro-batch", type=int, default=2, help="TRL's; trl-settings finds the best (default: %(default)s)")
     add("--trl-cache", choices=["dynamic", "static"], default="dynamic", help="likewise (default: %(default)s)")
     add("--smoke", action="store_true", help="try the harness on a tiny model and short responses; saves nothing")
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or arguments.steps < 1:
-        parser.error("--rounds and --steps must be at least 1")
+    if arguments.rounds < 1 or arguments.steps < 0:
+        parser.error("--rounds must be at least 1, and --steps at least 0")
     return arguments
 
 
-def measure(names: list[str], setup: Setup, rounds: int, results: Path | None) -> list[report.Result]:
+def rows_of(name: str, setup: Setup, against: list[str] | None) -> list[Row]:
+    rows = WORKLOADS[name](setup)
+    chosen = [row for row in rows if not against or row.baseline_name in against]
+    if not chosen:
+        known = ", ".join(dict.fromkeys(row.baseline_name for row in rows if row.baseline)) or "nothing"
+        raise BenchError(f"--against leaves no row of {name}, which is measured against {known}")
+    return chosen
+
+
+def measure(workloads: dict[str, list[Row]], setup: Setup, rounds: int, results: Path | None) -> list[report.Result]:
     """A trial that several workloads need runs once a round. Results are saved as soon as they are whole."""
-    workloads = {name: WORKLOADS[name](setup) for name in names}
     measured: dict[Trial, list[Figures]] = defaultdict(list)
     latest: dict[str, report.Result] = {}
     for turn in range(1, rounds + 1):
@@ -59,7 +68,8 @@ def main() -> int:
     names = [name for name in WORKLOADS if name in asked or "all" in asked]
     setup = Setup(arguments.steps, arguments.prompts, arguments.trl_micro_batch, arguments.trl_cache, arguments.smoke)
     try:
-        results = measure(names, setup, arguments.rounds, None if arguments.smoke else arguments.results)
+        workloads = {name: rows_of(name, setup, arguments.against) for name in names}
+        results = measure(workloads, setup, arguments.rounds, None if arguments.smoke else arguments.results)
         if "report" in asked:
             results = report.load(list(WORKLOADS), arguments.results)
     except BenchError as error:
