@@ -35,25 +35,24 @@ class Finished:
         return json.loads([line for line in self.output.split("\n") if line.startswith("{")][-1])
 
 
-def run(command: Sequence[str | Path], request: object = None, environment: Mapping[str, str] = {}) -> Finished:
-    """`request` goes to standard input as JSON.
+def run(command: Sequence[str | Path], *requests: object, environment: Mapping[str, str] = {}) -> Finished:
+    """`requests` go to standard input as JSON Lines.
 
     Linux starts a child's peak memory at its parent's, so the harness itself never imports PyTorch.
     """
-    with tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile("w+") as log:
+        given.writelines(json.dumps(request) + "\n" for request in requests)
+        given.seek(0)
         start = time.perf_counter()
         process = subprocess.Popen(
             command,
-            stdin=subprocess.PIPE,
+            stdin=given,
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
             env={**os.environ, **environment},
         )
-        assert process.stdin
         assert process.stdout
-        with process.stdin:
-            process.stdin.write("" if request is None else json.dumps(request) + "\n")
         with process.stdout:
             output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)

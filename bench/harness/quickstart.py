@@ -1,12 +1,17 @@
 """The quickstart as a user runs it."""
 
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.process import json_lines, run
 from harness.setup import PROGRAMS, ROOT, TROUPE, Setup
 from harness.trial import Figures, Trial
+
+
+def held_out_rows(config: Path) -> list[dict[str, str]]:
+    return json_lines(run([PROGRAMS / "held_out_rows", config]).output)
 
 
 @dataclass(frozen=True)
@@ -22,10 +27,10 @@ class Quickstart(Trial):
             folder = Path(scratch) / "run"
             finished = run([TROUPE, "train", config, f"run.dir={folder}", f"run.seed={self.seed}", *self.overrides])
             metrics = json_lines((folder / "metrics.jsonl").read_text())
-            constant = run([PROGRAMS / "constant_answer", folder / "config.yaml"]).reply()
+            labels = Counter(row["label"] for row in held_out_rows(folder / "config.yaml"))
         return {
             "before": 100 * metrics[0]["eval/initial_reward"],
             "after": 100 * metrics[-1]["eval/reward"],
-            "constant": 100 * constant["accuracy"],
+            "constant": 100 * max(labels.values()) / labels.total(),
             "minutes": finished.seconds / 60,
         }

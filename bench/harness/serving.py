@@ -28,7 +28,8 @@ class TinkerTraining(Trial):
         with tempfile.TemporaryDirectory() as scratch:
             config = Path(scratch) / "config.yaml"
             config.write_text(json.dumps({"run": {"dir": "run", "threads": CORES}, "model": {"path": model}}))
-            reply = run([ROOT / "examples/tinker/run", config, "--", *client], request, {"TROUPE": str(TROUPE)}).reply()
+            command: list[str | Path] = [ROOT / "examples/tinker/run", config, "--", *client]
+            reply = run(command, request, environment={"TROUPE": str(TROUPE)}).reply()
         sampling = statistics.mean(timed(reply["sampling_seconds"]))
         return step_figures(reply["seconds"], reply["tokens"]) | {"sampling_s": sampling}
 

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TROUPE = ROOT / "build/troupe"
 PROGRAMS = ROOT / "build/bench"
 INPUTS = ROOT / ".deps/bench-inputs"
-GSM8K = "https://raw.githubusercontent.com/openai/grade-school-math/master/grade_school_math/data/train.jsonl"
+GSM8K = "https://raw.githubusercontent.com/openai/grade-school-math/master/grade_school_math/data"
 CORES = len(os.sched_getaffinity(0))
 # By default malloc hands each large tensor back to the kernel, and PyTorch then spends much of its time on page faults.
 KEEP_FREED_MEMORY = {
@@ -28,7 +28,7 @@ def worker(
 ) -> Finished:
     """Runs bench/workers/NAME.py in one of the conda environments."""
     command: list[str | Path] = [ROOT / ".deps" / conda / "bin/python", "-m", f"workers.{name}"]
-    return run(command, {**request, "threads": CORES}, {**variables, "PYTHONPATH": str(ROOT / "bench")})
+    return run(command, {**request, "threads": CORES}, environment={**variables, "PYTHONPATH": str(ROOT / "bench")})
 
 
 def made_once(path: Path, name: str, request: Mapping[str, object], conda: str = "peers") -> Path:
@@ -41,6 +41,19 @@ def made_once(path: Path, name: str, request: Mapping[str, object], conda: str =
         worker(name, {**request, "output": str(scratch / path.name)}, conda)
         (scratch / path.name).rename(path)
     return path
+
+
+def download_gsm8k(split: str, flag: str) -> Path:
+    """`flag` is how a user without a network gives a copy."""
+    path, url = INPUTS / f"gsm8k-{split}.jsonl", f"{GSM8K}/{split}.jsonl"
+    if path.exists():
+        return path
+    INPUTS.mkdir(parents=True, exist_ok=True)
+    try:
+        urllib.request.urlretrieve(url, path.with_suffix(".part"))
+    except OSError as error:
+        raise BenchError(f"could not download {url} ({error}); give a copy with {flag}") from error
+    return path.with_suffix(".part").rename(path)
 
 
 @dataclass(frozen=True)
@@ -71,14 +84,6 @@ class Setup:
         return [tokenizer.decode(tokenizer.encode(text).ids[:tokens]) for text in runs]
 
     def gsm8k_file(self) -> Path:
-        path = self.gsm8k or INPUTS / "gsm8k-train.jsonl"
-        if path.exists():
-            return path
-        if self.gsm8k:
-            raise BenchError(f"--prompts: {path} does not exist")
-        INPUTS.mkdir(parents=True, exist_ok=True)
-        try:
-            urllib.request.urlretrieve(GSM8K, path.with_suffix(".part"))
-        except OSError as error:
-            raise BenchError(f"could not download {GSM8K} ({error}); give a copy with --prompts") from error
-        return path.with_suffix(".part").rename(path)
+        if self.gsm8k and not self.gsm8k.exists():
+            raise BenchError(f"--prompts: {self.gsm8k} does not exist")
+        return self.gsm8k or download_gsm8k("train", "--prompts")

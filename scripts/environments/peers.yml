@@ -9,6 +9,7 @@ dependencies:
       - datasets==5.2.0
       - huggingface_hub==2.8.0
       - math-verify==0.9.0
+      - matplotlib==3.11.2
       - mypy==2.5.0
       - peft==0.22.0
       - psutil==7.2.2

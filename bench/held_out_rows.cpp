@@ -1,0 +1,24 @@
+// held_out_rows CONFIG: prints the config's first evaluation source as JSON Lines, so that a built-in task can be
+// given to a peer.
+
+#include <nlohmann/json.hpp>
+
+#include <iostream>
+
+#include "pipelines/run_plan.h"
+
+int main(int argc, char** argv) {
+  if (argc != 2) {
+    std::cerr << "usage: held_out_rows CONFIG\n";
+    return 2;
+  }
+  troupe::Findings findings;
+  const troupe::RunPlan plan = troupe::plan_run(argv[1], {}, troupe::Purpose::evaluate, findings);
+  findings.report();
+
+  const troupe::PromptSource& prompts = *plan.data.eval.at(0).prompts;
+  for (std::size_t row = 0; row < prompts.size(); ++row) {
+    const troupe::Prompt prompt = prompts.at(row);
+    std::cout << nlohmann::json{{"prompt", prompt.text}, {"label", prompt.label}} << '\n';
+  }
+}

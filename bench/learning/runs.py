@@ -1,0 +1,52 @@
+"""Runs that are kept, so that an experiment can be stopped and taken up again."""
+
+import json
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.process import json_lines, run, say
+from harness.setup import TROUPE
+
+type Metrics = list[dict[str, Any]]
+type Table = list[list[str]]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    folder: Path
+    plot: Path
+    gsm8k: Path | None
+    model: str
+
+    def kept(self, name: str, compute: Callable[[], Any]) -> Any:
+        path = self.folder / f"{name}.json"
+        if not path.exists():
+            say(f"{self.folder.name}: {name}")
+            path.with_suffix(".part").write_text(json.dumps(compute()))
+            path.with_suffix(".part").rename(path)
+        return json.loads(path.read_text())
+
+    def train(self, name: str, config: Path, overrides: Sequence[str] = ()) -> Metrics:
+        """Resumes the run if it was stopped. Its checkpoints are deleted at the end; its model stays."""
+
+        def finish() -> Metrics:
+            run([TROUPE, "train", config, f"run.dir={self.folder / name}", *overrides, "--resume"])
+            shutil.rmtree(self.folder / name / "checkpoints")
+            return json_lines((self.folder / name / "metrics.jsonl").read_text())
+
+        metrics: Metrics = self.kept(name, finish)
+        return metrics
+
+
+def column(metrics: Metrics, key: str) -> dict[float, float]:
+    """By step, where the step has it."""
+    return {row["step"]: row[key] for row in metrics if row.get(key) is not None}
+
+
+def accuracy(metrics: Metrics) -> dict[float, float]:
+    """On the held-out prompts, in per cent, from step 0."""
+    shares = {0: metrics[0]["eval/initial_accuracy"], **column(metrics, "eval/accuracy")}
+    return {step: 100 * share for step, share in shares.items()}

@@ -1,0 +1,47 @@
+"""The tiny task at staleness 0, 2 and 8, with and without correction, for five seeds."""
+
+import statistics
+
+from harness.setup import ROOT
+from learning.intervals import over_seeds
+from learning.plots import Panel, draw
+from learning.runs import Experiment, Metrics, Table, accuracy, column
+
+CONFIG = ROOT / "configs/tiny.yaml"
+SEEDS = range(5)
+STALENESS = (0, 2, 8)
+CORRECTIONS = {"With correction": "token", "Without": "none"}
+
+
+def train(experiment: Experiment, staleness: int, correction: str, seed: int) -> Metrics:
+    # A deterministic run samples as far behind as it may, however fast the machine is.
+    overrides = ["run.deterministic=true", "eval.every=5", f"run.seed={seed}"]
+    overrides += [f"rollout.max_staleness={staleness}", f"algorithm.correction.kind={correction}"]
+    return experiment.train(f"{staleness}-{correction}-{seed}", CONFIG, overrides)
+
+
+def mean_of(runs: list[Metrics], key: str, last_steps: int | None = None) -> list[float]:
+    return [statistics.mean(list(column(metrics, key).values())[-(last_steps or 0) :]) for metrics in runs]
+
+
+def conduct(experiment: Experiment) -> Table:
+    table = [["Staleness", "Correction", "Last accuracy, %", "Reward of the last 20 steps, %", "Mean reward, %", "Gap"]]
+    panels = []
+    for title, correction in CORRECTIONS.items():
+        lines = {}
+        for staleness in STALENESS:
+            runs = [train(experiment, staleness, correction, seed) for seed in SEEDS]
+            lines[f"Staleness {staleness}"] = curves = [accuracy(metrics) for metrics in runs]
+            table.append(
+                [
+                    str(staleness),
+                    correction,
+                    over_seeds([curve[max(curve)] for curve in curves]),
+                    over_seeds([100 * reward for reward in mean_of(runs, "reward/mean", 20)]),
+                    over_seeds([100 * reward for reward in mean_of(runs, "reward/mean")]),
+                    f"{statistics.mean(mean_of(runs, 'offpolicy/logprob_gap')):.2f}",
+                ]
+            )
+        panels.append(Panel("Step", f"{title}: accuracy, %", lines))
+    draw(experiment.plot, panels)
+    return table
