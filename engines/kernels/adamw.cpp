@@ -119,10 +119,6 @@ double sum_of_squared_gradients(std::span<const AdamState> states) {
   return plain.empty() ? sum : sum + at::stack(at::_foreach_norm(plain, 2, at::kDouble)).square().sum().item<double>();
 }
 
-double gradient_norm(std::span<const AdamState> states) {
-  return std::sqrt(sum_of_squared_gradients(states));
-}
-
 void adamw_update(std::span<const AdamState> states, const OptimizerSettings& settings, std::int64_t step,
                   double gradient_scale) {
   const Update update{.settings = settings, .step = step, .gradient_scale = gradient_scale};

@@ -19,9 +19,6 @@ struct AdamState {
 /// It waits for a GPU once.
 double sum_of_squared_gradients(std::span<const AdamState> states);
 
-/// The L2 norm of all the gradients together.
-double gradient_norm(std::span<const AdamState> states);
-
 /// PyTorch's AdamW on gradient * `gradient_scale`, at `step` from 1. Each gradient's memory becomes
 /// its parameter's, so whoever shares the old weights keeps them, and no copy of the model is ever made. Moments that
 /// lie on another device visit the parameter's, one tensor at a time.

@@ -79,6 +79,7 @@ std::shared_ptr<RankGroup> join_rank_group(const RankGroupSettings& settings, co
 std::shared_ptr<RankGroup> join_rank_group(const RankGroupSettings& settings) {
 #ifdef TROUPE_CUDA
   if (settings.placement.device == DeviceKind::cuda) {
+    if (settings.device_identity.empty()) throw std::invalid_argument("a rank on a GPU needs its device_identity");
     return join_rank_group(settings, {.connect = connect_nccl, .carries = &at::Tensor::is_cuda});
   }
 #endif

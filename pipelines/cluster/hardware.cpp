@@ -68,6 +68,16 @@ void check_sampling(const Config& config, const Hardware& hardware, Findings& fi
   }
 }
 
+/// Two NCCL groups that one process drives at once can start their kernels in different orders, and so deadlock.
+void check_colocated_trainers(const Config& config, Findings& findings) {
+  const std::vector<std::string> beside_policy = process_group(config.cluster, "policy");
+  if (std::ranges::count(beside_policy, "critic") == 0) return;
+  if (worker_count(config, "policy") == 1 || worker_count(config, "critic") <= 1) return;
+  findings.refuse(config.place("cluster.colocate"), "cluster.colocate",
+                  "on GPUs, a policy and a critic that both have several workers cannot share processes; place them in "
+                  "one pool, and they share its GPUs");
+}
+
 void warn_of_gpu_keys(const Config& config, Findings& findings) {
   const auto warn = [&](const std::string& key, const std::string& text) {
     findings.warn(config.place(key), key, text);
@@ -158,6 +168,7 @@ void settle_hardware(Config& config, Findings& findings) {
   }
   const Hardware hardware = expected_hardware(config);
   if (config.kind != RunKind::sft) check_sampling(config, hardware, findings);
+  if (hardware.on_gpu()) check_colocated_trainers(config, findings);
   // With `auto`, other hosts may have GPUs that the controller does not know of.
   if (!hardware.on_gpu() && (config.device || keeps_to_this_host(config.cluster))) warn_of_gpu_keys(config, findings);
 }

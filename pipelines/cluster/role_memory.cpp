@@ -13,7 +13,11 @@ namespace troupe {
 namespace {
 
 constexpr std::int64_t fp32 = 4;
-constexpr std::int64_t logit_bytes = std::int64_t{128} << 20;
+/// The head scores so many logits at a time, as in engines/training/head_pass.cpp.
+constexpr std::int64_t cpu_chunk_logits = std::int64_t{1} << 25;
+constexpr std::int64_t gpu_chunk_logits = 4 * cpu_chunk_logits;
+/// ATen's softmax, entropy and their gradients each take a chunk's worth, where Troupe's kernels work in place.
+constexpr std::int64_t plain_logit_copies = 6;
 constexpr std::size_t measured_prompts = 1000;
 /// The one that computes, and the one that is fetched meanwhile.
 constexpr std::int64_t gathered_layers = 2;
@@ -132,16 +136,20 @@ class Estimator {
 
   [[nodiscard]] std::int64_t activations(const Architecture& shape, const TrainerConfig& settings) const {
     // What the backward pass keeps of each token in each layer.
+    const bool plain = hardware_.on_gpu() || hardware_.value_bytes() != fp32;
     const std::int64_t stream = 2 * shape.width;
-    const std::int64_t layer = stream + shape.attention.qkv_width() + shape.attention.query_width() +
-                               (shape.activation == Activation::gated_silu ? 2 : 1) * shape.mlp_width;
+    const std::int64_t mlp_copies = (shape.activation == Activation::gated_silu ? 2 : 1) + (plain ? 1 : 0);
+    const std::int64_t layer =
+        stream + shape.attention.qkv_width() + shape.attention.query_width() + mlp_copies * shape.mlp_width;
     const std::int64_t kept = settings.recompute_activations ? shape.layers * stream + layer : shape.layers * layer;
     const std::int64_t group = std::max<std::int64_t>(prompt_ + rollout_.samples_per_prompt * response_, 1);
     const std::int64_t per_step = plan_.sft.train ? config_.sft.batch_size : rollout_.prompts_per_step;
     const std::int64_t groups = std::clamp<std::int64_t>(settings.micro_batch_tokens / group, 1, per_step);
     const std::int64_t tokens = std::max(std::min(settings.micro_batch_tokens, groups * group), prompt_ + response_);
+    const std::int64_t logits =
+        std::min(hardware_.on_gpu() ? gpu_chunk_logits : cpu_chunk_logits, tokens * shape.vocabulary);
     return hardware_.value_bytes() * tokens * kept / settings.tensor_parallel +
-           std::min(logit_bytes, fp32 * tokens * shape.vocabulary);
+           fp32 * logits * (plain ? plain_logit_copies : 1);
   }
 
   [[nodiscard]] RoleMemory generator() const {

@@ -128,6 +128,8 @@ TEST_CASE_METHOD(LargeModel, "settings are held against the model and the device
       {{"generator.quantization=int8"}, "generator.quantization: int8 is for fp32 on a CPU"},
       {{"generator.quantization=int8", "run={device: cpu, dtype: bf16}"}, "int8 is for fp32 on a CPU"},
       {{"generator.kv_cache_gb=81"}, "generator.kv_cache_gb: is more than the 80.0 GiB"},
+      {{"algorithm.advantage=gae", "policy.workers=8", "critic.workers=8", "cluster.colocate=[[policy, critic]]"},
+       "cluster.colocate: on GPUs"},
       {{"run.deterministic=true"}, "run.deterministic: on a GPU or in bf16"},
       {{"run.device=cpu", "policy.offload=optimizer"}, "policy.offload: saves nothing on a CPU"},
       {{"run.device=cpu"}, "cluster.device_memory_gb: has no effect"}};

@@ -25,11 +25,12 @@ TEST_CASE("AdamW matches LibTorch's over three steps") {
     const at::Tensor gradient = random_tensor({70001}, 10 + step);
     state.parameter.mutable_grad() = gradient.clone();
     reference.mutable_grad() = gradient.mul(0.25);
-    CHECK(std::abs(gradient_norm({&state, 1}) / gradient.to(at::kDouble).norm().item<double>() - 1) < 1e-6);
+    const double norm = std::sqrt(sum_of_squared_gradients({&state, 1}));
+    CHECK(std::abs(norm / gradient.to(at::kDouble).norm().item<double>() - 1) < 1e-6);
     adamw_update({&state, 1}, {.lr = 0.1, .beta1 = 0.8, .beta2 = 0.95, .eps = 1e-3, .weight_decay = 0.3}, step, 0.25);
     optimizer.step();
     testing::check_near(state.parameter.sub(start), reference.sub(start));
-    CHECK(gradient_norm({&state, 1}) == 0);
+    CHECK(sum_of_squared_gradients({&state, 1}) == 0);
   }
 }
 
