@@ -3,6 +3,7 @@
 extends: tiny.yaml
 run:
   dir: ../runs/cluster
+  device: cpu # With cuda, the pools' devices are the numbers of four GPUs.
 policy:
   workers: 2
 generator:

@@ -141,6 +141,8 @@ Task<> RlDriver::start_evaluation() {
   evaluate_ = false;
   evaluated_ = weights_.version;
   evaluating_.emplace(evaluate()).start();
+  // Its KV cache would take the memory that the trainers are about to need.
+  if (settings_.takes_turns) co_await *evaluating_;
   co_return {};
 }
 

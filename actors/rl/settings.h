@@ -48,6 +48,7 @@ struct AlgorithmSettings {
   KlSettings kl;
   OverlongSettings overlong;
   std::optional<std::int64_t> max_token_staleness;  ///< Staler tokens are masked.
+  std::optional<Aggregation> critic_aggregation;    ///< Left out, it is the policy's.
 };
 
 struct TrainerSettings {

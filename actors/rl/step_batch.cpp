@@ -39,7 +39,8 @@ Trajectory trajectory_of(const Response& response, const Score& score, double pe
   return trajectory;
 }
 
-Aggregation aggregation_of(const AlgorithmSettings& algorithm) {
+Aggregation aggregation_of(const AlgorithmSettings& algorithm, Trainer trainer) {
+  if (trainer == Trainer::critic && algorithm.critic_aggregation) return *algorithm.critic_aggregation;
   return algorithm.aggregation.value_or(algorithm.loss.name == "gspo" ? Aggregation::sequence_mean
                                                                       : Aggregation::token_mean);
 }
@@ -161,7 +162,7 @@ void StepBatch::sort() {
 
 WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const {
   WeightedBatch weighted{.batch = forward_batch(trainer, range)};
-  const Aggregation aggregation = aggregation_of(settings_->algorithm);
+  const Aggregation aggregation = aggregation_of(settings_->algorithm, trainer);
   std::size_t index = range.begin;
   for (TrainingGroup& group : weighted.batch.groups) {
     for (TrainingResponse& response : group.responses) {

@@ -236,15 +236,17 @@ HttpResponse Api::order(const std::string& model, std::int64_t seq_id, const Rec
                         const std::function<ModelOrder(std::int64_t)>& read) {
   if (seq_id < 0) throw InputError("seq_id must not be negative");
   const std::int64_t missing = models_.missing(touch(model));
-  // A client that missed the answer to its last request cannot have polled for it.
-  if (const std::string last = fmt::format("{}:{}", model, missing - 1);
-      seq_id == 0 && futures_.is_unclaimed(last, receipt)) {
-    throw InputError("this request has no seq_id and may be a retry of " + last +
+  // A client that missed the answer to a request cannot have polled for it.
+  if (const auto earlier = seq_id == 0 ? futures_.unclaimed(model + ":", receipt) : std::nullopt) {
+    throw InputError("this request has no seq_id and may be a retry of " + *earlier +
                      ", so it did not run; give a seq_id, or retrieve that result first");
   }
   const std::int64_t number = seq_id == 0 ? missing : seq_id;
   const std::string id = fmt::format("{}:{}", model, number);
-  if (futures_.is_open(id, receipt) || models_.has_seen(model, number)) return future(id);
+  if (futures_.is_open(id, receipt)) return future(id);
+  if (models_.has_seen(model, number)) {
+    throw InputError(id + ": this seq_id was used or given up on, and no result is kept, so the request did not run");
+  }
   // What others wait for is always taken, since they make no room until it has come.
   const bool unblocks = number == missing && models_.is_stuck(model);
   if (const auto refusal = refusal_for_room(receipt); refusal && !unblocks) return *refusal;

@@ -146,7 +146,10 @@ std::string Catalogue::link_to(const fs::path& file, const std::string& host) {
 
 void Catalogue::link_to_archive(const SavedPath& path, const std::string& host, const Respond& respond) {
   const std::string version = fmt::format("{} {}", path.uri(), saved_.find(path).time);
-  const auto known = archives_.find(version);
+  auto known = archives_.find(version);
+  if (known != archives_.end() && known->second.waiting.empty() && !fs::exists(known->second.file)) {
+    archives_.erase(std::exchange(known, archives_.end()));
+  }
   const fs::path file = known == archives_.end() ? scratch_ / (random_id() + ".tar") : known->second.file;
   const auto answer = [=, this](const Problem* problem) {
     if (problem != nullptr) {

@@ -14,9 +14,11 @@ bool Futures::is_open(const std::string& id, const Receipt& receipt) const {
   throw InputError(id + ": another request has used this seq_id; a model takes requests from one client");
 }
 
-bool Futures::is_unclaimed(const std::string& id, const Receipt& receipt) const {
-  const auto found = futures_.find(id);
-  return found != futures_.end() && !found->second.claimed && found->second.receipt.fingerprint == receipt.fingerprint;
+std::optional<std::string> Futures::unclaimed(const std::string& prefix, const Receipt& receipt) const {
+  for (auto at = futures_.lower_bound(prefix); at != futures_.end() && at->first.starts_with(prefix); ++at) {
+    if (!at->second.claimed && at->second.receipt.fingerprint == receipt.fingerprint) return at->first;
+  }
+  return std::nullopt;
 }
 
 OnResult Futures::open(const std::string& id, const Receipt& receipt) {

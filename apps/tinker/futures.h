@@ -45,8 +45,8 @@ class Futures {
   /// True for a retry. Throws InputError if `id` was opened with another fingerprint.
   [[nodiscard]] bool is_open(const std::string& id, const Receipt& receipt) const;
 
-  /// True if `id` was opened with the same fingerprint, and nobody has polled for it.
-  [[nodiscard]] bool is_unclaimed(const std::string& id, const Receipt& receipt) const;
+  /// An id that starts with `prefix`, was opened with the same fingerprint, and that nobody has polled for.
+  [[nodiscard]] std::optional<std::string> unclaimed(const std::string& prefix, const Receipt& receipt) const;
 
   /// The id must be new. Only the first result that the returned function is given counts.
   OnResult open(const std::string& id, const Receipt& receipt);

@@ -16,10 +16,11 @@ INSTRUCTION = 'Let\'s think step by step and output the final answer after "####
 TEST_PROBLEMS = 200
 NEW_TOKENS = 256
 RULES = {"Strict": "strict", "Lenient": "last_number"}
+REWARDS = [{"kind": "math", "answer": rule, "name": name.lower(), "weight": 0.5} for name, rule in RULES.items()]
 SETTINGS = {
     "run": {"steps": 10},
     "data": {"train": "train.jsonl"},
-    "reward": [{"kind": "math", "answer": rule, "name": name.lower(), "weight": 0.5} for name, rule in RULES.items()],
+    "reward": {"kind": REWARDS},
     "rollout": {"prompts_per_step": 8, "samples_per_prompt": 4, "max_new_tokens": NEW_TOKENS, "temperature": 0.8},
     "policy": {"lr": 5e-6},
     "checkpoint": {"every": 3, "keep": 1},

@@ -1,9 +1,10 @@
-# SkyRL's PPO on GSM8K: its GRPO with a critic, on the same 4 GPUs. See docs/recipes.md.
+# SkyRL's PPO on GSM8K: its GRPO with a critic and no KL term, on the same 4 GPUs. See docs/recipes.md.
 extends: skyrl-gsm8k-grpo.yaml
 run:
   dir: ../../runs/skyrl-gsm8k-ppo
 algorithm:
   advantage: gae
+  kl: {coef: 0}
 critic:
   engine: sharded
   workers: 4
@@ -11,6 +12,7 @@ critic:
   lr: 5.0e-6
   weight_decay: 0.01
   value_clip: 0.2
+  aggregation: sequence_mean
   micro_batch_tokens: 8192
 cluster:
   place: {critic: all}

@@ -1,6 +1,7 @@
 #include "engines/model/devices.h"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -39,10 +40,11 @@ bool may_open_gpu() {
 GpuSurvey survey_host() {
 #ifdef TROUPE_CUDA
   GpuSurvey survey = cuda::survey_gpus();
+  survey.host_has_gpu = !survey.usable.empty() || (!gpus_are_hidden() && may_open_gpu());
 #else
   GpuSurvey survey{.obstacle = "this Troupe was built without CUDA (docs/gpu.md says how to build it with)"};
+  if (!gpus_are_hidden() && may_open_gpu()) spdlog::warn("this host has an NVIDIA GPU, but {}", survey.obstacle);
 #endif
-  survey.host_has_gpu = !survey.usable.empty() || (!gpus_are_hidden() && may_open_gpu());
   return survey;
 }
 

@@ -9,8 +9,8 @@
 namespace troupe {
 
 /// What `run.device` and `run.dtype` come to on this host, with GPU `index`. A device that is left out is the GPU if
-/// the host has one, and a type that is left out is bf16 on a GPU that has it. Throws InputError for a GPU that is
-/// missing or broken, or that this build cannot use: it never falls back to the CPU.
+/// the host has one and this build has CUDA, and a type that is left out is bf16 on a GPU that has it. Throws
+/// InputError for a GPU that is missing or broken.
 Placement choose_placement(std::optional<DeviceKind> device, std::optional<ComputeType> dtype, std::int64_t index = 0);
 
 /// Those that this process can use.

@@ -20,7 +20,7 @@ struct Gpu {
 struct GpuSurvey {
   std::vector<Gpu> usable;
   std::string obstacle;       ///< Why none is usable.
-  bool host_has_gpu = false;  ///< One that is not hidden from this process, usable or not.
+  bool host_has_gpu = false;  ///< One that this build and process are meant to use, whether or not it works.
 };
 
 /// The rules of devices.h's choose_placement, for any host.

@@ -56,6 +56,10 @@ void check_gpus_here(const Config& config, const std::vector<Seat>& seats, Findi
   }
 }
 
+bool asks_for_cpu_sampler(const Config& config) {
+  return config.generator.quantization != Quantization::none && !config.cluster.device_memory_gb;
+}
+
 void check_sampling(const Config& config, const Hardware& hardware, Findings& findings) {
   if (!hardware.on_gpu() && hardware.placement.dtype == ComputeType::fp32) return;
   if (config.generator.quantization != Quantization::none) {
@@ -69,14 +73,14 @@ void check_sampling(const Config& config, const Hardware& hardware, Findings& fi
 }
 
 /// Two NCCL groups that one process drives at once can start their kernels in different orders, and so deadlock.
-void check_colocated_trainers(const Config& config, Findings& findings) {
-  const std::vector<std::string> beside_policy = process_group(config.cluster, "policy");
-  if (std::ranges::count(beside_policy, "critic") == 0) return;
-  if (worker_count(config, "policy") == 1 || worker_count(config, "critic") <= 1) return;
-  findings.refuse(config.place("cluster.colocate"), "cluster.colocate",
-                  "on GPUs, a policy and a critic that both have several workers cannot share processes; place them in "
-                  "one pool, and they share its GPUs");
+bool joins_two_groups(const Config& config) {
+  return worker_count(config, "policy") > 1 && worker_count(config, "critic") > 1 &&
+         std::ranges::count(process_group(config.cluster, "policy"), "critic") > 0;
 }
+
+constexpr const char* two_groups_problem =
+    "on GPUs, a policy and a critic that both have several workers cannot share processes; place them in one pool, and "
+    "they share its GPUs";
 
 void warn_of_gpu_keys(const Config& config, Findings& findings) {
   const auto warn = [&](const std::string& key, const std::string& text) {
@@ -153,8 +157,22 @@ WorkerDevices take_devices(const Config& config, const Seat& seat) {
   return taken;
 }
 
+void check_gpu_seat(const Config& config, const Seat& seat) {
+  if (seat.role == "critic" && joins_two_groups(config)) {
+    throw InputError(fmt::format("cluster.colocate: {}", two_groups_problem));
+  }
+  if (seat.role == "generator" && !config.generator.kv_cache_gb && !seat.devices.empty() &&
+      gpus_of(config, seat, gpu_count()) != seat.devices) {
+    throw InputError(fmt::format(
+        "a generator must share one of this host's {} GPUs, and its KV cache would leave the others no room; set "
+        "generator.kv_cache_gb, or list the pools' devices",
+        gpu_count()));
+  }
+}
+
 void settle_hardware(Config& config, Findings& findings) {
   if (findings.refused("run.device") || findings.refused("run.dtype") || findings.refused("cluster")) return;
+  if (!config.device && asks_for_cpu_sampler(config)) config.device = DeviceKind::cpu;
   if (const std::vector<Seat> seats = seats_here(config); !seats.empty()) {
     try {
       config.placement = choose_placement(config.device, config.dtype);
@@ -168,7 +186,9 @@ void settle_hardware(Config& config, Findings& findings) {
   }
   const Hardware hardware = expected_hardware(config);
   if (config.kind != RunKind::sft) check_sampling(config, hardware, findings);
-  if (hardware.on_gpu()) check_colocated_trainers(config, findings);
+  if (hardware.on_gpu() && joins_two_groups(config)) {
+    findings.refuse(config.place("cluster.colocate"), "cluster.colocate", two_groups_problem);
+  }
   // With `auto`, other hosts may have GPUs that the controller does not know of.
   if (!hardware.on_gpu() && (config.device || keeps_to_this_host(config.cluster))) warn_of_gpu_keys(config, findings);
 }

@@ -40,6 +40,9 @@ struct WorkerDevices {
 /// Where a seat computes in this process. Throws InputError if the host lacks a device.
 WorkerDevices take_devices(const Config& config, const Seat& seat);
 
+/// What only a node can know of its GPUs. Throws InputError if the seat cannot work there.
+void check_gpu_seat(const Config& config, const Seat& seat);
+
 /// Sets `config.placement` if this host computes, and holds the settings against the devices.
 void settle_hardware(Config& config, Findings& findings);
 

@@ -116,8 +116,10 @@ class Casting final : public EngineMaker {
     part_ = &part;
     ranks_ = nullptr;
     if (holds_model(config_, part.role)) {
-      devices_ = take_devices(config_, {.role = part.role, .rank = part.rank, .devices = part.devices});
+      const Seat seat{.role = part.role, .rank = part.rank, .devices = part.devices};
+      devices_ = take_devices(config_, seat);
       config_.placement = devices_.placement;
+      if (config_.placement.device == DeviceKind::cuda) check_gpu_seat(config_, seat);
     }
     if (part.role == role::generator || (part.role == role::policy && !links_)) open_links();
     const Workplace here{.system = system_, .engines = *this, .rank = part.rank};
@@ -179,16 +181,20 @@ class Casting final : public EngineMaker {
     return source;
   }
 
+  [[nodiscard]] std::chrono::milliseconds collective_timeout() const {
+    return std::chrono::ceil<std::chrono::milliseconds>(
+        std::chrono::duration<double>(config_.cluster.collective_timeout_seconds));
+  }
+
   /// The policy and its reference compute on one thread, and share a group.
   std::shared_ptr<RankGroup> join_ranks(const TrainerConfig& trainer) {
     if (trainer.workers == 1 || ranks_) return ranks_;
-    const std::chrono::duration<double> timeout(config_.cluster.collective_timeout_seconds);
     return ranks_ = join_rank_group({.rank = part_->rank,
                                      .size = trainer.workers,
                                      .address = address_,
                                      .rendezvous = line_.table_of(part_->role),
                                      .placement = config_.placement,
-                                     .device_timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout),
+                                     .device_timeout = collective_timeout(),
                                      .device_identity = device_identity(config_.placement)});
   }
 
@@ -201,6 +207,8 @@ class Casting final : public EngineMaker {
                           .address = address_,
                           .between_cpus = cluster.weight_transport == WeightTransport::collective,
                           .timeout = std::chrono::ceil<std::chrono::milliseconds>(patience)};
+    // NCCL may take minutes over its first connection between hosts.
+    if (config_.placement.device == DeviceKind::cuda) settings.connect_timeout = collective_timeout();
     if (config_.lora.rank > 0) settings.placement.dtype = ComputeType::fp32;
     links_ = std::make_shared<WeightLinks>(exchange_, std::move(settings));
   }

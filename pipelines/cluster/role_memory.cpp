@@ -131,6 +131,10 @@ class Estimator {
     } else {
       device.copies = hardware_.on_gpu() ? own : saved;
     }
+    // Weights and moments pass through the host when a run resumes.
+    if (hardware_.on_gpu()) {
+      memory.host.copies = std::max(memory.host.copies, 3 * own - memory.host.weights - memory.host.moments);
+    }
     return memory;
   }
 

@@ -126,6 +126,15 @@ void add_penalties(KeyTable& table, KlSettings& kl, OverlongSettings& overlong) 
   table.add("factor", number(overlong.factor, positive), "What a response of the full length loses of its reward.");
 }
 
+auto aggregation(std::optional<Aggregation>& setting) {
+  return or_else("auto", setting, [](Aggregation& mode) {
+    return choice(mode, {{"token_mean", Aggregation::token_mean},
+                         {"sequence_mean", Aggregation::sequence_mean},
+                         {"sequence_sum", Aggregation::sequence_sum},
+                         {"constant", Aggregation::constant}});
+  });
+}
+
 void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   Names policy_losses = losses().names();
   std::erase(policy_losses, "value");
@@ -137,14 +146,7 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   table.add("whiten", or_else("auto", algorithm.whiten, flag),
             "Normalises a step's advantages; auto is true for gae and reinforce_pp.");
   table.add("loss", name(algorithm.loss.name, policy_losses), "The policy's loss.");
-  table.add("aggregation",
-            or_else("auto", algorithm.aggregation,
-                    [](Aggregation& mode) {
-                      return choice(mode, {{"token_mean", Aggregation::token_mean},
-                                           {"sequence_mean", Aggregation::sequence_mean},
-                                           {"sequence_sum", Aggregation::sequence_sum},
-                                           {"constant", Aggregation::constant}});
-                    }),
+  table.add("aggregation", aggregation(algorithm.aggregation),
             "How token losses become one number; auto is token_mean, or sequence_mean for gspo.");
   table.add("clip_low", number(algorithm.loss.clip_low, unit), "The ratio is clipped at 1 - clip_low.");
   table.add("clip_high", number(algorithm.loss.clip_high, non_negative), "The ratio is clipped at 1 + clip_high.");
@@ -186,6 +188,8 @@ void add_critic(KeyTable& table, Config& config) {
             "The critic's starting model, with the policy's tokenizer; null is model.path.");
   table.add("value_clip", number(config.rl.algorithm.loss.value_clip, non_negative),
             "How far a value may move within a step; 0 turns it off.");
+  table.add("aggregation", aggregation(config.rl.algorithm.critic_aggregation),
+            "How its token losses become one number; auto is as the policy's do.");
 }
 
 void add_eval(KeyTable& table, EvalSettings& eval) {

@@ -137,8 +137,14 @@ void Models::abandon_gaps(double seconds) {
     if (!model.orders.is_stuck() || model.quiet.seconds() < seconds) continue;
     const Problem problem{.text = fmt::format("the request with seq_id {} never came, so those after it did not run",
                                               model.orders.missing())};
-    if (model.sums.datums > 0) model.sums.spoilt = problem;
-    for (const Queued& queued : model.orders.abandon()) queued.on_result(problem);
+    bool loses_gradient = false;
+    for (const Queued& queued : model.orders.abandon()) {
+      const auto* const pass = std::get_if<Pass>(&queued.order);
+      if (pass != nullptr && pass->backward) loses_gradient = true;
+      if (std::holds_alternative<OptimizerSettings>(queued.order)) loses_gradient = false;
+      queued.on_result(problem);
+    }
+    if (loses_gradient || model.busy || model.sums.datums > 0) model.sums.spoilt = problem;
   }
 }
 

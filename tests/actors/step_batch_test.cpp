@@ -113,6 +113,14 @@ TEST_CASE_METHOD(OneGroup, "gspo takes the mean of each response unless told oth
   CHECK(trained(0).weights == Floats{1, 1});
 }
 
+TEST_CASE_METHOD(OneGroup, "the critic aggregates as the policy does unless told otherwise") {
+  add({response_of({2, 2})}, {Score{}});
+  CHECK(batch.loss_batch(Trainer::critic, range).denominator == 2);
+  settings.algorithm.critic_aggregation = Aggregation::sequence_mean;
+  CHECK(batch.loss_batch(Trainer::critic, range).denominator == 1);
+  CHECK(denominator() == 2);
+}
+
 TEST_CASE_METHOD(OneGroup, "the reference scores the distribution that was sampled") {
   settings.rollout.sampling.temperature = 0.5;
   Response response = response_of({2});

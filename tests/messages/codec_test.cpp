@@ -6,6 +6,7 @@
 #include <bit>
 #include <limits>
 
+#include "messages/cluster.h"
 #include "messages/requests.h"
 #include "messages/stored_tensors.h"
 #include "messages/supervision.h"
@@ -117,6 +118,12 @@ TEST_CASE("a malformed message is refused with its reason") {
   check_refused<WeightSnapshot>(encode_message(snapshot_of({{"w", {{3}, {1.0F}}}})), "w: the values do not fill");
   check_refused<StatusRequest>("\xdd\xff\xff\xff\xff", "malformed");
   check_refused<StatusRequest>(std::string(100000, '\x91'), "malformed");
+}
+
+TEST_CASE("a message past the size limit is neither written nor read") {
+  const Bytes large{std::string(max_message_bytes + 1, 'x')};
+  CHECK_THROWS_WITH(encode_message(large), ContainsSubstring("a message may have at most"));
+  CHECK_THROWS_WITH(decode_message<Bytes>(large.bytes), ContainsSubstring("a message may have at most"));
 }
 
 TEST_CASE("a message that is cut short or damaged anywhere is read or refused, and nothing else") {

@@ -129,6 +129,7 @@ std::vector<Effect> effects() {
       EFFECT("algorithm.gamma=0.5", c.rl.algorithm.advantage.gamma == 0.5),
       EFFECT("algorithm.lambda=0.5", c.rl.algorithm.advantage.lambda == 0.5),
       EFFECT("algorithm={advantage: gae, critic_only_steps: 3}", c.rl.algorithm.critic_only_steps == 3),
+      EFFECT("critic.aggregation=constant", c.rl.algorithm.critic_aggregation == Aggregation::constant),
       EFFECT("critic.path=a/b", c.critic_path == "a/b"),
       EFFECT("critic.value_clip=0", c.rl.algorithm.loss.value_clip == 0),
       EFFECT("eval.every=3", c.rl.eval.every == 3),

@@ -54,8 +54,10 @@ def test_a_protobuf_retry_may_order_its_maps_otherwise(server):
 def test_a_retry_without_a_number_does_not_apply_twice(server, fields):
     made = server.create()
     first = server.post("forward_backward", **backward(made, **fields))
+    server.result(server.post("save_weights_for_sampler", model_id=made, sampling_session_seq_id=0, **fields))
     status, cause = refusal(server.http.post("forward_backward", json=backward(made, **fields)))
     assert (status, f"may be a retry of {first['request_id']}" in cause) == (422, True)
+    server.result(first)
     once = step(server, made, **fields)["metrics"]["grad_norm"]
     assert once > 0
 
@@ -91,15 +93,16 @@ def test_back_pressure_counts_bytes(start):
     assert send(18).status_code == 200
 
 
-def test_a_step_that_lacks_part_of_its_batch_is_skipped(start):
+@pytest.mark.parametrize("sent", [(1, 3), (3,)])
+def test_a_step_that_lacks_part_of_its_batch_is_skipped(start, sent):
     server = start("serve.session_timeout=2")
     made = server.create()
-    for seq_id in (1, 3):
+    for seq_id in sent:
         server.post("forward_backward", **backward(made, seq_id=seq_id))
 
     def has_given_up():
         server.post("session_heartbeat", session_id=made.split(":")[0])
-        return "seq_id 2 never came" in server.log.read_text()
+        return "never came" in server.log.read_text()
 
     wait_until(has_given_up)
     assert "the step was skipped" in step(server, made, seq_id=4)["error"]
