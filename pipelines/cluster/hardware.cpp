@@ -172,7 +172,13 @@ void check_gpu_seat(const Config& config, const Seat& seat) {
 
 void settle_hardware(Config& config, Findings& findings) {
   if (findings.refused("run.device") || findings.refused("run.dtype") || findings.refused("cluster")) return;
-  if (!config.device && asks_for_cpu_sampler(config)) config.device = DeviceKind::cpu;
+  if (!config.device && asks_for_cpu_sampler(config)) {
+    config.device = DeviceKind::cpu;
+    if (gpu_count() > 0) {
+      findings.warn(config.place("generator.quantization"), "generator.quantization",
+                    "int8 is for a CPU, so this run leaves the GPU unused");
+    }
+  }
   if (const std::vector<Seat> seats = seats_here(config); !seats.empty()) {
     try {
       config.placement = choose_placement(config.device, config.dtype);

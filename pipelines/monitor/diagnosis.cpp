@@ -58,7 +58,7 @@ class Pace {
     }
     if (syncing >= notable_share && syncing > std::max(waiting, training)) {
       return fmt::format("Weight sync is the bottleneck: it takes {} of each step; {}.", percent(syncing),
-                         is_inline() || setting(history_, "cluster.weight_transfer") == "bf16"
+                         is_inline() || is("cluster.weight_transfer", "bf16") || is("run.deterministic", "true")
                              ? "raise rollout.prompts_per_step to sync less often"
                              : "set cluster.weight_transfer to bf16");
     }
@@ -87,7 +87,8 @@ class Pace {
     return most;
   }
 
-  [[nodiscard]] bool is_inline() const { return setting(history_, "cluster.launcher") == "inline"; }
+  [[nodiscard]] bool is(const char* key, const char* value) const { return setting(history_, key) == value; }
+  [[nodiscard]] bool is_inline() const { return is("cluster.launcher", "inline"); }
   [[nodiscard]] bool critic_leads() const { return busy(role::critic) > busy(role::policy); }
   [[nodiscard]] const char* trainer_name() const { return critic_leads() ? "critic's trainer" : "trainer"; }
 
@@ -116,23 +117,25 @@ class Pace {
           "environment.concurrency, or rollout.max_staleness to have more episodes under way.",
           percent(both_idle));
     }
-    if (staleness == 0 && resting >= notable_share) {
+    const bool must_take_turns = is("policy.offload", "all") || is("critic.offload", "all");
+    if (staleness == 0 && resting >= notable_share && !must_take_turns) {
       return fmt::format(
           "The generator and the trainer take turns, idle for {} and {} of each step; raise rollout.max_staleness "
           "from 0 to overlap them.",
           percent(resting), percent(waiting));
     }
-    if (const auto wanted = staleness_for_longest_response(); wanted && *wanted > staleness) {
+    if (const auto wanted = staleness_for_longest_response(); wanted && *wanted > staleness && !must_take_turns) {
       return fmt::format(
           "Long responses hold up the trainer, which waits for {} of each step; raise rollout.max_staleness from "
           "{:.0f} to {:.0f}.",
           percent(waiting), staleness, std::min(*wanted, 2 * staleness + 2));
     }
     if (1.0 - resting < training) return std::nullopt;
-    const bool can_quantize = setting(history_, "generator.quantization") == "none";
+    const bool can_quantize = is("generator.quantization", "none") && !is("run.device", "cuda") &&
+                              !is("run.dtype", "bf16") && !is("run.deterministic", "true");
     return fmt::format("The generator is the bottleneck: the trainer waits for it for {} of each step; {}{}.",
                        percent(waiting), more_workers(role::generator),
-                       can_quantize ? ", or set generator.quantization to int8" : "");
+                       can_quantize ? ", or on a CPU set generator.quantization to int8" : "");
   }
 
   /// A response may last for max_staleness + 1 steps. With full batches, a step's tokens take `decode_steps`, so a
