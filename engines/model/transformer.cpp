@@ -145,7 +145,7 @@ at::Tensor Transformer::rotary_turns(const std::vector<std::int64_t>& positions)
     for (const float frequency : rotary.frequencies) *turn++ = std::sin(at * frequency) * rotary.magnitude;
   }
   if (options_.device().is_cpu()) return turns;
-  return to_tensor(std::span<const float>(floats(turns), turn), options_.device()).view_as(turns);
+  return to_tensor(std::span<const float>(floats(turns), turn), options_.device()).view(turns.sizes());
 }
 
 at::Tensor Transformer::hidden_states(const WeightProvider& weights, const PackedTokens& tokens, const Attend& attend,

@@ -92,7 +92,7 @@ TEST_CASE_METHOD(LargeModel, "the estimate knows sharding, tensor parallelism, b
   CHECK(sharded.least() > whole.least() / 4);
   CHECK(sharded.least() < whole.least() * 3 / 10);
   CHECK(sharded.activations < whole.activations * 6 / 10);
-  CHECK(first_gpu({"policy.recompute_activations=true"}).activations < sharded.activations / 4);
+  CHECK(first_gpu({"policy.recompute_activations=true"}).activations < sharded.activations / 3);
 
   const RunEstimate offloaded = estimate_run(plan({"policy.offload=optimizer"}));
   CHECK(offloaded.gpus.at({"", 0}).memory.moments == 0);

@@ -17,8 +17,6 @@ Placement each_meta_placement() {
 void check_placed_well(const MetaWatch& watch) {
   CAPTURE(watch.misplaced, watch.borrowed);
   CHECK(watch.misplaced.empty());
-  // Their results' sizes depend on values, so a GPU would be waited for.
-  for (const char* name : {"aten::nonzero", "aten::masked_select"}) CHECK_FALSE(watch.borrowed.contains(name));
 }
 
 TEST_CASE("The watch on the meta device notices mistakes") {
@@ -67,6 +65,8 @@ TEST_CASE("A generator makes no tensor on the wrong device, and waits for it onc
     CHECK(watch.waits == std::vector<std::string>{"aten::to"});
   }
   check_placed_well(watch);
+  // Their results' sizes depend on values, so a GPU would be waited for.
+  for (const char* name : {"aten::nonzero", "aten::masked_select"}) CHECK_FALSE(watch.borrowed.contains(name));
 }
 
 TEST_CASE("The gradient's norm waits once, and moments in host memory stay there") {

@@ -51,6 +51,8 @@ void borrow_cpu_kernel(const c10::OperatorHandle& op, Values* stack) {
   std::map<const c10::TensorImpl*, at::Tensor> originals;
   change_last(op.schema().arguments().size(), *stack, [&](const at::Tensor& tensor) {
     at::Tensor host = on_host(tensor);
+    // Otherwise a loss would find every token masked.
+    if (tensor.is_meta() && op.schema().name() == "aten::nonzero") host.fill_(1);
     originals[host.unsafeGetTensorImpl()] = tensor;
     return host;
   });
@@ -58,7 +60,9 @@ void borrow_cpu_kernel(const c10::OperatorHandle& op, Values* stack) {
   op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
   change_last(op.schema().returns().size(), *stack, [&](const at::Tensor& result) {
     const auto original = originals.find(result.unsafeGetTensorImpl());
-    return original != originals.end() ? original->second : at::empty_like(result, result.options().device(at::kMeta));
+    if (original == originals.end()) return at::empty_like(result, result.options().device(at::kMeta));
+    if (original->second.sizes() != result.sizes()) original->second.resize_(result.sizes());
+    return original->second;
   });
 }
 
@@ -66,14 +70,19 @@ void watch_call(const c10::OperatorHandle& op, Values* stack) {
   const c10::impl::ExcludeDispatchKeyGuard unwatched(DispatchKey::TESTING_ONLY_GenericMode);
   const c10::FunctionSchema& schema = op.schema();
   const std::size_t count = schema.arguments().size();
+  // set_data asks this, and may move a tensor between the host and a GPU, but not the meta device.
+  if (schema.name() == "aten::_has_compatible_shallow_copy_type") {
+    stack->resize(stack->size() - count);
+    stack->emplace_back(true);
+    return;
+  }
   const auto is_meta = [](const at::Tensor& tensor) { return tensor.is_meta(); };
   // A GPU's operators take a number from the host as it is.
   const bool from_host = any_of_last(count, *stack, [](const at::Tensor& t) { return t.is_cpu() && t.dim() > 0; });
   const bool from_device = any_of_last(count, *stack, is_meta);
   const std::optional<int> non_blocking = schema.argumentIndexWithName("non_blocking");
   const bool blocks = non_blocking && !(*stack)[stack->size() - count + *non_blocking].toBool();
-  const bool moves = non_blocking || schema.name() == "aten::_has_compatible_shallow_copy_type";
-  if (from_host && from_device && !moves) current->misplaced.insert(schema.name());
+  if (from_host && from_device && !non_blocking) current->misplaced.insert(schema.name());
 
   const Values arguments = *stack;
   try {
