@@ -1,4 +1,4 @@
-"""Curves side by side, as SVG."""
+"""Curves in pairs, as SVG."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -27,8 +27,9 @@ def draw(path: Path, panels: Sequence[Panel]) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(4.6 * len(panels), 3.2), layout="constrained")
-    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+    rows = len(panels) // 2
+    figure = Figure(figsize=(9.2, 3.2 * rows), layout="constrained")
+    for axes, panel in zip(figure.subplots(rows, 2, squeeze=False).flat, panels, strict=True):
         for name, curves in panel.lines.items():
             mean = mean_curve(curves)
             (line,) = axes.plot(list(mean), list(mean.values()), label=name)
