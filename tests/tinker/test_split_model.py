@@ -18,7 +18,7 @@ from served import (
 
 
 def test_a_split_model_trains_saves_and_samples(start, tmp_path_factory):
-    model = tiny_models.save(tiny_models.random_model(tiny_models.CONFIGS["qwen2"]()), tmp_path_factory.mktemp("qwen2"))
+    model = tiny_models.save(tiny_models.random_model(tiny_models.CONFIGS["qwen3"]()), tmp_path_factory.mktemp("qwen3"))
     server = start(
         "cluster.launcher=local",
         "run.device=cpu",
