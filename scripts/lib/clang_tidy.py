@@ -6,22 +6,33 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLCHAIN = ROOT / ".deps" / os.environ.get("TROUPE_TOOLCHAIN", "build")
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "troupe/clang-tidy"
+TOOLS = ROOT / ".deps/lint/bin"
+# Compiler warnings are GCC's job.
+CLANG_FLAGS = [f"--gcc-toolchain={TOOLCHAIN}", f"--sysroot={TOOLCHAIN}/x86_64-conda-linux-gnu/sysroot", "-w"]
 CLANG_TIDY = [
-    str(ROOT / ".deps/lint/bin/clang-tidy"),
+    str(TOOLS / "clang-tidy"),
     "--quiet",
     f"-p={ROOT}/build",
-    f"--extra-arg=--gcc-toolchain={TOOLCHAIN}",
-    f"--extra-arg=--sysroot={TOOLCHAIN}/x86_64-conda-linux-gnu/sysroot",
-    "--extra-arg=-w",  # Compiler warnings are GCC's job.
+    *(f"--extra-arg={flag}" for flag in CLANG_FLAGS),
 ]
+# Most of the time goes to parsing these. Sources that include the same ones share a precompiled header.
+HEAVY_HEADERS = {
+    "<ATen/": ["ATen/core/Tensor.h"],
+    "<caf/": ["caf/actor_system.hpp", "caf/typed_event_based_actor.hpp"],
+    "<catch2/": ["catch2/catch_test_macros.hpp", "catch2/matchers/catch_matchers_string.hpp"],
+}
+STANDARD_HEADERS = ["algorithm", "chrono", "filesystem", "functional", "map", "ranges", "thread"]
+LEAST_SHARERS = 5
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
 
@@ -61,8 +72,27 @@ def compile_commands() -> dict[Path, list[str]]:
     return commands
 
 
-def check(source: Path, record: Path) -> bool:
-    result = subprocess.run([*CLANG_TIDY, source], capture_output=True, text=True, errors="replace", check=False)
+def preamble_of(source: Path, command: str) -> tuple[str, str]:
+    """The flags and the text of a header that may be compiled ahead for it."""
+    text = "".join(file.read_text(errors="replace") for file in with_includes(source))
+    heavy = [header for mark, headers in HEAVY_HEADERS.items() if mark in text for header in headers]
+    flags = command.partition(" -o ")[0].partition(" ")[2]
+    return flags, "".join(f"#include <{header}>\n" for header in STANDARD_HEADERS + heavy)
+
+
+def precompile(preamble: tuple[str, str], folder: Path) -> list[str]:
+    """Returns the arguments that make clang-tidy use it."""
+    flags, text = preamble
+    header = folder / f"{hash(preamble)}.h"
+    header.write_text(text)
+    compiler = [str(TOOLS / "clang++-22"), *shlex.split(flags), *CLANG_FLAGS, "-fpch-instantiate-templates"]
+    subprocess.run([*compiler, "-xc++-header", header, "-o", f"{header}.pch"], check=True)
+    return ["--extra-arg=-include-pch", f"--extra-arg={header}.pch"]
+
+
+def check(source: Path, record: Path, options: list[str]) -> bool:
+    command = [*CLANG_TIDY, *options, str(source)]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode != 0:
         print(f"{source.relative_to(ROOT)}:\n{result.stdout}{result.stderr}", flush=True)
         return False
@@ -77,15 +107,16 @@ def main() -> int:
     arguments = parser.parse_args()
 
     wanted = {file.resolve() for file in arguments.files}
-    records = {
-        source: PASSES / fingerprint(source, commands)
-        for source, commands in compile_commands().items()
-        if with_includes(source) & wanted
-    }
+    commands = {source: own for source, own in compile_commands().items() if with_includes(source) & wanted}
+    records = {source: PASSES / fingerprint(source, own) for source, own in commands.items()}
     stale = {source: record for source, record in records.items() if not record.exists()}
     PASSES.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        failures = list(pool.map(check, stale.keys(), stale.values())).count(False)
+    preambles = [preamble_of(source, commands[source][0]) for source in stale]
+    shared = [preamble for preamble in set(preambles) if preambles.count(preamble) >= LEAST_SHARERS]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.jobs) as pool:
+        compiled = dict(zip(shared, pool.map(lambda each: precompile(each, Path(folder)), shared), strict=True))
+        options = [compiled.get(preamble, []) for preamble in preambles]
+        failures = list(pool.map(check, stale.keys(), stale.values(), options)).count(False)
     print(f"{len(records)} sources: {len(records) - len(stale)} unchanged since they passed, {failures} with findings")
     return 1 if failures else 0
 

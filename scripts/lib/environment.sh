@@ -58,7 +58,7 @@ install_environment() {
 
 # ensure_environment NAME: makes .deps/NAME if it is missing, unfinished or older than its file.
 ensure_environment() {
-  environment_is_current "$1" || locked "install-$1" install_environment "$1"
+  environment_is_current "$1" || locked install install_environment "$1"
 }
 
 # Keeps the user's own Python packages out of the environments.

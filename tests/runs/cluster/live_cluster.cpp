@@ -1,6 +1,7 @@
 #include "tests/runs/cluster/live_cluster.h"
 
 #include <algorithm>
+#include <csignal>
 #include <set>
 #include <thread>
 
@@ -64,6 +65,16 @@ void LiveCluster::wait_for(const std::function<bool(const RunStatus&)>& conditio
 
 void LiveCluster::wait_for_step(std::int64_t step) {
   wait_for([&](const RunStatus& now) { return now.state == "running" && now.step >= step; });
+}
+
+void LiveCluster::kill_and_await_restart(const std::string& role) const {
+  const std::int64_t victim = worker(role).pid;
+  REQUIRE(victim > 0);
+  ::kill(static_cast<pid_t>(victim), SIGKILL);
+  wait_until([&] {
+    const WorkerStatus now = worker(role);
+    return now.pid != victim && now.state == "running";
+  });
 }
 
 void LiveCluster::stop() {

@@ -23,6 +23,7 @@ struct LiveCluster : ProgramFixture {
   /// Fails the test if the run ends first.
   void wait_for(const std::function<bool(const RunStatus&)>& condition);
   void wait_for_step(std::int64_t step);
+  void kill_and_await_restart(const std::string& role) const;
 
   /// Stops the run by an order, and checks that it ends well.
   void stop();

@@ -11,13 +11,7 @@ TEST_CASE_METHOD(LiveCluster, "a dead worker is started again, and a dead traine
   for (const std::string role : {"generator", "reward", "broadcaster", "policy", "critic"}) {
     CAPTURE(role);
     const std::int64_t generator = worker("generator").pid;
-    const std::int64_t victim = worker(role).pid;
-    REQUIRE(victim > 0);
-    ::kill(static_cast<pid_t>(victim), SIGKILL);
-    wait_until([&] {
-      const WorkerStatus now = worker(role);
-      return now.pid != victim && now.state == "running";
-    });
+    kill_and_await_restart(role);
     wait_for_step(status().step + 12);
     CHECK((worker("generator").pid == generator) == (role != "generator"));
   }

@@ -1,5 +1,3 @@
-#include <csignal>
-
 #include "tests/runs/cluster/live_cluster.h"
 
 namespace troupe::testing {
@@ -11,13 +9,7 @@ TEST_CASE_METHOD(LiveCluster, "weights go over links, which are made again after
   for (const std::string role : {"generator", "policy"}) {
     CAPTURE(role);
     const std::int64_t trainer = worker("policy").pid;
-    const std::int64_t victim = worker(role).pid;
-    REQUIRE(victim > 0);
-    ::kill(static_cast<pid_t>(victim), SIGKILL);
-    wait_until([&] {
-      const WorkerStatus now = worker(role);
-      return now.pid != victim && now.state == "running";
-    });
+    kill_and_await_restart(role);
     wait_for_step(status().step + 8);
     CHECK((worker("policy").pid == trainer) == (role != "policy"));
   }
