@@ -26,10 +26,10 @@ CLANG_TIDY = [
     *(f"--extra-arg={flag}" for flag in CLANG_FLAGS),
 ]
 # Most of the time goes to parsing these. Sources that include the same ones share a precompiled header.
+# Catch2 is left out, since its CHECK must come after the one in LibTorch.
 HEAVY_HEADERS = {
     "<ATen/": ["ATen/core/Tensor.h"],
     "<caf/": ["caf/actor_system.hpp", "caf/typed_event_based_actor.hpp"],
-    "<catch2/": ["catch2/catch_test_macros.hpp", "catch2/matchers/catch_matchers_string.hpp"],
 }
 STANDARD_HEADERS = ["algorithm", "chrono", "filesystem", "functional", "map", "ranges", "thread"]
 LEAST_SHARERS = 5

@@ -133,6 +133,7 @@ TEMPLATE_TEST_CASE("A batch of mixed draws gives the CPU's tokens", "", OnCpu, O
       {}, {.temperature = 0}, {.temperature = 3}, {.temperature = 5, .top_k = 40}, {.top_k = 7, .top_p = 0.6}};
   if (GENERATE(false, true)) settings.push_back({.temperature = 2, .top_p = 0.9});
   std::vector<TokenDraw> draws;
+  draws.reserve(200);
   for (std::uint64_t index = 0; index < 200; ++index) {
     draws.push_back({.row = static_cast<Index>(random_bits({index}) % 9),
                      .settings = &settings[index % settings.size()],

@@ -38,6 +38,7 @@ struct Offered final : DeviceTensors {
 
   [[nodiscard]] std::vector<std::string> names() const override {
     std::vector<std::string> all;
+    all.reserve(tensors.size());
     for (const auto& [name, values] : tensors) all.push_back(name);
     return all;
   }

@@ -60,8 +60,8 @@ TEST_CASE("Each rank adds its part of every rank's whole") {
   const TempFolder folder;
   const Groups groups = join_on("abc", GENERATE(false, true) ? stand_in() : DirectRoute(), folder);
   const std::int64_t count = GENERATE(0, 10, 400'002);
-  const auto [whole_type, own_type] = GENERATE(table<at::ScalarType, at::ScalarType>(
-      {{at::kFloat, at::kFloat}, {at::kBFloat16, at::kFloat}, {at::kBFloat16, at::kBFloat16}}));
+  const at::ScalarType whole_type = GENERATE(at::kFloat, at::kBFloat16);
+  const at::ScalarType own_type = GENERATE_COPY(at::kFloat, whole_type);
   const auto owns = on_each_rank(3, [&](std::size_t rank) {
     const at::Tensor own = at::ones({count}, own_type);
     groups[rank]->wait(groups[rank]->reduce_scatter(pattern(3 * count, rank).to(whole_type), own));
