@@ -24,11 +24,11 @@ struct Range {
   [[nodiscard]] Index size() const { return end - begin; }
 };
 
-/// Part `index` of `parts` nearly equal runs of whole panels.
+/// Part `index` of `parts` nearly equal runs, which do not split the widest tile.
 Range part_of(Index size, Index parts, Index index) {
-  const Index panels = ceil_div(size, panel_width);
-  return {.begin = panels * index / parts * panel_width,
-          .end = std::min(size, panels * (index + 1) / parts * panel_width)};
+  constexpr Index unit = 2 * panel_width;
+  const Index units = ceil_div(size, unit);
+  return {.begin = units * index / parts * unit, .end = std::min(size, units * (index + 1) / parts * unit)};
 }
 
 struct Grid {
@@ -77,10 +77,10 @@ void for_each_small_part(Index rows, Index columns, Index depth, const Task& tas
   });
 }
 
-/// Runs task(columns) on each panel of a product's result. A thread takes a run of them in order, so that it can
-/// prefetch. Then it joins in the next thread's run, since cores seldom keep the same pace.
+/// Runs task(columns) on each `width` columns of a product's result. A thread takes a run of them in order, so that it
+/// can prefetch. Then it joins in the next thread's run, since cores seldom keep the same pace.
 template <class Task>
-void for_each_panel(Index rows, Index columns, Index depth, const Task& task) {
+void for_each_strip(Index rows, Index columns, Index depth, Index width, const Task& task) {
   constexpr Index max_runs = 64;
   struct alignas(64) Run {
     std::atomic<Index> taken;
@@ -90,9 +90,9 @@ void for_each_panel(Index rows, Index columns, Index depth, const Task& task) {
   parallel_for(count, [&](Index own) {
     for (const Index run : {own, (own + 1) % count}) {
       const Range part = part_of(columns, count, run);
-      const auto take = [&] { return part.begin + runs[run].taken.fetch_add(panel_width); };
+      const auto take = [&] { return part.begin + runs[run].taken.fetch_add(width); };
       for (Index first = take(); first < part.end; first = take()) {
-        task(Range{.begin = first, .end = std::min(first + panel_width, part.end)});
+        task(Range{.begin = first, .end = std::min(first + width, part.end)});
       }
     }
   });
@@ -192,14 +192,15 @@ void project(const Matrix& input, const PackedWeight& weight, const float* bias,
     for_each_slab(whole.depth, [&](Range slab) {
       const Panels panels{.first = weight.at(columns.begin, slab.begin),
                           .step = weight.inputs * panel_width,
-                          .next = weight.at(columns.begin, slab.end)};
+                          .next = slab.end < whole.depth ? weight.at(columns.begin, slab.end)
+                                                         : weight.at(whole_panels(columns.end), 0)};
       for_each_block(whole, rows, columns, slab, panels,
                      [&](const BlockProduct& block) { multiply_floats(*weight.routines, block); });
     });
   };
   if (whole.rows < block_rows) {
     // Few rows stay in the cache, and so can follow the weights in the order in which they lie.
-    for_each_panel(whole.rows, whole.columns, whole.depth,
+    for_each_strip(whole.rows, whole.columns, whole.depth, weight.routines->tile_columns,
                    [&](Range columns) { project_part({.begin = 0, .end = whole.rows}, columns); });
   } else {
     for_each_small_part(whole.rows, whole.columns, whole.depth, project_part);

@@ -32,7 +32,7 @@ struct BlockProduct {
   Index c_panel_step = panel_width;
   bool accumulate = false;        ///< Start from C, or else from the bias, or else from zero.
   const float* bias = nullptr;    ///< One per column.
-  const float* next_b = nullptr;  ///< The panel that the caller will use next, to be prefetched.
+  const float* next_b = nullptr;  ///< The first panel that the caller will use next, to be prefetched.
 };
 
 /// Products are summed in slabs of at most this depth. One slab of a panel stays in the first-level cache, and its sum
@@ -72,6 +72,7 @@ struct AdamStep {
 
 struct Routines {
   const char* name;
+  Index tile_columns;  ///< A product is fastest when its columns are a multiple of this.
 
   /// Packs source[depth, columns], one of whose steps is 1, padding the last panel with zeros.
   void (*pack)(Strided<const float> source, Index depth, Index columns, float* panels, Index panel_step);

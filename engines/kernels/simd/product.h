@@ -16,28 +16,30 @@ struct FloatKernel {
     return {.data = a.data + (first - lane) * product.depth + lane, .row_step = 1, .column_step = panel_width};
   }
 
-  template <int Rows>
+  template <int Rows, int Panels>
   [[gnu::noinline]] void run(const Tile& tile) const {
-    Vec sums[Rows][panel_vecs] = {};
+    constexpr int vecs = Panels * panel_vecs;
+    Vec sums[Rows][vecs] = {};
     Strided<const float> a = left_rows(tile.first_row);
     const char* prefetch = tile.prefetch;
+    Panelled<const float> b{.data = tile.panel, .panel_step = product.b_panel_step};
     const float* const end = tile.panel + product.depth * panel_width;
 #pragma GCC unroll 2
-    for (const float* b = tile.panel; b != end; b += panel_width) {
-      __builtin_prefetch(prefetch, 0, 2);
-      Vec panel_row[panel_vecs];
+    for (; b.data != end; b.data += panel_width) {
+      prefetch_panels<Panels>(prefetch, b.panel_step);
+      Vec panel_row[vecs];
 #pragma GCC unroll 2
-      for (int vec = 0; vec < panel_vecs; ++vec) panel_row[vec] = load(b + vec * vec_lanes);
+      for (int vec = 0; vec < vecs; ++vec) panel_row[vec] = load(b.at(0, vec));
 #pragma GCC unroll 16
       for (int row = 0; row < Rows; ++row) {
         const Vec factor = splat(a.data[row * a.row_step]);
 #pragma GCC unroll 2
-        for (int vec = 0; vec < panel_vecs; ++vec) sums[row][vec] = fma(factor, panel_row[vec], sums[row][vec]);
+        for (int vec = 0; vec < vecs; ++vec) sums[row][vec] = fma(factor, panel_row[vec], sums[row][vec]);
       }
       a.data += a.column_step;
       prefetch += tile.prefetch_step;
     }
-    write_tile<Rows>(tile, [&](int row, int vec) { return sums[row][vec]; });
+    write_tile<Rows, vecs>(tile, [&](int row, int vec) { return sums[row][vec]; });
   }
 };
 

@@ -43,7 +43,7 @@ struct QuantizedKernel {
   /// Multiplying and adding apart takes registers that a fused multiply-add leaves to the sums.
   static constexpr int most_rows = max_tile_rows * 5 / 6;
 
-  explicit QuantizedKernel(const BlockProduct& product) : depth(product.depth) {
+  explicit QuantizedKernel(const BlockProduct& product) : depth(product.depth), panel_step(product.b_panel_step) {
     for (Index row = 0; row < product.rows; ++row) {
       const float* const values = product.a.data + row * product.a.row_step;
       Vec peaks = splat(least_peak);
@@ -60,37 +60,40 @@ struct QuantizedKernel {
     }
   }
 
-  template <int Rows>
+  template <int Rows, int Panels>
   [[gnu::noinline]] void run(const Tile& tile) const {
-    Integers sums[Rows][panel_vecs] = {};
+    constexpr int vecs = Panels * panel_vecs;
+    Integers sums[Rows][vecs] = {};
     const std::int16_t (*const a)[max_slab_depth] = levels + tile.first_row;
-    const auto* const b = reinterpret_cast<const std::int8_t*>(tile.panel + panel_width);
+    const Panelled<const float> column_scales{.data = tile.panel, .panel_step = panel_step};
+    const Panelled<const float> b{.data = tile.panel + panel_width, .panel_step = panel_step};
     const char* prefetch = tile.prefetch;
     for (Index k = 0; k < depth; k += 2, prefetch += tile.prefetch_step) {
-      __builtin_prefetch(prefetch, 0, 2);
-      Integers panel_pairs[panel_vecs];
+      prefetch_panels<Panels>(prefetch, panel_step);
+      Integers panel_pairs[vecs];
 #pragma GCC unroll 2
-      for (int vec = 0; vec < panel_vecs; ++vec)
-        panel_pairs[vec] = load_pairs(b + k * panel_width + 2 * vec_lanes * vec);
+      for (int vec = 0; vec < vecs; ++vec) {
+        const auto* const panel = reinterpret_cast<const std::int8_t*>(b.at(0, vec - vec % panel_vecs));
+        panel_pairs[vec] = load_pairs(panel + k * panel_width + 2 * vec_lanes * (vec % panel_vecs));
+      }
 #pragma GCC unroll 16
       for (int row = 0; row < Rows; ++row) {
         std::int32_t pair = 0;
         __builtin_memcpy(&pair, a[row] + k, sizeof pair);
 #pragma GCC unroll 2
-        for (int vec = 0; vec < panel_vecs; ++vec) {
-          sums[row][vec] += multiply_pairs(Integers{} + pair, panel_pairs[vec]);
-        }
+        for (int vec = 0; vec < vecs; ++vec) sums[row][vec] += multiply_pairs(Integers{} + pair, panel_pairs[vec]);
       }
     }
-    write_tile<Rows>(tile, [&](int row, int vec) {
+    write_tile<Rows, vecs>(tile, [&](int row, int vec) {
       return __builtin_convertvector(sums[row][vec], Vec) *
-             (load(tile.panel + vec * vec_lanes) * scales[tile.first_row + row]);
+             (load(column_scales.at(0, vec)) * scales[tile.first_row + row]);
     });
   }
 
   alignas(Vec) std::int16_t levels[block_rows][max_slab_depth];
   float scales[block_rows];
   Index depth;
+  Index panel_step;
 };
 
 inline void multiply_quantized(const BlockProduct& product) {

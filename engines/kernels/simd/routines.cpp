@@ -10,6 +10,7 @@ namespace troupe::TROUPE_ISA {
 
 constinit const Routines routines{
     .name = TROUPE_ISA_NAME,
+    .tile_columns = tile_panels * panel_width,
     .pack = pack,
     .multiply = multiply,
     .quantize_panel = quantize_panel,

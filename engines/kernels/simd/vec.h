@@ -16,6 +16,7 @@ using Vec = __m512;
 using Integers = std::int32_t __attribute__((vector_size(64)));
 inline constexpr Index vec_lanes = 16;
 inline constexpr int max_tile_rows = 12;
+inline constexpr int tile_panels = 2;  ///< With one, a tile would wait for its loads.
 
 inline __mmask16 first_lanes(Index count) {
   return static_cast<__mmask16>((1U << count) - 1U);
@@ -54,6 +55,7 @@ using Vec = __m256;
 using Integers = std::int32_t __attribute__((vector_size(32)));
 inline constexpr Index vec_lanes = 8;
 inline constexpr int max_tile_rows = 6;
+inline constexpr int tile_panels = 1;
 
 inline __m256i first_lanes(Index count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
