@@ -67,7 +67,7 @@ Api::Api(ServerRun& run, RoleLine& line, std::optional<std::string> key)
       tokenizer_(run.plan().config.model_path),
       limits_{run.plan().policy.summary.vocabulary_size, run.plan().policy.summary.context_length},
       saved_(run.saved()),
-      futures_(std::max(config_.session_timeout, Futures::delivered_seconds)),
+      futures_(std::max(config_.session_timeout_seconds, Futures::delivered_seconds)),
       samplers_(
           line, saved_,
           {.limits = limits_,
@@ -390,11 +390,11 @@ void Api::end_session(const std::string& session, const std::string& reason) {
 
 void Api::tick() {
   futures_.advance_to(clock_.seconds());
-  models_.abandon_gaps(config_.session_timeout);
+  models_.abandon_gaps(config_.session_timeout_seconds);
   for (const auto& [session, silence] : sessions_) {
-    if (!silence || silence->seconds() < config_.session_timeout) continue;
-    end_session(session,
-                fmt::format("its client was silent for serve.session_timeout ({} s)", config_.session_timeout));
+    if (!silence || silence->seconds() < config_.session_timeout_seconds) continue;
+    end_session(session, fmt::format("its client was silent for serve.session_timeout_seconds ({} s)",
+                                     config_.session_timeout_seconds));
   }
   if (since_expiry_.seconds() < expiry_interval_seconds) return;
   since_expiry_ = {};

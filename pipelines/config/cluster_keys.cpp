@@ -208,7 +208,7 @@ void add_cluster_keys(KeyTable& table, ClusterConfig& cluster) {
             "The program on the nodes' hosts; null is this program's own path.");
   table.add("ssh_options", texts(cluster.ssh_options), "Arguments for ssh, such as [-p, 2222].");
   table.add("slurm_options", texts(cluster.slurm_options), "Arguments for sbatch, such as [--time=8:00:00].");
-  table.add("weight_transfer", choice(cluster.bf16_weights, {{"fp32", false}, {"bf16", true}}),
+  table.add("weight_dtype", choice(cluster.bf16_weights, {{"fp32", false}, {"bf16", true}}),
             "How weights travel to the generators. bf16 halves the bytes, and rounds the sampler's weights.");
   table.add("weight_transport",
             choice(cluster.weight_transport, {{"auto", WeightTransport::automatic},

@@ -67,7 +67,7 @@ struct ServeConfig {
   std::int64_t max_pending = 4096;
   std::int64_t max_models = 8;
   std::int64_t max_samplers = 4;
-  double session_timeout = 600;
+  double session_timeout_seconds = 600;
 };
 
 /// Everything that a config file can say. The keys are in keys.cpp.

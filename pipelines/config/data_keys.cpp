@@ -44,8 +44,12 @@ Field one_source(DataSource& target) {
 
 Field named_sources(DataSources& target) {
   const auto read = [&target](const Entry& entry) {
-    if (entry.value.kind != Kind::null && entry.value.kind != Kind::map)
-      target[name_within(entry)] = read_source(entry);
+    if (entry.value.kind == Kind::null || entry.value.kind == Kind::map) return;
+    const std::string name = name_within(entry);
+    if (name == "reward" || name == "episode" || name.find('/') != std::string::npos) {
+      throw InputError("its metrics could be taken for others; give a name without /, and not reward or episode");
+    }
+    target[name] = read_source(entry);
   };
   const auto write = [&target] {
     if (target.empty()) return std::string("null");

@@ -8,9 +8,8 @@ namespace {
 using namespace field;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
 
 /// Unless a folder is named, a command runs in that of the file which gives it.
-Field command(EnvironmentSettings& environment, const Config& config) {
-  Field words = texts(environment.command);
-  words.accepts = "a list of texts";
+Field environment_command(EnvironmentSettings& environment, const Config& config) {
+  Field words = command(environment.command);
   words.read = [&, read = words.read](const Entry& entry) {
     read(entry);
     if (!config.places.contains("environment.folder")) environment.folder = resolve_path(".", entry.folder);
@@ -33,7 +32,8 @@ void add_environment_keys(KeyTable& table, Config& config) {
   table.section("environment");
   table.add("kind", name(environment.kind, kinds),
             "What answers the model's turns; with none, a response is one turn.");
-  table.add("command", command(environment, config), "For command: the program and its arguments. There is no shell.");
+  table.add("command", environment_command(environment, config),
+            "For command: the program and its arguments. There is no shell.");
   table.add("folder", folder(environment.folder), "For command: where it runs; at first, the folder that names it.");
   table.add("timeout_seconds", number(environment.timeout_seconds, positive), "For command: the deadline of a call.");
   table.add("options", options(environment.options), "The environment's own settings.");

@@ -5,6 +5,8 @@
 
 #include <charconv>
 #include <cmath>
+#include <iterator>
+#include <sstream>
 
 #include "pipelines/config/paths.h"
 #include "pipelines/config/spelling.h"
@@ -80,6 +82,14 @@ std::string write_path(const std::string& resolved) {
   return yaml_string(escape_variables(resolved));
 }
 
+Names split_command(const std::string& line) {
+  if (line.find_first_of("\"'\\|&;<>`") != std::string::npos) {
+    throw InputError("no shell reads this; give a list of arguments, as in [sh, -c, 'a | b']");
+  }
+  std::istringstream words(line);
+  return {std::istream_iterator<std::string>(words), std::istream_iterator<std::string>()};
+}
+
 }  // namespace
 
 Field whole(std::int64_t& target, std::int64_t low, std::int64_t high) {
@@ -149,6 +159,21 @@ Field texts(std::vector<std::string>& target) {
                 std::ranges::transform(target, quoted.begin(), yaml_string);
                 return fmt::format("[{}]", fmt::join(quoted, ", "));
               }};
+}
+
+Field command(std::vector<std::string>& target) {
+  return {.accepts = "a command line, or a list of a program and its arguments",
+          .read =
+              [&target](const Entry& entry) {
+                Names words;
+                texts(words).read(entry);
+                if (entry.value.kind == Kind::scalar) words = split_command(entry.value.text);
+                if (!words.empty() && (words[0].starts_with('~') || words[0].starts_with("${"))) {
+                  words[0] = resolve_path(words[0], entry.folder);
+                }
+                target = words;
+              },
+          .write = texts(target).write};
 }
 
 Field path(std::string& target, PathResolver resolve) {

@@ -43,6 +43,8 @@ Field number_pair(double& first, double& second, Range range);
 Field flag(bool& target);
 Field text(std::string& target);
 Field texts(std::vector<std::string>& target);
+/// A program and its arguments. One text is split at its spaces.
+Field command(std::vector<std::string>& target);
 Field path(std::string& target, PathResolver resolve);
 /// Text by name, with nested names joined by dots.
 Field options(Options& target);

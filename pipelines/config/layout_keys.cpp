@@ -79,8 +79,13 @@ void check_layout_keys(const Config& config, Findings& findings) {
 }
 
 std::optional<std::string> why_layout_key_idle(const std::string& key, const Config& config) {
+  constexpr const char* no_options = "the built-in engines take no options";
+  const GeneratorConfig& generator = config.generator;
+  if (key == "generator.options" && !generator.options.empty() && generator.engine == "paged") return no_options;
   for (const std::string role : trainer_roles) {
     const TrainerConfig& trainer = trainer_of(config, role);
+    const bool built_in = trainer.engine == TrainerConfig().engine || trainer.engine == sharded_engine;
+    if (key == role + ".options" && !trainer.options.empty() && built_in) return no_options;
     if (key == role + ".engine" && trainer.engine == sharded_engine && trainer.workers == trainer.tensor_parallel) {
       return fmt::format("one team has no other to share with; raise {}.workers", role);
     }

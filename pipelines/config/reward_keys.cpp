@@ -1,10 +1,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <iterator>
 #include <map>
 #include <set>
-#include <sstream>
 
 #include "engines/rewards/built_in_rewards.h"
 #include "pipelines/config/key_table.h"
@@ -100,29 +98,14 @@ Field paths(std::vector<std::string>& target) {
               }};
 }
 
-Names split_command(const std::string& line) {
-  if (line.find_first_of("\"'\\|&;<>`") != std::string::npos) {
-    throw InputError("no shell reads this; give a list of arguments, as in [sh, -c, 'a | b']");
-  }
-  std::istringstream words(line);
-  return {std::istream_iterator<std::string>(words), std::istream_iterator<std::string>()};
-}
-
 /// It runs in the folder of the file that names it, unless `folder` is given.
-Field command(RewardSettings& reward) {
-  return {.accepts = "a command line, or a list of a program and its arguments",
-          .read =
-              [&reward](const Entry& entry) {
-                Names words;
-                texts(words).read(entry);
-                if (entry.value.kind == Kind::scalar) words = split_command(entry.value.text);
-                if (!words.empty() && (words[0].starts_with('~') || words[0].starts_with("${"))) {
-                  words[0] = resolve_path(words[0], entry.folder);
-                }
-                reward.command = words;
-                if (reward.folder.empty() && !words.empty()) reward.folder = resolve_path(".", entry.folder);
-              },
-          .write = texts(reward.command).write};
+Field reward_command(RewardSettings& reward) {
+  Field words = command(reward.command);
+  words.read = [&reward, read = words.read](const Entry& entry) {
+    read(entry);
+    if (reward.folder.empty() && !reward.command.empty()) reward.folder = resolve_path(".", entry.folder);
+  };
+  return words;
 }
 
 /// Those that a lone reward and an item of a list share.
@@ -137,7 +120,7 @@ void add_kind_keys(KeyTable& table, RewardSettings& reward) {
   table.add("path", optional_path(reward.path, resolve_model_path),
             "For model: a sequence classifier's folder or hub name.");
   table.add("micro_batch_tokens", whole(reward.micro_batch_tokens, 1), "For model: tokens in one forward pass.");
-  table.add("command", command(reward), "For command: the program that scores. No shell reads it.");
+  table.add("command", reward_command(reward), "For command: the program that scores. No shell reads it.");
   table.add("folder", optional_path(reward.folder, resolve_path),
             "For command: where it runs. Left out, the folder of the file that names it.");
   table.add("files", paths(reward.files), "For command: what else it needs on a host that shares no files.");

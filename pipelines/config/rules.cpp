@@ -91,7 +91,7 @@ void check_training(const Config& config, Findings& findings) {
                   "without the AVX2 or AVX-512 kernels a response depends on its batch, so runs may still differ");
   }
   if (config.rl.deterministic && config.cluster.bf16_weights) {
-    refuse("cluster.weight_transfer", "a deterministic run samples from exact weights; give fp32");
+    refuse("cluster.weight_dtype", "a deterministic run samples from exact weights; give fp32");
   }
   if (rollout.sampling.temperature == 0.0) {
     refuse("rollout.temperature", "training cannot explore at 0; give a number above 0 (eval.temperature may be 0)");

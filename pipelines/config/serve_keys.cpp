@@ -38,7 +38,7 @@ void add_serve_keys(KeyTable& table, ServeConfig& serve) {
   table.add("max_models", whole(serve.max_models, 1, max_count), "Models in training at once.");
   table.add("max_samplers", whole(serve.max_samplers, 1, max_count),
             "Snapshots that each model keeps for sampling; the least recently used goes first.");
-  table.add("session_timeout", number(serve.session_timeout, positive),
+  table.add("session_timeout_seconds", number(serve.session_timeout_seconds, positive),
             "Seconds of silence after which a client's models are unloaded. The SDK calls every 10.");
 }
 
@@ -92,7 +92,7 @@ std::optional<std::string> why_idle_in_server(const std::string& key, const Conf
                                       "policy.offload",
                                       "policy.micro_batch_tokens",
                                       "policy.recompute_activations"};
-  if (key == "generator.quantization" || key == "cluster.weight_transfer") return "a server samples from exact weights";
+  if (key == "generator.quantization" || key == "cluster.weight_dtype") return "a server samples from exact weights";
   if (std::ranges::any_of(read, [&](const char* section) { return is_within(key, section); })) return std::nullopt;
   if (is_within(key, "critic")) return "a server trains critics on the policy's workers, as its clients say";
   return "a server leaves this to its clients";

@@ -58,9 +58,9 @@ class Pace {
     }
     if (syncing >= notable_share && syncing > std::max(waiting, training)) {
       return fmt::format("Weight sync is the bottleneck: it takes {} of each step; {}.", percent(syncing),
-                         is_inline() || is("cluster.weight_transfer", "bf16") || is("run.deterministic", "true")
+                         is_inline() || is("cluster.weight_dtype", "bf16") || is("run.deterministic", "true")
                              ? "raise rollout.prompts_per_step to sync less often"
-                             : "set cluster.weight_transfer to bf16");
+                             : "set cluster.weight_dtype to bf16");
     }
     const bool samples = pulse_.pace.contains("time/generator_idle");
     if (samples && waiting >= notable_share) {

@@ -27,7 +27,7 @@ constexpr const char* controller_log = "troupe";
 constexpr auto shown_settings = std::to_array<std::string_view>(
     {"model.path", "reward.kind", "environment.kind", "policy.schedule", "policy.warmup_steps", "generator.workers",
      "generator.max_batch", "generator.quantization", "rollout.max_staleness", "rollout.max_new_tokens",
-     "rollout.ignore_eos", "algorithm.advantage", "algorithm.epochs", "cluster.launcher", "cluster.weight_transfer"});
+     "rollout.ignore_eos", "algorithm.advantage", "algorithm.epochs", "cluster.launcher", "cluster.weight_dtype"});
 
 std::map<std::string, std::string> read_settings(const fs::path& config) try {
   std::map<std::string, std::string> settings;

@@ -19,6 +19,9 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
+/// Of status.json and timeline.json, which outlive their run.
+constexpr int record_format = 1;
+
 std::string json_line(const Json& object) {
   return object.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
@@ -29,7 +32,11 @@ bool read_json(const fs::path& path, const std::function<void(const Json&)>& tak
   if (!stream && errno == ENOENT) return false;
   if (!stream) throw InputError(path.string() + ": cannot be read: " + std::generic_category().message(errno));
   try {
-    take(Json::parse(stream));
+    const Json object = Json::parse(stream);
+    if (object.value("format", record_format) > record_format) {
+      throw InputError(path.string() + ": was written by a later release of Troupe; read it with that one");
+    }
+    take(object);
   } catch (const Json::exception&) {
     throw InputError(path.string() + ": is damaged; remove it to see the rest of the run");
   }
@@ -114,7 +121,8 @@ std::string status_json(const Pulse& pulse, const std::string& address) {
                        {"busy_seconds", worker.work.busy_seconds},
                        {"busy_share", index < pulse.busy.size() ? pulse.busy[index] : 0.0}});
   }
-  return json_line({{"state", status.state},
+  return json_line({{"format", record_format},
+                    {"state", status.state},
                     {"step", status.step},
                     {"steps", status.steps},
                     {"seconds", pulse.seconds},
@@ -144,7 +152,10 @@ std::optional<Pulse> read_status(const fs::path& folder) {
 }
 
 std::string timeline_json(const Timeline& timeline) {
-  return json_line({{"staleness", timeline.staleness}, {"steps", timeline.steps}, {"lanes", timeline.lanes}});
+  return json_line({{"format", record_format},
+                    {"staleness", timeline.staleness},
+                    {"steps", timeline.steps},
+                    {"lanes", timeline.lanes}});
 }
 
 Timeline read_timeline(const fs::path& folder) {

@@ -49,7 +49,7 @@ TEST_CASE_METHOD(ConfigFixture, "every cluster key sets its member, and is writt
       example,
       {"cluster.colocate=[reward, broadcaster]", "cluster.network.address=head", "cluster.network.encrypt=false",
        "cluster.program=~/bin/troupe", R"(cluster.env.ODD="a: ${b} '\n#")", "cluster.ssh_options=[-p, 2222]",
-       "cluster.slurm_options=--time=5", "cluster.weight_transfer=bf16", "cluster.max_restarts=0",
+       "cluster.slurm_options=--time=5", "cluster.weight_dtype=bf16", "cluster.max_restarts=0",
        "cluster.join_timeout_seconds=60", "cluster.silence_timeout_seconds=0.5", "reward.workers=2",
        "cluster.weight_transport=collective", "cluster.collective_timeout_seconds=30", "cluster.device_memory_gb=40"});
   for (const Key& key : bind_keys(config)) {

@@ -208,6 +208,10 @@ TEST_CASE_METHOD(ConfigFixture, "a setting draws a warning exactly when it can h
     CAPTURE(findings.warnings());
     CHECK(findings.warnings().empty());
   }
+  for (const std::string role : {"generator", "policy", "critic"}) {
+    accept(base, {role + ".options.a=1", "algorithm.advantage=gae"});
+    CHECK_THAT(joined(findings.warnings()), ContainsSubstring("the built-in engines take no options"));
+  }
 }
 
 TEST_CASE_METHOD(ConfigFixture, "k1 in the loss draws a warning") {

@@ -21,6 +21,9 @@ TEST_CASE_METHOD(ConfigFixture, "mistakes in the data keys get a remedy") {
   CHECK_THAT(mistakes(minimal_config, {"data.train=[]"}), ContainsSubstring("at least one path"));
   CHECK_THAT(mistakes(minimal_config, {"data.prompt_template=Solve {question}"}), ContainsSubstring("double braces"));
   CHECK_THAT(mistakes(minimal_config, {"data.chat_template_kwargs=off"}), ContainsSubstring("give a map"));
+  for (const char* sources : {"data.eval={reward: /a}", "data.eval={episode: /a}", "data.eval={a/b: /a}"}) {
+    CHECK_THAT(mistakes(minimal_config, {sources}), ContainsSubstring("give a name without /"));
+  }
   accept(minimal_config, {"data.chat_template_kwargs.a=1", "data.chat_template=false"});
   CHECK_THAT(joined(findings.warnings()), ContainsSubstring("has no effect"));
 }

@@ -37,6 +37,13 @@ TEST_CASE_METHOD(ConfigFixture,
   CHECK(std::filesystem::equivalent(accept(render_config(config)).rl.environment.folder, folder.path()));
 }
 
+TEST_CASE_METHOD(ConfigFixture, "an environment's command may be one line, as a reward's may") {
+  CHECK(accept(minimal_config, {"environment={kind: command, command: cat -u}"}).rl.environment.command ==
+        Texts{"cat", "-u"});
+  CHECK_THAT(mistakes(minimal_config, {"environment={kind: command, command: cat | cat}"}),
+             ContainsSubstring("no shell reads this"));
+}
+
 TEST_CASE_METHOD(ConfigFixture, "an environment that could not run is refused, and idle keys draw a warning") {
   CHECK_THAT(mistakes(minimal_config, {"environment.kind=calculatr"}), ContainsSubstring("environment.kind: "));
   CHECK_THAT(mistakes(minimal_config, {"environment={kind: calculator, use_reward: false}"}),

@@ -51,7 +51,7 @@ std::vector<Effect> effects() {
       EFFECT("serve.max_pending=3", c.serve.max_pending == 3),
       EFFECT("serve.max_models=3", c.serve.max_models == 3),
       EFFECT("serve.max_samplers=3", c.serve.max_samplers == 3),
-      EFFECT("serve.session_timeout=3", c.serve.session_timeout == 3),
+      EFFECT("serve.session_timeout_seconds=3", c.serve.session_timeout_seconds == 3),
       EFFECT("sft.batch_size=3", c.sft.batch_size == 3),
       EFFECT("sft.epochs=3", c.sft.epochs == 3),
       EFFECT("sft.max_tokens=3", c.sft.max_tokens == 3),

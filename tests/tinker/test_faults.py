@@ -140,7 +140,7 @@ def test_two_thousand_polls_take_no_threads(server):
 
 
 def test_back_pressure_and_a_client_that_vanishes(start):
-    server = start("serve.max_pending=2", "serve.max_models=1", "serve.session_timeout=2")
+    server = start("serve.max_pending=2", "serve.max_models=1", "serve.session_timeout_seconds=2")
     made = server.create()
     stuck = [server.post("optim_step", model_id=made, seq_id=number, adam_params={}) for number in (2, 3)]
     assert server.http.post("optim_step", json={"model_id": made, "seq_id": 4, "adam_params": {}}).status_code == 429
@@ -148,7 +148,7 @@ def test_back_pressure_and_a_client_that_vanishes(start):
     assert "seq_id 1 never came" in server.result(stuck[0])["error"]
     wait_until(lambda: "its client was silent" in server.log.read_text())
     late = server.post("optim_step", model_id=made, seq_id=4, adam_params={})
-    assert "silent for serve.session_timeout" in server.result(late)["error"]
+    assert "silent for serve.session_timeout_seconds" in server.result(late)["error"]
 
     other = server.create()
     session = other.split(":")[0]

@@ -95,7 +95,7 @@ def test_back_pressure_counts_bytes(start):
 
 @pytest.mark.parametrize("sent", [(1, 3), (3,)])
 def test_a_step_that_lacks_part_of_its_batch_is_skipped(start, sent):
-    server = start("serve.session_timeout=2")
+    server = start("serve.session_timeout_seconds=2")
     made = server.create()
     for seq_id in sent:
         server.post("forward_backward", **backward(made, seq_id=seq_id))

@@ -40,7 +40,7 @@ TEST_CASE_METHOD(LiveCluster, "a synchronous run across processes takes the step
 }
 
 TEST_CASE_METHOD(LiveCluster, "weights sent in bf16 widen the gap between sampler and trainer only slightly") {
-  succeed(arguments({"run.steps=3", "rollout.max_staleness=0", "cluster.weight_transfer=bf16"}));
+  succeed(arguments({"run.steps=3", "rollout.max_staleness=0", "cluster.weight_dtype=bf16"}));
   const double gap = rows("run/metrics.jsonl").back().at("offpolicy/logprob_gap");
   CHECK(gap > 1e-5);
   CHECK(gap < 0.05);

@@ -39,7 +39,7 @@ TEST_CASE("the bottleneck follows from where a step's time goes") {
   pulse.pace = {{"time/step", 10}, {"time/checkpoint", 7}};
   says("raise checkpoint.every");
   pulse.pace = {{"time/step", 10}, {"time/weight_sync", 7}};
-  says("cluster.weight_transfer");
+  says("cluster.weight_dtype");
 
   pulse.pace = {{"time/step", 10}};
   pulse.status.workers = {{.role = "policy"}, {.role = "critic"}};

@@ -62,6 +62,8 @@ TEST_CASE_METHOD(WatchedRun, "a finished run is reported from its folder, and mi
   refuses({"control", "run", "halt"}, "unknown order");
   write_file(folder / "run/status.json", "{\"state\": 1");
   refuses({"status", "run"}, "status.json: is damaged");
+  write_file(folder / "run/status.json", R"({"format": 2})");
+  refuses({"status", "run"}, "status.json: was written by a later release");
   fs::remove(folder / "run/status.json");
   CHECK(status()["state"] == "unknown");
 }
