@@ -4,6 +4,7 @@ project(Troupe VERSION 0.1.0 LANGUAGES CXX)
 option(TROUPE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_PARQUET "Read Parquet files, which needs Apache Arrow" ON)
 set(TROUPE_SANITIZE "" CACHE STRING "Targets to compile with the address and undefined-behaviour sanitizers")
+option(TROUPE_JOIN_SOURCES "Compile the sources of each folder as one, which is faster from scratch" ON)
 option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -11,6 +12,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/joined_sources.cmake)
 include(cmake/targets.cmake)
 
 # One library a folder, from the bottom up. Each may use only those before it.

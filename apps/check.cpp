@@ -22,7 +22,7 @@ Purpose purpose_of(const ConfigArguments& arguments) {
   return config.places.contains("data.train") || config.eval_data.empty() ? Purpose::train : Purpose::evaluate;
 }
 
-std::string describe(const char* role, const OpenModel& model) {
+std::string describe_model(const char* role, const OpenModel& model) {
   const bool unseen = model.source.weight_files.empty() && !model.source.random_weights;
   return fmt::format("{}: {}: {} parameters, a context of {} tokens{}\n", role, model.source.name,
                      fmt::group_digits(model.summary.parameters), model.summary.context_length,
@@ -30,8 +30,8 @@ std::string describe(const char* role, const OpenModel& model) {
 }
 
 std::string describe_inputs(const RunPlan& plan) {
-  std::string text = describe("model", plan.policy);
-  if (plan.critic) text += describe("critic", *plan.critic);
+  std::string text = describe_model("model", plan.policy);
+  if (plan.critic) text += describe_model("critic", *plan.critic);
   for (const auto& [key, summary] : std::views::reverse(plan.data_summaries))
     text += describe_data(key, summary, plan.config.kind == RunKind::sft ? "examples" : "prompts");
   return text;

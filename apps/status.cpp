@@ -22,7 +22,7 @@ std::string advice(RunLink& run, const Pulse& pulse) try {
   return fmt::format("warning: {}\n", error.what());
 }
 
-std::string describe(RunLink& run, const Pulse& pulse) {
+std::string describe_run(RunLink& run, const Pulse& pulse) {
   const RunStatus& status = pulse.status;
   std::string text = fmt::format("{}, step {}", status.state, status.step);
   if (status.steps > 0) text += fmt::format(" of {}", status.steps);
@@ -37,7 +37,7 @@ std::string describe(RunLink& run, const Pulse& pulse) {
 int show_run(const Arguments& arguments) {
   RunLink run = open_run(arguments);
   const Pulse pulse = run.look();
-  print_result(arguments.contains("--json") ? status_json(pulse, run.address()) : describe(run, pulse));
+  print_result(arguments.contains("--json") ? status_json(pulse, run.address()) : describe_run(run, pulse));
   return 0;
 }
 

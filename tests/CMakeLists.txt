@@ -15,6 +15,7 @@ function(troupe_test folder)
     list(APPEND ARGN troupe_${name})
   endif()
   troupe_program(test_${name} SOURCES ${sources} LINK test_locations Catch2::Catch2WithMain ${ARGN})
+  troupe_join(test_${name} ${sources})
   # Tests spend their time in the libraries, and optimising them doubles the build.
   target_compile_options(test_${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND test_${name})
@@ -37,6 +38,9 @@ troupe_test(engines/link troupe_model)
 troupe_test(engines/inference troupe_training)
 troupe_test(engines/training)
 troupe_test(engines/devices troupe_inference troupe_training)
+# LibTorch has a CHECK of its own, which would replace Catch2's if it came later.
+set_property(TARGET test_kernels test_link test_devices
+  PROPERTY TROUPE_JOINED_PROLOGUE "#include <c10/util/Logging.h>\n#undef CHECK\n")
 troupe_test(actors)
 troupe_test(pipelines)
 add_library(test_program STATIC helpers/program.cpp)

@@ -13,7 +13,7 @@ namespace {
 /// A braille character has 2 x 4 dots.
 constexpr int dots_across = 2;
 constexpr int dots_down = 4;
-constexpr int label_width = 6;
+constexpr int axis_width = 6;
 constexpr int least_height_for_steps = 6;
 
 int dot(double share, int dots) {
@@ -35,7 +35,7 @@ std::map<int, double> column_means(const Series& series, double last_step, int c
 Element plot(const Series& series, std::int64_t last_step, Tone tone, int width, int height) {
   const bool shows_steps = height >= least_height_for_steps;
   const int rows = height - (shows_steps ? 1 : 0);
-  const int columns = std::max(1, width - label_width - 1);
+  const int columns = std::max(1, width - axis_width - 1);
   const auto means = column_means(series, std::max(1.0, static_cast<double>(last_step)), columns * dots_across);
   if (means.empty()) return note("nothing yet");
   const auto [least, most] = std::ranges::minmax_element(means, {}, [](const auto& point) { return point.second; });
@@ -55,14 +55,14 @@ Element plot(const Series& series, std::int64_t last_step, Tone tone, int width,
   Lines labels(rows);
   const auto label = [](double value) {
     std::string text = short_number(value);
-    if (text.size() > label_width && text.find("e-0") != std::string::npos) text.erase(text.find("e-0") + 2, 1);
-    return Line().fit(label_width - static_cast<int>(text.size())).add(text, faint);
+    if (text.size() > axis_width && text.find("e-0") != std::string::npos) text.erase(text.find("e-0") + 2, 1);
+    return Line().fit(axis_width - static_cast<int>(text.size())).add(text, faint);
   };
   if (high > low) labels.back() = label(low);
   labels[high > low ? 0 : rows / 2] = label(high);
-  Element picture = ftxui::hbox({with_width(show(labels), label_width + 1), ftxui::canvas(std::move(canvas))});
+  Element picture = ftxui::hbox({with_width(show(labels), axis_width + 1), ftxui::canvas(std::move(canvas))});
   if (!shows_steps) return picture;
-  const Line first = Line().fit(label_width + 1).add("0", faint);
+  const Line first = Line().fit(axis_width + 1).add("0", faint);
   return ftxui::vbox({picture, show({spread(first, Line("step " + std::to_string(last_step), faint), width)})});
 }
 

@@ -13,7 +13,7 @@
 namespace troupe::console {
 namespace {
 
-constexpr int label_width = 13;
+constexpr int lane_name_width = 13;
 constexpr std::array zooms = {1, 2, 5, 10, 30, 60};  ///< Seconds in a column.
 constexpr std::array blocks = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
 
@@ -83,7 +83,7 @@ Line step_axis(const Timeline& timeline, const Columns& columns) {
     line.fit(column).add(label, faint);
     line.fit(std::min(line.width() + 3, std::max(line.width(), columns.count)));
   }
-  return Line("step", faint).fit(label_width).add(line);
+  return Line("step", faint).fit(lane_name_width).add(line);
 }
 
 Lines histogram(const std::vector<std::int64_t>& tokens, int width, int height) {
@@ -160,7 +160,7 @@ class TimelineView final : public View {
     if (names.empty()) return note(why_nothing(run_, poll_, "The timeline starts after the run's first second."));
     const int zoom = zooms.at(zoom_);
     const int seconds = static_cast<int>(timeline_.steps.size());
-    const int count = std::min(std::max(1, width - label_width), (seconds + zoom - 1) / zoom);
+    const int count = std::min(std::max(1, width - lane_name_width), (seconds + zoom - 1) / zoom);
     back_ = std::clamp(back_, 0, std::max(0, seconds - count * zoom));
     const int first = (std::max(0, seconds - back_ - count * zoom) + zoom - 1) / zoom * zoom;
     const Columns columns{.first = first, .count = count, .zoom = zoom};
@@ -173,12 +173,12 @@ class TimelineView final : public View {
       if (room > rows && !lines.empty()) lines.emplace_back();
       for (int row = rows - 1; row >= 0; --row) {
         Line label(row == 0 ? name : "", is_worker_lane(name) ? Style{} : strong);
-        lines.push_back(label.fit(label_width).add(lane_row(timeline_.lanes.at(name), columns, row, rows, tone)));
+        lines.push_back(label.fit(lane_name_width).add(lane_row(timeline_.lanes.at(name), columns, row, rows, tone)));
       }
     }
     lines.push_back(step_axis(timeline_, columns));
     const Line legend("▂▅█ share of the time at work   · waiting   = paused   x down", faint);
-    return ftxui::vbox({show(std::move(lines)), ftxui::filler(), show({Line().fit(label_width).add(legend)})});
+    return ftxui::vbox({show(std::move(lines)), ftxui::filler(), show({Line().fit(lane_name_width).add(legend)})});
   }
 
   Attachment& run_;

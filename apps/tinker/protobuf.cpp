@@ -38,7 +38,7 @@ std::vector<float> as_floats(const std::string& name, const std::string& bytes) 
   return values;
 }
 
-std::vector<float> read_tensor(const std::string& name, const wire::Tensor& tensor) {
+std::vector<float> read_wire_tensor(const std::string& name, const wire::Tensor& tensor) {
   if (tensor.has_sparse() || tensor.shape_size() > 1) {
     throw InputError(name + " has two dimensions; this server takes one target for each token");
   }
@@ -65,7 +65,7 @@ Datum read_datum(const wire::Datum& given) {
     const std::vector<Token> tokens = unpacked<Token>("model_input", chunk.encoded_text().tokens());
     datum.input.insert(datum.input.end(), tokens.begin(), tokens.end());
   }
-  for (const auto& [name, tensor] : given.loss_fn_inputs()) datum.tensors[name] = read_tensor(name, tensor);
+  for (const auto& [name, tensor] : given.loss_fn_inputs()) datum.tensors[name] = read_wire_tensor(name, tensor);
   return datum;
 }
 

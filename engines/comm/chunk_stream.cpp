@@ -12,7 +12,7 @@ using std::chrono::milliseconds;
 using Clock = std::chrono::steady_clock;
 
 /// Silence is counted in these, not by the clock, so that a receiver that was suspended does not blame the sender.
-constexpr milliseconds tick{50};
+constexpr milliseconds stream_tick{50};
 constexpr milliseconds probe_every{250};
 /// A damaged frame length swallows whatever follows it on that connection.
 constexpr milliseconds reconnect_after{3000};
@@ -109,10 +109,10 @@ void ChunkStream::send(Ask ask) {
 
 std::vector<zmq::message_t> ChunkStream::receive() {
   const std::chrono::duration<double> give_up_after(dialer_->sockets().network().patience_seconds);
-  for (milliseconds silence = tick; silence <= give_up_after; silence += tick) {
+  for (milliseconds silence = stream_tick; silence <= give_up_after; silence += stream_tick) {
     throw_if_interrupted();
     if (dialer_->closed()) fail("this process has stopped exchanging tensors");
-    std::vector<zmq::message_t> frames = receive_frames(socket_, tick);
+    std::vector<zmq::message_t> frames = receive_frames(socket_, stream_tick);
     if (!frames.empty()) return frames;
     if (silence % reconnect_after == milliseconds{}) {
       open(/*reconnect=*/true);

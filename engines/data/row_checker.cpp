@@ -23,7 +23,7 @@ namespace {
 
 constexpr std::size_t max_listed_rows = 20;
 constexpr std::size_t batch_bytes = 2U << 20U;
-constexpr std::size_t batch_rows = 8192;
+constexpr std::size_t rows_per_check = 8192;
 constexpr int max_threads = 16;
 
 std::size_t thread_count() {
@@ -85,7 +85,7 @@ class RowChecker {
   void add(const DataFile& file, RawRow row) {
     bytes_ += row.json.size();
     batch_.push_back({.file = &file, .raw = std::move(row)});
-    if (bytes_ < batch_bytes && batch_.size() < batch_rows) return;
+    if (bytes_ < batch_bytes && batch_.size() < rows_per_check) return;
     bytes_ = 0;
     running_.push_back(workers_.submit(std::packaged_task<Batch()>(
         [this, batch = std::exchange(batch_, {})]() mutable { return checked(std::move(batch)); })));

@@ -31,7 +31,7 @@ Method method_of(const SamplingSettings& settings) {
 }
 
 /// The first entry of each row at which the running sum passes the target.
-at::Tensor locate(const at::Tensor& running, const at::Tensor& targets) {
+at::Tensor locate_each(const at::Tensor& running, const at::Tensor& targets) {
   return at::searchsorted(running, targets, /*out_int32=*/false, /*right=*/true);
 }
 
@@ -94,7 +94,7 @@ class Batch {
     const at::Tensor logprobs = tempered(rows).log_softmax(1);
     const at::Tensor running = logprobs.exp().cumsum(1, at::kDouble);
     const at::Tensor targets = uniforms().mul(running.narrow(1, vocabulary_ - 1, 1));
-    return results(locate(running, targets).clamp_max(vocabulary_ - 1), logprobs);
+    return results(locate_each(running, targets).clamp_max(vocabulary_ - 1), logprobs);
   }
 
   /// Top-k, then top-p over what that leaves.
@@ -112,7 +112,7 @@ class Batch {
     const at::Tensor last =
         at::searchsorted(running, shares.mul(running.narrow(1, width - 1, 1))).minimum(limits.sub(1));
     const at::Tensor kept_mass = running.gather(1, last);
-    const at::Tensor rank = locate(running, uniforms().mul(kept_mass)).minimum(last);
+    const at::Tensor rank = locate_each(running, uniforms().mul(kept_mass)).minimum(last);
     const at::Tensor logprob = logprobs.gather(1, rank).sub(kept_mass.log()).to(at::kFloat);
     return at::cat({ids.gather(1, rank).to(at::kInt), logprob.view(at::kInt), as_bits(ids, ranks.le(last))}, 1);
   }

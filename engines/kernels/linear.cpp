@@ -81,7 +81,7 @@ at::Tensor plain_linear(const at::Tensor& input, const Affine& layer, const Rema
 
 /// Calls visit(up, the part's columns of `narrow`, its columns of `out`).
 template <class Visit>
-void for_each_part(const LowRank& update, const at::Tensor& narrow, const at::Tensor& out, const Visit& visit) {
+void for_each_update(const LowRank& update, const at::Tensor& narrow, const at::Tensor& out, const Visit& visit) {
   Index first = 0;
   for (const LowRank::Part& part : update.parts) {
     visit(part.up, matrix_of(narrow).some_columns(first, update.rank()),
@@ -100,7 +100,7 @@ at::Tensor add_low_rank(const at::Tensor& input, const LowRank& update, const at
   at::Tensor narrow = new_matrix(input.size(0), update.down.rows());
   project(matrix_of(input), weight_of(update.down), nullptr, matrix_of(narrow));
   scale_by(update, narrow);
-  for_each_part(update, narrow, out, [](const Affine& up, const Matrix& from, const Matrix& to) {
+  for_each_update(update, narrow, out, [](const Affine& up, const Matrix& from, const Matrix& to) {
     project(from, weight_of(up), nullptr, to, Into::add);
   });
   return narrow;
@@ -117,11 +117,11 @@ void product_backward(const Affine& layer, const at::Tensor& input, const at::Te
 
 /// Returns the gradient of input down^T.
 at::Tensor parts_backward(const LowRank& update, const at::Tensor& narrow, const at::Tensor& d_out) {
-  for_each_part(update, narrow, d_out, [](const Affine& up, const Matrix& from, const Matrix& d_to) {
+  for_each_update(update, narrow, d_out, [](const Affine& up, const Matrix& from, const Matrix& d_to) {
     if (up.weight.requires_grad()) add_weight_gradient(d_to, from, packed_as(up, gradient_of(up.weight)));
   });
   at::Tensor d_narrow = at::empty(narrow.sizes(), narrow.options());
-  for_each_part(update, d_narrow, d_out, [](const Affine& up, const Matrix& d_from, const Matrix& d_to) {
+  for_each_update(update, d_narrow, d_out, [](const Affine& up, const Matrix& d_from, const Matrix& d_to) {
     project_back(d_to, weight_of(up), d_from);
   });
   scale_by(update, d_narrow);

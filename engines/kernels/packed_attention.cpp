@@ -24,7 +24,7 @@ struct Block {
 };
 
 /// A right side of products, of which a block uses some rows or columns.
-struct Panels {
+struct HeadPanels {
   Buffer buffer;
   Index depth = 0;
 
@@ -36,7 +36,7 @@ struct Panels {
 
 struct Scratch {
   Buffer keys, values, queries, per_query, probabilities, d_scores, d_keys, d_values;
-  Panels keys_across, values_across, keys_down, values_down, per_query_down;
+  HeadPanels keys_across, values_across, keys_down, values_down, per_query_down;
 };
 
 /// One segment and one key head. The backward pass recomputes the probabilities, so nothing is kept but the input.
@@ -154,14 +154,14 @@ class SegmentTask {
     }
   }
 
-  void multiply(BlockProduct product, const Panels& right, Index offset = 0) const {
+  void multiply(BlockProduct product, const HeadPanels& right, Index offset = 0) const {
     product.b = right.buffer.data() + offset;
     product.b_panel_step = right.depth * panel_width;
     routines_.multiply(product);
   }
 
   /// scores[queries, keys] = per_query[queries, dim] across[dim, keys]
-  void score_keys(const Buffer& per_query, const Panels& across, const Block& block, const Buffer& scores) const {
+  void score_keys(const Buffer& per_query, const HeadPanels& across, const Block& block, const Buffer& scores) const {
     multiply({.rows = block.queries,
               .columns = whole_panels(block.keys),
               .depth = dim_,
@@ -172,7 +172,7 @@ class SegmentTask {
   }
 
   /// The scratch's per_query[queries, dim] = scores[queries, keys] down[keys, dim]
-  void weigh_keys(const Buffer& scores, const Panels& down, const Block& block) const {
+  void weigh_keys(const Buffer& scores, const HeadPanels& down, const Block& block) const {
     multiply({.rows = block.queries,
               .columns = dim_,
               .depth = block.keys,

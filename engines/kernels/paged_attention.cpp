@@ -13,7 +13,7 @@ namespace troupe {
 namespace {
 
 /// Query heads scored together in a prefill.
-constexpr Index block_queries = 48;
+constexpr Index queries_per_task = 48;
 
 /// In a page, each key head has its keys as one panel [head_dim, tokens], then its values as panels [tokens, 16].
 class PagedLayer {
@@ -222,7 +222,7 @@ at::Tensor KvCache::attend(Index layer, const AttentionInput& input, std::span<c
   const PagedLayer pages(*routines_, pages_, layer, input);
   thread_local Bundles reused_bundles;
   Bundles& bundles = reused_bundles;  // Tasks on other threads must see this thread's.
-  bundles.plan(segments, std::max<Index>(1, block_queries / shape.queries_per_key()));
+  bundles.plan(segments, std::max<Index>(1, queries_per_task / shape.queries_per_key()));
   parallel_for(bundles.size(), [&](Index bundle) {
     for (const CachedSegment& piece : bundles[bundle]) pages.store(piece);
   });

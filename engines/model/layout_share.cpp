@@ -9,7 +9,7 @@
 namespace troupe {
 namespace {
 
-using Slots = std::vector<TensorSlot>;
+using SlotList = std::vector<TensorSlot>;
 
 /// What a rank keeps of a module. Whatever is left out here, it keeps whole.
 struct Cut {
@@ -45,8 +45,8 @@ std::vector<Cut> team_cuts(const ModelLayout& layout, Place place) {
 }
 
 /// Lays the module's `kept` rows end to end.
-Slots keep_rows(const Slots& slots, const std::vector<Span>& kept, bool Spread::* how) {
-  Slots result;
+SlotList keep_rows(const SlotList& slots, const std::vector<Span>& kept, bool Spread::* how) {
+  SlotList result;
   for (const TensorSlot& slot : slots) {
     Index offset = 0;
     for (const Span span : kept) {
@@ -66,8 +66,8 @@ Slots keep_rows(const Slots& slots, const std::vector<Span>& kept, bool Spread::
 }
 
 /// Every slot becomes a piece, if only one that is the whole tensor.
-std::vector<Slots> cut_for_team(const TensorLayout& whole, const std::vector<Cut>& cuts) {
-  std::vector<Slots> modules = whole.modules;
+std::vector<SlotList> cut_for_team(const TensorLayout& whole, const std::vector<Cut>& cuts) {
+  std::vector<SlotList> modules = whole.modules;
   Index order = 0;
   for (ModuleId id = 0; id < modules.size(); ++id) {
     const Cut& cut = cuts[id];
@@ -88,10 +88,10 @@ std::vector<Slots> cut_for_team(const TensorLayout& whole, const std::vector<Cut
 }
 
 /// All teams get as many rows, since that is what collectives need.
-Slots cut_among_teams(const Slots& slots, Index rows, Place place) {
+SlotList cut_among_teams(const SlotList& slots, Index rows, Place place) {
   const Index each = whole_panels(place.largest_part(rows));
   const Span own{.first = place.rank * each, .count = each};
-  Slots result = keep_rows(slots, {own}, &Spread::among_teams);
+  SlotList result = keep_rows(slots, {own}, &Spread::among_teams);
   const Index filled = overlap(own, {.count = rows}).count;
   const auto pad = [&](const TensorSlot& like) {
     result.push_back({.module = like.module,
@@ -107,7 +107,7 @@ Slots cut_among_teams(const Slots& slots, Index rows, Place place) {
 }
 
 void name_pieces(TensorLayout& share, Split split) {
-  for (Slots& slots : share.modules) {
+  for (SlotList& slots : share.modules) {
     for (TensorSlot& slot : slots) {
       if (slot.piece) slot.name = slot.piece->name();
       slot.spread.answers =
@@ -123,7 +123,7 @@ std::shared_ptr<const TensorLayout> share_of(const std::shared_ptr<const ModelLa
   TensorLayout share{cut_for_team(*model, team_cuts(*model, split.in_team))};
   for (ModuleId id = 0; id < share.modules.size() && split.among_teams.size > 1; ++id) {
     const bool is_value_head = id == model->head && model->head_kind == Head::value;
-    Slots& slots = share.modules[id];
+    SlotList& slots = share.modules[id];
     if (slots.front().shape.size() == 2 && !is_value_head) {
       slots = cut_among_teams(slots, share.rows(id), split.among_teams);
     }

@@ -25,11 +25,6 @@ void close_once(int& descriptor) {
   if (descriptor >= 0) ::close(std::exchange(descriptor, -1));
 }
 
-bool is_file(const fs::path& path) {
-  std::error_code unreadable;
-  return fs::is_regular_file(path, unreadable);
-}
-
 bool is_executable(const fs::path& path) {
   return is_file(path) && ::access(path.c_str(), X_OK) == 0;
 }
@@ -76,6 +71,11 @@ void kill_group_on_close(const Pipe& lifeline, pid_t group) {
 }
 
 }  // namespace
+
+bool is_file(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::is_regular_file(path, unreadable);
+}
 
 Pipe::Pipe() {
   if (::pipe2(ends_.data(), O_CLOEXEC) != 0) {

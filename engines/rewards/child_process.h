@@ -52,6 +52,9 @@ class ChildProcess {
   pid_t pid_ = 0;
 };
 
+/// Never throws, since a command's argument may be any text, even one too long for a path.
+bool is_file(const std::filesystem::path& path);
+
 /// The file that `command` would run: by PATH or, if its name holds a slash, from `folder`. Throws InputError if it,
 /// the folder, or a Python or shell script that is its first argument is missing.
 std::filesystem::path find_program(const std::vector<std::string>& command, const std::filesystem::path& folder);

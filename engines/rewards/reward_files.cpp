@@ -11,12 +11,6 @@ namespace {
 namespace fs = std::filesystem;
 using Files = std::set<fs::path>;
 
-/// An argument may be any text, even one too long for a path.
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
-
 bool is_script(const fs::path& path) {
   std::ifstream file(path);
   return file.get() == '#' && file.get() == '!';

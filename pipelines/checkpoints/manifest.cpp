@@ -89,6 +89,10 @@ std::string render_manifest(const Manifest& manifest) {
   return sealed(json.dump(2, ' ', false, Json::error_handler_t::replace).substr(1) + "\n");
 }
 
+void refuse_newer_checkpoint(const fs::path& folder) try { read_manifest(folder); } catch (const DamagedCheckpoint&) {
+  return;
+}
+
 Manifest verify_checkpoint(const fs::path& folder) {
   Manifest manifest = read_manifest(folder);
   // Sizes come first, since they cost nothing.

@@ -35,6 +35,9 @@ struct Manifest {
 /// JSON, whose first member is the checksum of every byte after it.
 std::string render_manifest(const Manifest& manifest);
 
+/// Throws InputError for a format that is newer than this program. Damage is left for `verify_checkpoint` to find.
+void refuse_newer_checkpoint(const std::filesystem::path& folder);
+
 /// Reads every file. Throws DamagedCheckpoint, or InputError for a format that is newer than this program.
 Manifest verify_checkpoint(const std::filesystem::path& folder);
 

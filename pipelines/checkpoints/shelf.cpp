@@ -19,7 +19,7 @@ constexpr const char* draft_prefix = ".draft-";
 constexpr const char* damaged_prefix = "damaged-";
 constexpr std::size_t longest_name = 200;
 
-struct Entry {
+struct Shelved {
   std::int64_t step = 0;
   bool named = false;
   fs::path folder;
@@ -47,8 +47,8 @@ std::string unparked(const std::string& name) {
 }
 
 /// The newest comes first.
-std::vector<Entry> list_checkpoints(const fs::path& shelf) {
-  std::vector<Entry> entries;
+std::vector<Shelved> list_checkpoints(const fs::path& shelf) {
+  std::vector<Shelved> entries;
   for (const std::string& found : names_in(shelf)) {
     const std::string name = unparked(found);
     if (!name.starts_with(step_prefix) || !fs::is_directory(shelf / found)) continue;
@@ -58,7 +58,7 @@ std::vector<Entry> list_checkpoints(const fs::path& shelf) {
     if (error != std::errc() || (*rest != '\0' && *rest != '-')) continue;
     entries.push_back({.step = step, .named = *rest == '-', .folder = shelf / found});
   }
-  std::ranges::sort(entries, [](const Entry& left, const Entry& right) {
+  std::ranges::sort(entries, [](const Shelved& left, const Shelved& right) {
     return std::tie(right.step, left.named, left.folder) < std::tie(left.step, right.named, right.folder);
   });
   return entries;
@@ -72,7 +72,7 @@ bool CheckpointShelf::empty() const {
 
 ShelfSearch CheckpointShelf::search() const {
   ShelfSearch search;
-  for (const Entry& entry : list_checkpoints(path_)) {
+  for (const Shelved& entry : list_checkpoints(path_)) {
     try {
       Manifest manifest = verify_checkpoint(entry.folder);
       if (manifest.step != entry.step) {
@@ -125,7 +125,7 @@ fs::path CheckpointShelf::add(std::int64_t step, const std::string& name,
 }
 
 void CheckpointShelf::rotate(std::int64_t keep) const {
-  for (const Entry& entry : list_checkpoints(path_)) {
+  for (const Shelved& entry : list_checkpoints(path_)) {
     if (entry.named || keep-- > 0) continue;
     // Renamed first, so that a kill leaves a draft and not a damaged checkpoint.
     fs::rename(entry.folder, path_ / (draft_prefix + entry.folder.filename().string() + ".spent"));

@@ -18,7 +18,6 @@
 namespace troupe {
 namespace {
 
-constexpr int killed_by = 128;
 constexpr std::chrono::minutes command_deadline{2};
 
 /// The input is written before there is a reader to wait for, or to lose.

@@ -13,6 +13,9 @@ namespace troupe {
 /// A program and its arguments.
 using CommandLine = std::vector<std::string>;
 
+/// As in a shell, the status of a process that a signal killed is this plus the signal.
+inline constexpr int killed_by = 128;
+
 /// Leads a process group of its own, out of reach of a terminal's Ctrl-C, and inherits only its three streams.
 /// The group is killed when its leader is seen to have ended, and with this object.
 class LaunchedProcess {
@@ -28,7 +31,7 @@ class LaunchedProcess {
   /// To the whole group.
   void signal(int number) const;
 
-  /// Once it has ended: its exit status, or as in a shell 128 plus the signal that killed it.
+  /// Once it has ended: its exit status, or `killed_by` plus a signal.
   std::optional<int> poll();
 
  private:

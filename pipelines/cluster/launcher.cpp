@@ -71,7 +71,6 @@ std::string last_words(const std::string& output) {
 
 std::string describe_status(int status) {
   constexpr int not_found = 127;
-  constexpr int killed_by = 128;
   if (status == not_found) return "could not find a command (see cluster.program and cluster.setup)";
   const char* const signal = status > killed_by ? ::sigabbrev_np(status - killed_by) : nullptr;
   return signal != nullptr ? fmt::format("was killed by SIG{}", signal) : fmt::format("exited with status {}", status);

@@ -17,7 +17,7 @@ double draw(double& undrawn) {
   return share;
 }
 
-std::uint8_t percent(double share) {
+std::uint8_t whole_percent(double share) {
   return static_cast<std::uint8_t>(std::lround(100.0 * share));
 }
 
@@ -101,9 +101,9 @@ void Activity::add_second(const RunStatus& status) {
   const auto put = [&](const std::string& name, double share, bool running) {
     std::vector<std::uint8_t>& lane = timeline_.lanes[name];
     lane.resize(known_seconds);
-    const bool rests = status.state == "paused" && percent(share) == 0;
+    const bool rests = status.state == "paused" && whole_percent(share) == 0;
     const bool starts = status.state == "starting";
-    lane.push_back(!running && !starts ? Timeline::down : rests ? Timeline::paused : percent(share));
+    lane.push_back(!running && !starts ? Timeline::down : rests ? Timeline::paused : whole_percent(share));
   };
   for (const WorkerStatus& report : status.workers) {
     const auto found = roles.find(report.role);

@@ -12,8 +12,6 @@
 namespace troupe {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr std::size_t page_rows = 200;
 constexpr std::int64_t max_searched_bytes = 64'000'000;
 constexpr std::int64_t max_parsed_bytes = 4'000'000;
@@ -23,7 +21,7 @@ constexpr std::size_t short_text = 240;
 constexpr std::size_t long_text = 200'000;
 constexpr std::size_t max_tokens = 50'000;
 
-std::string text_at(const Json& object, const char* key, std::size_t limit) {
+std::string text_at(const nlohmann::json& object, const char* key, std::size_t limit) {
   const auto found = object.find(key);
   if (found == object.end() || !found->is_string()) return "";
   const auto& text = found->get_ref<const std::string&>();
@@ -32,7 +30,7 @@ std::string text_at(const Json& object, const char* key, std::size_t limit) {
   return text.substr(0, limit) + "…";
 }
 
-SampleRow row_of(std::int64_t offset, const Json& object) {
+SampleRow row_of(std::int64_t offset, const nlohmann::json& object) {
   return {.offset = offset,
           .step = object.at("step"),
           .row = object.at("row"),
@@ -45,8 +43,8 @@ SampleRow row_of(std::int64_t offset, const Json& object) {
 }
 
 std::optional<SampleRow> parse_row(std::int64_t offset, std::string_view line) try {
-  return row_of(offset, Json::parse(line));
-} catch (const Json::exception&) {
+  return row_of(offset, nlohmann::json::parse(line));
+} catch (const nlohmann::json::exception&) {
   return std::nullopt;
 }
 
@@ -65,15 +63,15 @@ void join_split_characters(std::vector<std::string>& pieces) {
 }
 
 SampleText parse_text(std::int64_t offset, std::string_view line, const std::function<std::string(Token)>& bytes_of) {
-  const Json object = Json::parse(line);
+  const nlohmann::json object = nlohmann::json::parse(line);
   SampleText text{.row = row_of(offset, object),
                   .prompt = text_at(object, "prompt", long_text),
                   .label = text_at(object, "label", short_text),
                   .response = text_at(object, "response", long_text)};
   if (!object.contains("response_ids")) return text;
-  const Json& ids = object.at("response_ids");
+  const nlohmann::json& ids = object.at("response_ids");
   for (std::size_t i = 0; i < std::min(ids.size(), max_tokens); ++i) {
-    const Json& logprob = object.at("logprobs").at(i);
+    const nlohmann::json& logprob = object.at("logprobs").at(i);
     text.pieces.push_back(bytes_of(ids.at(i).get<Token>()));
     text.logprobs.push_back(logprob.is_number() ? logprob.get<float>() : -std::numeric_limits<float>::infinity());
     text.versions.push_back(object.at("versions").at(i).get<std::int64_t>());

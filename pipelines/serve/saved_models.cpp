@@ -49,6 +49,7 @@ std::string render_entry(const SavedEntry& entry) {
 }
 
 SavedEntry read_entry(const fs::path& folder) try {
+  refuse_newer_checkpoint(folder);
   const Json json = Json::parse(read_file(folder / entry_file));
   SavedEntry entry{.path = SavedPath::parse(json.at("path").get<std::string>())};
   entry.path.name = folder.filename();  // Its owner may have renamed it.

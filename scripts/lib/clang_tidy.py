@@ -68,7 +68,8 @@ def compile_commands() -> dict[Path, list[str]]:
     """A kernel's source has one command for each instruction set."""
     commands: dict[Path, list[str]] = {}
     for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
-        commands.setdefault(Path(entry["file"]), []).append(entry["command"])
+        if "/troupe-joined/" not in entry["file"]:  # Its members have entries of their own.
+            commands.setdefault(Path(entry["file"]), []).append(entry["command"])
     return commands
 
 

@@ -11,7 +11,7 @@
 namespace troupe {
 namespace {
 
-constexpr int actors = 5;
+constexpr int attendees = 5;
 
 struct Meeting {
   std::atomic<int> entered = 0;
@@ -20,18 +20,18 @@ struct Meeting {
 
 /// Starts the next actor, and keeps its thread until all have come.
 void attend(caf::event_based_actor* self, Meeting* meeting) {
-  if (++meeting->entered < actors) self->spawn(attend, meeting);
+  if (++meeting->entered < attendees) self->spawn(attend, meeting);
   const Stopwatch waiting;
-  while (meeting->entered < actors && waiting.seconds() < 10.0) {
+  while (meeting->entered < attendees && waiting.seconds() < 10.0) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  if (meeting->entered == actors) ++meeting->saw_all;
+  if (meeting->entered == attendees) ++meeting->saw_all;
 }
 
 TEST_CASE("actors that block their threads hold up no other") {
   Meeting meeting;
   Stage().system().spawn(attend, &meeting);
-  CHECK(meeting.saw_all == actors);
+  CHECK(meeting.saw_all == attendees);
 }
 
 }  // namespace

@@ -11,9 +11,7 @@
 namespace troupe::testing {
 namespace {
 
-const std::string base = minimal_config;
-
-const std::string example = base + R"(
+const std::string example = minimal_config + R"(
 algorithm: {advantage: gae}
 policy: {workers: 4}
 critic: {workers: 2}
@@ -82,7 +80,7 @@ TEST_CASE_METHOD(ConfigFixture, "every cluster key sets its member, and is writt
     CHECK(layout(read_back).size() == 11);
   }
   for (const std::string launcher : {"inline", "local", "slurm", "manual"}) {
-    const std::string rendered = render_config(accept(base, {"cluster.launcher=" + launcher}));
+    const std::string rendered = render_config(accept(minimal_config, {"cluster.launcher=" + launcher}));
     CHECK(render_config(accept(rendered)) == rendered);
     CHECK(joined(findings.warnings()).empty());
   }
@@ -118,7 +116,7 @@ TEST_CASE_METHOD(ConfigFixture, "a cluster that cannot be is refused by name") {
       {{"cluster.program=-x"}, "is not a program"}};
   for (const auto& [overrides, expected] : cases) CHECK_THAT(mistakes(example, overrides), ContainsSubstring(expected));
   accept(example, {"cluster.network.ports=100-105"});
-  accept(base, {"critic.workers=2"});
+  accept(minimal_config, {"critic.workers=2"});
 }
 
 TEST_CASE_METHOD(ConfigFixture, "cluster settings that are idle or unsafe draw a warning") {
@@ -136,9 +134,9 @@ TEST_CASE_METHOD(ConfigFixture, "cluster settings that are idle or unsafe draw a
     accept(example, {setting});
     CHECK_THAT(joined(findings.warnings()), ContainsSubstring(expected));
   }
-  accept(base, {"cluster.max_restarts=1"});
+  accept(minimal_config, {"cluster.max_restarts=1"});
   CHECK_THAT(joined(findings.warnings()), ContainsSubstring("cluster.launcher is inline"));
-  accept(base, {"cluster={launcher: local, network.encrypt: false}"});
+  accept(minimal_config, {"cluster={launcher: local, network.encrypt: false}"});
   CHECK(joined(findings.warnings()).empty());
 }
 
@@ -146,23 +144,23 @@ TEST_CASE_METHOD(ConfigFixture, "workers are spread over their pools") {
   CHECK(layout(accept(example)) == Texts{"policy-0 n1:0/6", "policy-1 n1:1/6", "policy-2 n1:2/6", "policy-3 n1:3/6",
                                          "critic-0 n1:4/6", "critic-1 n1:5/6", "generator-0 n2/2", "generator-1 n2/2",
                                          "generator-2 n3/1", "reward-0 /1", "broadcaster-0 /1"});
-  CHECK(layout(accept(base, {"cluster.launcher=local"})) ==
+  CHECK(layout(accept(minimal_config, {"cluster.launcher=local"})) ==
         Texts{"policy-0 /2", "generator-0 /2", "reward-0 /2", "broadcaster-0 /2"});
 
   // Free devices are taken before any is shared.
-  CHECK(layout(accept(base, {"cluster={launcher: ssh, pools.all: {hosts: [a, b], devices: [0, 1]}}",
-                             "cluster.place={policy: all, generator: all, reward: all}", "policy.workers=2",
-                             "generator.workers=3"})) == Texts{"policy-0 a:0/3", "policy-1 b:0/2", "generator-0 a:0/3",
-                                                               "generator-1 a:1/3", "generator-2 b:1/2", "reward-0 b/2",
-                                                               "broadcaster-0 /1"});
+  CHECK(layout(accept(minimal_config, {"cluster={launcher: ssh, pools.all: {hosts: [a, b], devices: [0, 1]}}",
+                                       "cluster.place={policy: all, generator: all, reward: all}", "policy.workers=2",
+                                       "generator.workers=3"})) ==
+        Texts{"policy-0 a:0/3", "policy-1 b:0/2", "generator-0 a:0/3", "generator-1 a:1/3", "generator-2 b:1/2",
+              "reward-0 b/2", "broadcaster-0 /1"});
 
   CHECK(layout(accept(example, {"cluster.place.critic=null", "cluster.colocate=[broadcaster, critic, policy]",
                                 "generator.workers=1"})) ==
         Texts{"policy-0 n1:0/4+critic+broadcaster", "policy-1 n1:1/4+critic", "policy-2 n1:2/4", "policy-3 n1:3/4",
               "generator-0 n2/1", "reward-0 /1"});
 
-  const Config slurm = accept(base, {"cluster={launcher: slurm, pools: {a: {hosts: 2}, b: {hosts: 1}}}",
-                                     "cluster.place={policy: b, generator: a}", "generator.workers=2"});
+  const Config slurm = accept(minimal_config, {"cluster={launcher: slurm, pools: {a: {hosts: 2}, b: {hosts: 1}}}",
+                                               "cluster.place={policy: b, generator: a}", "generator.workers=2"});
   CHECK(layout(slurm) ==
         Texts{"policy-0 #0/1", "generator-0 #1/1", "generator-1 #2/1", "reward-0 #0/1", "broadcaster-0 #0/1"});
   CHECK(layout(accept(render_config(slurm))) == layout(slurm));
@@ -187,7 +185,8 @@ TEST_CASE_METHOD(ConfigFixture, "ports stay on loopback unless the config says o
 struct MemoryFixture : ConfigFixture {
   RunPlan plan(Texts overrides) {
     write_file(folder / "rows.jsonl", R"({"prompt": "6+1=", "label": 7})");
-    write_file(folder / "run.yaml", base + "rollout: {prompts_per_step: 4, max_new_tokens: 128, max_staleness: 0}\n");
+    write_file(folder / "run.yaml",
+               minimal_config + "rollout: {prompts_per_step: 4, max_new_tokens: 128, max_staleness: 0}\n");
     overrides.insert(overrides.end(), {"data.chat_template=false", "run.device=cpu"});
     findings = {};
     RunPlan planned = plan_run(folder / "run.yaml", overrides, Purpose::train, findings);

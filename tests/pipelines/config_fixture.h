@@ -16,8 +16,7 @@ using Catch::Matchers::ContainsSubstring;
 using Texts = std::vector<std::string>;
 
 /// Three lines.
-inline constexpr const char* minimal_config =
-    "run: {dir: out}\nmodel: {path: builtin:tiny}\ndata: {train: rows.jsonl}\n";
+inline const std::string minimal_config = "run: {dir: out}\nmodel: {path: builtin:tiny}\ndata: {train: rows.jsonl}\n";
 
 inline std::string joined(const Texts& lines) {
   std::string text;

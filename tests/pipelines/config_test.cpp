@@ -9,10 +9,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::string base = minimal_config;
-
 TEST_CASE_METHOD(ConfigFixture, "every mistake is reported at once, with its line, key and remedy") {
-  const std::string report = mistakes(base + R"(rollout:
+  const std::string report = mistakes(minimal_config + R"(rollout:
   temprature: 0.7
   max_new_tokens: many
   samples_per_prompt: 1
@@ -68,8 +66,9 @@ TEST_CASE_METHOD(ConfigFixture, "impossible values and combinations are refused"
       {{"polcy.lr=1"}, "did you mean policy.lr?"},
       {{"rollout.samples=4"}, "did you mean rollout.samples_per_prompt or eval.samples?"},
       {{"policy.momentum=1"}, "`policy` has: engine, options, workers"}};
-  for (const auto& [overrides, expected] : cases) CHECK_THAT(mistakes(base, overrides), ContainsSubstring(expected));
-  accept(base, {"algorithm.advantage=gae", "rollout.samples_per_prompt=1"});
+  for (const auto& [overrides, expected] : cases)
+    CHECK_THAT(mistakes(minimal_config, overrides), ContainsSubstring(expected));
+  accept(minimal_config, {"algorithm.advantage=gae", "rollout.samples_per_prompt=1"});
 }
 
 TEST_CASE_METHOD(ConfigFixture, "what is required depends on the command") {
@@ -79,19 +78,20 @@ TEST_CASE_METHOD(ConfigFixture, "what is required depends on the command") {
 
   read("model.path: a/b\ndata.eval: e.jsonl\nrollout.temperature: 0\n", {}, Purpose::evaluate);
   CHECK(findings.mistakes().empty());
-  read(base, {"data.eval=null"}, Purpose::evaluate);
+  read(minimal_config, {"data.eval=null"}, Purpose::evaluate);
   CHECK_THAT(joined(findings.mistakes()), ContainsSubstring("data.eval: names no prompts"));
 }
 
 TEST_CASE_METHOD(ConfigFixture, "harmless variations read alike") {
-  const std::string plain = base + "policy:\n  lr: 0.000002\nrollout:\n  stop: [\"é😀\"]\n  max_new_tokens: 1000\n";
+  const std::string plain =
+      minimal_config + "policy:\n  lr: 0.000002\nrollout:\n  stop: [\"é😀\"]\n  max_new_tokens: 1000\n";
   const std::string expected = render_config(accept(plain));
   const auto with_newline = [&](const std::string& newline) {
     std::string text;
     for (const char letter : plain) text += letter == '\n' ? newline : std::string(1, letter);
     return text;
   };
-  const std::u16string wide = u"\ufeff" + std::u16string(base.begin(), base.end()) +
+  const std::u16string wide = u"\ufeff" + std::u16string(minimal_config.begin(), minimal_config.end()) +
                               u"policy: {lr: 2e-6}\r\nrollout: {stop: é😀, max_new_tokens: 1e3}";
   std::string little;
   std::string big;
@@ -102,7 +102,7 @@ TEST_CASE_METHOD(ConfigFixture, "harmless variations read alike") {
   for (const std::string& variant :
        {"\xef\xbb\xbf" + plain, with_newline("\r\n"), with_newline("\r"), with_newline("  # note\n\t\n"), little, big,
         "---\n" + plain + "...\n", plain + "critic:\neval: {}\n",
-        base + "policy.lr:\t2E-6\nrollout.stop: é😀\nrollout.max_new_tokens: '1_000'"}) {
+        minimal_config + "policy.lr:\t2E-6\nrollout.stop: é😀\nrollout.max_new_tokens: '1_000'"}) {
     CHECK(render_config(accept(variant)) == expected);
   }
 }
@@ -123,24 +123,24 @@ TEST_CASE_METHOD(ConfigFixture, "a file that is not YAML is refused by line") {
       {"policy: {lr: 1}\npolicy: {eps: 1}\n", "run.yaml:5: policy: is given twice"},
       {"policy: {lr: 1}\npolicy.lr: 2\n", "run.yaml:5: policy.lr: is given twice"},
       {"policy: " + std::string(100'000, '['), "nested more than 64 levels"}};
-  for (const auto& [tail, expected] : cases) CHECK_THAT(mistakes(base + tail), ContainsSubstring(expected));
+  for (const auto& [tail, expected] : cases) CHECK_THAT(mistakes(minimal_config + tail), ContainsSubstring(expected));
   CHECK_THAT(mistakes("- a\n"), ContainsSubstring("a config is a map"));
 }
 
 TEST_CASE_METHOD(ConfigFixture, "anchors and merges share settings") {
   const Config config =
-      accept(base + "algorithm: {advantage: gae}\npolicy: &p {lr: 1, eps: 2}\ncritic: {lr: 3, <<: *p}\n");
+      accept(minimal_config + "algorithm: {advantage: gae}\npolicy: &p {lr: 1, eps: 2}\ncritic: {lr: 3, <<: *p}\n");
   CHECK(config.rl.critic.optimizer.lr == 3);
   CHECK(config.rl.critic.optimizer.eps == 2);
 }
 
 TEST_CASE_METHOD(ConfigFixture, "a file builds on others, and each path starts from its own file") {
   fs::create_directories(folder / "shared/models/small");
-  write_file(folder / "shared/base.yaml",
+  write_file(folder / "shared/minimal_config.yaml",
              "run: {dir: out, steps: 5, seed: 1, device: tpu}\nmodel: {path: models/small}\ndata: {train: t.jsonl, "
              "eval: {a: a.jsonl}}\n");
   write_file(folder / "shared/more.yaml", "run: {seed: 2, steps: 6}\n");
-  const std::string child = "run: {steps: 7, device: cpu}\nextends: [shared/base.yaml, shared/more.yaml]\n";
+  const std::string child = "run: {steps: 7, device: cpu}\nextends: [shared/minimal_config.yaml, shared/more.yaml]\n";
 
   const Config config = accept(child, {"run.dir=here/", "data.eval.b=builtin:x"});
   CHECK(config.rl.steps == 7);
@@ -152,7 +152,7 @@ TEST_CASE_METHOD(ConfigFixture, "a file builds on others, and each path starts f
   CHECK(accept(child, {"data.eval=null"}).eval_data.empty());
   CHECK(accept(child, {"model.path=owner/name"}).model_path == "owner/name");
 
-  CHECK_THAT(mistakes("extends: shared/base.yaml\n"), ContainsSubstring("base.yaml:1: run.device"));
+  CHECK_THAT(mistakes("extends: shared/minimal_config.yaml\n"), ContainsSubstring("base.yaml:1: run.device"));
   CHECK_THAT(mistakes("\nextends: gone.yaml\n"),
              ContainsSubstring("run.yaml:2: extends: ") && ContainsSubstring("gone.yaml"));
   write_file(folder / "loop.yaml", "extends: run.yaml\n");
@@ -162,15 +162,16 @@ TEST_CASE_METHOD(ConfigFixture, "a file builds on others, and each path starts f
 TEST_CASE_METHOD(ConfigFixture, "paths expand the home folder and variables") {
   ::setenv("HOME", "/home/ada", 1);
   ::setenv("TROUPE_TEST_SCRATCH", "/scratch", 1);
-  const Config config = accept(base, {"run.dir=${TROUPE_TEST_SCRATCH}/$${kept}", "data.train=~/rows.jsonl"});
+  const Config config = accept(minimal_config, {"run.dir=${TROUPE_TEST_SCRATCH}/$${kept}", "data.train=~/rows.jsonl"});
   CHECK(config.run_dir == "/scratch/${kept}");
   CHECK(config.train_data == DataSource{"/home/ada/rows.jsonl"});
   CHECK(accept(render_config(config)).run_dir == config.run_dir);
-  CHECK_THAT(mistakes(base, {"run.dir=${TROUPE_TEST_UNSET}/a"}), ContainsSubstring("TROUPE_TEST_UNSET is not set"));
+  CHECK_THAT(mistakes(minimal_config, {"run.dir=${TROUPE_TEST_UNSET}/a"}),
+             ContainsSubstring("TROUPE_TEST_UNSET is not set"));
 }
 
 TEST_CASE_METHOD(ConfigFixture, "evaluation samples as training does, at its own temperature") {
-  const Config config = accept(base, {"rollout={top_p: 0.9, max_new_tokens: 7, stop: [a], temperature: 2}"});
+  const Config config = accept(minimal_config, {"rollout={top_p: 0.9, max_new_tokens: 7, stop: [a], temperature: 2}"});
   CHECK(config.rl.rollout.sampling.top_k == 256);
   CHECK(config.rl.eval.max_new_tokens == 7);
   CHECK(config.rl.eval.sampling.stop == Texts{"a"});
@@ -200,24 +201,24 @@ TEST_CASE_METHOD(ConfigFixture, "a setting draws a warning exactly when it can h
       {{"eval.every=5"}, "data.eval=e.jsonl"},
       {{"eval.samples=4", "data.eval=e.jsonl"}, "eval.temperature=1"}};
   for (auto [overrides, cure] : cases) {
-    accept(base, overrides);
+    accept(minimal_config, overrides);
     CHECK_THAT(joined(findings.warnings()),
                ContainsSubstring(overrides[0].substr(0, overrides[0].find('=')) + ": has no effect"));
     overrides.push_back(cure);
-    accept(base, overrides);
+    accept(minimal_config, overrides);
     CAPTURE(findings.warnings());
     CHECK(findings.warnings().empty());
   }
   for (const std::string role : {"generator", "policy", "critic"}) {
-    accept(base, {role + ".options.a=1", "algorithm.advantage=gae"});
+    accept(minimal_config, {role + ".options.a=1", "algorithm.advantage=gae"});
     CHECK_THAT(joined(findings.warnings()), ContainsSubstring("the built-in engines take no options"));
   }
 }
 
 TEST_CASE_METHOD(ConfigFixture, "k1 in the loss draws a warning") {
-  accept(base, {"algorithm.kl={coef: 0.1, estimator: k1}"});
+  accept(minimal_config, {"algorithm.kl={coef: 0.1, estimator: k1}"});
   CHECK_THAT(joined(findings.warnings()), ContainsSubstring("algorithm.kl.estimator: k1's gradient"));
-  accept(base, {"algorithm.kl={coef: 0.1, estimator: k1, in: reward}"});
+  accept(minimal_config, {"algorithm.kl={coef: 0.1, estimator: k1, in: reward}"});
   CHECK(findings.warnings().empty());
 }
 
@@ -229,12 +230,12 @@ TEST_CASE_METHOD(ConfigFixture, "a registered estimator or loss may read any key
   });
   for (const char* setting : {"algorithm={advantage: users, gamma: 0.9, lambda: 0.9, options: {a: 1}}",
                               "algorithm={loss: users, clip_low: 0.1, dual_clip: 3, options: {a: 1}}"}) {
-    accept(base, {setting});
+    accept(minimal_config, {setting});
     CHECK(joined(findings.warnings()).empty());
   }
-  CHECK_THAT(mistakes(base, {"algorithm={loss: users, options: {wrong: 1}}"}),
+  CHECK_THAT(mistakes(minimal_config, {"algorithm={loss: users, options: {wrong: 1}}"}),
              ContainsSubstring("algorithm.options: has no option 'wrong'"));
-  accept(base, {"algorithm.options.a=1"});
+  accept(minimal_config, {"algorithm.options.a=1"});
   CHECK_THAT(joined(findings.warnings()), ContainsSubstring("algorithm.options: has no effect"));
 }
 
@@ -245,7 +246,7 @@ TEST_CASE_METHOD(ConfigFixture, "the resolved config reads back the same, with n
            {"critic.lr=1", "data.eval={a: x.jsonl, b: y.jsonl}"},
            {"algorithm.advantage=gae", "algorithm.epochs=2", "rollout.top_p=0.3", "policy.lr=1.2345678901234e-7"},
            {R"(rollout.stop=["\n\n", "null", "\" # \\", "\e\u2028"])", "data.system_prompt='null'"}}) {
-    const Config config = accept(base, overrides);
+    const Config config = accept(minimal_config, overrides);
     const std::size_t warnings = findings.warnings().size();
     const Config again = accept(render_config(config));
     CHECK(render_config(again) == render_config(config));

@@ -4,9 +4,7 @@
 namespace troupe::testing {
 namespace {
 
-const std::string base = minimal_config;
-
-const std::string listed = base + R"(reward:
+const std::string listed = minimal_config + R"(reward:
   kind:
     - math
     - {kind: regex, name: format, weight: -0.5, pattern: '^a, b: [c]'}
@@ -33,19 +31,19 @@ TEST_CASE_METHOD(ConfigFixture, "a list of rewards is read, and read again from 
   }
   CHECK(findings.warnings().empty());
   CHECK(accept(listed, {"reward.kind=exact"}).reward.parts.empty());
-  CHECK(accept(base + "reward: [math, length]").reward.parts.size() == 2);
+  CHECK(accept(minimal_config + "reward: [math, length]").reward.parts.size() == 2);
 }
 
 TEST_CASE_METHOD(ConfigFixture, "a lone reward has the same keys") {
-  const std::string command = base + "reward: {folder: sub, kind: command, command: [a b, c]}";
+  const std::string command = minimal_config + "reward: {folder: sub, kind: command, command: [a b, c]}";
   const Config config = accept(render_config(accept(command)));
   CHECK(config.reward.command == Texts{"a b", "c"});
   CHECK(config.reward.folder == folder / "sub");
-  CHECK(accept(base, {"reward.answer=strict"}).reward.answer == AnswerPlace::strict);
+  CHECK(accept(minimal_config, {"reward.answer=strict"}).reward.answer == AnswerPlace::strict);
 
   rewards().add("mine", [](const RewardSettings&) { return nullptr; });
-  CHECK(accept(base, {"reward={kind: mine, options: {a: {b: 1}}}"}).reward.options == Options{{"a.b", "1"}});
-  CHECK(accept(base, {"reward.kind=[{kind: mine, options: {a: {b: 1}}}]"}).reward.parts[0].options ==
+  CHECK(accept(minimal_config, {"reward={kind: mine, options: {a: {b: 1}}}"}).reward.options == Options{{"a.b", "1"}});
+  CHECK(accept(minimal_config, {"reward.kind=[{kind: mine, options: {a: {b: 1}}}]"}).reward.parts[0].options ==
         Options{{"a.b", "1"}});
 }
 
@@ -59,7 +57,8 @@ TEST_CASE_METHOD(ConfigFixture, "mistakes in a reward's keys are named") {
       {"reward.kind=[{kind: math, weight: much}]", "weight: got 'much'; give a number"},
       {"reward.kind=[{kind: math, target: 2}]", "target: would have no effect"},
       {"reward={kind: command, command: a | b}", "no shell"}};
-  for (const auto& [setting, complaint] : cases) CHECK_THAT(mistakes(base, {setting}), ContainsSubstring(complaint));
+  for (const auto& [setting, complaint] : cases)
+    CHECK_THAT(mistakes(minimal_config, {setting}), ContainsSubstring(complaint));
   accept(listed, {"reward.retries=1"});
   CHECK_THAT(joined(findings.warnings()), ContainsSubstring("reward.retries: has no effect"));
 }

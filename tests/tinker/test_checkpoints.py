@@ -99,3 +99,10 @@ def test_a_damaged_checkpoint_is_refused(server):
     file.write_bytes(file.read_bytes()[:-1] + b"\x7f")
     with pytest.raises(tinker.RequestFailedError, match=r"adapter_model\.safetensors"):
         ready(server.service.create_training_client_from_state(path))
+
+
+def test_a_later_release_s_checkpoint_is_not_called_damaged(server):
+    path = server.trainer(4).save_state("later").result().path
+    (server.folder(path) / "manifest.json").write_text('{"format": 2}')
+    (server.folder(path) / "loop.json").write_text("{}")
+    assert "has checkpoint format 2" in server.http.post("weights_info", json={"tinker_path": path}).text

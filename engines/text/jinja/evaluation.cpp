@@ -7,7 +7,7 @@
 namespace troupe::jinja {
 namespace {
 
-using Kind = Expression::Kind;
+using ExpressionKind = Expression::Kind;
 
 Value make_dict(const Items& keys_and_values) {
   Entries entries;
@@ -31,36 +31,36 @@ Value Evaluator::evaluate(const Expression& expression, const Scope& scope) {
 Value Evaluator::compute(const Expression& expression, const Scope& scope) {
   const auto operand = [&](std::size_t index) { return evaluate(expression.operands[index], scope); };
   switch (expression.kind) {
-    case Kind::constant:
+    case ExpressionKind::constant:
       return expression.value;
-    case Kind::variable:
+    case ExpressionKind::variable:
       for (const Scope* holder = &scope; holder != nullptr; holder = holder->parent.get()) {
         if (const auto found = holder->variables.find(expression.name); found != holder->variables.end())
           return found->second;
       }
       return Value::undefined(expression.name);
-    case Kind::attribute:
+    case ExpressionKind::attribute:
       return get_attribute(operand(0), expression.name);
-    case Kind::item: {
+    case ExpressionKind::item: {
       const Value container = scanned(operand(0));
       const Value key = operand(1);
       Value item = get_item(container, key);
       return item.is_undefined() && key.is_string() ? get_attribute(container, key.string()) : std::move(item);
     }
-    case Kind::test: {
+    case ExpressionKind::test: {
       const Value subject = scanned(operand(0));
       return apply_test(expression.name, subject, evaluate_arguments(expression, scope));
     }
-    case Kind::comparison:
+    case ExpressionKind::comparison:
       return evaluate_comparison(expression, scope);
-    case Kind::negation:
+    case ExpressionKind::negation:
       return !operand(0).truthy();
-    case Kind::conjunction:
-    case Kind::disjunction: {
+    case ExpressionKind::conjunction:
+    case ExpressionKind::disjunction: {
       Value left = operand(0);
-      return left.truthy() == (expression.kind == Kind::disjunction) ? std::move(left) : operand(1);
+      return left.truthy() == (expression.kind == ExpressionKind::disjunction) ? std::move(left) : operand(1);
     }
-    case Kind::conditional:
+    case ExpressionKind::conditional:
       return operand(operand(1).truthy() ? 0 : 2);
     default:
       return charged(construct(expression, scope));
@@ -68,16 +68,16 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope) {
 }
 
 Value Evaluator::construct(const Expression& expression, const Scope& scope) {
-  if (expression.kind == Kind::call) return evaluate_call(expression, scope);
-  if (expression.kind == Kind::filter) {
+  if (expression.kind == ExpressionKind::call) return evaluate_call(expression, scope);
+  if (expression.kind == ExpressionKind::filter) {
     const Value subject = scanned(evaluate(expression.operands[0], scope));
     return apply_filter(expression.name, subject, evaluate_arguments(expression, scope));
   }
   Items operands = evaluate_operands(expression, scope);
-  if (expression.kind == Kind::arithmetic) return calculate(expression.name, operands[0], operands[1]);
-  if (expression.kind == Kind::slice) return get_slice(operands[0], operands[1], operands[2], operands[3]);
-  if (expression.kind == Kind::dict) return make_dict(operands);
-  return {std::move(operands), expression.kind == Kind::tuple ? ListKind::tuple : ListKind::list};
+  if (expression.kind == ExpressionKind::arithmetic) return calculate(expression.name, operands[0], operands[1]);
+  if (expression.kind == ExpressionKind::slice) return get_slice(operands[0], operands[1], operands[2], operands[3]);
+  if (expression.kind == ExpressionKind::dict) return make_dict(operands);
+  return {std::move(operands), expression.kind == ExpressionKind::tuple ? ListKind::tuple : ListKind::list};
 }
 
 Items Evaluator::evaluate_operands(const Expression& expression, const Scope& scope) {
@@ -105,7 +105,8 @@ Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& sco
 
 Value Evaluator::evaluate_call(const Expression& call, const Scope& scope) {
   const Expression& callee = call.operands[0];
-  if (callee.kind != Kind::attribute) return evaluate(callee, scope).object().call(evaluate_arguments(call, scope));
+  if (callee.kind != ExpressionKind::attribute)
+    return evaluate(callee, scope).object().call(evaluate_arguments(call, scope));
   // Calling a method directly saves making an object of it.
   const Value subject = charged(evaluate(callee.operands[0], scope));
   const Arguments arguments = evaluate_arguments(call, scope);

@@ -10,7 +10,7 @@
 namespace troupe::jinja {
 namespace {
 
-using Kind = Statement::Kind;
+using StatementKind = Statement::Kind;
 
 constexpr int deepest_recursion = 600;
 constexpr std::size_t most_steps = 20'000'000;
@@ -66,32 +66,32 @@ Evaluator::Flow Evaluator::run(const Statement& statement, const ScopePointer& s
   const auto& expressions = statement.expressions;
   if (!expressions.empty()) line_ = expressions.front().line;
   switch (statement.kind) {
-    case Kind::print:
+    case StatementKind::print:
       print(expressions[0], *scope, out);
       break;
-    case Kind::assign:
+    case StatementKind::assign:
       assign(expressions[0], evaluate(expressions[1], *scope), *scope);
       break;
-    case Kind::capture:
+    case StatementKind::capture:
       assign(expressions[0], charged(capture(statement.blocks[0], inside(scope))), *scope);
       break;
-    case Kind::macro: {
+    case StatementKind::macro: {
       const auto call = [this, &statement, scope](const Arguments& given) {
         return call_macro(statement, scope, given);
       };
       assign(expressions[0], heap_.make_function(call), *scope);
       break;
     }
-    case Kind::generation:
+    case StatementKind::generation:
       run_generation(statement.blocks[0], inside(scope), out);
       break;
-    case Kind::branch:
+    case StatementKind::branch:
       return run_branch(statement, scope, out);
-    case Kind::loop:
+    case StatementKind::loop:
       return run_loop(statement, scope, out);
-    case Kind::break_loop:
+    case StatementKind::break_loop:
       return Flow::break_loop;
-    case Kind::continue_loop:
+    case StatementKind::continue_loop:
       return Flow::continue_loop;
   }
   return Flow::onward;

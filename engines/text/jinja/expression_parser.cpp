@@ -8,7 +8,7 @@
 namespace troupe::jinja {
 namespace {
 
-using Kind = Expression::Kind;
+using ExpressionKind = Expression::Kind;
 
 constexpr int deepest_nesting = 100;
 constexpr int tallest_expression = 300;
@@ -61,7 +61,7 @@ void ExpressionParser::fail_expecting(const std::string& wanted) const {
 }
 
 template <typename... Operands>
-Expression ExpressionParser::make(Kind kind, std::string name, Operands&&... operands) const {
+Expression ExpressionParser::make(ExpressionKind kind, std::string name, Operands&&... operands) const {
   const int line = lexemes_[std::clamp<std::size_t>(position_, 1, lexemes_.size()) - 1].line;
   Expression made{.kind = kind, .line = line, .name = std::move(name)};
   (add_operand(made, std::forward<Operands>(operands)), ...);
@@ -75,7 +75,7 @@ void ExpressionParser::add_operand(Expression& parent, Expression operand) const
 }
 
 Expression ExpressionParser::constant(Value value) const {
-  Expression made = make(Kind::constant, "");
+  Expression made = make(ExpressionKind::constant, "");
   made.value = std::move(value);
   return made;
 }
@@ -83,7 +83,7 @@ Expression ExpressionParser::constant(Value value) const {
 Expression ExpressionParser::expression_or_tuple(bool conditional) {
   Expression first = conditional ? expression() : disjunction();
   if (!at(",")) return first;
-  Expression tuple = make(Kind::tuple, "", std::move(first));
+  Expression tuple = make(ExpressionKind::tuple, "", std::move(first));
   while (accept(",") && !at(")") && !at("}}") && !at("%}"))
     add_operand(tuple, conditional ? expression() : disjunction());
   return tuple;
@@ -94,7 +94,7 @@ Expression ExpressionParser::expression() {
   Expression result = disjunction();
   while (accept("if")) {
     Expression condition = disjunction();
-    result = make(Kind::conditional, "", std::move(result), std::move(condition),
+    result = make(ExpressionKind::conditional, "", std::move(result), std::move(condition),
                   accept("else") ? expression() : constant({}));
   }
   return result;
@@ -102,24 +102,24 @@ Expression ExpressionParser::expression() {
 
 Expression ExpressionParser::disjunction() {
   Expression result = conjunction();
-  while (accept("or")) result = make(Kind::disjunction, "", std::move(result), conjunction());
+  while (accept("or")) result = make(ExpressionKind::disjunction, "", std::move(result), conjunction());
   return result;
 }
 
 Expression ExpressionParser::conjunction() {
   Expression result = negation();
-  while (accept("and")) result = make(Kind::conjunction, "", std::move(result), negation());
+  while (accept("and")) result = make(ExpressionKind::conjunction, "", std::move(result), negation());
   return result;
 }
 
 Expression ExpressionParser::negation() {
   if (!accept("not")) return comparison();
   const NestingGuard guard = nest();
-  return make(Kind::negation, "", negation());
+  return make(ExpressionKind::negation, "", negation());
 }
 
 Expression ExpressionParser::comparison() {
-  Expression chain = make(Kind::comparison, "", arithmetic(0));
+  Expression chain = make(ExpressionKind::comparison, "", arithmetic(0));
   while (std::ranges::any_of(comparison_symbols, [&](const char* symbol) { return at(symbol); }) ||
          (at("not") && at("in", 1))) {
     const std::string prefix = accept("not") ? "not " : "";
@@ -134,7 +134,7 @@ Expression ExpressionParser::arithmetic(std::size_t level) {
   Expression result = arithmetic(level + 1);
   while (std::ranges::any_of(arithmetic_levels[level], [&](std::string_view symbol) { return at(symbol); })) {
     const std::string& symbol = take().text;
-    result = make(Kind::arithmetic, symbol, std::move(result), arithmetic(level + 1));
+    result = make(ExpressionKind::arithmetic, symbol, std::move(result), arithmetic(level + 1));
   }
   return result;
 }
@@ -143,7 +143,7 @@ Expression ExpressionParser::signed_operand() {
   if (!at("-") && !at("+")) return with_accessors(primary());
   const NestingGuard guard = nest();
   const std::string& sign = take().text;
-  return make(Kind::arithmetic, sign, constant(0), signed_operand());
+  return make(ExpressionKind::arithmetic, sign, constant(0), signed_operand());
 }
 
 Expression ExpressionParser::with_filters(Expression subject) {
@@ -152,7 +152,7 @@ Expression ExpressionParser::with_filters(Expression subject) {
       subject = test(std::move(subject));
     } else {
       expect("|");
-      subject = make(Kind::filter, expect_name(), std::move(subject));
+      subject = make(ExpressionKind::filter, expect_name(), std::move(subject));
       if (at("(")) subject = with_arguments(std::move(subject));
     }
   }
@@ -161,7 +161,7 @@ Expression ExpressionParser::with_filters(Expression subject) {
 
 Expression ExpressionParser::test(Expression subject) {
   const bool negated = accept("not");
-  Expression result = make(Kind::test, expect_name(), std::move(subject));
+  Expression result = make(ExpressionKind::test, expect_name(), std::move(subject));
   const bool at_operand =
       peek().kind == Lexeme::Kind::symbol ? at("[") || at("{") : !at("else") && !at("or") && !at("and");
   if (at("(")) {
@@ -169,19 +169,20 @@ Expression ExpressionParser::test(Expression subject) {
   } else if (at_operand) {
     add_operand(result, with_accessors(primary()));
   }
-  return negated ? make(Kind::negation, "", std::move(result)) : std::move(result);
+  return negated ? make(ExpressionKind::negation, "", std::move(result)) : std::move(result);
 }
 
 Expression ExpressionParser::with_accessors(Expression subject) {
   while (true) {
     if (accept(".")) {
-      subject = peek().kind == Lexeme::Kind::integer ? make(Kind::item, "", std::move(subject), number())
-                                                     : make(Kind::attribute, expect_name(), std::move(subject));
+      subject = peek().kind == Lexeme::Kind::integer
+                    ? make(ExpressionKind::item, "", std::move(subject), number())
+                    : make(ExpressionKind::attribute, expect_name(), std::move(subject));
     } else if (accept("[")) {
       subject = subscript(std::move(subject));
       expect("]");
     } else if (at("(")) {
-      subject = with_arguments(make(Kind::call, "", std::move(subject)));
+      subject = with_arguments(make(ExpressionKind::call, "", std::move(subject)));
     } else {
       return subject;
     }
@@ -191,9 +192,9 @@ Expression ExpressionParser::with_accessors(Expression subject) {
 Expression ExpressionParser::subscript(Expression subject) {
   const auto bound = [&] { return at(":") || at("]") ? constant(nullptr) : expression(); };
   Expression start = at(":") ? constant(nullptr) : expression();
-  if (!accept(":")) return make(Kind::item, "", std::move(subject), std::move(start));
+  if (!accept(":")) return make(ExpressionKind::item, "", std::move(subject), std::move(start));
   Expression stop = bound();
-  return make(Kind::slice, "", std::move(subject), std::move(start), std::move(stop),
+  return make(ExpressionKind::slice, "", std::move(subject), std::move(start), std::move(stop),
               accept(":") ? bound() : constant(nullptr));
 }
 
@@ -219,14 +220,14 @@ Expression ExpressionParser::primary() {
   if (accept("true") || accept("True")) return constant(true);
   if (accept("false") || accept("False")) return constant(false);
   if (accept("none") || accept("None")) return constant(nullptr);
-  if (accept("[")) return collection(Kind::list, "]");
-  if (accept("{")) return collection(Kind::dict, "}");
+  if (accept("[")) return collection(ExpressionKind::list, "]");
+  if (accept("{")) return collection(ExpressionKind::dict, "}");
   if (accept("(")) {
-    Expression inner = at(")") ? make(Kind::tuple, "") : expression_or_tuple();
+    Expression inner = at(")") ? make(ExpressionKind::tuple, "") : expression_or_tuple();
     expect(")");
     return inner;
   }
-  if (peek().kind == Lexeme::Kind::name) return make(Kind::variable, take().text);
+  if (peek().kind == Lexeme::Kind::name) return make(ExpressionKind::variable, take().text);
   if (peek().kind == Lexeme::Kind::integer || peek().kind == Lexeme::Kind::decimal) return number();
   if (peek().kind != Lexeme::Kind::string) fail_expecting("an expression");
   std::string text;
@@ -245,11 +246,11 @@ Expression ExpressionParser::number() {
   return constant(lexeme.kind == Lexeme::Kind::integer ? read(std::int64_t{0}) : read(0.0));
 }
 
-Expression ExpressionParser::collection(Kind kind, std::string_view closing) {
+Expression ExpressionParser::collection(ExpressionKind kind, std::string_view closing) {
   Expression result = make(kind, "");
   while (!at(closing)) {
     add_operand(result, expression());
-    if (kind == Kind::dict) {
+    if (kind == ExpressionKind::dict) {
       expect(":");
       add_operand(result, expression());
     }
@@ -263,7 +264,7 @@ Expression ExpressionParser::target() {
   const NestingGuard guard = nest();
   Expression first = single_target();
   if (!at(",")) return first;
-  Expression tuple = make(Kind::tuple, "", std::move(first));
+  Expression tuple = make(ExpressionKind::tuple, "", std::move(first));
   while (accept(",")) add_operand(tuple, single_target());
   return tuple;
 }
@@ -274,8 +275,8 @@ Expression ExpressionParser::single_target() {
     expect(")");
     return inner;
   }
-  Expression variable = make(Kind::variable, expect_name());
-  return accept(".") ? make(Kind::attribute, expect_name(), std::move(variable)) : std::move(variable);
+  Expression variable = make(ExpressionKind::variable, expect_name());
+  return accept(".") ? make(ExpressionKind::attribute, expect_name(), std::move(variable)) : std::move(variable);
 }
 
 }  // namespace troupe::jinja

@@ -139,7 +139,7 @@ Value pairs(const Value& subject) {
   return {subject.is_undefined() ? Items() : entry_pairs(subject.entries()), ListKind::generator};
 }
 
-Value reversed(const Value& subject) {
+Value reversed_items(const Value& subject) {
   return get_slice(subject.is_string() ? subject : Value(subject.iterate(), ListKind::generator), nullptr, nullptr, -1);
 }
 
@@ -170,7 +170,7 @@ Builtin find_list_filter(std::string_view name) {
                                                               {"min", extreme<false>},
                                                               {"reject", selected<false, false>},
                                                               {"rejectattr", selected<false, true>},
-                                                              {"reverse", plain<reversed>},
+                                                              {"reverse", plain<reversed_items>},
                                                               {"select", selected<true, false>},
                                                               {"selectattr", selected<true, true>},
                                                               {"sort", sorted},

@@ -21,7 +21,7 @@ Value list_of(const std::vector<std::string_view>& pieces) {
 }
 
 template <auto convert>
-Value converted(const Value& text, const Arguments& arguments) {
+Value converted_text(const Value& text, const Arguments& arguments) {
   arguments.expect_none();
   return convert(text.string());
 }
@@ -71,12 +71,12 @@ Value count_in_text(const Value& text, const Arguments& arguments) {
   return static_cast<std::int64_t>(split(text.string(), part.string(), -1).size()) - 1;
 }
 
-Value replaced(const Value& text, const Arguments& arguments) {
+Value replaced_text(const Value& text, const Arguments& arguments) {
   const auto [old, fresh, limit] = arguments.bind({{"old"}, {"new"}, {"count", -1}});
   return replace(text.string(), old.string(), fresh.string(), limit.integer());
 }
 
-Value joined(const Value& separator, const Arguments& arguments) {
+Value joined_text(const Value& separator, const Arguments& arguments) {
   return apply_filter("join", arguments.only("iterable"), {.positional = {separator}});
 }
 
@@ -91,7 +91,7 @@ const Value& format_field(std::string_view field, const Arguments& arguments, st
 }
 
 /// Python's `str.format`, for {}, {0} and {name}.
-Value formatted(const Value& text, const Arguments& arguments) {
+Value formatted_text(const Value& text, const Arguments& arguments) {
   std::string result;
   std::size_t next_index = 0;
   for (std::string_view rest = text.string(); !rest.empty(); check_size(result.size())) {
@@ -146,17 +146,17 @@ Value index_in_list(const Value& list, const Arguments& arguments) {
 
 Builtin find_method(const Value& subject, std::string_view name) {
   using Table = std::map<std::string_view, Builtin>;
-  static const Table of_strings = {{"capitalize", converted<capitalize>},
+  static const Table of_strings = {{"capitalize", converted_text<capitalize>},
                                    {"count", count_in_text},
                                    {"endswith", has_affix<false>},
                                    {"find", position_of<true>},
-                                   {"format", formatted},
-                                   {"join", joined},
-                                   {"lower", converted<lower>},
+                                   {"format", formatted_text},
+                                   {"join", joined_text},
+                                   {"lower", converted_text<lower>},
                                    {"lstrip", stripped<strip_left>},
                                    {"removeprefix", without_affix<true>},
                                    {"removesuffix", without_affix<false>},
-                                   {"replace", replaced},
+                                   {"replace", replaced_text},
                                    {"rfind", position_of<false>},
                                    {"rsplit", pieces<split_from_right>},
                                    {"rstrip", stripped<strip_right>},
@@ -164,8 +164,8 @@ Builtin find_method(const Value& subject, std::string_view name) {
                                    {"splitlines", lines},
                                    {"startswith", has_affix<true>},
                                    {"strip", stripped<strip>},
-                                   {"title", converted<title>},
-                                   {"upper", converted<upper>}};
+                                   {"title", converted_text<title>},
+                                   {"upper", converted_text<upper>}};
   static const Table of_dicts = {
       {"get", dict_get}, {"items", dict_items}, {"keys", dict_keys}, {"values", dict_values}};
   static const Table of_lists = {{"count", count_in_list}, {"index", index_in_list}};

@@ -9,7 +9,7 @@
 namespace troupe::jinja {
 namespace {
 
-using Kind = Statement::Kind;
+using StatementKind = Statement::Kind;
 using Tags = std::initializer_list<std::string_view>;
 
 /// The function for a tag starts after the tag's name, and stops before the `%}` of its last part.
@@ -51,7 +51,7 @@ class Parser {
   }
 
   Statement print() {
-    Statement statement{Kind::print};
+    Statement statement{StatementKind::print};
     if (input_.accept("{{")) {
       statement.expressions.push_back(input_.expression_or_tuple());
       input_.expect("}}");
@@ -71,11 +71,11 @@ class Parser {
     if (name == "generation") return generation();
     if (name != "break" && name != "continue") fail_at(line, "the tag '" + name + "' is not supported here");
     if (!in_loop_) fail_at(line, "'" + name + "' is outside a loop");
-    return {name == "break" ? Kind::break_loop : Kind::continue_loop};
+    return {name == "break" ? StatementKind::break_loop : StatementKind::continue_loop};
   }
 
   Statement branch() {
-    Statement statement{Kind::branch};
+    Statement statement{StatementKind::branch};
     do {
       statement.expressions.push_back(input_.expression_or_tuple(false));
       statement.blocks.push_back(body({"elif", "else", "endif"}));
@@ -86,7 +86,7 @@ class Parser {
   }
 
   Statement loop() {
-    Statement statement{Kind::loop};
+    Statement statement{StatementKind::loop};
     statement.expressions.push_back(input_.target());
     input_.expect("in");
     statement.expressions.push_back(input_.expression_or_tuple(false));
@@ -100,19 +100,19 @@ class Parser {
   }
 
   Statement assignment() {
-    Statement statement{Kind::assign};
+    Statement statement{StatementKind::assign};
     statement.expressions.push_back(input_.target());
     if (input_.accept("=")) {
       statement.expressions.push_back(input_.expression_or_tuple());
     } else {
-      statement.kind = Kind::capture;
+      statement.kind = StatementKind::capture;
       statement.blocks.push_back(detached_body("endset"));
     }
     return statement;
   }
 
   Statement macro() {
-    Statement statement{Kind::macro};
+    Statement statement{StatementKind::macro};
     statement.expressions.push_back(input_.target());
     input_.expect("(");
     while (!input_.at(")")) {
@@ -128,7 +128,7 @@ class Parser {
 
   /// transformers' tag that marks what the assistant wrote. It does not change the text.
   Statement generation() {
-    Statement statement{Kind::generation};
+    Statement statement{StatementKind::generation};
     statement.blocks.push_back(detached_body("endgeneration"));
     return statement;
   }

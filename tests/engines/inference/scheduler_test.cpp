@@ -9,7 +9,7 @@
 namespace troupe {
 namespace {
 
-SampleRequest request_of(std::uint64_t id, Index prompt_tokens, const std::vector<int>& lengths) {
+SampleRequest request_with_lengths(std::uint64_t id, Index prompt_tokens, const std::vector<int>& lengths) {
   SampleRequest request{.id = id, .prompt = std::vector<Token>(prompt_tokens)};
   std::iota(request.prompt.begin(), request.prompt.end(), static_cast<Token>(id * 1000));
   for (const int length : lengths) request.draws.push_back({.max_new_tokens = length});
@@ -67,17 +67,17 @@ class Simulation {
 
 TEST_CASE("A group's prompt is computed once, and newcomers join a running batch") {
   Simulation run({.pages = 100, .max_batch = 64, .prefill_tokens = 512});
-  run.scheduler.add(request_of(1, 40, {5, 5, 5, 5}), {});
+  run.scheduler.add(request_with_lengths(1, 40, {5, 5, 5, 5}), {});
   CHECK(run.step().tokens.rows() == 40);
   CHECK(run.step().tokens.rows() == 4);
-  run.scheduler.add(request_of(2, 10, {5, 5}), {});
+  run.scheduler.add(request_with_lengths(2, 10, {5, 5}), {});
   CHECK(run.step().tokens.rows() == 14);
   CHECK(run.step().tokens.rows() == 6);
 }
 
 TEST_CASE("An episode's next turn computes only what is new, unless its cache no longer fits") {
   Simulation run({.pages = 8, .max_batch = 64, .prefill_tokens = 512});
-  SampleRequest request = request_of(1, 40, {2});
+  SampleRequest request = request_with_lengths(1, 40, {2});
   request.draws[0].episode = 7;
   run.scheduler.add(request, {});
   while (run.finished.empty()) run.step();
@@ -96,7 +96,7 @@ TEST_CASE("An episode's next turn computes only what is new, unless its cache no
     request.draws[0].begun.tokens[0] = 8;
   }
   SECTION("another group needed the pages") {
-    run.scheduler.add(request_of(2, 8 * page_tokens, {1}), {});
+    run.scheduler.add(request_with_lengths(2, 8 * page_tokens, {1}), {});
     run.step();
   }
   run.scheduler.add(request, {});
@@ -105,11 +105,11 @@ TEST_CASE("An episode's next turn computes only what is new, unless its cache no
 
 TEST_CASE("Lower priorities go first, and take pages from the others") {
   Simulation run({.pages = 3, .max_batch = 64, .prefill_tokens = 512});
-  SampleRequest later = request_of(1, 16, {30});
+  SampleRequest later = request_with_lengths(1, 16, {30});
   later.priority = 2;
   run.scheduler.add(later, {});
   for (int step = 0; step < 25; ++step) run.step();
-  run.scheduler.add(request_of(2, 16, {30}), {});
+  run.scheduler.add(request_with_lengths(2, 16, {30}), {});
   while (!run.scheduler.empty()) run.step();
   CHECK(run.finished == std::vector<std::uint64_t>{2, 1});
 }
@@ -128,7 +128,7 @@ TEST_CASE("Under any limits, updates and cancellations, every group finishes and
       if (added < 8 && (run.scheduler.empty() || up_to(5) == 1)) {
         std::vector<int> lengths(up_to(4));
         for (int& length : lengths) length = up_to(48);
-        SampleRequest request = request_of(++added, up_to(48), lengths);
+        SampleRequest request = request_with_lengths(++added, up_to(48), lengths);
         request.priority = up_to(3);
         run.scheduler.add(request, up_to(4) == 1 ? std::optional(WeightSnapshot{.version = 7}) : std::nullopt);
       }

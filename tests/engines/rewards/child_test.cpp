@@ -20,11 +20,11 @@ namespace {
 
 namespace fs = std::filesystem;
 using Catch::Matchers::ContainsSubstring;
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 using testing::TempFolder;
 
 constexpr double patience = 60.0;
-const Json question{{"n", 1}};
+const OrderedJson question{{"n", 1}};
 
 JsonLinesChild shell(const std::string& script, const fs::path& folder = {}) {
   return JsonLinesChild({"sh", "-c", script}, folder);
@@ -43,7 +43,7 @@ bool ends_soon(int pid) {
 TEST_CASE("a child answers call after call, whatever their size and thread") {
   JsonLinesChild child({"cat"}, {});
   CHECK_FALSE(child.running());
-  const Json large{{"text", std::string(1 << 20, 'x') + "\né\u2028"}};
+  const OrderedJson large{{"text", std::string(1 << 20, 'x') + "\né\u2028"}};
   std::thread([&] { child.call(question, patience); }).join();
   CHECK(child.call(large, patience) == large);
   CHECK(child.call({{"text", "\xff"}}, patience)["text"] == "\uFFFD");
@@ -52,12 +52,12 @@ TEST_CASE("a child answers call after call, whatever their size and thread") {
 TEST_CASE("a child has its own folder and group, the Python helpers, and no other descriptor") {
   const TempFolder folder;
   const int inheritable = ::fcntl(STDERR_FILENO, F_DUPFD, 77);
-  const Json reply = shell(R"sh(read -r line; echo "a stray line"; echo "{'a': 1}"
+  const OrderedJson reply = shell(R"sh(read -r line; echo "a stray line"; echo "{'a': 1}"
       [ -e /proc/$$/fd/77 ] && leak=true; [ -s "${PYTHONPATH##*:}/troupe_reward.py" ] && helper=true
       echo "{\"folder\": \"$(pwd -P)\", \"leak\": ${leak:-false}, \"helper\": ${helper:-false}, \"pid\": $$," \
            "\"group\": $(cut -d' ' -f5 /proc/$$/stat), \"path\": \"${PYTHONPATH##*:}\"}")sh",
-                           folder.path())
-                         .call(question, patience);
+                                  folder.path())
+                                .call(question, patience);
   ::close(inheritable);
   CHECK(reply["folder"] == fs::canonical(folder.path()).string());
   CHECK(reply["leak"] == false);
@@ -123,8 +123,9 @@ TEST_CASE("a child and its children die with their owner, even by SIGKILL") {
     ::raise(SIGKILL);
   }
   ::waitpid(owner, nullptr, 0);
-  for (const Json& reply : {Json::parse(read_file(folder / "reply")), shell(script).call(question, patience)}) {
-    for (const Json& pid : reply.at("pids")) CHECK(ends_soon(pid.get<int>()));
+  for (const OrderedJson& reply :
+       {OrderedJson::parse(read_file(folder / "reply")), shell(script).call(question, patience)}) {
+    for (const OrderedJson& pid : reply.at("pids")) CHECK(ends_soon(pid.get<int>()));
   }
 }
 

@@ -13,7 +13,7 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-constexpr StepRequest step_request{.optimizer = {.lr = 1e-2}, .denominator = 72};
+constexpr StepRequest layout_step{.optimizer = {.lr = 1e-2}, .denominator = 72};
 
 const std::vector<Layout> layouts{{"sharded", 2, 1},    {"sharded", 4, 1},    {"replicated", 2, 2},
                                   {"replicated", 4, 4}, {"replicated", 4, 2}, {"sharded", 4, 2}};
@@ -35,8 +35,8 @@ void check_matches_one_process(TrainingEngineSettings settings, const Layout& la
     alone->accumulate(early, loss);
     alone->accumulate(batch, loss);
     check_gradients_match(*split.gradients(), *alone->gradients());
-    const double norm = alone->step(step_request).grad_norm;
-    for (const StepResult& result : split.step(step_request)) CHECK(std::abs(result.grad_norm / norm - 1) < 1e-4);
+    const double norm = alone->step(layout_step).grad_norm;
+    for (const StepResult& result : split.step(layout_step)) CHECK(std::abs(result.grad_norm / norm - 1) < 1e-4);
     alone->restore(split.state());
   }
   const std::vector<std::vector<float>> expected = alone->forward(batch).outputs;
@@ -102,7 +102,7 @@ TEST_CASE("Split layouts: the state of any goes whole into any other") {
   for (const Layout& layout : layouts) models.emplace_back(settings, layout);
   for (const SplitModel& from : models) {
     from.accumulate(split_batch(batch_of(), from.teams()), *loss_for());
-    REQUIRE(from.step(step_request).front().applied);
+    REQUIRE(from.step(layout_step).front().applied);
     const TrainerState saved = from.state();
     for (const SplitModel& to : models) {
       to.restore(saved);
@@ -122,7 +122,7 @@ TEST_CASE("Split layouts: later steps leave a snapshot alone, and four shards ho
   const auto copy = store_tensors(*before);
   for (int step = 0; step < 2; ++step) {
     split.accumulate(split_batch(batch_of(), 4), *loss_for());
-    REQUIRE(split.step(step_request).front().applied);
+    REQUIRE(split.step(layout_step).front().applied);
   }
   CHECK(same_tensors(*store_tensors(*before), *copy));
   const auto size_of = [](const NamedTensors& tensors) {

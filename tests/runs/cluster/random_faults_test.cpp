@@ -15,7 +15,7 @@
 namespace troupe::testing {
 namespace {
 
-constexpr std::int64_t steps = 150;
+constexpr std::int64_t run_steps = 150;
 
 std::uint64_t setting(const char* variable, std::uint64_t otherwise) {
   const char* value = std::getenv(variable);
@@ -59,7 +59,7 @@ class HarmedRun : LiveCluster {
     INFO(result.err);
     REQUIRE(result.status == 0);
     wait_until([&] { return processes().empty(); });
-    REQUIRE(rows("run/metrics.jsonl").back().at("step") == steps);
+    REQUIRE(rows("run/metrics.jsonl").back().at("step") == run_steps);
     check_history();
     return faults;
   }
@@ -69,7 +69,7 @@ class HarmedRun : LiveCluster {
 
   [[nodiscard]] Texts overrides() const {
     Texts all = {"--resume",
-                 "run.steps=" + std::to_string(steps),
+                 "run.steps=" + std::to_string(run_steps),
                  "run.seed=" + std::to_string(seed_),
                  "algorithm.advantage=gae",
                  "generator.workers=2",
@@ -87,7 +87,7 @@ class HarmedRun : LiveCluster {
   /// Some steps later, or at once, and so during the recovery from the last fault. False once the run has ended.
   bool wait_for_a_moment() {
     const auto later = static_cast<std::int64_t>(draw(6));
-    if (later > 0) wait_for([&](const RunStatus& now) { return now.step >= std::min(steps, furthest_ + later); });
+    if (later > 0) wait_for([&](const RunStatus& now) { return now.step >= std::min(run_steps, furthest_ + later); });
     std::this_thread::sleep_for(std::chrono::milliseconds(draw(later > 0 ? 30 : 1000)));
     furthest_ = std::max(furthest_, status().step);
     return !has_ended(status().state);
