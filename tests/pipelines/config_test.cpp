@@ -136,11 +136,11 @@ TEST_CASE_METHOD(ConfigFixture, "anchors and merges share settings") {
 
 TEST_CASE_METHOD(ConfigFixture, "a file builds on others, and each path starts from its own file") {
   fs::create_directories(folder / "shared/models/small");
-  write_file(folder / "shared/minimal_config.yaml",
+  write_file(folder / "shared/base.yaml",
              "run: {dir: out, steps: 5, seed: 1, device: tpu}\nmodel: {path: models/small}\ndata: {train: t.jsonl, "
              "eval: {a: a.jsonl}}\n");
   write_file(folder / "shared/more.yaml", "run: {seed: 2, steps: 6}\n");
-  const std::string child = "run: {steps: 7, device: cpu}\nextends: [shared/minimal_config.yaml, shared/more.yaml]\n";
+  const std::string child = "run: {steps: 7, device: cpu}\nextends: [shared/base.yaml, shared/more.yaml]\n";
 
   const Config config = accept(child, {"run.dir=here/", "data.eval.b=builtin:x"});
   CHECK(config.rl.steps == 7);
@@ -152,7 +152,7 @@ TEST_CASE_METHOD(ConfigFixture, "a file builds on others, and each path starts f
   CHECK(accept(child, {"data.eval=null"}).eval_data.empty());
   CHECK(accept(child, {"model.path=owner/name"}).model_path == "owner/name");
 
-  CHECK_THAT(mistakes("extends: shared/minimal_config.yaml\n"), ContainsSubstring("base.yaml:1: run.device"));
+  CHECK_THAT(mistakes("extends: shared/base.yaml\n"), ContainsSubstring("base.yaml:1: run.device"));
   CHECK_THAT(mistakes("\nextends: gone.yaml\n"),
              ContainsSubstring("run.yaml:2: extends: ") && ContainsSubstring("gone.yaml"));
   write_file(folder / "loop.yaml", "extends: run.yaml\n");
