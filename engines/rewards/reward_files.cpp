@@ -4,6 +4,7 @@
 #include <set>
 
 #include "engines/hub/model_source.h"
+#include "engines/rewards/child_process.h"
 
 namespace troupe {
 namespace {

@@ -92,7 +92,7 @@ void for_each_tile(const BlockProduct& product, Index turns, Index turn_bytes, c
       } else if (product.bias != nullptr) {
         tile.start = {.data = product.bias + column};
       }
-      for (Index vec = 0; vec < tile_panels * panel_vecs; vec += panel_vecs) {
+      for (int vec = 0; vec < tile_panels * panel_vecs; vec += panel_vecs) {
         for (Index row = 0; row < rows; ++row) __builtin_prefetch(tile.c.at(row, vec), 1);
       }
       run_tile<Kernel::most_rows>(rows, tile, kernel);
