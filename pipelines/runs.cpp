@@ -1,10 +1,13 @@
 #include "pipelines/runs.h"
 
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include "engines/comm/transfer_error.h"
+#include "engines/support/files.h"
 #include "pipelines/checkpoints/run_checkpoints.h"
 #include "pipelines/cluster/node_plan.h"
+#include "pipelines/config/changes.h"
 #include "pipelines/config/render.h"
 #include "pipelines/final_model.h"
 #include "pipelines/monitor/run_monitor.h"
@@ -122,6 +125,8 @@ TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& optio
   RunCheckpoints checkpoints(fs::absolute(config.run_dir) / run_checkpoints_folder, plan);
   std::vector<std::string> warnings = options.warnings;
   std::optional<fs::path> earlier_model;
+  const std::string resolved = render_config(config);
+  std::vector<std::string> changes;
   const RunFolder::ResumeCheck check_resume = [&](const RunFolder& earlier) {
     Findings findings;
     if (!checkpoints.check_resume(findings)) {
@@ -130,10 +135,13 @@ TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& optio
     }
     findings.report();
     warnings.insert(warnings.end(), findings.warnings().begin(), findings.warnings().end());
+    if (fs::is_regular_file(earlier.config())) changes = changed_settings(read_file(earlier.config()), resolved);
   };
-  RunFolder folder(config.run_dir, render_config(config), options.resume ? check_resume : nullptr);
+  RunFolder folder(config.run_dir, resolved, options.resume ? check_resume : nullptr);
 
   const LogFile log(folder.log(), warnings);
+  // An override that was left off would otherwise go back to its default unseen.
+  if (!changes.empty()) spdlog::info("changed since the launch before: {}", fmt::join(changes, ", "));
   if (earlier_model) {
     if (fs::exists(folder.path() / "adapter"))
       fs::rename(folder.path() / "adapter", earlier_model->string() + "-adapter");

@@ -7,6 +7,14 @@
 namespace troupe::testing {
 namespace {
 
+TEST_CASE_METHOD(SavedRun, "a resume names the settings that changed, such as an override that was left off") {
+  succeed(resume(2, {"algorithm.entropy_coef=0.25", "policy.schedule=cosine"}));
+  CHECK_THAT(succeed(resume(3)).err, ContainsSubstring("changed since the launch before: run.steps from 2 to 3, ") &&
+                                         ContainsSubstring("algorithm.entropy_coef from 0.25 to 0") &&
+                                         ContainsSubstring("policy.schedule"));
+  CHECK_THAT(succeed(resume(4)).err, ContainsSubstring("changed since the launch before: run.steps from 3 to 4\n"));
+}
+
 TEST_CASE_METHOD(SavedRun, "retention spans restarts, and the first --resume starts afresh") {
   const Texts saving = {"checkpoint={every: 2, keep: 3}"};
   CHECK_THAT(succeed(resume(3, saving)).err, !ContainsSubstring("resuming") && !ContainsSubstring("warning"));
