@@ -20,6 +20,11 @@ void move_to(at::Device device, const at::Tensor& tensor) {
   tensor.set_data(tensor.variable_data().to(device));
 }
 
+/// Leaves its old memory to a state that is still being saved.
+void unshare(const at::Tensor& moment) {
+  if (!moment.storage().unique()) moment.set_data(moment.clone());
+}
+
 }  // namespace
 
 Optimizer::Optimizer(const ModelWeights& parameters, Settings settings, ModelWeights first, ModelWeights second,
@@ -78,18 +83,21 @@ StepResult Optimizer::step(const StepRequest& request, bool loss_is_finite) {
   }
   const double limit = request.optimizer.grad_clip;
   const double clip = limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1.0;
-  for (const AdamState& state : states_) old_weights_.push_back(state.parameter.variable_data());
+  for (const AdamState& state : states_) {
+    old_weights_.push_back(state.parameter.variable_data());
+    unshare(state.first);
+    unshare(state.second);
+  }
   adamw_update(states_, request.optimizer, ++steps_, scale * clip);
   return {.grad_norm = norm, .applied = true};
 }
 
 TrainerState Optimizer::state() const {
-  const auto copy = [](const ModelWeights& moments) {
-    return std::make_shared<ModelWeights>(moments.map([](const at::Tensor& moment) {
-      return moment.to(at::kCPU, at::kFloat, /*non_blocking=*/false, /*copy=*/true);
-    }));
+  const auto on_host = [](const ModelWeights& moments) {
+    return std::make_shared<ModelWeights>(
+        moments.map([](const at::Tensor& moment) { return moment.variable_data().to(at::kCPU); }));
   };
-  return {.first_moments = copy(first_), .second_moments = copy(second_), .updates = steps_};
+  return {.first_moments = on_host(first_), .second_moments = on_host(second_), .updates = steps_};
 }
 
 }  // namespace troupe

@@ -38,7 +38,7 @@ class Optimizer {
   /// Clears the gradient, and applies it first if it and the loss are finite.
   StepResult step(const StepRequest& request, bool loss_is_finite);
 
-  /// A copy in host memory, without the weights.
+  /// In host memory, without the weights. Moments that are there already are copied only if a step finds it still held.
   [[nodiscard]] TrainerState state() const;
 
  private:
