@@ -1,6 +1,5 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/empty_like.h>
 #include <ATen/ops/full.h>
 
 #include <algorithm>
@@ -27,6 +26,19 @@ constexpr milliseconds interrupt_latency{20};
 /// Of the host memory through which a collective passes, so that it needs no second copy of a large tensor.
 constexpr std::int64_t staging_elements = std::int64_t{1} << 20;
 
+/// Host memory that is used again for each piece, since blocks that came and went would fragment the heap.
+class Staging {
+ public:
+  [[nodiscard]] at::Tensor shaped_like(const at::Tensor& like) {
+    const auto bytes = static_cast<std::int64_t>(like.nbytes());
+    if (!bytes_.defined() || bytes_.numel() < bytes) bytes_ = at::empty({bytes}, at::device(at::kCPU).dtype(at::kByte));
+    return bytes_.narrow(0, 0, bytes).view(like.scalar_type()).view(like.sizes());
+  }
+
+ private:
+  at::Tensor bytes_;
+};
+
 void reduce(c10d::Backend& backend, const at::Tensor& tensor, c10d::ReduceOp::RedOpType operation) {
   std::vector<at::Tensor> on_host{tensor.cpu()};
   backend.allreduce(on_host, {.reduceOp = operation})->wait();
@@ -42,20 +54,21 @@ void for_each_piece(const at::Tensor& own, const at::Tensor& whole, std::int64_t
   }
 }
 
-void gather(c10d::Backend& backend, const at::Tensor& own, const at::Tensor& whole) {
+void gather(c10d::Backend& backend, const at::Tensor& own, const at::Tensor& whole, Staging& incoming) {
   for_each_piece(own, whole, backend.getSize(), [&](const at::Tensor& piece, const at::Tensor& parts) {
     at::Tensor sent = piece.to(at::kCPU, whole.scalar_type());
-    at::Tensor received = at::empty({parts.numel()}, sent.options());
+    at::Tensor received = incoming.shaped_like(parts).view(-1);
     backend._allgather_base(received, sent)->wait();
     parts.copy_(received.view_as(parts));
   });
 }
 
 /// Gloo's own reduces the whole tensor on every rank, which is twice the traffic.
-void scatter_sums(c10d::Backend& backend, const at::Tensor& whole, const at::Tensor& own) {
+void scatter_sums(c10d::Backend& backend, const at::Tensor& whole, const at::Tensor& own, Staging& outgoing,
+                  Staging& incoming) {
   for_each_piece(own, whole, backend.getSize(), [&](const at::Tensor& piece, const at::Tensor& parts) {
-    at::Tensor sent = parts.cpu().contiguous();
-    at::Tensor received = at::empty_like(sent);
+    at::Tensor sent = outgoing.shaped_like(parts).copy_(parts);
+    at::Tensor received = incoming.shaped_like(parts);
     std::vector<std::int64_t> evenly;
     backend.alltoall_base(received, sent, evenly, evenly)->wait();
     piece.add_(received.sum(0, /*keepdim=*/false, at::kFloat).to(piece.device()));
@@ -77,11 +90,12 @@ class RollCallGroup final : public ProcessGroup {
   }
 
   Ticket all_gather(const at::Tensor& own, const at::Tensor& whole) override {
-    return start([own, whole](c10d::Backend& backend) { gather(backend, own, whole); });
+    return start([this, own, whole](c10d::Backend& backend) { gather(backend, own, whole, incoming_); });
   }
 
   Ticket reduce_scatter(const at::Tensor& whole, const at::Tensor& own) override {
-    return start([whole, own](c10d::Backend& backend) { scatter_sums(backend, whole, own); });
+    return start(
+        [this, whole, own](c10d::Backend& backend) { scatter_sums(backend, whole, own, outgoing_, incoming_); });
   }
 
   void wait(Ticket ticket) override {
@@ -145,7 +159,9 @@ class RollCallGroup final : public ProcessGroup {
   }
 
   milliseconds heartbeat_;
-  c10::intrusive_ptr<c10d::Backend> backend_;  ///< The thread's alone.
+  c10::intrusive_ptr<c10d::Backend> backend_;  ///< The thread's alone, as the staging is.
+  Staging outgoing_;
+  Staging incoming_;
   std::mutex mutex_;
   std::condition_variable_any work_;
   std::condition_variable progress_;

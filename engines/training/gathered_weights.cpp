@@ -1,13 +1,12 @@
 #include "engines/training/gathered_weights.h"
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "engines/kernels/backward.h"
+#include "engines/training/transient_tensor.h"
 
 namespace troupe {
 namespace {
@@ -35,7 +34,7 @@ GatheredWeights::GatheredWeights(const std::shared_ptr<const ModelLayout>& model
     const auto gather = [&](at::Tensor& tensor, Index rows) {
       std::vector<Index> shape = tensor.sizes().vec();
       shape[0] *= peers_->size();
-      const at::Tensor padded = at::empty(shape, tensor_options(placement));
+      const at::Tensor padded = transient_tensor(shape, tensor_options(placement));
       unit.tensors.push_back({.shard = tensor, .padded = padded, .used = padded.narrow(0, 0, rows).variable_data()});
       set_bytes(padded, 0);
       tensor = unit.tensors.back().used;
@@ -68,7 +67,7 @@ void GatheredWeights::free(Unit& unit) {
 void GatheredWeights::open_gradient(Unit& unit) {
   for (Gathered& tensor : unit.tensors) {
     if (!tensor.shard.requires_grad()) continue;
-    tensor.gradient = at::zeros_like(tensor.padded, at::kFloat);
+    tensor.gradient = transient_tensor(tensor.padded.sizes(), tensor.padded.options().dtype(at::kFloat)).zero_();
     tensor.used.mutable_grad() = tensor.gradient.narrow(0, 0, tensor.used.size(0));
   }
 }
