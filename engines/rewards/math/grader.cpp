@@ -25,6 +25,16 @@ std::optional<Answer> read_label(Algebra& algebra, const Lexemes& lexemes) {
   return label ? label : try_reading(algebra, lexemes, /*bare_units=*/false);
 }
 
+std::ptrdiff_t count_words(const Lexemes& lexemes) {
+  return std::ranges::count_if(lexemes, [](const Lexeme& lexeme) {
+    return lexeme.kind == Lexeme::Kind::letters && lexeme.text.size() > 1 && !lexeme.in_text;
+  });
+}
+
+bool has_number(const Lexemes& lexemes) {
+  return std::ranges::count(lexemes, Lexeme::Kind::number, &Lexeme::kind) > 0;
+}
+
 bool means_the_same(std::string_view answer, const Lexemes& given, const Lexemes& label) {
   Algebra algebra;
   const std::optional<Answer> expected = read_label(algebra, label);
@@ -53,6 +63,17 @@ bool matches(std::string_view answer, std::string_view label) try {
   throw InputError("the answer is too long or too intricate to compare with the label");
 }
 
+bool is_prose(std::string_view answer) try {
+  if (answer.size() > max_text_size) return false;
+  const Lexemes lexemes = lex(answer, /*commas_group=*/true);
+  Algebra algebra;
+  return count_words(lexemes) > 0 && !(has_number(lexemes) && read_label(algebra, lexemes));
+} catch (const Undefined&) {
+  return false;
+} catch (const TooMuchWork&) {
+  return false;
+}
+
 std::optional<std::string> label_problem(std::string_view label) try {
   if (label.size() > max_text_size) throw TooMuchWork();
   const Lexemes lexemes = lex(label, /*commas_group=*/true);
@@ -63,11 +84,8 @@ std::optional<std::string> label_problem(std::string_view label) try {
     return "its final #### or \\boxed marks nothing";
   Algebra algebra;
   const std::optional<Answer> answer = read_label(algebra, lexemes);
-  const auto words = std::ranges::count_if(lexemes, [](const Lexeme& lexeme) {
-    return lexeme.kind == Lexeme::Kind::letters && lexeme.text.size() > 1 && !lexeme.in_text;
-  });
-  const bool has_number = std::ranges::count(lexemes, Lexeme::Kind::number, &Lexeme::kind) > 0;
-  if (has_number ? answer || words <= max_words_beside_number : words <= max_words) return std::nullopt;
+  const std::ptrdiff_t words = count_words(lexemes);
+  if (has_number(lexemes) ? answer || words <= max_words_beside_number : words <= max_words) return std::nullopt;
   return "it reads as prose; give the answer alone, or mark it with #### or \\boxed{}";
 } catch (const Undefined&) {
   return "it has no value, as with a division by zero";

@@ -10,6 +10,9 @@ namespace troupe::math {
 /// The work is bounded: it throws InputError rather than go on.
 bool matches(std::string_view answer, std::string_view label);
 
+/// Whether it has words, and is not a number with its unit.
+bool is_prose(std::string_view answer);
+
 /// Why no answer could fairly be compared with `label`.
 std::optional<std::string> label_problem(std::string_view label);
 

@@ -30,13 +30,21 @@ class MathReward final : public RuleReward {
  protected:
   [[nodiscard]] Score score_one(const ScoreRequest& request, std::string_view response) const override {
     const std::string_view conclusion = after_thinking(request.prompt, response);
-    std::string_view answer = marked_answer(conclusion);
-    if (answer.empty() && place_ == AnswerPlace::last_number) answer = last_number(conclusion);
+    const std::string_view marked = marked_answer(conclusion);
+    Score score = compare(marked, request);
+    if (place_ != AnswerPlace::last_number || score.verdict == Verdict::correct) return score;
+    // Models write a sentence or a heading after ####, which marks no number.
+    if (!marked.empty() && !math::is_prose(marked)) return score;
+    const std::string_view number = last_number(conclusion);
+    return number.empty() ? score : compare(number, request);
+  }
+
+ private:
+  [[nodiscard]] static Score compare(std::string_view answer, const ScoreRequest& request) {
     if (answer.empty()) return {.verdict = Verdict::no_answer};
     return judged(answer, math::matches(answer, expected_answer(request.label)));
   }
 
- private:
   AnswerPlace place_;
 };
 

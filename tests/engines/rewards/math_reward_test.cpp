@@ -249,10 +249,21 @@ TEST_CASE("last_number falls back to the last number") {
       {"so $-\\frac{3}{4}$", "-\\frac{3}{4}"},
       {"up 20%", "20%"},
       {"\\boxed{7} after 9 tries", "7"},
+      {"48 + 24\n#### She sold 72 clips in total.", "72"},
+      {"#### The final answer is 1800", "1800"},
+      {"#### Answer\nOf 3 and 8, it is 8.", "8"},
+      {"#### Step 2: add them\nThat makes 9.", "9"},
+      {"Day 3 of the week.\n#### Tuesday", "Tuesday"},
   }));
   const Score score = grade(response, answer, AnswerPlace::last_number);
   CHECK(score.answer == answer);
   CHECK(score.verdict == Verdict::correct);
+}
+
+TEST_CASE("last_number gives a wrong marked number no second try") {
+  const std::string marked = GENERATE("#### 5", "#### 5 dollars", "#### x + 5", "\\boxed{\\text{none}}");
+  CHECK(grade(marked + "\nOr is it 6?", "6", AnswerPlace::last_number).verdict == Verdict::wrong);
+  CHECK(grade("#### She has 6 of them.", "6", AnswerPlace::marked).verdict == Verdict::wrong);
 }
 
 TEST_CASE("wrong, no answer, unreadable label and grader error are told apart") {
