@@ -2,8 +2,10 @@
 extends: skyrl-gsm8k-grpo.yaml
 run:
   dir: ../../runs/skyrl-gsm8k-ppo
+  steps: 146 # 20 epochs; this client keeps each one's last, short batch.
 algorithm:
   advantage: gae
+  correction: {kind: token} # Its ratio is to the sampler's probabilities.
   kl: {coef: 0}
 critic:
   engine: sharded

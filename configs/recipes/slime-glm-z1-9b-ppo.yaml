@@ -39,6 +39,7 @@ critic:
   <<: *trainer
   engine: replicated
   workers: 2
+  value_clip: 0.2
   # slime's value loss is twice Troupe's, so halving these gives the same updates.
   grad_clip: 0.5
   eps: 5.0e-9

@@ -84,6 +84,7 @@ TEST_CASE_METHOD(RecipeFixture, "each recipe takes two steps in its own layout, 
   REQUIRE(metrics.size() == 2);
   for (const Json& step : metrics) {
     CHECK(step.at("policy/grad_norm") > 0);
+    if (recipe.name.ends_with("-ppo")) CHECK(step.at("critic/grad_norm") > 0);
     CHECK(step.value("offpolicy/logprob_gap", 0.0) < 0.01);
   }
   CHECK(std::filesystem::exists(folder / "run/model/model.safetensors"));
