@@ -7,8 +7,6 @@
 namespace troupe::math {
 namespace {
 
-using LexemeKind = Lexeme::Kind;
-
 /// A longer run of letters is a word, not a product.
 constexpr std::size_t max_factors_in_run = 4;
 
@@ -20,7 +18,7 @@ bool is_greek(const std::string& command) {
 }
 
 bool is_whole_number(const Lexeme& lexeme) {
-  return lexeme.kind == LexemeKind::number && lexeme.text.find_first_of(".e") == std::string::npos;
+  return lexeme.kind == Lexeme::Kind::number && lexeme.text.find_first_of(".e") == std::string::npos;
 }
 
 mpz_class whole_number(const std::string& digits) {
@@ -33,12 +31,12 @@ class ExpressionReader {
   ExpressionReader(Algebra& algebra, std::span<const Lexeme> lexemes, int plus_minus)
       : algebra_(algebra), plus_minus_(plus_minus) {
     for (const Lexeme& lexeme : lexemes) {
-      if (lexeme.kind != LexemeKind::letters) {
+      if (lexeme.kind != Lexeme::Kind::letters) {
         lexemes_.push_back(lexeme);
       } else if (lexeme.text.size() > (lexeme.in_text ? 1 : max_factors_in_run)) {
         throw Unreadable();
       } else {
-        for (const char letter : lexeme.text) lexemes_.push_back({.kind = LexemeKind::letters, .text = {letter}});
+        for (const char letter : lexeme.text) lexemes_.push_back({.kind = Lexeme::Kind::letters, .text = {letter}});
       }
     }
   }
@@ -78,7 +76,7 @@ class ExpressionReader {
   /// A number never is one: `1 2` is no product.
   [[nodiscard]] bool at_implied_factor() const {
     const std::string& text = peek().text;
-    return peek().kind == LexemeKind::letters || is_greek(text) || is_function(text) || text == "(" || text == "[" ||
+    return peek().kind == Lexeme::Kind::letters || is_greek(text) || is_function(text) || text == "(" || text == "[" ||
            text == "{" || text == "\\frac" || text == "\\sqrt" || text == "\\pi" || text == "\\binom" ||
            (text == "|" && !in_bars_);
   }
@@ -116,8 +114,8 @@ class ExpressionReader {
 
   Value primary() {
     algebra_.spend(1);
-    if (peek().kind == LexemeKind::number) return numeral();
-    if (peek().kind == LexemeKind::letters || is_greek(peek().text)) return variable();
+    if (peek().kind == Lexeme::Kind::number) return numeral();
+    if (peek().kind == Lexeme::Kind::letters || is_greek(peek().text)) return variable();
     if (is_function(peek().text)) return function();
     if (take("{")) return closed_by("}");
     if (take("(")) return closed_by(")");
@@ -141,7 +139,7 @@ class ExpressionReader {
 
   Value nested_primary() {
     if (++depth_ > max_depth) throw TooMuchWork();
-    Value value = peek().kind == LexemeKind::number ? decimal() : primary();
+    Value value = peek().kind == Lexeme::Kind::number ? decimal() : primary();
     --depth_;
     return value;
   }
@@ -246,7 +244,7 @@ Value read_expression(Algebra& algebra, std::span<const Lexeme> lexemes, int plu
 }
 
 bool is_variable(const Lexeme& lexeme) {
-  if (lexeme.kind != LexemeKind::letters) return is_greek(lexeme.text);
+  if (lexeme.kind != Lexeme::Kind::letters) return is_greek(lexeme.text);
   return lexeme.text.size() == 1 && lexeme.text != "e" && lexeme.text != "i";
 }
 

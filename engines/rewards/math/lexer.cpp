@@ -10,7 +10,6 @@
 namespace troupe::math {
 namespace {
 
-using LexemeKind = Lexeme::Kind;
 using Names = std::set<std::string_view>;
 
 constexpr std::string_view digits = "0123456789";
@@ -70,7 +69,7 @@ class Lexer {
   Lexemes take() {
     while (!lexemes_.empty() && lexemes_.back().text == ".") lexemes_.pop_back();
     const auto colon =
-        std::ranges::find_if(lexemes_, [](const Lexeme& each) { return each.kind != LexemeKind::letters; });
+        std::ranges::find_if(lexemes_, [](const Lexeme& each) { return each.kind != Lexeme::Kind::letters; });
     if (colon != lexemes_.begin() && colon != lexemes_.end() && colon->text == ":" &&
         lower_case((colon - 1)->text) == "answer") {
       lexemes_.erase(lexemes_.begin(), colon + 1);
@@ -87,7 +86,7 @@ class Lexer {
     return piece;
   }
 
-  void add(LexemeKind kind, std::string text) {
+  void add(Lexeme::Kind kind, std::string text) {
     lexemes_.push_back({kind, std::move(text), std::exchange(spaced_, false), text_depth_ > 0});
   }
 
@@ -116,18 +115,18 @@ class Lexer {
       if (const std::size_t size = span_of(text.substr(start), digits))
         number += lower_case(std::string(cut(text, start + size)));
     }
-    add(LexemeKind::number, std::move(number));
+    add(Lexeme::Kind::number, std::move(number));
   }
 
   void read_letters(std::string_view& text) {
     std::string word(cut(text, span_of(text, letters)));
     if (word == "inf" || word == "infinity") word = "infty";
     if (word == "pi" || word == "sqrt" || word == "infty" || (is_function("\\" + word) && word != "sec")) {
-      add(LexemeKind::mark, "\\" + word);
+      add(Lexeme::Kind::mark, "\\" + word);
     } else if (word == "or" || word == "and") {
-      add(LexemeKind::mark, std::move(word));
+      add(Lexeme::Kind::mark, std::move(word));
     } else {
-      add(LexemeKind::letters, std::move(word));
+      add(Lexeme::Kind::letters, std::move(word));
     }
   }
 
@@ -158,7 +157,7 @@ class Lexer {
       if (mark == "{") braces_.push_back(Brace::group);
       if (mark == "(" || mark == "[" || mark == "\\{") ++bracket_depth_;
       if (mark == ")" || mark == "]" || mark == "\\}") --bracket_depth_;
-      add(LexemeKind::mark, std::string(mark));
+      add(Lexeme::Kind::mark, std::string(mark));
     }
   }
 
@@ -198,7 +197,7 @@ std::string spelling(const Lexemes& lexemes) {
   std::string text;
   for (const Lexeme& lexeme : lexemes) {
     text +=
-        (lexeme.kind == LexemeKind::letters && lexeme.text.size() > 1 ? lower_case(lexeme.text) : lexeme.text) + ' ';
+        (lexeme.kind == Lexeme::Kind::letters && lexeme.text.size() > 1 ? lower_case(lexeme.text) : lexeme.text) + ' ';
   }
   return text;
 }

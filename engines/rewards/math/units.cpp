@@ -10,8 +10,6 @@
 namespace troupe::math {
 namespace {
 
-using LexemeKind = Lexeme::Kind;
-
 // Words are in lower case, and have lost a plural's s.
 // NOLINTBEGIN(bugprone-throwing-static-initialization): only a lack of memory could throw.
 // clang-format off
@@ -44,7 +42,7 @@ bool changes_meaning(const std::string& word) {
 
 bool starts_unit(const Lexeme& lexeme, bool bare_words) {
   if (lexeme.text == "%" || lexeme.text == "°") return true;
-  if (lexeme.kind != LexemeKind::letters || lexeme.text == "i" || lexeme.text == "e") return false;
+  if (lexeme.kind != Lexeme::Kind::letters || lexeme.text == "i" || lexeme.text == "e") return false;
   if (lexeme.in_text) return true;
   if (!bare_words || (lexeme.text.size() == 1 && !lexeme.spaced)) return false;
   const std::string word = singular(lexeme.text);
@@ -54,17 +52,17 @@ bool starts_unit(const Lexeme& lexeme, bool bare_words) {
 }
 
 bool ends_number(const Lexeme& lexeme) {
-  return lexeme.kind == LexemeKind::number || lexeme.text == "}" || lexeme.text == ")" || lexeme.text == "\\pi";
+  return lexeme.kind == Lexeme::Kind::number || lexeme.text == "}" || lexeme.text == ")" || lexeme.text == "\\pi";
 }
 
 /// Words, slashes and small exponents.
 bool continues_unit(std::span<const Lexeme> rest) {
   bool in_exponent = false;
   return std::ranges::all_of(rest, [&](const Lexeme& lexeme) {
-    if (lexeme.kind == LexemeKind::number) return std::exchange(in_exponent, false) && lexeme.text.size() == 1;
+    if (lexeme.kind == Lexeme::Kind::number) return std::exchange(in_exponent, false) && lexeme.text.size() == 1;
     if (lexeme.text == "^") in_exponent = true;
     if (lexeme.text == "-") return in_exponent || lexeme.in_text;
-    return lexeme.kind == LexemeKind::letters ||
+    return lexeme.kind == Lexeme::Kind::letters ||
            std::string_view("% ° ^ { } / . '").find(lexeme.text) != std::string::npos;
   });
 }
@@ -91,7 +89,7 @@ Unit read_unit(std::span<const Lexeme> lexemes) {
 }  // namespace
 
 Unit trailing_unit(std::span<const Lexeme> quantity, bool bare_words) {
-  if (quantity.size() > 2 && quantity[0].kind == LexemeKind::number && quantity[1].text == "_") {
+  if (quantity.size() > 2 && quantity[0].kind == Lexeme::Kind::number && quantity[1].text == "_") {
     const bool braced = quantity.size() == 5 && quantity[2].text == "{" && quantity[4].text == "}";
     if (braced || quantity.size() == 3)
       return {.lexemes = quantity.size() - 1, .name = "_" + quantity[braced ? 3 : 2].text};

@@ -7,8 +7,6 @@
 namespace troupe::jinja {
 namespace {
 
-using ExpressionKind = Expression::Kind;
-
 Value make_dict(const Items& keys_and_values) {
   Entries entries;
   for (std::size_t index = 0; index < keys_and_values.size(); index += 2) {
@@ -31,36 +29,36 @@ Value Evaluator::evaluate(const Expression& expression, const Scope& scope) {
 Value Evaluator::compute(const Expression& expression, const Scope& scope) {
   const auto operand = [&](std::size_t index) { return evaluate(expression.operands[index], scope); };
   switch (expression.kind) {
-    case ExpressionKind::constant:
+    case Expression::Kind::constant:
       return expression.value;
-    case ExpressionKind::variable:
+    case Expression::Kind::variable:
       for (const Scope* holder = &scope; holder != nullptr; holder = holder->parent.get()) {
         if (const auto found = holder->variables.find(expression.name); found != holder->variables.end())
           return found->second;
       }
       return Value::undefined(expression.name);
-    case ExpressionKind::attribute:
+    case Expression::Kind::attribute:
       return get_attribute(operand(0), expression.name);
-    case ExpressionKind::item: {
+    case Expression::Kind::item: {
       const Value container = scanned(operand(0));
       const Value key = operand(1);
       Value item = get_item(container, key);
       return item.is_undefined() && key.is_string() ? get_attribute(container, key.string()) : std::move(item);
     }
-    case ExpressionKind::test: {
+    case Expression::Kind::test: {
       const Value subject = scanned(operand(0));
       return apply_test(expression.name, subject, evaluate_arguments(expression, scope));
     }
-    case ExpressionKind::comparison:
+    case Expression::Kind::comparison:
       return evaluate_comparison(expression, scope);
-    case ExpressionKind::negation:
+    case Expression::Kind::negation:
       return !operand(0).truthy();
-    case ExpressionKind::conjunction:
-    case ExpressionKind::disjunction: {
+    case Expression::Kind::conjunction:
+    case Expression::Kind::disjunction: {
       Value left = operand(0);
-      return left.truthy() == (expression.kind == ExpressionKind::disjunction) ? std::move(left) : operand(1);
+      return left.truthy() == (expression.kind == Expression::Kind::disjunction) ? std::move(left) : operand(1);
     }
-    case ExpressionKind::conditional:
+    case Expression::Kind::conditional:
       return operand(operand(1).truthy() ? 0 : 2);
     default:
       return charged(construct(expression, scope));
@@ -68,16 +66,16 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope) {
 }
 
 Value Evaluator::construct(const Expression& expression, const Scope& scope) {
-  if (expression.kind == ExpressionKind::call) return evaluate_call(expression, scope);
-  if (expression.kind == ExpressionKind::filter) {
+  if (expression.kind == Expression::Kind::call) return evaluate_call(expression, scope);
+  if (expression.kind == Expression::Kind::filter) {
     const Value subject = scanned(evaluate(expression.operands[0], scope));
     return apply_filter(expression.name, subject, evaluate_arguments(expression, scope));
   }
   Items operands = evaluate_operands(expression, scope);
-  if (expression.kind == ExpressionKind::arithmetic) return calculate(expression.name, operands[0], operands[1]);
-  if (expression.kind == ExpressionKind::slice) return get_slice(operands[0], operands[1], operands[2], operands[3]);
-  if (expression.kind == ExpressionKind::dict) return make_dict(operands);
-  return {std::move(operands), expression.kind == ExpressionKind::tuple ? ListKind::tuple : ListKind::list};
+  if (expression.kind == Expression::Kind::arithmetic) return calculate(expression.name, operands[0], operands[1]);
+  if (expression.kind == Expression::Kind::slice) return get_slice(operands[0], operands[1], operands[2], operands[3]);
+  if (expression.kind == Expression::Kind::dict) return make_dict(operands);
+  return {std::move(operands), expression.kind == Expression::Kind::tuple ? ListKind::tuple : ListKind::list};
 }
 
 Items Evaluator::evaluate_operands(const Expression& expression, const Scope& scope) {
@@ -105,7 +103,7 @@ Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& sco
 
 Value Evaluator::evaluate_call(const Expression& call, const Scope& scope) {
   const Expression& callee = call.operands[0];
-  if (callee.kind != ExpressionKind::attribute)
+  if (callee.kind != Expression::Kind::attribute)
     return evaluate(callee, scope).object().call(evaluate_arguments(call, scope));
   // Calling a method directly saves making an object of it.
   const Value subject = charged(evaluate(callee.operands[0], scope));

@@ -10,8 +10,6 @@
 namespace troupe::jinja {
 namespace {
 
-using StatementKind = Statement::Kind;
-
 constexpr int deepest_recursion = 600;
 constexpr std::size_t most_steps = 20'000'000;
 constexpr std::size_t bytes_per_step = 64;
@@ -66,32 +64,32 @@ Evaluator::Flow Evaluator::run(const Statement& statement, const ScopePointer& s
   const auto& expressions = statement.expressions;
   if (!expressions.empty()) line_ = expressions.front().line;
   switch (statement.kind) {
-    case StatementKind::print:
+    case Statement::Kind::print:
       print(expressions[0], *scope, out);
       break;
-    case StatementKind::assign:
+    case Statement::Kind::assign:
       assign(expressions[0], evaluate(expressions[1], *scope), *scope);
       break;
-    case StatementKind::capture:
+    case Statement::Kind::capture:
       assign(expressions[0], charged(capture(statement.blocks[0], inside(scope))), *scope);
       break;
-    case StatementKind::macro: {
+    case Statement::Kind::macro: {
       const auto call = [this, &statement, scope](const Arguments& given) {
         return call_macro(statement, scope, given);
       };
       assign(expressions[0], heap_.make_function(call), *scope);
       break;
     }
-    case StatementKind::generation:
+    case Statement::Kind::generation:
       run_generation(statement.blocks[0], inside(scope), out);
       break;
-    case StatementKind::branch:
+    case Statement::Kind::branch:
       return run_branch(statement, scope, out);
-    case StatementKind::loop:
+    case Statement::Kind::loop:
       return run_loop(statement, scope, out);
-    case StatementKind::break_loop:
+    case Statement::Kind::break_loop:
       return Flow::break_loop;
-    case StatementKind::continue_loop:
+    case Statement::Kind::continue_loop:
       return Flow::continue_loop;
   }
   return Flow::onward;

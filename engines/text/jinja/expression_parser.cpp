@@ -8,8 +8,6 @@
 namespace troupe::jinja {
 namespace {
 
-using ExpressionKind = Expression::Kind;
-
 constexpr int deepest_nesting = 100;
 constexpr int tallest_expression = 300;
 
@@ -61,7 +59,7 @@ void ExpressionParser::fail_expecting(const std::string& wanted) const {
 }
 
 template <typename... Operands>
-Expression ExpressionParser::make(ExpressionKind kind, std::string name, Operands&&... operands) const {
+Expression ExpressionParser::make(Expression::Kind kind, std::string name, Operands&&... operands) const {
   const int line = lexemes_[std::clamp<std::size_t>(position_, 1, lexemes_.size()) - 1].line;
   Expression made{.kind = kind, .line = line, .name = std::move(name)};
   (add_operand(made, std::forward<Operands>(operands)), ...);
@@ -75,7 +73,7 @@ void ExpressionParser::add_operand(Expression& parent, Expression operand) const
 }
 
 Expression ExpressionParser::constant(Value value) const {
-  Expression made = make(ExpressionKind::constant, "");
+  Expression made = make(Expression::Kind::constant, "");
   made.value = std::move(value);
   return made;
 }
@@ -83,7 +81,7 @@ Expression ExpressionParser::constant(Value value) const {
 Expression ExpressionParser::expression_or_tuple(bool conditional) {
   Expression first = conditional ? expression() : disjunction();
   if (!at(",")) return first;
-  Expression tuple = make(ExpressionKind::tuple, "", std::move(first));
+  Expression tuple = make(Expression::Kind::tuple, "", std::move(first));
   while (accept(",") && !at(")") && !at("}}") && !at("%}"))
     add_operand(tuple, conditional ? expression() : disjunction());
   return tuple;
@@ -94,7 +92,7 @@ Expression ExpressionParser::expression() {
   Expression result = disjunction();
   while (accept("if")) {
     Expression condition = disjunction();
-    result = make(ExpressionKind::conditional, "", std::move(result), std::move(condition),
+    result = make(Expression::Kind::conditional, "", std::move(result), std::move(condition),
                   accept("else") ? expression() : constant({}));
   }
   return result;
@@ -102,24 +100,24 @@ Expression ExpressionParser::expression() {
 
 Expression ExpressionParser::disjunction() {
   Expression result = conjunction();
-  while (accept("or")) result = make(ExpressionKind::disjunction, "", std::move(result), conjunction());
+  while (accept("or")) result = make(Expression::Kind::disjunction, "", std::move(result), conjunction());
   return result;
 }
 
 Expression ExpressionParser::conjunction() {
   Expression result = negation();
-  while (accept("and")) result = make(ExpressionKind::conjunction, "", std::move(result), negation());
+  while (accept("and")) result = make(Expression::Kind::conjunction, "", std::move(result), negation());
   return result;
 }
 
 Expression ExpressionParser::negation() {
   if (!accept("not")) return comparison();
   const NestingGuard guard = nest();
-  return make(ExpressionKind::negation, "", negation());
+  return make(Expression::Kind::negation, "", negation());
 }
 
 Expression ExpressionParser::comparison() {
-  Expression chain = make(ExpressionKind::comparison, "", arithmetic(0));
+  Expression chain = make(Expression::Kind::comparison, "", arithmetic(0));
   while (std::ranges::any_of(comparison_symbols, [&](const char* symbol) { return at(symbol); }) ||
          (at("not") && at("in", 1))) {
     const std::string prefix = accept("not") ? "not " : "";
@@ -134,7 +132,7 @@ Expression ExpressionParser::arithmetic(std::size_t level) {
   Expression result = arithmetic(level + 1);
   while (std::ranges::any_of(arithmetic_levels[level], [&](std::string_view symbol) { return at(symbol); })) {
     const std::string& symbol = take().text;
-    result = make(ExpressionKind::arithmetic, symbol, std::move(result), arithmetic(level + 1));
+    result = make(Expression::Kind::arithmetic, symbol, std::move(result), arithmetic(level + 1));
   }
   return result;
 }
@@ -143,7 +141,7 @@ Expression ExpressionParser::signed_operand() {
   if (!at("-") && !at("+")) return with_accessors(primary());
   const NestingGuard guard = nest();
   const std::string& sign = take().text;
-  return make(ExpressionKind::arithmetic, sign, constant(0), signed_operand());
+  return make(Expression::Kind::arithmetic, sign, constant(0), signed_operand());
 }
 
 Expression ExpressionParser::with_filters(Expression subject) {
@@ -152,7 +150,7 @@ Expression ExpressionParser::with_filters(Expression subject) {
       subject = test(std::move(subject));
     } else {
       expect("|");
-      subject = make(ExpressionKind::filter, expect_name(), std::move(subject));
+      subject = make(Expression::Kind::filter, expect_name(), std::move(subject));
       if (at("(")) subject = with_arguments(std::move(subject));
     }
   }
@@ -161,7 +159,7 @@ Expression ExpressionParser::with_filters(Expression subject) {
 
 Expression ExpressionParser::test(Expression subject) {
   const bool negated = accept("not");
-  Expression result = make(ExpressionKind::test, expect_name(), std::move(subject));
+  Expression result = make(Expression::Kind::test, expect_name(), std::move(subject));
   const bool at_operand =
       peek().kind == Lexeme::Kind::symbol ? at("[") || at("{") : !at("else") && !at("or") && !at("and");
   if (at("(")) {
@@ -169,20 +167,20 @@ Expression ExpressionParser::test(Expression subject) {
   } else if (at_operand) {
     add_operand(result, with_accessors(primary()));
   }
-  return negated ? make(ExpressionKind::negation, "", std::move(result)) : std::move(result);
+  return negated ? make(Expression::Kind::negation, "", std::move(result)) : std::move(result);
 }
 
 Expression ExpressionParser::with_accessors(Expression subject) {
   while (true) {
     if (accept(".")) {
       subject = peek().kind == Lexeme::Kind::integer
-                    ? make(ExpressionKind::item, "", std::move(subject), number())
-                    : make(ExpressionKind::attribute, expect_name(), std::move(subject));
+                    ? make(Expression::Kind::item, "", std::move(subject), number())
+                    : make(Expression::Kind::attribute, expect_name(), std::move(subject));
     } else if (accept("[")) {
       subject = subscript(std::move(subject));
       expect("]");
     } else if (at("(")) {
-      subject = with_arguments(make(ExpressionKind::call, "", std::move(subject)));
+      subject = with_arguments(make(Expression::Kind::call, "", std::move(subject)));
     } else {
       return subject;
     }
@@ -192,9 +190,9 @@ Expression ExpressionParser::with_accessors(Expression subject) {
 Expression ExpressionParser::subscript(Expression subject) {
   const auto bound = [&] { return at(":") || at("]") ? constant(nullptr) : expression(); };
   Expression start = at(":") ? constant(nullptr) : expression();
-  if (!accept(":")) return make(ExpressionKind::item, "", std::move(subject), std::move(start));
+  if (!accept(":")) return make(Expression::Kind::item, "", std::move(subject), std::move(start));
   Expression stop = bound();
-  return make(ExpressionKind::slice, "", std::move(subject), std::move(start), std::move(stop),
+  return make(Expression::Kind::slice, "", std::move(subject), std::move(start), std::move(stop),
               accept(":") ? bound() : constant(nullptr));
 }
 
@@ -220,14 +218,14 @@ Expression ExpressionParser::primary() {
   if (accept("true") || accept("True")) return constant(true);
   if (accept("false") || accept("False")) return constant(false);
   if (accept("none") || accept("None")) return constant(nullptr);
-  if (accept("[")) return collection(ExpressionKind::list, "]");
-  if (accept("{")) return collection(ExpressionKind::dict, "}");
+  if (accept("[")) return collection(Expression::Kind::list, "]");
+  if (accept("{")) return collection(Expression::Kind::dict, "}");
   if (accept("(")) {
-    Expression inner = at(")") ? make(ExpressionKind::tuple, "") : expression_or_tuple();
+    Expression inner = at(")") ? make(Expression::Kind::tuple, "") : expression_or_tuple();
     expect(")");
     return inner;
   }
-  if (peek().kind == Lexeme::Kind::name) return make(ExpressionKind::variable, take().text);
+  if (peek().kind == Lexeme::Kind::name) return make(Expression::Kind::variable, take().text);
   if (peek().kind == Lexeme::Kind::integer || peek().kind == Lexeme::Kind::decimal) return number();
   if (peek().kind != Lexeme::Kind::string) fail_expecting("an expression");
   std::string text;
@@ -246,11 +244,11 @@ Expression ExpressionParser::number() {
   return constant(lexeme.kind == Lexeme::Kind::integer ? read(std::int64_t{0}) : read(0.0));
 }
 
-Expression ExpressionParser::collection(ExpressionKind kind, std::string_view closing) {
+Expression ExpressionParser::collection(Expression::Kind kind, std::string_view closing) {
   Expression result = make(kind, "");
   while (!at(closing)) {
     add_operand(result, expression());
-    if (kind == ExpressionKind::dict) {
+    if (kind == Expression::Kind::dict) {
       expect(":");
       add_operand(result, expression());
     }
@@ -264,7 +262,7 @@ Expression ExpressionParser::target() {
   const NestingGuard guard = nest();
   Expression first = single_target();
   if (!at(",")) return first;
-  Expression tuple = make(ExpressionKind::tuple, "", std::move(first));
+  Expression tuple = make(Expression::Kind::tuple, "", std::move(first));
   while (accept(",")) add_operand(tuple, single_target());
   return tuple;
 }
@@ -275,8 +273,8 @@ Expression ExpressionParser::single_target() {
     expect(")");
     return inner;
   }
-  Expression variable = make(ExpressionKind::variable, expect_name());
-  return accept(".") ? make(ExpressionKind::attribute, expect_name(), std::move(variable)) : std::move(variable);
+  Expression variable = make(Expression::Kind::variable, expect_name());
+  return accept(".") ? make(Expression::Kind::attribute, expect_name(), std::move(variable)) : std::move(variable);
 }
 
 }  // namespace troupe::jinja

@@ -12,7 +12,6 @@
 namespace troupe::jinja {
 namespace {
 
-using LexemeKind = Lexeme::Kind;
 constexpr auto npos = std::string_view::npos;
 constexpr std::string_view decimal_digits = "0123456789";
 constexpr std::string_view name_characters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
@@ -55,7 +54,7 @@ class Lexer {
         read_tag();
       }
     }
-    emit(LexemeKind::end, "");
+    emit(Lexeme::Kind::end, "");
     return std::move(lexemes_);
   }
 
@@ -69,7 +68,7 @@ class Lexer {
   }
 
   void skip_space() { take(rest_.size() - strip_left(rest_).size()); }
-  void emit(LexemeKind kind, std::string_view text) { lexemes_.push_back({kind, std::string(text), line_}); }
+  void emit(Lexeme::Kind kind, std::string_view text) { lexemes_.push_back({kind, std::string(text), line_}); }
 
   /// Reads the text before a tag, less the white space that the tag removes.
   void read_text(std::size_t size) {
@@ -83,7 +82,7 @@ class Lexer {
         text = text.substr(0, line_begin);
       }
     }
-    if (!text.empty()) emit(LexemeKind::text, text);
+    if (!text.empty()) emit(Lexeme::Kind::text, text);
     take(size);
   }
 
@@ -123,7 +122,7 @@ class Lexer {
     const bool block = rest_.starts_with("{%");
     const std::string_view closing = block ? "%}" : "}}";
     const int first_line = line_;
-    emit(LexemeKind::symbol, rest_.substr(0, 2));
+    emit(Lexeme::Kind::symbol, rest_.substr(0, 2));
     open_tag();
     int open_braces = 0;
     for (skip_space();; skip_space()) {
@@ -133,7 +132,7 @@ class Lexer {
       open_braces += rest_.front() == '{' ? 1 : rest_.front() == '}' ? -1 : 0;
       read_word();
     }
-    emit(LexemeKind::symbol, closing);
+    emit(Lexeme::Kind::symbol, closing);
     close_tag(block);
   }
 
@@ -141,14 +140,14 @@ class Lexer {
     if (has_at(rest_, 0, decimal_digits)) {
       read_number();
     } else if (has_at(rest_, 0, name_characters)) {
-      emit(LexemeKind::name, take(skip(rest_, 0, name_characters)));
+      emit(Lexeme::Kind::name, take(skip(rest_, 0, name_characters)));
     } else if (has_at(rest_, 0, "'\"")) {
       read_string();
     } else if (rest_.starts_with("//") || rest_.starts_with("**") ||
                (has_at(rest_, 0, "=!<>") && has_at(rest_, 1, "="))) {
-      emit(LexemeKind::symbol, take(2));
+      emit(Lexeme::Kind::symbol, take(2));
     } else if (has_at(rest_, 0, "+-*/%~()[]{}<>=.:|,")) {
-      emit(LexemeKind::symbol, take(1));
+      emit(Lexeme::Kind::symbol, take(1));
     } else {
       fail_at(line_, "unexpected character '" + std::string(rest_.substr(0, first_character(rest_).size)) + "'");
     }
@@ -159,12 +158,12 @@ class Lexer {
     const std::size_t whole = skip_digits(0);
     std::size_t size = whole;
     // In `rows.0.1` both numbers are indices.
-    if (lexemes_.back().text != "." || lexemes_.back().kind != LexemeKind::symbol) {
+    if (lexemes_.back().text != "." || lexemes_.back().kind != Lexeme::Kind::symbol) {
       if (has_at(rest_, size, ".") && has_at(rest_, size + 1, decimal_digits)) size = skip_digits(size + 1);
       const std::size_t exponent = size + (has_at(rest_, size + 1, "+-") ? 2 : 1);
       if (has_at(rest_, size, "eE") && has_at(rest_, exponent, decimal_digits)) size = skip_digits(exponent);
     }
-    emit(size == whole ? LexemeKind::integer : LexemeKind::decimal, replace(take(size), "_", ""));
+    emit(size == whole ? Lexeme::Kind::integer : Lexeme::Kind::decimal, replace(take(size), "_", ""));
   }
 
   void read_string() {
@@ -181,7 +180,7 @@ class Lexer {
       }
     }
     take(1);
-    lexemes_.push_back({LexemeKind::string, std::move(text), first_line});
+    lexemes_.push_back({Lexeme::Kind::string, std::move(text), first_line});
   }
 
   void read_escape(std::string& text) {

@@ -9,7 +9,6 @@
 namespace troupe::jinja {
 namespace {
 
-using StatementKind = Statement::Kind;
 using Tags = std::initializer_list<std::string_view>;
 
 /// The function for a tag starts after the tag's name, and stops before the `%}` of its last part.
@@ -51,7 +50,7 @@ class Parser {
   }
 
   Statement print() {
-    Statement statement{StatementKind::print};
+    Statement statement{Statement::Kind::print};
     if (input_.accept("{{")) {
       statement.expressions.push_back(input_.expression_or_tuple());
       input_.expect("}}");
@@ -71,11 +70,11 @@ class Parser {
     if (name == "generation") return generation();
     if (name != "break" && name != "continue") fail_at(line, "the tag '" + name + "' is not supported here");
     if (!in_loop_) fail_at(line, "'" + name + "' is outside a loop");
-    return {name == "break" ? StatementKind::break_loop : StatementKind::continue_loop};
+    return {name == "break" ? Statement::Kind::break_loop : Statement::Kind::continue_loop};
   }
 
   Statement branch() {
-    Statement statement{StatementKind::branch};
+    Statement statement{Statement::Kind::branch};
     do {
       statement.expressions.push_back(input_.expression_or_tuple(false));
       statement.blocks.push_back(body({"elif", "else", "endif"}));
@@ -86,7 +85,7 @@ class Parser {
   }
 
   Statement loop() {
-    Statement statement{StatementKind::loop};
+    Statement statement{Statement::Kind::loop};
     statement.expressions.push_back(input_.target());
     input_.expect("in");
     statement.expressions.push_back(input_.expression_or_tuple(false));
@@ -100,19 +99,19 @@ class Parser {
   }
 
   Statement assignment() {
-    Statement statement{StatementKind::assign};
+    Statement statement{Statement::Kind::assign};
     statement.expressions.push_back(input_.target());
     if (input_.accept("=")) {
       statement.expressions.push_back(input_.expression_or_tuple());
     } else {
-      statement.kind = StatementKind::capture;
+      statement.kind = Statement::Kind::capture;
       statement.blocks.push_back(detached_body("endset"));
     }
     return statement;
   }
 
   Statement macro() {
-    Statement statement{StatementKind::macro};
+    Statement statement{Statement::Kind::macro};
     statement.expressions.push_back(input_.target());
     input_.expect("(");
     while (!input_.at(")")) {
@@ -128,7 +127,7 @@ class Parser {
 
   /// transformers' tag that marks what the assistant wrote. It does not change the text.
   Statement generation() {
-    Statement statement{StatementKind::generation};
+    Statement statement{Statement::Kind::generation};
     statement.blocks.push_back(detached_body("endgeneration"));
     return statement;
   }
