@@ -8,6 +8,7 @@
 #include "apps/terminal.h"
 #include "engines/data/prompt_format.h"
 #include "engines/kernels/cores.h"
+#include "engines/kernels/dispatch.h"
 #include "engines/model/devices.h"
 #include "engines/support/random.h"
 #include "engines/text/text_codec.h"
@@ -93,6 +94,12 @@ PromptFormat prompt_format(DataSettings settings, const OpenModel& model) {
 
 /// Its errors name the config's keys, for which this command has options.
 Placement placement_of(const GenerateArguments& arguments) try {
+  if (arguments.generator.quantization == Quantization::int8) {
+    if (arguments.device == DeviceKind::cuda || arguments.dtype == ComputeType::bf16 || selected_kernels() == "plain") {
+      throw InputError("--quantization: int8 is for fp32 on a CPU with AVX2 or AVX-512; leave it out");
+    }
+    return choose_placement(DeviceKind::cpu, ComputeType::fp32);
+  }
   return choose_placement(arguments.device, arguments.dtype);
 } catch (const InputError& error) {
   std::string problem = error.what();

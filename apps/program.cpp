@@ -98,6 +98,13 @@ void add_generate(CLI::App& app, Command& chosen) {
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   command.add_option_function<std::string>("--dtype", set_dtype, "By default bf16 on a GPU that has it, or else fp32")
       ->check(CLI::IsMember({"auto", "fp32", "bf16"}));
+  const auto set_quantization = [=](const std::string& name) {
+    arguments->generator.quantization = name == "int8" ? Quantization::int8 : Quantization::none;
+  };
+  command
+      .add_option_function<std::string>("--quantization", set_quantization,
+                                        "int8 is faster on a CPU, and rounds the weights")
+      ->check(CLI::IsMember({"none", "int8"}));
   command.add_option("--threads", arguments->threads, "The most cores to use; by default all")->check(above_zero);
   command.callback([=, &chosen] { chosen = [=] { return generate_command(*arguments); }; });
 }

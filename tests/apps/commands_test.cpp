@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <cmath>
 
 #include "apps/progress.h"
 #include "apps/terminal.h"
+#include "engines/kernels/dispatch.h"
 #include "tests/helpers/program.h"
 
 namespace troupe::testing {
@@ -64,6 +66,16 @@ TEST_CASE_METHOD(GenerateFixture, "generate's flags shape the responses") {
     if (answer["finish"] == "stop") CHECK(text.find_first_of("34") == text.size() - 1);
     CHECK((answer["finish"] == "stop") == (text.find_first_of("34") != std::string::npos));
   }
+}
+
+TEST_CASE_METHOD(GenerateFixture, "generate can sample from rounded weights") {
+  if (selected_kernels() == "plain") SKIP("int8 needs the CPU kernels");
+  const auto first_logprob = [&](const char* quantization) {
+    return generate({"--temperature", "0", "--quantization", quantization}).front()["logprobs"][0].get<double>();
+  };
+  const double gap = std::abs(first_logprob("int8") - first_logprob("none"));
+  CHECK(gap > 0);
+  CHECK(gap < 0.05);
 }
 
 TEST_CASE_METHOD(ProgramFixture, "generate applies the chat template as training does") {
