@@ -22,8 +22,13 @@ std::string describe(const YamlValue& value) {
   return value.kind == Kind::map ? "a map" : "nothing";
 }
 
+/// Its message ends with what is accepted.
+struct RefusedValue : InputError {
+  using InputError::InputError;
+};
+
 [[noreturn]] void refuse(const YamlValue& value, const std::string& accepts) {
-  throw InputError("got " + describe(value) + "; give " + accepts);
+  throw RefusedValue("got " + describe(value) + "; give " + accepts);
 }
 
 template <class Number>
@@ -217,10 +222,17 @@ Field name(std::string& target, const Names& names, const std::string& automatic
           .write = [&target] { return target; }};
 }
 
+void read_or_offer(const Field& field, const Entry& entry, const std::string& word) try {
+  field.read(entry);
+} catch (const RefusedValue& refusal) {
+  throw InputError(fmt::format("{}, or {}", refusal.what(), word));
+}
+
 std::size_t read_name(const Entry& entry, const Names& names) {
   const std::string& given = entry.value.text;
   if (const auto found = std::ranges::find(names, given); found != names.end()) return found - names.begin();
-  const auto nearest = nearest_name(given, names);
+  // Between two names, spelling is a bad guide: `gpu` is nearer to cpu than to cuda.
+  const auto nearest = names.size() > 2 ? nearest_name(given, names) : std::nullopt;
   refuse(entry.value, list_names(names) + (nearest ? " (did you mean " + *nearest + "?)" : ""));
 }
 

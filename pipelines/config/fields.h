@@ -52,6 +52,9 @@ Field options(Options& target);
 /// One of `names`, or `auto` if `automatic` is given.
 Field name(std::string& target, const Names& names, const std::string& automatic = "");
 
+/// Reads with `field`. If that refuses the value, its error also offers `word`.
+void read_or_offer(const Field& field, const Entry& entry, const std::string& word);
+
 /// Lets `word` (`auto` or `null`) stand for no value. `make` binds a field to a T.
 template <class T, class Make>
 Field or_else(const std::string& word, std::optional<T>& target, Make make) {
@@ -64,7 +67,7 @@ Field or_else(const std::string& word, std::optional<T>& target, Make make) {
                   return;
                 }
                 T value{};
-                make(value).read(entry);
+                read_or_offer(make(value), entry, word);
                 target = value;
               },
           .write =

@@ -23,7 +23,7 @@ void add_run(KeyTable& table, Config& config) {
       "device",
       or_else("auto", config.device,
               [](DeviceKind& kind) { return choice(kind, {{"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}}); }),
-      "Where the models compute; auto is the GPU on a host that has one, even if it is broken.");
+      "Where the models compute; auto is the GPU if the host has one and the build has CUDA.");
   table.add("dtype",
             or_else("auto", config.dtype,
                     [](ComputeType& type) {
