@@ -111,7 +111,9 @@ Lines role_cells(const RoleSum& sum, int bar_width) {
   cells.push_back(runs ? Line("queue ", faint).add(fmt::format("{:<3}", sum.pending)) : Line());
   const double busy = sum.busy / sum.workers;
   const bool computes = worker.role != role::controller && worker.role != role::broadcaster;
-  cells.push_back(computes ? bar(busy, bar_width, Tone::accent).add(fmt::format(" {:3.0f}%", 100 * busy)) : Line());
+  Line& share = cells.emplace_back();
+  if (computes)
+    share = bar(busy, bar_width, Tone::accent).add(fmt::format(" {:3.0f}%", 100 * busy)).add(" busy", faint);
   Line& doing = cells.emplace_back(runs ? worker.work.activity : "");
   if (runs && worker.work.seconds >= 2.0) doing.add(fmt::format(", {:.0f} s", worker.work.seconds), faint);
   return cells;

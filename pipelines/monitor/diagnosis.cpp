@@ -196,7 +196,7 @@ std::vector<std::string> training_warnings(const History& history) {
       entropy != nullptr && entropy->recent < 0.2 * entropy->early) {
     warnings.push_back(
         fmt::format("Entropy is collapsing, from {:.3g} to {:.2g}; lower policy.lr, or raise "
-                    "algorithm.clip_high.",
+                    "algorithm.entropy_coef.",
                     entropy->early, entropy->recent));
   }
   if (const Series* gap = series(history, "offpolicy/logprob_gap", trend_steps);
