@@ -3,6 +3,7 @@
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -58,6 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--workers", type=int, default=4)
+    parser.add_argument("--at-most", type=float, default=0.4, help="the share above which it fails")
     parser.add_argument("--program", type=Path, default=ROOT / "build/troupe")
     arguments = parser.parse_args()
 
@@ -66,7 +68,10 @@ def main() -> None:
     sharded = largest_worker_gb(arguments.program, arguments.model, "sharded", arguments.workers)
     print(f"a worker with a tiny model: {program:.2f} GB")
     print(f"one worker: {alone:.2f} GB; the largest of {arguments.workers} sharded workers: {sharded:.2f} GB")
-    print(f"share of the model's and optimiser's memory: {(sharded - program) / (alone - program):.0%}")
+    share = (sharded - program) / (alone - program)
+    print(f"share of the model's and optimiser's memory: {share:.1%}")
+    if share > arguments.at_most:
+        sys.exit(f"that is above {arguments.at_most:.0%}")
 
 
 if __name__ == "__main__":
