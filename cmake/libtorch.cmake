@@ -7,6 +7,16 @@ find_path(TROUPE_TORCH_PACKAGE TorchConfig.cmake HINTS ${Torch_DIR} ${Torch_ROOT
   PATH_SUFFIXES share/cmake/Torch Torch)
 get_filename_component(torch_root ${TROUPE_TORCH_PACKAGE}/../../.. ABSOLUTE)
 
+# PyTorch's wheels and archives bring the headers of another fmt and protobuf, so those of the linked ones go first.
+foreach(library IN ITEMS fmt::fmt protobuf::libprotobuf)
+  if(TARGET ${library} AND EXISTS ${torch_root}/include/fmt)
+    get_target_property(headers ${library} INTERFACE_INCLUDE_DIRECTORIES)
+    if(NOT ${torch_root}/include IN_LIST headers)
+      include_directories(BEFORE SYSTEM ${headers})
+    endif()
+  endif()
+endforeach()
+
 if(EXISTS ${torch_root}/lib/libtorch_cuda.so)
   # As pip, conda and NVIDIA's installer lay them out. What PyTorch gets from pip lacks crt/ and nv/.
   file(GLOB cuda_roots ${torch_root}/../nvidia/*)
