@@ -45,12 +45,19 @@ class [[nodiscard]] Task {
 
   [[nodiscard]] bool done() const { return handle_.done(); }
 
-  bool await_ready() {
-    start();
-    return done();
-  }
-  void await_suspend(std::coroutine_handle<> waiter) { handle_.promise().waiter = waiter; }
-  T await_resume() { return std::move(handle_.promise().result); }
+  /// Apart from the task, since GCC 12 copies an awaiter that a call returns by reference.
+  struct Awaiter {
+    Task* task;
+
+    bool await_ready() {
+      task->start();
+      return task->done();
+    }
+    void await_suspend(std::coroutine_handle<> waiter) { task->handle_.promise().waiter = waiter; }
+    T await_resume() { return std::move(task->handle_.promise().result); }
+  };
+
+  Awaiter operator co_await() { return {this}; }
 
  private:
   explicit Task(Handle handle) : handle_(handle) {}

@@ -12,9 +12,9 @@ struct JsonOutline {
   std::size_t outer_keys = 0;  ///< Of the outermost object.
 };
 
-JsonOutline outline_json(std::string_view json);
+JsonOutline outline_json(std::string_view text);
 
-/// The position after the string that opens at `quote`, or the end of `json`.
-std::size_t skip_json_string(std::string_view json, std::size_t quote);
+/// The position after the string that opens at `quote`, or the end of `text`.
+std::size_t skip_json_string(std::string_view text, std::size_t quote);
 
 }  // namespace troupe

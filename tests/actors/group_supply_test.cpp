@@ -41,9 +41,10 @@ struct ManualRoles final : Roles {
 };
 
 std::vector<std::int64_t> positions_of(Task<ScoredGroups>& taking) {
-  REQUIRE(taking.await_ready());
+  auto awaiter = taking.operator co_await();
+  REQUIRE(awaiter.await_ready());
   std::vector<std::int64_t> positions;
-  for (const IssuedGroup* group : taking.await_resume()) positions.push_back(group->ticket.position);
+  for (const IssuedGroup* group : awaiter.await_resume()) positions.push_back(group->ticket.position);
   return positions;
 }
 
