@@ -92,14 +92,17 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
 
   void advance() {
     roster_->advance(std::min(longest_tick_seconds, std::exchange(since_tick_, {}).seconds()));
-    if (settings_.live != nullptr) {
-      settings_.live->update([workers = roster_->workers()](RunStatus& status) {
-        std::erase_if(status.workers, [](const WorkerStatus& worker) { return worker.role != role::controller; });
-        status.workers.insert(status.workers.end(), workers.begin(), workers.end());
-      });
-    }
+    report_workers();
     explain_wait();
     delayed_send(this, tick, Tick{});
+  }
+
+  void report_workers() {
+    if (settings_.live == nullptr) return;
+    settings_.live->update([workers = roster_->workers()](RunStatus& status) {
+      std::erase_if(status.workers, [](const WorkerStatus& worker) { return worker.role != role::controller; });
+      status.workers.insert(status.workers.end(), workers.begin(), workers.end());
+    });
   }
 
   /// Until the roles are assembled there is no controller, whose watcher explains any other stall.
@@ -156,6 +159,7 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
 
   Muster assemble() {
     if (failure_ || !roster_->is_ready()) return {.settled = failure_.has_value(), .failure = failure_};
+    report_workers();  // A first step can end before the next tick.
     trainers_lost_ = false;
     policy_ = group_of(role::policy);
     critic_ = group_of(role::critic);

@@ -51,6 +51,12 @@ void Process::signal(int number) const {
   ::kill(pid_, number);
 }
 
+bool Process::has_exited() const {
+  siginfo_t info{};
+  return pid_ <= 0 || ::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT) != 0 ||
+         info.si_pid != 0;
+}
+
 Result Process::finish() {
   ::close(std::exchange(input_, -1));
   int status = 0;

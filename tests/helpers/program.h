@@ -38,6 +38,7 @@ class Process {
 
   void write(const std::string& input) const;
   void signal(int number) const;
+  [[nodiscard]] bool has_exited() const;
   [[nodiscard]] std::string out() const { return read_file(streams_ / "out"); }
   [[nodiscard]] std::string err() const { return read_file(streams_ / "err"); }
 

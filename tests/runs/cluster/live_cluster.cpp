@@ -55,7 +55,7 @@ WorkerStatus LiveCluster::worker(const std::string& role, std::int64_t rank) con
 
 void LiveCluster::wait_for(const std::function<bool(const RunStatus&)>& condition) {
   wait_until([&] {
-    const bool has_ended = processes().empty();
+    const bool has_ended = launcher->has_exited();
     if (condition(status())) return true;
     if (has_ended) FAIL(launcher->finish().err);
     std::this_thread::sleep_for(std::chrono::milliseconds(30));  // Each look costs both ends a handshake.
