@@ -1,6 +1,7 @@
 """GRPO on GSM8K, scored before and after on test problems with a strict and a lenient rule."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,33 @@ from learning.intervals import paired_change, share_of
 from learning.plots import Panel, draw
 from learning.runs import Experiment, Table, column
 
-MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 INSTRUCTION = 'Let\'s think step by step and output the final answer after "####".'  # SkyRL's.
 TEST_PROBLEMS = 200
 NEW_TOKENS = 256
 RULES = {"Strict": "strict", "Lenient": "last_number"}
-REWARDS = [{"kind": "math", "answer": rule, "name": name.lower(), "weight": 0.5} for name, rule in RULES.items()]
+FORMAT = "#### -?[0-9]"
+REWARDS = [
+    *({"kind": "math", "answer": rule, "name": name.lower(), "weight": 0.4} for name, rule in RULES.items()),
+    {"kind": "regex", "pattern": FORMAT, "name": "format", "weight": 0.2},
+]
+WARM_UP = ["run.steps=6", "policy.lr=3e-4"]
+# LoRA and int8 bring the whole experiment within two hours on two cores.
 SETTINGS = {
     "run": {"steps": 10},
+    "model": {"lora": {"rank": 32}},
     "data": {"train": "train.jsonl"},
     "reward": {"kind": REWARDS},
-    "rollout": {"prompts_per_step": 8, "samples_per_prompt": 4, "max_new_tokens": NEW_TOKENS, "temperature": 0.8},
-    "policy": {"lr": 5e-6},
-    "checkpoint": {"every": 3, "keep": 1},
+    "rollout": {
+        "prompts_per_step": 6,
+        "samples_per_prompt": 4,
+        "max_new_tokens": NEW_TOKENS,
+        "temperature": 0.8,
+        "max_staleness": 0,
+    },
+    "generator": {"quantization": "int8"},
+    "policy": {"lr": 2e-3, "micro_batch_tokens": 1024},
+    "checkpoint": {"every": 1, "keep": 1},
 }
 
 
@@ -36,7 +51,7 @@ def problems(experiment: Experiment, split: str) -> list[dict[str, str]]:
 
 
 def answer(model: str | Path, rows: list[dict[str, str]]) -> list[Any]:
-    command: list[str | Path] = [TROUPE, "generate", "--model", model, "--temperature", "0"]
+    command: list[str | Path] = [TROUPE, "generate", "--model", model, "--temperature", "0", "--quantization", "int8"]
     return json_lines(run([*command, "--max-new-tokens", str(NEW_TOKENS)], *rows).output)
 
 
@@ -53,15 +68,18 @@ def conduct(experiment: Experiment) -> Table:
     config.with_name("train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in problems(experiment, "train")))
 
     before = experiment.kept("before", lambda: answer(experiment.model, test))
-    metrics = experiment.train("run", config, [f"model.path={experiment.model}"])
-    after = experiment.kept("after", lambda: answer(experiment.folder / "run/model", test))
+    model = f"model.path={experiment.model}"
+    experiment.kept("warm-up", lambda: experiment.go_on("run", config, [model, *WARM_UP]))
+    metrics = experiment.train("run", config, [model])
+    after = experiment.kept("after", lambda: answer(experiment.folder / "run/adapter", test))
 
-    rewards = {name: [column(metrics, f"reward/{name.lower()}")] for name in RULES}
+    rewards = {name: [column(metrics, f"reward/{name.lower()}")] for name in [*RULES, "Format"]}
     lengths = {"Length": [column(metrics, "response/length_mean")]}
-    draw(experiment.plot, [Panel("Step", "Training accuracy", rewards), Panel("Step", "Tokens a response", lengths)])
+    panels = [Panel("Step", "Share of training responses", rewards), Panel("Step", "Tokens a response", lengths)]
+    draw(experiment.plot, panels)
 
     scores = {name: [grade(own, test, rule) for own in (before, after)] for name, rule in RULES.items()}
-    scores["Has `#### `"] = [["#### " in row["response"] for row in own] for own in (before, after)]
+    scores["Format"] = [[bool(re.search(FORMAT, row["response"])) for row in own] for own in (before, after)]
     scores["Cut off"] = [[row["finish"] == "length" for row in own] for own in (before, after)]
     rows = [[name, share_of(old), share_of(new), paired_change(old, new)] for name, (old, new) in scores.items()]
     return [["", "Before, %", "After, %", "Change"], *rows]

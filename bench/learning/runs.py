@@ -29,13 +29,18 @@ class Experiment:
             path.with_suffix(".part").rename(path)
         return json.loads(path.read_text())
 
+    def go_on(self, name: str, config: Path, overrides: Sequence[str]) -> Metrics:
+        """Starts the run, or resumes it."""
+        run([TROUPE, "train", config, f"run.dir={self.folder / name}", *overrides, "--resume"])
+        return json_lines((self.folder / name / "metrics.jsonl").read_text())
+
     def train(self, name: str, config: Path, overrides: Sequence[str] = ()) -> Metrics:
-        """Resumes the run if it was stopped. Its checkpoints are deleted at the end; its model stays."""
+        """Takes the run to its end. Its checkpoints are then deleted; its model stays."""
 
         def finish() -> Metrics:
-            run([TROUPE, "train", config, f"run.dir={self.folder / name}", *overrides, "--resume"])
+            metrics = self.go_on(name, config, overrides)
             shutil.rmtree(self.folder / name / "checkpoints")
-            return json_lines((self.folder / name / "metrics.jsonl").read_text())
+            return metrics
 
         metrics: Metrics = self.kept(name, finish)
         return metrics
