@@ -50,6 +50,21 @@ std::size_t span_of(std::string_view text, std::string_view members) {
   return std::min(text.find_first_not_of(members), text.size());
 }
 
+/// Chinese and Japanese keyboards type numbers in full-width characters.
+std::string with_narrow_numbers(std::string_view text) {
+  std::string narrow;
+  while (!text.empty()) {
+    const Utf8Character next = first_character(text);
+    if (next.code >= U'－' && next.code <= U'９') {  // The minus, the point, the slash and the digits.
+      narrow += static_cast<char>('-' + (next.code - U'－'));
+    } else {
+      narrow += text.substr(0, next.size);
+    }
+    text.remove_prefix(next.size);
+  }
+  return narrow;
+}
+
 class Lexer {
  public:
   explicit Lexer(bool commas_group) : commas_group_(commas_group) {}
@@ -181,6 +196,8 @@ class Lexer {
 }  // namespace
 
 Lexemes lex(std::string_view text, bool commas_group) {
+  const std::string narrow = with_narrow_numbers(text);
+  text = narrow;
   Lexer lexer(commas_group);
   const std::size_t emphasis_end = text.starts_with("**") ? text.find("**", 2) : std::string_view::npos;
   if (emphasis_end != std::string_view::npos) {
