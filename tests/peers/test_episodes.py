@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from programs import ROOT, TROUPE, json_lines, run, train_one_step
+from programs import TROUPE, json_lines, run, train_one_step
 from reference import response_logprobs
 from tiny_models import PROMPTS
 
@@ -27,6 +27,26 @@ class Talk:
         return {"observations": f"Cue {self.turns}: é", "reward": len(action) % 3, "done": self.turns == 3}
 
 troupe_environment.serve(Talk)
+"""
+
+# At staleness 1, row r + 1 is first sampled under version r. So an episode of row r that waits for it after its own first
+# turn, which holds back version r in turn, spans two versions on a machine of any speed.
+RELAY = """
+import pathlib, time, troupe_environment
+
+class Relay:
+    def __init__(self, label, sample, options):
+        self.row, self.sample, self.options, self.turns = int(label), sample, options, 0
+
+    def step(self, action):
+        self.turns += 1
+        marks = pathlib.Path(self.options["marks"])
+        (marks / f"{self.row}-{self.sample}").touch()
+        while self.row + 1 < int(self.options["rows"]) and len(list(marks.glob(f"{self.row + 1}-*"))) < 2:
+            time.sleep(0.01)
+        return {"observations": "Go on.", "reward": self.sample, "done": self.turns == 2}
+
+troupe_environment.serve(Relay)
 """
 
 
@@ -73,21 +93,48 @@ def test_logprobs_and_observations_match_transformers(name, top_k, checkpoints, 
         assert tokenizer.decode(before_last_turn) == rendered.replace("[assistant] ", "[assistant]")
 
 
-def test_episodes_that_span_versions_match_each_version(tmp_path):
-    folder = tmp_path / "run"
-    settings = ["run.steps=12", "run.log_samples=tokens", "checkpoint={every: 1, keep: 12}", "reward.kind=length"]
-    settings += ["environment.max_turns=8", "rollout={max_new_tokens: 48, kv_on_update: recompute, ignore_eos: true}"]
-    settings += ["rollout={prompts_per_step: 2, samples_per_prompt: 8}", "environment.concurrency=24"]
-    run(TROUPE, "train", ROOT / "configs/calculator.yaml", f"run.dir={folder}", *settings)
-    models = {v: AutoModelForCausalLM.from_pretrained(folder / f"checkpoints/step-{v:06}") for v in range(1, 12)}
+def test_episodes_that_span_versions_match_each_version(checkpoints, tmp_path):
+    checkpoint, steps = checkpoints("llama-tied"), 5
+    (tmp_path / "relay.py").write_text(RELAY)
+    (tmp_path / "marks").mkdir()
+    rows = tmp_path / "rows.jsonl"
+    rows.write_text("".join(json.dumps({"prompt": PROMPTS[0], "label": row}) + "\n" for row in range(steps)))
+    config = {
+        "run": {"dir": "run", "steps": steps, "log_samples": "tokens"},
+        "model": {"path": str(checkpoint.folder)},
+        "data": {"train": rows.name, "shuffle": False, "chat_template": False},
+        "environment": {
+            "kind": "command",
+            "command": [sys.executable, str(tmp_path / "relay.py")],
+            "options": {"marks": str(tmp_path / "marks"), "rows": str(steps)},
+            "concurrency": 4,
+            "max_turn_tokens": 6,
+        },
+        "rollout": {
+            "prompts_per_step": 1,
+            "samples_per_prompt": 2,
+            "max_new_tokens": 64,
+            "max_staleness": 1,
+            "kv_on_update": "recompute",
+            "ignore_eos": True,
+        },
+        "policy": {"lr": 1e-3},
+        "checkpoint": {"every": 1, "keep": steps},
+    }
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    run(TROUPE, "train", tmp_path / "config.yaml")
+    saved = [tmp_path / f"run/checkpoints/step-{version:06}" for version in range(1, steps)]
+    models = [checkpoint.model, *map(AutoModelForCausalLM.from_pretrained, saved)]
 
-    spanning = 0
-    for sample in json_lines((folder / "samples.jsonl").read_text()):
-        versions = sampled(sample, sample["versions"])
-        spanning += 0 in sample["mask"] and 0 < versions[0] < versions[-1]
-        for version in set(versions.tolist()) - {0}:
+    samples = json_lines((tmp_path / "run/samples.jsonl").read_text())
+    spanning = [sample for sample in samples if 0 < sample["row"] < steps - 1]
+    assert len(spanning) == 2 * (steps - 2)
+    for sample in spanning:
+        versions, row = sampled(sample, sample["versions"]), sample["row"]
+        assert versions.tolist() == [row - 1] * 6 + [row] * 6
+        for version in (row - 1, row):
             with torch.no_grad():
                 expected = response_logprobs(models[version], sample["prompt_ids"], sample["response_ids"])
-            error = (sampled(sample, sample["logprobs"]) - sampled(sample, expected))[versions == version]
-            assert error.abs().max() <= 1e-4
-    assert spanning > 0
+            error = (sampled(sample, sample["logprobs"]) - sampled(sample, expected)).abs()
+            assert error[versions == version].max() <= 1e-4
+            assert error[versions != version].max() > 1e-3
