@@ -2,6 +2,7 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
+#include <spdlog/spdlog.h>
 
 #include <deque>
 #include <map>
@@ -21,8 +22,13 @@ using Self = WithWorker<ControllerActor>;
 
 class Controller final : public ManyRequests<Self::base>, private Roles {
  public:
-  Controller(caf::actor_config& config, Cast cast, std::shared_ptr<Driver> driver, LiveRun* live)
-      : ManyRequests(config), cast_(std::move(cast)), driver_(std::move(driver)), live_(live) {}
+  Controller(caf::actor_config& config, Cast cast, std::shared_ptr<Driver> driver, LiveRun* live,
+             std::vector<Order> standing)
+      : ManyRequests(config),
+        cast_(std::move(cast)),
+        driver_(std::move(driver)),
+        live_(live),
+        standing_(std::move(standing)) {}
 
   behavior_type make_behavior() override {
     set_exception_handler([](std::exception_ptr& exception) { return to_error(role::controller, exception); });
@@ -34,6 +40,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     watch(role::critic, cast_.critic);
     announce("running");
     run_.emplace(drive()).start();
+    for (const Order& order : standing_) spdlog::info("as ordered before: {}", driver_->steer(*this, order).text);
     return {[this](const Order& order) { return driver_->steer(*this, order); },
             [this](StatusRequest) { return driver_->status(); }, [this](WorkHandedBack) { run_handed_back(); }};
   }
@@ -165,6 +172,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
   Cast cast_;
   std::shared_ptr<Driver> driver_;
   LiveRun* live_;
+  std::vector<Order> standing_;
   std::map<caf::actor_addr, const char*> watched_;
   std::optional<Task<>> run_;
   std::deque<Worker> workers_;
@@ -174,8 +182,8 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
 }  // namespace
 
 ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver,
-                                 LiveRun* live) {
-  return system.spawn<Controller>(cast, std::move(driver), live);
+                                 LiveRun* live, std::vector<Order> standing) {
+  return system.spawn<Controller>(cast, std::move(driver), live, std::move(standing));
 }
 
 }  // namespace troupe

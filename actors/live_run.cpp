@@ -1,6 +1,5 @@
 #include "actors/live_run.h"
 
-#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -55,14 +54,21 @@ void LiveRun::report(const WorkerStatus& worker) {
   }
 }
 
-void LiveRun::set_steering(Steering steering, std::int64_t step) {
+void LiveRun::start_steering(const std::function<Steering(std::vector<Order>)>& start) {
   const std::scoped_lock lock(steering_mutex_);
-  steering_ = std::move(steering);
-  if (!steering_) return;
   // A later checkpoint shows that the save was made.
-  std::erase_if(standing_,
-                [&](const auto& entry) { return entry.second.action == Action::checkpoint && entry.first < step; });
-  for (const auto& [taken_at, order] : standing_) spdlog::info("as ordered before: {}", steering_(order).text);
+  std::erase_if(standing_, [step = status().step](const auto& entry) {
+    return entry.second.action == Action::checkpoint && entry.first < step;
+  });
+  std::vector<Order> orders;
+  orders.reserve(standing_.size());
+  for (const auto& [taken_at, order] : standing_) orders.push_back(order);
+  steering_ = start(std::move(orders));
+}
+
+void LiveRun::end_steering() {
+  const std::scoped_lock lock(steering_mutex_);
+  steering_ = nullptr;
 }
 
 const std::string& host_name() {

@@ -28,9 +28,12 @@ class LiveRun {
   /// Replaces the entry with that role and rank, or adds it.
   void report(const WorkerStatus& worker);
 
-  /// A new controller is given again the orders that one before it took and may not have carried out. `step` is the one
-  /// that it goes on from. Without steering, only a stop is taken.
-  void set_steering(Steering steering, std::int64_t step = 0);
+  /// `start` makes a controller, and returns the way to steer it. It is given the orders that a controller before it
+  /// took and may not have carried out, and no order gets in between.
+  void start_steering(const std::function<Steering(std::vector<Order>)>& start);
+
+  /// Without steering, only a stop is taken.
+  void end_steering();
 
   [[nodiscard]] std::stop_token stop_ordered() const { return stop_.get_token(); }
 

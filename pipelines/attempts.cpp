@@ -49,15 +49,20 @@ RunOutcome perform(const std::shared_ptr<Driver>& driver, Company& company, Cast
   Stage& stage = company.stage();
   LiveRun* live = services.live;
   if (services.checkpoints != nullptr) cast.saver = spawn_saver(stage.system(), *services.checkpoints);
-  const ControllerActor controller = spawn_controller(stage.system(), cast, driver, live);
+  ControllerActor controller;
   caf::actor watcher;
-  if (live != nullptr) {
-    live->set_steering([&](const Order& order) { return stage.steer(controller, order); }, live->status().step);
+  if (live == nullptr) {
+    controller = spawn_controller(stage.system(), cast, driver);
+  } else {
+    live->start_steering([&](std::vector<Order> standing) {
+      controller = spawn_controller(stage.system(), cast, driver, live, std::move(standing));
+      return [&](const Order& order) { return stage.steer(controller, order); };
+    });
     watcher = spawn_watcher(stage.system(), roles_here(company, cast, controller), *live);
   }
   RunOutcome outcome = stage.wait_for(controller, services.stop, /*saves=*/services.checkpoints != nullptr);
   if (live != nullptr) {
-    live->set_steering(nullptr);
+    live->end_steering();
     stage.end(watcher);
   }
   if (cast.saver) stage.end(caf::actor_cast<caf::actor>(cast.saver));

@@ -83,6 +83,22 @@ TEST_CASE_METHOD(StuckRun, "the controller notices that an actor has ended, and 
              Catch::Matchers::StartsWith(victim + ": ") && Catch::Matchers::ContainsSubstring("kill"));
 }
 
+TEST_CASE("standing orders hold from the first step") {
+  scripted::Run run;
+  Stage stage;
+  Cast cast;
+  const RlEngines engines = run.engines();
+  cast.broadcaster = stage.add(spawn_broadcaster(stage.system()));
+  cast.generator = stage.add(spawn_generator(stage.system(), engines.inference, cast.broadcaster));
+  cast.reward = stage.add(spawn_reward(stage.system(), engines.reward));
+  cast.policy = stage.add(spawn_policy(stage.system(), engines.policy));
+  const auto driver = std::make_shared<RlDriver>(run.settings, run.data, false, run);
+  const ControllerActor controller =
+      stage.add(spawn_controller(stage.system(), cast, driver, nullptr, {Order{.action = Action::pause}}));
+  wait_until([&] { return status_of(stage, controller).activity.starts_with("paused"); });
+  CHECK(status_of(stage, controller).activity == "paused after step 0");
+}
+
 TEST_CASE("a slow generator skips to the newest version, and a new one is given the current") {
   const auto slow = std::make_shared<scripted::Generator>();
   const auto late = std::make_shared<scripted::Generator>();
