@@ -18,6 +18,9 @@ constexpr double notable_share = 0.2;
 constexpr std::int64_t level_steps = 5;
 constexpr std::int64_t trend_steps = 20;
 
+/// A response this short is a bare answer: it is cut on purpose, and is meant to become certain.
+constexpr double bare_answer_tokens = 8;
+
 std::string percent(double share) {
   return fmt::format("{:.0f}%", 100 * std::clamp(share, 0.0, 1.0));
 }
@@ -192,8 +195,9 @@ std::vector<std::string> training_warnings(const History& history) {
   if (!history.series.contains("reward/mean")) return warnings;  // Falling entropy is what supervised training is for.
   if (auto flat = flat_rewards(history)) warnings.push_back(std::move(*flat));
 
+  const bool bare_answers = number_setting(history, "rollout.max_new_tokens", INFINITY) <= bare_answer_tokens;
   if (const Series* entropy = series(history, "policy/entropy", trend_steps);
-      entropy != nullptr && entropy->recent < 0.2 * entropy->early) {
+      entropy != nullptr && entropy->recent < 0.2 * entropy->early && !bare_answers) {
     warnings.push_back(
         fmt::format("Entropy is collapsing, from {:.3g} to {:.2g}; lower policy.lr, or raise "
                     "algorithm.entropy_coef.",
@@ -206,8 +210,7 @@ std::vector<std::string> training_warnings(const History& history) {
                     "rollout.max_staleness.",
                     gap->early, gap->recent));
   }
-  const bool cut_on_purpose =
-      setting(history, "rollout.ignore_eos") == "true" || setting(history, "rollout.max_new_tokens") == "1";
+  const bool cut_on_purpose = bare_answers || setting(history, "rollout.ignore_eos") == "true";
   if (const Series* cut = series(history, "response/truncated_fraction", 1);
       cut != nullptr && cut->recent > 0.25 && !cut_on_purpose) {
     warnings.push_back(

@@ -71,6 +71,16 @@ TEST_CASE("each warning has its own cause") {
   }
 }
 
+TEST_CASE("bare answers may be cut off and become certain") {
+  History history{.series = {{"reward/mean", level(0.1, 0.9)},
+                             {"policy/entropy", level(2.0, 0.1)},
+                             {"response/truncated_fraction", level(1.0, 1.0)}}};
+  history.settings["rollout.max_new_tokens"] = "3";
+  CHECK(training_warnings(history).empty());
+  history.settings["rollout.max_new_tokens"] = "64";
+  CHECK(training_warnings(history).size() == 2);
+}
+
 TEST_CASE("a history stays small, and follows a file that is cut back") {
   const TempFolder folder;
   const auto write_steps = [&](int steps, int loss) {
