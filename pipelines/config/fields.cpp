@@ -231,8 +231,8 @@ void read_or_offer(const Field& field, const Entry& entry, const std::string& wo
 std::size_t read_name(const Entry& entry, const Names& names) {
   const std::string& given = entry.value.text;
   if (const auto found = std::ranges::find(names, given); found != names.end()) return found - names.begin();
-  // Between two names, spelling is a bad guide: `gpu` is nearer to cpu than to cuda.
-  const auto nearest = names.size() > 2 ? nearest_name(given, names) : std::nullopt;
+  // By its spelling alone, `gpu` is nearer to cpu than to cuda.
+  const auto nearest = nearest_name(given == "gpu" || given == "GPU" ? "cuda" : given, names);
   refuse(entry.value, list_names(names) + (nearest ? " (did you mean " + *nearest + "?)" : ""));
 }
 

@@ -63,7 +63,8 @@ TEST_CASE_METHOD(ConfigFixture, "impossible values and combinations are refused"
       {{"reward.pattern=[0-9]+"}, "reward.pattern="},
       {{"run.steps=,"}, "run.steps"},
       {{"colour.of.run=red"}, "the sections are: run, model"},
-      {{"run.device=gpu"}, "got 'gpu'; give cpu or cuda, or auto"},
+      {{"run.device=gpu"}, "got 'gpu'; give cpu or cuda (did you mean cuda?), or auto"},
+      {{"generator.quantization=int4"}, "give none or int8 (did you mean int8?)"},
       {{"polcy.lr=1"}, "did you mean policy.lr?"},
       {{"rollout.samples=4"}, "did you mean rollout.samples_per_prompt or eval.samples?"},
       {{"policy.momentum=1"}, "`policy` has: engine, options, workers"}};
