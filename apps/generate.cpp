@@ -7,8 +7,8 @@
 #include "apps/json_input.h"
 #include "apps/terminal.h"
 #include "engines/data/prompt_format.h"
+#include "engines/inference/paged_engine.h"
 #include "engines/kernels/cores.h"
-#include "engines/kernels/dispatch.h"
 #include "engines/model/devices.h"
 #include "engines/support/random.h"
 #include "engines/text/text_codec.h"
@@ -94,13 +94,14 @@ PromptFormat prompt_format(DataSettings settings, const OpenModel& model) {
 
 /// Its errors name the config's keys, for which this command has options.
 Placement placement_of(const GenerateArguments& arguments) try {
-  if (arguments.generator.quantization == Quantization::int8) {
-    if (arguments.device == DeviceKind::cuda || arguments.dtype == ComputeType::bf16 || selected_kernels() == "plain") {
-      throw InputError("--quantization: int8 is for fp32 on a CPU with AVX2 or AVX-512; leave it out");
-    }
-    return choose_placement(DeviceKind::cpu, ComputeType::fp32);
+  if (arguments.generator.quantization == Quantization::none) {
+    return choose_placement(arguments.device, arguments.dtype);
   }
-  return choose_placement(arguments.device, arguments.dtype);
+  const Placement placement = choose_placement(arguments.device.value_or(DeviceKind::cpu), arguments.dtype);
+  if (!can_quantize(placement)) {
+    throw InputError("--quantization: int8 is for fp32 on a CPU with AVX2 or AVX-512; leave it out");
+  }
+  return placement;
 } catch (const InputError& error) {
   std::string problem = error.what();
   for (const std::string option : {"device", "dtype"}) {

@@ -33,8 +33,7 @@ class PagedEngine final : public InferenceEngine {
                     .prefill_tokens = max_prefill_tokens}),
         decoder_(settings, layout_, adopter_, scheduler_.pool().capacity()) {
     if (settings.max_batch < 1) throw InputError("the inference engine's max_batch must be at least 1");
-    const bool has_kernels = on_cpu() && settings.placement.dtype == ComputeType::fp32 && cpu_routines() != nullptr;
-    if (settings.quantization != Quantization::none && !has_kernels) {
+    if (settings.quantization != Quantization::none && !can_quantize(settings.placement)) {
       throw InputError("generator.quantization: int8 needs the AVX2 or AVX-512 kernels, in fp32; set it to none");
     }
   }
@@ -252,6 +251,10 @@ class PagedEngine final : public InferenceEngine {
 };
 
 }  // namespace
+
+bool can_quantize(Placement placement) {
+  return placement.device == DeviceKind::cpu && placement.dtype == ComputeType::fp32 && cpu_routines() != nullptr;
+}
 
 std::shared_ptr<InferenceEngine> make_paged_engine(const InferenceEngineSettings& settings) {
   return std::make_shared<PagedEngine>(settings);

@@ -6,6 +6,9 @@
 
 namespace troupe {
 
+/// Whether this process can sample from int8 weights there.
+bool can_quantize(Placement placement);
+
 /// Continuous batching over a paged KV cache, with each group's prompt computed and stored once.
 std::shared_ptr<InferenceEngine> make_paged_engine(const InferenceEngineSettings& settings);
 
