@@ -29,9 +29,9 @@ class SendingEnd {
 
   void serve() {
     const c10::StreamGuard on_wire(wire_->stream());
-    while (true) {
-      const std::optional<Note> note =
-          notes_->hear(pinned_ ? pin_lifetime * settings_.timeout : settings_.idle_lifetime);
+    // A receiver does not retry a new link, so its first request counts as a part of connecting.
+    for (auto patience = settings_.connect_timeout;; patience = settings_.idle_lifetime) {
+      const std::optional<Note> note = notes_->hear(pinned_ ? pin_lifetime * settings_.timeout : patience);
       if (!note && !pinned_) return;
       if (note && note->topic != Topic::finish) {
         answer(*note);
