@@ -47,7 +47,8 @@ struct LoraRuns : ProgramFixture {
 };
 
 TEST_CASE_METHOD(LoraRuns, "LoRA learns, saves only the adapter, and all that it leaves serves as a model") {
-  succeed(arguments({"model.lora.targets=[attention, mlp, unembedding]", "policy.lr=0.001", "checkpoint.keep=1"}));
+  succeed(arguments({"model.lora.targets=[attention, mlp, unembedding]", "policy.lr=0.001", "checkpoint.keep=1",
+                     "run.deterministic=true"}));
   for (const auto& entry : fs::recursive_directory_iterator(only_checkpoint())) {
     if (entry.path().extension() != ".safetensors") continue;
     for (const StoredTensor& tensor : list_safetensors(entry)) CHECK_THAT(tensor.name, ContainsSubstring(".lora_"));

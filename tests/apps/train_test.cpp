@@ -139,7 +139,8 @@ TEST_CASE_METHOD(ProgramFixture, "a signal stops the run and saves the newest ve
 }
 
 TEST_CASE_METHOD(ProgramFixture, "a signal before the first step leaves nothing behind") {
-  Process process(folder.path(), tiny({"algorithm.epochs=1000000"}));
+  // No score ever comes, so no update begins, which a stop would wait for.
+  Process process(folder.path(), tiny({"reward={kind: command, command: [sleep, '600'], timeout_seconds: 600}"}));
   wait_until([&] { return fs::exists(folder / "run/metrics.jsonl"); });
   process.signal(SIGINT);
   CHECK(process.finish().status == 128 + SIGINT);

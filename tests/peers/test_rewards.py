@@ -74,6 +74,7 @@ def test_ppo_raises_a_reward_models_score(tmp_path):
         "policy.lr=1e-3",
         "rollout.max_new_tokens=3",
         "run.steps=40",
+        "run.deterministic=true",
     )
     scores = [step["reward/mean"] for step in metrics]
     print("scores", scores[0], statistics.mean(scores[-5:]), "deviation", metrics[0]["reward/std"])

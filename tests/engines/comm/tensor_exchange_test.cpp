@@ -293,7 +293,9 @@ TEST_CASE("Chunks that are dropped, repeated or late change nothing, and one tha
     transfer::Reply header = *transfer::unseal_reply(reply[1]);
     if (exaggerate) header.count = transfer::max_tensor_values + 1;
     reply[1] = transfer::seal(header);
-    const auto fate = random() % 12;
+    // Timing decides which reply meets which fate, so every second reopening is spared, lest the retries run out.
+    const bool spared = header.sequence == 0 && header.epoch % 2 == 0;
+    const auto fate = spared ? 11 : random() % 12;
     if (fate == 0) return;
     if (fate == 1) {
       std::swap(late, reply);
@@ -412,15 +414,17 @@ TEST_CASE("Garbage sent to the port disturbs nothing") {
 
 TEST_CASE("A read ends on a stop request, on the sender's own error, on a bad address and with its exchange") {
   std::stop_source stop;
+  std::atomic<bool> gave_up = false;
   Pair pair;
   const Tensors inner = random_tensors({3});
   const Tensors stopping = std::make_shared<WatchedTensors>(inner, [&] {
     stop.request_stop();
-    std::this_thread::sleep_for(milliseconds(500));
+    eventually([&] { return gave_up.load(); });
   });
   {
     const InterruptScope scope(stop.get_token());
     CHECK_THROWS_AS(read_all(*pair.claim(stopping)), Interrupted);
+    gave_up = true;
   }
   const Tensors broken = std::make_shared<WatchedTensors>(inner, [] { throw std::runtime_error("the disk is gone"); });
   CHECK(fails_with(pair.claim(broken), "the disk is gone"));

@@ -96,8 +96,12 @@ TEST_CASE("Tensors cross a link exactly, in the receiver's type") {
                                                  {ComputeType::fp32, TransferType::bf16}}));
   const bool exact = compute == ComputeType::fp32 && transfer == TransferType::fp32;
   const Network secured{.keys = RunKeys::generate()};
-  const Process trainer(on(""), secured);
-  Process generator(on("", compute), secured);
+  const auto patient = [](LinkSettings settings) {
+    settings.timeout = std::chrono::minutes(1);  // A slice is 64 MiB.
+    return settings;
+  };
+  const Process trainer(patient(on("")), secured);
+  Process generator(patient(on("", compute)), secured);
   const auto weights = offered({{"strided", ramp({5, 7}).t()},
                                 {"empty", ramp({0, 3})},
                                 {"half", ramp({9}).to(at::kBFloat16)},

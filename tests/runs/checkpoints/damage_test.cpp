@@ -46,8 +46,12 @@ TEST_CASE_METHOD(SavedRun, "the program is killed at each stage of a save and an
     bool cleared = false;
     int stages = 0;
     std::uint64_t previous = 0;
-    const auto kills = [&](std::uint64_t call) {
-      if (!is_stage_of_saving(call)) return false;
+    int monitor = 0;
+    const auto kills = [&](SystemCall entered) {
+      const auto [call, thread] = entered;
+      // The monitor writes its files by the clock, which would shift the count. It touches its address first.
+      if (call == SYS_utimensat) monitor = thread;
+      if (thread == monitor || !is_stage_of_saving(call)) return false;
       // Emptying a folder counts as one stage.
       if (std::exchange(previous, call) == SYS_unlinkat && call == SYS_unlinkat) return false;
       cleared = cleared || !fs::exists(draft);

@@ -26,7 +26,7 @@ constexpr int system_call_stop = SIGTRAP | 0x80;
 
 }  // namespace
 
-Fate kill_at_system_call(const std::function<void()>& work, const std::function<bool(std::uint64_t)>& kills) {
+Fate kill_at_system_call(const std::function<void()>& work, const std::function<bool(SystemCall)>& kills) {
   const pid_t child = ::fork();
   if (child == 0) be_traced(work);
   REQUIRE(child > 0);
@@ -45,7 +45,7 @@ Fate kill_at_system_call(const std::function<void()>& work, const std::function<
     const int stop = WSTOPSIG(status);
     __ptrace_syscall_info call{};
     if (stop == system_call_stop) ::ptrace(PTRACE_GET_SYSCALL_INFO, thread, sizeof(call), &call);
-    killed = call.op == PTRACE_SYSCALL_INFO_ENTRY && kills(call.entry.nr);
+    killed = call.op == PTRACE_SYSCALL_INFO_ENTRY && kills({.number = call.entry.nr, .thread = thread});
     if (killed) {
       ::kill(child, SIGKILL);
     } else {

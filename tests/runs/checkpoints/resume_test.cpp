@@ -59,7 +59,8 @@ TEST_CASE_METHOD(SavedRun, "a second signal ends a run that is slow to stop") {
   Process process(folder.path(), resume(2, {"algorithm.epochs=1000000"}));
   wait_until([&] {
     const std::string status = troupe({"status", "run", "--json"}).out;
-    return status.find("waiting for the policy to train") != std::string::npos;
+    return status.find("waiting for the policy to train step 2") != std::string::npos &&
+           status.find("forward and backward pass") != std::string::npos;
   });
   process.signal(SIGTERM);
   wait_until([&] { return read_file(run / "logs/troupe.log").find("then stopping") != std::string::npos; });

@@ -177,7 +177,7 @@ TEST_CASE_METHOD(ShelfFixture, "a kill at any system call of a save leaves the o
     fs::remove_all(path);
     fs::copy(root / "start", path, fs::copy_options::recursive | fs::copy_options::create_hard_links);
     int calls = 0;
-    const Fate fate = kill_at_system_call([&] { save(next, 1); }, [&](std::uint64_t) { return ++calls == call; });
+    const Fate fate = kill_at_system_call([&] { save(next, 1); }, [&](SystemCall) { return ++calls == call; });
     if (fate == Fate::untraceable) SKIP("ptrace is not allowed here");
     REQUIRE(shelf.search().passed_over.empty());
     const std::string loop = load().loop;

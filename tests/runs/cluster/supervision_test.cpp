@@ -43,7 +43,7 @@ TEST_CASE_METHOD(LiveCluster, "a run that waits for its nodes can be told to sto
 
 TEST_CASE_METHOD(LiveCluster, "a run whose restarts are spent exits 1, and names the first cause, role and host") {
   launch({"cluster.max_restarts=0", "policy.workers=2"});
-  wait_for_step(6);
+  wait_for_step(11);  // Saving step 10 has waited for the checkpoint of step 5.
   const WorkerStatus victim = worker("policy", 1);
   REQUIRE(victim.pid > 0);
   ::kill(static_cast<pid_t>(victim.pid), SIGKILL);
