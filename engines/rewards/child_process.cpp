@@ -1,7 +1,6 @@
 #include "engines/rewards/child_process.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +14,7 @@
 #include <utility>
 
 #include "engines/support/error.h"
+#include "engines/support/spawn.h"
 
 namespace troupe {
 namespace {
@@ -52,12 +52,6 @@ std::vector<std::string> child_environment(const fs::path& python_path) {
     }
   }
   return variables;
-}
-
-std::vector<char*> c_strings(std::vector<std::string>& texts) {
-  std::vector<char*> pointers(texts.size() + 1);
-  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
-  return pointers;
 }
 
 /// When one end of a pipe closes, as it does when this process dies, the kernel signals the other end's owner. Unlike
@@ -99,32 +93,14 @@ void Pipe::close_writer() {
 ChildProcess::ChildProcess(const std::vector<std::string>& command, const fs::path& folder,
                            const fs::path& python_path) {
   const fs::path program = find_program(command, folder);
-  std::vector<std::string> arguments = command;
-  std::vector<std::string> variables = child_environment(python_path);
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, input.reader(), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output.writer(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, errors.writer(), STDERR_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-  if (!folder.empty()) posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
-
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-  const int error = ::posix_spawn(&pid_, program.c_str(), &actions, &attributes, c_strings(arguments).data(),
-                                  c_strings(variables).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
-    throw InputError(program.string() + " cannot be started: " + std::generic_category().message(error) +
+  try {
+    pid_ = spawn_process({.program = program,
+                          .arguments = command,
+                          .streams = {input.reader(), output.writer(), errors.writer()},
+                          .variables = child_environment(python_path),
+                          .folder = folder});
+  } catch (const std::system_error& error) {
+    throw InputError(program.string() + " cannot be started: " + error.code().message() +
                      "; if it is a script, check its #! line");
   }
   kill_group_on_close(lifeline_, pid_);

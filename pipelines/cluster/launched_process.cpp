@@ -2,11 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include <algorithm>
 #include <array>
 #include <chrono>
 #include <csignal>
@@ -14,6 +12,7 @@
 #include <thread>
 
 #include "engines/support/files.h"
+#include "engines/support/spawn.h"
 
 namespace troupe {
 namespace {
@@ -31,32 +30,6 @@ void fill_pipe(const Descriptor& pipe, const std::string& input) {
   }
 }
 
-pid_t spawn(CommandLine& command, const std::array<int, 3>& streams) {
-  std::vector<char*> words(command.size() + 1);
-  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
-
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  for (int stream = 0; stream < 3; ++stream) ::posix_spawn_file_actions_adddup2(&actions, streams[stream], stream);
-  ::posix_spawn_file_actions_addclosefrom_np(&actions, 3);
-
-  posix_spawnattr_t attributes;
-  sigset_t signals;
-  ::posix_spawnattr_init(&attributes);
-  ::sigemptyset(&signals);
-  ::posix_spawnattr_setsigmask(&attributes, &signals);
-  ::sigfillset(&signals);
-  ::posix_spawnattr_setsigdefault(&attributes, &signals);
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-  pid_t pid = 0;
-  const int error = ::posix_spawnp(&pid, words.front(), &actions, &attributes, words.data(), environ);
-  ::posix_spawnattr_destroy(&attributes);
-  ::posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot run " + command.front());
-  return pid;
-}
-
 std::string trimmed_content(const Descriptor& file) {
   std::string text = read_file(fmt::format("/proc/self/fd/{}", file.get()));
   text.erase(text.find_last_not_of('\n') + 1);
@@ -71,7 +44,8 @@ LaunchedProcess::LaunchedProcess(CommandLine command, const std::string& input, 
   const Descriptor reader(::pipe2(ends.data(), O_CLOEXEC) == 0 ? ends[0] : -1, "cannot make a pipe");
   input_ = Descriptor(ends[1], "cannot make a pipe");
   fill_pipe(input_, input);
-  pid_ = spawn(command, {reader.get(), out.get(), err.get()});
+  pid_ = spawn_process(
+      {.program = command.front(), .arguments = std::move(command), .streams = {reader.get(), out.get(), err.get()}});
 }
 
 LaunchedProcess::~LaunchedProcess() {
