@@ -137,7 +137,7 @@ TEST_CASE_METHOD(WatchedRun, "the console outlives a run that freezes, dies and 
 }
 
 TEST_CASE_METHOD(WatchedRun, "the console browses the samples of a finished run") {
-  succeed(tiny({"run.steps=30", "run.log_samples=tokens", "rollout.max_new_tokens=4"}));
+  succeed(tiny({"run.steps=30", "run.log_samples=tokens", "rollout.max_new_tokens=9", "run.deterministic=true"}));
   const Terminal console(folder.path(), {"run"});
   console.shows({" done ", "step 30/30", "100%", "exited", "truncated"});
   console.press({"3"});
