@@ -13,11 +13,11 @@ from harness.workloads import WORKLOADS
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:<16}{rows.__doc__}" for name, rows in WORKLOADS.items())
+    listing = "\n".join(f"  {name:<18}{rows.__doc__}" for name, rows in WORKLOADS.items())
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,
-        epilog=f"workloads:\n{listing}\n  {'all':<16}Every workload.\n  {'report':<16}Prints the saved results.",
+        epilog=f"workloads:\n{listing}\n  {'all':<18}Every workload.\n  {'report':<18}Prints the saved results.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
