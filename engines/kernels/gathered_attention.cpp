@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <memory>
 #include <tuple>
 
 #include "engines/kernels/backward.h"
@@ -33,13 +34,13 @@ Plan make_plan(const std::vector<Segment>& segments, at::Device device) {
 }
 
 /// Every layer of a pass asks for the same plan.
-const Plan& plan_for(const std::vector<Segment>& segments, at::Device device) {
-  thread_local Plan last;
+std::shared_ptr<const Plan> plan_for(const std::vector<Segment>& segments, at::Device device) {
+  thread_local std::shared_ptr<const Plan> last;
   const auto fields = [](const Segment& segment) {
     return std::tuple(segment.first_row, segment.rows, segment.prefix_first_row, segment.prefix_rows);
   };
-  if (!std::ranges::equal(last.segments, segments, {}, fields, fields) || last.key_rows.device() != device) {
-    last = make_plan(segments, device);
+  if (!last || !std::ranges::equal(last->segments, segments, {}, fields, fields) || last->key_rows.device() != device) {
+    last = std::make_shared<const Plan>(make_plan(segments, device));
   }
   return last;
 }
@@ -57,11 +58,17 @@ at::Tensor gather_rows(const at::Tensor& source, const at::Tensor& rows) {
 }  // namespace
 
 at::Tensor gathered_attention(const AttentionInput& input, const std::vector<Segment>& segments) {
-  const Plan& plan = plan_for(segments, input.qkv.device());
+  const std::shared_ptr<const Plan> plan = plan_for(segments, input.qkv.device());
+  const auto attend = [plan, window = input.window](const Tensors& heads) {
+    const Tensors seen = gather_rows(heads[1], plan->key_rows).unbind(1);
+    return Tensors{ragged_attention({.queries = heads[0], .keys = seen[0], .values = seen[1]}, plan->batch, window)};
+  };
   const SplitHeads all = split_heads(input);
-  const Tensors seen = gather_rows(at::stack({all.keys, all.values}, 1), plan.key_rows).unbind(1);
-  const at::Tensor queries = all.queries.narrow(0, segments.front().first_row, plan.batch.queries().total());
-  return ragged_attention({.queries = queries, .keys = seen[0], .values = seen[1]}, plan.batch, input.window);
+  const Tensors heads{all.queries.narrow(0, segments.front().first_row, plan->batch.queries().total()),
+                      at::stack({all.keys, all.values}, 1)};
+  // With many short responses to a long prompt, every layer's copies together would outweigh all other activations.
+  const bool keeps_copies = plan->batch.keys().total() <= kept_copies_per_row * input.qkv.size(0);
+  return (keeps_copies ? attend(heads) : recomputed(heads, attend)).front();
 }
 
 }  // namespace troupe

@@ -7,7 +7,8 @@
 
 namespace troupe {
 
-/// The plain form of packed_attention: each segment gets a copy of its prefix's keys and values.
+/// The plain form of packed_attention: each segment gets a copy of its prefix's keys and values. Copies of more than
+/// `kept_copies_per_row` times the input's rows are not kept for the backward pass, which then attends again.
 at::Tensor gathered_attention(const AttentionInput& input, const std::vector<Segment>& segments);
 
 }  // namespace troupe

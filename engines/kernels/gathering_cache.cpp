@@ -17,13 +17,17 @@ void append_slots(const PageRun& run, Index first_token, std::vector<Index>& slo
   }
 }
 
+Index gathered_bytes_per_token(HeadShape shape, at::ScalarType type) {
+  const Index heads = shape.kv_heads + (suits_flash_attention(type, shape.head_dim) ? 0 : shape.heads);
+  return 2 * heads * shape.head_dim * static_cast<Index>(c10::elementSize(type));
+}
+
 }  // namespace
 
 GatheringCache::GatheringCache(HeadShape shape, Index pages, const at::TensorOptions& options, Index gather_bytes)
     : sizes_{pages * page_tokens, 2, shape.kv_heads, shape.head_dim},
       options_(options),
-      gather_tokens_(gather_bytes /
-                     (2 * shape.kv_heads * shape.head_dim * static_cast<Index>(options.dtype().itemsize()))) {}
+      gather_tokens_(gather_bytes / gathered_bytes_per_token(shape, options.dtype().toScalarType())) {}
 
 void GatheringCache::release() {
   layers_.clear();

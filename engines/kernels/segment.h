@@ -13,4 +13,8 @@ struct Segment {
   Index prefix_rows = 0;
 };
 
+/// Without Troupe's kernels, each segment attends to a copy of its prefix's keys and values. A pass keeps at most so
+/// many keys for each of its rows.
+inline constexpr Index kept_copies_per_row = 2;
+
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 
+#include "engines/kernels/segment.h"
 #include "engines/model/layout.h"
 #include "pipelines/cluster/placement.h"
 #include "pipelines/trained_bytes.h"
@@ -143,8 +144,8 @@ class Estimator {
     const bool plain = hardware_.on_gpu() || hardware_.value_bytes() != fp32;
     const std::int64_t stream = 2 * shape.width;
     const std::int64_t mlp_copies = (shape.activation == Activation::gated_silu ? 2 : 1) + (plain ? 1 : 0);
-    const std::int64_t layer =
-        stream + shape.attention.qkv_width() + shape.attention.query_width() + mlp_copies * shape.mlp_width;
+    const std::int64_t layer = stream + shape.attention.qkv_width() + shape.attention.query_width() +
+                               mlp_copies * shape.mlp_width + (plain ? kept_keys(shape.attention) : 0);
     const std::int64_t kept = settings.recompute_activations ? shape.layers * stream + layer : shape.layers * layer;
     const std::int64_t group = std::max<std::int64_t>(prompt_ + rollout_.samples_per_prompt * response_, 1);
     const std::int64_t per_step = plan_.sft.train ? config_.sft.batch_size : rollout_.prompts_per_step;
@@ -152,8 +153,21 @@ class Estimator {
     const std::int64_t tokens = std::max(std::min(settings.micro_batch_tokens, groups * group), prompt_ + response_);
     const std::int64_t logits =
         std::min(hardware_.on_gpu() ? gpu_chunk_logits : cpu_chunk_logits, tokens * shape.vocabulary);
-    return hardware_.value_bytes() * tokens * kept / settings.tensor_parallel +
+    const std::int64_t attending = plain ? attending_keys(shape.attention, tokens, per_step) : 0;
+    return hardware_.value_bytes() * (tokens * kept + attending) / settings.tensor_parallel +
            fp32 * logits * (plain ? plain_logit_copies : 1);
+  }
+
+  /// The gathered keys and values that each layer keeps for a token. In fp32 every query head has its own.
+  [[nodiscard]] std::int64_t kept_keys(const HeadShape& heads) const {
+    return kept_copies_per_row * 2 * (hardware_.value_bytes() == fp32 ? heads.heads : heads.kv_heads) * heads.head_dim;
+  }
+
+  /// Those of the layer at work, with their gradients, when responses are so short that prompts fill a micro-batch.
+  [[nodiscard]] std::int64_t attending_keys(const HeadShape& heads, std::int64_t tokens, std::int64_t groups) const {
+    const std::int64_t responses = plan_.sft.train ? 1 : rollout_.samples_per_prompt;
+    const std::int64_t rows = tokens + responses * std::min(tokens, groups * prompt_);
+    return rows * 2 * (2 * heads.heads + 3 * heads.kv_heads) * heads.head_dim;
   }
 
   [[nodiscard]] RoleMemory generator() const {

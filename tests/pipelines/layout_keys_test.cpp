@@ -99,6 +99,19 @@ TEST_CASE_METHOD(LargeModel, "the estimate knows sharding, tensor parallelism, b
   CHECK(offloaded.hosts.at("").moments == whole.moments);
 }
 
+TEST_CASE_METHOD(LargeModel, "the estimate counts each response's copy of a long prompt's keys and values") {
+  write_file(folder / "rows.jsonl", R"({"label": 7, "prompt": ")" + std::string(4000, '1') + "\"}");
+  const auto with_samples = [&](const std::string& samples) {
+    return first_gpu(
+               {"policy.micro_batch_tokens=4001", "rollout={max_new_tokens: 1, samples_per_prompt: " + samples + "}"})
+        .activations;
+  };
+  const std::int64_t one_copy = std::int64_t{4000} * 2 * 4096 * 2;
+  const std::int64_t added = with_samples("18") - with_samples("2");
+  CHECK(added > 16 * one_copy);
+  CHECK(added < 16 * one_copy * 32);  // Not in every layer at once.
+}
+
 TEST_CASE_METHOD(LargeModel, "auto shards what would not fit, and what cannot fit is refused") {
   CHECK(plan({"policy.workers=8", "model.lora.rank=8"}).config.policy.engine == "replicated");
   const RunPlan sharded = plan({"policy.workers=8"});

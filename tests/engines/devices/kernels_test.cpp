@@ -1,5 +1,6 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/zeros_like.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <cmath>
@@ -79,6 +80,27 @@ TEMPLATE_TEST_CASE("Packed attention and its gradient match the CPU's", "", OnCp
   const Tensors actual = run(options);
   check_rows_match(actual[0], expected[0], options.dtype().toScalarType());
   check_rows_match(actual[1], expected[1], options.dtype().toScalarType());
+}
+
+TEST_CASE("Many short responses do not each keep their prompt's keys for the backward pass") {
+  constexpr Index prompt = 200;
+  constexpr Index responses = 50;
+  std::vector<Segment> segments{{.rows = prompt}};
+  for (Index row = prompt; row < prompt + responses; ++row) {
+    segments.push_back({.first_row = row, .rows = 1, .prefix_rows = prompt});
+  }
+  const HeadShape shape{2, 2, 64};
+  const AttentionInput input{.shape = shape,
+                             .qkv = random_tensor({prompt + responses, shape.qkv_width()}, 1).requires_grad_()};
+  const auto allocated = [] { return static_cast<std::int64_t>(::mallinfo2().uordblks + ::mallinfo2().hblkhd); };
+  const UseKernels plain("plain");
+  packed_attention(input, segments);  // The libraries make their buffers.
+
+  const std::int64_t before = allocated();
+  const at::Tensor out = packed_attention(input, segments);
+  const std::int64_t copies = responses * prompt * 2 * shape.query_width() * out.element_size();
+  CHECK(out.requires_grad());
+  CHECK(allocated() - before < copies / 4);
 }
 
 TEMPLATE_TEST_CASE("Attention over the KV cache matches the CPU's over whole sequences", "", OnCpu, OnCuda) {
