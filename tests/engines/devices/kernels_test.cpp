@@ -1,6 +1,5 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/zeros_like.h>
-#include <malloc.h>
 
 #include <algorithm>
 #include <cmath>
@@ -14,6 +13,7 @@
 #include "engines/support/random.h"
 #include "tests/engines/devices/tested_devices.h"
 #include "tests/engines/kernels/twin_check.h"
+#include "tests/helpers/allocated_bytes.h"
 
 // What is expected comes from the best kernels of the CPU, in fp32.
 namespace troupe {
@@ -92,15 +92,14 @@ TEST_CASE("Many short responses do not each keep their prompt's keys for the bac
   const HeadShape shape{2, 2, 64};
   const AttentionInput input{.shape = shape,
                              .qkv = random_tensor({prompt + responses, shape.qkv_width()}, 1).requires_grad_()};
-  const auto allocated = [] { return static_cast<std::int64_t>(::mallinfo2().uordblks + ::mallinfo2().hblkhd); };
   const UseKernels plain("plain");
   packed_attention(input, segments);  // The libraries make their buffers.
 
-  const std::int64_t before = allocated();
+  const std::size_t before = testing::allocated_bytes();
   const at::Tensor out = packed_attention(input, segments);
-  const std::int64_t copies = responses * prompt * 2 * shape.query_width() * out.element_size();
+  const std::size_t copies = responses * prompt * 2 * shape.query_width() * out.element_size();
   CHECK(out.requires_grad());
-  CHECK(allocated() - before < copies / 4);
+  CHECK(testing::allocated_bytes() < before + copies / 4);
 }
 
 TEMPLATE_TEST_CASE("Attention over the KV cache matches the CPU's over whole sequences", "", OnCpu, OnCuda) {

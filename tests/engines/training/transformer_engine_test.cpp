@@ -1,6 +1,5 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
-#include <malloc.h>
 
 #include <algorithm>
 #include <fstream>
@@ -9,6 +8,7 @@
 #include "engines/support/files.h"
 #include "engines/support/interrupt.h"
 #include "tests/engines/training/training_cases.h"
+#include "tests/helpers/allocated_bytes.h"
 #include "tests/helpers/use_kernels.h"
 
 namespace troupe {
@@ -200,13 +200,12 @@ TEST_CASE("A stop request does not wait for the micro-batch to end") {
 
 TEST_CASE("A frozen model gives the same outputs in a quarter of the memory, and refuses to train") {
   TrainingEngineSettings settings{.model = small_model("llama", R"("vocab_size": 20000)")};
-  const auto allocated = [] { return ::mallinfo2().uordblks + ::mallinfo2().hblkhd; };
-  const std::size_t empty = allocated();
+  const std::size_t empty = testing::allocated_bytes();
   const auto trainable = engine_of(settings);
-  const std::size_t with_trainable = allocated();
+  const std::size_t with_trainable = testing::allocated_bytes();
   settings.frozen = true;
   const auto frozen = engine_of(settings);
-  CHECK(allocated() - with_trainable < (with_trainable - empty) * 3 / 10);
+  CHECK(testing::allocated_bytes() - with_trainable < (with_trainable - empty) * 3 / 10);
   CHECK(frozen->forward(batch_of()).outputs == trainable->forward(batch_of()).outputs);
   CHECK(same_tensors(*frozen->snapshot(), *trainable->snapshot()));
   CHECK_THROWS_AS(frozen->accumulate(batch_of(), *loss_for()), std::logic_error);
