@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "engines/kernels/fused_heads.h"
 #include "engines/kernels/twins.h"
 
 namespace troupe {
@@ -18,8 +19,9 @@ void append_slots(const PageRun& run, Index first_token, std::vector<Index>& slo
 }
 
 Index gathered_bytes_per_token(HeadShape shape, at::ScalarType type) {
-  const Index heads = shape.kv_heads + (suits_flash_attention(type, shape.head_dim) ? 0 : shape.heads);
-  return 2 * heads * shape.head_dim * static_cast<Index>(c10::elementSize(type));
+  const auto value_bytes = static_cast<Index>(c10::elementSize(type));
+  const Index heads = shape.kv_heads + (suits_flash_attention(value_bytes, shape.head_dim) ? 0 : shape.heads);
+  return 2 * heads * shape.head_dim * value_bytes;
 }
 
 }  // namespace

@@ -11,13 +11,12 @@
 #include <optional>
 
 #include "engines/kernels/backward.h"
+#include "engines/kernels/fused_heads.h"
 #include "engines/kernels/twins.h"
 
 namespace troupe {
 namespace {
 
-constexpr Index fused_alignment = 8;
-constexpr Index widest_flash_head = 256;
 constexpr std::int64_t causal_from_bottom_right = 2;
 
 double scale_of(const SplitHeads& heads) {
@@ -93,15 +92,11 @@ void RaggedBatch::send_to(at::Device device) {
   keys_.on_device = to_tensor(keys_.starts, device);
 }
 
-bool suits_flash_attention(at::ScalarType type, Index head_dim) {
-  return type == at::kBFloat16 && head_dim % fused_alignment == 0 && head_dim <= widest_flash_head;
-}
-
 at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window) {
   if (window >= batch.keys().longest) window = 0;
   const Index head_dim = heads.queries.size(2);
-  if (heads.queries.is_cuda() && head_dim % fused_alignment == 0) {
-    if (suits_flash_attention(heads.queries.scalar_type(), head_dim)) {
+  if (heads.queries.is_cuda() && suits_fused_attention(head_dim)) {
+    if (suits_flash_attention(heads.queries.element_size(), head_dim)) {
       return flash_attention(heads, batch, window).flatten(1);
     }
     // This operator's derivative forgets the window.

@@ -34,9 +34,6 @@ class RaggedBatch {
   Bounds keys_;
 };
 
-/// Whether a GPU uses flash attention. The other operators need a copy of the keys and values for each query head.
-bool suits_flash_attention(at::ScalarType type, Index head_dim);
-
 /// Differentiable causal attention within each sequence: on a GPU one fused call, and elsewhere one for each sequence.
 /// `window` is AttentionInput's. Gives [queries, query_width].
 at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window);

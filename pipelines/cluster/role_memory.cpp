@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 
+#include "engines/kernels/fused_heads.h"
 #include "engines/kernels/segment.h"
 #include "engines/model/layout.h"
 #include "pipelines/cluster/placement.h"
@@ -158,9 +159,10 @@ class Estimator {
            fp32 * logits * (plain ? plain_logit_copies : 1);
   }
 
-  /// The gathered keys and values that each layer keeps for a token. In fp32 every query head has its own.
+  /// The gathered keys and values that each layer keeps for a token.
   [[nodiscard]] std::int64_t kept_keys(const HeadShape& heads) const {
-    return kept_copies_per_row * 2 * (hardware_.value_bytes() == fp32 ? heads.heads : heads.kv_heads) * heads.head_dim;
+    const bool flash = suits_flash_attention(hardware_.value_bytes(), heads.head_dim);
+    return kept_copies_per_row * 2 * (flash ? heads.kv_heads : heads.heads) * heads.head_dim;
   }
 
   /// Those of the layer at work, with their gradients, when responses are so short that prompts fill a micro-batch.

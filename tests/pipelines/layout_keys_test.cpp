@@ -112,6 +112,21 @@ TEST_CASE_METHOD(LargeModel, "the estimate counts each response's copy of a long
   CHECK(added < 16 * one_copy * 32);  // Not in every layer at once.
 }
 
+TEST_CASE_METHOD(LargeModel, "the estimate gives each query head its own keys where flash attention does not fit") {
+  write_file(folder / "rows.jsonl", R"({"label": 7, "prompt": ")" + std::string(4000, '1') + "\"}");
+  const auto with_heads_of = [&](const std::string& width) {
+    write_file(folder / "model/config.json", R"({"model_type": "llama", "hidden_size": 4096, "vocab_size": 1000,
+        "intermediate_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 16, "num_key_value_heads": 1,
+        "max_position_embeddings": 4096, "head_dim": )" +
+                                                 width + "}");
+    return first_gpu({}).activations;
+  };
+  const std::int64_t widest = with_heads_of("256");
+  CHECK(with_heads_of("248") < widest);
+  CHECK(with_heads_of("264") > widest * 5 / 4);
+  CHECK(with_heads_of("250") > widest * 5 / 4);
+}
+
 TEST_CASE_METHOD(LargeModel, "auto shards what would not fit, and what cannot fit is refused") {
   CHECK(plan({"policy.workers=8", "model.lora.rank=8"}).config.policy.engine == "replicated");
   const RunPlan sharded = plan({"policy.workers=8"});

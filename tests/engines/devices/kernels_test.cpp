@@ -1,9 +1,12 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/zeros_like.h>
+#include <ATen/record_function.h>
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
+#include <string_view>
 
 #include "engines/kernels/adamw.h"
 #include "engines/kernels/gathering_cache.h"
@@ -142,6 +145,41 @@ TEMPLATE_TEST_CASE("Attention over the KV cache matches the CPU's over whole seq
   CHECK_FALSE(cache.holds_memory());
   pass({{.rows = 21, .own = prompt}}, [](const at::Tensor& rows) { return rows.narrow(0, 0, 21); });
   CHECK(cache.holds_memory());
+}
+
+/// The most keys that one gather from a KV cache takes during `work`.
+template <class Work>
+Index largest_gather(const Work& work) {
+  static Index largest = 0;  // A callback cannot capture.
+  largest = 0;
+  const auto note = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    if (std::string_view(call.name()) == "aten::index_select" && call.inputs()[0].toTensor().dim() == 4) {
+      largest = std::max(largest, call.inputs()[2].toTensor().numel());
+    }
+    return nullptr;
+  };
+  const at::CallbackHandle callback = at::addThreadLocalCallback(at::RecordFunctionCallback(note).needsInputs(true));
+  work();
+  at::removeCallback(callback);
+  return largest;
+}
+
+TEST_CASE("A gather's budget covers the copies for each query head that only flash attention does without") {
+  const auto [type, keys] = GENERATE(std::pair(at::kBFloat16, 128), std::pair(at::kFloat, 16));
+  const HeadShape shape{6, 2, 16};
+  const Index bytes_for_128_in_bf16 = shape.kv_heads * shape.head_dim * 2 * 2 * 128;  // Keys and values.
+  const Index sequences = 12;
+  std::vector<Page> pages(sequences);
+  std::iota(pages.begin(), pages.end(), 0);
+  std::vector<CachedSegment> segments;
+  segments.reserve(sequences);
+  for (Index index = 0; index < sequences; ++index) {
+    segments.push_back(
+        {.first_row = index * 16, .rows = 16, .own = {.pages = std::span(pages).subspan(index, 1), .tokens = 16}});
+  }
+  const AttentionInput input{.shape = shape, .qkv = random_tensor({sequences * 16, shape.qkv_width()}, 1).to(type)};
+  GatheringCache cache(shape, sequences, input.qkv.options(), bytes_for_128_in_bf16);
+  CHECK(largest_gather([&] { cache.attend(0, input, segments); }) == keys);
 }
 
 TEMPLATE_TEST_CASE("A batch of mixed draws gives the CPU's tokens", "", OnCpu, OnCuda) {
