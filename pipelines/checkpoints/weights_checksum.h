@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "engines/hub/model_source.h"
+
+namespace troupe {
+
+/// A checksum of every byte of every tensor, whatever the files' names and shards. A built-in model, whose weights come
+/// from a seed, gives its name. Throws InputError, or Interrupted.
+std::string weights_checksum(const ModelSource& source);
+
+/// The same of only the first 64 KiB of each tensor, which is all that format 1 recorded.
+std::string sampled_weights_checksum(const ModelSource& source);
+
+}  // namespace troupe
