@@ -27,7 +27,7 @@ function(parts name)
   add_library(${name} STATIC ${sources})
 endfunction()
 
-parts(base engines/support/files engines/support/durable engines/support/interrupt
+parts(base engines/support/files engines/support/durable engines/support/interrupt engines/support/secrets
   engines/text/utf8 engines/text/utf16 engines/text/regex engines/text/json_outline)
 parts(template engines/text/jinja/* engines/text/chat_template engines/text/assistant_turns)
 parts(tokenizer engines/text/*tokenizer engines/text/added_tokens engines/text/bpe engines/text/byte_alphabet
