@@ -39,6 +39,9 @@ struct DataSummary {
   std::size_t longest = 0;
   /// Of the usable rows and their numbers, before the chat template, which may print today's date.
   std::uint64_t checksum = 0;
+  /// Of every column of the usable rows, whatever the files' format and the order of their keys.
+  std::uint64_t columns_checksum = 0;
+  std::vector<std::string> formats;  ///< How the files were read, with a line for each way.
 };
 
 }  // namespace troupe

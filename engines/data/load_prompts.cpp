@@ -109,6 +109,12 @@ LoadedPrompts load_prompts(const DataSource& source, const DataSettings& setting
   std::mutex reward_mutex;
   CheckedRows checked = check_rows(source, settings, [&](const Row& row) {
     RowFindings findings = reader.check(row, limits.max_prompt_tokens);
+    for (const std::string& column : limits.needed_columns) {
+      if (row.fields().contains(column)) continue;
+      throw InputError(
+          fmt::format("no key '{}', which the reward or the environment reads; add it to the row's keys: {}", column,
+                      row.key_list()));
+    }
     if (!limits.label_problem) return findings;
     const std::string label = required_label(row, settings.label_key);
     const std::scoped_lock lock(reward_mutex);

@@ -20,6 +20,7 @@ struct PromptLimits {
   std::size_t max_prompt_tokens = std::numeric_limits<std::size_t>::max();
   /// Reward::label_problem. Leave it empty if the reward needs no label; a row may then go without one.
   std::function<std::optional<std::string>(const std::string& label)> label_problem;
+  std::vector<std::string> needed_columns;  ///< That the reward or the environment reads, so no row may lack them.
 };
 
 struct LoadedPrompts {

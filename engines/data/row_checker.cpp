@@ -13,6 +13,7 @@
 #include <thread>
 #include <utility>
 
+#include "engines/data/columns_checksum.h"
 #include "engines/data/data_files.h"
 #include "engines/data/row.h"
 #include "engines/support/error.h"
@@ -35,6 +36,7 @@ struct PendingRow {
   const DataFile* file;
   RawRow raw;
   RowFindings findings;
+  std::uint64_t columns_checksum = 0;
 
   [[nodiscard]] std::string place() const {
     const std::string line = raw.line > 0 ? fmt::format("{}:{}", file->name, raw.line) : file->name;
@@ -121,7 +123,10 @@ class RowChecker {
     for (PendingRow& row : batch) {
       throw_if_interrupted();
       try {
-        if (row.raw.trouble.empty()) row.findings = check_(Row(row.raw.json));
+        if (!row.raw.trouble.empty()) continue;
+        const Row parsed(row.raw.json);
+        row.findings = check_(parsed);
+        row.columns_checksum = columns_checksum(parsed.fields());
       } catch (const InputError& error) {
         row.raw.trouble = error.what();
       }
@@ -143,6 +148,8 @@ class RowChecker {
     }
     const std::string& identity = row.findings.identity;
     checksum_ = XXH3_64bits_withSeed(identity.data(), identity.size(), checksum_ + rows());
+    columns_checksum_ =
+        XXH3_64bits_withSeed(&row.columns_checksum, sizeof row.columns_checksum, columns_checksum_ + rows());
     store_->add(rows(), row.raw.json);
     ++lengths_[row.findings.tokens];
     for (const std::string_view warning : row.findings.warnings) {
@@ -168,7 +175,8 @@ class RowChecker {
             .p90 = percentile(90),
             .p99 = percentile(99),
             .longest = percentile(100),
-            .checksum = checksum_};
+            .checksum = checksum_,
+            .columns_checksum = columns_checksum_};
   }
 
   [[nodiscard]] std::string bad_row_report(const std::string& name, std::string_view outcome) const {
@@ -183,6 +191,7 @@ class RowChecker {
   std::shared_ptr<RowStore> store_ = std::make_shared<RowStore>();
   std::map<std::size_t, std::size_t> lengths_;
   std::uint64_t checksum_ = 0;
+  std::uint64_t columns_checksum_ = 0;
   std::size_t bad_rows_ = 0;
   std::string complaints_;
   std::map<std::string_view, WarnedRows> warned_;

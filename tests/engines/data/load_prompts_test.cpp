@@ -216,6 +216,28 @@ TEST_CASE_METHOD(Data, "many rows keep their order, and give percentiles and a c
   CHECK(load(good).summary.checksum != load("label,prompt\n2,a", "a.csv").summary.checksum);
 }
 
+TEST_CASE_METHOD(Data, "a second checksum covers every column, in any format and order") {
+  const auto sum = [&](const std::string& content, const std::string& name = "data.jsonl") {
+    return load(content, name).summary.columns_checksum;
+  };
+  const std::uint64_t first = sum(R"({"prompt": "a", "label": 1, "tests": {"in": [1, 2], "out": 3}})");
+  CHECK(first == sum(R"({"tests": {"out": 3, "in": [1, 2]}, "note": null, "label": 1, "prompt": "a"})"));
+  CHECK(first == sum("Label,Prompt,tests,note\n"
+                     R"(1,a,"{""in"": [1, 2], ""out"": 3}",)",
+                     "a.csv"));
+  CHECK(first != sum(R"({"prompt": "a", "label": 1, "tests": {"in": [2, 1], "out": 3}})"));
+  CHECK(first != sum(R"({"prompt": "a", "label": 1, "tests": {"out": [1, 2], "in": 3}})"));
+  CHECK(first != sum(R"({"prompt": "a", "label": 1, "cases": {"in": [1, 2], "out": 3}})"));
+}
+
+TEST_CASE_METHOD(Data, "a row that lacks a column which the reward reads is bad") {
+  limits.needed_columns = {"tests"};
+  CHECK_THROWS_WITH(load(R"({"prompt": "a", "label": 1, "tests": null})"
+                         "\n" +
+                         good),
+                    ContainsSubstring("1 of 2 rows") && ContainsSubstring("jsonl:2: no key 'tests'"));
+}
+
 TEST_CASE("rows beyond the store's memory are read back from its file") {
   RowStore store(10);
   for (std::size_t i = 0; i < 30; ++i) store.add(2 * i, std::string(i % 13, static_cast<char>('a' + i)));
