@@ -27,7 +27,11 @@ class Scorer final : public EngineActor<RewardActor> {
         [this](ScoreRequest& message) {
           return compute("scoring", [this, group = std::move(message)] { return checked_scores(*reward_, group); });
         },
-        on_status(),
+        [this](StatusRequest) {
+          RoleStatus status = work_status();
+          status.stall = reward_->stall();
+          return status;
+        },
         on_handed_back(),
     };
   }

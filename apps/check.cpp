@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "actors/rl/rollout.h"
 #include "apps/commands.h"
 #include "apps/data_report.h"
 #include "apps/terminal.h"
@@ -38,8 +39,7 @@ std::string describe_inputs(const RunPlan& plan) {
 }
 
 std::string describe_reward(const RewardSettings& reward, const Prompt& prompt) {
-  const ScoreRequest request{
-      .prompt = prompt.text, .label = prompt.label, .messages = prompt.messages, .columns = prompt.columns};
+  const ScoreRequest request = score_request(prompt, {}, {.step = 1});
   return fmt::format("label: '{}'\n{}", prompt.label, try_reward(reward, request));
 }
 

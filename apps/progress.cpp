@@ -31,9 +31,14 @@ std::string ProgressLine::after_step(std::int64_t step, const Metrics& metrics) 
   for (const Step& recent : recent_)
     sum = {.seconds = sum.seconds + recent.seconds, .tokens = sum.tokens + recent.tokens};
   const double left = sum.seconds / static_cast<double>(recent_.size()) * static_cast<double>(steps_ - step);
-  const bool rewarded = metrics.contains("reward/mean");
-  return fmt::format("step {}/{}  {} {:.3f}  {:.0f} tokens/s  {} left", step, steps_, rewarded ? "reward" : "loss",
-                     metrics.at(rewarded ? "reward/mean" : "policy/loss"), sum.tokens / sum.seconds, clock_time(left));
+  std::string score = "no reward";
+  if (metrics.contains("reward/mean")) {
+    score = fmt::format("reward {:.3f}", metrics.at("reward/mean"));
+  } else if (metrics.contains("policy/loss")) {
+    score = fmt::format("loss {:.3f}", metrics.at("policy/loss"));
+  }
+  return fmt::format("step {}/{}  {}  {:.0f} tokens/s  {} left", step, steps_, score, sum.tokens / sum.seconds,
+                     clock_time(left));
 }
 
 ProgressDisplay::ProgressDisplay(std::int64_t steps) : steps_(steps), redraws_(can_redraw()), line_(steps) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,10 +29,11 @@ struct ShippedFile {
   std::int64_t size = 0;
   std::int64_t modified = 0;  ///< In nanoseconds.
   bool executable = false;
+  std::optional<std::string> text;  ///< A script's, as it was at the launch.
 
   bool operator==(const ShippedFile&) const = default;
 
-  TROUPE_FIELDS(path, size, modified, executable)
+  TROUPE_FIELDS(path, size, modified, executable, text)
 };
 
 struct ShippedModel {

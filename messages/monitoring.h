@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -95,7 +96,7 @@ struct SampleRow {
   std::int64_t step = 0;
   std::int64_t row = 0;
   std::int64_t sample = 0;
-  double reward = 0.0;
+  std::optional<double> reward;  ///< None if the reward abstained.
   std::string verdict;
   std::string answer;
   std::string finish;

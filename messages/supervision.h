@@ -26,8 +26,9 @@ struct RoleStatus {
   double seconds = 0.0;       ///< For how long `activity` has lasted.
   double busy_seconds = 0.0;  ///< Spent computing since it started.
   std::int64_t version = -1;  ///< Of the weights that it holds; -1 if it has none.
+  std::string stall;          ///< What keeps it from going on, if it knows of such a thing.
 
-  TROUPE_FIELDS(activity, pending, seconds, busy_seconds, version)
+  TROUPE_FIELDS(activity, pending, seconds, busy_seconds, version, stall)
 };
 
 struct Failure {

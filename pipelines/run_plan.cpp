@@ -7,6 +7,7 @@
 
 #include "engines/model/architecture.h"
 #include "engines/model/tensor_parallel.h"
+#include "engines/rewards/reward_files.h"
 #include "engines/rewards/reward_placement.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/budgets.h"
@@ -43,8 +44,14 @@ class Planner {
     }
     const bool is_sft = config_.kind == RunKind::sft;
     if (!is_sft && !findings_.refused("reward")) {
-      attempt(config_.reward.kind == "regex" ? "reward.pattern" : "reward.kind",
-              [&] { plan_.reward = make_reward_on(config_.reward, config_.placement); });
+      attempt(config_.reward.kind == "regex" ? "reward.pattern" : "reward.kind", [&] {
+        keep_scripts(plan_.config.reward);
+        plan_.reward = make_reward_on(config_.reward, config_.placement);
+      });
+    }
+    if (EnvironmentSettings& environment = plan_.config.rl.environment; !is_sft && environment.kind == "command") {
+      attempt("environment.command",
+              [&] { environment.scripts = read_scripts(environment.command, environment.folder); });
     }
     open_policy();
     if (!plan_.policy.text) return;

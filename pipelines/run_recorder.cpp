@@ -19,7 +19,7 @@ bool is_count(const std::string& name, double value) {
   return std::abs(value) < 0x1.0p53 && value == std::floor(value) &&
          (name.starts_with("tokens/") || name.starts_with("verdict/") || name.ends_with("_max") ||
           name.ends_with("responses") || name.ends_with("/skipped") || name.ends_with("tokens") ||
-          name == "data/epoch");
+          name.ends_with("abstained") || name == "data/epoch");
 }
 
 Json sample_json(std::int64_t step, const TrainedSample& sample, bool with_tokens) {
@@ -29,13 +29,14 @@ Json sample_json(std::int64_t step, const TrainedSample& sample, bool with_token
               {"sample", sample.sample},
               {"prompt", sample.prompt},
               {"response", sample.response.text},
-              {"reward", sample.score.reward},
+              {"reward", sample.score.abstains ? Json() : Json(sample.score.reward)},
               {"finish", finish_name(sample.response.finish)},
               {"label", sample.label},
               {"answer", sample.score.answer},
               {"verdict", verdict_name(sample.score.verdict)}};
   if (!sample.score.error.empty()) row["error"] = sample.score.error;
   if (!sample.score.metrics.empty()) row["metrics"] = sample.score.metrics;
+  if (!sample.score.texts.empty()) row["texts"] = sample.score.texts;
   if (with_tokens) {
     row["prompt_ids"] = sample.prompt_ids;
     row["response_ids"] = sample.response.tokens;

@@ -1,5 +1,6 @@
 #include "actors/rl/algorithm.h"
 
+#include <algorithm>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -57,7 +58,7 @@ Task<> read_outputs(Roles& roles, Trainer trainer, StepBatch& batch, ResponseRan
 }
 
 Task<> run_epochs(Learner& learner, const StepBatch& batch, const AlgorithmSettings& settings) {
-  const auto parts = static_cast<std::size_t>(settings.minibatches);
+  const std::size_t parts = std::min(static_cast<std::size_t>(settings.minibatches), batch.size());
   for (std::int64_t epoch = 0; epoch < settings.epochs; ++epoch) {
     for (std::size_t part = 0; part < parts; ++part) {
       const ResponseRange range{.begin = part * batch.size() / parts, .end = (part + 1) * batch.size() / parts};
@@ -100,31 +101,34 @@ Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64
 
   TrainedStep trained;
   StepBatch batch(settings_, step);
-  const std::int64_t responses = settings_.rollout.prompts_per_step * settings_.rollout.samples_per_prompt;
-  for (bool whole = false; !whole;) {
+  while (!batch.is_whole()) {
     const Stopwatch waiting;
     ResponseRange arrived = batch.add(co_await supply.take(step));
-    while (settings_.takes_turns && std::cmp_less(batch.size(), responses)) {
+    while (settings_.takes_turns && !batch.is_whole()) {
       arrived.end = batch.add(co_await supply.take(step)).end;
     }
     trained.idle_seconds += waiting.seconds();
-    whole = std::cmp_greater_equal(batch.size(), responses);
+    if (arrived.begin == arrived.end) continue;
     co_await together(forwarding, [&](Trainer trainer) { return read_outputs(roles, trainer, batch, arrived); });
     if (penalises_reward) {
       batch.penalise_kl(arrived, algorithm.kl.estimator.value_or(KlEstimator::k1), algorithm.kl.coef);
     }
     batch.estimate_advantages(*estimator_, arrived);
     if (streams) {
-      co_await together(learners, [&](Learner& learner) { return learner.accumulate(batch, arrived, whole); });
+      co_await together(learners,
+                        [&](Learner& learner) { return learner.accumulate(batch, arrived, batch.is_whole()); });
     }
   }
   batch.sort();
   if (whitens) batch.whiten();
   updating_ = true;
-  co_await together(
-      learners, [&](Learner& learner) { return streams ? learner.update() : run_epochs(learner, batch, algorithm); });
+  // With nothing to learn from, an update would still move the weights by their momentum and decay.
+  if (batch.size() > 0) {
+    co_await together(
+        learners, [&](Learner& learner) { return streams ? learner.update() : run_epochs(learner, batch, algorithm); });
+    if (has_critic) trained.metrics["critic/explained_variance"] = batch.critic_explained_variance();
+  }
 
-  if (has_critic) trained.metrics["critic/explained_variance"] = batch.critic_explained_variance();
   batch.report(trained.metrics);
   trained.trajectories = std::move(batch).take_trajectories();
   for (const Learner& learner : learners) learner.report(trained.metrics);

@@ -12,7 +12,7 @@
 namespace troupe {
 
 struct TrainedStep {
-  std::vector<Trajectory> trajectories;  ///< Of its responses, in the ledger's order.
+  std::vector<Trajectory> trajectories;  ///< Of the responses that have a reward, in the ledger's order.
   Metrics metrics;
   double idle_seconds = 0.0;  ///< Spent waiting for groups.
   bool policy_changed = false;

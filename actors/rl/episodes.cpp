@@ -6,8 +6,6 @@
 #include <utility>
 
 #include "actors/driver/driver.h"
-#include "actors/rl/rollout.h"
-#include "engines/rewards/trim.h"
 #include "engines/support/random.h"
 
 namespace troupe {
@@ -28,14 +26,6 @@ GenerateRequest turn_request(const GenerateRequest& group, std::size_t sample, c
                         .episode = id}};
   std::ranges::copy(host.stop(), std::back_inserter(turn.sample.sampling.stop));
   return turn;
-}
-
-/// Episodes differ in whether their last turn began in a think block, so each turn says so and the prompt does not.
-ScoreRequest last_turns_request(const Prompt& prompt, const std::vector<Episode>& episodes) {
-  ScoreRequest request = score_request(prompt, {});
-  if (trimmed(request.prompt).ends_with("<think>")) request.prompt.resize(request.prompt.rfind("<think>"));
-  for (const Episode& episode : episodes) request.responses.push_back(episode.last_turn);
-  return request;
 }
 
 }  // namespace
@@ -64,6 +54,7 @@ void Episodes::play(Roles& roles, const Prompt& prompt, GenerateRequest request,
 }
 
 void Episodes::score(Roles& roles, const Prompt& prompt, const std::vector<Episode>& episodes,
+                     const std::vector<Response>& responses, Occasion occasion,
                      std::function<void(GroupScores)> on_scored) const {
   std::vector<Score> scores(episodes.size());
   std::ranges::transform(episodes, scores.begin(), &Episode::score);
@@ -72,7 +63,7 @@ void Episodes::score(Roles& roles, const Prompt& prompt, const std::vector<Episo
     roles.in_background([] {}).then([scores, deliver = std::move(on_scored)](Done) { deliver({scores}); });
     return;
   }
-  roles.score(last_turns_request(prompt, episodes))
+  roles.score(last_turns_request(prompt, episodes, responses, occasion))
       .then([scores, deliver = std::move(on_scored)](GroupScores last_turns) {
         std::ranges::transform(scores, last_turns.scores, last_turns.scores.begin(), add_last_turn_score);
         deliver(std::move(last_turns));
@@ -101,13 +92,15 @@ Task<> Episodes::play_to_end(EpisodeHost& host, const Group& group, std::size_t 
       continue;
     }
     const bool has_turn = std::ssize(episode.response.tokens) > episode.turn_start;
-    if (!has_turn || !settings().failure_reward) {
+    if (!has_turn || !(settings().failure_reward || settings().abstain_on_failure)) {
       throw RoleError(
           environment_role,
           fmt::format("row {}, attempt {} of {}: {}{}", group.prompt->row, retries + 1, retries + 1, *trouble,
-                      has_turn ? "\nenvironment.failure_reward lets a run go on past such episodes" : ""));
+                      has_turn
+                          ? "\nenvironment.failure_reward, a number or abstain, lets a run go on past such episodes"
+                          : ""));
     }
-    end_in_failure(episode, *settings().failure_reward, *trouble, *rules_->text);
+    end_in_failure(episode, settings().failure_reward, *trouble, *rules_->text);
     co_return {};
   }
 }

@@ -13,6 +13,7 @@
 #include "actors/driver/roles.h"
 #include "actors/driver/task.h"
 #include "actors/rl/health.h"
+#include "actors/rl/rollout.h"
 #include "engines/environments/episode_host.h"
 
 namespace troupe {
@@ -39,6 +40,7 @@ class Episodes {
 
   /// Gives the environment's rewards for finished episodes, with the reward's score of their last turns if it is used.
   void score(Roles& roles, const Prompt& prompt, const std::vector<Episode>& episodes,
+             const std::vector<Response>& responses, Occasion occasion,
              std::function<void(GroupScores)> on_scored) const;
 
   [[nodiscard]] const EnvironmentSettings& settings() const { return rules_->environment; }

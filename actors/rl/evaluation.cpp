@@ -144,7 +144,8 @@ Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights) const {
         --in_flight;
         scored.notify();
       };
-      roll_out(roles, episodes_.get(), prompts.at(row), request_for(source, row, pinned), record);
+      roll_out(roles, episodes_.get(), prompts.at(row), request_for(source, row, pinned),
+               {.step = pinned.version, .evaluation = true}, record);
     }
   }
   while (in_flight > 0) co_await scored;

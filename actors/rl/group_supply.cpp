@@ -229,9 +229,9 @@ void GroupSupply::score(const Ticket& ticket) {
   group.place = Place::reward;
   const auto receive = [this, ticket](GroupScores scored) { on_scored(ticket, std::move(scored.scores)); };
   if (episodes_) {
-    episodes_->score(*roles_, group.prompt, group.work.episodes, receive);
+    episodes_->score(*roles_, group.prompt, group.work.episodes, group.work.responses, {.step = ticket.step}, receive);
   } else {
-    roles_->score(score_request(group.prompt, group.work.responses)).then(receive);
+    roles_->score(score_request(group.prompt, group.work.responses, {.step = ticket.step})).then(receive);
   }
 }
 
@@ -266,10 +266,11 @@ void GroupSupply::on_scored(const Ticket& ticket, std::vector<Score> scores) {
 
 void GroupSupply::keep_or_filter(Ticket ticket) {
   const std::vector<Score>& scores = groups_.at(ticket.position).work.scores;
-  const auto like_first = [&](const Score& other) { return other.reward == scores.front().reward; };
+  const auto first = std::ranges::find(scores, false, &Score::abstains);
+  const auto like_first = [&](const Score& other) { return other.abstains || other.reward == first->reward; };
   if (!settings_.rollout.filter_uniform || !std::ranges::all_of(scores, like_first)) {
     if (ledger_.score(ticket)) untaken_[ticket.step].insert(ticket.position);
-  } else if (ledger_.filter(ticket, scores.at(0).reward)) {
+  } else if (ledger_.filter(ticket, first == scores.end() ? std::nullopt : std::optional(first->reward))) {
     groups_.erase(ticket.position);
     refill(ticket.step);
   }
@@ -340,12 +341,14 @@ ScoredGroups GroupSupply::ready_in_rounds(std::int64_t step, const ScoredGroups&
 void GroupSupply::check_filtered(std::int64_t step) const {
   const LedgerCounts counts = ledger_.counts(step);
   if (may_filter_more(step) || counts.in_flight() == settings_.rollout.prompts_per_step) return;
+  const std::optional<double> reward = ledger_.filtered(step).mean_reward();
   throw std::runtime_error(fmt::format(
-      "step {} has filtered {} whose responses all had the same reward ({:.3g} on average), and kept {} of the {} that "
+      "step {} has filtered {} whose responses all had the same reward ({}), and kept {} of the {} that "
       "it needs; unless the task is solved, check the reward, the labels and rollout.max_new_tokens, or raise "
       "rollout.max_filtered",
-      step, count_groups(counts.filtered), ledger_.filtered(step).reward_sum / static_cast<double>(counts.filtered),
-      counts.scored, settings_.rollout.prompts_per_step));
+      step, count_groups(counts.filtered),
+      reward ? fmt::format("{:.3g} on average", *reward) : "none, since it abstained", counts.scored,
+      settings_.rollout.prompts_per_step));
 }
 
 void GroupSupply::time_reward_wait() {

@@ -25,6 +25,7 @@ void Health::check(std::int64_t step, const Metrics& metrics) {
   // The critic goes first, since values that are not finite also spoil the policy's advantages.
   check_updates(role::critic, streaks_.critic, step, metrics);
   check_updates(role::policy, streaks_.policy, step, metrics);
+  check_unscored(metrics);
   check_rewards(metrics);
 }
 
@@ -50,9 +51,20 @@ void Health::check_updates(const char* role, std::int64_t& streak, std::int64_t 
   }
 }
 
+void Health::check_unscored(const Metrics& metrics) {
+  const auto errors = metrics.find("verdict/grader_error");
+  const bool failed = !metrics.contains("reward/mean") && errors != metrics.end() && errors->second > 0.0;
+  unscored_streak_ = failed ? unscored_streak_ + 1 : 0;
+  if (unscored_streak_ < max_unscored_streak) return;
+  throw RoleError(role::reward,
+                  "its failures left " + std::to_string(unscored_streak_) +
+                      " steps in a row with nothing to learn from; the log and samples.jsonl give the causes");
+}
+
 void Health::check_rewards(const Metrics& metrics) {
   const bool is_flat =
-      compares_siblings_ ? metrics.at("reward/uniform_fraction") == 1.0 : metrics.at("reward/std") == 0.0;
+      !metrics.contains("reward/mean") ||
+      (compares_siblings_ ? metrics.at("reward/uniform_fraction") == 1.0 : metrics.at("reward/std") == 0.0);
   streaks_.flat = is_flat ? streaks_.flat + 1 : 0;
   if (streaks_.flat != flat_streak_to_warn) return;
   observer_->on_warning("for " + std::to_string(streaks_.flat) + " steps, rewards have not varied" +

@@ -30,12 +30,14 @@ struct Failures {
 class Health {
  public:
   static constexpr std::int64_t max_skipped_streak = 5;
+  static constexpr std::int64_t max_unscored_streak = 5;
   static constexpr std::int64_t flat_streak_to_warn = 5;
 
   Health(RunObserver& observer, bool compares_siblings) : observer_(&observer), compares_siblings_(compares_siblings) {}
 
   /// Warns of a skipped update, and once for each streak of steps without reward variance. Throws RoleError when a
-  /// trainer has skipped updates in `max_skipped_streak` steps in a row.
+  /// trainer has skipped updates in `max_skipped_streak` steps in a row, or failures have left
+  /// `max_unscored_streak` without any reward.
   void check(std::int64_t step, const Metrics& metrics);
 
   /// Warns of the first failures of a kind, and then each time that their number has doubled.
@@ -51,11 +53,13 @@ class Health {
   };
 
   void check_updates(const char* role, std::int64_t& streak, std::int64_t step, const Metrics& metrics);
+  void check_unscored(const Metrics& metrics);
   void check_rewards(const Metrics& metrics);
 
   RunObserver* observer_;
   bool compares_siblings_;
   HealthStreaks streaks_;
+  std::int64_t unscored_streak_ = 0;  ///< A run that resumes starts it afresh, since its reward may have been mended.
   std::map<std::string, FailureCounts> failures_;
 };
 

@@ -71,10 +71,11 @@ Task<> Learner::update() {
 
 void Learner::report(Metrics& metrics) const {
   const std::string prefix = trainer_ == Trainer::policy ? "policy/" : "critic/";
-  metrics[prefix + "loss"] = loss_sum_ / static_cast<double>(updates_);
-  metrics[prefix + "grad_norm"] = grad_norm_sum_ / static_cast<double>(updates_);
   metrics[prefix + "lr"] = optimizer_.lr;
   metrics[prefix + "skipped"] = static_cast<double>(skipped_);
+  if (updates_ == 0) return;
+  metrics[prefix + "loss"] = loss_sum_ / static_cast<double>(updates_);
+  metrics[prefix + "grad_norm"] = grad_norm_sum_ / static_cast<double>(updates_);
   if (trainer_ == Trainer::policy) report_policy_totals(totals_, metrics);
 }
 

@@ -21,7 +21,7 @@ class Learner {
 
   [[nodiscard]] bool changed_weights() const { return skipped_ < updates_; }
 
-  /// The loss and the gradient's norm are means over the updates.
+  /// The loss and the gradient's norm are means over the updates, if there were any.
   void report(Metrics& metrics) const;
 
  private:

@@ -48,12 +48,13 @@ bool Ledger::score(const Ticket& ticket) {
   return change(ticket, GroupState::finished, GroupState::scored);
 }
 
-bool Ledger::filter(const Ticket& ticket, double reward) {
+bool Ledger::filter(const Ticket& ticket, std::optional<double> reward) {
   if (!score(ticket)) return false;
   --in_flight_.at(ticket.step).scored;
   FilteredGroups& groups = record_.filtered[ticket.step];
   ++groups.count;
-  groups.reward_sum += reward;
+  groups.reward_sum += reward.value_or(0.0);
+  if (!reward) ++groups.abstained;
   const std::int64_t position = ticket.position;  // `ticket` may be the entry's own.
   record_.untrained.erase(position);
   return true;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "actors/rl/prompt_order.h"
@@ -37,7 +38,12 @@ struct LedgerEntry {
 
 struct FilteredGroups {
   std::int64_t count = 0;
-  double reward_sum = 0.0;  ///< Each group adds the reward that all its responses had.
+  double reward_sum = 0.0;     ///< Each group adds the reward that all its responses had.
+  std::int64_t abstained = 0;  ///< Groups in which no response had a reward.
+
+  [[nodiscard]] std::optional<double> mean_reward() const {
+    return count > abstained ? std::optional(reward_sum / static_cast<double>(count - abstained)) : std::nullopt;
+  }
 };
 
 /// All that a ledger knows.
@@ -69,7 +75,7 @@ class Ledger {
   /// These return false, and change nothing, for a superseded attempt.
   [[nodiscard]] bool finish(const Ticket& ticket);
   [[nodiscard]] bool score(const Ticket& ticket);
-  [[nodiscard]] bool filter(const Ticket& ticket, double reward);
+  [[nodiscard]] bool filter(const Ticket& ticket, std::optional<double> reward);
 
   /// Marks all the groups of `step` as trained. Steps go in order.
   void train(std::int64_t step);

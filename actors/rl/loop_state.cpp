@@ -42,12 +42,13 @@ struct Names {
 constexpr Names<Finish, 2> finishes{{{{Finish::stop, "stop"}, {Finish::length, "length"}}}};
 constexpr Names<GroupState, 3> states{
     {{{GroupState::issued, "issued"}, {GroupState::finished, "finished"}, {GroupState::scored, "scored"}}}};
-constexpr Names<Verdict, 6> verdicts{{{{Verdict::scored, "scored"},
+constexpr Names<Verdict, 7> verdicts{{{{Verdict::scored, "scored"},
                                        {Verdict::correct, "correct"},
                                        {Verdict::wrong, "wrong"},
                                        {Verdict::no_answer, "no_answer"},
                                        {Verdict::unreadable_label, "unreadable_label"},
-                                       {Verdict::grader_error, "grader_error"}}}};
+                                       {Verdict::grader_error, "grader_error"},
+                                       {Verdict::abstained, "abstained"}}}};
 
 void require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(what);
@@ -120,7 +121,9 @@ Json write_score(const Score& score) {
           {"answer", score.answer},
           {"metrics", write_metrics(score.metrics)},
           {"error", score.error},
-          {"token_reward_bits", write_bits(score.token_rewards)}};
+          {"token_reward_bits", write_bits(score.token_rewards)},
+          {"texts", score.texts},
+          {"abstains", score.abstains}};
 }
 
 Score read_score(const Json& json) {
@@ -129,7 +132,9 @@ Score read_score(const Json& json) {
           .answer = json.at("answer").get<std::string>(),
           .metrics = read_metrics(json.at("metrics")),
           .error = json.at("error").get<std::string>(),
-          .token_rewards = read_bits(json.at("token_reward_bits"))};
+          .token_rewards = read_bits(json.at("token_reward_bits")),
+          .texts = json.value("texts", Score().texts),
+          .abstains = json.value("abstains", false)};
 }
 
 std::int64_t whole(const Json& json, const char* key) {
@@ -209,7 +214,9 @@ SupplyState read_supply(const Json& json, std::int64_t step, const RolloutSettin
   LedgerRecord& ledger = supply.ledger;
   for (const Json& group : json.at("groups")) read_group(group, rollout.samples_per_prompt, supply);
   for (const Json& filtered : json.at("filtered")) {
-    ledger.filtered[whole(filtered, "step")] = {whole(filtered, "count"), read_real(filtered.at("reward_sum"))};
+    ledger.filtered[whole(filtered, "step")] = {.count = whole(filtered, "count"),
+                                                .reward_sum = read_real(filtered.at("reward_sum")),
+                                                .abstained = filtered.value("abstained", std::int64_t{0})};
   }
 
   std::map<std::int64_t, std::int64_t> groups;
@@ -322,8 +329,10 @@ std::string write_loop_state(const LoopState& state, const RlSettings& settings,
     json["groups"].push_back(write_group(entry, state.supply.work.at(position)));
   }
   for (const auto& [step, groups] : ledger.filtered) {
-    json["filtered"].push_back(
-        {{"step", step}, {"count", groups.count}, {"reward_sum", write_real(groups.reward_sum)}});
+    json["filtered"].push_back({{"step", step},
+                                {"count", groups.count},
+                                {"reward_sum", write_real(groups.reward_sum)},
+                                {"abstained", groups.abstained}});
   }
   if (state.steered_lr) json["lr"] = {{"configured", settings.policy.optimizer.lr}, {"steered", *state.steered_lr}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);

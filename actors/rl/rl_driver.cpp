@@ -76,9 +76,9 @@ Task<> RlDriver::train_step() {
   trained.metrics["time/weight_sync"] = phase_time_.seconds();
   if (settings_.rollout.filter_uniform) {
     const FilteredGroups filtered = supply_.ledger().filtered(step);
-    const auto count = static_cast<double>(filtered.count);
-    trained.metrics["groups/filtered"] = count;
-    if (count > 0) trained.metrics["groups/filtered_reward"] = filtered.reward_sum / count;
+    trained.metrics["groups/filtered"] = static_cast<double>(filtered.count);
+    if (filtered.abstained > 0) trained.metrics["groups/filtered_abstained"] = static_cast<double>(filtered.abstained);
+    if (const auto reward = filtered.mean_reward()) trained.metrics["groups/filtered_reward"] = *reward;
   }
   std::vector<IssuedGroup> groups = supply_.mark_trained(step);
   roles_->publish(made);

@@ -1,17 +1,40 @@
 #include "actors/rl/rollout.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
 #include "actors/rl/episodes.h"
+#include "engines/rewards/trim.h"
 
 namespace troupe {
 
-ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& responses) {
-  ScoreRequest request{
-      .prompt = prompt.text, .label = prompt.label, .messages = prompt.messages, .columns = prompt.columns};
-  request.responses.reserve(responses.size());
-  for (const Response& response : responses) request.responses.push_back(response.text);
+ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& responses, Occasion occasion) {
+  ScoreRequest request{.prompt = prompt.text,
+                       .label = prompt.label,
+                       .messages = prompt.messages,
+                       .columns = prompt.columns,
+                       .prompt_ids = prompt.tokens,
+                       .step = occasion.step,
+                       .evaluation = occasion.evaluation};
+  for (const Response& response : responses) {
+    request.responses.push_back(response.text);
+    request.response_ids.push_back(response.tokens);
+    request.finishes.push_back(response.finish);
+  }
+  return request;
+}
+
+/// Episodes differ in whether their last turn began in a think block, so each turn says so and the prompt does not.
+ScoreRequest last_turns_request(const Prompt& prompt, const std::vector<Episode>& episodes,
+                                const std::vector<Response>& responses, Occasion occasion) {
+  ScoreRequest request = score_request(prompt, responses, occasion);
+  if (trimmed(request.prompt).ends_with("<think>")) request.prompt.resize(request.prompt.rfind("<think>"));
+  for (std::size_t i = 0; i < episodes.size(); ++i) {
+    request.responses.at(i) = episodes[i].last_turn;
+    std::vector<Token>& ids = request.response_ids.at(i);
+    ids.erase(ids.begin(), ids.begin() + std::clamp<std::int64_t>(episodes[i].turn_start, 0, std::ssize(ids)));
+  }
   return request;
 }
 
@@ -22,7 +45,7 @@ std::vector<Response> take_responses(std::vector<Episode>& episodes) {
   return responses;
 }
 
-void roll_out(Roles& roles, Episodes* episodes, Prompt prompt, GenerateRequest request,
+void roll_out(Roles& roles, Episodes* episodes, Prompt prompt, GenerateRequest request, Occasion occasion,
               std::function<void(Rollout)> on_scored) {
   request.sample.prompt = prompt.tokens;
   const auto rollout = std::make_shared<Rollout>(Rollout{.prompt = std::move(prompt)});
@@ -31,15 +54,16 @@ void roll_out(Roles& roles, Episodes* episodes, Prompt prompt, GenerateRequest r
     on_scored(std::move(*rollout));
   };
   if (episodes != nullptr) {
-    episodes->play(roles, rollout->prompt, std::move(request), rollout->episodes, [&roles, episodes, rollout, finish] {
-      rollout->responses = take_responses(rollout->episodes);
-      episodes->score(roles, rollout->prompt, rollout->episodes, finish);
-    });
+    episodes->play(roles, rollout->prompt, std::move(request), rollout->episodes,
+                   [&roles, episodes, rollout, occasion, finish] {
+                     rollout->responses = take_responses(rollout->episodes);
+                     episodes->score(roles, rollout->prompt, rollout->episodes, rollout->responses, occasion, finish);
+                   });
     return;
   }
-  roles.generate(std::move(request)).then([&roles, rollout, finish = std::move(finish)](SampledGroup group) {
+  roles.generate(std::move(request)).then([&roles, rollout, occasion, finish = std::move(finish)](SampledGroup group) {
     rollout->responses = std::move(group.responses);
-    roles.score(score_request(rollout->prompt, rollout->responses)).then(finish);
+    roles.score(score_request(rollout->prompt, rollout->responses, occasion)).then(finish);
   });
 }
 

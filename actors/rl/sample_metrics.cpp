@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <ranges>
 #include <string>
@@ -14,8 +15,8 @@ namespace {
 
 using Samples = std::span<const TrainedSample>;
 
-template <class Measure>
-double sum(Samples samples, Measure measure) {
+template <class Range, class Measure>
+double sum(Range samples, Measure measure) {
   double result = 0.0;
   for (const TrainedSample& sample : samples) result += static_cast<double>(measure(sample));
   return result;
@@ -55,23 +56,43 @@ bool spans_versions(const TrainedSample& sample) {
   return !versions.empty() && versions.front() != versions.back();
 }
 
+bool abstains(const TrainedSample& sample) {
+  return sample.score.abstains;
+}
+
+auto with_rewards(Samples samples) {
+  return samples | std::views::filter(std::not_fn(abstains));
+}
+
 bool has_equal_rewards(Samples samples) {
-  return std::ranges::all_of(samples, [&](const TrainedSample& other) { return reward(other) == reward(samples[0]); });
+  auto rewarded = with_rewards(samples);
+  return std::ranges::adjacent_find(rewarded, std::ranges::not_equal_to(), reward) == rewarded.end();
 }
 
-double reward_deviation(Samples samples) {
-  if (has_equal_rewards(samples)) return 0.0;  // Rounding in the mean would hide that.
-  const double centre = mean(samples, reward);
-  return std::sqrt(
-      mean(samples, [centre](const TrainedSample& sample) { return std::pow(reward(sample) - centre, 2); }));
-}
-
+/// Among the groups that have a reward.
 double uniform_fraction(Samples samples, std::size_t group_size) {
-  std::size_t uniform = 0;
+  double groups = 0.0;
+  double uniform = 0.0;
   for (std::size_t first = 0; first < samples.size(); first += group_size) {
-    if (has_equal_rewards(samples.subspan(first, group_size))) uniform += group_size;
+    const Samples group = samples.subspan(first, group_size);
+    if (std::ranges::all_of(group, abstains)) continue;
+    ++groups;
+    if (has_equal_rewards(group)) ++uniform;
   }
-  return static_cast<double>(uniform) / static_cast<double>(samples.size());
+  return uniform / groups;
+}
+
+void describe_rewards(Samples samples, std::size_t group_size, Metrics& metrics) {
+  const double count = sum(samples, std::not_fn(abstains));
+  metrics["reward/abstained"] = static_cast<double>(samples.size()) - count;
+  if (count == 0.0) return;
+  const double centre = sum(with_rewards(samples), reward) / count;
+  const auto squared_offset = [centre](const TrainedSample& sample) { return std::pow(reward(sample) - centre, 2); };
+  metrics["reward/mean"] = centre;
+  // Rounding in the mean would hide that the rewards are equal.
+  metrics["reward/std"] =
+      has_equal_rewards(samples) ? 0.0 : std::sqrt(sum(with_rewards(samples), squared_offset) / count);
+  metrics["reward/uniform_fraction"] = uniform_fraction(samples, group_size);
 }
 
 /// A reward with right answers reports every verdict, so that the rows of a run have the same names.
@@ -89,7 +110,7 @@ void count_verdicts(Samples samples, Metrics& metrics) {
 /// Each mean is over the scores that have the name. One that Troupe uses itself goes under reward/extra/.
 void add_reward_metrics(Samples samples, Metrics& metrics) {
   std::map<std::string, Moments> extras;
-  for (const TrainedSample& sample : samples) {
+  for (const TrainedSample& sample : with_rewards(samples)) {
     for (const auto& [name, value] : sample.score.metrics) extras[name].add(value);
   }
   for (const auto& [name, values] : extras) {
@@ -110,16 +131,14 @@ Metrics sample_metrics(Samples samples, std::int64_t step, std::size_t group_siz
     return versions.empty() ? 0 : step - 1 - std::ranges::min(versions);
   };
   Metrics metrics{
-      {"reward/mean", mean(samples, reward)},
-      {"reward/std", reward_deviation(samples)},
-      {"reward/uniform_fraction", uniform_fraction(samples, group_size)},
       {"response/length_mean", mean(samples, length)},
       {"response/length_max", largest(samples, length)},
       {"response/truncated_fraction", mean(samples, is_truncated)},
-      {"tokens/trained", sum(samples, length)},
+      {"tokens/trained", sum(with_rewards(samples), length)},
       {"offpolicy/staleness_max", largest(samples, staleness)},
       {"offpolicy/partial_fraction", mean(samples, spans_versions)},
   };
+  describe_rewards(samples, group_size, metrics);
   count_verdicts(samples, metrics);
   add_reward_metrics(samples, metrics);
   return metrics;

@@ -39,6 +39,20 @@ Trajectory trajectory_of(const Response& response, const Score& score, double pe
   return trajectory;
 }
 
+Trajectory left_out(const Response& response) {
+  Trajectory trajectory{.mask = response.mask, .advantages = std::vector<float>(response.tokens.size())};
+  trajectory.mask.resize(response.tokens.size(), 1);
+  return trajectory;
+}
+
+/// Abstentions have left too few responses to compare, so none is better than another or than the critic expected.
+void give_no_advantage(std::span<Trajectory> group) {
+  for (Trajectory& trajectory : group) {
+    trajectory.advantages.assign(trajectory.mask.size(), 0.0F);
+    trajectory.returns = trajectory.values;
+  }
+}
+
 Aggregation aggregation_of(const AlgorithmSettings& algorithm, Trainer trainer) {
   if (trainer == Trainer::critic && algorithm.critic_aggregation) return *algorithm.critic_aggregation;
   return algorithm.aggregation.value_or(algorithm.loss.name == "gspo" ? Aggregation::sequence_mean
@@ -65,7 +79,10 @@ ResponseRange StepBatch::add(const ScoredGroups& groups) {
     if (std::cmp_not_equal(responses, rollout.samples_per_prompt)) {
       throw RoleError(role::generator, "gave a group of " + std::to_string(responses) + " responses");
     }
-    for (std::size_t sample = 0; sample < responses; ++sample) add_response(*group, sample);
+    for (std::size_t sample = 0; sample < responses; ++sample) {
+      if (!group->work.scores[sample].abstains) add_response(*group, sample);
+    }
+    ++groups_;
   }
   return {.begin = begin, .end = size()};
 }
@@ -142,9 +159,16 @@ void StepBatch::penalise_kl(ResponseRange range, KlEstimator estimator, double c
 }
 
 void StepBatch::estimate_advantages(const AdvantageEstimator& estimator, ResponseRange range) {
-  const auto group_size = static_cast<std::size_t>(settings_->rollout.samples_per_prompt);
-  for (std::size_t first = range.begin; first < range.end; first += group_size) {
-    estimator.estimate(std::span(trajectories_).subspan(first, group_size));
+  for (std::size_t first = range.begin; first < range.end;) {
+    std::size_t end = first + 1;
+    while (end < range.end && items_[end].position == items_[first].position) ++end;
+    const std::span<Trajectory> group = std::span(trajectories_).subspan(first, end - first);
+    if (std::ssize(group) < estimator.min_group_size()) {
+      give_no_advantage(group);
+    } else {
+      estimator.estimate(group);
+    }
+    first = end;
   }
 }
 
@@ -194,6 +218,7 @@ double StepBatch::critic_explained_variance() const {
 }
 
 void StepBatch::report(Metrics& metrics) const {
+  if (items_.empty()) return;
   double tokens = 0.0;
   double stale_tokens = 0.0;
   double overlong = 0.0;
@@ -221,11 +246,13 @@ void StepBatch::report(Metrics& metrics) const {
 std::vector<TrainedSample> trained_samples(std::vector<IssuedGroup> groups, std::vector<Trajectory> trajectories) {
   std::vector<TrainedSample> samples;
   samples.reserve(trajectories.size());
+  std::size_t next = 0;
   for (auto& [ticket, prompt, work] : groups) {
     // A prompt's row is never before its index, which stands in for it where a source has no file.
     const std::int64_t row = std::max(static_cast<std::int64_t>(prompt.row), ticket.group.row);
     for (std::size_t i = 0; i < work.responses.size(); ++i) {
-      Trajectory& trajectory = trajectories.at(samples.size());
+      Trajectory trajectory =
+          work.scores[i].abstains ? left_out(work.responses[i]) : std::move(trajectories.at(next++));
       samples.push_back({.epoch = ticket.group.epoch,
                          .row = row,
                          .sample = static_cast<std::int64_t>(i),

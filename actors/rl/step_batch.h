@@ -23,7 +23,8 @@ struct WeightedBatch {
   double denominator = 0.0;  ///< Its part of the update's.
 };
 
-/// The responses of one step, from their arrival to the batches that the trainers are sent.
+/// The responses of one step, from their arrival to the batches that the trainers are sent. Those whose reward
+/// abstained are not among them.
 class StepBatch {
  public:
   StepBatch(const RlSettings& settings, std::int64_t step) : settings_(&settings), step_(step) {}
@@ -33,6 +34,7 @@ class StepBatch {
   ResponseRange add(const ScoredGroups& groups);
 
   [[nodiscard]] std::size_t size() const { return items_.size(); }
+  [[nodiscard]] bool is_whole() const { return groups_ >= settings_->rollout.prompts_per_step; }
 
   [[nodiscard]] TrainingBatch forward_batch(Trainer trainer, ResponseRange range) const;
 
@@ -77,11 +79,12 @@ class StepBatch {
 
   const RlSettings* settings_;
   std::int64_t step_;
+  std::int64_t groups_ = 0;
   std::vector<Item> items_;
   std::vector<Trajectory> trajectories_;  ///< One for each item.
 };
 
-/// Joins a step's groups with the trajectories of their responses, which are in the same order.
+/// Joins a step's groups with the trajectories of the responses that have a reward, which are in the same order.
 std::vector<TrainedSample> trained_samples(std::vector<IssuedGroup> groups, std::vector<Trajectory> trajectories);
 
 }  // namespace troupe

@@ -44,14 +44,16 @@ class EngineActor : public WithWorker<Handle>::base {
   }
 
   /// The status of an actor that does all its work through `compute`.
+  [[nodiscard]] RoleStatus work_status() const {
+    return {.activity = activities_.empty() ? "idle" : activities_.front(),
+            .pending = static_cast<std::int64_t>(activities_.size()),
+            .seconds = activity_time_.seconds(),
+            .busy_seconds = busy_seconds_ + (activities_.empty() ? 0.0 : activity_time_.seconds()),
+            .version = version_};
+  }
+
   auto on_status() {
-    return [this](StatusRequest) {
-      return RoleStatus{.activity = activities_.empty() ? "idle" : activities_.front(),
-                        .pending = static_cast<std::int64_t>(activities_.size()),
-                        .seconds = activity_time_.seconds(),
-                        .busy_seconds = busy_seconds_ + (activities_.empty() ? 0.0 : activity_time_.seconds()),
-                        .version = version_};
-    };
+    return [this](StatusRequest) { return work_status(); };
   }
 
   void report_version(Version version) { version_ = version; }

@@ -3,11 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace troupe {
 namespace {
 
 constexpr int max_listed_workers = 8;
+
+bool knows_its_stall(const WorkerStatus& worker) {
+  return worker.state == "running" && !worker.work.stall.empty();
+}
 
 std::string describe_busy_workers(const RunStatus& status) {
   std::string text;
@@ -30,10 +35,17 @@ StallAlarm::Finding StallAlarm::check(const RunStatus& status) {
   if (controller == status.workers.end() || status.state == "paused") return {};
   const RoleStatus& work = controller->work;
   if (work.seconds < waited_) {
-    longest_wait_ = std::max(longest_wait_, waited_);
+    if (!std::exchange(explained_, false)) longest_wait_ = std::max(longest_wait_, waited_);
     announced_at_ = 0.0;
   }
   waited_ = work.seconds;
+  const auto stalled = std::ranges::find_if(status.workers, knows_its_stall);
+  if (stalled != status.workers.end() && waited_ >= least_explained_seconds) {
+    explained_ = true;
+    const bool is_new = waited_ >= 2 * announced_at_;
+    if (is_new) announced_at_ = std::max(waited_, least_seconds);
+    return {.text = fmt::format("stalled on {}: {}", stalled->host, stalled->work.stall), .is_news = is_new};
+  }
   if (waited_ < std::max(least_seconds, 2 * longest_wait_)) return {};
   const bool is_news = waited_ >= 2 * announced_at_;
   if (is_news) announced_at_ = waited_;

@@ -47,7 +47,7 @@ Line field(const char* label, const Line& value) {
 Lines response_column(const SampleText& text, Colouring colouring, int width) {
   const SampleRow& row = text.row;
   Line heading(fmt::format("#{}", row.sample), strong);
-  heading.add("  reward ", faint).add(short_number(row.reward), strong).add("  " + row.verdict, verdict_style(row));
+  heading.add("  reward ", faint).add(reward_text(row.reward), strong).add("  " + row.verdict, verdict_style(row));
   Line facts(row.finish == "length" ? "truncated" : "finished", row.finish == "length" ? Style{Tone::warning} : faint);
   if (!text.versions.empty()) {
     const auto [oldest, newest] = std::ranges::minmax(text.versions);
@@ -125,7 +125,7 @@ Lines GroupView::lay_out(int width) const {
     Style style = row.verdict == "scored" ? Style{} : verdict_style(row);
     style.inverted = std::any_of(group_.texts.begin(), group_.texts.begin() + columns,
                                  [&](const SampleText& text) { return text.row.offset == row.offset; });
-    rewards.add(short_number(row.reward), style).add("  ");
+    rewards.add(reward_text(row.reward), style).add("  ");
   }
   append(lines, field("rewards", rewards).wrapped(width, label_width));
   lines.push_back(rule(width));

@@ -32,7 +32,7 @@ struct Widths {
 
   [[nodiscard]] Line line(const SampleRow& sample) const {
     Line text(fmt::format("{:>{}} {:>{}} {:>2} ", sample.step, step, sample.row, row, sample.sample));
-    text.add(fmt::format("{:>7}  ", short_number(sample.reward)), strong);
+    text.add(fmt::format("{:>7}  ", reward_text(sample.reward)), strong);
     text.add(Line(sample.verdict, verdict_style(sample)).fit(verdict)).add("  ");
     return text.add(Line(sample.answer).fit(answer)).add("  ").add(sample.opening);
   }

@@ -108,6 +108,10 @@ std::string short_number(double value) {
   return size < 0.1 ? fmt::format("{:.2g}", value) : fmt::format("{:.3g}", value);
 }
 
+std::string reward_text(std::optional<double> reward) {
+  return reward ? short_number(*reward) : "none";
+}
+
 bool uses_colour() {
   static const char* const refusal = std::getenv("NO_COLOR");
   return refusal == nullptr || *refusal == '\0';

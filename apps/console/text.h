@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -60,6 +61,9 @@ Line bar(double share, int width, Tone tone);
 
 /// To three or four digits.
 std::string short_number(double value);
+
+/// "none" if the reward abstained.
+std::string reward_text(std::optional<double> reward);
 
 /// Whether NO_COLOR is unset or empty.
 bool uses_colour();

@@ -30,6 +30,8 @@ struct Opening {
 struct Observation {
   std::string role = "user";
   std::string content;
+  std::string name;  ///< This and the next are for a tool's message, where the chat template reads them.
+  std::string tool_call_id;
 };
 
 struct EnvironmentStep {
@@ -39,6 +41,7 @@ struct EnvironmentStep {
   std::optional<bool> correct;            ///< For accuracy and pass@k.
   std::map<std::string, double> metrics;  ///< Each name's last value in an episode is logged as episode/NAME.
   std::optional<std::string> state;       ///< In UTF-8. Without it, the episode starts again after a checkpoint.
+  bool abstains = false;  ///< On an episode's last step: the episode has no reward, and is not learnt from.
 };
 
 /// Poses a task and answers the model's turns: text in, text out. An instance serves one episode at a time, from `init`
@@ -55,6 +58,9 @@ class Environment {
   virtual EnvironmentStep step(const std::string& action) = 0;
 
   virtual void close() {}
+
+  /// Those of a row's other fields that it cannot do without, so that a row which lacks one is named before step 1.
+  [[nodiscard]] virtual std::vector<std::string> needed_columns() { return {}; }
 };
 
 /// Built in: `calculator` and `command`. A factory throws InputError for settings that it cannot use.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,7 +26,10 @@ struct EnvironmentSettings {
   std::optional<bool> use_reward;
   std::optional<std::int64_t> concurrency;  ///< Episodes under way at once.
   std::int64_t retries = 2;                 ///< How often an episode starts again after its environment failed.
-  std::optional<double> failure_reward;     ///< For an episode that still fails. Left out, that ends the run.
+  std::optional<double> failure_reward;     ///< For an episode that still fails. Left out, see `abstain_on_failure`.
+  bool abstain_on_failure = false;          ///< Without this or a `failure_reward`, such an episode ends the run.
+  /// The command's scripts and their local modules as they were at the launch, by absolute path.
+  std::map<std::string, std::string> scripts;
 
   [[nodiscard]] bool is_on() const { return kind != "none"; }
 

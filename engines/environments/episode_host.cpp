@@ -84,6 +84,18 @@ void record(const EnvironmentStep& step, Episode& episode) {
   episode.state = step.state;
 }
 
+void abstain(Score& score, std::optional<double> failure_reward) {
+  if (failure_reward) {
+    score = {.reward = *failure_reward,
+             .verdict = Verdict::grader_error,
+             .metrics = score.metrics,
+             .error = "the last step's reward is None"};
+  } else {
+    score.verdict = Verdict::abstained;
+    score.abstains = true;
+  }
+}
+
 void end(Episode& episode, const TextCodec& text) {
   Response& response = episode.response;
   response.mask.resize(response.tokens.size(), 1);
@@ -159,6 +171,7 @@ Episode EpisodeHost::answer(Episode episode) {
     episode.turn_start = std::ssize(response.tokens);
   } else {
     if (starts_in_thought(episode, *rules_)) episode.last_turn.insert(0, think_tag);
+    if (step.abstains && !rules_->environment.uses_reward()) abstain(episode.score, rules_->environment.failure_reward);
     end(episode, *rules_->text);
     environment->close();
   }
@@ -182,8 +195,9 @@ std::vector<Token> EpisodeHost::encode(const std::vector<Observation>& observati
   return tokens;
 }
 
-void end_in_failure(Episode& episode, double reward, const std::string& cause, const TextCodec& text) {
-  episode.score = {.reward = reward, .verdict = Verdict::grader_error, .error = cause};
+void end_in_failure(Episode& episode, std::optional<double> reward, const std::string& cause, const TextCodec& text) {
+  episode.score = {
+      .reward = reward.value_or(0.0), .verdict = Verdict::grader_error, .error = cause, .abstains = !reward};
   end(episode, text);
 }
 
@@ -191,8 +205,11 @@ Score add_last_turn_score(Score episode, const Score& last_turn) {
   if (episode.verdict == Verdict::grader_error) return episode;
   episode.reward += last_turn.reward;
   episode.token_rewards.back() += static_cast<float>(last_turn.reward);
-  if (episode.verdict == Verdict::scored || last_turn.verdict == Verdict::grader_error)
+  if (episode.verdict == Verdict::scored || last_turn.verdict == Verdict::grader_error || last_turn.abstains) {
     episode.verdict = last_turn.verdict;
+  }
+  episode.abstains = last_turn.abstains;
+  episode.texts = last_turn.texts;
   episode.answer = last_turn.answer;
   episode.error = last_turn.error;
   episode.metrics.insert(last_turn.metrics.begin(), last_turn.metrics.end());

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -49,10 +50,10 @@ class EpisodeHost {
   std::int64_t limit_ = 0;
 };
 
-/// Ends an episode whose environment could not answer its last turn.
-void end_in_failure(Episode& episode, double reward, const std::string& cause, const TextCodec& text);
+/// Ends an episode whose environment could not answer its last turn. Without a `reward`, it abstains.
+void end_in_failure(Episode& episode, std::optional<double> reward, const std::string& cause, const TextCodec& text);
 
-/// What the environment gave, and the reward's score of the last turn.
+/// What the environment gave, and the reward's score of the last turn. If that abstains, so does the episode.
 Score add_last_turn_score(Score episode, const Score& last_turn);
 
 }  // namespace troupe

@@ -21,7 +21,8 @@ Registry<Reward, RewardSettings>& rewards() {
 }
 
 const char* verdict_name(Verdict verdict) {
-  constexpr std::array names{"scored", "correct", "wrong", "no_answer", "unreadable_label", "grader_error"};
+  constexpr std::array names{"scored",           "correct",      "wrong",    "no_answer",
+                             "unreadable_label", "grader_error", "abstained"};
   return names.at(static_cast<std::size_t>(verdict));
 }
 

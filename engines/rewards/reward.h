@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,13 +33,20 @@ struct RewardSettings {
   std::int64_t concurrency = 4;      ///< This and the next three are for both.
   double timeout_seconds = 60.0;
   std::int64_t retries = 2;
-  std::optional<double> failure_reward;  ///< For a response that could not be scored. Left out, that ends the run.
+  std::optional<double>
+      failure_reward;  ///< For a response that could not be scored. Left out, see `abstain_on_failure`.
 
   std::vector<RewardSettings> parts;  ///< For `sum`, which a config spells as a list.
   std::string name;                   ///< Of a part, in the metrics; empty is its kind.
   double weight = 1.0;                ///< Of a part.
 
   Options options;
+
+  bool abstain_on_failure = false;  ///< Without this or a `failure_reward`, a failure ends the run.
+  /// For how long a group is tried again while its service is down. Left out, ten minutes, unless `retries` is 0.
+  std::optional<double> outage_seconds;
+  /// The command's scripts and their local modules as they were at the launch, by absolute path.
+  std::map<std::string, std::string> scripts;
 };
 
 class Reward {
@@ -57,6 +65,12 @@ class Reward {
   [[nodiscard]] virtual std::optional<std::string> label_problem(const std::string& /*label*/) const {
     return std::nullopt;
   }
+
+  /// Those of a row's other fields that it cannot do without, so that a row which lacks one is named before step 1.
+  [[nodiscard]] virtual std::vector<std::string> needed_columns() { return {}; }
+
+  /// What keeps it from scoring just now, such as a service that is down; else empty. Any thread may ask.
+  [[nodiscard]] virtual std::string stall() const { return ""; }
 };
 
 Registry<Reward, RewardSettings>& rewards();

@@ -1,7 +1,7 @@
 #include "engines/rewards/reward_files.h"
 
-#include <fstream>
 #include <set>
+#include <utility>
 
 #include "engines/hub/model_source.h"
 #include "engines/rewards/child_process.h"
@@ -11,11 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Files = std::set<fs::path>;
-
-bool is_script(const fs::path& path) {
-  std::ifstream file(path);
-  return file.get() == '#' && file.get() == '!';
-}
 
 void add_tree(const fs::path& path, Files& files) {
   if (!fs::is_directory(path)) {
@@ -37,9 +32,11 @@ void add_command(const RewardSettings& settings, Files& files) {
   for (const std::string& word : settings.command) {
     const fs::path path = (fs::path(settings.folder) / word).lexically_normal();
     const bool is_program = &word == &settings.command.front();
-    if (is_file(path) && (!is_program || (word.find('/') != std::string::npos && is_script(path)))) files.insert(path);
+    if (is_file(path) && (!is_program || (word.find('/') != std::string::npos && names_interpreter(path))))
+      files.insert(path);
   }
   for (const std::string& named : settings.files) add_tree(named, files);
+  for (const auto& [path, text] : settings.scripts) files.insert(path);
 }
 
 void add_model(const RewardSettings& settings, Files& files) {
@@ -76,6 +73,9 @@ void relocate_command(RewardSettings& settings, const fs::path& mirror) {
     }
   }
   for (std::string& named : settings.files) named = mirrored(named, mirror);
+  Scripts copies;
+  for (const auto& [path, text] : settings.scripts) copies.emplace(mirrored(path, mirror), text);
+  settings.scripts = std::move(copies);
   settings.folder = folder;
 }
 
@@ -96,6 +96,25 @@ std::vector<fs::path> reward_files(const RewardSettings& settings) {
   Files files;
   add_files(settings, files);
   return {files.begin(), files.end()};
+}
+
+void keep_scripts(RewardSettings& settings) {
+  for (RewardSettings& part : settings.parts) keep_scripts(part);
+  if (settings.kind != "command") return;
+  Files files;
+  for (const std::string& named : settings.files) add_tree(named, files);
+  settings.scripts = read_scripts(settings.command, settings.folder, {files.begin(), files.end()});
+}
+
+Scripts scripts_of(const RewardSettings& settings) {
+  Scripts scripts = settings.scripts;
+  for (const RewardSettings& part : settings.parts) scripts.merge(scripts_of(part));
+  return scripts;
+}
+
+void give_scripts(RewardSettings& settings, const Scripts& scripts) {
+  for (RewardSettings& part : settings.parts) give_scripts(part, scripts);
+  if (settings.kind == "command") settings.scripts = scripts;
 }
 
 void relocate_reward(RewardSettings& settings, const fs::path& mirror) {

@@ -4,8 +4,16 @@
 #include <vector>
 
 #include "engines/rewards/reward.h"
+#include "engines/rewards/scripts.h"
 
 namespace troupe {
+
+/// Reads each command's scripts into the settings, so that later edits do not reach the run.
+void keep_scripts(RewardSettings& settings);
+
+/// Those of all its parts, and the way to hand them to a reward in another process.
+Scripts scripts_of(const RewardSettings& settings);
+void give_scripts(RewardSettings& settings, const Scripts& scripts);
 
 /// The files and folders that the reward needs on a host that shares no file system with this one.
 std::vector<std::filesystem::path> reward_files(const RewardSettings& settings);

@@ -46,7 +46,7 @@ SupervisorSettings supervisor_settings(const RunPlan& plan, LiveRun& live) {
       .live = &live};
   settings.parts[role::broadcaster] = {};
   settings.parts[role::generator].model = ship(plan.policy.source, /*with_weights=*/config.lora.rank > 0);
-  settings.parts[role::reward].files = describe_files(reward_files(config.reward));
+  settings.parts[role::reward].files = describe_files(reward_files(config.reward), scripts_of(config.reward));
   settings.parts[role::policy].model = ship(plan.policy.source, /*with_weights=*/true);
   if (plan.critic) settings.parts[role::critic].model = ship(plan.critic->source, /*with_weights=*/true);
   for (auto& [role, part] : settings.parts) part.role = role;

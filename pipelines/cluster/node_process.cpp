@@ -141,6 +141,7 @@ class Casting final : public EngineMaker {
 
   std::shared_ptr<Reward> make_reward() override {
     RewardSettings settings = config_.reward;
+    give_scripts(settings, shipped_scripts(part_of(role::reward).files));
     if (const auto root = mirror(part_of(role::reward).files)) relocate_reward(settings, *root);
     return make_reward_on(settings, config_.placement);
   }

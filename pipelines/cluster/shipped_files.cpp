@@ -26,6 +26,11 @@ std::optional<ShippedFile> describe(const fs::path& path) {
                      .executable = (status.st_mode & S_IXUSR) != 0};
 }
 
+/// A script is run from its text, so an edit since the launch does not matter.
+bool is_here(const ShippedFile& file) {
+  return file.text ? describe(file.path).has_value() : describe(file.path) == file;
+}
+
 fs::path cache_folder() {
   for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", "troupe"}, {"HOME", ".cache/troupe"}}) {
     const char* value = std::getenv(variable);
@@ -36,8 +41,12 @@ fs::path cache_folder() {
 
 void fetch_file(const ShippedFile& file, const fs::path& copy,
                 const std::function<std::string(const FileRequest&)>& fetch) {
-  spdlog::info("fetching {} ({} bytes) from the controller", file.path, file.size);
   fs::create_directories(copy.parent_path());
+  if (file.text) {
+    write_file(copy, *file.text);
+    return;
+  }
+  spdlog::info("fetching {} ({} bytes) from the controller", file.path, file.size);
   write_file(copy, [&](std::ostream& out) {
     for (std::int64_t offset = 0; offset < file.size && out;) {
       const std::string piece = fetch({.path = file.path, .offset = offset});
@@ -50,14 +59,25 @@ void fetch_file(const ShippedFile& file, const fs::path& copy,
 
 }  // namespace
 
-std::vector<ShippedFile> describe_files(const std::vector<fs::path>& paths) {
+std::vector<ShippedFile> describe_files(const std::vector<fs::path>& paths, const Scripts& scripts) {
   std::vector<ShippedFile> files;
   for (const fs::path& path : paths) {
-    const std::optional<ShippedFile> file = describe(path);
+    std::optional<ShippedFile> file = describe(path);
+    if (const auto script = scripts.find(path); script != scripts.end()) {
+      file = ShippedFile{.path = path, .executable = file && file->executable, .text = script->second};
+    }
     if (!file) throw InputError(path.string() + ": is not a file, so it cannot be sent to the workers");
     files.push_back(*file);
   }
   return files;
+}
+
+Scripts shipped_scripts(const std::vector<ShippedFile>& files) {
+  Scripts scripts;
+  for (const ShippedFile& file : files) {
+    if (file.text) scripts.emplace(file.path, *file.text);
+  }
+  return scripts;
 }
 
 std::string read_piece(const ShippedFile& file, std::int64_t offset) {
@@ -71,11 +91,12 @@ std::string read_piece(const ShippedFile& file, std::int64_t offset) {
 
 std::optional<fs::path> mirror_files(const std::vector<ShippedFile>& files,
                                      const std::function<std::string(const FileRequest&)>& fetch) {
-  if (std::ranges::all_of(files, [](const ShippedFile& file) { return describe(file.path) == file; }))
-    return std::nullopt;
+  if (std::ranges::all_of(files, is_here)) return std::nullopt;
 
   std::string listing;
-  for (const ShippedFile& file : files) listing += fmt::format("{}\n{}\n{}\n", file.path, file.size, file.modified);
+  for (const ShippedFile& file : files) {
+    listing += fmt::format("{}\n{}\n{}\n{}", file.path, file.size, file.modified, file.text.value_or(""));
+  }
   fs::path mirror = cache_folder() / fmt::format("{:016x}", std::hash<std::string>()(listing));
   fs::create_directories(mirror);
   fs::permissions(mirror, fs::perms::owner_all);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engines/rewards/scripts.h"
 #include "messages/cluster.h"
 
 /// Gets the controller's files to hosts that do not share its file system.
@@ -13,8 +14,11 @@ namespace troupe {
 
 inline constexpr std::int64_t file_piece_bytes = std::int64_t{4} << 20;
 
-/// Throws InputError for a file that is missing.
-std::vector<ShippedFile> describe_files(const std::vector<std::filesystem::path>& paths);
+/// Those that are among `scripts` carry that text, whatever has become of them. Throws InputError for any other that is
+/// missing.
+std::vector<ShippedFile> describe_files(const std::vector<std::filesystem::path>& paths, const Scripts& scripts = {});
+
+Scripts shipped_scripts(const std::vector<ShippedFile>& files);
 
 /// At most `file_piece_bytes`; empty at the end of the file. Throws if the file is no longer as it was described.
 std::string read_piece(const ShippedFile& file, std::int64_t offset);

@@ -54,10 +54,9 @@ void add_environment_keys(KeyTable& table, Config& config) {
       or_else("auto", environment.concurrency, [](std::int64_t& episodes) { return whole(episodes, 1, 1 << 14); }),
       "Episodes under way at once; auto is generator.max_batch for each generator.");
   table.add("retries", whole(environment.retries, 0, 100), "How often an episode starts again when a call fails.");
-  table.add("failure_reward",
-            or_else("null", environment.failure_reward,
-                    [](double& reward) { return number(reward, {.low = -1e30, .high = 1e30}); }),
-            "For an episode whose step still fails; null ends the run.");
+  table.add("failure_reward", failure_reward_field(environment.failure_reward, environment.abstain_on_failure),
+            "For an episode whose step still fails, or whose last reward is None. abstain leaves it out, and null ends "
+            "the run unless it was None.");
 }
 
 void check_environment_keys(const Config& config, Findings& findings) {

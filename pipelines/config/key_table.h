@@ -33,6 +33,9 @@ class KeyTable {
 void add_data_keys(KeyTable& table, Config& config);
 std::optional<std::string> why_data_key_idle(const std::string& key, const Config& config);
 
+/// A number, `abstain` or null, for a reward or an environment.
+Field failure_reward_field(std::optional<double>& reward, bool& abstains);
+
 void add_reward_keys(KeyTable& table, Config& config);
 void check_reward_keys(const Config& config, Findings& findings);
 std::optional<std::string> why_reward_key_idle(const std::string& key, const Config& config);

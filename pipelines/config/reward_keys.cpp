@@ -35,6 +35,7 @@ const std::map<std::string, Names> readers{{"pattern", {"regex"}},
                                            {"concurrency", {"command", "http"}},
                                            {"timeout_seconds", {"command", "http"}},
                                            {"retries", {"command", "http"}},
+                                           {"outage_seconds", {"command", "http"}},
                                            {"failure_reward", {"command", "http"}}};
 
 const std::map<std::string, std::string> required_keys{
@@ -131,8 +132,13 @@ void add_kind_keys(KeyTable& table, RewardSettings& reward) {
   table.add("timeout_seconds", number(reward.timeout_seconds, {.high = 1e6, .excludes_low = true}),
             "For command and http: the deadline of one try at a group.");
   table.add("retries", whole(reward.retries, 0, 100), "For command and http: further tries after a failure.");
-  table.add("failure_reward", or_else("null", reward.failure_reward, signed_number),
-            "For command and http: what a response gets when every try has failed. null ends the run.");
+  table.add("outage_seconds",
+            or_else("auto", reward.outage_seconds, [](double& seconds) { return number(seconds, {.high = 1e6}); }),
+            "For command and http: for how long a group is tried again while its service is down; auto is 600, or 0 "
+            "with retries: 0.");
+  table.add("failure_reward", failure_reward_field(reward.failure_reward, reward.abstain_on_failure),
+            "For command and http: what a response gets when every try has failed, or for None. abstain leaves it out, "
+            "and null ends the run unless it was None.");
   table.add("options", options(reward.options), "For a reward that you register.");
 }
 
@@ -228,6 +234,24 @@ Field kind_or_list(RewardSettings& reward) {
 }
 
 }  // namespace
+
+Field failure_reward_field(std::optional<double>& reward, bool& abstains) {
+  const Field plain =
+      or_else("null", reward, [](double& value) { return number(value, {.low = -1e30, .high = 1e30}); });
+  return {.accepts = "a number, abstain or null",
+          .read =
+              [plain, &reward, &abstains](const Entry& entry) {
+                const bool is_word = entry.value.text == "abstain";
+                try {
+                  if (!is_word) plain.read(entry);
+                } catch (const InputError&) {
+                  throw InputError("got '" + entry.value.text + "'; give a number, abstain or null");
+                }
+                if (is_word) reward.reset();
+                abstains = is_word;
+              },
+          .write = [plain, &abstains] { return abstains ? "abstain" : plain.write(); }};
+}
 
 void add_reward_keys(KeyTable& table, Config& config) {
   table.section("reward");

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -31,11 +32,12 @@ std::string text_at(const nlohmann::json& object, const char* key, std::size_t l
 }
 
 SampleRow row_of(std::int64_t offset, const nlohmann::json& object) {
+  const nlohmann::json& reward = object.at("reward");
   return {.offset = offset,
           .step = object.at("step"),
           .row = object.at("row"),
           .sample = object.at("sample"),
-          .reward = object.at("reward"),
+          .reward = reward.is_null() ? std::nullopt : std::optional(reward.get<double>()),
           .verdict = text_at(object, "verdict", short_text),
           .answer = text_at(object, "answer", short_text),
           .finish = text_at(object, "finish", short_text),
@@ -106,13 +108,15 @@ SamplePage read_samples(const std::filesystem::path& path, const SampleQuery& qu
   const std::int64_t end = std::max(begin, end_of_step(file, static_cast<double>(filter.last_step)));
   const std::int64_t from = std::clamp(file.line_start(query.from), begin, end);
 
+  const bool takes_any_reward = std::isinf(filter.least_reward) && std::isinf(filter.most_reward);
+
   SamplePage page{.begin = from, .end = from};
   std::int64_t parsed = 0;
   const LineFile::Visit take = [&](std::int64_t offset, std::string_view line) {
     page.begin = std::min(page.begin, offset);
     page.end = std::max<std::int64_t>(page.end, offset + std::ssize(line) + 1);
     const std::optional<double> reward = number_in_line(line, "\"reward\"");
-    if (reward && *reward >= filter.least_reward && *reward <= filter.most_reward) {
+    if (reward ? *reward >= filter.least_reward && *reward <= filter.most_reward : takes_any_reward) {
       parsed += std::ssize(line);
       if (auto row = parse_row(offset, line)) page.rows.push_back(std::move(*row));
     }
