@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "engines/text/oniguruma.h"
 #include "engines/text/utf8.h"
 
 namespace troupe {
@@ -15,17 +16,6 @@ using Stage = PreTokenizer::Stage;
 
 constexpr std::string_view gpt2_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
-/// tokenizers uses Oniguruma, where ^ and $ match at every line, and \s leaves out U+180E.
-Regex from_oniguruma(std::string_view pattern) {
-  std::string translated = "(?m)";
-  while (!pattern.empty()) {
-    const std::string_view unit = pattern.substr(0, pattern.front() == '\\' ? 2 : 1);
-    translated += unit == R"(\s)" ? R"(\p{White_Space})" : unit == R"(\S)" ? R"(\P{White_Space})" : unit;
-    pattern.remove_prefix(unit.size());
-  }
-  return Regex(translated);
-}
 
 Regex literal(std::string_view text) {
   std::string escaped;

@@ -59,10 +59,14 @@ json gather_settings(const TokenizerFiles& files) {
   if (!settings.contains("added_tokens_decoder") && !files.special_tokens_map.is_null()) {
     settings.update(files.special_tokens_map);
   }
-  for (const std::string key : {"split_special_tokens", "sanitize_control_tokens"}) {
+  for (const std::string key : {"split_special_tokens", "sanitize_control_tokens", "fix_mistral_regex"}) {
     if (flag_setting(settings, key)) {
       throw InputError("'" + key + "' is not supported; set it to false");
     }
+  }
+  if (!setting(settings, "fast_tokenizer_files").empty()) {
+    throw InputError(
+        "'fast_tokenizer_files' is not supported; copy the file that it names to tokenizer.json, and remove it");
   }
   return settings;
 }

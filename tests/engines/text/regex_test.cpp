@@ -4,8 +4,11 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <string>
+#include <tuple>
+#include <vector>
 
 #include "engines/support/error.h"
+#include "engines/text/oniguruma.h"
 #include "engines/text/utf8.h"
 
 namespace troupe {
@@ -40,6 +43,32 @@ TEST_CASE("runaway backtracking and malformed text are errors") {
 
 TEST_CASE("a match that needs a deep stack succeeds") {
   CHECK(Regex("(a|b)*c").search(std::string(50'000, 'a') + "c").value_or(RegexMatch()).end == 50'001);
+}
+
+TEST_CASE("a tokenizer's pattern means what it does to Oniguruma") {
+  const std::vector<std::tuple<std::string, std::string, std::string>> cases{{R"(\p{N}{1,3}+)", "12345", "12345"},
+                                                                             {R"(a{2}?b)", "ab", "b"},
+                                                                             {R"(a{,2})", "aaa", "aa"},
+                                                                             {R"([\p{L}&&[^\p{Han}]]+)", "中ab!", "ab"},
+                                                                             {R"(\p{Han}+)", "中。", "中"},
+                                                                             {R"( ?[^(\s|[.,!?])]+)", " ab,", " ab"},
+                                                                             {R"([\u0061-\u007a]+)", "Aab", "ab"},
+                                                                             {R"(\h+)", " 1fg", "1f"},
+                                                                             {R"(\w+)", "a²Ⅷ①", "a²Ⅷ"},
+                                                                             {R"([[:punct:]]+)", "a!€", "!€"},
+                                                                             {R"((?m:a.b))", "a\nb", "a\nb"},
+                                                                             {R"(x(?i)y|z)", "z xZ", "xZ"},
+                                                                             {R"((?i:'s))", "'ſ", "'ſ"}};
+  for (const auto& [pattern, text, found] : cases) {
+    CAPTURE(pattern);
+    CHECK(from_oniguruma(pattern).search(text).value().groups[0] == found);
+  }
+  for (const auto& [pattern, name] : {std::pair{R"(\X)", R"(the escape \X)"},
+                                      {R"(\p{InKatakana})", "the property 'InKatakana'"},
+                                      {"(?~a)", "(?~"},
+                                      {"(?i)ss", "'ss' under (?i)"}}) {
+    CHECK_THROWS_WITH(from_oniguruma(pattern), ContainsSubstring(name) && ContainsSubstring("not supported"));
+  }
 }
 
 TEST_CASE("malformed UTF-8 is repaired as Python repairs it") {
