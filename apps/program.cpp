@@ -11,7 +11,6 @@
 #include "apps/signals.h"
 #include "apps/subcommands.h"
 #include "apps/terminal.h"
-#include "engines/hub/certificates.h"
 #include "engines/support/memory.h"
 #include "engines/support/open_file_limit.h"
 #include "pipelines/cluster/node_program.h"
@@ -185,7 +184,6 @@ int dispatch(int argc, const char* const* argv) {
 
 int main(int argc, const char* const* argv) {
   program_can_be_node = true;
-  find_certificates();
   raise_open_file_limit();
   keep_freed_memory();
   exit_on_signals();

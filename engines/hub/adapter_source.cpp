@@ -2,9 +2,24 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engines/hub/companions.h"
 #include "engines/support/error.h"
 
 namespace troupe {
+namespace {
+
+/// Empty if the adapter's config has no text under `key`.
+std::string adapter_text(const ModelSource& source, const char* key) {
+  const auto config = nlohmann::json::parse(source.files.at(adapter_config_file), nullptr, /*allow_exceptions=*/false);
+  if (!config.is_object()) {
+    throw InputError(source.name + "/" + adapter_config_file +
+                     ": is not a JSON object; mend it or save the adapter again");
+  }
+  const auto found = config.find(key);
+  return found != config.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
+}  // namespace
 
 bool has_adapter(const ModelSource& source) {
   return source.files.contains(adapter_config_file);
@@ -21,16 +36,20 @@ std::vector<std::filesystem::path> base_weights(const ModelSource& source) {
 
 std::string base_name(const ModelSource& source) {
   if (!has_adapter(source)) {
+    if (!source.commit.empty()) return source.name.substr(0, source.name.find('@'));
     return std::filesystem::is_directory(source.name) ? std::filesystem::absolute(source.name).string() : source.name;
   }
-  const std::string place = source.name + "/" + adapter_config_file;
-  const auto config = nlohmann::json::parse(source.files.at(adapter_config_file), nullptr, /*allow_exceptions=*/false);
-  if (!config.is_object()) throw InputError(place + ": is not a JSON object; mend it or save the adapter again");
-  const auto name = config.find("base_model_name_or_path");
-  if (name == config.end() || !name->is_string() || name->get<std::string>().empty()) {
-    throw InputError(place + ": base_model_name_or_path: is not set; give the base model's folder or hub name");
+  const std::string name = adapter_text(source, "base_model_name_or_path");
+  if (name.empty()) {
+    throw InputError(source.name + "/" + adapter_config_file +
+                     ": base_model_name_or_path: is not set; give the base model's folder or hub name");
   }
-  return name->get<std::string>();
+  return name.substr(0, source.base_commit.empty() ? name.size() : name.find('@'));
+}
+
+std::string base_revision(const ModelSource& source) {
+  if (!has_adapter(source)) return source.commit;
+  return source.base_commit.empty() ? adapter_text(source, "revision") : source.base_commit;
 }
 
 ModelSource on_base(ModelSource adapter, ModelSource base) {
@@ -40,6 +59,10 @@ ModelSource on_base(ModelSource adapter, ModelSource base) {
     const bool of_model = name == "config.json" || name == "generation_config.json";
     if (of_model || !own_tokenizer) adapter.files.try_emplace(name, std::move(content));
   }
+  for (auto& [name, content] : base.companions) {
+    if (!own_tokenizer || !is_tokenizer_companion(name)) adapter.companions.try_emplace(name, std::move(content));
+  }
+  adapter.base_commit = base.commit;
   adapter.random_weights = base.random_weights;
   if (base.weight_files.empty() && !base.random_weights) adapter.weight_files.clear();
   adapter.weight_files.insert(adapter.weight_files.begin(), base.weight_files.begin(), base.weight_files.end());

@@ -20,8 +20,12 @@ std::optional<std::filesystem::path> adapter_weights(const ModelSource& source);
 
 std::vector<std::filesystem::path> base_weights(const ModelSource& source);
 
-/// The folder or hub name of the model without its adapter. Throws InputError.
+/// The folder or hub name of the model without its adapter, as transformers takes it: with no @REVISION. Throws
+/// InputError.
 std::string base_name(const ModelSource& source);
+
+/// The commit of that model, once it has been opened from the hub, else what an adapter's config names, if anything.
+std::string base_revision(const ModelSource& source);
 
 /// Joins an adapter's own files to its base's. Its tokenizer and template, if it has them, go first.
 ModelSource on_base(ModelSource adapter, ModelSource base);

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <string>
+
 namespace troupe {
 
-/// A libcurl that was moved, as in the archive, has lost its certificates. This then sets SSL_CERT_FILE to the
-/// system's, unless the user has named some. Call it before there are other threads.
-void find_certificates();
+/// The file of certificates that the environment names. Else the system's if libcurl has lost its own, as it has once
+/// it is moved, like the archive's. Else empty.
+std::string certificate_bundle();
+
+/// Makes a libcurl handle trust `certificate_bundle`, and SSL_CERT_DIR.
+void trust_certificates(void* curl);
 
 }  // namespace troupe

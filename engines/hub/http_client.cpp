@@ -8,6 +8,7 @@
 #include <exception>
 #include <utility>
 
+#include "engines/hub/certificates.h"
 #include "engines/support/interrupt.h"
 
 namespace troupe {
@@ -79,6 +80,9 @@ HttpReply perform(Exchange exchange) {
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &exchange);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   const CURLcode result = curl_easy_perform(curl);
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  exchange.reply.retry_after = std::chrono::seconds(retry_after);
   curl_easy_reset(curl);  // Forgets the pointers above, and keeps the connection.
 
   if (exchange.thrown) std::rethrow_exception(exchange.thrown);
@@ -108,7 +112,7 @@ void HttpClient::prepare(const std::string& url, std::chrono::seconds timeout) {
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, seconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, seconds);
-  if (!settings_.ca_bundle.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings_.ca_bundle.c_str());
+  trust_certificates(curl);
   if (!settings_.token.empty()) {
     // libcurl withholds it from a redirect to another host, port or scheme.
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
@@ -132,6 +136,13 @@ std::string url_escaped(const std::string& text) {
   const std::unique_ptr<char, void (*)(void*)> escaped(curl_easy_escape(nullptr, text.c_str(), 0), curl_free);
   if (!escaped) throw std::bad_alloc();
   return escaped.get();
+}
+
+std::string url_unescaped(const std::string& text) {
+  int size = 0;
+  const std::unique_ptr<char, void (*)(void*)> plain(curl_easy_unescape(nullptr, text.c_str(), 0, &size), curl_free);
+  if (!plain) throw std::bad_alloc();
+  return {plain.get(), static_cast<std::size_t>(size)};
 }
 
 }  // namespace troupe

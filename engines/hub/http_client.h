@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -16,6 +17,7 @@ struct HttpReply {
   /// By lower-case name. The hub's own (`x-...`) outlast a redirect.
   std::map<std::string, std::string> headers;
   std::string failure;  ///< Why the exchange broke off; empty if it did not.
+  std::chrono::seconds retry_after{0};
 
   [[nodiscard]] std::string header(const std::string& name) const {
     const auto found = headers.find(name);
@@ -46,5 +48,6 @@ class HttpClient {
 };
 
 std::string url_escaped(const std::string& text);
+std::string url_unescaped(const std::string& text);
 
 }  // namespace troupe

@@ -1,10 +1,11 @@
 #include "engines/hub/hub_cache.h"
 
-#include <algorithm>
-#include <cctype>
 #include <fstream>
+#include <system_error>
 
 #include "engines/hub/file_lock.h"
+#include "engines/hub/http_client.h"
+#include "engines/hub/hub_name.h"
 #include "engines/support/files.h"
 
 namespace troupe {
@@ -19,20 +20,39 @@ std::string folder_name(std::string model, const std::string& kind) {
 
 }  // namespace
 
-HubCache::HubCache(const fs::path& root, const std::string& model, const std::string& kind)
-    : folder_(root / folder_name(model, kind)), locks_(root / ".locks" / folder_name(model, kind)) {}
+HubCache::HubCache(const HubSettings& settings, const std::string& model, const std::string& kind)
+    : folder_(settings.cache / folder_name(model, kind)),
+      locks_(settings.cache / ".locks" / folder_name(model, kind)),
+      symlinks_(settings.symlinks) {}
 
-std::optional<std::string> HubCache::main_commit() const {
+std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
+  if (is_commit(revision)) return revision;
   std::string commit;
-  std::ifstream(folder_ / "refs" / "main") >> commit;
+  std::ifstream(folder_ / "refs" / revision) >> commit;
   return is_plain_name(commit) ? std::optional(commit) : std::nullopt;
 }
 
-void HubCache::set_main_commit(const std::string& commit) const {
-  if (main_commit() == commit) return;
-  const FileLock lock(lock_file("main"));
-  fs::create_directories(folder_ / "refs");
-  write_file(folder_ / "refs" / "main", commit);
+void HubCache::set_commit(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) == commit) return;
+  const FileLock lock(lock_file("refs"));
+  const fs::path ref = folder_ / "refs" / revision;
+  fs::create_directories(ref.parent_path());
+  write_file(ref, commit);
+}
+
+std::optional<Listing> HubCache::listing(const std::string& revision) const {
+  const fs::path file = folder_ / ".listings" / url_escaped(revision);
+  return fs::exists(file) ? std::optional(Listing(read_file(file))) : std::nullopt;
+}
+
+void HubCache::save_listing(const std::string& revision, const Listing& listed) const try {
+  if (const auto saved = listing(revision); saved && saved->commit == listed.commit) return;
+  const FileLock lock(lock_file("listing"));
+  fs::create_directories(folder_ / ".listings");
+  write_file(folder_ / ".listings" / url_escaped(revision), listed.json());
+} catch (const std::system_error& error) {
+  // A cache that is shared and read-only still serves what it holds.
+  if (error.code() != std::errc::read_only_file_system && error.code() != std::errc::permission_denied) throw;
 }
 
 fs::path HubCache::snapshot(const std::string& commit) const {
@@ -53,8 +73,8 @@ void HubCache::link(const std::string& commit, const std::string& file, const st
   fs::create_directories(place.parent_path());
   fs::remove(place);  // A link whose blob was deleted.
   std::error_code no_symlinks;
-  fs::create_symlink(blob(etag).lexically_relative(place.parent_path()), place, no_symlinks);
-  if (no_symlinks) fs::rename(blob(etag), place);
+  if (symlinks_) fs::create_symlink(blob(etag).lexically_relative(place.parent_path()), place, no_symlinks);
+  if (!symlinks_ || no_symlinks) fs::rename(blob(etag), place);
 }
 
 bool HubCache::known_absent(const std::string& commit, const std::string& file) const {
@@ -67,11 +87,6 @@ void HubCache::note_absent(const std::string& commit, const std::string& file) c
   const fs::path path = folder_ / ".no_exist" / commit / file;
   fs::create_directories(path.parent_path(), ignored);
   const std::ofstream note(path);
-}
-
-bool is_plain_name(std::string_view name) {
-  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };
-  return !name.empty() && name.front() != '.' && std::ranges::all_of(name, is_plain);
 }
 
 }  // namespace troupe

@@ -3,18 +3,24 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <string_view>
+
+#include "engines/hub/hub_settings.h"
+#include "engines/hub/listing.h"
 
 namespace troupe {
 
 /// One model's or dataset's part of the cache, laid out as huggingface_hub does it, so that both can use one copy.
 class HubCache {
  public:
-  HubCache(const std::filesystem::path& root, const std::string& model, const std::string& kind = "models");
+  HubCache(const HubSettings& settings, const std::string& model, const std::string& kind = "models");
 
-  /// The commit that `main` last pointed to.
-  [[nodiscard]] std::optional<std::string> main_commit() const;
-  void set_main_commit(const std::string& commit) const;
+  /// The commit that `revision` is, or last pointed to.
+  [[nodiscard]] std::optional<std::string> commit_of(const std::string& revision) const;
+  void set_commit(const std::string& revision, const std::string& commit) const;
+
+  /// A snapshot cannot tell whether it is whole, so the hub's list is kept beside it. Throws HubError.
+  [[nodiscard]] std::optional<Listing> listing(const std::string& revision) const;
+  void save_listing(const std::string& revision, const Listing& listed) const;
 
   [[nodiscard]] std::filesystem::path snapshot(const std::string& commit) const;
   [[nodiscard]] std::filesystem::path blob(const std::string& etag) const;
@@ -30,9 +36,7 @@ class HubCache {
  private:
   std::filesystem::path folder_;
   std::filesystem::path locks_;
+  bool symlinks_;
 };
-
-/// Whether a name, commit or ETag from outside may become one part of a path.
-bool is_plain_name(std::string_view name);
 
 }  // namespace troupe

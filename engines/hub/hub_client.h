@@ -8,6 +8,7 @@
 
 #include "engines/hub/http_client.h"
 #include "engines/hub/hub_settings.h"
+#include "engines/hub/listing.h"
 
 namespace troupe {
 
@@ -15,6 +16,12 @@ namespace troupe {
 class HubError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+};
+
+/// The hub answered, and the answer was no.
+class HubRefusal : public HubError {
+ public:
+  using HubError::HubError;
 };
 
 struct RemoteFile {
@@ -30,8 +37,7 @@ class HubClient {
  public:
   HubClient(std::string model, const HubSettings& settings);
 
-  /// The JSON in which the hub lists a dataset's files at `revision`.
-  std::string describe(const std::string& revision);
+  Listing list(const std::string& revision);
 
   RemoteFile look_up(const std::string& revision, const std::string& file);
 
@@ -40,7 +46,8 @@ class HubClient {
 
  private:
   [[nodiscard]] std::string url(const std::string& revision, const std::string& file) const;
-  [[nodiscard]] std::string refusal(const HttpReply& reply) const;
+  [[nodiscard]] std::string refusal(const HttpReply& reply, const std::string& revision) const;
+  [[nodiscard]] std::string outage(const HttpReply& reply) const;
 
   /// `progressed` says whether the failed attempt got further than any before, which renews the attempts.
   HttpReply retrying(const std::function<HttpReply()>& request, const std::function<bool()>& progressed) const;

@@ -15,4 +15,8 @@ inline constexpr std::string_view hub_dataset_prefix = "hf://datasets/";
 /// their paths by address. If the hub fails, a whole copy that is already there serves. Throws InputError.
 std::map<std::string, std::filesystem::path> fetch_hub_dataset(const std::string& address, const HubSettings& settings);
 
+/// Fetches the files, and spells their address with @COMMIT, which names the same files for ever. Any other source of
+/// data comes back as it is. Throws InputError.
+std::string pinned_dataset(const std::string& source, const HubSettings& settings);
+
 }  // namespace troupe

@@ -31,10 +31,21 @@ class Snapshot final : public ModelFolder {
       const RemoteFile& source = remote(file);
       const FileLock lock(cache_->lock_file(source.etag));
       const std::filesystem::path blob = cache_->blob(source.etag);
-      if (!std::filesystem::exists(blob)) client_->download(source, blob);
+      if (!holds(file) && !std::filesystem::exists(blob)) client_->download(source, blob);
       cache_->link(commit_, file, source.etag);
     }
     return ModelFolder::fetch(file);
+  }
+
+  [[nodiscard]] std::vector<std::string> list() override {
+    if (const auto saved = cache_->listing(commit_)) return saved->files;
+    try {
+      const Listing listing = client_->list(commit_);
+      cache_->save_listing(commit_, listing);
+      return listing.files;
+    } catch (const HubRefusal&) {
+      return ModelFolder::list();  // Some mirrors serve files alone.
+    }
   }
 
  private:
@@ -52,58 +63,71 @@ class Snapshot final : public ModelFolder {
   std::map<std::string, RemoteFile> remotes_;
 };
 
-std::optional<ModelSource> from_cache(const std::string& name, const HubCache& cache, WeightAccess weights) {
-  const std::optional<std::string> commit = cache.main_commit();
-  if (!commit) return std::nullopt;
-  ModelFolder folder(cache.snapshot(*commit));
-  if (!folder.holds("config.json") && !folder.holds(adapter_config_file)) return std::nullopt;
-  try {
-    return read_model(name, folder, weights);
-  } catch (const InputError&) {
-    return std::nullopt;  // Only part of the model was ever downloaded.
-  }
-}
+class HubModel {
+ public:
+  HubModel(const std::string& text, const HubSettings& settings)
+      : text_(text), name_(parse_hub_name(text).value()), cache_(settings, name_.repository) {}
 
-std::string latest_commit(const std::string& name, HubSettings settings, bool has_fallback) {
-  if (has_fallback) settings.attempts = 1;
-  HubClient client(name, settings);
-  for (const char* file : {"config.json", adapter_config_file}) {
-    if (const RemoteFile config = client.look_up("main", file); config.exists) return config.commit;
+  [[nodiscard]] std::optional<ModelSource> from_cache(WeightAccess weights) const {
+    const std::optional<std::string> commit = cache_.commit_of(name_.revision);
+    if (!commit) return std::nullopt;
+    ModelFolder folder(cache_.snapshot(*commit));
+    if (!folder.holds("config.json") && !folder.holds(adapter_config_file)) return std::nullopt;
+    try {
+      return read(folder, *commit, weights);
+    } catch (const InputError&) {
+      return std::nullopt;  // Only part of the model was ever downloaded.
+    }
   }
-  throw HubError("has no config.json on the hub; choose a model in transformers' format, or a PEFT adapter");
-}
 
-ModelSource from_hub(const std::string& name, const HubSettings& settings, const HubCache& cache, WeightAccess weights,
-                     bool has_fallback) try {
-  const std::string commit = latest_commit(name, settings, has_fallback);
-  HubClient client(name, settings);
-  Snapshot snapshot(cache, client, commit);
-  ModelSource source = read_model(name, snapshot, weights);
-  // A copy that works offline is given up only for another that does.
-  if (!source.weight_files.empty() || !from_cache(name, cache, WeightAccess::download)) cache.set_main_commit(commit);
-  return source;
-} catch (const std::system_error& error) {
-  throw HubError(fmt::format("cannot write to the cache ({}); make room, or move it with HF_HOME", error.what()));
-}
+  [[nodiscard]] ModelSource from_hub(const HubSettings& settings, WeightAccess weights, bool has_fallback) const try {
+    HubSettings brief = settings;
+    if (has_fallback) brief.attempts = 1;
+    // A cached commit cannot have changed, though it may lack some small files.
+    const bool settled = has_fallback && is_commit(name_.revision);
+    const std::string commit = settled ? name_.revision : latest_commit(brief);
+    HubClient client(name_.repository, settled ? brief : settings);
+    Snapshot snapshot(cache_, client, commit);
+    ModelSource source = read(snapshot, commit, weights);
+    // A copy that works offline is given up only for another that does.
+    if (!source.weight_files.empty() || !from_cache(WeightAccess::download)) cache_.set_commit(name_.revision, commit);
+    return source;
+  } catch (const std::system_error& error) {
+    throw HubError(fmt::format("cannot write to the cache ({}); make room, or move it with HF_HOME", error.what()));
+  }
+
+ private:
+  [[nodiscard]] ModelSource read(ModelFolder& folder, const std::string& commit, WeightAccess weights) const {
+    ModelSource source = read_model(text_, folder, weights);
+    source.commit = commit;
+    return source;
+  }
+
+  [[nodiscard]] std::string latest_commit(const HubSettings& settings) const {
+    HubClient client(name_.repository, settings);
+    for (const char* file : {"config.json", adapter_config_file}) {
+      if (const RemoteFile config = client.look_up(name_.revision, file); config.exists) return config.commit;
+    }
+    throw HubError("has no config.json on the hub; choose a model in transformers' format, or a PEFT adapter");
+  }
+
+  std::string text_;
+  HubName name_;
+  HubCache cache_;
+};
 
 }  // namespace
 
-bool is_hub_name(std::string_view name) {
-  const std::size_t slash = name.find('/');
-  if (slash == std::string_view::npos) return is_plain_name(name);
-  return is_plain_name(name.substr(0, slash)) && is_plain_name(name.substr(slash + 1));
-}
-
 ModelSource open_hub_model(const std::string& name, const HubSettings& settings, WeightAccess weights) {
-  const HubCache cache(settings.cache, name);
-  std::optional<ModelSource> cached = from_cache(name, cache, weights);
+  const HubModel model(name, settings);
+  std::optional<ModelSource> cached = model.from_cache(weights);
   if (settings.offline) {
     if (cached) return std::move(*cached);
     throw InputError(fmt::format("{}: is not a folder, nor whole in {}, and HF_HUB_OFFLINE is set; unset it. {}", name,
                                  settings.cache.string(), offline_advice));
   }
   try {
-    return from_hub(name, settings, cache, weights, cached.has_value());
+    return model.from_hub(settings, weights, cached.has_value());
   } catch (const HubError& error) {
     if (!cached) throw InputError(name + ": " + error.what());
     spdlog::warn("{}: using the cached copy, as the hub's cannot be had; HF_HUB_OFFLINE=1 skips the attempt", name);

@@ -1,5 +1,8 @@
 #include "engines/hub/hub_settings.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -9,6 +12,7 @@
 
 #include "engines/support/error.h"
 #include "engines/support/files.h"
+#include "engines/support/secrets.h"
 
 namespace troupe {
 namespace {
@@ -22,13 +26,35 @@ std::optional<std::string> variable(std::initializer_list<const char*> names) {
   return std::nullopt;
 }
 
-std::filesystem::path path_from(std::initializer_list<const char*> names, const std::filesystem::path& fallback) {
-  std::string path = variable(names).value_or(fallback.string());
-  if (path == "~" || path.starts_with("~/")) path.replace(0, 1, variable({"HOME"}).value_or("."));
+/// As Python's os.path.expanduser.
+std::string with_home(std::string path) {
+  if (!path.starts_with('~')) return path;
+  const std::size_t slash = std::min(path.find('/'), path.size());
+  if (const auto home = variable({"HOME"}); home && slash == 1) return path.replace(0, 1, *home);
+  const passwd* user = slash == 1 ? ::getpwuid(::getuid()) : ::getpwnam(path.substr(1, slash - 1).c_str());
+  return user == nullptr ? path : path.replace(0, slash, user->pw_dir);
+}
+
+/// As Python's os.path.expandvars, which leaves a variable that is not set as it is written.
+std::string with_variables(std::string path) {
+  for (std::size_t at = path.find('$'); at != std::string::npos; at = path.find('$', at)) {
+    const bool braced = path[at + 1] == '{';
+    const std::size_t start = at + (braced ? 2 : 1);
+    std::size_t end = start;
+    while (std::isalnum(static_cast<unsigned char>(path[end])) != 0 || path[end] == '_') ++end;
+    const char* value = braced && path[end] != '}' ? nullptr : std::getenv(path.substr(start, end - start).c_str());
+    if (value != nullptr) path.replace(at, end + (braced ? 1 : 0) - at, value);
+    at += value != nullptr ? std::string_view(value).size() : 1;
+  }
   return path;
 }
 
-bool is_on(std::string value) {
+std::filesystem::path path_from(std::initializer_list<const char*> names, const std::filesystem::path& fallback) {
+  return with_variables(with_home(variable(names).value_or(fallback.string())));
+}
+
+bool is_on(std::initializer_list<const char*> names) {
+  std::string value = variable(names).value_or("");
   std::ranges::transform(value, value.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
@@ -60,9 +86,17 @@ HubSettings hub_settings_from_environment() {
   settings.endpoint = variable({"HF_ENDPOINT"}).value_or(settings.endpoint);
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
   settings.cache = path_from({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");
-  settings.token = find_token(home);
-  settings.ca_bundle = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or("");
-  settings.offline = is_on(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}).value_or(""));
+  register_url_secrets(settings.endpoint);
+  if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) {
+    settings.token_advice = "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, which keeps your token from being sent";
+  } else {
+    settings.token = find_token(home);
+    register_secret(settings.token);
+    if (variable({"HF_OIDC_RESOURCE"})) settings.token_advice += ", as HF_OIDC_RESOURCE is not supported";
+  }
+  settings.offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
+  settings.symlinks = !is_on({"HF_HUB_DISABLE_SYMLINKS"});
+  settings.shows_progress = !is_on({"HF_HUB_DISABLE_PROGRESS_BARS"});
   settings.lookup_timeout = timeout_from("HF_HUB_ETAG_TIMEOUT", settings.lookup_timeout);
   settings.download_timeout = timeout_from("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout);
   return settings;

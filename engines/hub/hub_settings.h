@@ -10,8 +10,10 @@ struct HubSettings {
   std::string endpoint = "https://huggingface.co";
   std::filesystem::path cache;
   std::string token;
-  std::string ca_bundle;  ///< Empty for libcurl's own.
+  std::string token_advice = "set HF_TOKEN";  ///< What to do about a repository that wants a token, if there is none.
   bool offline = false;
+  bool symlinks = true;
+  bool shows_progress = true;
   /// How long the hub may stay silent when asked about a file, and while it sends one.
   std::chrono::seconds lookup_timeout{10};
   std::chrono::seconds download_timeout{30};

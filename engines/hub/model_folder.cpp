@@ -8,6 +8,7 @@
 #include <set>
 
 #include "engines/hub/adapter_source.h"
+#include "engines/hub/companions.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
 
@@ -26,6 +27,7 @@ constexpr std::array small_files{"config.json",
                                  "merges.txt"};
 constexpr const char* single_file = "model.safetensors";
 constexpr const char* shard_index = "model.safetensors.index.json";
+constexpr std::string_view index_suffix = ".index.json";
 
 bool is_shard_name(const std::string& name) {
   const auto leaves_folder = [](char c) { return c == '/' || c == '\\' || c == '\0'; };
@@ -49,13 +51,33 @@ std::set<std::string> shards_in(const std::string& place, const std::string& tex
   return shards;
 }
 
-std::set<std::string> weight_file_names(const std::string& name, ModelFolder& folder) {
-  if (folder.offers(single_file)) return {single_file};
-  if (folder.offers(shard_index)) {
-    std::set<std::string> shards = shards_in(name + ": " + shard_index, read_file(folder.fetch(shard_index)));
-    const auto missing = std::ranges::find_if_not(shards, [&](const std::string& file) { return folder.offers(file); });
+/// Takes `transformers_weights` out of the config, as transformers does: a saved copy has the usual names.
+std::string take_weights_name(ModelSource& source, ModelFolder& folder) {
+  constexpr const char* key = "transformers_weights";
+  std::string& text = source.files.at("config.json");
+  if (text.find(key) == std::string::npos) return {};
+  auto config = nlohmann::ordered_json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!config.contains(key) || config[key].is_null()) return {};
+  std::string file = config[key].is_string() ? config[key].get<std::string>() : "";
+  const std::size_t suffix = file.ends_with(index_suffix) ? index_suffix.size() : 0;
+  if (!is_shard_name(file.substr(0, file.size() - suffix)) || !folder.offers(file)) {
+    throw InputError(fmt::format(
+        "{}/config.json: {}: must name a .safetensors file or index beside it; mend or remove it", source.name, key));
+  }
+  config.erase(key);
+  text = config.dump(2) + "\n";
+  return file;
+}
+
+/// `file` is empty unless the config names one.
+std::set<std::string> weight_file_names(const std::string& name, ModelFolder& folder, std::string file) {
+  if (file.empty()) file = folder.offers(single_file) ? single_file : shard_index;
+  if (!file.ends_with(index_suffix)) return {file};
+  if (folder.offers(file)) {
+    std::set<std::string> shards = shards_in(name + ": " + file, read_file(folder.fetch(file)));
+    const auto missing = std::ranges::find_if_not(shards, [&](const std::string& one) { return folder.offers(one); });
     if (missing == shards.end()) return shards;
-    throw InputError(name + ": " + shard_index + " lists " + *missing + ", which is missing; copy the whole model");
+    throw InputError(name + ": " + file + " lists " + *missing + ", which is missing; copy the whole model");
   }
   if (folder.offers("pytorch_model.bin") || folder.offers("pytorch_model.bin.index.json")) {
     throw InputError(name +
@@ -100,6 +122,17 @@ void add_adapter(ModelSource& source, ModelFolder& folder) {
 
 }  // namespace
 
+std::vector<std::string> ModelFolder::list() {
+  std::vector<std::string> names;
+  for (const std::filesystem::path part : {"", named_templates_folder}) {
+    std::error_code absent;
+    for (const auto& entry : std::filesystem::directory_iterator(path_ / part, absent)) {
+      names.push_back(part / entry.path().filename());
+    }
+  }
+  return names;
+}
+
 ModelSource read_model(const std::string& name, ModelFolder& folder, WeightAccess weights) {
   ModelSource source{.name = name};
   for (const char* file : small_files) {
@@ -112,6 +145,7 @@ ModelSource read_model(const std::string& name, ModelFolder& folder, WeightAcces
     }
   } else if (folder.offers(adapter_config_file)) {
     add_adapter(source, folder);
+    if (weights != WeightAccess::none) source.companions = read_companions(folder, source.files);
     return source;
   }
   if (weights == WeightAccess::none) return source;
@@ -119,13 +153,14 @@ ModelSource read_model(const std::string& name, ModelFolder& folder, WeightAcces
     throw InputError(name + ": has no config.json; name the folder that save_pretrained wrote a whole model to");
   }
 
-  const std::set<std::string> names = weight_file_names(name, folder);
+  const std::set<std::string> names = weight_file_names(name, folder, take_weights_name(source, folder));
   const bool all_here = std::ranges::all_of(names, [&](const std::string& file) { return folder.holds(file); });
   if (weights == WeightAccess::if_present && !all_here) return source;
   for (const std::string& file : names) {
     source.weight_files.push_back(folder.fetch(file));
     refuse_lfs_pointer(source.weight_files.back());
   }
+  source.companions = read_companions(folder, source.files);
   return source;
 }
 

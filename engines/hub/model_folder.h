@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "engines/hub/model_source.h"
 
@@ -19,6 +20,9 @@ class ModelFolder {
 
   /// Where an offered file is, once it has been brought here.
   virtual std::filesystem::path fetch(const std::string& file) { return path_ / file; }
+
+  /// The relative paths of its files: at least those at the top, and its named templates.
+  [[nodiscard]] virtual std::vector<std::string> list();
 
   [[nodiscard]] bool holds(const std::string& file) const { return std::filesystem::is_regular_file(path_ / file); }
 

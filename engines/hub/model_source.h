@@ -16,6 +16,11 @@ struct ModelSource {
   /// Safetensors. Empty if built in, or not downloaded. If `files` has an adapter's config, the last is the adapter's.
   std::vector<std::filesystem::path> weight_files;
   bool random_weights = false;  ///< True for a built-in model, whose weights come from a seed.
+  std::string commit;           ///< Of a model from the hub.
+  std::string base_commit;      ///< Of an adapter's base from the hub.
+  /// What only other programs load, by relative path: custom code, SentencePiece's model, named templates, licences.
+  /// Read along with the weights.
+  std::map<std::string, std::string> companions;
 };
 
 enum class WeightAccess : std::uint8_t {
@@ -24,7 +29,15 @@ enum class WeightAccess : std::uint8_t {
   none,        ///< For the tokenizer alone: a folder then needs neither weights nor config.json.
 };
 
-/// Opens a folder, a hub name or `builtin:tiny`. Throws InputError.
-ModelSource open_model(const std::string& path, WeightAccess weights = WeightAccess::download);
+/// Opens a folder, a hub name with or without @REVISION, or `builtin:tiny`. `base_commit` pins the base of an adapter
+/// whose config names no commit. Throws InputError.
+ModelSource open_model(const std::string& path, WeightAccess weights = WeightAccess::download,
+                       const std::string& base_commit = {});
+
+/// NAME@COMMIT, which opens the same files for ever. For a model that is not from the hub, its name.
+std::string pinned_name(const ModelSource& source);
+
+/// All that a saved copy holds beside the weights, by relative path.
+std::map<std::string, std::string> files_to_save(const ModelSource& source);
 
 }  // namespace troupe

@@ -55,10 +55,9 @@ AdapterConfig read_adapter_config(const ModelSource& source) {
   for (const char* key : {"use_dora", "use_qalora", "lora_bias"}) config.allow_only(key, {false});
   for (const char* key :
        {"rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "target_parameters",
-        "trainable_token_indices", "use_bdlora", "arrow_config", "kasa_config"}) {
+        "trainable_token_indices", "use_bdlora", "arrow_config", "kasa_config", "monteclora_config"}) {
     if (config.has(key)) config.refuse(key, "is not supported; merge the adapter in peft, and use the merged model");
   }
-  if (!source.random_weights) config.allow_only("revision", {"main"});
   const Index rank = config.size("r", 8);
   const double alpha = config.positive("lora_alpha", 8);
   return {.rank = rank, .alpha = config.flag("use_rslora", false) ? alpha * std::sqrt(rank) : alpha};
@@ -106,7 +105,8 @@ std::map<std::string, std::string> adapter_texts(const ModelSource& source, cons
   config["peft_type"] = "LORA";
   config["task_type"] = adapter.value_head ? "TOKEN_CLS" : "CAUSAL_LM";
   config["base_model_name_or_path"] = base_name(source);
-  if (source.random_weights) config["revision"] = std::to_string(base_seed(source, seed));
+  const std::string revision = source.random_weights ? std::to_string(base_seed(source, seed)) : base_revision(source);
+  if (!revision.empty()) config["revision"] = revision;
   config["r"] = adapter.rank;
   // Some readers insist on an integer.
   const bool whole = adapter.alpha == std::floor(adapter.alpha) && adapter.alpha < 1e9;
@@ -119,7 +119,7 @@ std::map<std::string, std::string> adapter_texts(const ModelSource& source, cons
   config["bias"] = "none";
   config["inference_mode"] = true;
 
-  std::map<std::string, std::string> texts = source.files;
+  std::map<std::string, std::string> texts = files_to_save(source);
   texts.erase("config.json");  // With it, loaders would look for the base's weights in the same folder.
   texts[adapter_config_file] = config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
   return texts;

@@ -5,6 +5,7 @@
 
 #include "engines/hub/adapter_source.h"
 #include "engines/model/adapter_config.h"
+#include "engines/model/adapter_targets.h"
 #include "engines/support/error.h"
 
 namespace troupe {
@@ -48,6 +49,7 @@ AdapterFile::AdapterFile(const ModelSource& source, const ModelLayout& model) {
                                 "; check the base, or merge the adapter in peft and use the merged model");
   }
   if (layout_->projections.empty()) throw InputError(file.string() + ": adapts no layer; save the adapter again");
+  check_adapter_targets(source, model, layout_->projections);
 }
 
 const StoredTensor* AdapterFile::find(const std::string& name) const {

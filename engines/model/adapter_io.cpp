@@ -27,7 +27,7 @@ void export_adapter(const ModelSource& source, const NamedTensors& adapter, cons
   const ModelLayout model(read_architecture(source), head);
   const AdapterCopy copy(model, adapter, lora_alpha(source, lora));
   write_folder(folder, [&](const std::filesystem::path& draft) {
-    for (const auto& [name, text] : adapter_texts(source, model, *copy.layout, seed)) write_file(draft / name, text);
+    write_texts(draft, adapter_texts(source, model, *copy.layout, seed));
     write_weights(draft / adapter_weights_file, *copy.layout, reader_of(*copy.tensors), StorageType::fp32);
   });
 }

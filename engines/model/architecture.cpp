@@ -127,8 +127,10 @@ Architecture gpt2(const ConfigReader& config) {
   config.allow_only("scale_attn_weights", {true});
   config.allow_only("scale_attn_by_inverse_layer_idx", {false});
   config.allow_only("add_cross_attention", {false});
-  const Index width = config.size("n_embd");
-  const Index heads = config.size("n_head");
+  // transformers lets the names of the other families override GPT-2's own.
+  const auto either = [&](const char* common, const char* own) { return config.has(common) ? common : own; };
+  const Index width = config.size(either("hidden_size", "n_embd"));
+  const Index heads = config.size(either("num_attention_heads", "n_head"));
   if (width % heads != 0) config.refuse("n_head", "must divide n_embd");
   return {.names = {.base = "transformer.",
                     .tokens = "wte",
@@ -143,8 +145,8 @@ Architecture gpt2(const ConfigReader& config) {
                     .final_norm = "ln_f",
                     .buffers = {".attn.bias", ".attn.masked_bias"}},
           .vocabulary = config.size("vocab_size"),
-          .context = config.size("n_positions", 1024),
-          .layers = layer_count(config, "n_layer"),
+          .context = config.size(either("max_position_embeddings", "n_positions"), 1024),
+          .layers = layer_count(config, either("num_hidden_layers", "n_layer")),
           .width = width,
           .mlp_width = config.size("n_inner", 4 * width),
           .attention = {.heads = heads, .kv_heads = heads, .head_dim = width / heads},
@@ -181,6 +183,10 @@ Architecture read_architecture(const ModelSource& source) {
   for (const auto& [name, describe] : families) supported.emplace_back(name);
   config.allow_only("model_type", supported);
   config.allow_only("quantization_config", {});
+  config.allow_only("is_causal", {true});
+  for (const char* key : {"per_layer_config", "configuration_files"}) {
+    if (config.has(key)) config.allow_only(key, {});
+  }
 
   Architecture model = families.at(config.text("model_type"))(config);
   model.initializer_range = config.positive("initializer_range", 0.02);

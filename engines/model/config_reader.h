@@ -23,6 +23,9 @@ class ConfigReader {
   [[nodiscard]] bool flag(const std::string& key, bool fallback) const;
   [[nodiscard]] std::string text(const std::string& key, std::optional<std::string> fallback = std::nullopt) const;
 
+  /// Null if the key is absent or null.
+  [[nodiscard]] const nlohmann::json* find(const std::string& key) const;
+
   /// False also for an empty list or map.
   [[nodiscard]] bool has(const std::string& key) const;
 
@@ -35,8 +38,6 @@ class ConfigReader {
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
 
  private:
-  [[nodiscard]] const nlohmann::json* find(const std::string& key) const;
-
   std::string origin_;
   nlohmann::json config_;
 };

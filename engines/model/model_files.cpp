@@ -11,6 +11,7 @@
 #include "engines/hub/adapter_source.h"
 #include "engines/model/adapter_config.h"
 #include "engines/model/adapter_file.h"
+#include "engines/model/finite_weights.h"
 #include "engines/model/weight_files.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
@@ -63,6 +64,11 @@ void check_tied_copy(const WeightFiles& files, const ModelLayout& layout) {
     throw InputError(copy->file.string() + ": tensor " + copy->name +
                      " differs from the embedding that it is tied to; set tie_word_embeddings to false in config.json");
   }
+}
+
+/// Needs no copy of the tensor, as `isfinite` would. Both extremes are NaN if any value is.
+bool is_finite(const at::Tensor& values) {
+  return std::isfinite(values.min().item<double>()) && std::isfinite(values.max().item<double>());
 }
 
 std::string config_with_type(const std::string& text, StorageType type) {
@@ -152,18 +158,27 @@ void write_weights(const std::filesystem::path& file, const TensorLayout& layout
     header.push_back({.name = slot.name, .dtype = names_of(type).in_safetensors, .shape = slot.stored_shape()});
   }
   write_safetensors(file, header, [&](std::size_t index, std::ostream& stream) {
-    const at::Tensor values = reader(slots[index]).to(at::kCPU, names_of(type).scalar);
+    const at::Tensor exact = reader(slots[index]);
+    const at::Tensor values = exact.to(at::kCPU, names_of(type).scalar);
+    if (!is_finite(values)) throw NotFiniteError(slots[index].name, is_finite(exact) ? names_of(type).in_config : "");
     const at::Tensor stored = (slots[index].stored_transposed ? values.t() : values).contiguous();
     stream.write(static_cast<const char*>(stored.data_ptr()), static_cast<std::streamsize>(stored.nbytes()));
   });
 }
 
+void write_texts(const std::filesystem::path& folder, const std::map<std::string, std::string>& texts) {
+  for (const auto& [name, text] : texts) {
+    std::filesystem::create_directories((folder / name).parent_path());
+    write_file(folder / name, text);
+  }
+}
+
 void write_model(const std::filesystem::path& folder, const ModelSource& source, const ModelLayout& layout,
                  const SlotReader& reader, StorageType type) {
-  for (const auto& [name, content] : source.files) {
-    if (name == adapter_config_file) continue;
-    write_file(folder / name, name == "config.json" ? config_with_type(content, type) : content);
-  }
+  std::map<std::string, std::string> texts = files_to_save(source);
+  texts.erase(adapter_config_file);
+  texts["config.json"] = config_with_type(texts.at("config.json"), type);
+  write_texts(folder, texts);
   write_weights(folder / weights_file, layout, reader, type);
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
+#include <string>
 
 #include "engines/model/adapter_layout.h"
 #include "engines/model/model_io.h"
@@ -25,8 +27,12 @@ SlotReader adapter_reader(const ModelSource& source, const ModelLayout& model, c
 
 SlotReader merged_reader(SlotReader base, std::shared_ptr<const AdapterLayout> layout, SlotReader adapter);
 
+/// Throws NotFiniteError, and then leaves no file.
 void write_weights(const std::filesystem::path& file, const TensorLayout& layout, const SlotReader& reader,
                    StorageType type);
+
+/// Writes small files, by their paths within `folder`.
+void write_texts(const std::filesystem::path& folder, const std::map<std::string, std::string>& texts);
 
 /// Writes the weights with the source's config and tokenizer into an existing folder.
 void write_model(const std::filesystem::path& folder, const ModelSource& source, const ModelLayout& layout,

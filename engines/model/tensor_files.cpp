@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <map>
 #include <stdexcept>
 #include <system_error>
 
+#include "engines/model/finite_weights.h"
 #include "engines/model/safetensors_header.h"
 #include "engines/support/interrupt.h"
 
@@ -119,6 +121,7 @@ void stream_tensors(const TensorLayout& layout, const NamedTensors& tensors, con
     if (data.shape != slot.shape || std::ssize(data.values) != count) {
       throw std::invalid_argument("tensor " + name + " belongs to another model");
     }
+    if (!std::ranges::all_of(data.values, [](float value) { return std::isfinite(value); })) throw NotFiniteError(name);
     if (slot.stored_transposed) data = transposed(data);
     sink({reinterpret_cast<const char*>(data.values.data()), data.values.size() * sizeof(float)});
   }

@@ -13,7 +13,8 @@ namespace troupe {
 
 using ByteSink = std::function<void(std::string_view)>;
 
-/// Reads each tensor once, in the order of its names. Throws Interrupted, and whatever `tensors` and `sink` throw.
+/// Reads each tensor once, in the order of its names. Throws NotFiniteError, Interrupted, and whatever `tensors` and
+/// `sink` throw.
 void stream_tensors(const TensorLayout& layout, const NamedTensors& tensors, const ByteSink& sink);
 
 /// Reads from what `stream_tensors` wrote, on any thread, even once the file has been removed.

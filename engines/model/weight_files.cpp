@@ -42,6 +42,11 @@ WeightFiles::WeightFiles(const std::vector<std::filesystem::path>& files, const 
                                      file.string(), tensor.name, tensors_[tensor.name].file.string()));
     }
   }
+  // Of two tied tensors, safetensors' save_model keeps the head.
+  const std::string& embedding = layout.modules[layout.tokens].front().name;
+  if (layout.architecture.tied_head && find(embedding) == nullptr) {
+    if (auto head = tensors_.extract(std::string(policy_head_name) + ".weight")) tensors_[embedding] = head.mapped();
+  }
   const std::string place = (files.size() == 1 ? files.front() : files.at(0).parent_path()).string();
   std::set<std::string> used;
   for (const TensorSlot& slot : layout.slots()) {
@@ -53,7 +58,7 @@ WeightFiles::WeightFiles(const std::vector<std::filesystem::path>& files, const 
     }
   }
   for (const auto& [name, tensor] : tensors_) {
-    if (used.contains(name) || may_go_unused(name, layout)) continue;
+    if (used.contains(tensor.name) || may_go_unused(name, layout)) continue;
     problems.push_back(fmt::format("{}: tensor {} has no place in the model of config.json; use the matching config",
                                    tensor.file.string(), name));
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "engines/hub/certificates.h"
 #include "engines/rewards/built_in_rewards.h"
 #include "engines/rewards/json_lines_child.h"
 #include "engines/rewards/remote_reward.h"
@@ -59,7 +60,7 @@ class HttpGrader final : public Grader {
     set(CURLOPT_WRITEDATA, &body_);
     set(CURLOPT_XFERINFOFUNCTION, &end_if_interrupted);
     set(CURLOPT_NOPROGRESS, 0L);
-    if (const char* bundle = std::getenv("SSL_CERT_FILE")) set(CURLOPT_CAINFO, bundle);
+    trust_certificates(curl_.get());
     if (!settings.token_env.empty()) {
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
       set(CURLOPT_XOAUTH2_BEARER, read_token(settings.token_env).c_str());

@@ -43,7 +43,7 @@ void add_model(const RewardSettings& settings, Files& files) {
   const ModelSource source = open_model(settings.path, WeightAccess::download);
   const fs::path folder = source.weight_files.at(0).parent_path();
   files.insert(source.weight_files.begin(), source.weight_files.end());
-  for (const auto& [name, content] : source.files) files.insert(folder / name);
+  for (const auto& [name, content] : files_to_save(source)) files.insert(folder / name);
   if (const fs::path index = folder / "model.safetensors.index.json"; is_file(index)) files.insert(index);
 }
 

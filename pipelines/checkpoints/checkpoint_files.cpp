@@ -60,7 +60,7 @@ SavedForm saved_form(const CheckpointModels& models, Head head, const std::vecto
                                 lora_alpha(source, models.lora));
     return {.layout = {adapter.modules}, .texts = adapter_texts(source, model, adapter, models.seed)};
   }
-  SavedForm form{.layout = {model.modules}, .texts = source.files};
+  SavedForm form{.layout = {model.modules}, .texts = files_to_save(source)};
   form.texts.erase(adapter_config_file);
   form.texts["config.json"] = saved_config(source.files.at("config.json"), head);
   return form;

@@ -81,7 +81,8 @@ std::string resolve_model_path(const std::string& text, const fs::path& folder) 
   const std::string path = expand(text);
   std::error_code ignored;
   const bool could_be_hub_name = !path.starts_with('/') && !path.starts_with('.') && !path.ends_with('/') &&
-                                 std::ranges::count(path, '/') <= 1 && !fs::exists(folder / path, ignored);
+                                 std::ranges::count(path.substr(0, path.find('@')), '/') <= 1 &&
+                                 !fs::exists(folder / path, ignored);
   return names_a_scheme(path) || could_be_hub_name ? path : tidy(folder / path);
 }
 

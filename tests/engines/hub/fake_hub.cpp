@@ -21,7 +21,7 @@ class LoopbackServer {
                  const httplib::Server::Handler& list = {}) {
     ::setenv("no_proxy", "127.0.0.1", 1);
     server_.Get(route, handler);
-    if (list) server_.Get("/api/datasets/acme/small/revision/:revision", list);
+    if (list) server_.Get("/api/(?:datasets|models)/acme/small/revision/(.+)", list);
     server_.set_keep_alive_max_count(1);
     address_ = "http://127.0.0.1:" + std::to_string(server_.bind_to_any_port("127.0.0.1"));
     thread_ = std::jthread([this] { server_.listen_after_bind(); });
@@ -58,53 +58,79 @@ bool stall(std::size_t /*offset*/, std::size_t /*length*/, httplib::DataSink& /*
 struct FakeHub::Servers {
   explicit Servers(Script& shared) : script(shared) {}
 
-  std::string record(bool to_storage, const httplib::Request& request) {
-    std::string file = request.matches[1];
+  void record(bool to_storage, const httplib::Request& request, const std::string& file) {
     requests.push_back({.to_storage = to_storage,
                         .method = request.method,
                         .file = file,
                         .authorization = request.get_header_value("Authorization"),
                         .range = request.get_header_value("Range")});
-    return file;
+  }
+
+  /// The commit of the revision that `path` starts with, which is taken off it. Empty if there is none.
+  std::string take_revision(std::string& path) const {
+    std::map<std::string, std::string> known = script.refs;
+    known["main"] = known[script.commit] = script.commit;
+    for (const auto& [commit, files] : script.history) known[commit] = commit;
+    for (const auto& [revision, commit] : known) {
+      if (!(path + "/").starts_with(revision + "/")) continue;
+      path.erase(0, revision.size() + 1);
+      return commit;
+    }
+    return {};
+  }
+
+  [[nodiscard]] const std::map<std::string, std::string>& files_at(const std::string& commit) const {
+    return script.history.contains(commit) ? script.history.at(commit) : script.files;
   }
 
   void resolve(const httplib::Request& request, httplib::Response& response) {
     const std::scoped_lock lock(mutex);
-    const std::string file = record(false, request);
+    std::string file = request.matches[1];
+    const std::string commit = take_revision(file);
+    record(false, request, file);
     if (script.status != 0 || script.busy_replies-- > 0) {
-      response.status = script.status != 0 ? script.status : 503;
+      response.status = script.status != 0 ? script.status : script.busy_status;
+      for (const auto& [name, value] : script.busy_headers) response.set_header(name, value);
       response.set_header("X-Error-Code", script.error_code);
       return;
     }
-    response.set_header("X-Repo-Commit", script.commit);
-    if (!script.files.contains(file)) {
+    commit.empty() ? response.set_header("X-Error-Code", "RevisionNotFound")
+                   : response.set_header("X-Repo-Commit", commit);
+    if (commit.empty() || !files_at(commit).contains(file)) {
       response.status = 404;
       return;
     }
-    const std::string& content = script.files.at(file);
+    const std::string& content = files_at(commit).at(file);
     const std::string etag = script.etag.empty() ? sha256(content) : script.etag;
     if (file.ends_with(".safetensors")) {
       response.set_header("X-Linked-Etag", '"' + etag + '"');
       response.set_header("X-Linked-Size", std::to_string(content.size()));
-      response.set_redirect(storage.address() + "/" + file);
+      response.set_redirect(storage.address() + "/" + file + "?commit=" + commit);
     } else {
       response.set_header("ETag", "W/\"" + etag.substr(0, 40) + '"');
       response.set_content(content, "text/plain");
     }
   }
 
-  void list(const httplib::Request& /*request*/, httplib::Response& response) {
+  void list(const httplib::Request& request, httplib::Response& response) {
     const std::scoped_lock lock(mutex);
+    std::string revision = request.matches[1];
+    const std::string commit = take_revision(revision);
     std::string files;
-    for (const auto& [name, content] : script.files)
+    for (const auto& [name, content] : files_at(commit))
       files += (files.empty() ? R"({"rfilename": ")" : R"(, {"rfilename": ")") + name + "\"}";
     response.status = script.status != 0 ? script.status : 200;
-    response.set_content(R"({"sha": ")" + script.commit + R"(", "siblings": [)" + files + "]}", "application/json");
+    if (commit.empty()) {
+      response.status = 404;
+      response.set_header("X-Error-Code", "RevisionNotFound");
+    }
+    response.set_content(R"({"sha": ")" + commit + R"(", "siblings": [)" + files + "]}", "application/json");
   }
 
   void send(const httplib::Request& request, httplib::Response& response) {
     const std::scoped_lock lock(mutex);
-    std::string content = script.files.at(record(true, request));
+    record(true, request, request.matches[1]);
+    std::string content = files_at(request.get_param_value("commit")).at(request.matches[1]);
     if (script.downloads_left == 0) {
       response.status = 503;
       return;
@@ -125,7 +151,7 @@ struct FakeHub::Servers {
   std::mutex mutex;
   std::vector<Request> requests;
   LoopbackServer storage{"/(.+)", std::bind_front(&Servers::send, this)};
-  LoopbackServer hub{"(?:/datasets)?/acme/small/resolve/[^/]+/(.+)", std::bind_front(&Servers::resolve, this),
+  LoopbackServer hub{"(?:/datasets)?/acme/small/resolve/(.+)", std::bind_front(&Servers::resolve, this),
                      std::bind_front(&Servers::list, this)};
 };
 

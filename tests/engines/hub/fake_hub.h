@@ -15,9 +15,14 @@ class FakeHub {
   struct Script {
     std::string commit = std::string(40, 'a');
     std::map<std::string, std::string> files;
+    /// Other commits' files, and the branches and tags that point to them.
+    std::map<std::string, std::map<std::string, std::string>> history;
+    std::map<std::string, std::string> refs;
     int status = 0;  ///< If set, the answer to everything, with `error_code`.
     std::string error_code;
-    int busy_replies = 0;       ///< This many requests get 503 first.
+    int busy_replies = 0;  ///< This many requests get `busy_status` first.
+    int busy_status = 503;
+    std::map<std::string, std::string> busy_headers;
     std::string etag;           ///< If set, announced for every file.
     std::size_t cut_after = 0;  ///< If set, storage hangs up after this many bytes of each reply.
     int downloads_left = -1;    ///< If not negative, storage answers 503 after this many replies.

@@ -32,6 +32,7 @@ struct HubDataset {
 
 TEST_CASE_METHOD(HubDataset, "a dataset's files are fetched by name or pattern, once") {
   CHECK(contents("/data/train-*") == "ab");
+  hub.script.refs["v1"] = hub.script.commit;
   CHECK(contents("@v1/test set.csv") == "c");
   CHECK(read_file(settings.cache / "datasets--acme--small/snapshots" / hub.script.commit / "data/train-1.csv") == "b");
   hub.take_requests();
@@ -39,6 +40,43 @@ TEST_CASE_METHOD(HubDataset, "a dataset's files are fetched by name or pattern, 
   CHECK(hub.take_requests().empty());
   CHECK_THROWS_WITH(contents(""), ContainsSubstring("data/train-0.csv, data/train-1.csv, test set.csv"));
   CHECK_THROWS_WITH(contents("@../a"), ContainsSubstring("write hf://datasets/OWNER/NAME/FILE"));
+}
+
+TEST_CASE_METHOD(HubDataset, "two stars in a dataset's pattern cross any number of folders") {
+  hub.script.files = {
+      {".gitattributes", "?"}, {"a.csv", "a"}, {"b/b.csv", "b"}, {"b/c/c.csv", "c"}, {"b/c/d.txt", "d"}};
+  CHECK(contents("/**/*.csv") == "abc");
+  CHECK(contents("/**.csv") == "abc");
+  CHECK(contents("/b/**/*.csv") == "bc");
+  CHECK(contents("/b/**") == "bcd");
+  CHECK(contents("/**") == "abcd");
+  CHECK(contents("/*/*.csv") == "b");
+}
+
+TEST_CASE_METHOD(HubDataset, "a dataset's revision may be a conversion or a pull request") {
+  const std::string other(40, 'b');
+  hub.script.history[other] = {{"train/0.csv", "other"}};
+  hub.script.refs = {{"refs/convert/parquet", other}, {"refs/pr/3", other}, {"fix/typos", other}};
+  for (const bool offline : {false, true}) {
+    settings.offline = offline;
+    for (const std::string revision :
+         {"refs/convert/parquet", "refs%2Fconvert%2Fparquet", "refs/pr/3", "fix%2Ftypos"}) {
+      CHECK(contents("@" + revision + "/train/*") == "other");
+    }
+  }
+  settings.offline = false;
+  CHECK_THROWS_WITH(contents("@refs/pr/4/train/*"), ContainsSubstring("has no branch, tag or commit 'refs/pr/4'"));
+}
+
+TEST_CASE_METHOD(HubDataset, "a pinned address keeps its files after main has moved") {
+  const std::string first = hub.script.commit;
+  CHECK(pinned_dataset("hf://datasets/acme/small/data/*", settings) == "hf://datasets/acme/small@" + first + "/data/*");
+  CHECK(pinned_dataset("rows@2.csv", settings) == "rows@2.csv");
+  hub.script.commit = std::string(40, 'b');
+  hub.script.files = {{"data/train-0.csv", "new"}};
+  CHECK(contents("/data/*") == "new");
+  hub.stop();
+  CHECK(contents("@" + first + "/data/*") == "ab");
 }
 
 TEST_CASE_METHOD(HubDataset, "without the hub, only a whole copy serves") {

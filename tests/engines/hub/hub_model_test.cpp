@@ -86,6 +86,66 @@ TEST_CASE_METHOD(Hub, "a new commit reuses the blobs that did not change") {
   CHECK(read_file(model / "refs/main") == hub.script.commit);
 }
 
+TEST_CASE_METHOD(Hub, "a model is opened at a branch, a ref or a commit, and pinned to the commit") {
+  const std::string other(40, 'b');
+  hub.script.history[other] = {{"config.json", "{ }"}, {"model.safetensors", "older"}};
+  hub.script.refs = {{"v1.0", other}, {"refs/pr/3", other}};
+  const std::string revision = GENERATE_COPY(std::string("v1.0"), "refs/pr/3", "refs%2Fpr%2F3", other);
+  for (const bool offline : {false, true}) {
+    settings.offline = offline;
+    const ModelSource source = open_hub_model("acme/small@" + revision, settings, WeightAccess::download);
+    CHECK(read_file(source.weight_files.at(0)) == "older");
+    CHECK(pinned_name(source) == "acme/small@" + other);
+  }
+  CHECK_FALSE(fs::exists(model / "refs/main"));
+}
+
+TEST_CASE_METHOD(Hub, "a pinned model that is cached needs no hub") {
+  const std::string pinned = pinned_name(open());
+  hub.script.commit = std::string(40, 'b');
+  hub.script.files["config.json"] = "{ }";
+  REQUIRE(open().files.at("config.json") == "{ }");
+  hub.take_requests();
+  CHECK(open_hub_model(pinned, settings, WeightAccess::download).files.at("config.json") == "{}");
+  CHECK(hub.take_requests().empty());
+}
+
+TEST_CASE_METHOD(Hub, "a model's other files come along, but no code that it does not name") {
+  hub.script.files["config.json"] =
+      R"({"auto_map": {"AutoModel": "own.Own", "AutoTokenizer": [null, "a/b--far.Far"]}})";
+  const std::map<std::string, std::string> companions{{"own.py", "from .parts import x\nfrom . import more, own\n"},
+                                                      {"parts.py", "x"},
+                                                      {"more.py", "y"},
+                                                      {"tokenizer.model", "pieces"},
+                                                      {"LICENSE.txt", "terms"},
+                                                      {"additional_chat_templates/rag.jinja", "rag"}};
+  hub.script.files.insert(companions.begin(), companions.end());
+  hub.script.files.insert({{"train.py", "private"}, {"onnx/tokenizer.model", "?"}});
+  CHECK(open().companions == companions);
+  settings.offline = true;
+  CHECK(open().companions == companions);
+}
+
+TEST_CASE_METHOD(Hub, "a rate limit is waited out, unless it is too long") {
+  const auto [header, start] =
+      GENERATE(table<std::string, std::string>({{"Retry-After", ""}, {"RateLimit", "\"api\";r=0;t="}}));
+  hub.script.busy_status = 429;
+  hub.script.busy_replies = 1;
+  hub.script.busy_headers[header] = start + "3600";
+  CHECK_THROWS_MATCHES(open(), InputError, says("limits the rate of requests (HTTP 429); run again in 3600 s"));
+  hub.script.busy_replies = 1;
+  hub.script.busy_headers[header] = start + "1";
+  const auto before = std::chrono::steady_clock::now();
+  CHECK(opened_weights() == weights);
+  CHECK(std::chrono::steady_clock::now() - before >= std::chrono::seconds(1));
+}
+
+TEST_CASE_METHOD(Hub, "the cache can do without links") {
+  settings.symlinks = false;
+  CHECK(opened_weights() == weights);
+  CHECK_FALSE(fs::is_symlink(open().weight_files.at(0)));
+}
+
 TEST_CASE_METHOD(Hub, "a deleted blob is fetched again") {
   REQUIRE(opened_weights() == weights);
   fs::remove(blob);
@@ -218,6 +278,10 @@ TEST_CASE_METHOD(Hub, "a refusal names its cause") {
   SECTION("missing") {
     hub.script.status = GENERATE(401, 404);
     CHECK_THROWS_MATCHES(open(), InputError, says("check the spelling"));
+  }
+  SECTION("an unknown revision") {
+    CHECK_THROWS_MATCHES(open_hub_model("acme/small@v9", settings, WeightAccess::download), InputError,
+                         says("has no branch, tag or commit 'v9'"));
   }
   SECTION("not a transformers model") {
     hub.script.files.erase("config.json");

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <optional>
 
+#include "engines/hub/adapter_source.h"
+#include "engines/hub/certificates.h"
 #include "engines/hub/hub_model.h"
 #include "engines/support/files.h"
 #include "tests/engines/hub/fake_hub.h"
@@ -24,7 +26,8 @@ class CleanEnvironment {
     for (const char* name :
          {"HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH",
           "HUGGING_FACE_HUB_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_ETAG_TIMEOUT",
-          "HF_HUB_DOWNLOAD_TIMEOUT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
+          "HF_HUB_DOWNLOAD_TIMEOUT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+          "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_SYMLINKS"}) {
       const char* value = std::getenv(name);
       saved_[name] = value == nullptr ? std::nullopt : std::optional<std::string>(value);
       ::unsetenv(name);
@@ -52,6 +55,8 @@ TEST_CASE_METHOD(CleanEnvironment, "the cache is where huggingface_hub puts it")
   CHECK(hub_settings_from_environment().cache == home / "hf/hub");
   set("HF_HUB_CACHE", home / "models");
   CHECK(hub_settings_from_environment().cache == home / "models");
+  set("HF_HUB_CACHE", GENERATE("$HOME/a$/${HF_TOKEN}", "${HOME}/a$/${HF_TOKEN}"));
+  CHECK(hub_settings_from_environment().cache == home / "a$/${HF_TOKEN}");
 }
 
 TEST_CASE_METHOD(CleanEnvironment, "HF_TOKEN goes before the token file") {
@@ -61,12 +66,14 @@ TEST_CASE_METHOD(CleanEnvironment, "HF_TOKEN goes before the token file") {
   CHECK(hub_settings_from_environment().token == "from_file");
   set("HF_TOKEN", "from_variable");
   CHECK(hub_settings_from_environment().token == "from_variable");
+  set("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+  CHECK(hub_settings_from_environment().token.empty());
 }
 
 TEST_CASE_METHOD(CleanEnvironment, "certificates and timeouts come from the usual variables") {
   set(GENERATE("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), "company.pem");
   set("HF_HUB_DOWNLOAD_TIMEOUT", "120");
-  CHECK(hub_settings_from_environment().ca_bundle == "company.pem");
+  CHECK(certificate_bundle() == "company.pem");
   CHECK(hub_settings_from_environment().download_timeout.count() == 120);
   set("HF_HUB_ETAG_TIMEOUT", "soon");
   CHECK_THROWS_WITH(hub_settings_from_environment(), ContainsSubstring("HF_HUB_ETAG_TIMEOUT"));
@@ -148,6 +155,38 @@ TEST_CASE_METHOD(CleanEnvironment, "an adapter comes from the hub, and then from
   }
 }
 
+TEST_CASE_METHOD(CleanEnvironment,
+                 "an adapter's base is opened at its revision, or at the commit that a run recorded") {
+  testing::FakeHub hub;
+  const std::string older(40, 'b');
+  hub.script.files = {{"config.json", "new"}, {"model.safetensors", "new"}};
+  hub.script.history[older] = {{"config.json", "old"}, {"model.safetensors", "old"}};
+  hub.script.refs["v1"] = older;
+  set("HF_ENDPOINT", hub.endpoint());
+  const auto [keys, recorded] = GENERATE_COPY(table<std::string, std::string>(
+      {{R"("acme/small", "revision": "v1")", ""}, {R"("acme/small@v1")", ""}, {R"("acme/small")", older}}));
+  write_file(home / "adapter_config.json", R"({"base_model_name_or_path": )" + keys + "}");
+  write_file(home / "adapter_model.safetensors", "adapter");
+  const ModelSource source = open_model(home.path(), WeightAccess::download, recorded);
+  CHECK(source.files.at("config.json") == "old");
+  CHECK(base_name(source) == "acme/small");
+  CHECK(base_revision(source) == older);
+}
+
+TEST_CASE("the weights that a config names are read, and a saved copy forgets the name") {
+  const testing::TempFolder folder;
+  for (const char* file : {"model.safetensors", "other.safetensors"}) write_file(folder / file, "weights");
+  write_file(folder / "other.safetensors.index.json", R"({"weight_map": {"a": "other.safetensors"}})");
+  const auto open_named = [&](const std::string& file) {
+    write_file(folder / "config.json", R"({"transformers_weights": ")" + file + "\"}");
+    return open_model(folder.path());
+  };
+  const ModelSource source = open_named(GENERATE("other.safetensors", "other.safetensors.index.json"));
+  CHECK(source.weight_files == std::vector{folder / "other.safetensors"});
+  CHECK(files_to_save(source).at("config.json") == "{}\n");
+  CHECK_THROWS_WITH(open_named("../other.safetensors"), ContainsSubstring("transformers_weights"));
+}
+
 TEST_CASE("a bad shard index is named") {
   const auto [index, complaint] = GENERATE(table<std::string, std::string>({
       {R"({"weight_map": {"a": "../outside.safetensors"}})", "beside it"},
@@ -163,9 +202,10 @@ TEST_CASE("a bad shard index is named") {
   CHECK_THROWS_WITH(open_model(folder.path()), ContainsSubstring(complaint));
 }
 
-TEST_CASE("only OWNER/NAME and NAME are hub names") {
-  for (const char* name : {"gpt2", "Qwen/Qwen2.5-0.5B"}) CHECK(is_hub_name(name));
-  for (const char* name : {"", "a/", "/a", "./a", "a/..", "a/b/c", "a b", "a?b"}) CHECK_FALSE(is_hub_name(name));
+TEST_CASE("only OWNER/NAME and NAME, with a revision or without, are hub names") {
+  for (const char* name : {"gpt2", "Qwen/Qwen2.5-0.5B", "a/b@v1.0", "a@refs/pr/1"}) CHECK(is_hub_name(name));
+  for (const char* name : {"", "a/", "/a", "./a", "a/..", "a/b/c", "a b", "a?b", "a@", "a@%2E%2E", "a@b//c"})
+    CHECK_FALSE(is_hub_name(name));
 }
 
 TEST_CASE("the tiny model needs no files") {

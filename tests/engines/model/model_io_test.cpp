@@ -3,9 +3,14 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include <cmath>
 #include <functional>
 
+#include "engines/model/adapter_config.h"
+#include "engines/model/adapter_targets.h"
+#include "engines/model/finite_weights.h"
 #include "engines/model/safetensors.h"
+#include "engines/model/tensor_files.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
 #include "tests/helpers/small_model.h"
@@ -118,6 +123,88 @@ TEST_CASE("A tied head may be stored again, but not differently") {
   CHECK_THROWS_WITH(exported.load(), ContainsSubstring("tie_word_embeddings"));
 }
 
+TEST_CASE("A tied model may store its head alone") {
+  const Exported exported(small_model("llama", R"("tie_word_embeddings": true)"));
+  exported.rewrite([](auto& tensors) { tensors.front().name = "lm_head.weight"; });
+  CHECK(testing::same_tensors(*exported.load(), *exported.weights));
+}
+
+TEST_CASE("An export keeps the files that only other programs load") {
+  ModelSource source = small_model();
+  source.companions = {{"tokenizer.model", std::string("\0\xff", 2)}, {"additional_chat_templates/rag.jinja", "rag"}};
+  CHECK(open_model(Exported(source).path).companions == source.companions);
+}
+
+TEST_CASE("Weights that are not finite in the stored type are never written") {
+  /// The source's weights with one value replaced.
+  struct Spoilt final : NamedTensors {
+    [[nodiscard]] std::vector<std::string> names() const override { return weights->names(); }
+    [[nodiscard]] TensorData read(const std::string& name) const override {
+      TensorData data = weights->read(name);
+      if (name == "lm_head.weight") data.values.at(7) = value;
+      return data;
+    }
+    std::shared_ptr<const NamedTensors> weights = load_policy(small_model(), {}, 1);
+    float value = 0;
+  } spoilt;
+  const auto [value, type, problem] = GENERATE(table<float, StorageType, std::string>({
+      {NAN, StorageType::fp32, "is not finite"},
+      {-INFINITY, StorageType::bf16, "is not finite"},
+      {7e4F, StorageType::fp16, "is too large for float16"},
+      {-3.4e38F, StorageType::bf16, "is too large for bfloat16"},
+  }));
+  spoilt.value = value;
+  const testing::TempFolder folder;
+  CHECK_THROWS_WITH(export_policy(small_model(), spoilt, type, folder / "model"),
+                    ContainsSubstring("tensor lm_head.weight " + problem));
+  CHECK(std::filesystem::is_empty(folder.path()));
+  if (!std::isfinite(value)) {
+    const ModelLayout layout(read_architecture(small_model()), Head::policy);
+    CHECK_THROWS_AS(stream_tensors(layout, spoilt, [](std::string_view /*bytes*/) {}), NotFiniteError);
+  }
+}
+
+TEST_CASE("An adapter's matrices must be those that peft would apply") {
+  const auto [keys, refused_key] = GENERATE(table<std::string, std::string>({
+      {R"("r": 8)", ""},
+      {R"("target_modules": "all-linear")", ""},
+      {R"("target_modules": ".*\\.1\\..*(q|v)_proj")", ""},
+      {R"("target_modules": ["q_proj", "self_attn.v_proj"], "layers_to_transform": 1)", ""},
+      {R"("layers_to_transform": [1], "layers_pattern": "layers", "init_lora_weights": false)", ""},
+      {R"("target_modules": ["q_proj"])", "target_modules: leaves out model.layers.1.self_attn.v_proj"},
+      {R"("target_modules": "q_proj|v_proj")", "target_modules: leaves out"},
+      {R"("exclude_modules": ["v_proj"])", "exclude_modules: leaves out"},
+      {R"("modules_to_save": ["self_attn"])", "modules_to_save: leaves out"},
+      {R"("layers_to_transform": [0])", "layers_to_transform: leaves out"},
+      {R"("init_lora_weights": false)", "target_modules: includes model.layers.0.self_attn.q_proj"},
+  }));
+  ModelSource source = small_model();
+  source.files["adapter_config.json"] = "{" + keys + "}";
+  const ModelLayout layout(read_architecture(source), Head::policy);
+  const Projections stored{"model.layers.1.self_attn.q_proj", "model.layers.1.self_attn.v_proj"};
+  if (refused_key.empty()) {
+    CHECK_NOTHROW(check_adapter_targets(source, layout, stored));
+  } else {
+    CHECK_THROWS_WITH(check_adapter_targets(source, layout, stored), ContainsSubstring(refused_key));
+  }
+}
+
+TEST_CASE("An adapter names a hub base as peft loads it") {
+  ModelSource source = small_model();
+  source.name = "acme/small@v1";
+  source.commit = std::string(40, 'a');
+  source.random_weights = false;
+  const ModelLayout layout(read_architecture(source), Head::policy);
+  const AdapterLayout adapter(layout, select_projections(layout, {}), 2, 2);
+  CHECK_THAT(adapter_texts(source, layout, adapter, 0).at("adapter_config.json"),
+             ContainsSubstring(R"("base_model_name_or_path": "acme/small",)") &&
+                 ContainsSubstring(R"("revision": ")" + source.commit));
+}
+
+TEST_CASE("GPT-2's sizes may have the names of other families") {
+  CHECK(inspect_model(small_model("gpt2", R"("max_position_embeddings": 64)")).context_length == 64);
+}
+
 TEST_CASE("A config that we cannot honour is refused by its key") {
   const auto [family, extra, expected] = GENERATE(table<std::string, std::string, std::string>({
       {"mamba", "", "model_type: \"mamba\" is not supported"},
@@ -129,6 +216,8 @@ TEST_CASE("A config that we cannot honour is refused by its key") {
       {"glm4", R"("partial_rotary_factor": 0.25)", "an even number"},
       {"mistral", R"("layer_types": ["full_attention"])", "layer_types.1"},
       {"llama", R"("quantization_config": {"bits": 4})", "quantization_config"},
+      {"llama", R"("is_causal": false)", "is_causal: false is not supported"},
+      {"llama", R"("per_layer_config": {"1": {"rms_norm_eps": 0.1}})", "per_layer_config"},
       {"llama", R"("hidden_act": "relu")", "hidden_act"},
       {"llama", R"("num_key_value_heads": 4)", "must divide"},
       {"llama", R"("hidden_size": "wide")", "hidden_size: must be a whole number"},
