@@ -5,6 +5,7 @@
 #include "engines/data/prompt_format.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/paths.h"
+#include "pipelines/config/yaml_json.h"
 
 namespace troupe {
 namespace {
@@ -64,23 +65,6 @@ Field named_sources(DataSources& target) {
           .takes_names = true};
 }
 
-/// A template's arguments have no declared types, so they take YAML's.
-Json to_json(const YamlValue& value) {
-  if (value.kind == Kind::null) return nullptr;
-  Json result = value.kind == Kind::map ? Json::object() : Json::array();
-  if (value.kind == Kind::map) {
-    for (std::size_t i = 0; i < value.items.size(); i += 2) result[value.items[i].text] = to_json(value.items[i + 1]);
-  } else if (value.kind == Kind::list) {
-    for (const YamlValue& item : value.items) result.push_back(to_json(item));
-  } else if (const std::optional<bool> flag = value.quoted ? std::nullopt : yaml_flag(value.text)) {
-    result = *flag;
-  } else {
-    result = Json::parse(value.text, nullptr, /*allow_exceptions=*/false);
-    if (value.quoted || !result.is_number()) result = value.text;
-  }
-  return result;
-}
-
 Field template_arguments(std::string& target) {
   const auto read = [&target](const Entry& entry) {
     const std::string name = name_within(entry);
@@ -94,7 +78,7 @@ Field template_arguments(std::string& target) {
       if (!place->is_object()) *place = Json::object();
       place = &(*place)[name.substr(begin, end - begin)];
     }
-    *place = to_json(entry.value);
+    *place = yaml_to_json(entry.value);
     target = all.dump();
   };
   return {

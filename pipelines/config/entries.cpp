@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 #include <utility>
 
 #include "engines/support/files.h"
 #include "engines/text/utf8.h"
 #include "pipelines/config/encoding.h"
+#include "pipelines/config/override_value.h"
 #include "pipelines/config/paths.h"
 
 namespace troupe {
@@ -18,6 +18,15 @@ using Kind = YamlValue::Kind;
 
 constexpr const char* command_line = "command line";
 
+/// In a template's variable, a key such as `notes.txt` is data, which flattening would split.
+bool has_dotted_variable(const std::string& key, const YamlValue& map) {
+  if (!key.starts_with("data.chat_template_kwargs.")) return false;
+  for (std::size_t i = 0; i < map.items.size(); i += 2) {
+    if (map.items[i].text.find('.') != std::string::npos) return true;
+  }
+  return false;
+}
+
 /// Turns nested maps into dotted keys.
 class Flattener {
  public:
@@ -26,7 +35,7 @@ class Flattener {
       : file_(std::move(file)), folder_(std::move(folder)), findings_(findings) {}
 
   void add(const std::string& key, const YamlValue& value, int line, bool merged = false) {
-    if (value.kind == Kind::map && !value.items.empty()) {
+    if (value.kind == Kind::map && !value.items.empty() && !has_dotted_variable(key, value)) {
       add_members(key + ".", value, merged);
       return;
     }
@@ -35,17 +44,14 @@ class Flattener {
   }
 
   void add_members(const std::string& prefix, const YamlValue& map, bool merged = false) {
-    for (std::size_t i = 0; i < map.items.size(); i += 2) {
-      if (map.items[i].text == "<<") merge(prefix, map.items[i + 1]);
-    }
     std::map<std::string, int> member_lines;
     for (std::size_t i = 0; i < map.items.size(); i += 2) {
       const YamlValue& name = map.items[i];
       if (name.kind != Kind::scalar) {
         findings_.refuse(place(name.line), "", "a key must be a name; write `name: value`");
-      } else if (name.text != "<<") {
+      } else {
         const bool repeated = !note(member_lines, prefix + name.text, name.line);
-        add(prefix + name.text, map.items[i + 1], name.line, merged || repeated);
+        add(prefix + name.text, map.items[i + 1], name.line, merged || repeated || name.merged);
       }
     }
   }
@@ -53,17 +59,6 @@ class Flattener {
   std::vector<Entry> take() { return std::move(entries_); }
 
  private:
-  /// YAML's `<<: *anchor`. Of several anchors the first wins, so it goes last.
-  void merge(const std::string& prefix, const YamlValue& source) {
-    if (source.kind == Kind::map) {
-      add_members(prefix, source, true);
-    } else if (source.kind == Kind::list) {
-      for (const YamlValue& item : std::views::reverse(source.items)) merge(prefix, item);
-    } else {
-      findings_.refuse(place(source.line), prefix + "<<", "merges maps only; write `<<: *anchor`");
-    }
-  }
-
   bool note(std::map<std::string, int>& lines, const std::string& key, int line) {
     const auto [first, is_new] = lines.emplace(key, line);
     if (!is_new) {
@@ -122,7 +117,7 @@ class EntryReader {
     const std::string key = argument.substr(0, equals);
     try {
       Flattener flattener("", fs::current_path(), findings_);
-      flattener.add(key, parse_yaml(argument.substr(equals + 1)), 1);
+      flattener.add(key, read_override_value(key, argument.substr(equals + 1)), 1);
       std::ranges::move(flattener.take(), std::back_inserter(entries_));
     } catch (const YamlError& error) {
       findings_.refuse(command_line, key, error.what() + ("; in a shell, text is quoted as " + key + "=\"'text'\""));

@@ -12,7 +12,7 @@ namespace troupe {
 /// One setting as the user wrote it.
 struct Entry {
   std::string key;  ///< Dotted.
-  YamlValue value;  ///< A map only if it is empty.
+  YamlValue value;  ///< A map only if it is empty, or is a template's variable.
   std::string place;
   std::filesystem::path folder;  ///< Where its relative paths start.
 };

@@ -34,6 +34,7 @@ struct RefusedValue : InputError {
 template <class Number>
 std::optional<Number> parse(std::string digits) {
   std::erase(digits, '_');
+  digits.erase(0, digits.find_first_not_of(' '));  // As `wc` pads its counts.
   if (digits.starts_with('+')) digits.erase(0, 1);
   Number result{};
   const char* last = digits.data() + digits.size();
@@ -144,7 +145,8 @@ Field flag(bool& target) {
 Field text(std::string& target) {
   return {.accepts = "text",
           .read = [&target](const Entry& entry) { target = read_text(entry.value, "text"); },
-          .write = [&target] { return yaml_string(target); }};
+          .write = [&target] { return yaml_string(target); },
+          .takes_one_text = true};
 }
 
 Field texts(std::vector<std::string>& target) {
@@ -185,7 +187,8 @@ Field path(std::string& target, PathResolver resolve) {
   return {.accepts = "a path",
           .read = [&target,
                    resolve](const Entry& entry) { target = resolve(read_text(entry.value, "one path"), entry.folder); },
-          .write = [&target] { return write_path(target); }};
+          .write = [&target] { return write_path(target); },
+          .takes_one_text = true};
 }
 
 Field options(Options& target) {

@@ -21,6 +21,7 @@ struct Field {
   std::function<void(const Entry&)> read;  ///< Throws InputError with the remedy, and then changes nothing.
   std::function<std::string()> write;      ///< As YAML that `read` takes back.
   bool takes_names = false;                ///< True if the key may hold a map, whose entries are read one by one.
+  bool takes_one_text = false;             ///< True if brackets in an override are text, since no list would do.
 };
 
 namespace field {
@@ -74,7 +75,8 @@ Field or_else(const std::string& word, std::optional<T>& target, Make make) {
               [&target, word, make] {
                 T value = target.value_or(T{});
                 return target ? make(value).write() : word;
-              }};
+              },
+          .takes_one_text = make(unused).takes_one_text};
 }
 
 /// The index in `names` of the entry's value. Throws InputError.

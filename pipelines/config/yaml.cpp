@@ -9,8 +9,12 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <set>
 #include <sstream>
 #include <utility>
+
+#include "pipelines/config/yaml_escapes.h"
+#include "pipelines/config/yaml_layout.h"
 
 namespace troupe {
 namespace {
@@ -35,10 +39,55 @@ struct Extent {
   }
 };
 
+bool is_merge_key(const YamlValue& key) {
+  return key.text == "<<" && !key.quoted;
+}
+
+/// A map's own key replaces a merged one whole, and of several merged maps the first wins.
+void expand_merges(YamlValue& map) {
+  std::vector<YamlValue> own;
+  std::vector<YamlValue> sources;
+  std::set<std::string> names;
+  for (std::size_t i = 0; i + 1 < map.items.size(); i += 2) {
+    YamlValue& value = map.items[i + 1];
+    if (!is_merge_key(map.items[i])) {
+      names.insert(map.items[i].text);
+      own.push_back(std::move(map.items[i]));
+      own.push_back(std::move(value));
+    } else if (value.kind == Kind::list) {
+      sources.insert(sources.begin(), value.items.begin(), value.items.end());
+    } else {
+      sources.insert(sources.begin(), std::move(value));
+    }
+  }
+  map.items.clear();
+  for (YamlValue& source : sources) {
+    if (source.kind != Kind::map) throw YamlError(source.line, "<<: merges maps only; write `<<: *anchor`");
+    for (std::size_t i = 0; i < source.items.size(); i += 2) {
+      if (!names.insert(source.items[i].text).second) continue;
+      map.items.emplace_back(std::move(source.items[i])).merged = true;
+      map.items.push_back(std::move(source.items[i + 1]));
+    }
+  }
+  std::ranges::move(own, std::back_inserter(map.items));
+}
+
+/// The name of a standard tag, `?` for none on a plain node, or `!` for none on a quoted one.
+std::string read_tag(std::string tag, int line, const std::set<std::string>& known) {
+  constexpr std::string_view standard = "tag:yaml.org,2002:";
+  if (tag.size() <= 1) return tag;
+  if (tag.starts_with(standard)) tag.replace(0, standard.size(), "!!");
+  if (!known.contains(tag)) {
+    throw YamlError(line, "the tag " + tag + " has no meaning here; put text that starts with ! in quotes");
+  }
+  return tag;
+}
+
 /// YAML::Node would hide repeated keys and allow cycles.
 class TreeBuilder final : public YAML::EventHandler {
  public:
   YamlValue root;
+  YamlLayout layout;
 
   void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
   void OnDocumentEnd() override {}
@@ -47,10 +96,13 @@ class TreeBuilder final : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
-    if (tag.size() > 1 && tag.front() == '!') {
-      throw YamlError(mark.line + 1, "the tag " + tag + " has no meaning here; put text that starts with ! in quotes");
-    }
-    add({.kind = Kind::scalar, .line = mark.line + 1, .text = text, .quoted = tag == "!"}, anchor);
+    const int line = mark.line + 1;
+    const std::string type = read_tag(tag, line, {"!!str", "!!int", "!!float", "!!bool", "!!null"});
+    YamlValue value{
+        .kind = Kind::scalar, .line = line, .text = mended_scalar(text), .quoted = type == "!" || type == "!!str"};
+    if (type == "!!float" && text.find_first_of(".eE") == std::string::npos) value.text += ".0";
+    layout.add_node(line, flow_depth_ > 0, value.quoted);
+    add(type == "!!null" ? YamlValue{.line = line} : std::move(value), anchor);
   }
 
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
@@ -63,29 +115,35 @@ class TreeBuilder final : public YAML::EventHandler {
     add(found->second, YAML::NullAnchor);
   }
 
-  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
-                       YAML::EmitterStyle::value /*style*/) override {
-    open(Kind::list, mark.line + 1, anchor);
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value style) override {
+    read_tag(tag, mark.line + 1, {"!!seq", "!!python/tuple"});
+    open(Kind::list, mark.line + 1, anchor, style);
   }
   void OnSequenceEnd() override { close(); }
 
-  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
-                  YAML::EmitterStyle::value /*style*/) override {
-    open(Kind::map, mark.line + 1, anchor);
+  void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value style) override {
+    read_tag(tag, mark.line + 1, {"!!map"});
+    open(Kind::map, mark.line + 1, anchor, style);
   }
   void OnMapEnd() override { close(); }
 
  private:
-  void open(Kind kind, int line, YAML::anchor_t anchor) {
+  void open(Kind kind, int line, YAML::anchor_t anchor, YAML::EmitterStyle::value style) {
     if (open_.size() == max_nesting) {
       throw YamlError(line, fmt::format("this is nested more than {} levels deep; flatten it", max_nesting));
     }
+    layout.add_node(line, flow_depth_ > 0, /*encloses=*/false);
+    if (flow_depth_ > 0 || style == YAML::EmitterStyle::Flow) ++flow_depth_;
     open_.emplace_back(YamlValue{.kind = kind, .line = line}, anchor);
   }
 
   void close() {
     auto [value, anchor] = std::move(open_.back());
     open_.pop_back();
+    if (flow_depth_ > 0) --flow_depth_;
+    if (value.kind == Kind::map) expand_merges(value);
     add(std::move(value), anchor);
   }
 
@@ -101,31 +159,13 @@ class TreeBuilder final : public YAML::EventHandler {
   std::vector<std::pair<YamlValue, YAML::anchor_t>> open_;
   std::map<YAML::anchor_t, YamlValue> anchors_;
   Extent aliased_;
+  int flow_depth_ = 0;
 };
 
-/// yaml-cpp reads these as parts of keys, or fails without naming them.
-void refuse_pasting_damage(const std::string& text) {
-  std::istringstream lines(text);
-  int number = 0;
-  for (std::string line; std::getline(lines, line);) {
-    ++number;
-    const std::size_t start = line.find_first_not_of(" \t\r");
-    if (start == std::string::npos || line[start] == '#') continue;
-    if (line.front() == '\t') throw YamlError(number, "this line is indented with a tab; YAML needs spaces");
-    if (line.starts_with("```")) throw YamlError(number, "this line is a Markdown fence; remove it");
-    const std::size_t value_start = line.find_first_not_of(" :\r", line.find(':'));
-    const auto is_no_break = [&](std::size_t at) { return at < line.size() && line.compare(at, 2, "\u00a0") == 0; };
-    if (is_no_break(start) || is_no_break(value_start)) {
-      throw YamlError(number, "this line is laid out with no-break spaces; YAML needs plain ones");
-    }
-  }
-}
-
-YamlValue parse_only_document(const std::string& text) {
+YamlValue parse_only_document(const std::string& text, TreeBuilder& first) {
   // Without an end marker, yaml-cpp lets an unclosed quote swallow the rest of the file.
   std::istringstream stream(text + (text.ends_with('\n') ? "...\n" : "\n...\n"));
   YAML::Parser parser(stream);
-  TreeBuilder first;
   parser.HandleNextDocument(first);
   TreeBuilder rest;
   // The count is bounded because yaml-cpp returns empty documents for ever at a stray comma.
@@ -148,12 +188,16 @@ std::string explain(const YAML::Exception& error) {
 }  // namespace
 
 YamlValue parse_yaml(const std::string& text) {
-  refuse_pasting_damage(text);
+  TreeBuilder builder;
   try {
-    return parse_only_document(text);
+    YamlValue root = parse_only_document(with_pairs_joined(text), builder);
+    builder.layout.refuse_damage(text);
+    return root;
   } catch (const YAML::Exception& error) {
     const auto lines = static_cast<int>(std::ranges::count(text, '\n')) + (text.ends_with('\n') ? 0 : 1);
-    throw YamlError(std::clamp(error.mark.line + 1, 1, lines), explain(error));
+    const int line = std::clamp(error.mark.line + 1, 1, lines);
+    builder.layout.refuse_damage(text, line);
+    throw YamlError(line, explain(error));
   }
 }
 

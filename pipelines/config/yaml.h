@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// A YAML node with its aliases expanded. Scalars stay text: the key that reads one decides its type.
+/// A YAML node with its aliases and `<<` expanded. Scalars stay text: the key that reads one decides its type.
 struct YamlValue {
   enum class Kind : std::uint8_t { null, scalar, list, map };
 
@@ -17,7 +17,8 @@ struct YamlValue {
   int line = 1;
   std::string text;
   std::vector<YamlValue> items;  ///< A map's keys and values alternate, so that a repeated key is kept.
-  bool quoted = false;
+  bool quoted = false;           ///< Or in a block, or tagged !!str: text, whatever it looks like.
+  bool merged = false;           ///< Of a key that `<<` brought.
 };
 
 class YamlError : public InputError {

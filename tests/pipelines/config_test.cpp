@@ -59,8 +59,8 @@ TEST_CASE_METHOD(ConfigFixture, "impossible values and combinations are refused"
       {{"data.shuffle=maybe"}, "give true or false"},
       {{"rollout.stop=['']"}, "holds empty text"},
       {{"policy=5"}, "policy: is a section"},
-      {{"data.system_prompt=Answer: briefly"}, "data.system_prompt: got a map; give text"},
-      {{"reward.pattern=[0-9]+"}, "reward.pattern="},
+      {{"data={system_prompt: {Answer: briefly}}"}, "data.system_prompt: got a map; give text"},
+      {{"rollout.stop=[0-9]+"}, "rollout.stop="},
       {{"run.steps=,"}, "run.steps"},
       {{"colour.of.run=red"}, "the sections are: run, model"},
       {{"run.device=gpu"}, "got 'gpu'; give cpu or cuda (did you mean cuda?), or auto"},
@@ -122,6 +122,10 @@ TEST_CASE_METHOD(ConfigFixture, "a file that is not YAML is refused by line") {
       {"---\npolicy: {lr: 1}\n", "run.yaml:5: more follows"},
       {"policy: &p {lr: *p}\n", "inside its own anchor"},
       {"policy: {lr: !env RATE}\n", "the tag !env"},
+      {"rollout: {stop: !join [a, b]}\n", "the tag !join"},
+      {"rollout: {stop: !!binary YQ==}\n", "the tag !!binary"},
+      {"policy: {<<: 1}\n", "run.yaml:4: <<: merges maps only"},
+      {"reward:\n  pattern: 'a'\n```\n", "run.yaml:6: this line is a Markdown fence"},
       {"policy: {lr: 1}\npolicy: {eps: 1}\n", "run.yaml:5: policy: is given twice"},
       {"policy: {lr: 1}\npolicy.lr: 2\n", "run.yaml:5: policy.lr: is given twice"},
       {"policy: " + std::string(100'000, '['), "nested more than 64 levels"}};
@@ -153,6 +157,7 @@ TEST_CASE_METHOD(ConfigFixture, "a file builds on others, and each path starts f
   CHECK(config.eval_data == DataSources{{"a", {folder / "shared/a.jsonl"}}, {"b", {"builtin:x"}}});
   CHECK(accept(child, {"data.eval=null"}).eval_data.empty());
   CHECK(accept(child, {"model.path=owner/name"}).model_path == "owner/name");
+  CHECK(accept(child, {"model.path=owner/name@refs/pr/3"}).model_path == "owner/name@refs/pr/3");
 
   CHECK_THAT(mistakes("extends: shared/base.yaml\n"), ContainsSubstring("base.yaml:1: run.device"));
   CHECK_THAT(mistakes("\nextends: gone.yaml\n"),

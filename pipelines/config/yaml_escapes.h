@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+/// yaml-cpp refuses the surrogate pairs in which JSON writes an emoji, and reads \_ and \N as Latin-1.
+namespace troupe {
+
+/// For the whole document, before it is parsed.
+std::string with_pairs_joined(std::string_view document);
+
+/// For each scalar that yaml-cpp gives from such a document.
+std::string mended_scalar(std::string_view scalar);
+
+}  // namespace troupe

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <limits>
+#include <map>
+#include <string>
+
+namespace troupe {
+
+/// Where a document's nodes start, to tell damage from pasting apart from the same characters inside text.
+class YamlLayout {
+ public:
+  /// `encloses` is for a quoted or block scalar, whose further lines are text.
+  void add_node(int line, bool in_flow, bool encloses);
+
+  /// Throws YamlError for tabs, no-break spaces and Markdown fences that lay out the lines up to `last_line`. yaml-cpp
+  /// reads them as parts of keys, or fails without naming them.
+  void refuse_damage(const std::string& text, int last_line = std::numeric_limits<int>::max()) const;
+
+ private:
+  struct Line {
+    bool in_flow = false;   ///< Of its first node.
+    bool encloses = false;  ///< Of its last.
+  };
+
+  std::map<int, Line> lines_;
+};
+
+}  // namespace troupe
