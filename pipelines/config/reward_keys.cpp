@@ -133,7 +133,7 @@ void add_kind_keys(KeyTable& table, RewardSettings& reward) {
             "For command and http: the deadline of one try at a group.");
   table.add("retries", whole(reward.retries, 0, 100), "For command and http: further tries after a failure.");
   table.add("outage_seconds",
-            or_else("auto", reward.outage_seconds, [](double& seconds) { return number(seconds, {.high = 1e6}); }),
+            or_else("auto", reward.outage_seconds, [](double& limit) { return number(limit, {.high = 1e6}); }),
             "For command and http: for how long a group is tried again while its service is down; auto is 600, or 0 "
             "with retries: 0.");
   table.add("failure_reward", failure_reward_field(reward.failure_reward, reward.abstain_on_failure),
