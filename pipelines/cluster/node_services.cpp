@@ -15,7 +15,7 @@ namespace {
 
 struct Served {
   ShippedFile file;
-  /// Of a small file, such as a script, which a user may edit while the run goes on.
+  /// Of a small file, which a user may edit while the run goes on.
   std::optional<std::string> content;
 };
 
@@ -67,6 +67,7 @@ caf::actor spawn_node_services(caf::actor_system& system, const std::map<std::st
   std::map<std::string, Served> files;
   for (const auto& [role, part] : parts) {
     for (const ShippedFile& file : part.files) {
+      if (file.text) continue;
       files[file.path] = {file, file.size <= file_piece_bytes / 4 ? std::optional(read_piece(file, 0)) : std::nullopt};
     }
     for (const ShippedFile& file : part.model.weights) files[file.path] = {file};
