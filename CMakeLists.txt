@@ -35,7 +35,7 @@ troupe_library(engines/model PUBLIC troupe_ranks troupe_hub nlohmann_json::nlohm
 troupe_library(engines/link PUBLIC troupe_comm PRIVATE troupe_model)
 troupe_library(engines/inference PUBLIC troupe_model troupe_text)
 troupe_library(engines/training PUBLIC troupe_model troupe_algorithms)
-troupe_library(engines/rewards PUBLIC troupe_text PRIVATE troupe_training CURL::libcurl GMP::GMP)
+troupe_library(engines/rewards PUBLIC troupe_text PRIVATE troupe_training CURL::libcurl GMP::GMP ZLIB::ZLIB)
 include(cmake/python_helpers.cmake)
 troupe_embed_python(troupe_rewards)
 troupe_library(engines/environments PUBLIC troupe_data PRIVATE troupe_rewards)

@@ -38,9 +38,9 @@ std::string describe_inputs(const RunPlan& plan) {
   return text;
 }
 
-std::string describe_reward(const RewardSettings& reward, const Prompt& prompt) {
+std::string describe_reward(const RunPlan& plan, const Prompt& prompt) {
   const ScoreRequest request = score_request(prompt, {}, {.step = 1});
-  return fmt::format("label: '{}'\n{}", prompt.label, try_reward(reward, request));
+  return fmt::format("label: '{}'\n{}", prompt.label, try_reward(plan.config.reward, request, plan.policy.text.get()));
 }
 
 }  // namespace
@@ -48,7 +48,7 @@ std::string describe_reward(const RewardSettings& reward, const Prompt& prompt) 
 int check_command(const ConfigArguments& arguments) {
   const Purpose purpose = purpose_of(arguments);
   Findings findings;
-  const RunPlan plan = plan_run(arguments.file, arguments.overrides, purpose, findings);
+  RunPlan plan = plan_run(arguments.file, arguments.overrides, purpose, findings);
   // It shows why a model does not fit, and what one would take whose weights are not there.
   if (purpose == Purpose::train && !findings.mistakes().empty() && can_estimate(plan, findings)) {
     print_result(describe_placement(plan));
@@ -79,8 +79,9 @@ int check_command(const ConfigArguments& arguments) {
   } else {
     const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);
     print_result(describe_first(first));
+    plan.reward.reset();  // Its script may hold memory that the trial's needs.
     if (plan.data.episodes) print_result(try_environment(plan, first));
-    if (plan.config.rl.environment.uses_reward()) print_result(describe_reward(plan.config.reward, first));
+    if (plan.config.rl.environment.uses_reward()) print_result(describe_reward(plan, first));
   }
   print_result("no mistakes found\n");
   return exit_status::done;

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <tuple>
 #include <utility>
 
 #include "engines/environments/episode_host.h"
@@ -17,13 +16,6 @@ std::shared_ptr<const EpisodeRules> plan_episodes(const RunPlan& plan, Findings&
   if (environment.observations == ObservationForm::messages && !plan.policy.text->has_chat_template()) {
     findings.refuse(config.place("environment.observations"), "environment.observations",
                     "the model has no chat template; give text");
-  }
-  // Not among the config's own rules, since other hosts read the config too, and need not have the command.
-  try {
-    if (!findings.refused("environment")) std::ignore = environments().make(environment.kind, environment);
-  } catch (const InputError& error) {
-    const std::string key = environment.kind == "command" ? "environment.command" : "environment.options";
-    findings.refuse(config.place(key), key, error.what());
   }
   environment.concurrency = environment.concurrency.value_or(config.generator.max_batch * config.generator.workers);
   return std::make_shared<EpisodeRules>(EpisodeRules{.environment = std::move(environment),

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
+#include "engines/environments/environment.h"
 #include "engines/model/architecture.h"
 #include "engines/model/tensor_parallel.h"
 #include "engines/rewards/reward_files.h"
@@ -62,6 +64,7 @@ class Planner {
       if (is_sft) {
         plan_examples(plan_, purpose, findings_);
       } else {
+        learn_needed_columns();
         if (trains) plan_.data.train = load("data.train", config_.train_data);
         load_evaluation();
         plan_.data.episodes = plan_episodes(plan_, findings_);
@@ -140,12 +143,32 @@ class Planner {
     return std::ranges::any_of(keys, [&](const std::string& key) { return findings_.refused("data." + key); });
   }
 
+  /// This starts a Python script, which stays only if this process is the one that scores.
+  void learn_needed_columns() {
+    const auto add = [this](const std::vector<std::string>& names) {
+      needed_columns_.insert(names.begin(), names.end());
+    };
+    const EnvironmentSettings& environment = config_.rl.environment;
+    if (plan_.reward && environment.uses_reward()) {
+      const bool scores_here = config_.cluster.launcher == LauncherKind::in_process;
+      attempt("reward.kind", [&] {
+        add((scores_here ? plan_.reward : make_reward_on(config_.reward, config_.placement))->needed_columns());
+      });
+    }
+    if (!environment.is_on() || findings_.refused("environment")) return;
+    // This also checks it. The config's own rules cannot, since other hosts read them too and need not have the
+    // command.
+    attempt(environment.kind == "command" ? "environment.command" : "environment.options",
+            [&] { add(environments().make(environment.kind, environment)->needed_columns()); });
+  }
+
   std::shared_ptr<const PromptSource> load(const std::string& key, const DataSource& source,
                                            const std::string& name = "") {
     PromptLimits limits{.max_prompt_tokens = static_cast<std::size_t>(plan_.policy.summary.context_length - 1)};
     if (plan_.reward && plan_.reward->needs_label() && config_.rl.environment.uses_reward()) {
       limits.label_problem = [reward = plan_.reward](const std::string& label) { return reward->label_problem(label); };
     }
+    limits.needed_columns.assign(needed_columns_.begin(), needed_columns_.end());
     LoadedPrompts loaded;
     attempt(key, [&] { loaded = load_prompts(source, config_.data, plan_.policy.text, limits); });
     for (const std::string& warning : loaded.warnings) findings_.warn(config_.place(key), key, warning);
@@ -162,6 +185,7 @@ class Planner {
   RunPlan& plan_;
   const Config& config_;
   Findings& findings_;
+  std::set<std::string> needed_columns_;
 };
 
 void fetch(OpenModel& model, const std::string& path, Head head) {

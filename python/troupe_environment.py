@@ -22,12 +22,25 @@ from __future__ import annotations
 import inspect
 import json
 import math
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from troupe_reward import _failure, _finite, _result, _take_standard_streams
+from troupe_reward import (
+    _failure,
+    _finite,
+    _named,
+    _needed_columns,
+    _result,
+    _ShapeError,
+    _take_standard_streams,
+    _valid_text,
+)
 
 __all__ = ["serve"]
+
+_GIVEN = ("prompt", "messages", "label", "columns", "options", "seed", "sample", "max_turns", "env_config", "extras")
+_STEP_KEYS = ("observations", "reward", "done", "correct", "metadata", "postprocessed_action")
 
 
 def serve(make: Callable[..., object]) -> None:
@@ -37,7 +50,10 @@ def serve(make: Callable[..., object]) -> None:
     for line in requests:
         try:
             request = json.loads(line)
-            if request["call"] == "init":
+            reply: dict[str, Any]
+            if request["call"] == "describe":
+                reply = {"columns": _needed_columns(inspect.signature(make).parameters, _GIVEN)}
+            elif request["call"] == "init":
                 environment = _construct(make, request)
                 reply = _init(environment, request)
             elif request["call"] == "step":
@@ -46,6 +62,9 @@ def serve(make: Callable[..., object]) -> None:
                 reply, closing, environment = {}, environment, None
                 _call(closing, "close")
             text = json.dumps(reply, allow_nan=False)
+        except SystemExit:
+            traceback.print_exc()  # Python would leave without saying where.
+            raise
         except Exception:
             text = json.dumps(_failure())
         replies.write("\n" + text + "\n")  # An earlier print may have left its line unfinished.
@@ -61,10 +80,7 @@ def _construct(make: Callable[..., object], request: dict[str, Any]) -> Any:
     own = {name: value for name, value in request.items() if name not in ("call", "state")}
     extras = {"label": request["label"], **request["columns"], "max_turns": request["max_turns"]}
     offered = {**request["columns"], **own, "env_config": request["options"], "extras": extras}
-    parameters = inspect.signature(make).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        offered = {name: value for name, value in offered.items() if name in parameters}
-    return _result(make(**offered))
+    return _result(make(**_named(inspect.signature(make).parameters, offered)))
 
 
 def _init(environment: Any, request: dict[str, Any]) -> dict[str, Any]:
@@ -82,15 +98,17 @@ def _init(environment: Any, request: dict[str, Any]) -> dict[str, Any]:
 def _step(environment: Any, action: str) -> dict[str, Any]:
     result = _result(environment.step(action))
     if not isinstance(result, Mapping) or "done" not in result:
-        raise ValueError(f'step returned {result!r:.200}; return a dict with "observations", "reward" and "done"')
-    reward = _plain(result.get("reward"))
+        raise _ShapeError(f'step returned {result!r:.200}; return a dict with "observations", "reward" and "done"')
+    if unknown := [key for key in result if key not in _STEP_KEYS]:
+        raise _ShapeError(f"step returned the unknown keys {unknown!r:.200}; the keys are {', '.join(_STEP_KEYS)}")
+    reward = _plain(result.get("reward", 0.0))
     correct = result.get("correct", reward if isinstance(reward, bool) else None)
     metrics = {**(result.get("metadata") or {}), **(_call(environment, "get_metrics") or {})}
     return {
         "observations": _as_messages(result.get("observations") or []),
-        "reward": 0.0 if reward is None else _finite("the reward", reward),
-        "done": bool(result["done"]),
-        "correct": None if correct is None else bool(correct),
+        "reward": None if reward is None else _finite("the reward", reward),
+        "done": _flag("done", result["done"]),
+        "correct": None if correct is None else _flag("correct", correct),
         "metrics": {
             str(name): float(value)
             for name, given in metrics.items()
@@ -98,6 +116,12 @@ def _step(environment: Any, action: str) -> dict[str, Any]:
         },
         "state": json.dumps(_call(environment, "save")) if hasattr(environment, "save") else None,
     }
+
+
+def _flag(name: str, value: Any) -> bool:
+    if isinstance(value, str):  # Even "false" would count as true.
+        raise _ShapeError(f"step returned {name!r} as the text {value!r:.200}; return True or False")
+    return bool(value)
 
 
 def _plain(value: Any) -> Any:
@@ -110,5 +134,5 @@ def _as_messages(given: Any) -> list[dict[str, Any]]:
     messages = [{"role": "user", "content": entry} if isinstance(entry, str) else dict(entry) for entry in entries]
     for message in messages:
         if isinstance(message.get("content"), str):  # A tool's output may hold lone surrogates.
-            message["content"] = message["content"].encode(errors="replace").decode()
+            message["content"] = _valid_text(message["content"])
     return messages

@@ -8,7 +8,8 @@
     troupe_reward.serve(score)
 
 The function is given what its parameters name: `response`, or `responses` to score a whole group at once, and any of
-`prompt`, `messages`, `label`, `columns` and the names of the row's other columns. It needs Python 3.8 or later.
+`prompt`, `messages`, `label`, `columns`, `finish`, `prompt_ids`, `response_ids`, `step`, `evaluation` and the names of
+the row's other columns. It needs Python 3.8 or later.
 """
 
 from __future__ import annotations
@@ -20,26 +21,48 @@ import math
 import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Set
 from typing import Any, TextIO
 
-__all__ = ["serve"]
+__all__ = ["Outage", "serve"]
+
+_OF_THE_ROW = ("prompt", "messages", "label", "columns")
+_OF_THE_GROUP = ("prompt_ids", "step", "evaluation")
+_OF_EACH_RESPONSE = ("finish", "response_ids")
+_PROCESS = os.getpid()
+
+
+class Outage(Exception):
+    """Raise it when a service that the function calls is down or busy, and Troupe waits and asks again."""
+
+
+class _ShapeError(ValueError):
+    """What the user's code returned cannot be read. A traceback would show only this module."""
 
 
 def serve(function: Callable[..., object]) -> None:
     """Answers Troupe's requests with `function` until the run ends.
 
-    A score is a number, a bool (correct or wrong), or a dict with "reward" and, if wanted, "verdict", "answer" and more
-    numbers, which are logged. An exception is reported to Troupe, with its traceback.
+    A score is a number, a bool (correct or wrong), None (to abstain), or a dict with "reward" and, if wanted,
+    "verdict", "answer", more numbers, which are logged, and texts, which go to samples.jsonl. An exception is reported
+    to Troupe, with its traceback.
     """
     parameters = inspect.signature(function).parameters
     if ("response" in parameters) == ("responses" in parameters):
         raise TypeError("a reward function needs one parameter named `response`, or `responses` for a whole group")
+    given = ("response", "responses", *_OF_THE_ROW, *_OF_THE_GROUP, *_OF_EACH_RESPONSE)
     requests, replies = _take_standard_streams()
     for line in requests:
+        request = json.loads(line)
+        reply: dict[str, Any]
         try:
-            reply = {"scores": _score_group(function, parameters, json.loads(line))}
-        except Exception:
+            if request.get("call") == "describe":
+                reply = {"columns": _needed_columns(parameters, given), "singly": "response" in parameters}
+            elif "response" in parameters:
+                reply = {"scores": _score_each(function, parameters, request)}
+            else:
+                reply = {"scores": _score_group(function, parameters, request)}
+        except BaseException:
             reply = _failure()
         replies.write("\n" + json.dumps(reply) + "\n")  # An earlier print may have left its line unfinished.
         replies.flush()
@@ -57,23 +80,78 @@ def _take_standard_streams() -> tuple[TextIO, TextIO]:
     return requests, replies
 
 
+def _needed_columns(parameters: Mapping[str, inspect.Parameter], given: Collection[str]) -> list[str]:
+    return [
+        name
+        for name, parameter in parameters.items()
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        and parameter.default is parameter.empty
+        and name not in given
+    ]
+
+
+def _named(parameters: Mapping[str, inspect.Parameter], offered: dict[str, Any]) -> dict[str, Any]:
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return offered
+    return {name: value for name, value in offered.items() if name in parameters}
+
+
+def _offered(request: dict[str, Any], of_responses: dict[str, Any]) -> dict[str, Any]:
+    """A column called `step`, say, is what its owner means by that name."""
+    columns = {name: value for name, value in request["columns"].items() if name not in ("response", "responses")}
+    of_the_group = {name: request[name] for name in _OF_THE_GROUP}
+    return {**of_the_group, **of_responses, **columns, **{name: request[name] for name in _OF_THE_ROW}}
+
+
 def _score_group(
     function: Callable[..., Any], parameters: Mapping[str, inspect.Parameter], request: dict[str, Any]
 ) -> list[dict[str, Any]]:
-    offered = {**request["columns"], **request}
-    responses = offered.pop("responses")
-    offered.pop("response", None)
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        offered = {name: value for name, value in offered.items() if name in parameters}
-    if "responses" in parameters:
-        return [_as_score(result) for result in _result(function(responses=responses, **offered))]
-    scores = []
-    for response in responses:
+    offered = _offered(request, {name: request[name] for name in ("responses", *_OF_EACH_RESPONSE)})
+    results = _result(function(**_named(parameters, offered)))
+    if isinstance(results, (Mapping, Set, str, bytes)) or not isinstance(results, Iterable):
+        raise _ShapeError(f"the function returned {results!r:.200}; return a list with a score for each response")
+    return _awaited([_as_entry(result) for result in results])
+
+
+def _score_each(
+    function: Callable[..., Any], parameters: Mapping[str, inspect.Parameter], request: dict[str, Any]
+) -> list[dict[str, Any]]:
+    entries = []
+    for index, response in enumerate(request["responses"]):
+        own = {"response": response, **{name: request[name][index] for name in _OF_EACH_RESPONSE}}
         try:
-            scores.append(_as_score(_result(function(response=response, **offered))))
-        except Exception:
-            scores.append(_failure())
-    return scores
+            entries.append(_as_entry(function(**_named(parameters, _offered(request, own)))))
+        except BaseException:  # Code under test may call sys.exit().
+            entries.append(_failure())
+    return _awaited(entries)
+
+
+def _as_entry(result: Any) -> Any:
+    """A response's score or failure, or a coroutine that gives it."""
+    try:
+        return _entry_once_done(result) if inspect.isawaitable(result) else _as_score(result)
+    except Exception:
+        return _failure()
+
+
+async def _entry_once_done(result: Awaitable[Any]) -> dict[str, Any]:
+    try:
+        return _as_score(await result)
+    except BaseException:
+        return _failure()
+
+
+def _awaited(entries: list[Any]) -> list[dict[str, Any]]:
+    """Runs the coroutines among them together."""
+    pending = [entry for entry in entries if inspect.iscoroutine(entry)]
+    done = iter(_result(_gather(pending)) if pending else ())
+    return [next(done) if inspect.iscoroutine(entry) else entry for entry in entries]
+
+
+async def _gather(coroutines: list[Any]) -> Any:
+    import asyncio
+
+    return await asyncio.gather(*coroutines)
 
 
 def _result(returned: Any) -> Any:
@@ -92,31 +170,44 @@ _loop: Any = None
 def _as_score(result: Any) -> dict[str, Any]:
     fields = dict(result) if isinstance(result, Mapping) else {"reward": result}
     if "reward" not in fields:
-        raise ValueError(f'the reward function returned a dict without "reward": {result!r:.200}')
+        raise _ShapeError(f'the reward function returned a dict without "reward": {result!r:.200}')
     reward = fields.pop("reward")
     if hasattr(reward, "item"):  # From NumPy or PyTorch, whose bool is not Python's.
         reward = reward.item()
-    score: dict[str, Any] = {"reward": _finite("the reward", reward)}
+    score: dict[str, Any] = {"reward": None if reward is None else _finite("the reward", reward)}
     if isinstance(reward, bool):
         score["verdict"] = "correct" if reward else "wrong"
     for name in ("verdict", "answer"):
         if (text := fields.pop(name, None)) is not None:
-            score[name] = str(text).encode(errors="replace").decode()
-    metrics = {**fields.pop("metrics", {}), **fields}
-    score["metrics"] = {str(name): _finite(f"the metric {name!r}", value) for name, value in metrics.items()}
+            score[name] = _valid_text(text)
+    score.update(metrics={}, texts={})
+    for name, value in {**(fields.pop("metrics", None) or {}), **fields}.items():
+        if isinstance(value, str):
+            score["texts"][_valid_text(name)] = _valid_text(value)
+        elif value is not None:
+            score["metrics"][_valid_text(name)] = _finite(f"the field {name!r}", value, "a finite number or a text")
     return score
 
 
-def _finite(what: str, value: Any) -> float:
+def _valid_text(value: Any) -> str:
+    """Without lone surrogates, which are not UTF-8."""
+    return str(value).encode(errors="replace").decode()
+
+
+def _finite(what: str, value: Any, expected: str = "a finite number") -> float:
     if not hasattr(value, "__float__") or not math.isfinite(value):
-        raise ValueError(f"{what} is {value!r:.200}; return a finite number")
+        raise _ShapeError(f"{what} is {value!r:.200}; return {expected}")
     return float(value)
 
 
 def _failure() -> dict[str, Any]:
     kind, error, frames = sys.exc_info()
+    if isinstance(error, SystemExit) and os.getpid() != _PROCESS:
+        raise error  # A process that the function forked must leave, and not answer too.
+    if isinstance(error, _ShapeError):
+        return {"error": _valid_text(error)}
     text = "".join(traceback.format_exception(kind, error, frames and frames.tb_next))
-    return {"error": text.strip().encode(errors="replace").decode()}
+    return {"error": _valid_text(text.strip()), **({"outage": True} if isinstance(error, Outage) else {})}
 
 
 # Under Troupe, what the script prints from here on is never taken for a reply. Its own children must not do the same.

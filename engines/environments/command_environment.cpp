@@ -29,22 +29,32 @@ T required(const Json& reply, const char* name, const char* expected) {
   throw std::invalid_argument(std::string("no \"") + name + "\"");
 }
 
+void refuse_unknown(const Json& reply, std::initializer_list<std::string_view> known) {
+  if (const auto unknown = unknown_key(reply, known)) throw std::invalid_argument(*unknown);
+}
+
 Opening read_opening(const Json& reply) {
+  refuse_unknown(reply, {"messages", "stop", "error"});
   const auto messages = field<Json::array_t>(reply, "messages", "a list of messages");
   return {.messages = messages ? Json(*messages).dump() : "",
           .stop = field<std::vector<std::string>>(reply, "stop", "a list of texts").value_or(Opening().stop)};
 }
 
 EnvironmentStep read_step(const Json& reply) {
+  refuse_unknown(reply, {"done", "observations", "reward", "correct", "metrics", "state", "error"});
   EnvironmentStep step{.reward = field<double>(reply, "reward", "a number").value_or(0.0),
                        .done = required<bool>(reply, "done", "true or false"),
                        .correct = field<bool>(reply, "correct", "true or false"),
                        .state = field<std::string>(reply, "state", "text")};
+  step.abstains = step.done && reply.contains("reward") && reply.at("reward").is_null();
   if (auto metrics = field<decltype(step.metrics)>(reply, "metrics", "an object of numbers")) step.metrics = *metrics;
   const auto observations = field<Json::array_t>(reply, "observations", "a list of messages");
   for (const Json& message : observations.value_or(Json::array_t())) {
+    refuse_unknown(message, {"role", "content", "name", "tool_call_id"});
     step.observations.push_back({.role = field<std::string>(message, "role", "text").value_or("user"),
-                                 .content = required<std::string>(message, "content", "text")});
+                                 .content = required<std::string>(message, "content", "text"),
+                                 .name = field<std::string>(message, "name", "text").value_or(""),
+                                 .tool_call_id = field<std::string>(message, "tool_call_id", "text").value_or("")});
   }
   return step;
 }
@@ -56,7 +66,7 @@ Json parsed_or(const std::string& text, const Json& fallback) {
 class CommandEnvironment final : public Environment {
  public:
   explicit CommandEnvironment(const EnvironmentSettings& settings)
-      : child_(settings.command, settings.folder),
+      : child_(settings.command, settings.folder, settings.scripts),
         options_(settings.options),
         timeout_seconds_(settings.timeout_seconds) {}
 
@@ -80,8 +90,10 @@ class CommandEnvironment final : public Environment {
   }
 
   void close() override {
-    call({{"call", "close"}}, +[](const Json&) {});
+    call({{"call", "close"}}, +[](const Json& reply) { refuse_unknown(reply, {"error"}); });
   }
+
+  std::vector<std::string> needed_columns() override { return child_.describe(timeout_seconds_).columns; }
 
  private:
   template <class Answer>

@@ -41,9 +41,9 @@ fs::path search_path(const std::string& name) {
 
 std::vector<std::string> child_environment(const fs::path& python_path) {
   const char* given = std::getenv("PYTHONPATH");
-  const std::string before = given != nullptr && *given != '\0' ? std::string(given) + ":" : "";
+  const std::string after = given != nullptr && *given != '\0' ? ":" + std::string(given) : "";
   // Python would hold a reply back in its buffer, since its output is no terminal.
-  std::vector<std::string> variables{"PYTHONPATH=" + before + python_path.string(), "PYTHONUNBUFFERED=1",
+  std::vector<std::string> variables{"PYTHONPATH=" + python_path.string() + after, "PYTHONUNBUFFERED=1",
                                      "TROUPE_CHILD=1"};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
@@ -125,24 +125,22 @@ std::optional<std::string> ChildProcess::ending() const {
   return "was killed by signal " + std::to_string(status.si_status) + " (" + ::strsignal(status.si_status) + ")";
 }
 
+void require_file(const std::string& name, const fs::path& folder) {
+  const fs::path start = folder.empty() ? fs::current_path() : fs::absolute(folder);
+  if (is_file(start / name)) return;
+  throw InputError((start / name).lexically_normal().string() + ": no such file; relative paths start from " +
+                   start.string());
+}
+
 fs::path find_program(const std::vector<std::string>& command, const fs::path& folder) {
   if (command.empty()) throw InputError("the command is empty; give a program and its arguments");
   const fs::path start = folder.empty() ? fs::current_path() : fs::absolute(folder);
   if (std::error_code unreadable; !fs::is_directory(start, unreadable)) {
     throw InputError(start.string() + ": no such folder to run the command in");
   }
-  const auto require_file = [&](const std::string& name) {
-    if (is_file(start / name)) return;
-    throw InputError((start / name).lexically_normal().string() + ": no such file; relative paths start from " +
-                     start.string());
-  };
-  if (command.size() > 1 && !command[1].starts_with('-') &&
-      (command[1].ends_with(".py") || command[1].ends_with(".sh"))) {
-    require_file(command[1]);
-  }
   const std::string& name = command.front();
   if (name.find('/') == std::string::npos) return search_path(name);
-  require_file(name);
+  require_file(name, folder);
   if (!is_executable(start / name)) {
     throw InputError(name + " is not executable; run chmod +x on it, or put its interpreter before it");
   }

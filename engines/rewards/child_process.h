@@ -32,7 +32,7 @@ class Pipe {
 /// group, so Ctrl-C spares it. That whole group is killed when this object or this process ends, even by SIGKILL.
 class ChildProcess {
  public:
-  /// `python_path` is added to the child's PYTHONPATH. Throws InputError if the program cannot be started.
+  /// `python_path` goes first in the child's PYTHONPATH. Throws InputError if the program cannot be started.
   ChildProcess(const std::vector<std::string>& command, const std::filesystem::path& folder,
                const std::filesystem::path& python_path);
   ~ChildProcess();
@@ -55,8 +55,11 @@ class ChildProcess {
 /// Never throws, since a command's argument may be any text, even one too long for a path.
 bool is_file(const std::filesystem::path& path);
 
-/// The file that `command` would run: by PATH or, if its name holds a slash, from `folder`. Throws InputError if it,
-/// the folder, or a Python or shell script that is its first argument is missing.
+/// Throws InputError unless `name`, which may be relative to `folder`, is a file.
+void require_file(const std::string& name, const std::filesystem::path& folder);
+
+/// The file that `command` would run: by PATH or, if its name holds a slash, from `folder`. Throws InputError if it or
+/// the folder is missing.
 std::filesystem::path find_program(const std::vector<std::string>& command, const std::filesystem::path& folder);
 
 }  // namespace troupe

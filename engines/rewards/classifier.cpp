@@ -56,7 +56,11 @@ std::string Classifier::text(const ScoreRequest& request, const std::string& res
   const Json question{{"role", "user"}, {"content", request.prompt}};
   Json messages = request.messages.empty() ? Json::array({question}) : Json::parse(request.messages);
   if (codec_.has_chat_template()) {
-    messages.push_back({{"role", "assistant"}, {"content", repair_utf8(response)}});
+    if (messages.empty() || messages.back().value("role", Json()) != "assistant")
+      messages.push_back({{"role", "assistant"}});
+    // The response continues a final assistant message.
+    Json& content = messages.back()["content"];
+    content = (content.is_string() ? content.get<std::string>() : "") + repair_utf8(response);
     return codec_.render_chat(messages, /*generation_prompt=*/false);
   }
   std::string joined;

@@ -10,7 +10,7 @@ namespace {
 class CommandGrader final : public Grader {
  public:
   explicit CommandGrader(const RewardSettings& settings)
-      : child_(settings.command, settings.folder), timeout_seconds_(settings.timeout_seconds) {}
+      : child_(settings.command, settings.folder, settings.scripts), timeout_seconds_(settings.timeout_seconds) {}
 
   nlohmann::ordered_json call(const nlohmann::ordered_json& request) override {
     nlohmann::ordered_json reply = child_.call(request, timeout_seconds_);
@@ -20,6 +20,8 @@ class CommandGrader final : public Grader {
     }
     return reply;
   }
+
+  HelperDescription describe() override { return child_.describe(timeout_seconds_); }
 
  private:
   JsonLinesChild child_;

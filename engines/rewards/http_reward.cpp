@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdlib>
@@ -12,6 +13,7 @@
 #include "engines/rewards/remote_reward.h"
 #include "engines/rewards/trim.h"
 #include "engines/support/interrupt.h"
+#include "engines/support/secrets.h"
 #include "engines/text/utf8.h"
 
 namespace troupe {
@@ -37,7 +39,17 @@ std::string read_token(const std::string& variable) {
   if (value == nullptr || trimmed(value).empty()) {
     throw InputError("the variable that the reward's token_env names is not set; export it, on every host that scores");
   }
+  register_secret(trimmed(value));
   return std::string(trimmed(value));
+}
+
+/// Whether the service did not answer, as opposed to a URL or a certificate that will never do.
+bool is_silence(CURLcode result) {
+  constexpr std::array codes{
+      CURLE_COULDNT_RESOLVE_PROXY, CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_OPERATION_TIMEDOUT,
+      CURLE_SSL_CONNECT_ERROR,     CURLE_GOT_NOTHING,          CURLE_SEND_ERROR,      CURLE_RECV_ERROR,
+      CURLE_SEND_FAIL_REWIND,      CURLE_PARTIAL_FILE,         CURLE_HTTP2,           CURLE_HTTP2_STREAM};
+  return std::ranges::count(codes, result) > 0;
 }
 
 /// Keeps its connection between calls. Messages leave the URL out, since it may hold a secret.
@@ -75,7 +87,10 @@ class HttpGrader final : public Grader {
     throw_if_interrupted();
     if (body_.size() > max_reply_bytes)
       throw GraderError(fmt::format("replied with over {} MiB", max_reply_bytes >> 20U));
-    if (result != CURLE_OK) throw GraderError(detail_[0] != '\0' ? detail_.data() : curl_easy_strerror(result));
+    if (result != CURLE_OK) {
+      throw GraderError(detail_[0] != '\0' ? detail_.data() : curl_easy_strerror(result),
+                        is_silence(result) ? Setback::outage : Setback::error);
+    }
     check_status();
     try {
       return parse_reply(body_);
@@ -97,10 +112,10 @@ class HttpGrader final : public Grader {
     curl_off_t pause = 0;
     curl_easy_getinfo(curl_.get(), CURLINFO_RETRY_AFTER, &pause);
     const std::string detail = status / 100 == 3 ? "redirects are not followed, so give the final URL"
-                                                 : repair_utf8(trimmed(body_).substr(0, 500));
+                                                 : repair_utf8(mask_secrets(trimmed(body_)).substr(0, 500));
     throw GraderError(fmt::format("HTTP status {}{}{}", status, detail.empty() ? "" : ": ", detail),
-                      status >= 500 || status == 408 || status == 429,
-                      std::chrono::seconds(std::min<curl_off_t>(pause, 3600)));
+                      status >= 500 || status == 408 || status == 429 ? Setback::outage : Setback::refusal,
+                      std::chrono::seconds(pause));
   }
 
   std::array<char, CURL_ERROR_SIZE> detail_{};
@@ -115,6 +130,7 @@ std::shared_ptr<Reward> make_http_reward(const RewardSettings& settings) {
   if (!settings.url.starts_with("http://") && !settings.url.starts_with("https://")) {
     throw InputError("the http reward needs a url that starts with http:// or https://");
   }
+  register_url_secrets(settings.url);
   return make_remote_reward(settings, "the reward '" + part_name(settings) + "'",
                             [&] { return std::make_unique<HttpGrader>(settings); });
 }

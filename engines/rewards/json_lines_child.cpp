@@ -1,21 +1,26 @@
 #include "engines/rewards/json_lines_child.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 #include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <deque>
 #include <optional>
 #include <utility>
 
+#include "engines/rewards/kept_command.h"
 #include "engines/rewards/python_helpers.h"
 #include "engines/rewards/trim.h"
 #include "engines/support/interrupt.h"
+#include "engines/support/secrets.h"
 #include "engines/text/utf8.h"
 
 namespace troupe {
@@ -29,6 +34,8 @@ constexpr std::size_t tail_bytes = 2000;
 constexpr std::int64_t max_logged_lines = 100;
 constexpr int max_nesting = 64;
 constexpr double seconds_to_leave = 1.0;
+/// A longer gap between two looks at the child means that the run was suspended, which is not held against the child.
+constexpr double longest_gap_seconds = 1.0;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -88,20 +95,33 @@ Json parse_reply(std::string_view text) {
   Json reply = Json::parse(text, shallow, /*allow_exceptions=*/false);
   if (reply.is_object()) return reply;
   throw std::runtime_error(fmt::format("replied '{}', which is not a JSON object (JSON has no NaN or Infinity)",
-                                       repair_utf8(trimmed(text).substr(0, 200))));
+                                       repair_utf8(mask_secrets(trimmed(text)).substr(0, 200))));
+}
+
+std::optional<std::string> unknown_key(const Json& value, std::initializer_list<std::string_view> known) {
+  if (!value.is_object()) return std::nullopt;
+  for (const auto& item : value.items()) {
+    if (std::ranges::count(known, item.key()) > 0) continue;
+    return fmt::format("the unknown key \"{}\" (the keys are {})", item.key(), fmt::join(known, ", "));
+  }
+  return std::nullopt;
 }
 
 /// One start of the program. It reports trouble as std::runtime_error, to follow the program's name.
 class JsonLinesChild::Session {
  public:
-  Session(const std::vector<std::string>& command, const std::filesystem::path& folder)
-      : name_(short_name(command)), process_(command, folder, helpers_.path()) {}
+  Session(const std::vector<std::string>& command, const std::filesystem::path& folder, const Scripts& scripts)
+      : name_(short_name(command)),
+        helpers_(scripts),
+        command_(command, folder, scripts),
+        process_(command_.words(), folder, helpers_.path()) {}
 
   std::string exchange(std::string_view unsent, double timeout_seconds) {
-    const Clock::time_point start = Clock::now();
     listen();
     if (reply_) throw std::runtime_error("replied without being asked; write one line for each request");
+    double waited = 0.0;
     while (true) {
+      const Clock::time_point start = Clock::now();
       throw_if_interrupted();
       // Asked first, so that all it wrote before it ended is read before the end is reported.
       const std::optional<std::string> ending = process_.ending();
@@ -112,12 +132,15 @@ class JsonLinesChild::Session {
       }
       const bool heard = listen();
       if (reply_ && !unsent.empty()) throw std::runtime_error("replied before it had read the request");
-      if (reply_) return *std::exchange(reply_, std::nullopt);
-      if (ending && !heard) throw std::runtime_error(*ending + " without replying");
-      if (seconds_since(start) > timeout_seconds) {
-        throw std::runtime_error(fmt::format("did not reply within {} s", timeout_seconds));
+      if (reply_) {
+        command_.remove_copies();
+        log_printed();
+        return *std::exchange(reply_, std::nullopt);
       }
+      if (ending && !heard) throw std::runtime_error(*ending + " without replying" + why_it_left(*ending));
+      if (waited > timeout_seconds) throw std::runtime_error(fmt::format("did not reply within {} s", timeout_seconds));
       if (!heard) wait(!unsent.empty());
+      waited += std::min(seconds_since(start), longest_gap_seconds);
     }
   }
 
@@ -126,16 +149,23 @@ class JsonLinesChild::Session {
     for (const Clock::time_point start = Clock::now(); seconds_since(start) < seconds_to_leave;) {
       const bool ended = process_.ending().has_value();
       if (listen()) continue;
-      if (ended) return;
+      if (ended) break;
       wait(false);
     }
+    log_printed();
   }
 
   [[nodiscard]] std::string last_printed() const {
-    return tail_.empty() ? "" : "; the last that it printed:\n" + repair_utf8(trimmed(tail_));
+    return printed_.empty() ? "" : fmt::format("; the last that it printed:\n{}", fmt::join(printed_, "\n"));
   }
 
  private:
+  [[nodiscard]] std::string why_it_left(const std::string& ending) const {
+    if (ending != "exited with status 0" || has_begun_reading()) return "";
+    return ", and never read a request; a Python script must end by calling troupe_reward.serve(FUNCTION) or "
+           "troupe_environment.serve(CLASS)";
+  }
+
   void wait(bool to_write) const {
     std::array<pollfd, 3> streams{{{.fd = to_write ? process_.input.writer() : -1, .events = POLLOUT},
                                    {.fd = process_.output.reader(), .events = POLLIN},
@@ -169,27 +199,40 @@ class JsonLinesChild::Session {
 
   void note(std::string_view line) {
     if (trimmed(line).empty()) return;
-    tail_.append(line).append("\n");
-    if (tail_.size() > tail_bytes) tail_.erase(0, tail_.size() - tail_bytes);
+    printed_bytes_ += printed_.emplace_back(repair_utf8(mask_secrets(line).substr(0, tail_bytes))).size();
+    while (printed_.size() > 1 && printed_bytes_ > tail_bytes) log_oldest();
+  }
+
+  void log_printed() {
+    while (!printed_.empty()) log_oldest();
+  }
+
+  void log_oldest() {
+    const std::string line = std::move(printed_.front());
+    printed_.pop_front();
+    printed_bytes_ -= line.size();
     static std::atomic<std::int64_t> lines_seen = 0;
     const std::int64_t number = ++lines_seen;
-    if (number <= max_logged_lines) spdlog::info("{} printed: {}", name_, repair_utf8(line.substr(0, tail_bytes)));
+    if (number <= max_logged_lines) spdlog::info("{} printed: {}", name_, line);
     if (number == max_logged_lines) spdlog::info("what child processes print is shown only in errors from now on");
   }
 
   std::string name_;
-  PythonHelperFolder helpers_;
+  PythonArchive helpers_;
+  KeptCommand command_;
   ChildProcess process_;
   LineReader output_{process_.output};
   LineReader errors_{process_.errors};
   std::optional<std::string> reply_;
-  std::string tail_;
+  /// What is not yet logged. It waits for the call's end, so that a traceback is not both logged and in the error.
+  std::deque<std::string> printed_;
+  std::size_t printed_bytes_ = 0;
   std::int64_t bytes_sent_ = 0;
 };
 
-JsonLinesChild::JsonLinesChild(std::vector<std::string> command, std::filesystem::path folder)
-    : command_(std::move(command)), folder_(std::move(folder)) {
-  find_program(command_, folder_);
+JsonLinesChild::JsonLinesChild(std::vector<std::string> command, std::filesystem::path folder, Scripts scripts)
+    : command_(std::move(command)), folder_(std::move(folder)), scripts_(std::move(scripts)) {
+  check_command_files(command_, folder_, scripts_);
 }
 
 JsonLinesChild::~JsonLinesChild() {
@@ -203,7 +246,7 @@ JsonLinesChild::~JsonLinesChild() {
 Json JsonLinesChild::call(const Json& request, double timeout_seconds) {
   // ASCII alone, so that neither the child's locale nor its idea of a line's end matters.
   const std::string line = request.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
-  if (!session_) session_ = std::make_unique<Session>(command_, folder_);
+  if (!session_) session_ = std::make_unique<Session>(command_, folder_, scripts_);
   try {
     return parse_reply(session_->exchange(line, timeout_seconds));
   } catch (const Interrupted&) {
@@ -214,10 +257,19 @@ Json JsonLinesChild::call(const Json& request, double timeout_seconds) {
   }
 }
 
+HelperDescription JsonLinesChild::describe(double timeout_seconds) try {
+  if (!uses_python_helper(scripts_)) return {};
+  const Json reply = call({{"call", "describe"}}, timeout_seconds);
+  return {.columns = reply.value("columns", HelperDescription().columns),
+          .scores_singly = reply.value("singly", false)};
+} catch (const ChildError&) {
+  return {};
+}
+
 void JsonLinesChild::fail(const std::string& what) {
   const std::string printed = session_ ? session_->last_printed() : "";
   session_.reset();
-  throw ChildError(short_name(command_) + " " + what + printed);
+  throw ChildError(short_name(command_) + " " + mask_secrets(what) + printed);
 }
 
 }  // namespace troupe

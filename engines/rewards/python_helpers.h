@@ -4,6 +4,8 @@
 #include <span>
 #include <string_view>
 
+#include "engines/rewards/scripts.h"
+
 namespace troupe {
 
 struct EmbeddedFile {
@@ -14,19 +16,20 @@ struct EmbeddedFile {
 /// The files of python/, which the build puts into the program.
 std::span<const EmbeddedFile> python_helpers();
 
-/// Those files in a temporary folder of their own, for as long as this lives.
-class PythonHelperFolder {
+/// A zip archive for a child's PYTHONPATH. It holds those files, and has Python read `scripts` in place of what is now
+/// at their paths. It exists only in this process's memory, so even a killed run leaves nothing behind.
+class PythonArchive {
  public:
-  PythonHelperFolder();
-  ~PythonHelperFolder();
-  PythonHelperFolder(const PythonHelperFolder&) = delete;
-  PythonHelperFolder& operator=(const PythonHelperFolder&) = delete;
+  /// Throws std::system_error.
+  explicit PythonArchive(const Scripts& scripts);
+  ~PythonArchive();
+  PythonArchive(const PythonArchive&) = delete;
+  PythonArchive& operator=(const PythonArchive&) = delete;
 
-  /// Empty if no temporary folder can be written, which harms only a script that imports a helper.
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::filesystem::path path() const;
 
  private:
-  std::filesystem::path path_;
+  int descriptor_ = -1;
 };
 
 }  // namespace troupe

@@ -7,13 +7,11 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <cmath>
-#include <utility>
+#include <chrono>
 
 #include "engines/hub/pause.h"
-#include "engines/rewards/json_lines_child.h"
 #include "engines/rewards/lending_pool.h"
-#include "engines/text/utf8.h"
+#include "engines/rewards/outages.h"
 
 namespace troupe {
 namespace {
@@ -23,145 +21,159 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds first_pause{200};
 constexpr milliseconds longest_pause{30'000};
-
-Json request_json(const ScoreRequest& request) {
-  const Json message{{"role", "user"}, {"content", request.prompt}};
-  return {{"prompt", request.prompt},
-          {"messages", request.messages.empty() ? Json::array({message}) : Json::parse(request.messages)},
-          {"label", request.label},
-          {"columns", request.columns.empty() ? Json::object() : Json::parse(request.columns)},
-          {"responses", request.responses}};
-}
-
-std::string as_text(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
-
-[[noreturn]] void refuse(const Json& value, const char* expected) {
-  throw GraderError(fmt::format("replied {} in place of {}", repair_utf8(value.dump().substr(0, 200)), expected));
-}
-
-double read_number(const Json& value) {
-  if (value.is_boolean()) return value.get<bool>() ? 1.0 : 0.0;
-  if (!value.is_number() || !std::isfinite(value.get<double>())) refuse(value, "a finite number");
-  return value.get<double>();
-}
-
-Verdict read_verdict(const Json& value) {
-  for (const Verdict verdict :
-       {Verdict::scored, Verdict::correct, Verdict::wrong, Verdict::no_answer, Verdict::unreadable_label}) {
-    if (value == verdict_name(verdict)) return verdict;
-  }
-  refuse(value, "a verdict: scored, correct, wrong, no_answer or unreadable_label");
-}
-
-/// Null where it is missing.
-const Json& member(const Json& object, const char* name) {
-  static const Json null;
-  const auto found = object.find(name);
-  return found == object.end() ? null : *found;
-}
-
-Score read_score(const Json& entry) {
-  if (const Json& error = member(entry, "error"); !error.is_null()) {
-    return {.verdict = Verdict::grader_error, .error = as_text(error)};
-  }
-  if (entry.is_object() && !entry.contains("reward")) refuse(entry, R"(a score with "reward")");
-  const Json& reward = entry.is_object() ? entry.at("reward") : entry;
-  Score score{.reward = read_number(reward)};
-  if (reward.is_boolean()) score.verdict = reward.get<bool>() ? Verdict::correct : Verdict::wrong;
-  if (const Json& verdict = member(entry, "verdict"); !verdict.is_null()) score.verdict = read_verdict(verdict);
-  if (const Json& answer = member(entry, "answer"); !answer.is_null()) score.answer = as_text(answer);
-  const Json& metrics = member(entry, "metrics");
-  if (!metrics.is_null() && !metrics.is_object()) refuse(metrics, "an object of metrics");
-  for (const auto& [name, value] : metrics.items()) score.metrics[name] = read_number(value);
-  return score;
-}
-
-std::vector<Score> read_scores(const Json& reply, std::size_t responses) {
-  if (const Json& error = member(reply, "error"); !error.is_null()) throw GraderError(as_text(error));
-  const Json& entries = member(reply, "scores");
-  if (!entries.is_array()) refuse(reply, R"({"scores": [...]})");
-  if (entries.size() != responses) {
-    throw GraderError(fmt::format("replied with {} scores for {} responses", entries.size(), responses));
-  }
-  std::vector<Score> scores;
-  scores.reserve(responses);
-  for (const Json& entry : entries) scores.push_back(read_score(entry));
-  return scores;
-}
+constexpr double usual_outage_seconds = 600.0;
 
 bool has_failed(const Score& score) {
   return score.verdict == Verdict::grader_error;
 }
 
+/// A traceback's last line names the exception.
+std::string in_one_line(const std::string& cause) {
+  const std::size_t first_end = cause.find('\n');
+  if (first_end == std::string::npos) return cause;
+  return cause.substr(0, first_end) + " ... " + cause.substr(cause.rfind('\n') + 1);
+}
+
+Json with_one_response(Json question, std::size_t index) {
+  for (const char* list : {"responses", "finish", "response_ids"})
+    question[list] = Json::array({question[list][index]});
+  return question;
+}
+
 class RemoteReward final : public Reward {
  public:
   RemoteReward(RewardSettings settings, std::string name, std::vector<std::shared_ptr<Grader>> graders)
-      : settings_(std::move(settings)), name_(std::move(name)), graders_(std::move(graders)) {}
+      : settings_(std::move(settings)),
+        name_(std::move(name)),
+        graders_(std::move(graders)),
+        outages_(settings_.outage_seconds.value_or(settings_.retries > 0 ? usual_outage_seconds : 0.0)) {}
 
   [[nodiscard]] std::vector<Score> score(const ScoreRequest& request) override {
     const Json question = request_json(request);
     std::vector<Score> scores(request.responses.size(), {.verdict = Verdict::grader_error});
-    std::int64_t retries = 0;
-    for (milliseconds pause = first_pause;; pause = std::min(2 * pause, longest_pause), ++retries) {
-      const std::optional<GraderError> failure = attempt(question, scores);
-      if (!failure) break;
-      if (!failure->worth_retrying || retries == settings_.retries) {
-        give_up(*failure, retries + 1, scores);
-        break;
-      }
-      report(retried_, "is asked again", *failure);
-      pause_for(std::clamp<milliseconds>(failure->least_pause, pause, longest_pause));
+    const Tries tries = keep_trying(question, scores);
+    if (tries.failure) give_up(question, tries, scores);
+    for (Score& each : scores) {
+      each.metrics.try_emplace("retries", static_cast<double>(tries.count - 1));
+      if (has_failed(each) || each.abstains) settle_unscored(each);
     }
-    for (Score& each : scores) each.metrics.try_emplace("retries", static_cast<double>(retries));
     return scores;
   }
 
   [[nodiscard]] int concurrency() const override { return static_cast<int>(settings_.concurrency); }
   [[nodiscard]] bool needs_label() const override { return false; }
+  [[nodiscard]] std::vector<std::string> needed_columns() override { return graders_.borrow()->describe().columns; }
+
+  [[nodiscard]] std::string stall() const override {
+    const std::string cause = outages_.cause();
+    if (cause.empty()) return "";
+    return fmt::format("{} is waiting out an outage, for up to {} s: {}", name_, outages_.limit_seconds(),
+                       in_one_line(cause));
+  }
 
  private:
+  struct Tries {
+    std::int64_t count = 0;
+    std::optional<GraderError> failure;  ///< Of the last.
+    double outage_seconds = 0.0;
+  };
+
+  /// Tries that meet an outage do not count towards `retries`.
+  Tries keep_trying(const Json& question, std::vector<Score>& scores) {
+    Outages::Wait outage(outages_);
+    std::int64_t retries = 0;
+    milliseconds pause = first_pause;
+    for (std::int64_t count = 1;; ++count) {
+      const auto start = std::chrono::steady_clock::now();
+      const std::optional<GraderError> failure = attempt(question, scores);
+      if (!failure || failure->kind == Setback::refusal) return {count, failure};
+      if (failure->kind == Setback::outage) {
+        const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+        if (outage.seconds() == 0.0 && outages_.limit_seconds() > 0.0) {
+          report(stalled_,
+                 fmt::format("is stalled by an outage, and is asked again for up to {} s", outages_.limit_seconds()),
+                 in_one_line(failure->what()));
+        }
+        const double seconds = std::min(took.count(), settings_.timeout_seconds);
+        if (!outage.pause(failure->what(), seconds, failure->least_pause)) return {count, failure, outage.seconds()};
+      } else {
+        if (retries++ == settings_.retries) return {count, failure};
+        report(retried_, "failed and is asked again", in_one_line(failure->what()));
+        pause_for(std::exchange(pause, std::min(2 * pause, longest_pause)));
+      }
+    }
+  }
+
   /// Replaces the scores that have failed so far. The whole group is sent, since a score may depend on the others.
   std::optional<GraderError> attempt(const Json& question, std::vector<Score>& scores) {
     std::optional<GraderError> failure;
-    std::vector<Score> fresh;
+    GraderReply fresh;
     try {
-      fresh = read_scores(graders_.borrow()->call(question), scores.size());
+      fresh = read_reply(graders_.borrow()->call(question), scores.size());
     } catch (const GraderError& error) {
       failure = error;
     } catch (const ChildError& error) {
-      failure = GraderError(error.what());
+      failure = GraderError(error.what(), Setback::crash);
     }
-    if (failure) fresh.assign(scores.size(), {.verdict = Verdict::grader_error, .error = failure->what()});
+    if (failure) fresh.scores.assign(scores.size(), {.verdict = Verdict::grader_error, .error = failure->what()});
     for (std::size_t i = 0; i < scores.size(); ++i) {
-      if (has_failed(scores[i])) scores[i] = std::move(fresh[i]);
-      if (has_failed(scores[i]) && !failure) failure = GraderError(scores[i].error);
+      if (has_failed(scores[i])) scores[i] = std::move(fresh.scores[i]);
+      if (has_failed(scores[i]) && !failure) {
+        failure = GraderError(scores[i].error, fresh.has_outage ? Setback::outage : Setback::error);
+      }
     }
     return failure;
   }
 
-  void give_up(const GraderError& failure, std::int64_t tries, std::vector<Score>& scores) {
-    if (!settings_.failure_reward) {
-      throw std::runtime_error(fmt::format("{} failed{}: {}\nTo go on past such responses, set its failure_reward",
-                                           name_, tries > 1 ? fmt::format(" {} times", tries) : "", failure.what()));
+  void give_up(const Json& question, const Tries& tries, std::vector<Score>& scores) {
+    const GraderError& failure = *tries.failure;
+    if (!settings_.failure_reward && !settings_.abstain_on_failure) {
+      const bool waited = failure.kind == Setback::outage && outages_.limit_seconds() > 0.0;
+      std::string how = tries.count > 1 ? fmt::format("failed {} times", tries.count) : "failed";
+      if (waited) how += fmt::format(" in {:.0f} s", tries.outage_seconds);
+      throw RewardFailure(
+          fmt::format("{} {}: {}\n{}To go on past such responses, set its failure_reward to a number or abstain", name_,
+                      how, failure.what(), waited ? "To wait longer, raise its outage_seconds. " : ""),
+          failure.what());
     }
-    report(abandoned_, "gives its failure_reward", failure);
-    for (Score& score : scores) {
-      if (has_failed(score)) score.reward = *settings_.failure_reward;
+    if (failure.kind == Setback::crash && scores.size() > 1 && graders_.borrow()->describe().scores_singly) {
+      score_singly(question, scores);
+    }
+    if (const auto failed = std::ranges::find_if(scores, has_failed); failed != scores.end()) {
+      report(abandoned_, settings_.failure_reward ? "failed and gives its failure_reward" : "failed and abstains",
+             failed->error);
     }
   }
 
+  /// Finds the responses that kill or hang the function, so that their siblings keep their scores.
+  void score_singly(const Json& question, std::vector<Score>& scores) {
+    for (std::size_t i = 0; i < scores.size(); ++i) {
+      if (!has_failed(scores[i])) continue;
+      std::vector<Score> one{scores[i]};
+      attempt(with_one_response(question, i), one);
+      scores[i] = std::move(one.front());
+    }
+  }
+
+  void settle_unscored(Score& score) const {
+    score.abstains = !settings_.failure_reward;
+    if (score.abstains) return;
+    if (!has_failed(score)) score.error = "the reward is None";
+    score.verdict = Verdict::grader_error;
+    score.reward = *settings_.failure_reward;
+  }
+
   /// Ever more rarely, so that a grader that is down does not flood the log.
-  void report(std::atomic<std::uint64_t>& count, const char* outcome, const GraderError& failure) const {
+  void report(std::atomic<std::uint64_t>& count, const std::string& outcome, const std::string& cause) const {
     const std::uint64_t number = ++count;
-    if (std::has_single_bit(number))
-      spdlog::warn("{} failed and {} ({} so far): {}", name_, outcome, number, failure.what());
+    if (std::has_single_bit(number)) spdlog::warn("{} {} ({} so far): {}", name_, outcome, number, cause);
   }
 
   RewardSettings settings_;
   std::string name_;
   LendingPool<Grader> graders_;
+  Outages outages_;
+  std::atomic<std::uint64_t> stalled_ = 0;
   std::atomic<std::uint64_t> retried_ = 0;
   std::atomic<std::uint64_t> abandoned_ = 0;
 };

@@ -2,12 +2,15 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include <chrono>
 #include <functional>
 #include <memory>
 #include <stdexcept>
+#include <string>
+#include <utility>
 
+#include "engines/rewards/json_lines_child.h"
 #include "engines/rewards/reward.h"
+#include "engines/rewards/reward_protocol.h"
 
 namespace troupe {
 
@@ -18,19 +21,21 @@ class Grader {
 
   /// Throws GraderError, ChildError or Interrupted.
   virtual nlohmann::ordered_json call(const nlohmann::ordered_json& request) = 0;
+
+  virtual HelperDescription describe() { return {}; }
 };
 
-class GraderError : public std::runtime_error {
+/// Every try has failed, and the settings give such a response no reward.
+class RewardFailure : public std::runtime_error {
  public:
-  explicit GraderError(const std::string& what, bool retry = true, std::chrono::seconds pause = {})
-      : std::runtime_error(what), worth_retrying(retry), least_pause(pause) {}
+  RewardFailure(const std::string& what, std::string last_cause)
+      : std::runtime_error(what), cause(std::move(last_cause)) {}
 
-  bool worth_retrying;
-  std::chrono::seconds least_pause;
+  std::string cause;
 };
 
-/// Speaks the protocol of docs/rewards.md over `settings.concurrency` lines, and retries what fails. `name` is for
-/// messages.
+/// Speaks the protocol of docs/rewards.md over `settings.concurrency` lines, retries what fails and waits out an
+/// outage. `name` is for messages.
 std::shared_ptr<Reward> make_remote_reward(const RewardSettings& settings, std::string name,
                                            const std::function<std::unique_ptr<Grader>()>& connect);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <iterator>
 #include <list>
 #include <stdexcept>
 
@@ -21,14 +22,29 @@ struct Part {
   LendingPool<Reward> turns;  ///< The sum may have more threads than this part allows.
 };
 
-/// The first part that has right answers gives the verdict, unless some part has failed.
-void add(const Part& part, const Score& score, Score& total) {
-  total.reward += part.weight * score.reward;
-  total.metrics[part.name] = score.reward;
+bool chose_to_abstain(const Score& score) {
+  return score.verdict == Verdict::abstained;
+}
+
+void add_details(const Part& part, const Score& score, Score& total) {
   for (const auto& [name, value] : score.metrics) total.metrics[part.name + "/" + name] = value;
+  for (const auto& [name, text] : score.texts) total.texts[part.name + "/" + name] = text;
   if (total.answer.empty()) total.answer = score.answer;
   if (total.error.empty() && !score.error.empty()) total.error = part.name + ": " + score.error;
-  if (total.verdict == Verdict::scored || score.verdict == Verdict::grader_error) total.verdict = score.verdict;
+}
+
+/// The first part that has right answers gives the verdict, unless some part has failed or abstained.
+void add_reward(const Part& part, const Score& score, Score& total) {
+  if (score.abstains) {
+    total.abstains = true;
+  } else {
+    total.reward += part.weight * score.reward;
+    total.metrics[part.name] = score.reward;
+  }
+  if (total.verdict == Verdict::grader_error) return;
+  if (total.verdict == Verdict::scored || score.verdict == Verdict::grader_error || score.abstains) {
+    total.verdict = score.verdict;
+  }
 }
 
 class SumReward final : public Reward {
@@ -49,12 +65,38 @@ class SumReward final : public Reward {
 
   [[nodiscard]] std::vector<Score> score(const ScoreRequest& request) override {
     std::vector<Score> totals(request.responses.size());
+    bool some_part_applies = false;
     for (Part& part : parts_) {
       const std::vector<Score> scores = part.turns.borrow()->score(request);
       if (scores.size() != totals.size()) throw std::runtime_error(part.name + " did not give one score a response");
-      for (std::size_t i = 0; i < totals.size(); ++i) add(part, scores[i], totals[i]);
+      // A part that passes over the whole group is not meant for this row. To leave it out for only some responses
+      // would rank them against siblings that have it.
+      const bool applies = !std::ranges::all_of(scores, chose_to_abstain);
+      some_part_applies = some_part_applies || applies;
+      for (std::size_t i = 0; i < totals.size(); ++i) {
+        add_details(part, scores[i], totals[i]);
+        if (applies) add_reward(part, scores[i], totals[i]);
+      }
+    }
+    if (some_part_applies) return totals;
+    for (Score& total : totals) {
+      total.verdict = Verdict::abstained;
+      total.abstains = true;
     }
     return totals;
+  }
+
+  [[nodiscard]] std::vector<std::string> needed_columns() override {
+    std::vector<std::string> columns;
+    for (Part& part : parts_) std::ranges::copy(part.turns.borrow()->needed_columns(), std::back_inserter(columns));
+    return columns;
+  }
+
+  [[nodiscard]] std::string stall() const override {
+    for (const Part& part : parts_) {
+      if (std::string text = part.reward->stall(); !text.empty()) return text;
+    }
+    return "";
   }
 
   [[nodiscard]] int concurrency() const override {

@@ -72,6 +72,30 @@ TEST_CASE_METHOD(OneGroup, "rewards count from where they were earned") {
   CHECK(trained(0).columns.at(column::advantages) == Floats{7, 0, 4, 4});
 }
 
+TEST_CASE_METHOD(OneGroup, "a response that abstains is in no baseline, loss or mean, and is counted") {
+  settings.algorithm.advantage.name = "rloo";
+  add({response_of({2}), response_of({2, 2, 2}), response_of({2})},
+      {{.reward = 1.0},
+       {.reward = 9.0, .verdict = Verdict::abstained, .metrics = {{"x", 1}}, .abstains = true},
+       {.reward = 4.0}});
+  CHECK(batch.forward_batch(Trainer::critic, range).groups.at(0).responses.size() == 2);
+  CHECK(trained(0).columns.at(column::advantages) == Floats{-3});
+  CHECK(trained(1).columns.at(column::advantages) == Floats{3});
+  CHECK(denominator() == 2);
+
+  const std::vector<TrainedSample> samples = take_samples();
+  CHECK((samples.at(1).advantages == Floats{0, 0, 0} && samples.at(2).advantages == Floats{3}));
+  const Metrics metrics = sample_metrics(samples, step, 3);
+  CHECK((metrics.at("reward/mean") == 2.5 && metrics.at("reward/std") == 1.5 && !metrics.contains("reward/x")));
+  CHECK((metrics.at("reward/abstained") == 1 && metrics.at("tokens/trained") == 2));
+}
+
+TEST_CASE_METHOD(OneGroup, "a response whose siblings all abstain has no advantage") {
+  settings.algorithm.advantage.name = "grpo";
+  add({response_of({2}), response_of({2})}, {{.abstains = true}, {.reward = 4.0}});
+  CHECK(trained(0).columns.at(column::advantages) == Floats{0});
+}
+
 TEST_CASE_METHOD(OneGroup, "per-token lists of the wrong length fail the run") {
   CHECK_THROWS_WITH(add({response_of({2, 2}, {1})}, {Score{}}), ContainsSubstring("mask"));
   CHECK_THROWS_WITH(add({response_of({2, 2})}, {{.token_rewards = {1}}}), ContainsSubstring("1 token rewards for 2"));

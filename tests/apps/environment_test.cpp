@@ -84,5 +84,24 @@ troupe_environment.serve(Env)
   }
 }
 
+TEST_CASE_METHOD(ProgramFixture, "an episode abstains for a last reward of None, or for a failure if told to") {
+  write_file(folder / "env.py", R"(import troupe_environment
+class Env:
+    def __init__(self, sample): self.sample = sample
+    def step(self, action): return {"reward": [3, None][self.sample], "done": True}
+troupe_environment.serve(Env)
+)");
+  const auto rewards_with = [&](const std::string& choice) {
+    succeed(tiny({"run={steps: 1, dir: run" + choice + "}", "data.eval=null",
+                  "rollout={prompts_per_step: 1, samples_per_prompt: 3}",
+                  "environment={kind: command, command: python3 env.py, retries: 0, failure_reward: " + choice + "}"}));
+    Json rewards;
+    for (const Json& sample : rows("run" + choice + "/samples.jsonl")) rewards.push_back(sample.at("reward"));
+    return rewards;
+  };
+  CHECK(rewards_with("abstain") == Json{3, nullptr, nullptr});
+  CHECK(rewards_with("-1") == Json{3, -1, -1});
+}
+
 }  // namespace
 }  // namespace troupe::testing

@@ -85,6 +85,14 @@ class Env:
   CHECK(step.correct == true);
 }
 
+TEST_CASE_METHOD(Script, "a reward of None abstains only where it ends the episode") {
+  const auto environment = python("class Env:\n    def step(self, action): return eval(action)");
+  environment->init({});
+  CHECK(environment->step("dict(done=True, reward=None)").abstains);
+  CHECK_FALSE(environment->step("dict(done=False, reward=None)").abstains);
+  CHECK_FALSE(environment->step("dict(done=True)").abstains);
+}
+
 TEST_CASE_METHOD(Script, "an environment's mistakes are named") {
   const auto step_of = [&](const std::string& body) {
     const auto environment = python("class Env:\n    def step(self, action): " + body);
@@ -94,7 +102,10 @@ TEST_CASE_METHOD(Script, "an environment's mistakes are named") {
   CHECK_THROWS_WITH(step_of("1 / 0"), ContainsSubstring("failed in step") && ContainsSubstring("ZeroDivisionError"));
   CHECK_THROWS_WITH(step_of("return 1, 2"), ContainsSubstring("return a dict"));
   CHECK_THROWS_WITH(step_of("return {'done': True, 'reward': float('nan')}"), ContainsSubstring("finite"));
-  CHECK_THROWS_WITH(step_of("raise SystemExit(3)"), ContainsSubstring("exited with status 3"));
+  CHECK_THROWS_WITH(step_of("raise SystemExit(3)"),
+                    ContainsSubstring("exited with status 3") && ContainsSubstring("in step"));
+  CHECK_THROWS_WITH(step_of("return {'done': True, 'rewrad': 1}"), ContainsSubstring("unknown keys ['rewrad']"));
+  CHECK_THROWS_WITH(step_of("return {'done': 'false'}"), ContainsSubstring("return True or False"));
 
   const auto replying = [&](const std::string& reply) {
     return start({"sh", "-c", "read -r line; echo '" + reply + "'; read -r line"})->step("");
@@ -102,6 +113,10 @@ TEST_CASE_METHOD(Script, "an environment's mistakes are named") {
   CHECK_THROWS_WITH(replying("{}"), ContainsSubstring(R"(replied to step with no "done")"));
   CHECK_THROWS_WITH(replying(R"({"done": false, "observations": ["a"]})"), ContainsSubstring(R"(no "content")"));
   CHECK_THROWS_WITH(replying(R"({"done": true, "reward": "1"})"), ContainsSubstring("not a number"));
+  CHECK_THROWS_WITH(replying(R"({"done": true, "observation": []})"),
+                    ContainsSubstring(R"(unknown key "observation")"));
+  CHECK_THROWS_WITH(replying(R"({"done": false, "observations": [{"rol": "tool", "content": ""}]})"),
+                    ContainsSubstring(R"(unknown key "rol")"));
   timeout_seconds = 0.05;
   CHECK_THROWS_WITH(start({"sleep", "60"})->init({}), ContainsSubstring("did not reply within"));
 }

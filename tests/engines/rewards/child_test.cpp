@@ -53,9 +53,9 @@ TEST_CASE("a child has its own folder and group, the Python helpers, and no othe
   const TempFolder folder;
   const int inheritable = ::fcntl(STDERR_FILENO, F_DUPFD, 77);
   const OrderedJson reply = shell(R"sh(read -r line; echo "a stray line"; echo "{'a': 1}"
-      [ -e /proc/$$/fd/77 ] && leak=true; [ -s "${PYTHONPATH##*:}/troupe_reward.py" ] && helper=true
+      [ -e /proc/$$/fd/77 ] && leak=true; grep -q troupe_reward.py "${PYTHONPATH%%:*}" && helper=true
       echo "{\"folder\": \"$(pwd -P)\", \"leak\": ${leak:-false}, \"helper\": ${helper:-false}, \"pid\": $$," \
-           "\"group\": $(cut -d' ' -f5 /proc/$$/stat), \"path\": \"${PYTHONPATH##*:}\"}")sh",
+           "\"group\": $(cut -d' ' -f5 /proc/$$/stat), \"path\": \"${PYTHONPATH%%:*}\"}")sh",
                                   folder.path())
                                 .call(question, patience);
   ::close(inheritable);
@@ -127,6 +127,7 @@ TEST_CASE("a child and its children die with their owner, even by SIGKILL") {
        {OrderedJson::parse(read_file(folder / "reply")), shell(script).call(question, patience)}) {
     for (const OrderedJson& pid : reply.at("pids")) CHECK(ends_soon(pid.get<int>()));
   }
+  CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 1);  // Nothing but the reply is left in TMPDIR.
 }
 
 TEST_CASE("a reward's files are listed, and it finds them in a mirror") {

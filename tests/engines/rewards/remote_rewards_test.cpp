@@ -3,6 +3,7 @@
 #include <httplib.h>
 #include <nlohmann/json.hpp>
 
+#include <array>
 #include <atomic>
 #include <future>
 #include <thread>
@@ -23,7 +24,12 @@ const ScoreRequest pair{.prompt = "<user>Q",
                         .label = "7",
                         .responses = {"7", "eight"},
                         .messages = R"([{"role": "user", "content": "Q"}])",
-                        .columns = R"({"level": 3})"};
+                        .columns = R"({"level": 3})",
+                        .prompt_ids = {1, 2},
+                        .response_ids = {{7, 0}, {8}},
+                        .finishes = {Finish::stop, Finish::length},
+                        .step = 4,
+                        .evaluation = true};
 
 std::vector<Score> scored(const RewardSettings& settings) {
   return rewards().make(settings.kind, settings)->score(pair);
@@ -47,7 +53,8 @@ TEST_CASE_METHOD(CommandFixture, "a command gets the whole row, and gives number
   const std::vector<Score> scores = scored(shell(R"(echo "$line" > request; echo thinking
       echo '{"scores": [true, {"reward": -0.5, "verdict": "no_answer", "answer": 8, "metrics": {"tests": 2}}]}')"));
   CHECK(Json::parse(read_file(folder / "request")) == Json::parse(R"({"prompt": "<user>Q", "label": "7",
-      "messages": [{"role": "user", "content": "Q"}], "columns": {"level": 3}, "responses": ["7", "eight"]})"));
+      "messages": [{"role": "user", "content": "Q"}], "columns": {"level": 3}, "responses": ["7", "eight"],
+      "finish": ["stop", "length"], "prompt_ids": [1, 2], "response_ids": [[7, 0], [8]], "step": 4, "evaluation": true})"));
   CHECK((scores[0].reward == 1.0 && scores[0].verdict == Verdict::correct));
   CHECK((scores[1].reward == -0.5 && scores[1].verdict == Verdict::no_answer && scores[1].answer == "8"));
   CHECK(scores[1].metrics == std::map<std::string, double>{{"tests", 2}, {"retries", 0}});
@@ -58,7 +65,9 @@ TEST_CASE_METHOD(CommandFixture, "a failure ends the run or gets the failure rew
       {shell("exit 3"), "exited with status 3"},
       {replying(R"({"error": "no disk"})"), "no disk"},
       {replying(R"({"scores": [1]})"), "1 scores for 2 responses"},
-      {replying(R"({"scores": [1, null]})"), "null in place of a finite number"},
+      {replying(R"({"scores": [1, "2"]})"), R"("2" in place of a finite number)"},
+      {replying(R"({"scores": [1, {"reward": 1, "metircs": {}}]})"), R"(the unknown key "metircs")"},
+      {replying(R"({"scores": [1, 2], "score": 3})"), R"(the unknown key "score")"},
       {replying(R"({"scores": [1, {"score": 1}]})"), R"(a score with "reward")"},
       {replying(R"({"scores": [1, {"reward": 1, "verdict": "fine"}]})"), "in place of a verdict"},
       {replying(R"({"scores": [1, {"error": "too long"}]})"), "too long"},
@@ -69,8 +78,47 @@ TEST_CASE_METHOD(CommandFixture, "a failure ends the run or gets the failure rew
     const Score score = scored(settings).at(1);
     CHECK((score.reward == -2.0 && score.verdict == Verdict::grader_error));
     CHECK_THAT(score.error, ContainsSubstring(cause));
+    settings.failure_reward.reset();
+    settings.abstain_on_failure = true;
+    const Score left_out = scored(settings).at(1);
+    CHECK((left_out.abstains && left_out.verdict == Verdict::grader_error));
   }
   CHECK_THROWS_AS(try_reward(shell("exit 3"), pair), InputError);
+}
+
+TEST_CASE_METHOD(CommandFixture, "null abstains, and a failure reward goes only to the response without a score") {
+  RewardSettings settings = replying(R"({"scores": [1, {"reward": null, "texts": {"why": "unsure"}}]})");
+  settings.retries = 2;
+  std::vector<Score> scores = scored(settings);
+  CHECK((scores[0].reward == 1.0 && !scores[0].abstains));
+  CHECK((scores[1].abstains && scores[1].verdict == Verdict::abstained && scores[1].metrics.at("retries") == 0));
+  CHECK(scores[1].texts.at("why") == "unsure");
+
+  for (const std::string second : {"null", "[]"}) {
+    settings = replying(R"({"scores": [1, )" + second + "]}");
+    settings.failure_reward = -2.0;
+    scores = scored(settings);
+    CHECK((scores[0].reward == 1.0 && scores[1].reward == -2.0 && !scores[1].abstains));
+  }
+}
+
+TEST_CASE_METHOD(CommandFixture, "a sum abstains with a part, unless that part passes over the whole group") {
+  const auto with_exact = [](const RewardSettings& part) {
+    return scored({.kind = "sum", .parts = {{.kind = "exact"}, part}});
+  };
+  std::vector<Score> scores = with_exact(replying(R"({"scores": [null, 2]})"));
+  CHECK((scores[0].abstains && scores[0].verdict == Verdict::abstained));
+  CHECK((!scores[1].abstains && scores[1].reward == 2.0 && scores[1].verdict == Verdict::wrong));
+
+  const RewardSettings other_task = replying(R"({"scores": [null, null]})");
+  scores = with_exact(other_task);
+  CHECK((!scores[0].abstains && scores[0].reward == 1.0 && !scores[0].metrics.contains("command")));
+  CHECK(scored({.kind = "sum", .parts = {other_task}}).at(0).abstains);
+
+  RewardSettings broken = shell("exit 1");
+  broken.abstain_on_failure = true;
+  scores = with_exact(broken);
+  CHECK((scores[0].abstains && scores[1].abstains && scores[0].verdict == Verdict::grader_error));
 }
 
 TEST_CASE_METHOD(CommandFixture, "retries are bounded, restart the child, and keep what was scored") {
@@ -152,6 +200,63 @@ TEST_CASE("http posts the group with its token, and retries only what may pass")
   server.settings.token_env.clear();
   CHECK_THROWS_WITH(scored(server.settings), ContainsSubstring("HTTP status 401"));
   CHECK(calls == 3);
+}
+
+TEST_CASE("an outage is waited out, beyond the retries and for as long as the server asks") {
+  std::shared_ptr<Reward> reward;
+  std::vector<std::chrono::steady_clock::time_point> calls;
+  std::string stall;
+  Server server([&](const httplib::Request&, httplib::Response& response) {
+    calls.push_back(std::chrono::steady_clock::now());
+    response.status = std::array{502, 503, 429, 200}.at(calls.size() - 1);
+    if (response.status == 429) response.set_header("Retry-After", "1");
+    stall = reward->stall();
+    response.set_content(R"({"scores": [1, 2]})", "application/json");
+  });
+  server.settings.retries = 1;
+  reward = rewards().make("sum", {.parts = {server.settings}});
+  CHECK(reward->score(pair).at(1).reward == 2.0);
+  CHECK(calls.at(3) - calls.at(2) >= std::chrono::seconds(1));
+  CHECK_THAT(stall, ContainsSubstring("outage, for up to 600 s: HTTP status 429"));
+  CHECK(reward->stall().empty());
+}
+
+TEST_CASE("the wait for a server that is gone ends at its limit, or at an interrupt") {
+  RewardSettings settings = Server([](const httplib::Request&, httplib::Response&) {}).settings;
+  {
+    const auto reward = rewards().make("http", settings);
+    std::stop_source stop;
+    const InterruptScope scope(stop.get_token());
+    const std::jthread stopper([&](const std::stop_token& ended) {
+      while (reward->stall().empty() && !ended.stop_requested())
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      stop.request_stop();
+    });
+    CHECK_THROWS_AS(reward->score(pair), Interrupted);
+  }
+  settings.outage_seconds = 0.05;
+  CHECK_THROWS_WITH(scored(settings), ContainsSubstring("raise its outage_seconds"));
+}
+
+TEST_CASE("secrets that a server echoes are masked, wherever the text is cut") {
+  std::atomic<int> status = 200;
+  Server server([&](const httplib::Request& request, httplib::Response& response) {
+    const std::string echo = request.get_header_value("Authorization") + " " + request.get_param_value("sig");
+    const Json reply{{"scores", {{{"error", echo}}, {{"reward", 1}, {"answer", echo}, {"texts", {{"seen", echo}}}}}}};
+    response.status = status;
+    response.set_content(status == 200 ? reply.dump() : std::string(485, '.') + echo, "application/json");
+  });
+  ::setenv("TROUPE_TEST_GRADER", "invented-bearer", 1);
+  server.settings.token_env = "TROUPE_TEST_GRADER";
+  server.settings.url += "?sig=invented-query";
+  server.settings.retries = 0;
+  server.settings.abstain_on_failure = true;
+  const std::vector<Score> scores = scored(server.settings);
+  for (const std::string& text : {scores[0].error, scores[1].answer, scores[1].texts.at("seen")}) {
+    CHECK(text == "Bearer *** ***");
+  }
+  status = 401;
+  CHECK_THAT(scored(server.settings).at(0).error, ContainsSubstring("HTTP status 401") && !ContainsSubstring("invent"));
 }
 
 TEST_CASE("http heeds its deadline and an interrupt, and refuses what is not JSON") {
