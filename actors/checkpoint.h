@@ -14,7 +14,12 @@ struct Checkpoint {
   std::string name;       ///< Given by a user, or else empty.
   TrainerState policy;
   std::optional<TrainerState> critic;
-  std::string loop;  ///< The driver's own state, as JSON.
+  std::string loop;           ///< The driver's own state, as JSON.
+  bool only_if_best = false;  ///< It is saved only if its evaluation, which has been reported, is the best.
+
+  // Of one that is resumed.
+  bool reward_changed = false;
+  bool environment_changed = false;
 };
 
 /// Where a run keeps its checkpoints. Calls block, and come from one thread at a time.

@@ -7,6 +7,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,10 @@ namespace troupe {
 namespace {
 
 using Self = WithWorker<ControllerActor>;
+
+bool holds_training_state(std::string_view name) {
+  return name == role::policy || name == role::critic;
+}
 
 class Controller final : public ManyRequests<Self::base>, private Roles {
  public:
@@ -40,9 +45,9 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     watch(role::critic, cast_.critic);
     announce("running");
     run_.emplace(drive()).start();
-    for (const Order& order : standing_) spdlog::info("as ordered before: {}", driver_->steer(*this, order).text);
-    return {[this](const Order& order) { return driver_->steer(*this, order); },
-            [this](StatusRequest) { return driver_->status(); }, [this](WorkHandedBack) { run_handed_back(); }};
+    for (const Order& order : standing_) spdlog::info("as ordered before: {}", steer(order).text);
+    return {[this](const Order& order) { return steer(order); }, [this](StatusRequest) { return driver_->status(); },
+            [this](WorkHandedBack) { run_handed_back(); }};
   }
 
   void on_exit() override {
@@ -55,8 +60,25 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
  private:
   Task<> drive() {
     co_await driver_->run(*this);
-    quit();
+    quit(failure_ ? to_error(*failure_) : caf::error());
     co_return {};
+  }
+
+  OrderReply steer(const Order& order) {
+    OrderReply reply{.text = "the run has failed"};
+    enter_driver([&] { reply = driver_->steer(*this, order); });
+    told_to_stop_ = told_to_stop_ || (order.action == Action::stop && reply.accepted);
+    return reply;
+  }
+
+  template <class Work>
+  void enter_driver(const Work& work) {
+    try {
+      work();
+    } catch (const RoleError& error) {
+      const Failure failure{.role = error.role(), .cause = error.what()};
+      holds_training_state(failure.role) ? end_at_once(failure) : save_and_end(failure);
+    }
   }
 
   template <class Handle>
@@ -66,18 +88,46 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     monitor(actor);
   }
 
-  void fail(const char* role, const caf::error& error) { quit(to_error(to_failure(system(), role, error))); }
+  /// `source` is the role of the actor that failed. The saver has the controller's.
+  void fail(const char* source, const caf::error& error) {
+    const Failure failure = to_failure(system(), source, error);
+    const bool can_save = !holds_training_state(source) && std::string_view(source) != role::controller;
+    can_save ? save_and_end(failure) : end_at_once(failure);
+  }
+
+  void end_at_once(const Failure& failure) {
+    if (saves_first_ && !ended_) spdlog::warn("the run cannot save, as the {} failed: {}", failure.role, failure.cause);
+    ended_ = true;
+    if (!failure_) failure_ = failure;
+    quit(to_error(*failure_));
+  }
+
+  void save_and_end(const Failure& failure) {
+    if (saves_first_ || ended_) return;
+    // A signal to all the run's processes also ends reward scripts, and that does not make the stop a failure.
+    if (told_to_stop_) {
+      spdlog::warn("the {} failed while the run was stopping: {}", failure.role, failure.cause);
+    } else {
+      failure_ = failure;
+    }
+    saves_first_ = driver_->save_after(*this, failure);
+    if (!saves_first_) end_at_once(failure);
+  }
 
   /// A step may take any time, so the request has no deadline. The monitor ends the wait if the actor ends.
+  /// `instead` is the answer if the request fails.
   template <class Answer, class Handle, class Request>
-  Reply<Answer> ask(const char* role, const Handle& actor, Request message) {
+  Reply<Answer> ask(const char* role, const Handle& actor, Request message, std::optional<Answer> instead = {}) {
     const Reply<Answer> reply;
     request(actor, caf::infinite, std::move(message))
-        .then([reply](Answer& answer) { reply.deliver(std::move(answer)); },
-              [this, role, reply](caf::error& error) {
-                // The monitor's message follows this error, and tells why the actor ended.
-                if (error == caf::sec::request_receiver_down) return;
-                if (!reply.refuse(to_failure(system(), role, error))) fail(role, error);
+        .then([this, reply](Answer& answer) { enter_driver([&] { reply.deliver(std::move(answer)); }); },
+              [this, role, reply, instead](caf::error& error) {
+                // The monitor's message follows that error, and tells why the actor ended.
+                if (error != caf::sec::request_receiver_down) {
+                  if (reply.refuse(to_failure(system(), role, error))) return;
+                  fail(role, error);
+                }
+                if (instead && !ended_) enter_driver([&] { reply.deliver(*instead); });
               });
     return reply;
   }
@@ -94,11 +144,14 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
   }
 
   Reply<PartialGroups> partial_groups() override {
-    return ask<PartialGroups>(role::generator, cast_.generator, PartialsRequest{});
+    return ask<PartialGroups>(role::generator, cast_.generator, PartialsRequest{}, PartialGroups{});
   }
 
   Reply<GeneratorUsage> generator_usage() override {
-    return ask<GeneratorUsage>(role::generator, cast_.generator, UsageRequest{});
+    Reply<GeneratorUsage> reply;
+    ask<GeneratorUsage>(role::generator, cast_.generator, UsageRequest{}, usage_)
+        .then([this, reply](GeneratorUsage usage) { reply.deliver(usage_ = usage); });
+    return reply;
   }
 
   /// The actor may be a user's own, so its answer is checked here too.
@@ -154,7 +207,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
       job();
       worker->hand_back([this, worker, reply] {
         idle_workers_.push_back(worker);
-        reply.deliver({});
+        enter_driver([&] { reply.deliver({}); });
       });
     });
     return reply;
@@ -177,6 +230,11 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
   std::optional<Task<>> run_;
   std::deque<Worker> workers_;
   std::vector<Worker*> idle_workers_;
+  GeneratorUsage usage_;            ///< The last that the generator told.
+  std::optional<Failure> failure_;  ///< The first.
+  bool told_to_stop_ = false;
+  bool saves_first_ = false;
+  bool ended_ = false;
 };
 
 }  // namespace

@@ -28,8 +28,8 @@ struct Cast {
 using ControllerActor = caf::typed_actor<Ask<Order, OrderReply>, AskStatus>;
 
 /// Runs `driver` and watches the cast. The controller ends normally when the driver is done, and with the first Failure
-/// when a request fails or an actor ends. An exit message stops it. The driver gets the `standing` orders before any
-/// answer from a role, so no step is made without them.
+/// when a request fails or an actor ends; while the trainers are sound, the driver may save first. An exit message
+/// stops it. The driver gets the `standing` orders before any answer from a role, so no step is made without them.
 ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver,
                                  LiveRun* live = nullptr, std::vector<Order> standing = {});
 

@@ -30,7 +30,9 @@ OrderReply LiveRun::steer(const Order& order) {
   } else if (order.action == Action::stop && (now.state == "starting" || now.state == "recovering")) {
     reply = {.accepted = true, .text = "the run will stop, with nothing new to save"};
   }
-  if (!reply.accepted || order.action == Action::evaluate) return reply;
+  const bool passes =
+      order.action == Action::evaluate || order.action == Action::suspend || order.action == Action::wake;
+  if (!reply.accepted || passes) return reply;
   if (order.action == Action::stop) stop_.request_stop();
   std::erase_if(standing_, [&](const auto& entry) { return replaces(order, entry.second); });
   if (order.action != Action::resume) standing_.emplace_back(now.step, order);

@@ -39,13 +39,19 @@ class RunObserver {
   virtual void on_evaluation(std::int64_t /*step*/, const Metrics& /*metrics*/) {}
 
   /// A row of metrics.jsonl: a step's metrics with its evaluation, if it has one. In step order, each once; step 0 is
-  /// the first evaluation alone. When a run ends early, rows that waited for an evaluation come without it.
+  /// the first evaluation alone, as is one that was ordered after its step's row. When a run ends early, rows that
+  /// waited for an evaluation come without it.
   virtual void on_row(std::int64_t /*step*/, const Metrics& /*metrics*/) {}
 
   virtual void on_warning(const std::string& /*text*/) {}
 
   /// The run goes on from the checkpoint of `step`, or from the start if that is 0. Later steps are reported again.
   virtual void on_rewind(std::int64_t /*step*/) {}
+
+  /// The responses to one prompt of `source`, in the evaluation of the version that `step` made. Prompts come in order.
+  /// The samples have no epoch or advantages.
+  virtual void on_eval_samples(std::int64_t /*step*/, const std::string& /*source*/,
+                               std::span<const TrainedSample> /*samples*/) {}
 };
 
 }  // namespace troupe

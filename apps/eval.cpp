@@ -1,7 +1,7 @@
 #include "apps/commands.h"
 #include "apps/terminal.h"
+#include "pipelines/model_evaluation.h"
 #include "pipelines/run_recorder.h"
-#include "pipelines/runs.h"
 
 namespace troupe {
 

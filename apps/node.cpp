@@ -1,6 +1,7 @@
 #include <charconv>
 #include <iostream>
 
+#include "apps/signals.h"
 #include "apps/subcommands.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
@@ -33,6 +34,9 @@ int node_command(const Arguments& arguments) {
       throw InputError("--launch: give a number");
   }
   if (const auto keys = arguments.find("--keys"); keys != arguments.end()) settings.keys = read_keys(keys->second);
+  // A generator that a user added holds nothing to save, and so leaves at once.
+  std::optional<StopOnSignal> stop;
+  if (!settings.name.empty()) settings.catch_signals = [&stop] { return stop.emplace().token(); };
   run_node(settings);
 }
 

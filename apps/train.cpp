@@ -13,7 +13,7 @@ namespace {
 int exit_status_of(const TrainResult& result, bool signalled) {
   if (result.ending == Ending::failed) return exit_status::failed;
   if (result.ending == Ending::done || !signalled) return exit_status::done;
-  return result.checkpoint.empty() ? StopOnSignal::exit_status() : exit_status::stopped_and_saved;
+  return result.saved ? exit_status::stopped_and_saved : StopOnSignal::exit_status();
 }
 
 /// The model is safe by now, so a closed pipe does not change how the run ended.
@@ -33,13 +33,15 @@ int train_command(const ConfigArguments& arguments) {
 
   const StopOnSignal stop;
   ProgressDisplay progress(job.steps());
-  const TrainResult result = job.train({.observer = &progress, .stop = stop.token()});
+  const TrainResult result = job.train({.observer = &progress, .stop = stop.token(), .saves_on_suspend = true});
   if (!result.slurm_job.empty()) {
     print_result(result.slurm_job + "\n");
     return exit_status::done;
   }
   std::string summary = progress.finish(result.initial_evaluation);
   if (!result.model.empty()) summary += fmt::format("model of step {}: {}\n", result.step, result.model.string());
+  if (!result.best_checkpoint.empty() && result.best_checkpoint != result.checkpoint)
+    summary += fmt::format("best by evaluation: {}\n", result.best_checkpoint.string());
   if (result.ending != Ending::done && !result.checkpoint.empty())
     summary += fmt::format("--resume goes on from {}\n", result.checkpoint.string());
   print_summary(summary);

@@ -82,8 +82,9 @@ struct Heartbeat {
 struct NodeFailure {
   std::int64_t node = 0;
   std::string cause;
+  bool signalled = false;  ///< It still works, and stays if the run is saving before it stops.
 
-  TROUPE_FIELDS(node, cause)
+  TROUPE_FIELDS(node, cause, signalled)
 };
 
 /// Tells a node to exit: with status 0 if the reason is empty.

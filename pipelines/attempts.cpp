@@ -73,7 +73,8 @@ RunOutcome run_attempts(std::int64_t steps, Company& company, RunObserver& obser
                         const Attempt& attempt) {
   if (services.live != nullptr) services.live->update([&](RunStatus& status) { status.steps = steps; });
   RunOutcome outcome = attempt_from_newest(company, observer, services, attempt);
-  while (outcome.ending == Ending::failed && company.recover(outcome)) {
+  // After a signal there is no time to start trainers again, and a rewind would pass the loss off as a clean stop.
+  while (outcome.ending == Ending::failed && company.recover(outcome) && !services.stop.stop_requested()) {
     outcome = attempt_from_newest(company, observer, services, attempt);
   }
   company.dismiss();

@@ -25,21 +25,49 @@ void check_lengths(const RunPlan& plan, Findings& findings) {
   if (!config.generator.kv_cache_gb && !shorter_critic) return;
 
   const std::int64_t prompt = longest_prompt(plan);
-  const std::int64_t response =
-      std::min<std::int64_t>(config.rl.rollout.max_new_tokens, policy.context_length - prompt);
+  const std::int64_t room = policy.context_length - prompt;
+  const std::int64_t trained = std::min<std::int64_t>(config.rl.rollout.max_new_tokens, room);
+  const std::int64_t evaluated = config.eval_data.empty() ? 0 : config.rl.eval.max_new_tokens;
+  const std::int64_t response = std::max(trained, std::min(evaluated, room));
   const std::int64_t per_token = policy.kv_bytes_per_token / 4 * expected_hardware(config).value_bytes();
   const std::int64_t least = min_kv_cache_bytes(per_token, prompt, response);
   if (config.generator.kv_cache_gb && config.generator.kv_cache_bytes() < least) {
     findings.refuse(config.place("generator.kv_cache_gb"), "generator.kv_cache_gb",
                     fmt::format("cannot hold one response of {} tokens to a prompt of {}; give at least {:.3g}, or "
-                                "lower rollout.max_new_tokens",
-                                response, prompt, in_gib(least) * 1.01));
+                                "lower {}.max_new_tokens",
+                                response, prompt, in_gib(least) * 1.01, response > trained ? "eval" : "rollout"));
   }
-  if (shorter_critic && plan.critic->summary.context_length < prompt + response) {
+  if (shorter_critic && plan.critic->summary.context_length < prompt + trained) {
     findings.refuse(config.place("critic.path"), "critic.path",
                     fmt::format("its context holds {} tokens but a sample may have {}; lower rollout.max_new_tokens",
-                                plan.critic->summary.context_length, prompt + response));
+                                plan.critic->summary.context_length, prompt + trained));
   }
+}
+
+/// The controller holds every response of the steps that are sampled ahead. These sizes are the least that it needs.
+void check_step_size(const RunPlan& plan, Findings& findings) {
+  constexpr double response_bytes = 1000;
+  constexpr double response_token_bytes = 16;
+  const Config& config = plan.config;
+  const auto data = plan.data_summaries.find("data.train");
+  const double shortest = data == plan.data_summaries.end() ? 0.0 : static_cast<double>(data->second.shortest);
+  const RolloutSettings& rollout = config.rl.rollout;
+  const bool is_sft = config.kind == RunKind::sft;
+  const auto steps = static_cast<double>(is_sft ? 1 : std::min(config.rl.steps, rollout.max_staleness + 1));
+  const auto batch =
+      static_cast<double>(is_sft ? config.sft.batch_size : rollout.prompts_per_step * rollout.samples_per_prompt);
+  const double room = static_cast<double>(plan.policy.summary.context_length - longest_prompt(plan));
+  const double tokens = !is_sft && rollout.sampling.ignore_eos ? std::min<double>(rollout.max_new_tokens, room) : 1.0;
+  const double each = is_sft ? 2 * shortest * sizeof(Token) : response_bytes + tokens * response_token_bytes;
+  const double least = batch * (steps * each + shortest * sizeof(Token));
+  const std::int64_t memory = available_memory_bytes();
+  if (memory <= 0 || least <= static_cast<double>(memory)) return;
+  const std::string key = is_sft ? "sft.batch_size" : "rollout.prompts_per_step";
+  findings.refuse(config.place(key), key,
+                  fmt::format("makes a step of {:.0f} {}, for which the controller needs over {:.0f} GiB, and this "
+                              "host has {:.1f}; lower it{}",
+                              batch, is_sft ? "examples" : "responses", least / bytes_per_gib, in_gib(memory),
+                              is_sft ? "" : ", rollout.samples_per_prompt or rollout.max_staleness"));
 }
 
 /// What a resumed run has written already is in its budget.
@@ -62,7 +90,7 @@ void check_disk(const RunPlan& plan, Findings& findings) {
   const std::int64_t checkpoint = 3 * (trained_bytes(plan.policy, Head::policy, config.lora) + critic);
   const std::int64_t every = config.rl.checkpoint_every;
   const std::int64_t saves = every > 0 ? (config.rl.steps + every - 1) / every : 1;
-  const std::int64_t at_once = std::min(saves, config.checkpoints_kept + 1);
+  const std::int64_t at_once = std::min(saves, config.checkpoints_kept + 1) + (config.rl.saves_best ? 1 : 0);
   const std::int64_t needed =
       model + at_once * checkpoint - bytes_in(std::filesystem::path(config.run_dir) / run_checkpoints_folder);
   std::error_code error;
@@ -89,6 +117,7 @@ void check_budgets(const RunPlan& plan, Purpose purpose, Findings& findings) {
   }
   check_lengths(plan, findings);
   if (purpose != Purpose::train) return;
+  check_step_size(plan, findings);
   check_disk(plan, findings);
 }
 

@@ -4,23 +4,13 @@
 
 #include "pipelines/cluster/node_program.h"
 #include "pipelines/cluster/slurm.h"
+#include "pipelines/launch_record.h"
 #include "pipelines/run_engines.h"
 #include "pipelines/run_folder.h"
 #include "pipelines/runs.h"
 
 namespace troupe {
 namespace {
-
-/// The config.yaml of a run that was moved or copied still names the place that the run came from.
-void follow_moved_run(Config& config) {
-  namespace fs = std::filesystem;
-  const fs::path folder = fs::absolute(config.file).lexically_normal().parent_path();
-  const bool named_in_file = config.place("run.dir").starts_with(config.file + ":");
-  if (!named_in_file || fs::path(config.file).filename() != run_config_file) return;
-  if (std::error_code ignored; fs::is_directory(folder / run_checkpoints_folder, ignored) && holds_run(folder)) {
-    config.run_dir = folder;
-  }
-}
 
 void check_folder(const Config& config, bool resume, Findings& findings) {
   if (findings.refused("run.dir")) return;
@@ -53,9 +43,10 @@ struct Job::Parts {
 
 Job::Job(const std::filesystem::path& config, const std::vector<std::string>& overrides, RunFolderUse folder) {
   Findings findings;
-  RunPlan plan = plan_run(config, overrides, Purpose::train, findings);
+  RunPlan plan = plan_run(folder == RunFolderUse::resume ? read_resumed_config(config, overrides, findings)
+                                                         : read_config(config, overrides, Purpose::train, findings),
+                          Purpose::train, findings);
   if (plan.config.kind == RunKind::serve) throw InputError("run.kind: this is a server's config; use troupe serve");
-  if (folder == RunFolderUse::resume) follow_moved_run(plan.config);
   if (folder != RunFolderUse::none) check_folder(plan.config, folder == RunFolderUse::resume, findings);
   findings.report();
   parts_ = std::make_unique<Parts>(Parts{.plan = std::move(plan), .folder = folder, .warnings = findings.warnings()});
@@ -88,19 +79,28 @@ TrainResult Job::train(const TrainOptions& options) {
   check_launcher(plan);
   fetch_weights();
   const bool resume = parts_->folder == RunFolderUse::resume;
-  if (must_submit(plan.config)) return {.slurm_job = submit_to_slurm(plan.config, resume)};
+  if (must_submit(plan.config)) {
+    TrainResult submitted{.slurm_job = submit_to_slurm(plan.config, resume)};
+    remember_launch(plan.config.run_dir, plan.config);
+    return submitted;
+  }
 
   RunObserver nobody;
-  const TrainingResult result =
-      train_in_folder(plan, {.resume = resume, .warnings = parts_->warnings, .stop = options.stop},
-                      options.observer != nullptr ? *options.observer : nobody);
+  const TrainingResult result = train_in_folder(plan,
+                                                {.resume = resume,
+                                                 .warnings = parts_->warnings,
+                                                 .stop = options.stop,
+                                                 .saves_on_suspend = options.saves_on_suspend},
+                                                options.observer != nullptr ? *options.observer : nobody);
   const RunOutcome& outcome = result.outcome;
   return {.ending = outcome.ending,
           .step = outcome.step,
           .failure = outcome.ending == Ending::failed ? describe_failure(outcome) : "",
           .model = result.model,
           .checkpoint = result.checkpoint,
-          .initial_evaluation = result.initial_evaluation};
+          .initial_evaluation = result.initial_evaluation,
+          .saved = result.saved,
+          .best_checkpoint = result.best_checkpoint};
 }
 
 std::shared_ptr<Reward> Job::make_reward() {

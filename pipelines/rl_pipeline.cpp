@@ -35,9 +35,11 @@ RunOutcome run_rl(const RlSettings& settings, Company& company, const RunData& d
 
 EvalOutcome run_evaluation(const EvalSettings& settings, std::uint64_t seed, const RlEngines& engines,
                            const std::vector<EvalSource>& sources, const WeightSnapshot& weights,
-                           const std::stop_token& stop, const std::shared_ptr<const EpisodeRules>& episodes) {
-  const auto driver =
-      std::make_shared<EvalDriver>(Evaluation(settings, seed, sources, Episodes::under(episodes)), weights);
+                           const std::stop_token& stop, const std::shared_ptr<const EpisodeRules>& episodes,
+                           RunObserver* observer) {
+  RunObserver nobody;
+  const auto driver = std::make_shared<EvalDriver>(Evaluation(settings, seed, sources, Episodes::under(episodes)),
+                                                   weights, observer != nullptr ? *observer : nobody);
   const std::unique_ptr<Company> company = inline_company(engines);
   Cast cast;
   company->assemble(cast, stop);

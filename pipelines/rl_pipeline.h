@@ -50,6 +50,7 @@ struct EvalOutcome {
 /// Evaluates `weights` exactly as a run with the same settings and seed does. It needs neither trainer of `engines`.
 EvalOutcome run_evaluation(const EvalSettings& settings, std::uint64_t seed, const RlEngines& engines,
                            const std::vector<EvalSource>& sources, const WeightSnapshot& weights,
-                           const std::stop_token& stop, const std::shared_ptr<const EpisodeRules>& episodes = nullptr);
+                           const std::stop_token& stop, const std::shared_ptr<const EpisodeRules>& episodes = nullptr,
+                           RunObserver* observer = nullptr);
 
 }  // namespace troupe

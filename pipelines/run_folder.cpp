@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <fstream>
 #include <system_error>
@@ -20,16 +21,20 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* remedy = "choose another with run.dir=PATH";
+constexpr const char* evals_folder = "evals";
 
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::error_code ignored;
   return {fs::directory_iterator(folder, ignored), fs::directory_iterator()};
 }
 
-/// The logs of a launch that failed do not count, so that its command works again.
+/// What a launch that failed or is queued has left does not count, nor what `troupe eval` has, so that their config
+/// still trains.
 bool is_vacant(const fs::path& path) {
   return std::ranges::all_of(entries_of(path), [](const fs::path& entry) {
-    return entry.filename() == run_lock_file || (entry.filename() == "logs" && fs::is_directory(entry));
+    const fs::path name = entry.filename();
+    if (name == "logs" || name == evals_folder) return fs::is_directory(entry);
+    return name == run_lock_file || name == run_overrides_file || name == run_commits_file || name == eval_samples_file;
   });
 }
 
@@ -60,6 +65,13 @@ fs::path existing_ancestor(fs::path path) {
   return path;
 }
 
+fs::path new_eval_folder(const fs::path& folder) {
+  for (int number = 1;; ++number) {
+    fs::path made = folder / evals_folder / std::to_string(number);
+    if (fs::create_directories(made)) return made;
+  }
+}
+
 bool holds_run(const fs::path& path) {
   const auto exists = [](const fs::path& file) { return ::access(file.c_str(), F_OK) == 0; };
   std::ifstream config(path / run_config_file);
@@ -85,32 +97,41 @@ std::optional<std::string> resume_folder_problem(const fs::path& path) {
 }
 
 RunFolder::RunFolder(const fs::path& path, const std::string& resolved_config, const ResumeCheck& check_resume)
-    : path_(fs::absolute(path)), existed_(existing_ancestor(path_)) {
+    : name_(fs::absolute(path)), existed_(existing_ancestor(name_)) {
   // A live run is named as such, with or without --resume.
-  refuse_if(check_resume || !run_lock_holder(path_).empty() ? resume_folder_problem(path_) : run_folder_problem(path_));
+  refuse_if(check_resume || !run_lock_holder(name_).empty() ? resume_folder_problem(name_) : run_folder_problem(name_));
   bool claimed = false;
   try {
-    fs::create_directories(path_);
+    fs::create_directories(name_);
+    path_ = open_.emplace(name_).path();
     lock_.emplace(path_);
     resumed_ = !is_vacant(path_);
-    if (resumed_ && !check_resume) refuse_if(run_folder_problem(path_));
+    if (resumed_ && !check_resume) refuse_if(run_folder_problem(name_));
     if (resumed_) check_resume(*this);
     claimed = true;
     lock_->sign();
-    write_file(config(), resolved_config);
+    if (!resumed_ && fs::exists(eval_samples())) fs::rename(eval_samples(), new_eval_folder(path_) / eval_samples_file);
+    write_private_file(config(), resolved_config);
+    write_private_file(path_ / run_launch_file, resolved_config);
     fs::create_directory(logs());
   } catch (const std::system_error& error) {
+    const std::string problem = with_real_paths(error.what());
     if (claimed) {
       discard();
     } else {
       remove_made_folders();
     }
-    throw InputError("run.dir: " + std::string(error.what()) + "; " + remedy);
+    throw InputError("run.dir: " + problem + "; " + remedy);
+  } catch (const InputError& error) {
+    throw InputError(with_real_paths(error.what()));
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(with_real_paths(error.what()));
   }
 }
 
 void RunFolder::discard() {
-  if (resumed_ || !is_absent_or_empty(metrics()) || !is_absent_or_empty(checkpoints())) return;
+  const std::array records{metrics(), samples(), checkpoints(), rolled_back()};
+  if (resumed_ || !std::ranges::all_of(records, is_absent_or_empty)) return;
   std::error_code ignored;
   bool nodes_logged = false;
   for (const fs::path& file : entries_of(logs())) {
@@ -123,7 +144,9 @@ void RunFolder::discard() {
   }
   if (!nodes_logged) fs::remove(log(), ignored);
   for (const fs::path& file : event_files_in(tensorboard())) fs::remove(file, ignored);
-  for (const fs::path& made : {metrics(), samples(), keys(), logs(), tensorboard(), checkpoints(), config()}) {
+  for (const fs::path& made :
+       {metrics(), samples(), eval_samples(), keys(), logs(), tensorboard(), checkpoints(), config(),
+        path_ / run_launch_file, path_ / run_overrides_file, path_ / run_commits_file}) {
     fs::remove(made, ignored);
   }
   lock_.reset();
@@ -131,7 +154,8 @@ void RunFolder::discard() {
 }
 
 void RunFolder::remove_made_folders() const {
-  for (fs::path made = path_; made != existed_ && made.has_relative_path(); made = made.parent_path()) {
+  if (open_ && location() != name_) return;
+  for (fs::path made = name_; made != existed_ && made.has_relative_path(); made = made.parent_path()) {
     ::rmdir(made.c_str());
   }
 }

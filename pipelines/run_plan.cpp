@@ -16,6 +16,7 @@
 #include "pipelines/cluster/memory_estimate.h"
 #include "pipelines/config/lora_keys.h"
 #include "pipelines/episode_rules.h"
+#include "pipelines/hub_pins.h"
 #include "pipelines/serve/server_checks.h"
 #include "pipelines/sft_plan.h"
 
@@ -44,6 +45,7 @@ class Planner {
       if (plan_.policy.text) check_layouts(purpose);
       return;
     }
+    if (trains) apply_pins(plan_.config, findings_);
     const bool is_sft = config_.kind == RunKind::sft;
     if (!is_sft && !findings_.refused("reward")) {
       attempt(config_.reward.kind == "regex" ? "reward.pattern" : "reward.kind", [&] {
@@ -86,9 +88,13 @@ class Planner {
     }
   }
 
+  [[nodiscard]] OpenModel open_pinned(const std::string& path, Head head) const {
+    return open_checked_model(path, WeightAccess::if_present, head, pinned_base_commit(config_, path));
+  }
+
   void open_policy() {
     if (findings_.refused("model.path")) return;
-    attempt("model.path", [&] { plan_.policy = open_checked_model(config_.model_path, WeightAccess::if_present); });
+    attempt("model.path", [&] { plan_.policy = open_pinned(config_.model_path, Head::policy); });
     if (std::error_code ignored; plan_.policy.text || !std::filesystem::is_directory(config_.model_path, ignored))
       return;
     // The weights may be all that is wrong with the folder, and no other check needs them.
@@ -114,8 +120,7 @@ class Planner {
   }
 
   void open_critic() {
-    plan_.critic = config_.critic_path ? open_checked_model(*config_.critic_path, WeightAccess::if_present, Head::value)
-                                       : plan_.policy;
+    plan_.critic = config_.critic_path ? open_pinned(*config_.critic_path, Head::value) : plan_.policy;
     if (config_.critic_path && !share_tokens(*plan_.critic->text, *plan_.policy.text)) {
       throw InputError(
           "its tokenizer differs from the policy's, whose tokens it must read; choose a model of the same family");
@@ -188,15 +193,16 @@ class Planner {
   std::set<std::string> needed_columns_;
 };
 
-void fetch(OpenModel& model, const std::string& path, Head head) {
-  model.source = open_model(path, WeightAccess::download);
+void fetch(OpenModel& model, const std::string& path, Head head, const std::string& base_commit) {
+  model.source = open_model(path, WeightAccess::download, base_commit);
   model.summary = inspect_model(model.source, head);
 }
 
 }  // namespace
 
-OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head head) {
-  OpenModel model{.source = open_model(path, weights == WeightAccess::download ? WeightAccess::if_present : weights)};
+OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head head, const std::string& base_commit) {
+  const WeightAccess at_first = weights == WeightAccess::download ? WeightAccess::if_present : weights;
+  OpenModel model{.source = open_model(path, at_first, base_commit)};
   if (!model.source.files.contains("config.json")) throw InputError(model.source.name + ": has no config.json");
   model.summary = inspect_model(model.source, head);
   model.text = std::make_shared<const TextCodec>(model.source.name, model.source.files);
@@ -206,25 +212,31 @@ OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head
                     "or resize its embeddings",
                     model.source.name, model.text->vocabulary_size(), model.summary.vocabulary_size));
   }
-  if (weights == WeightAccess::download) fetch(model, path, head);
+  if (weights == WeightAccess::download) fetch(model, path, head, base_commit);
   return model;
 }
 
 RunPlan plan_run(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
                  Findings& findings) {
-  RunPlan plan{.config = read_config(file, overrides, purpose, findings)};
+  return plan_run(read_config(file, overrides, purpose, findings), purpose, findings);
+}
+
+RunPlan plan_run(Config config, Purpose purpose, Findings& findings) {
+  RunPlan plan{.config = std::move(config)};
   Planner(plan, findings).check(purpose);
   return plan;
 }
 
 void fetch_weights(RunPlan& plan) {
-  fetch(plan.policy, plan.config.model_path, Head::policy);
-  if (!plan.critic) return;
-  if (plan.config.critic_path) {
-    fetch(*plan.critic, *plan.config.critic_path, Head::value);
-  } else {
+  const Config& config = plan.config;
+  fetch(plan.policy, config.model_path, Head::policy, pinned_base_commit(config, config.model_path));
+  if (plan.critic && config.critic_path) {
+    fetch(*plan.critic, *config.critic_path, Head::value, pinned_base_commit(config, *config.critic_path));
+  } else if (plan.critic) {
     plan.critic = plan.policy;
   }
+  // A server's clients ask for the model by its name in the config.
+  if (config.kind != RunKind::serve) pin_models(plan);
 }
 
 }  // namespace troupe

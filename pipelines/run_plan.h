@@ -28,7 +28,8 @@ struct OpenModel {
 };
 
 /// Opens a model and checks it, without reading its weights. Throws InputError.
-OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head head = Head::policy);
+OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head head = Head::policy,
+                             const std::string& base_commit = {});
 
 /// What a run needs besides the weights. It is whole only if planning refused nothing.
 struct RunPlan {
@@ -46,8 +47,9 @@ struct RunPlan {
 /// It downloads no weights.
 RunPlan plan_run(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
                  Findings& findings);
+RunPlan plan_run(Config config, Purpose purpose, Findings& findings);
 
-/// Downloads and checks the weights that planning went without. Throws InputError.
+/// Downloads and checks the weights that planning went without, and pins their commits. Throws InputError.
 void fetch_weights(RunPlan& plan);
 
 }  // namespace troupe

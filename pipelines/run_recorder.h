@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <optional>
 
@@ -8,6 +9,7 @@
 #include "pipelines/config/config.h"
 #include "pipelines/event_file.h"
 #include "pipelines/run_folder.h"
+#include "pipelines/sample_lines.h"
 #include "pipelines/step_lines.h"
 
 namespace troupe {
@@ -18,7 +20,7 @@ std::string metrics_json(std::optional<std::int64_t> step, const Metrics& metric
 /// Its inverse, with `step` as one more metric and NaN for null. Empty for anything but an object.
 Metrics parse_metrics(const std::string& line);
 
-/// Writes metrics.jsonl, samples.jsonl and tensorboard/, and passes every event on to `next`. A failed write throws.
+/// Writes metrics.jsonl, the samples and tensorboard/, and passes every event on to `next`. A failed write throws.
 class RunRecorder final : public RunObserver {
  public:
   RunRecorder(const RunFolder& folder, LogSamples log_samples, RunObserver& next, bool tensorboard = false);
@@ -28,17 +30,22 @@ class RunRecorder final : public RunObserver {
   void on_row(std::int64_t step, const Metrics& metrics) override;
   void on_warning(const std::string& text) override { next_.on_warning(text); }
   void on_rewind(std::int64_t step) override { next_.on_rewind(step); }
+  void on_eval_samples(std::int64_t step, const std::string& source, std::span<const TrainedSample> samples) override;
 
-  /// Takes back all that follows `step`, torn lines too. The row of `step` may come again, and is then completed.
+  /// Moves all that follows `step` to rolled-back/, and drops torn lines. The last row may come again, and is then
+  /// completed.
   void rewind(std::int64_t step, const Metrics& initial_evaluation);
 
-  /// This and the next may be called while events arrive.
+  /// These three may be called while events arrive.
   void sync() const;
   [[nodiscard]] Metrics initial_evaluation() const;
+  /// An `eval/` metric in the row of `step`, if it is there and finite.
+  [[nodiscard]] std::optional<double> evaluation(std::int64_t step, const std::string& metric) const;
 
  private:
   void write_row(std::int64_t step, Metrics row);
-  void replay_events();
+  void note_evaluation(std::int64_t step, const Metrics& row);
+  void replay_rows();
 
   const RunFolder& folder_;
   RunObserver& next_;
@@ -47,12 +54,13 @@ class RunRecorder final : public RunObserver {
   bool with_tokens_;
   bool tensorboard_;
   std::optional<EventFile> events_;
-  std::optional<StepLine> last_kept_;  ///< By a rewind, until the next row comes.
-  mutable std::mutex initial_mutex_;
-  Metrics initial_;  ///< The first evaluation, which joins step 1's row so that every row is a step.
-};
+  std::optional<StepLine> last_row_;
+  std::int64_t rewound_to_ = -1;  ///< Until an evaluation's samples come.
 
-/// As it is spelt in samples.jsonl.
-const char* finish_name(Finish finish);
+  mutable std::mutex mutex_;  ///< For the rest.
+  std::optional<AppendFile> eval_samples_;
+  Metrics initial_;  ///< The first evaluation, which joins step 1's row so that every row is a step.
+  std::map<std::int64_t, Metrics> evaluations_;
+};
 
 }  // namespace troupe

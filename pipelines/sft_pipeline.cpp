@@ -18,7 +18,9 @@ SftSettings settings_of(const Config& config) {
           .shuffle = config.rl.shuffle,
           .policy = config.rl.policy,
           .eval_every = config.rl.eval.every,
-          .checkpoint_every = config.rl.checkpoint_every};
+          .checkpoint_every = config.rl.checkpoint_every,
+          .saves_best = config.rl.saves_best,
+          .eval_max_rows = config.rl.eval.max_rows};
 }
 
 //  controller ─examples─▶ policy

@@ -24,7 +24,7 @@ std::optional<std::int64_t> step_of(std::string_view line) {
 }  // namespace
 
 std::optional<StepLine> last_line_up_to(const std::filesystem::path& file, std::int64_t step) {
-  if (step == 0 || !std::filesystem::exists(file)) return std::nullopt;
+  if (step < 0 || !std::filesystem::exists(file)) return std::nullopt;
   std::ifstream stream(file, std::ios::binary);
   auto unread = static_cast<std::int64_t>(std::filesystem::file_size(file));
   std::string tail;  // From `unread` to the lines that have been ruled out.

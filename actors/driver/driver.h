@@ -22,9 +22,14 @@ class Driver {
 
   /// Takes an order, to be carried out as soon as it can be.
   virtual OrderReply steer(Roles& /*roles*/, const Order& /*order*/) { return {.text = "this run takes no orders"}; }
+
+  /// A role that holds no training state has failed. Returns whether `run` will now save and return; if not, the run
+  /// ends at once.
+  virtual bool save_after(Roles& /*roles*/, const Failure& /*failure*/) { return false; }
 };
 
-/// Fails the run in the name of a role; any other exception from a driver is the controller's.
+/// Fails the run in the name of a role. Unless that is a trainer, the driver must be left fit to save. Any other
+/// exception from a driver is the controller's, and ends the run at once.
 class RoleError : public std::runtime_error {
  public:
   RoleError(const char* role, const std::string& cause) : std::runtime_error(cause), role_(role) {}

@@ -24,6 +24,26 @@ class Signal : public std::suspend_always {
   std::coroutine_handle<> waiter_;
 };
 
+/// Holds up one task, at `co_await gate;`, for as long as it is closed.
+class Gate {
+ public:
+  void close() { closed_ = true; }
+
+  /// Resumes the waiting task, so call it last.
+  void open() {
+    closed_ = false;
+    opened_.notify();
+  }
+
+  [[nodiscard]] bool await_ready() const { return !closed_; }
+  void await_suspend(std::coroutine_handle<> waiter) { opened_.await_suspend(waiter); }
+  void await_resume() const {}
+
+ private:
+  bool closed_ = false;
+  Signal opened_;
+};
+
 /// The answer to a request that is already on its way. Take it once, with `co_await` or with `then`.
 template <class T>
 class [[nodiscard]] Reply {

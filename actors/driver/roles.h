@@ -14,7 +14,8 @@ namespace troupe {
 enum class Trainer : std::uint8_t { policy, critic, reference };
 
 /// The actors as a driver sees them, without CAF. Their headers say what each request does. A request that fails is
-/// never answered: the controller ends the run instead, unless the reply has an `otherwise`.
+/// never answered: the controller ends the run instead, unless the reply has an `otherwise`. The generator's partial
+/// groups and usage are answered even so, since a driver needs them to complete its step and save.
 class Roles {
  public:
   virtual ~Roles() = default;
@@ -43,7 +44,7 @@ class Roles {
   /// Runs `job`, which must not throw, on a thread that has nothing else to do. The end of the run interrupts it.
   virtual Reply<Done> in_background(std::function<void()> job) = 0;
 
-  /// Says whether the run is "running", "paused" or "stopping".
+  /// Says whether the run is "running", "paused", "suspended" or "stopping".
   virtual void announce(const char* state) = 0;
 };
 

@@ -77,7 +77,7 @@ Algorithm::Algorithm(RlSettings settings, bool has_critic)
   check_settings(settings_, *estimator_, has_critic);
 }
 
-Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64_t step) {
+Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64_t step, Gate& may_update) {
   const AlgorithmSettings& algorithm = settings_.algorithm;
   const bool whitens = algorithm.whiten.value_or(estimator_->whitens_by_default());
   const bool updates_once = algorithm.minibatches == 1 && algorithm.epochs == 1;
@@ -121,6 +121,7 @@ Task<TrainedStep> Algorithm::train(Roles& roles, GroupSupply& supply, std::int64
   }
   batch.sort();
   if (whitens) batch.whiten();
+  co_await may_update;
   updating_ = true;
   // With nothing to learn from, an update would still move the weights by their momentum and decay.
   if (batch.size() > 0) {

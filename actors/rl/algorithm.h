@@ -27,7 +27,7 @@ class Algorithm {
   /// True if advantages compare the responses to one prompt, so that a group with equal rewards teaches nothing.
   [[nodiscard]] bool compares_siblings() const { return estimator_->min_group_size() > 1; }
 
-  Task<TrainedStep> train(Roles& roles, GroupSupply& supply, std::int64_t step);
+  Task<TrainedStep> train(Roles& roles, GroupSupply& supply, std::int64_t step, Gate& may_update);
 
   /// True from a step's first optimiser update until `train` returns. Meanwhile the trainers are between two steps.
   [[nodiscard]] bool updating() const { return updating_; }

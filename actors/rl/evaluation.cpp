@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "actors/rl/eval_metrics.h"
 #include "actors/rl/rollout.h"
-#include "actors/rl/sample_metrics.h"
 #include "engines/support/error.h"
 #include "engines/support/random.h"
 
@@ -16,105 +16,62 @@ namespace {
 /// Keeps evaluation's random streams apart from training's.
 constexpr std::uint64_t evaluation_stream = 0x6576616c;
 
-struct Sum {
-  double total = 0.0;
-  double count = 0.0;
-};
-
-struct Tally {
-  double responses = 0.0;
-  double reward = 0.0;
-  double tokens = 0.0;
-  double truncated = 0.0;
-  double graded = 0.0;
-  double correct = 0.0;
-  double errors = 0.0;
-  double prompts = 0.0;
-  std::map<std::int64_t, double> passes;  ///< By k, summed over prompts. Empty with one sample a prompt.
-  std::map<std::string, Sum> extras;      ///< The scores' own metrics.
-
-  void operator+=(const Tally& other) {
-    responses += other.responses;
-    reward += other.reward;
-    tokens += other.tokens;
-    truncated += other.truncated;
-    graded += other.graded;
-    correct += other.correct;
-    errors += other.errors;
-    prompts += other.prompts;
-    for (const auto& [name, sum] : other.extras) {
-      extras[name] = {.total = extras[name].total + sum.total, .count = extras[name].count + sum.count};
-    }
-    for (const auto& [k, chance] : other.passes) passes[k] += chance;
-  }
-
-  void report(const std::string& prefix, Metrics& metrics) const {
-    metrics[prefix + "responses"] = responses;
-    metrics[prefix + "reward"] = reward / responses;
-    metrics[prefix + "length_mean"] = tokens / responses;
-    metrics[prefix + "truncated_fraction"] = truncated / responses;
-    if (graded > errors) metrics[prefix + "accuracy"] = correct / responses;
-    if (errors > 0) metrics[prefix + "grader_errors"] = errors;
-    for (const auto& [name, sum] : extras) metrics[prefix + score_metric_name(name)] = sum.total / sum.count;
-    if (passes.empty()) return;
-    metrics[prefix + "mean@" + std::to_string(passes.rbegin()->first)] =
-        (graded > errors ? correct : reward) / responses;
-    for (const auto& [k, chances] : passes) metrics[prefix + "pass@" + std::to_string(k)] = chances / prompts;
-  }
-};
-
-/// The chance that `k` of the responses, drawn without replacement, include one that passed.
-double pass_at(std::int64_t k, std::int64_t responses, std::int64_t passed) {
-  double none = 1.0;
-  for (std::int64_t drawn = 0; drawn < k; ++drawn) {
-    none *= static_cast<double>(std::max<std::int64_t>(0, responses - passed - drawn)) /
-            static_cast<double>(responses - drawn);
-  }
-  return 1.0 - none;
-}
-
-/// Where there are no right answers, any reward above 0 passes.
-bool passes(const Score& score) {
-  return score.verdict == Verdict::scored ? score.reward > 0.0 : score.verdict == Verdict::correct;
-}
-
-Tally tally_of(const Rollout& rollout) {
-  Tally tally{.prompts = 1.0};
-  const std::int64_t samples = std::ssize(rollout.scores);
-  const std::int64_t passed = std::ranges::count_if(rollout.scores, passes);
-  for (std::int64_t k = 1; k < samples; k *= 2) tally.passes[k] = pass_at(k, samples, passed);
-  if (samples > 1) tally.passes[samples] = pass_at(samples, samples, passed);
+std::vector<TrainedSample> samples_of(Rollout rollout, std::size_t index) {
+  std::vector<TrainedSample> samples;
   for (std::size_t i = 0; i < rollout.responses.size(); ++i) {
-    const Response& response = rollout.responses[i];
-    const Score& score = rollout.scores[i];
-    tally += {.responses = 1.0,
-              .reward = score.reward,
-              .tokens = static_cast<double>(std::ssize(response.tokens) - std::ranges::count(response.mask, 0)),
-              .truncated = response.finish == Finish::length ? 1.0 : 0.0,
-              .graded = score.verdict == Verdict::scored ? 0.0 : 1.0,
-              .correct = score.verdict == Verdict::correct ? 1.0 : 0.0,
-              .errors = score.verdict == Verdict::grader_error ? 1.0 : 0.0};
-    for (const auto& [name, value] : score.metrics) {
-      tally.extras[name].total += value;
-      ++tally.extras[name].count;
-    }
+    Response& response = rollout.responses[i];
+    std::vector<std::uint8_t> mask = response.mask;
+    mask.resize(response.tokens.size(), 1);
+    const bool is_episode = !rollout.episodes.empty();
+    // A prompt's row is never before its index, which stands in for it where a source has no file.
+    samples.push_back({.row = static_cast<std::int64_t>(std::max(rollout.prompt.row, index)),
+                       .sample = static_cast<std::int64_t>(i),
+                       .prompt = is_episode ? rollout.episodes[i].prompt : rollout.prompt.text,
+                       .label = rollout.prompt.label,
+                       .prompt_ids = is_episode ? rollout.episodes[i].prompt_ids : rollout.prompt.tokens,
+                       .response = std::move(response),
+                       .score = std::move(rollout.scores[i]),
+                       .mask = std::move(mask)});
   }
-  return tally;
+  return samples;
 }
 
-/// Sums by source and row, so that the order of arrival cannot change the last digits.
-Metrics summarise(const std::vector<EvalSource>& sources, const std::vector<std::vector<Tally>>& tallies) {
-  Metrics metrics;
-  Tally whole;
-  for (std::size_t source = 0; source < sources.size(); ++source) {
-    Tally part;
-    for (const Tally& row : tallies[source]) part += row;
-    if (sources.size() > 1) part.report("eval/" + sources[source].name + "/", metrics);
-    whole += part;
+/// Takes scored prompts as they arrive, and sums and reports them in order, so that no digit depends on the arrival.
+class OrderedResults {
+ public:
+  OrderedResults(const std::vector<EvalSource>& sources, Version version, RunObserver& observer)
+      : sources_(sources), version_(version), observer_(observer), parts_(sources.size()) {}
+
+  /// `number` counts the prompts of all sources.
+  void add(std::int64_t number, std::size_t source, std::vector<TrainedSample> group) {
+    early_.emplace(number, std::pair(source, std::move(group)));
+    for (; !early_.empty() && early_.begin()->first == reported_; ++reported_) {
+      const auto [index, samples] = std::move(early_.extract(early_.begin()).mapped());
+      parts_[index].add(samples);
+      whole_.add(samples);
+      observer_.on_eval_samples(version_, sources_[index].name, samples);
+    }
   }
-  whole.report("eval/", metrics);
-  return metrics;
-}
+
+  [[nodiscard]] Metrics metrics() const {
+    Metrics metrics;
+    whole_.report("eval/", metrics);
+    if (sources_.size() == 1) return metrics;
+    for (std::size_t index = 0; index < parts_.size(); ++index) {
+      parts_[index].report("eval/" + sources_[index].name + "/", metrics);
+    }
+    return metrics;
+  }
+
+ private:
+  const std::vector<EvalSource>& sources_;
+  Version version_;
+  RunObserver& observer_;
+  std::map<std::int64_t, std::pair<std::size_t, std::vector<TrainedSample>>> early_;
+  std::int64_t reported_ = 0;
+  std::vector<EvalMetrics> parts_;
+  EvalMetrics whole_;
+};
 
 }  // namespace
 
@@ -127,20 +84,21 @@ Evaluation::Evaluation(EvalSettings settings, std::uint64_t seed, std::vector<Ev
   }
 }
 
-Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights) const {
+Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights, RunObserver& observer) const {
   const WeightSnapshot pinned = std::move(weights);  // A parameter would pin it until the task is destroyed.
   const std::int64_t window = std::max<std::int64_t>(1, max_responses_in_flight / settings_.samples);
-  std::vector<std::vector<Tally>> tallies(sources_.size());
+  OrderedResults results(sources_, pinned.version, observer);
+  std::int64_t issued = 0;
   std::int64_t in_flight = 0;
   Signal scored;
   for (std::size_t source = 0; source < sources_.size(); ++source) {
     const PromptSource& prompts = *sources_[source].prompts;
-    tallies[source].resize(prompts.size());
-    for (std::size_t row = 0; row < prompts.size(); ++row) {
+    const std::size_t rows = std::min<std::size_t>(prompts.size(), settings_.max_rows.value_or(prompts.size()));
+    for (std::size_t row = 0; row < rows; ++row) {
       while (in_flight >= window) co_await scored;
       ++in_flight;
-      const auto record = [&tally = tallies[source][row], &in_flight, &scored](const Rollout& rollout) {
-        tally = tally_of(rollout);
+      const auto record = [&results, &in_flight, &scored, number = issued++, source, row](Rollout rollout) {
+        results.add(number, source, samples_of(std::move(rollout), row));
         --in_flight;
         scored.notify();
       };
@@ -149,7 +107,7 @@ Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights) const {
     }
   }
   while (in_flight > 0) co_await scored;
-  co_return summarise(sources_, tallies);
+  co_return results.metrics();
 }
 
 GenerateRequest Evaluation::request_for(std::size_t source, std::size_t row, const WeightSnapshot& weights) const {
@@ -168,14 +126,14 @@ GenerateRequest Evaluation::request_for(std::size_t source, std::size_t row, con
   return request;
 }
 
-EvalDriver::EvalDriver(Evaluation evaluation, WeightSnapshot weights)
-    : evaluation_(std::move(evaluation)), weights_(std::move(weights)) {
+EvalDriver::EvalDriver(Evaluation evaluation, WeightSnapshot weights, RunObserver& observer)
+    : evaluation_(std::move(evaluation)), weights_(std::move(weights)), observer_(&observer) {
   if (!evaluation_.has_sources()) throw InputError("data.eval: is not set; name the prompts to evaluate on");
 }
 
 Task<> EvalDriver::run(Roles& roles) {
   roles.publish(weights_);
-  metrics_ = co_await evaluation_.measure(roles, weights_);
+  metrics_ = co_await evaluation_.measure(roles, weights_, *observer_);
   co_return {};
 }
 

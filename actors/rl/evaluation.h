@@ -26,8 +26,8 @@ class Evaluation {
   [[nodiscard]] bool has_sources() const { return !sources_.empty(); }
 
   /// Samples every token under `weights`, which must have been published. The random streams do not depend on the
-  /// version, so equal weights get equal scores.
-  Task<Metrics> measure(Roles& roles, WeightSnapshot weights) const;
+  /// version, so equal weights get equal scores. `observer` gets the responses.
+  Task<Metrics> measure(Roles& roles, WeightSnapshot weights, RunObserver& observer) const;
 
  private:
   [[nodiscard]] GenerateRequest request_for(std::size_t source, std::size_t row, const WeightSnapshot& weights) const;
@@ -41,7 +41,7 @@ class Evaluation {
 /// Evaluates given weights, and trains nothing.
 class EvalDriver final : public Driver {
  public:
-  EvalDriver(Evaluation evaluation, WeightSnapshot weights);
+  EvalDriver(Evaluation evaluation, WeightSnapshot weights, RunObserver& observer);
 
   Task<> run(Roles& roles) override;
   [[nodiscard]] RoleStatus status() const override { return {.activity = "evaluating"}; }
@@ -52,6 +52,7 @@ class EvalDriver final : public Driver {
  private:
   Evaluation evaluation_;
   WeightSnapshot weights_;
+  RunObserver* observer_;
   Metrics metrics_;
 };
 

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <iterator>
-#include <stdexcept>
+#include <functional>
 #include <utility>
 
+#include "actors/driver/driver.h"
 #include "actors/rl/episodes.h"
 #include "actors/rl/rollout.h"
 #include "engines/support/random.h"
@@ -162,6 +162,8 @@ double GroupSupply::take_reward_wait() {
 
 void GroupSupply::open(const WeightSnapshot& weights) {
   round_ = settings_.deterministic ? weights : WeightSnapshot{.version = weights.version};
+  worked_off_ = 0;
+  early_scored_ = 0;
   const std::int64_t next_step = weights.version + 1;
   const std::int64_t last_step = next_step + std::min(settings_.rollout.max_staleness, settings_.steps - next_step);
   for (const Ticket& ticket : ledger_.issue_through(last_step)) add(ticket);
@@ -287,8 +289,8 @@ void GroupSupply::refill(std::int64_t step) {
 /// Returns whether the round has no work left. It filters in the ledger's order, since that decides which prompt goes
 /// to which step.
 bool GroupSupply::work_off_round() {
-  for (auto group = groups_.begin(); group != groups_.end();) {
-    const std::int64_t position = group->first;
+  for (auto group = groups_.lower_bound(worked_off_); group != groups_.end();) {
+    const std::int64_t position = worked_off_ = group->first;
     const Place place = group->second.place;
     if (place == Place::generator || (place == Place::reward && filters_in_order())) return false;
     const LedgerEntry& entry = ledger_.record().untrained.at(position);
@@ -317,38 +319,50 @@ std::int32_t GroupSupply::token_limit(const Ticket& ticket) const {
   return static_cast<std::int32_t>(std::min<std::int64_t>(most, segments * segment_tokens(settings_.rollout)));
 }
 
-ScoredGroups GroupSupply::ready(std::int64_t step) const {
-  const auto untaken = untaken_.find(step);
-  if (untaken == untaken_.end()) return {};
+ScoredGroups GroupSupply::untaken(std::int64_t step) const {
+  const auto positions = untaken_.find(step);
+  if (positions == untaken_.end()) return {};
   ScoredGroups scored;
-  for (const std::int64_t position : untaken->second) scored.push_back(&groups_.at(position));
-  return settings_.deterministic ? ready_in_rounds(step, scored) : scored;
+  for (const std::int64_t position : positions->second) scored.push_back(&groups_.at(position));
+  return scored;
 }
 
-ScoredGroups GroupSupply::ready_in_rounds(std::int64_t step, const ScoredGroups& scored) const {
-  const auto is_early = [step](const IssuedGroup* group) { return group->work.round < step - 1; };
-  const auto is_early_and_unscored = [&](const auto& untrained) {
-    const LedgerEntry& entry = untrained.second;
-    return entry.ticket.step == step && entry.state == GroupState::finished && is_early(&groups_.at(untrained.first));
-  };
-  if (next_round_ || std::ranges::any_of(ledger_.record().untrained, is_early_and_unscored)) return {};
-  ScoredGroups early;
-  std::ranges::copy_if(scored, std::back_inserter(early), is_early);
-  if (!early.empty()) return early;
-  return ledger_.counts(step).scored == settings_.rollout.prompts_per_step ? scored : ScoredGroups{};
+/// A group is early if it ended in a round before its step's last.
+ScoredGroups GroupSupply::ready(std::int64_t step) {
+  if (!settings_.deterministic) return untaken(step);
+  if (next_round_) return {};
+  if (early_scored_) {
+    const auto is_early = [step](const IssuedGroup* group) { return group->work.round < step - 1; };
+    const auto& untrained = ledger_.record().untrained;
+    const auto unscored = std::find_if(untrained.lower_bound(*early_scored_), untrained.end(), [&](const auto& each) {
+      const LedgerEntry& entry = each.second;
+      return entry.ticket.step == step && entry.state == GroupState::finished && is_early(&groups_.at(each.first));
+    });
+    if (unscored != untrained.end()) {
+      early_scored_ = unscored->first;
+      return {};
+    }
+    early_scored_.reset();
+    ScoredGroups early = untaken(step);
+    std::erase_if(early, std::not_fn(is_early));
+    if (!early.empty()) return early;
+  }
+  return ledger_.counts(step).scored == settings_.rollout.prompts_per_step ? untaken(step) : ScoredGroups{};
 }
 
 void GroupSupply::check_filtered(std::int64_t step) const {
   const LedgerCounts counts = ledger_.counts(step);
   if (may_filter_more(step) || counts.in_flight() == settings_.rollout.prompts_per_step) return;
   const std::optional<double> reward = ledger_.filtered(step).mean_reward();
-  throw std::runtime_error(fmt::format(
-      "step {} has filtered {} whose responses all had the same reward ({}), and kept {} of the {} that "
-      "it needs; unless the task is solved, check the reward, the labels and rollout.max_new_tokens, or raise "
-      "rollout.max_filtered",
-      step, count_groups(counts.filtered),
-      reward ? fmt::format("{:.3g} on average", *reward) : "none, since it abstained", counts.scored,
-      settings_.rollout.prompts_per_step));
+  throw RoleError(
+      role::controller,
+      fmt::format(
+          "step {} has filtered {} whose responses all had the same reward ({}), and kept {} of the {} that "
+          "it needs; unless the task is solved, check the reward, the labels and rollout.max_new_tokens, or raise "
+          "rollout.max_filtered",
+          step, count_groups(counts.filtered),
+          reward ? fmt::format("{:.3g} on average", *reward) : "none, since it abstained", counts.scored,
+          settings_.rollout.prompts_per_step));
 }
 
 void GroupSupply::time_reward_wait() {

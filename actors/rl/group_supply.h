@@ -99,8 +99,8 @@ class GroupSupply {
   [[nodiscard]] bool filters_in_order() const { return settings_.deterministic && settings_.rollout.filter_uniform; }
   [[nodiscard]] bool may_filter_more(std::int64_t step) const;
   [[nodiscard]] std::int32_t token_limit(const Ticket& ticket) const;
-  [[nodiscard]] ScoredGroups ready(std::int64_t step) const;
-  [[nodiscard]] ScoredGroups ready_in_rounds(std::int64_t step, const ScoredGroups& scored) const;
+  [[nodiscard]] ScoredGroups untaken(std::int64_t step) const;
+  ScoredGroups ready(std::int64_t step);
   void check_filtered(std::int64_t step) const;
   void time_reward_wait();
 
@@ -114,6 +114,10 @@ class GroupSupply {
 
   WeightSnapshot round_{.version = -1};       ///< It has tensors only while a deterministic run samples under them.
   std::optional<WeightSnapshot> next_round_;  ///< Published, but not yet open.
+
+  // Where the round's two scans of `groups_` go on from. Starting over at each answer would take quadratic time.
+  std::int64_t worked_off_ = 0;               ///< No group before this position has work left in the round.
+  std::optional<std::int64_t> early_scored_;  ///< Nor is one early and unscored. Empty once the early ones are taken.
 
   Signal changed_;
   std::optional<std::int64_t> awaited_step_;

@@ -269,6 +269,12 @@ void check_order(const Json& then, const Json& now) {
   }
 }
 
+void start_again(LedgerEntry& entry, GroupWork& work) {
+  work = {};
+  entry.state = GroupState::issued;
+  ++entry.ticket.attempt;
+}
+
 void forget_unfit_work(SupplyState& supply, std::int64_t max_staleness, bool same_sampling) {
   for (auto& [position, entry] : supply.ledger.untrained) {
     GroupWork& work = supply.work.at(position);
@@ -281,9 +287,7 @@ void forget_unfit_work(SupplyState& supply, std::int64_t max_staleness, bool sam
     if (same_sampling && std::ranges::all_of(work.responses, fits) &&
         std::ranges::all_of(work.episodes, fits, &Episode::response))
       continue;
-    work = {};
-    entry.state = GroupState::issued;
-    ++entry.ticket.attempt;
+    start_again(entry, work);
   }
 }
 
@@ -310,6 +314,17 @@ LoopState read_state(const Json& json, std::int64_t step, const RlSettings& sett
 }
 
 }  // namespace
+
+void SupplyState::forget_scores() {
+  for (auto& [position, entry] : ledger.untrained) {
+    work.at(position).scores.clear();
+    if (entry.state == GroupState::scored) entry.state = GroupState::finished;
+  }
+}
+
+void SupplyState::forget_responses() {
+  for (auto& [position, entry] : ledger.untrained) start_again(entry, work.at(position));
+}
 
 std::string write_loop_state(const LoopState& state, const RlSettings& settings, std::int64_t prompts) {
   const LedgerRecord& ledger = state.supply.ledger;

@@ -25,6 +25,10 @@ struct GroupWork {
 struct SupplyState {
   LedgerRecord ledger;
   std::map<std::int64_t, GroupWork> work;  ///< By position, for every untrained group.
+
+  /// These have every untrained group scored again, or sampled again.
+  void forget_scores();
+  void forget_responses();
 };
 
 /// The RL driver's part of a checkpoint.

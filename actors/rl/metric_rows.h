@@ -15,7 +15,10 @@ class MetricRows {
 
   void add_step(std::int64_t step, Metrics metrics, bool awaits_evaluation);
 
-  /// Does nothing if the step's row has been passed on.
+  /// Holds the step's row, and those after it, for an evaluation. If the row has been passed on, another follows with
+  /// the evaluation alone.
+  void await_evaluation(std::int64_t step) { rows_[step].awaits_evaluation = true; }
+
   void add_evaluation(std::int64_t step, const Metrics& metrics);
 
   [[nodiscard]] bool waits_before(std::int64_t step) const { return !rows_.empty() && rows_.begin()->first < step; }

@@ -32,7 +32,13 @@ Task<> RlDriver::run(Roles& roles) {
   all_roles_ = &roles;
   roles_.emplace(roles);
   if (!stop_) loop_.emplace(loop()).start();
-  while (phase_ != Phase::ended && !can_stop()) co_await may_return_;
+  while (phase_ != Phase::ended && !can_stop()) {
+    if (suspend_ && !stop_ && is_at_completed_step()) {
+      co_await suspend();
+    } else {
+      co_await may_return_;
+    }
+  }
   if (phase_ != Phase::ended) co_await stop();
   co_return {};
 }
@@ -67,7 +73,7 @@ Task<> RlDriver::start() {
 Task<> RlDriver::train_step() {
   const std::int64_t step = weights_.version + 1;
   enter(Phase::training);
-  TrainedStep trained = co_await algorithm_.train(*roles_, supply_, step);
+  TrainedStep trained = co_await algorithm_.train(*roles_, supply_, step, may_go_on_);
 
   // A step that left the policy alone publishes the same tensors under its own number.
   enter(Phase::publishing);
@@ -86,7 +92,7 @@ Task<> RlDriver::train_step() {
 
   const GeneratorUsage usage = co_await roles_->generator_usage();
   weights_ = std::move(made);
-  report(step, std::move(trained), std::move(groups), usage);
+  const Metrics metrics = report(step, std::move(trained), std::move(groups), usage);
 
   const std::int64_t every = settings_.checkpoint_every;
   const bool is_due = step == settings_.steps || (every > 0 && step % every == 0);
@@ -95,12 +101,14 @@ Task<> RlDriver::train_step() {
   enter(Phase::settling);
   co_await supply_.settle();
   idle_seconds_ += phase_time_.seconds();
+  enter(Phase::between_steps);
+  health_.check(step, metrics);
   co_return {};
 }
 
 Task<> RlDriver::between_steps() {
   while (true) {
-    co_await give_way_to_stop();
+    co_await give_way();
     if (!save_as_.empty() && weights_.version > 0) {
       enter(Phase::saving);
       co_await start_save(*roles_);
@@ -120,10 +128,10 @@ Task<> RlDriver::between_steps() {
 /// The last checkpoint comes after the last evaluation, so that resuming it has nothing left to do.
 Task<> RlDriver::finish() {
   if (evaluate_) {
-    co_await give_way_to_stop();
+    co_await give_way();
     co_await start_evaluation();
     co_await *evaluating_;
-    co_await give_way_to_stop();
+    co_await give_way();
     if (saves_) save_as_.emplace();
   }
   enter(Phase::ending);
@@ -137,18 +145,26 @@ Task<> RlDriver::start_evaluation() {
   enter(Phase::evaluating);
   if (evaluating_) co_await *evaluating_;
   idle_seconds_ += phase_time_.seconds();
-  co_await give_way_to_stop();
+  co_await give_way();
   evaluate_ = false;
   evaluated_ = weights_.version;
+  rows_.await_evaluation(evaluated_);
   evaluating_.emplace(evaluate()).start();
   // Its KV cache would take the memory that the trainers are about to need.
   if (settings_.takes_turns) co_await *evaluating_;
+
+  // The last step is saved in any case.
+  if (!settings_.saves_best || !has_unsaved_step() || weights_.version == settings_.steps) co_return {};
+  co_await give_way();
+  enter(Phase::saving);
+  co_await start_save(*roles_, /*only_if_best=*/true);
+  save_seconds_ += phase_time_.seconds();
   co_return {};
 }
 
 Task<> RlDriver::evaluate() {
   const Version version = weights_.version;
-  const Metrics metrics = co_await evaluation_.measure(*roles_, weights_);
+  const Metrics metrics = co_await evaluation_.measure(*roles_, weights_, *observer_);
   observer_->on_evaluation(version, metrics);
   rows_.add_evaluation(version, metrics);
   row_completed_.notify();
@@ -160,8 +176,8 @@ void RlDriver::enter(Phase phase) {
   phase_time_ = {};
 }
 
-void RlDriver::report(std::int64_t step, TrainedStep trained, std::vector<IssuedGroup> groups,
-                      const GeneratorUsage& usage) {
+Metrics RlDriver::report(std::int64_t step, TrainedStep trained, std::vector<IssuedGroup> groups,
+                         const GeneratorUsage& usage) {
   const GeneratorUsage before = std::exchange(usage_, usage);
   const std::vector<TrainedSample> samples = trained_samples(std::move(groups), std::move(trained.trajectories));
   Metrics& metrics = trained.metrics;
@@ -182,7 +198,7 @@ void RlDriver::report(std::int64_t step, TrainedStep trained, std::vector<Issued
   observer_->on_step(step, metrics, samples);
   evaluate_ = evaluate_ || evaluates(step);
   rows_.add_step(step, metrics, evaluate_);
-  health_.check(step, metrics);
+  return std::move(metrics);
 }
 
 bool RlDriver::evaluates(Version version) const {

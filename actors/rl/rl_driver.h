@@ -32,6 +32,7 @@ class RlDriver final : public Driver {
   Task<> run(Roles& roles) override;
   [[nodiscard]] RoleStatus status() const override;
   OrderReply steer(Roles& roles, const Order& order) override;
+  bool save_after(Roles& roles, const Failure& failure) override;
 
   /// The version that the last completed step made.
   [[nodiscard]] const WeightSnapshot& weights() const { return weights_; }
@@ -49,6 +50,7 @@ class RlDriver final : public Driver {
     training,
     publishing,
     settling,
+    between_steps,
     saving,
     evaluating,
     paused,
@@ -65,17 +67,20 @@ class RlDriver final : public Driver {
   Task<> start_evaluation();
   Task<> evaluate();
   void enter(Phase phase);
-  void report(std::int64_t step, TrainedStep trained, std::vector<IssuedGroup> groups, const GeneratorUsage& usage);
+  Metrics report(std::int64_t step, TrainedStep trained, std::vector<IssuedGroup> groups, const GeneratorUsage& usage);
   [[nodiscard]] bool evaluates(Version version) const;
 
   // rl_saving.cpp
   void take_up(const Checkpoint& checkpoint);
   Task<> restore_trainers();
-  Task<> start_save(Roles& roles);
+  Task<> start_save(Roles& roles, bool only_if_best = false);
   Task<> save(Checkpoint checkpoint, std::set<std::string> names);
   Task<> stop();
-  Task<> give_way_to_stop();
+  Task<> suspend();
+  Task<> give_way();
+  [[nodiscard]] bool is_at_completed_step() const;
   [[nodiscard]] bool can_stop() const;
+  [[nodiscard]] bool has_unsaved_step() const;
 
   // rl_steering.cpp
   OrderReply order_pause();
@@ -84,6 +89,8 @@ class RlDriver final : public Driver {
   OrderReply order_evaluation();
   OrderReply order_lr(double lr);
   OrderReply order_stop(Roles& roles);
+  OrderReply order_suspension(bool suspends);
+  void notify_all();
   [[nodiscard]] std::int64_t next_completed_step() const;
   [[nodiscard]] std::string activity() const;
 
@@ -111,17 +118,21 @@ class RlDriver final : public Driver {
   std::optional<double> steered_lr_;
   std::optional<Stopwatch> stop_;  ///< Since the first order to stop.
   bool stop_unsaved_ = false;
+  bool stop_mid_round_ = false;  ///< After a failure that keeps a deterministic run's round from ending.
   bool stopped_ = false;
+  bool suspend_ = false;
 
   Stopwatch step_time_;
   double idle_seconds_ = 0.0;  ///< Between steps; it counts towards the next.
   double save_seconds_ = 0.0;
   GeneratorUsage usage_;    ///< When the last step ended.
   Version evaluated_ = -1;  ///< Of the newest evaluation that was started.
+  Version saved_ = -1;      ///< Likewise, of the saves that are sure to be written.
 
   Signal ordered_;        ///< For the loop, while it is paused.
   Signal may_return_;     ///< For `run`.
   Signal row_completed_;  ///< For a save.
+  Gate may_go_on_;        ///< For the loop, wherever it is about to leave a completed step.
   Roles* all_roles_ = nullptr;
   std::optional<WatchedRoles> roles_;  ///< For all that a stop abandons.
   std::optional<Task<>> loop_;

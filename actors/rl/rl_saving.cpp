@@ -1,4 +1,4 @@
-// How the RL driver saves, stops and resumes.
+// How the RL driver saves, stops, suspends and resumes.
 #include <utility>
 
 #include "actors/driver/saving.h"
@@ -13,7 +13,9 @@ void RlDriver::take_up(const Checkpoint& checkpoint) {
                      (has_critic_ ? "without" : "with") + " a critic; change it back, or start a new run");
   }
   LoopState state = read_loop_state(checkpoint.loop, checkpoint.step, settings_, prompts_);
-  weights_.version = checkpoint.step;
+  if (checkpoint.environment_changed) state.supply.forget_responses();
+  if (checkpoint.reward_changed) state.supply.forget_scores();
+  weights_.version = saved_ = checkpoint.step;
   supply_.restore(std::move(state.supply));
   health_.restore(state.health);
   steered_lr_ = state.steered_lr;
@@ -32,13 +34,18 @@ Task<> RlDriver::restore_trainers() {
 }
 
 /// Waits for the save before and for the trainers' copies. The rest goes on in the background.
-Task<> RlDriver::start_save(Roles& roles) {
+Task<> RlDriver::start_save(Roles& roles, bool only_if_best) {
   if (saving_) co_await *saving_;
-  Checkpoint checkpoint{.step = weights_.version};
+  Checkpoint checkpoint{.step = weights_.version, .only_if_best = only_if_best};
   const Reply<TrainerState> policy = roles.state(Trainer::policy);
   if (has_critic_) checkpoint.critic = with_finite_weights(co_await roles.state(Trainer::critic), role::critic);
   checkpoint.policy = with_finite_weights(co_await policy, role::policy);
-  saving_.emplace(save(std::move(checkpoint), std::exchange(save_as_, {}))).start();
+  std::set<std::string> names{""};
+  if (!only_if_best) {
+    names = std::exchange(save_as_, {});
+    saved_ = weights_.version;
+  }
+  saving_.emplace(save(std::move(checkpoint), std::move(names))).start();
   co_return {};
 }
 
@@ -50,6 +57,10 @@ Task<> RlDriver::save(Checkpoint checkpoint, std::set<std::string> names) {
   if (supply_.ledger().record().trained_steps == step) state.supply = supply_.state();
   GroupSupply::add_partial_groups(state.supply, std::move(partial));
 
+  if (saved.only_if_best) {
+    while (!stop_ && rows_.waits_before(step + 1)) co_await row_completed_;
+    if (rows_.waits_before(step + 1)) co_return {};
+  }
   // Older weights are not in the checkpoint, so their evaluations could not be run again.
   while (!stop_ && rows_.waits_before(step)) co_await row_completed_;
   if (rows_.waits_before(step)) {
@@ -68,23 +79,64 @@ Task<> RlDriver::save(Checkpoint checkpoint, std::set<std::string> names) {
   co_return {};
 }
 
-bool RlDriver::can_stop() const {
-  if (!stop_ || algorithm_.updating()) return false;
-  if (phase_ == Phase::settling) return stop_unsaved_;
-  return phase_ != Phase::publishing && phase_ != Phase::saving && phase_ != Phase::ending;
+/// Whether the trainers and the ledger are both at `weights_`, and the loop has no save in hand.
+bool RlDriver::is_at_completed_step() const {
+  return !algorithm_.updating() && phase_ != Phase::publishing && phase_ != Phase::settling &&
+         phase_ != Phase::saving && phase_ != Phase::ending;
 }
 
-/// The loop calls it where the trainers are at a completed step. After an order to stop, it never returns.
-Task<> RlDriver::give_way_to_stop() {
-  if (!stop_) co_return {};
-  if (!stopped_) enter(Phase::paused);
-  may_return_.notify();
-  co_await std::suspend_always{};
+bool RlDriver::can_stop() const {
+  return stop_ && (phase_ == Phase::settling ? stop_unsaved_ || stop_mid_round_ : is_at_completed_step());
+}
+
+bool RlDriver::has_unsaved_step() const {
+  return saves_ && weights_.tensors && weights_.version > 0 && saved_ != weights_.version;
+}
+
+/// The loop calls it where the trainers are at a completed step. It waits out a suspension, and after an order to stop
+/// it never returns.
+Task<> RlDriver::give_way() {
+  if (!stopped_) enter(Phase::between_steps);
+  if (stop_ || suspend_) may_return_.notify();
+  if (stop_) co_await std::suspend_always{};
+  co_await may_go_on_;
+  co_return {};
+}
+
+bool RlDriver::save_after(Roles& roles, const Failure& failure) {
+  if (!saves_) return false;
+  // A round needs the reward only to filter.
+  stop_mid_round_ = failure.role != role::reward || settings_.rollout.filter_uniform;
+  if (!stop_) order_stop(roles);
+  notify_all();
+  return true;
+}
+
+/// Saves while the loop is held at its gate, so that the process can be suspended, or killed, at no loss.
+Task<> RlDriver::suspend() {
+  may_go_on_.close();
+  if (has_unsaved_step()) {
+    save_as_.emplace();
+    co_await start_save(*all_roles_);
+  }
+  if (saving_) co_await *saving_;
+  if (suspend_ && !stop_) all_roles_->announce("suspended");
+  while (suspend_ && !stop_) co_await may_return_;
+  if (stop_) co_return {};
+  all_roles_->announce("running");
+  // Resumed from here, an exception in the loop would end `run` too.
+  all_roles_->in_background([] {}).then([this](Done) {
+    if (!suspend_ && !stop_) may_go_on_.open();
+  });
   co_return {};
 }
 
 Task<> RlDriver::stop() {
   const bool saves = saves_ && !stop_unsaved_ && weights_.version > 0 && weights_.tensors;
+  if (saves && phase_ == Phase::settling) {
+    observer_->on_warning("the round under way cannot end, so from step " + std::to_string(weights_.version) +
+                          " on a resumed run will differ from one that never failed");
+  }
   stopped_ = true;
   roles_->close();
   enter(Phase::ending);

@@ -28,6 +28,9 @@ OrderReply RlDriver::steer(Roles& roles, const Order& order) {
   const auto take = [&] {
     if (order.action == Action::stop) return order_stop(roles);
     if (stop_) return refuse("the run is stopping");
+    if (order.action == Action::suspend || order.action == Action::wake) {
+      return order_suspension(order.action == Action::suspend);
+    }
     if (phase_ == Phase::ending || phase_ == Phase::ended) return refuse("the run has made its last step");
     switch (order.action) {
       case Action::pause:
@@ -43,10 +46,19 @@ OrderReply RlDriver::steer(Roles& roles, const Order& order) {
     }
   };
   OrderReply reply = take();
+  notify_all();
+  return reply;
+}
+
+void RlDriver::notify_all() {
   ordered_.notify();
   row_completed_.notify();
   may_return_.notify();
-  return reply;
+}
+
+OrderReply RlDriver::order_suspension(bool suspends) {
+  suspend_ = suspends;
+  return accept(suspends ? "the run will save its last completed step, and wait" : "the run goes on");
 }
 
 OrderReply RlDriver::order_pause() {
@@ -144,6 +156,7 @@ std::string RlDriver::activity() const {
       return "waiting for the checkpoint before this one to be saved";
     case Phase::evaluating:
       return fmt::format("waiting for the generator and the reward to evaluate version {}", evaluated_);
+    case Phase::between_steps:
     case Phase::paused:
       return fmt::format("paused after step {}", step);
     default:

@@ -61,6 +61,7 @@ struct EvalSettings {
   std::int64_t samples = 1;
   std::int32_t max_new_tokens = 1024;
   SamplingSettings sampling{.temperature = 0.0};
+  std::optional<std::int64_t> max_rows;  ///< Only the first so many of each source are used.
 };
 
 struct RlSettings {
@@ -75,6 +76,7 @@ struct RlSettings {
   EnvironmentSettings environment;
   bool deterministic = false;
   std::int64_t checkpoint_every = 20;  ///< 0 saves only when the run ends or is told to.
+  bool saves_best = false;             ///< Each evaluated step is offered as a checkpoint.
   bool takes_turns = false;            ///< Training waits for the whole batch, since the roles share a device's memory.
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct SftSettings {
   TrainerSettings policy;
   std::int64_t eval_every = 0;        ///< 0 evaluates only before the first step and after the last.
   std::int64_t checkpoint_every = 0;  ///< 0 saves only when the run ends or is told to.
+  bool saves_best = false;            ///< Each evaluated step is offered as a checkpoint.
+  std::optional<std::int64_t> eval_max_rows;
 };
 
 /// With several sources, each is also reported as `eval/NAME/...`.

@@ -99,12 +99,16 @@ void SftDriver::check_update(bool applied) {
 Task<> SftDriver::between_steps(Roles& roles) {
   while (true) {
     const bool ends = stop_ || weights_.version == settings_.steps;
-    if (evaluate_ && !stop_) {
+    if (suspend_ && !stop_ && row_.empty()) {
+      co_await suspend(roles);
+    } else if (evaluate_ && !stop_) {
       co_await evaluate(roles);
     } else if (!row_.empty()) {
       observer_->on_row(weights_.version, std::exchange(row_, {}));
     } else if (saves_ && weights_.version > 0 && (!save_as_.empty() || (ends && unsaved_))) {
       co_await start_save(roles);
+    } else if (std::exchange(offer_best_, false)) {
+      co_await start_save(roles, /*only_if_best=*/true);
     } else if (pause_ && !ends) {
       enter(Phase::paused);
       roles.announce("paused");
@@ -123,7 +127,6 @@ Task<> SftDriver::evaluate(Roles& roles) {
     metrics[prefix + "loss"] = sum.loss / sum.tokens;
     metrics[prefix + "tokens"] = sum.tokens;
   };
-  const bool has_row = !row_.empty() || phase_ == Phase::starting;
   for (const EvalExamples& source : data_.eval) {
     const LossSum sum = co_await sum_loss(roles, *source.examples);
     if (stop_) co_return {};
@@ -132,7 +135,8 @@ Task<> SftDriver::evaluate(Roles& roles) {
   }
   report("eval/", all);
   observer_->on_evaluation(weights_.version, metrics);
-  if (has_row) row_.merge(metrics);
+  row_.merge(metrics);
+  offer_best_ = saves_ && settings_.saves_best && weights_.version > 0;
   evaluate_ = false;
   evaluated_ = weights_.version;
   unsaved_ = true;
@@ -141,7 +145,8 @@ Task<> SftDriver::evaluate(Roles& roles) {
 
 Task<SftDriver::LossSum> SftDriver::sum_loss(Roles& roles, const ExampleSource& examples) {
   LossSum sum;
-  const auto size = static_cast<std::int64_t>(examples.size());
+  const auto all = static_cast<std::int64_t>(examples.size());
+  const std::int64_t size = std::min(all, settings_.eval_max_rows.value_or(all));
   for (std::int64_t first = 0; first < size && !stop_; first += settings_.batch_size) {
     enter(Phase::evaluating);
     ExampleBatch part;
@@ -161,23 +166,38 @@ Task<SftDriver::LossSum> SftDriver::sum_loss(Roles& roles, const ExampleSource& 
 }
 
 /// Waits for the save before and for the trainer's copy. The rest goes on in the background.
-Task<> SftDriver::start_save(Roles& roles) {
+Task<> SftDriver::start_save(Roles& roles, bool only_if_best) {
   enter(Phase::saving);
-  if (saving_) co_await *saving_;
+  if (saving_) co_await *std::exchange(saving_, std::nullopt);
   TrainerState policy = co_await roles.state(Trainer::policy);
   Json state = {{"evaluation_pending", evaluate_}, {"skipped_streak", skipped_streak_}};
   if (steered_lr_) state["steered_lr"] = *steered_lr_;
   Checkpoint checkpoint{.step = weights_.version,
                         .policy = with_finite_weights(std::move(policy), role::policy),
-                        .loop = state.dump(2) + "\n"};
-  save_as_.erase("");
-  if (save_as_.empty()) save_as_.emplace();
-  for (const std::string& name : std::exchange(save_as_, {})) {
+                        .loop = state.dump(2) + "\n",
+                        .only_if_best = only_if_best};
+  std::set<std::string> names;
+  if (!only_if_best) names.swap(save_as_);
+  names.erase("");
+  if (names.empty()) names.emplace();
+  for (const std::string& name : names) {
     checkpoint.name = name;
     saving_ = roles.save(checkpoint);
   }
-  unsaved_ = false;
+  unsaved_ = unsaved_ && only_if_best;
+  offer_best_ = false;
   save_seconds_ += phase_time_.seconds();
+  co_return {};
+}
+
+/// Saves and waits, so that the process can be suspended, or killed, at no loss.
+Task<> SftDriver::suspend(Roles& roles) {
+  if (saves_ && unsaved_ && weights_.version > 0) co_await start_save(roles);
+  if (saving_) co_await *std::exchange(saving_, std::nullopt);
+  enter(Phase::paused);
+  if (suspend_ && !stop_) roles.announce("suspended");
+  while (suspend_ && !stop_) co_await ordered_;
+  if (!stop_) roles.announce("running");
   co_return {};
 }
 

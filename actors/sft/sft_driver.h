@@ -22,6 +22,7 @@ class SftDriver final : public Driver {
   Task<> run(Roles& roles) override;
   [[nodiscard]] RoleStatus status() const override;
   OrderReply steer(Roles& roles, const Order& order) override;
+  bool save_after(Roles& roles, const Failure& failure) override;
 
   /// The version that the last completed step made.
   [[nodiscard]] const WeightSnapshot& weights() const { return weights_; }
@@ -42,7 +43,8 @@ class SftDriver final : public Driver {
   Task<> between_steps(Roles& roles);
   Task<> evaluate(Roles& roles);
   Task<LossSum> sum_loss(Roles& roles, const ExampleSource& examples);
-  Task<> start_save(Roles& roles);
+  Task<> start_save(Roles& roles, bool only_if_best = false);
+  Task<> suspend(Roles& roles);
   void check_update(bool applied);
   void enter(Phase phase);
 
@@ -66,6 +68,8 @@ class SftDriver final : public Driver {
   bool evaluate_ = false;
   bool pause_ = false;
   bool stop_ = false;
+  bool suspend_ = false;
+  bool offer_best_ = false;
   std::set<std::string> save_as_;  ///< The empty name is that of an ordinary checkpoint.
   std::optional<double> steered_lr_;
 

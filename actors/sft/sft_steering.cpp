@@ -19,6 +19,11 @@ OrderReply SftDriver::steer(Roles& roles, const Order& order) {
   return reply;
 }
 
+bool SftDriver::save_after(Roles& roles, const Failure& /*failure*/) {
+  if (saves_) steer(roles, {.action = Action::stop});
+  return saves_;
+}
+
 OrderReply SftDriver::take(Roles& roles, const Order& order) {
   const std::int64_t step = next_completed_step();
   switch (order.action) {
@@ -49,6 +54,10 @@ OrderReply SftDriver::take(Roles& roles, const Order& order) {
       unsaved_ = true;
       return {.accepted = true,
               .text = fmt::format("from step {} on, the learning rate before its schedule is {}", step + 1, order.lr)};
+    case Action::suspend:
+    case Action::wake:
+      suspend_ = order.action == Action::suspend;
+      return {.accepted = true, .text = suspend_ ? "the run will save its step, and wait" : "the run goes on"};
     case Action::stop:
       break;
   }

@@ -34,6 +34,13 @@ void replace_folder(const fs::path& draft, const fs::path& path) {
   fs::remove_all(draft, ignored);
 }
 
+fs::path unused_path(const fs::path& path) {
+  fs::path unused = path;
+  for (int copy = 2; fs::exists(fs::symlink_status(unused)); ++copy)
+    unused = path.string() + "." + std::to_string(copy);
+  return unused;
+}
+
 fs::path parked_path(const fs::path& path) {
   return path.parent_path() / (parked_prefix + path.filename().string());
 }

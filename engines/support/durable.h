@@ -12,6 +12,9 @@ void sync_to_disk(const std::filesystem::path& path);
 /// folders, as on NFS, the old one is at `parked_path(path)` for the moment that `path` is absent.
 void replace_folder(const std::filesystem::path& draft, const std::filesystem::path& path);
 
+/// `path`, or if that exists the first of `path`.2, `path`.3 and so on that does not.
+std::filesystem::path unused_path(const std::filesystem::path& path);
+
 inline constexpr const char* parked_prefix = ".old-";
 
 std::filesystem::path parked_path(const std::filesystem::path& path);

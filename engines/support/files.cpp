@@ -1,5 +1,8 @@
 #include "engines/support/files.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <fstream>
 #include <sstream>
@@ -51,6 +54,26 @@ void write_file(const std::filesystem::path& path, const std::function<void(std:
 
 void write_file(const std::filesystem::path& path, std::string_view content) {
   write_file(path, [content](std::ostream& stream) { stream << content; });
+}
+
+void write_private_file(const std::filesystem::path& path, std::string_view content) {
+  publish(path, [&](const std::filesystem::path& draft) {
+    // It is private from its creation, since a reader could keep it open across a later change of mode.
+    std::filesystem::remove(draft);
+    const int descriptor = ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (descriptor < 0) fail_to_write(path);
+    ::close(descriptor);
+    if (!(std::ofstream(draft, std::ios::binary) << content << std::flush)) fail_to_write(path);
+  });
+}
+
+bool is_inside(const std::filesystem::path& path, const std::filesystem::path& folder) {
+  std::error_code ignored;
+  for (std::filesystem::path above = std::filesystem::canonical(path, ignored); above.has_relative_path();
+       above = above.parent_path()) {
+    if (std::filesystem::equivalent(above, folder, ignored)) return true;
+  }
+  return false;
 }
 
 void write_folder(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& fill) {

@@ -15,6 +15,12 @@ std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, const std::function<void(std::ostream&)>& write);
 void write_file(const std::filesystem::path& path, std::string_view content);
 
+/// The same, for a file that only its owner may read.
+void write_private_file(const std::filesystem::path& path, std::string_view content);
+
+/// Whether `path` exists, and is `folder` or lies under it.
+bool is_inside(const std::filesystem::path& path, const std::filesystem::path& folder);
+
 /// Fills a folder beside `path` and renames it, so that `path`, which must not exist yet, is whole or absent.
 void write_folder(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& fill);
 

@@ -1,17 +1,20 @@
 #include "pipelines/checkpoints/fixed_settings.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <set>
 
 #include "engines/model/adapter_config.h"
 #include "engines/model/architecture.h"
-#include "engines/model/safetensors.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/checkpoints/checksum.h"
+#include "pipelines/checkpoints/script_checksums.h"
+#include "pipelines/checkpoints/weights_checksum.h"
 #include "pipelines/config/keys.h"
 #include "pipelines/config/rules.h"
 
@@ -20,7 +23,11 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr const char* starting_weights = "model.path: weights";
+constexpr const char* all_weights = ": weights, whole";
+constexpr const char* sampled_weights = ": weights";  ///< Format 1 has only these.
+constexpr const char* data_contents = "data.train: contents";
+constexpr const char* data_columns = "data.train: columns";
+constexpr const char* scripts = ": scripts";
 constexpr const char* has_critic = "algorithm.advantage: a critic";
 constexpr const char* max_staleness = "rollout.max_staleness";
 
@@ -60,21 +67,9 @@ void add_architecture(Json& settings, const std::string& key, const ModelSource&
   add("tied head", model.tied_head);
 }
 
-/// The start of every tensor tells two models apart, whatever their shards, without reading gigabytes.
-std::string describe_weights(const ModelSource& source) {
-  if (source.random_weights) return source.name;
-  constexpr std::int64_t sampled_bytes = 1 << 16;
-  std::vector<StoredTensor> tensors;
-  for (const auto& file : source.weight_files) std::ranges::move(list_safetensors(file), std::back_inserter(tensors));
-  std::ranges::sort(tensors, {}, &StoredTensor::name);
-  Checksum sum;
-  for (StoredTensor& tensor : tensors) {
-    tensor.bytes = std::min(tensor.bytes, sampled_bytes);
-    std::string start(static_cast<std::size_t>(tensor.bytes), '\0');
-    tensor.read(start.data());
-    sum.add_field(start);
-  }
-  return fingerprint(sum);
+void add_weights(Json& settings, const std::string& key, const ModelSource& source) {
+  settings[key + all_weights] = weights_checksum(source);
+  settings[key + sampled_weights] = sampled_weights_checksum(source);
 }
 
 void add_lora(Json& settings, const RunPlan& plan) {
@@ -85,7 +80,7 @@ void add_lora(Json& settings, const RunPlan& plan) {
   const auto adapter = plan_adapter(plan.policy.source, model, lora);
   settings["model.lora.alpha"] = adapter->alpha;
   settings["model.lora.targets"] = targets_for(model, adapter->projections);
-  if (plan.critic) settings["critic.path: weights"] = describe_weights(plan.critic->source);
+  if (plan.critic) add_weights(settings, "critic.path", plan.critic->source);
 }
 
 std::string describe_tokens(const TextCodec& text) {
@@ -108,8 +103,9 @@ std::string describe_template(const ModelSource& source) {
 
 /// Whether the key can change a score, and not only how or where it is computed.
 bool shapes_scores(const std::string& key) {
-  static constexpr std::array running = {".workers", ".concurrency",        ".timeout_seconds", ".retries",
-                                         ".folder",  ".micro_batch_tokens", ".files",           ".token_env"};
+  static constexpr std::array running = {".workers", ".concurrency", ".timeout_seconds",
+                                         ".retries", ".folder",      ".micro_batch_tokens",
+                                         ".files",   ".token_env",   ".outage_seconds"};
   return (is_within(key, "reward") || is_within(key, "environment")) &&
          std::ranges::none_of(running, [&](const char* ending) { return key.ends_with(ending); });
 }
@@ -118,10 +114,20 @@ bool shapes_scores(const std::string& key) {
 void add_scoring(Json& settings, Config config) {
   for (const Key& key : bind_keys(config)) {
     if (!shapes_scores(key.name) || why_idle(key.name, config)) continue;
+    // A reward model is told by its files, so a pinned name counts as the one that was given.
+    std::string value = key.field.write();
+    for (const auto& [given, pinned] : config.pins) {
+      if (const std::size_t at = value.find(pinned); at != std::string::npos) value.replace(at, pinned.size(), given);
+    }
     Checksum sum;
-    sum.add(key.field.write());
+    sum.add(value);
     settings[key.name] = fingerprint(sum);
   }
+  const auto add_scripts = [&](const std::string& section, const FileChecksums& checksums) {
+    if (!checksums.empty()) settings[section + scripts] = checksums;
+  };
+  if (config.rl.environment.uses_reward()) add_scripts("reward", reward_checksums(config.reward));
+  add_scripts("environment", environment_checksums(config.rl.environment));
 }
 
 void add_rl(Json& settings, const RunPlan& plan) {
@@ -148,7 +154,43 @@ void add_sft(Json& settings, const RunPlan& plan) {
   settings["sft.batch_size"] = plan.config.sft.batch_size;
 }
 
+/// Of the names that both know, those whose values differ. One that says no more than another is left out.
+std::vector<std::string> differing_names(const Json& before, const Json& now) {
+  const auto differs = [&](const std::string& name) {
+    return before.contains(name) && now.contains(name) && before.at(name) != now.at(name);
+  };
+  std::vector<std::string> names;
+  for (const auto& [name, old] : before.items()) {
+    const std::string key = name.substr(0, name.find(": "));
+    const bool is_implied = (name == key + sampled_weights && differs(key + all_weights)) ||
+                            (name == data_columns && differs(data_contents));
+    if (differs(name) && !is_implied) names.push_back(name);
+  }
+  return names;
+}
+
+std::string describe_changed_scripts(const Json& before, const Json& now) {
+  std::set<std::string> files;
+  for (const Json* side : {&before, &now}) {
+    for (const auto& [file, checksum] : side->items()) {
+      if (before.value(file, "") != now.value(file, "")) files.insert(file);
+    }
+  }
+  return fmt::format("{}", fmt::join(files, ", "));
+}
+
 }  // namespace
+
+bool may_have_changed(const std::string& section, const std::string& saved, const std::string& current) {
+  const Json before = Json::parse(saved);
+  const Json now = Json::parse(current);
+  const auto is_in_section = [&](const std::string& name) {
+    return is_within(name.substr(0, name.find(": ")), section);
+  };
+  // Format 1 recorded no scripts. Scoring again is cheap, but playing again would discard its episodes.
+  const bool is_unknown = section == "reward" && now.contains(section + scripts) && !before.contains(section + scripts);
+  return is_unknown || std::ranges::any_of(differing_names(before, now), is_in_section);
+}
 
 std::string fixed_settings(const RunPlan& plan) {
   const Config& config = plan.config;
@@ -157,10 +199,11 @@ std::string fixed_settings(const RunPlan& plan) {
   add_architecture(settings, "model.path", plan.policy.source);
   settings["model.path: tokenizer"] = describe_tokens(*plan.policy.text);
   if (config.data.chat_template) settings["model.path: chat template"] = describe_template(plan.policy.source);
-  settings[starting_weights] = describe_weights(plan.policy.source);
+  add_weights(settings, "model.path", plan.policy.source);
   add_lora(settings, plan);
   const DataSummary& data = plan.data_summaries.at("data.train");
-  settings["data.train: contents"] = fmt::format("{} rows, fingerprint {:016x}", data.rows, data.checksum);
+  settings[data_contents] = fmt::format("{} rows, fingerprint {:016x}", data.rows, data.checksum);
+  settings[data_columns] = fmt::format("fingerprint {:016x}", data.columns_checksum);
   settings["data.chat_template"] = config.data.chat_template;
   settings["data.system_prompt"] = config.data.system_prompt ? Json(*config.data.system_prompt) : Json();
   settings["data.shuffle"] = config.rl.shuffle;
@@ -172,19 +215,22 @@ std::string check_fixed_settings(const std::string& saved, const std::string& cu
                                  Findings& findings) {
   const Json before = Json::parse(saved);
   Json now = Json::parse(current);
-  for (const auto& [name, old] : before.items()) {
-    const auto value = now.find(name);
-    if (value == now.end() || *value == old || (name == max_staleness && *value > old)) continue;
+  for (const std::string& name : differing_names(before, now)) {
+    const Json& old = before.at(name);
+    const Json value = now.at(name);
+    if (name == max_staleness && value > old) continue;
     const std::size_t colon = name.find(": ");
     const std::string key = name.substr(0, colon);
     const std::string change =
         fmt::format("{}is {} but was {} in the checkpoint",
-                    colon == std::string::npos ? "" : name.substr(colon + 2) + ": ", render(*value), render(old));
+                    colon == std::string::npos ? "" : name.substr(colon + 2) + ": ", render(value), render(old));
+    const bool is_starting_model = key == "model.path" && name.starts_with(key + sampled_weights);
     if (shapes_scores(key)) {
       findings.warn(config.place(key), key,
-                    "has changed since the checkpoint, whose untrained responses keep the scores and turns that they "
-                    "have; they fill up to rollout.max_staleness + 1 steps");
-    } else if (name != starting_weights || config.lora.rank > 0) {
+                    fmt::format("has changed since the checkpoint{}, so the untrained groups are {} again",
+                                name.ends_with(scripts) ? " (" + describe_changed_scripts(old, value) + ")" : "",
+                                is_within(key, "reward") ? "scored" : "played"));
+    } else if (!is_starting_model || config.lora.rank > 0) {
       findings.refuse(config.place(key), key, change + "; change it back, or start a new run with another run.dir");
     } else if (config.rl.algorithm.kl.coef > 0.0) {
       findings.refuse(config.place(key), key,
@@ -192,7 +238,10 @@ std::string check_fixed_settings(const std::string& saved, const std::string& cu
     } else {
       findings.warn(config.place(key), key,
                     "is not the model that the run started from; the checkpoint's weights are used");
-      *value = old;
+      for (const std::string& weights : {key + all_weights, key + sampled_weights}) {
+        now.erase(weights);
+        if (before.contains(weights)) now[weights] = before.at(weights);
+      }
     }
   }
   return render(now, 2) + "\n";

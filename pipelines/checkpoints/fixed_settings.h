@@ -14,4 +14,7 @@ std::string fixed_settings(const RunPlan& plan);
 std::string check_fixed_settings(const std::string& saved, const std::string& current, const Config& config,
                                  Findings& findings);
 
+/// Whether the section "reward" or "environment" may now score or answer otherwise than it did for `saved`.
+bool may_have_changed(const std::string& section, const std::string& saved, const std::string& current);
+
 }  // namespace troupe

@@ -45,6 +45,8 @@ void refuse_newer_format(const fs::path& folder, const Json& manifest) {
                   folder.string(), format->dump(), TROUPE_VERSION, checkpoint_format));
 }
 
+}  // namespace
+
 Manifest read_manifest(const fs::path& folder) {
   require_present(folder, manifest_file);
   std::string text;
@@ -72,8 +74,6 @@ Manifest read_manifest(const fs::path& folder) {
   }
   return manifest;
 }
-
-}  // namespace
 
 std::string render_manifest(const Manifest& manifest) {
   Json json = {{"format", checkpoint_format},

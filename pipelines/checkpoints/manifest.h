@@ -38,6 +38,9 @@ std::string render_manifest(const Manifest& manifest);
 /// Throws InputError for a format that is newer than this program. Damage is left for `verify_checkpoint` to find.
 void refuse_newer_checkpoint(const std::filesystem::path& folder);
 
+/// Reads only the manifest. Throws as `verify_checkpoint` does.
+Manifest read_manifest(const std::filesystem::path& folder);
+
 /// Reads every file. Throws DamagedCheckpoint, or InputError for a format that is newer than this program.
 Manifest verify_checkpoint(const std::filesystem::path& folder);
 

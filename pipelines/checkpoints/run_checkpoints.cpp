@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engines/support/files.h"
+#include "engines/support/open_folder.h"
 #include "pipelines/checkpoints/fixed_settings.h"
 #include "pipelines/run_recorder.h"
 
@@ -18,9 +19,8 @@ constexpr const char* initial_evaluation_file = "initial_evaluation.json";
 
 }  // namespace
 
-RunCheckpoints::RunCheckpoints(const std::filesystem::path& folder, const RunPlan& plan)
+RunCheckpoints::RunCheckpoints(const RunPlan& plan)
     : config_(plan.config),
-      shelf_(folder),
       models_{.policy = plan.policy.source, .lora = plan.config.lora, .seed = plan.config.rl.seed},
       settings_(fixed_settings(plan)) {
   if (plan.critic) models_.critic = plan.critic->source;
@@ -42,6 +42,7 @@ bool RunCheckpoints::check_resume(Findings& findings) {
 }
 
 void RunCheckpoints::save(const Checkpoint& checkpoint) {
+  if (checkpoint.only_if_best && !is_new_best(checkpoint.step)) return;
   const auto start = std::chrono::steady_clock::now();
   try {
     newest_ = shelf_.add(checkpoint.step, checkpoint.name, [&](const std::filesystem::path& draft) {
@@ -56,13 +57,40 @@ void RunCheckpoints::save(const Checkpoint& checkpoint) {
         fmt::format("the checkpoint of step {} cannot be saved: {}; once that is mended, --resume will {}",
                     checkpoint.step, error.what(), fallback));
   }
-  spdlog::info("saved {} in {:.1f} s", newest_.string(),
-               std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  newest_step_ = checkpoint.step;
+  spdlog::info("saved {} in {:.1f} s{}", with_real_paths(newest_),
+               std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
+               checkpoint.only_if_best ? ", as the best so far by " + config_.best_by() : "");
   try {
-    shelf_.rotate(config_.checkpoints_kept);
+    shelf_.rotate(config_.checkpoints_kept, {best(), config_.model_path, config_.critic_path.value_or("")});
   } catch (const std::system_error& error) {
-    spdlog::warn("an old checkpoint cannot be removed: {}", error.what());
+    spdlog::warn("an old checkpoint cannot be removed: {}", with_real_paths(error.what()));
   }
+}
+
+std::optional<double> RunCheckpoints::merit(std::int64_t step) const {
+  const std::string metric = config_.best_by();
+  const std::optional<double> value = recorder_->evaluation(step, metric);
+  const bool less_is_better =
+      metric.ends_with("loss") || metric.ends_with("/truncated_fraction") || metric.ends_with("/length_mean");
+  return value && less_is_better ? std::optional(-*value) : value;
+}
+
+RunCheckpoints::Best RunCheckpoints::find_best() const {
+  Best best;
+  for (const auto& [folder, step] : shelf_.list()) {
+    if (const std::optional<double> own = merit(step); own > best.merit) best = {.folder = folder, .merit = own};
+  }
+  return best;
+}
+
+bool RunCheckpoints::is_new_best(std::int64_t step) {
+  const std::optional<double> own = merit(step);
+  if (!own && !std::exchange(told_of_missing_metric_, true)) {
+    spdlog::warn("checkpoint.best: the evaluation of step {} has no {}, so that step is not kept", step,
+                 config_.best_by());
+  }
+  return own > find_best().merit;
 }
 
 std::shared_ptr<const NamedTensors> RunCheckpoints::policy_weights(std::int64_t step) {
@@ -76,18 +104,23 @@ std::optional<Checkpoint> RunCheckpoints::rewind() {
   ShelfSearch search = checked_ ? *std::exchange(checked_, std::nullopt) : shelf_.search();
   for (const auto& [folder, problem] : search.passed_over) {
     spdlog::warn("passing over {}, which is damaged: {}; it is kept under a name that starts with damaged-",
-                 folder.string(), problem);
+                 with_real_paths(folder), with_real_paths(problem));
   }
   shelf_.tidy(search);
   if (!search.newest) {
     newest_.clear();
+    newest_step_ = 0;
     recorder_->rewind(0, {});
     return std::nullopt;
   }
   newest_ = search.newest->folder;
   Checkpoint checkpoint = read_checkpoint(*search.newest, models_);
+  newest_step_ = checkpoint.step;
+  const std::string saved = read_file(newest_ / settings_file);
+  checkpoint.reward_changed = may_have_changed("reward", saved, settings_);
+  checkpoint.environment_changed = may_have_changed("environment", saved, settings_);
   recorder_->rewind(checkpoint.step, parse_metrics(read_file(newest_ / initial_evaluation_file)));
-  spdlog::info("resuming from {}", newest_.string());
+  spdlog::info("resuming from {}", with_real_paths(newest_));
   return checkpoint;
 }
 

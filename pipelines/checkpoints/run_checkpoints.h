@@ -16,8 +16,11 @@ class RunRecorder;
 /// A run's checkpoints on disk, kept in step with its metrics and samples.
 class RunCheckpoints final : public Checkpoints {
  public:
-  /// It touches nothing in `folder` until it saves or rewinds.
-  RunCheckpoints(const std::filesystem::path& folder, const RunPlan& plan);
+  /// It reads the starting weights whole, for their checksum.
+  explicit RunCheckpoints(const RunPlan& plan);
+
+  /// Before any other call. It touches nothing in `folder` until it saves or rewinds.
+  void keep_in(const std::filesystem::path& folder) { shelf_ = CheckpointShelf(folder); }
 
   /// Finds where the run would go on from, and refuses settings that do not fit that checkpoint. False if there is
   /// none. Throws if all are damaged.
@@ -34,15 +37,31 @@ class RunCheckpoints final : public Checkpoints {
 
   /// The last that was saved or rewound to; empty if there is none.
   [[nodiscard]] const std::filesystem::path& newest() const { return newest_; }
+  [[nodiscard]] std::int64_t newest_step() const { return newest_step_; }
+
+  /// The best by `checkpoint.best`, and of equals the newest; empty if none has been evaluated.
+  [[nodiscard]] std::filesystem::path best() const { return find_best().folder; }
 
  private:
+  struct Best {
+    std::filesystem::path folder;
+    std::optional<double> merit;
+  };
+
+  /// The metric, with the sign that makes more better.
+  [[nodiscard]] std::optional<double> merit(std::int64_t step) const;
+  [[nodiscard]] Best find_best() const;
+  [[nodiscard]] bool is_new_best(std::int64_t step);
+
   const Config& config_;
-  CheckpointShelf shelf_;
+  CheckpointShelf shelf_{""};
   CheckpointModels models_;
   std::string settings_;
   RunRecorder* recorder_ = nullptr;
   std::optional<ShelfSearch> checked_;  ///< Spares the first rewind from reading every file again.
   std::filesystem::path newest_;
+  std::int64_t newest_step_ = 0;
+  bool told_of_missing_metric_ = false;
 };
 
 }  // namespace troupe

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "engines/support/durable.h"
+#include "engines/support/files.h"
 
 namespace troupe {
 namespace {
@@ -64,7 +65,31 @@ std::vector<Shelved> list_checkpoints(const fs::path& shelf) {
   return entries;
 }
 
+void rescue_users_files(const fs::path& checkpoint) try {
+  const Manifest manifest = read_manifest(checkpoint);
+  std::vector<fs::path> foreign;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(checkpoint)) {
+    const fs::path name = entry.path().lexically_relative(checkpoint);
+    const bool is_folder = entry.is_directory() && !entry.is_symlink();
+    if (!is_folder && name != manifest_file && !manifest.files.contains(name)) foreign.push_back(name);
+  }
+  if (foreign.empty()) return;
+  const fs::path aside = unused_path(checkpoint.parent_path() / ("left-in-" + checkpoint.filename().string()));
+  for (const fs::path& name : foreign) {
+    fs::create_directories((aside / name).parent_path());
+    fs::rename(checkpoint / name, aside / name);
+  }
+} catch (const DamagedCheckpoint&) {
+  return;
+}
+
 }  // namespace
+
+std::vector<std::pair<fs::path, std::int64_t>> CheckpointShelf::list() const {
+  std::vector<std::pair<fs::path, std::int64_t>> all;
+  for (const Shelved& entry : list_checkpoints(path_)) all.emplace_back(entry.folder, entry.step);
+  return all;
+}
 
 bool CheckpointShelf::empty() const {
   return list_checkpoints(path_).empty();
@@ -93,9 +118,7 @@ ShelfSearch CheckpointShelf::search() const {
 void CheckpointShelf::tidy(ShelfSearch& search) const {
   remove_drafts();
   for (const ShelfSearch::Damage& damage : search.passed_over) {
-    const std::string name = damaged_prefix + unparked(damage.folder.filename());
-    fs::path aside = path_ / name;
-    for (int copy = 2; fs::exists(aside); ++copy) aside = path_ / fmt::format("{}.{}", name, copy);
+    const fs::path aside = unused_path(path_ / (damaged_prefix + unparked(damage.folder.filename())));
     fs::remove_all(parked_path(damage.folder));
     fs::rename(damage.folder, aside);
   }
@@ -115,6 +138,7 @@ fs::path CheckpointShelf::add(std::int64_t step, const std::string& name,
   try {
     fs::create_directory(draft);
     fill(draft);
+    rescue_users_files(folder);
     replace_folder(draft, folder);
   } catch (...) {
     std::error_code ignored;
@@ -124,9 +148,11 @@ fs::path CheckpointShelf::add(std::int64_t step, const std::string& name,
   return folder;
 }
 
-void CheckpointShelf::rotate(std::int64_t keep) const {
+void CheckpointShelf::rotate(std::int64_t keep, const std::vector<fs::path>& spared) const {
   for (const Shelved& entry : list_checkpoints(path_)) {
     if (entry.named || keep-- > 0) continue;
+    if (std::ranges::any_of(spared, [&](const fs::path& path) { return is_inside(path, entry.folder); })) continue;
+    rescue_users_files(entry.folder);
     // Renamed first, so that a kill leaves a draft and not a damaged checkpoint.
     fs::rename(entry.folder, path_ / (draft_prefix + entry.folder.filename().string() + ".spent"));
   }

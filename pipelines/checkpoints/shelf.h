@@ -44,8 +44,12 @@ class CheckpointShelf {
   std::filesystem::path add(std::int64_t step, const std::string& name,
                             const std::function<void(const std::filesystem::path&)>& fill) const;
 
-  /// Removes all but the newest `keep` of those that have no name.
-  void rotate(std::int64_t keep) const;
+  /// Of those that have no name, removes all but the newest `keep` and those that hold one of the `spared` paths.
+  /// Here and in `add`, files that a user has put into a checkpoint move to left-in-NAME/.
+  void rotate(std::int64_t keep, const std::vector<std::filesystem::path>& spared = {}) const;
+
+  /// The folder and step of each checkpoint, the newest first. None is read.
+  [[nodiscard]] std::vector<std::pair<std::filesystem::path, std::int64_t>> list() const;
 
  private:
   void remove_drafts() const;

@@ -18,6 +18,8 @@ namespace troupe {
 namespace {
 
 constexpr std::chrono::milliseconds beat{250};
+/// A signal to all the run's processes may reach the controller after its nodes.
+constexpr std::chrono::seconds signal_grace{3};
 
 class NodeAgent final : public caf::event_based_actor {
  public:
@@ -45,6 +47,7 @@ class NodeAgent final : public caf::event_based_actor {
         [this](const caf::actor& hidden_part) { monitor(hidden_part); },
         [this](Tick) { send_heartbeat(); },
         [this](const Failure& failure) { fail(failure.cause); },
+        [this](NodeFailure& signal) { delayed_send(supervisor_, signal_grace, std::move(signal)); },
         [](const Dismissal& dismissal) { end_node(dismissal.reason.empty() ? "" : "dismissed: " + dismissal.reason); },
     };
   }

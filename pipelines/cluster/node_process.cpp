@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 #include <utility>
 
 #include "actors/actor_factories.h"
@@ -263,7 +264,14 @@ class Casting final : public EngineMaker {
       line.join({.name = settings.name, .launch = settings.launch, .host = host_name(), .pid = ::getpid()}, agent);
 
   Config config = parse_config(assignment.config);
-  caf::anon_send(agent, Ready{assignment.node}, controller_patience * config.cluster.silence_timeout_seconds);
+  // Loopback cannot be cut, so there a silent controller is only suspended. If it dies, its connection closes.
+  const double patience = settings.controller.starts_with("127.") && config.cluster.launcher == LauncherKind::local
+                              ? std::numeric_limits<double>::infinity()
+                              : controller_patience * config.cluster.silence_timeout_seconds;
+  caf::anon_send(agent, Ready{assignment.node}, patience);
+  const std::stop_callback on_signal(settings.catch_signals(), [&] {
+    caf::anon_send(agent, NodeFailure{.node = assignment.node, .cause = "it was sent a signal", .signalled = true});
+  });
   try {
     const Network listening{
         .address = node_address(config.cluster, settings.controller.substr(0, settings.controller.rfind(':'))),

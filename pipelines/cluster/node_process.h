@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "engines/comm/run_keys.h"
@@ -13,6 +15,8 @@ struct NodeSettings {
   std::string name;        ///< Empty adds a generator to the run.
   std::int64_t launch = 0;
   std::optional<RunKeys> keys;
+  /// Called once the node has joined. After a stop on its token the node leaves, unless the run is saving.
+  std::function<std::stop_token()> catch_signals = [] { return std::stop_token(); };
 };
 
 /// Joins a run, and plays the parts that it is given until the run ends this process.

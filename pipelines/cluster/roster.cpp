@@ -54,7 +54,8 @@ void Roster::advance(double seconds) {
   }
   for (Node& node : nodes_ | std::views::values) {
     node.timer += seconds;
-    if (!closed_) check_timer(node);
+    // A save or an export may still wait for a trainer.
+    if (!closed_ || (node.id != 0 && node.trains())) check_timer(node);
   }
 }
 

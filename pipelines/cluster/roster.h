@@ -73,6 +73,7 @@ class Roster {
 
   /// From now on nothing is restarted, and no loss is a failure.
   void close() { closed_ = true; }
+  [[nodiscard]] bool is_closed() const { return closed_; }
 
   /// Before the run starts, every planned node must be ready. Later it can go on with only its trainers.
   [[nodiscard]] bool is_ready() const;

@@ -51,7 +51,9 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
           if (roster_->hear(heartbeat) != nullptr) return Done{};
           return to_error({.cause = "the controller has given this node up"});
         },
-        [this](const NodeFailure& failure) { roster_->lose(failure.node, failure.cause); },
+        [this](const NodeFailure& failure) {
+          if (!failure.signalled || !is_stopping()) roster_->lose(failure.node, failure.cause);
+        },
         [this](SetEntry& entry) {
           if (roster_->find(entry.node) != nullptr) send(services_, std::move(entry));
         },
@@ -95,6 +97,10 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
     report_workers();
     explain_wait();
     delayed_send(this, tick, Tick{});
+  }
+
+  [[nodiscard]] bool is_stopping() const {
+    return roster_->is_closed() || (settings_.live != nullptr && settings_.live->status().state == "stopping");
   }
 
   void report_workers() {
@@ -218,6 +224,7 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
     send(generators_, Member{node.id});
     send(rewards_, Member{node.id});
     send(courier_, Member{node.id});
+    if (failure_ && node.trains()) end_trainers(to_error({.role = role::policy, .cause = reason, .host = node.host}));
   }
 
   void on_trainers_lost(const Failure& cause) override {
@@ -233,7 +240,12 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
     if (failure_) return;
     failure_ = cause;
     roster_->close();
-    end_roles(to_error(cause));
+    // Trainers that are sound stay, so that the run can save.
+    if (cause.role == role::generator || cause.role == role::reward || cause.role == role::broadcaster) {
+      end_pools(to_error(cause));
+    } else {
+      end_roles(to_error(cause));
+    }
   }
 
   /// The controller monitors these, and ends for the same reason.
@@ -245,6 +257,10 @@ class Supervisor final : public caf::event_based_actor, private Roster::Listener
 
   void end_roles(const caf::error& reason) {
     end_trainers(reason);
+    end_pools(reason);
+  }
+
+  void end_pools(const caf::error& reason) {
     send_exit(generators_, reason);
     send_exit(rewards_, reason);
   }

@@ -5,8 +5,8 @@
 
 namespace troupe {
 
-/// A phrase for each key that two resolved configs both have, with different values. Only numbers are quoted in it,
-/// since other values may hold credentials. Text that is not YAML gives none.
+/// The settings that differ between two rendered configs, each with both its values, as in "run.steps from 2 to 3".
+/// Secrets are masked. It is empty if `before` cannot be read.
 std::vector<std::string> changed_settings(const std::string& before, const std::string& now);
 
 }  // namespace troupe

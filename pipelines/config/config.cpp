@@ -87,13 +87,24 @@ bool Config::has_critic() const {
   return advantage_estimators().make(rl.algorithm.advantage.name, rl.algorithm.advantage)->needs_values();
 }
 
+std::string Config::best_by() const {
+  if (eval_data.empty()) return "";
+  if (best_metric != "auto") return best_metric;
+  return kind == RunKind::sft ? "eval/loss" : "eval/reward";
+}
+
 Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
                    Findings& findings) {
+  return config_from_entries(file, read_entries(file, overrides, findings), purpose, findings);
+}
+
+Config config_from_entries(const std::filesystem::path& file, std::vector<Entry> entries, Purpose purpose,
+                           Findings& findings) {
   Config config{.file = file};
   const std::vector<Key> keys = bind_keys(config);
-  std::vector<Entry> entries = read_entries(file, overrides, findings);
   for (Entry& entry : entries) {
     if (entry.key == "reward" && entry.value.kind == Kind::list) entry.key = "reward.kind";
+    if (entry.place == command_line_place) config.overridden.insert(entry.key);
   }
   read_keys(keys, entries, config, findings);
   const bool serves = config.kind == RunKind::serve;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ enum class LogSamples : std::uint8_t { text, tokens, none };
 
 /// By name. A lone source has the empty name.
 using DataSources = std::map<std::string, DataSource>;
+
+inline constexpr const char* command_line_place = "command line";
 
 inline constexpr double bytes_per_gib = 1 << 30;
 
@@ -95,16 +98,23 @@ struct Config {
   SftConfig sft;
   ServeConfig serve;
   std::int64_t checkpoints_kept = 2;
+  std::string best_metric = "auto";  ///< Empty keeps no best checkpoint.
+  std::optional<std::int32_t> eval_max_new_tokens;
   bool tensorboard = true;
   ClusterConfig cluster;
 
   std::string file;
   std::map<std::string, std::string> places;  ///< Of the keys that the user gave.
+  std::set<std::string> overridden;           ///< What the command line has set, in this launch or an earlier one.
+  std::map<std::string, std::string> pins;    ///< What names on the hub stand for in this run, as NAME@COMMIT.
 
   /// Where the user gave `key`, or else the config file.
   [[nodiscard]] const std::string& place(const std::string& key) const;
 
   [[nodiscard]] bool has_critic() const;
+
+  /// The metric that decides which checkpoint is the best; empty if none does.
+  [[nodiscard]] std::string best_by() const;
 };
 
 /// An evaluation needs no run folder or training data, and is not held to the rules of training.
@@ -114,5 +124,11 @@ enum class Purpose : std::uint8_t { train, evaluate };
 /// Only a file that cannot be read or parsed throws InputError.
 Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
                    Findings& findings);
+
+struct Entry;
+
+/// The same, from entries that have been read. Later ones replace earlier ones.
+Config config_from_entries(const std::filesystem::path& file, std::vector<Entry> entries, Purpose purpose,
+                           Findings& findings);
 
 }  // namespace troupe

@@ -39,7 +39,7 @@ void add_run(KeyTable& table, Config& config) {
   table.add("log_samples",
             choice(config.log_samples,
                    {{"text", LogSamples::text}, {"tokens", LogSamples::tokens}, {"none", LogSamples::none}}),
-            "What samples.jsonl holds.");
+            "What samples.jsonl and eval_samples.jsonl hold.");
 }
 
 void add_model(KeyTable& table, Config& config) {
@@ -167,7 +167,9 @@ void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& traine
   OptimizerSettings& optimizer = settings.optimizer;
   table.section(role);
   add_trainer_layout(table, trainer);
-  table.add("lr", number(optimizer.lr, non_negative), "AdamW's learning rate.");
+  table.add("lr", number(optimizer.lr, non_negative),
+            role == "policy" ? "AdamW's learning rate. In sft its default is 2.0e-5, or 1.0e-4 with LoRA."
+                             : "AdamW's learning rate.");
   table.add("schedule",
             choice(settings.schedule.decay,
                    {{"constant", Decay::constant}, {"linear", Decay::linear}, {"cosine", Decay::cosine}}),
@@ -192,12 +194,39 @@ void add_critic(KeyTable& table, Config& config) {
             "How its token losses become one number; auto is as the policy's do.");
 }
 
-void add_eval(KeyTable& table, EvalSettings& eval) {
+void add_eval(KeyTable& table, Config& config) {
+  EvalSettings& eval = config.rl.eval;
   table.section("eval");
   table.add("every", whole(eval.every, 0), "Steps between evaluations; 0 keeps only the first and the last.");
   table.add("samples", whole(eval.samples, 1, max_count), "Responses to each prompt.");
   table.add("temperature", number(eval.sampling.temperature, non_negative),
             "0 is greedy. The other sampling settings are rollout's.");
+  table.add("max_rows", or_else("null", eval.max_rows, [](std::int64_t& rows) { return whole(rows, 1); }),
+            "Only the first so many usable rows of each source are evaluated.");
+  table.add("max_new_tokens",
+            or_else("auto", config.eval_max_new_tokens, [](std::int32_t& tokens) { return whole(tokens, 1); }),
+            "auto is rollout.max_new_tokens.");
+}
+
+Field metric_or_null(std::string& metric) {
+  return {.accepts = "a metric's name, auto or null",
+          .read =
+              [&metric](const Entry& entry) {
+                std::string name;
+                if (entry.value.kind != YamlValue::Kind::null) text(name).read(entry);
+                metric = name;
+              },
+          .write = [&metric] { return metric.empty() ? "null" : yaml_string(metric); }};
+}
+
+void add_checkpoint(KeyTable& table, Config& config) {
+  table.section("checkpoint");
+  table.add("every", whole(config.rl.checkpoint_every, 0),
+            "Steps between checkpoints; 0 saves only when the run ends, is stopped or is told to.");
+  table.add("keep", whole(config.checkpoints_kept, 1),
+            "How many are kept, besides the best and those that a user names.");
+  table.add("best", metric_or_null(config.best_metric),
+            "The evaluated step that is best by this metric is kept too; auto is eval/reward, or eval/loss in sft.");
 }
 
 }  // namespace
@@ -215,11 +244,8 @@ std::vector<Key> bind_keys(Config& config) {
   add_trainer(table, "policy", config.policy, config.rl.policy);
   add_critic(table, config);
   add_sft_keys(table, config.sft);
-  add_eval(table, config.rl.eval);
-  table.section("checkpoint");
-  table.add("every", whole(config.rl.checkpoint_every, 0),
-            "Steps between checkpoints; 0 saves only when the run ends, is stopped or is told to.");
-  table.add("keep", whole(config.checkpoints_kept, 1), "How many are kept, besides those that a user names.");
+  add_eval(table, config);
+  add_checkpoint(table, config);
   add_serve_keys(table, config.serve);
   add_cluster_keys(table, config.cluster);
   return table.take();

@@ -1,6 +1,9 @@
 #include "pipelines/config/render.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <sstream>
 
 #include "pipelines/config/keys.h"
 #include "pipelines/config/rules.h"
@@ -24,7 +27,64 @@ std::string open_maps(const std::string& key, const std::string& previous, std::
   return lines;
 }
 
+std::string flow_yaml(const YamlValue& value) {
+  if (value.kind == YamlValue::Kind::null) return "null";
+  if (value.kind == YamlValue::Kind::scalar) return value.quoted ? yaml_string(value.text) : value.text;
+  const bool is_map = value.kind == YamlValue::Kind::map;
+  std::string items;
+  for (std::size_t i = 0; i < value.items.size(); ++i) {
+    if (i > 0) items += is_map && i % 2 == 1 ? ": " : ", ";
+    items += flow_yaml(value.items[i]);
+  }
+  return is_map ? "{" + items + "}" : "[" + items + "]";
+}
+
+/// Those members of a key's map that the command line has set. The others still follow the config file.
+std::string overridden_members(const Key& key, const Config& config) {
+  const YamlValue map = parse_yaml(key.field.write());
+  std::string lines;
+  for (std::size_t i = 0; map.kind == YamlValue::Kind::map && i < map.items.size(); i += 2) {
+    const std::string member = key.name + "." + map.items[i].text;
+    if (std::ranges::none_of(config.overridden, [&](const std::string& given) { return is_within(given, member); }))
+      continue;
+    lines += fmt::format("{}: {}\n", yaml_string(member), flow_yaml(map.items[i + 1]));
+  }
+  return lines;
+}
+
 }  // namespace
+
+std::string render_overrides(Config config) {
+  std::string yaml = "# What the command line has set. --resume keeps each until it is given again, or removed here.\n";
+  for (const Key& key : bind_keys(config)) {
+    if (key.name == "run.dir") continue;
+    if (config.overridden.contains(key.name)) {
+      yaml += fmt::format("{}: {}\n", key.name, key.field.write());
+    } else if (key.field.takes_names) {
+      yaml += overridden_members(key, config);
+    }
+  }
+  return yaml;
+}
+
+std::vector<RenderedSetting> rendered_settings(const std::string& yaml) {
+  std::vector<RenderedSetting> settings;
+  std::vector<std::string> names;
+  std::istringstream lines(yaml);
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t indent = line.find_first_not_of(' ');
+    const std::size_t colon = line.find(':');
+    if (colon == std::string::npos || line.starts_with('#')) continue;
+    const bool idle = line.compare(indent, 2, "# ") == 0;
+    const std::size_t name = indent + (idle ? 2 : 0);
+    names.resize(indent / 2);
+    names.push_back(line.substr(name, colon - name));
+    if (colon + 2 >= line.size()) continue;
+    settings.push_back(
+        {.key = fmt::format("{}", fmt::join(names, ".")), .value = line.substr(colon + 2), .idle = idle});
+  }
+  return settings;
+}
 
 std::string render_config(Config config) {
   std::string yaml =

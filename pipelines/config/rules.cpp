@@ -16,6 +16,8 @@ namespace {
 
 /// Each token carries the ids that were kept, for the trainer; top-p alone could keep the whole vocabulary.
 constexpr std::int32_t max_top_k_with_top_p = 256;
+constexpr double sft_rate = 2.0e-5;
+constexpr double sft_lora_rate = 1.0e-4;
 
 bool is_one_of(const std::string& name, std::initializer_list<const char*> names) {
   return std::ranges::find(names, name) != names.end();
@@ -116,6 +118,32 @@ void check_training(const Config& config, Findings& findings) {
   }
 }
 
+/// Whether evaluation can report `metric`. Only the reward knows the names of its own.
+bool is_eval_metric(std::string metric, const Config& config) {
+  if (!metric.starts_with("eval/")) return false;
+  metric.erase(0, metric.find('/') + 1);
+  if (config.eval_data.size() > 1 && config.eval_data.contains(metric.substr(0, metric.find('/')))) {
+    metric.erase(0, metric.find('/') + 1);
+  }
+  if (config.kind == RunKind::sft) return metric == "loss";
+  const std::int64_t samples = config.rl.eval.samples;
+  for (std::int64_t k = 1; k < samples; k *= 2) {
+    if (metric == fmt::format("pass@{}", k) || metric == fmt::format("pass@{}", samples) ||
+        metric == fmt::format("mean@{}", samples))
+      return true;
+  }
+  return is_one_of(metric, {"reward", "accuracy", "length_mean", "truncated_fraction"}) ||
+         metric.starts_with("reward/") || metric.starts_with("episode/");
+}
+
+void check_best_metric(const Config& config, Findings& findings) {
+  const std::string metric = config.best_by();
+  if (metric.empty() || is_eval_metric(metric, config) || findings.refused("eval")) return;
+  findings.refuse(config.place("checkpoint.best"), "checkpoint.best",
+                  fmt::format("this run's evaluation does not report '{}'; give a metric such as {}, or null", metric,
+                              config.kind == RunKind::sft ? "eval/loss" : "eval/reward or eval/accuracy"));
+}
+
 std::optional<std::string> why_nothing_is_clipped(const AlgorithmSettings& algorithm) {
   if (algorithm.minibatches > 1 || algorithm.epochs > 1) return std::nullopt;
   return "nothing is clipped with one update a step; raise algorithm.minibatches or algorithm.epochs";
@@ -186,6 +214,10 @@ bool is_required(const std::string& key, Purpose purpose) {
 void derive_settings(Config& config) {
   if (config.kind == RunKind::sft) config.rl.algorithm = {};  // So that it has no critic or reference.
   derive_lora_rates(config);
+  if (config.kind == RunKind::sft && !config.places.contains("policy.lr")) {
+    config.rl.policy.optimizer.lr = config.lora.rank > 0 ? sft_lora_rate : sft_rate;
+  }
+  config.rl.saves_best = !config.best_by().empty() && (config.rl.checkpoint_every > 0 || config.best_metric != "auto");
   RolloutSettings& rollout = config.rl.rollout;
   if (rollout.sampling.top_p < 1.0 && rollout.sampling.top_k == 0) rollout.sampling.top_k = max_top_k_with_top_p;
   config.rl.algorithm.loss.options = config.rl.algorithm.advantage.options;
@@ -193,7 +225,7 @@ void derive_settings(Config& config) {
 
   EvalSettings& eval = config.rl.eval;
   const double temperature = eval.sampling.temperature;
-  eval.max_new_tokens = rollout.max_new_tokens;
+  eval.max_new_tokens = config.eval_max_new_tokens.value_or(rollout.max_new_tokens);
   eval.sampling = rollout.sampling;
   eval.sampling.temperature = temperature;
 }
@@ -205,6 +237,7 @@ void check_combinations(const Config& config, Purpose purpose, Findings& finding
   if (purpose == Purpose::train) {
     check_layout_keys(config, findings);
     check_cluster_keys(config, findings);
+    if (config.kind != RunKind::serve) check_best_metric(config, findings);
     if (!is_rl) return;
     check_objective(config, findings);
     if (check_pieces(config, findings)) check_training(config, findings);
@@ -224,6 +257,9 @@ std::optional<std::string> why_idle(const std::string& key, const Config& config
   if (is_within(key, "cluster")) return why_cluster_key_idle(key, config);
   if (is_within(key, "data")) return why_data_key_idle(key, config);
   if (is_within(key, "eval") && config.eval_data.empty()) return "there is no data.eval";
+  if (key == "checkpoint.best" && !config.best_metric.empty() && config.eval_data.empty()) {
+    return "there is no data.eval";
+  }
   if (key == "eval.samples" && config.rl.eval.samples > 1 && config.rl.eval.sampling.temperature == 0.0) {
     return "greedy responses are all alike; raise eval.temperature";
   }

@@ -17,9 +17,10 @@ void add_sft_keys(KeyTable& table, SftConfig& sft) {
 }
 
 std::optional<std::string> why_idle_in_kind_of_run(const std::string& key, const Config& config) {
-  static constexpr std::array rl_only = {"environment",      "data.label_key",  "reward",           "rollout",
-                                         "generator",        "algorithm",       "critic",           "eval.samples",
-                                         "eval.temperature", "run.log_samples", "run.deterministic"};
+  static constexpr std::array rl_only = {
+      "environment",      "data.label_key",      "reward",          "rollout",
+      "generator",        "algorithm",           "critic",          "eval.samples",
+      "eval.temperature", "eval.max_new_tokens", "run.log_samples", "run.deterministic"};
   static constexpr std::array sft_only = {"sft", "data.messages_key", "data.completion_key"};
   if (config.kind == RunKind::serve || is_within(key, "serve")) return why_idle_in_server(key, config);
   const auto holds_key = [&](const char* section) { return is_within(key, section); };

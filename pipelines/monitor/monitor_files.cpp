@@ -169,7 +169,7 @@ Timeline read_timeline(const fs::path& folder) {
 }
 
 const char* action_name(Action action) {
-  static constexpr std::array names = {"pause", "resume", "checkpoint", "evaluate", "lr", "stop"};
+  static constexpr std::array names = {"pause", "resume", "checkpoint", "evaluate", "lr", "stop", "suspend", "wake"};
   return names.at(static_cast<std::size_t>(action));
 }
 

@@ -15,6 +15,7 @@
 #include "actors/runtime/stopwatch.h"
 #include "engines/comm/secure_sockets.h"
 #include "engines/support/files.h"
+#include "engines/support/open_folder.h"
 #include "messages/codec.h"
 #include "pipelines/monitor/activity.h"
 #include "pipelines/monitor/monitor_files.h"
@@ -93,6 +94,9 @@ class Monitor final : public RunObserver {
   void on_evaluation(std::int64_t step, const Metrics& metrics) override { next_.on_evaluation(step, metrics); }
   void on_row(std::int64_t step, const Metrics& metrics) override { next_.on_row(step, metrics); }
   void on_warning(const std::string& text) override { next_.on_warning(text); }
+  void on_eval_samples(std::int64_t step, const std::string& source, std::span<const TrainedSample> samples) override {
+    next_.on_eval_samples(step, source, samples);
+  }
 
  private:
   /// The run matters more than its monitor, whose troubles are told once.
@@ -100,7 +104,7 @@ class Monitor final : public RunObserver {
     try {
       job();
     } catch (const std::exception& error) {
-      if (!warned_.exchange(true)) spdlog::warn("the run's monitor: {}", error.what());
+      if (!warned_.exchange(true)) spdlog::warn("the run's monitor: {}", with_real_paths(error.what()));
     }
   }
 

@@ -1,0 +1,72 @@
+#include "pipelines/model_evaluation.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <system_error>
+
+#include "pipelines/append_file.h"
+#include "pipelines/run_engines.h"
+#include "pipelines/run_folder.h"
+#include "pipelines/runs.h"
+#include "pipelines/sample_lines.h"
+#include "pipelines/sft_pipeline.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A run's own eval_samples.jsonl, and that of an evaluation before, stay as they are.
+fs::path new_eval_samples_file(const fs::path& folder) {
+  fs::create_directories(folder);
+  const fs::path first = folder / eval_samples_file;
+  const int created = holds_run(folder) ? -1 : ::open(first.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (created >= 0) ::close(created);
+  return created >= 0 ? first : new_eval_folder(folder) / eval_samples_file;
+}
+
+class EvalSampleWriter final : public RunObserver {
+ public:
+  explicit EvalSampleWriter(const Config& config) : with_tokens_(config.log_samples == LogSamples::tokens) {
+    if (config.log_samples == LogSamples::none) return;
+    try {
+      file_.emplace(new_eval_samples_file(config.run_dir.empty() ? fs::current_path() : fs::path(config.run_dir)));
+      spdlog::info("the responses go to {}", file_->path().string());
+    } catch (const std::system_error& error) {
+      spdlog::warn("the responses are not saved ({}); run.dir=PATH gives them another folder", error.what());
+    }
+  }
+
+  void on_eval_samples(std::int64_t step, const std::string& source, std::span<const TrainedSample> samples) override {
+    if (file_) file_->append(eval_sample_lines(step, source, samples, with_tokens_));
+  }
+
+ private:
+  bool with_tokens_;
+  std::optional<AppendFile> file_;
+};
+
+EvalOutcome run_rl_evaluation(const RunPlan& plan) {
+  const Config& config = plan.config;
+  const std::shared_ptr<EngineMaker> maker = planned_engines(plan);
+  const RlEngines engines{.inference = maker->make_inference_engine(), .reward = maker->make_reward()};
+  // A model that is split over GPUs may fit none of them whole.
+  const Placement loaded =
+      config.generator.tensor_parallel > 1 ? Placement{.dtype = config.placement.dtype} : config.placement;
+  const WeightSnapshot weights{.tensors = load_policy(plan.policy.source, loaded, config.rl.seed)};
+  EvalSampleWriter writer(config);
+  return run_evaluation(config.rl.eval, config.rl.seed, engines, plan.data.eval, weights, {}, plan.data.episodes,
+                        &writer);
+}
+
+}  // namespace
+
+Metrics evaluate_model(const RunPlan& plan) {
+  const EvalOutcome outcome = plan.config.kind == RunKind::sft ? run_sft_evaluation(plan) : run_rl_evaluation(plan);
+  if (outcome.run.ending != Ending::done) throw std::runtime_error(describe_failure(outcome.run));
+  return outcome.metrics;
+}
+
+}  // namespace troupe
