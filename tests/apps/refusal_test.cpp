@@ -84,6 +84,11 @@ TEST_CASE_METHOD(RefusalFixture, "numbers that the machine cannot honour are ref
   CHECK_THAT(refusal({"policy.eps=1e-50"}), ContainsSubstring("policy.eps: "));
 }
 
+TEST_CASE_METHOD(RefusalFixture, "a step that no controller could hold is refused") {
+  CHECK_THAT(refusal({"rollout={prompts_per_step: 1000000, samples_per_prompt: 1000000}"}),
+             ContainsSubstring("rollout.prompts_per_step: makes a step of 1000000000000 responses"));
+}
+
 TEST_CASE_METHOD(RefusalFixture, "a broken reward, missing data and an unreachable model are refused") {
   CHECK_THAT(refusal({"reward.kind=regex", "reward.pattern=(a"}), ContainsSubstring("reward.pattern"));
   CHECK_THAT(refusal({"data.eval=gone.jsonl"}), ContainsSubstring("data.eval: ") && ContainsSubstring("gone.jsonl"));

@@ -57,6 +57,11 @@ bool Process::has_exited() const {
          info.si_pid != 0;
 }
 
+bool Process::is_suspended() const {
+  siginfo_t info{};
+  return ::waitid(P_PID, static_cast<id_t>(pid_), &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0;
+}
+
 Result Process::finish() {
   ::close(std::exchange(input_, -1));
   int status = 0;
@@ -65,6 +70,15 @@ Result Process::finish() {
   return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
           .out = out(),
           .err = read_file(streams_ / "err")};
+}
+
+std::vector<pid_t> processes_in(const std::filesystem::path& folder) {
+  std::vector<pid_t> found;
+  std::error_code gone;
+  for (const std::filesystem::path& process : std::filesystem::directory_iterator("/proc")) {
+    if (std::filesystem::equivalent(process / "cwd", folder, gone)) found.push_back(std::stoi(process.filename()));
+  }
+  return found;
 }
 
 void wait_until(const std::function<bool()>& condition) {

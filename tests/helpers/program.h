@@ -39,6 +39,7 @@ class Process {
   void write(const std::string& input) const;
   void signal(int number) const;
   [[nodiscard]] bool has_exited() const;
+  [[nodiscard]] bool is_suspended() const;
   [[nodiscard]] std::string out() const { return read_file(streams_ / "out"); }
   [[nodiscard]] std::string err() const { return read_file(streams_ / "err"); }
 
@@ -50,6 +51,14 @@ class Process {
   int input_ = -1;
   pid_t pid_ = 0;
 };
+
+/// The `setup` of a Process that Ctrl-Z can suspend, as a shell's job: the system ignores it in an orphaned group.
+inline const std::string as_job =
+    R"(set -- python3 -c 'import os, signal as s, sys; os.setpgid(0, 0); s.signal(s.SIGTSTP, s.SIG_DFL);)"
+    R"( os.execvp(sys.argv[1], sys.argv[1:])' "$@")";
+
+/// Those that have `folder` as their working folder.
+std::vector<pid_t> processes_in(const std::filesystem::path& folder);
 
 /// Fails the test only after a deadline that means a hang.
 void wait_until(const std::function<bool()>& condition);

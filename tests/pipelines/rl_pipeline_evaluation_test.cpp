@@ -77,6 +77,34 @@ TEST_CASE("an evaluation reports mean@k, pass@k, the scores' own metrics and the
   CHECK(metrics.at("eval/grader_errors") == 1.0);
 }
 
+TEST_CASE("accuracy and pass@k are reported only where there are right answers") {
+  const auto evaluate = [](const std::vector<Score>& cycle) {
+    Run run;
+    run.add_evaluation(0, 1);
+    run.settings.eval.samples = 4;
+    std::size_t calls = 0;
+    run.reward->judge = [&](const std::string&, const std::string&) { return cycle[calls++ % cycle.size()]; };
+    return run_evaluation(run.settings.eval, 0, {run.generator, run.reward}, run.data.eval, weights(0), {}).metrics;
+  };
+  const Metrics shaped = evaluate({{0.1}, {1.0}});
+  CHECK(shaped.at("eval/mean@4") == Catch::Approx(0.55));
+  CHECK_FALSE(shaped.contains("eval/accuracy"));
+  CHECK_FALSE(shaped.contains("eval/pass@1"));
+
+  const Metrics binary = evaluate({{0.0}, {1.0}});
+  CHECK(binary.at("eval/accuracy") == 0.5);
+  CHECK(binary.at("eval/pass@2") == Catch::Approx(5.0 / 6));
+  CHECK(evaluate({{0.1, Verdict::wrong}}).at("eval/pass@4") == 0.0);
+
+  const Score abstention{.verdict = Verdict::abstained, .abstains = true};
+  const Metrics partly = evaluate({{1.0}, abstention});
+  CHECK(partly.at("eval/reward") == 1.0);
+  CHECK(partly.at("eval/abstained") == 2.0);
+  CHECK(partly.at("eval/pass@2") == 1.0);
+  CHECK_FALSE(partly.contains("eval/pass@4"));
+  CHECK_FALSE(evaluate({abstention}).contains("eval/reward"));
+}
+
 TEST_CASE("without evaluation there is no row for step 0") {
   Run run;
   REQUIRE(ending_of(run.train()) == "done");

@@ -110,7 +110,9 @@ TEST_CASE("samples carry tokens only when asked") {
     Deaf next;
     RunRecorder(folder, mode, next).on_step(5, {}, samples);
     const std::string line = read_file(folder.samples());
-    CHECK_THAT(line, ContainsSubstring("{\"step\":5,\"epoch\":0,\"row\":3,\"sample\":0,\"prompt\":\"a\\n\ufffd\""));
+    CHECK_THAT(line,
+               ContainsSubstring(
+                   "{\"step\":5,\"source\":\"train\",\"epoch\":0,\"row\":3,\"sample\":0,\"prompt\":\"a\\n\ufffd\""));
     CHECK((line.find(R"("versions":[2])") != std::string::npos) == (mode == LogSamples::tokens));
   }
 }

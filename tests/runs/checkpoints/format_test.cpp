@@ -1,4 +1,7 @@
 #include <catch2/catch_approx.hpp>
+#include <catch2/generators/catch_generators.hpp>
+
+#include <span>
 
 #include "tests/runs/checkpoints/saved_run.h"
 
@@ -9,7 +12,18 @@ bool starts_with(const Json& whole, const Json& start) {
   return whole.size() >= start.size() && std::equal(start.begin(), start.end(), whole.begin());
 }
 
-// Never change the files in format-1/: they stand for the checkpoints that users have.
+/// `metrics` start with the steps of `original`.
+void check_repeats(std::span<const Json> metrics, const std::vector<Json>& original) {
+  for (std::size_t row = 0; row < original.size(); ++row) {
+    for (const auto& item : original[row].items()) {
+      CAPTURE(row, item.key());
+      CHECK(metrics[row].at(item.key()).get<double>() ==
+            Catch::Approx(item.value().get<double>()).epsilon(1e-3).margin(1e-5));
+    }
+  }
+}
+
+// Never change the files in format-1/ and format-1-project/: they stand for the checkpoints that users have.
 TEST_CASE_METHOD(SavedRun, "a checkpoint of format 1 resumes, with its critic and its half-generated responses") {
   fs::copy(source_dir() / "tests/runs/checkpoints/format-1", run, fs::copy_options::recursive);
   const Json loop = Json::parse(read_file(shelf / names_in(shelf).front() / "loop.json"));
@@ -21,13 +35,7 @@ TEST_CASE_METHOD(SavedRun, "a checkpoint of format 1 resumes, with its critic an
   const std::vector<Json> original = rows("run/next_steps.jsonl");
   REQUIRE(metrics.size() == 4);
   REQUIRE(original.size() == 2);
-  for (std::size_t row = 0; row < original.size(); ++row) {
-    for (const auto& item : original[row].items()) {
-      CAPTURE(row, item.key());
-      CHECK(metrics[row].at(item.key()).get<double>() ==
-            Catch::Approx(item.value().get<double>()).epsilon(1e-3).margin(1e-5));
-    }
-  }
+  check_repeats(metrics, original);
 
   const std::vector<Json> samples = rows("run/samples.jsonl");
   int continued = 0;
@@ -42,6 +50,21 @@ TEST_CASE_METHOD(SavedRun, "a checkpoint of format 1 resumes, with its critic an
     }
   }
   CHECK(continued > 0);
+}
+
+TEST_CASE_METHOD(SavedRun, "run folders of format 1 resume, with the overrides that they were started with") {
+  const std::string name = GENERATE("grpo", "ppo-lora", "sft");
+  CAPTURE(name);
+  fs::copy(source_dir() / "tests/runs/checkpoints/format-1-project", folder.path(), fs::copy_options::recursive);
+  const std::string before = read_file(folder / name / "metrics.jsonl");
+  const std::vector<Json> original = rows(name + ".next_steps.jsonl");
+  const Result result =
+      succeed({"train", name + ".yaml", "--resume", "run.steps=" + original.back().at("step").dump()});
+  CHECK_THAT(result.err, !ContainsSubstring("warning"));
+  CHECK(read_file(folder / name / "metrics.jsonl").starts_with(before));
+  const std::vector<Json> metrics = rows(name + "/metrics.jsonl");
+  check_repeats(std::span(metrics).last(original.size()), original);
+  CHECK(Json::parse(succeed({"status", name, "--json"}).out).at("state") == "done");
 }
 
 }  // namespace

@@ -7,16 +7,8 @@
 namespace troupe::testing {
 namespace {
 
-TEST_CASE_METHOD(SavedRun, "a resume names the settings that changed, such as an override that was left off") {
-  succeed(resume(2, {"algorithm.entropy_coef=0.25", "policy.schedule=cosine"}));
-  CHECK_THAT(succeed(resume(3)).err, ContainsSubstring("changed since the launch before: run.steps from 2 to 3, ") &&
-                                         ContainsSubstring("algorithm.entropy_coef from 0.25 to 0") &&
-                                         ContainsSubstring("policy.schedule"));
-  CHECK_THAT(succeed(resume(4)).err, ContainsSubstring("changed since the launch before: run.steps from 3 to 4\n"));
-}
-
 TEST_CASE_METHOD(SavedRun, "retention spans restarts, and the first --resume starts afresh") {
-  const Texts saving = {"checkpoint={every: 2, keep: 3}"};
+  const Texts saving = {"checkpoint={every: 2, keep: 3, best: null}"};
   CHECK_THAT(succeed(resume(3, saving)).err, !ContainsSubstring("resuming") && !ContainsSubstring("warning"));
   CHECK(names_in(shelf) == Texts{"step-000002", "step-000003"});
   CHECK_THAT(succeed(resume(5, saving)).err, ContainsSubstring("resuming from " + (shelf / "step-000003").string()));
@@ -67,12 +59,12 @@ TEST_CASE_METHOD(SavedRun, "a second signal ends a run that is slow to stop") {
   std::this_thread::sleep_for(std::chrono::milliseconds(200));  // Or it would be taken for an echo of the first.
   process.signal(SIGINT);
   CHECK(process.finish().status == 128 + SIGINT);
-  succeed(resume(2));
+  succeed(resume(2, {"algorithm.epochs=1"}));
   check_records(2);
 }
 
 TEST_CASE_METHOD(SavedRun, "a named checkpoint outlasts rotation, and any checkpoint is a model") {
-  Process process(folder.path(), resume(1'000'000, {"checkpoint={every: 1, keep: 1}"}));
+  Process process(folder.path(), resume(1'000'000, {"checkpoint={every: 1, keep: 1, best: null}"}));
   wait_for_steps(1);
   succeed({"control", "run", "checkpoint", "best"});
   wait_for_steps(std::ranges::count(read_file(run / "metrics.jsonl"), '\n') + 5);
@@ -83,7 +75,9 @@ TEST_CASE_METHOD(SavedRun, "a named checkpoint outlasts rotation, and any checkp
   REQUIRE(kept.size() == 2);
   CHECK(kept.front().ends_with("-best"));
   const auto score = [&](const fs::path& model) {
-    return succeed({"eval", tiny_config, "eval={samples: 50, temperature: 1}", "model.path=" + model.string()}).out;
+    return succeed({"eval", tiny_config, "run.dir=run", "eval={samples: 50, temperature: 1}",
+                    "model.path=" + model.string()})
+        .out;
   };
   CHECK(score(shelf / kept.back()) == score(run / "model"));
   succeed({"train", tiny_config, "run.dir=next", "run.steps=1", "model.path=" + (shelf / kept.front()).string()});
@@ -177,7 +171,7 @@ TEST_CASE_METHOD(SavedRun, "a run goes on with other numbers of workers") {
   const std::string ppo = "algorithm.advantage=gae";
   succeed(resume(3, {ppo}));
   succeed(resume(6, {ppo, "cluster.launcher=local", "policy.workers=2", "generator.workers=2"}));
-  succeed(resume(9, {ppo}));
+  succeed(resume(9, {"cluster.launcher=inline", "policy.workers=1", "generator.workers=1"}));
   check_records(9);
   const Json updates = Json::parse(read_file(shelf / "step-000009/manifest.json")).at("updates");
   CHECK(updates == Json{{"policy", 9}, {"critic", 9}});

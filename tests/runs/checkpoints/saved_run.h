@@ -21,6 +21,20 @@ struct SavedRun : ProgramFixture {
     wait_until([&] { return fs::exists(metrics) && std::ranges::count(read_file(metrics), '\n') >= steps; });
   }
 
+  /// Writes score.py, and returns the overrides that make it the reward. `function` takes what it names.
+  [[nodiscard]] Texts scored_by(const std::string& function, Texts overrides = {}) const {
+    write_file(folder / "score.py", "import os, time, troupe_reward\ntroupe_reward.serve(lambda " + function + ")\n");
+    overrides.emplace_back("reward={kind: command, command: python3 score.py, concurrency: 1}");
+    return overrides;
+  }
+
+  [[nodiscard]] int recorded_steps() const { return static_cast<int>(rows("run/metrics.jsonl").size()); }
+
+  /// Of the newest checkpoint.
+  [[nodiscard]] int saved_step() const {
+    return Json::parse(read_file(shelf / names_in(shelf).back() / "manifest.json")).at("step");
+  }
+
   /// Each step has one row, and 64 different samples.
   void check_records(int steps) const {
     std::vector<int> recorded;

@@ -84,6 +84,22 @@ TEST_CASE_METHOD(SftRun, "sft that is stopped, killed and steered ends with the 
   }
 }
 
+TEST_CASE_METHOD(SftRun, "sft has a default rate of its own, and keeps the step with the least evaluation loss") {
+  write_file(folder / "sft.yaml",
+             "{run: {dir: run, kind: sft}, model.path: 'builtin:tiny', data.chat_template: false}");
+  succeed(sft({"data.train=rows.jsonl", "run.dir=default"}));
+  CHECK(column("default", "policy/lr").back() == 2e-5);
+
+  // The model first learns the answers' form, and then answers that this evaluation takes for wrong.
+  write_file(folder / "other.jsonl", R"({"prompt": "1", "completion": "5"})");
+  succeed(sft({"data={train: rows.jsonl, eval: other.jsonl}", "policy.lr=3e-3", "run.steps=60", "eval.every=1",
+               "checkpoint.keep=1"}));
+  const std::vector<double> losses = column("run", "eval/loss");
+  const auto best = std::ranges::min_element(losses) - losses.begin() + 1;
+  REQUIRE(names_in(shelf).size() == 2);
+  CHECK(Json::parse(read_file(shelf / names_in(shelf).front() / "manifest.json")).at("step") == best);
+}
+
 TEST_CASE_METHOD(SftRun, "a learning rate that sft is steered to outlasts a resume") {
   Process process(folder.path(), sft({"sft.epochs=100000"}));
   wait_for_steps(1);
@@ -102,7 +118,7 @@ TEST_CASE_METHOD(SftRun, "sft on two workers starts only them, and gives one wor
   for (const Json& worker : status.at("workers")) roles.push_back(worker.at("role"));
   std::ranges::sort(roles);
   CHECK(roles == Texts{"controller", "policy", "policy"});
-  succeed(sft({"sft.epochs=2"}));
+  succeed(sft({"sft.epochs=2", "cluster.launcher=inline", "policy.workers=1"}));
   const std::vector<double> alone = column("alone", "policy/loss");
   const std::vector<double> shared = column("run", "policy/loss");
   REQUIRE(shared.size() == alone.size());
@@ -126,7 +142,7 @@ TEST_CASE_METHOD(SftRun, "check shows what sft learns, and mistakes are named") 
   succeed(sft({"sft.epochs=2"}));
   CHECK_THAT(refusal(sft({"sft={epochs: 3, batch_size: 2}"})), ContainsSubstring("sft.batch_size: is 2 but was 4"));
   CHECK_THAT(refusal(sft({"sft.epochs=1"})), ContainsSubstring("sft.epochs: "));
-  CHECK_THAT(refusal(resume(9)), ContainsSubstring("run.kind: "));
+  CHECK_THAT(refusal(resume(9)), ContainsSubstring("holds a run whose run.kind is sft"));
 }
 
 TEST_CASE_METHOD(SftRun, "sft whose loss is not finite fails, and saves no such weights") {

@@ -10,8 +10,6 @@
 namespace troupe::testing {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::int64_t task_rows = 10;
 constexpr std::int64_t prompts_per_step = 4;
 constexpr std::int64_t samples_per_prompt = 4;
@@ -83,15 +81,6 @@ void LiveCluster::stop() {
   INFO(result.err);
   REQUIRE(result.status == 0);
   CHECK(processes().empty());
-}
-
-std::vector<pid_t> LiveCluster::processes() const {
-  std::vector<pid_t> found;
-  std::error_code gone;
-  for (const fs::directory_entry& entry : fs::directory_iterator("/proc")) {
-    if (fs::equivalent(entry.path() / "cwd", folder.path(), gone)) found.push_back(std::stoi(entry.path().filename()));
-  }
-  return found;
 }
 
 void LiveCluster::check_history() const {

@@ -29,7 +29,7 @@ struct LiveCluster : ProgramFixture {
   void stop();
 
   /// Those that the run started and that still exist. Each has the test's folder as its working folder.
-  [[nodiscard]] std::vector<pid_t> processes() const;
+  [[nodiscard]] std::vector<pid_t> processes() const { return processes_in(folder.path()); }
 
   /// Checks that the run's files hold each step once and each prompt once an epoch, within the staleness bound.
   void check_history() const;

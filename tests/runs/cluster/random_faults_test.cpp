@@ -11,6 +11,7 @@
 #include "pipelines/monitor/run_state.h"
 #include "tests/helpers/hosts.h"
 #include "tests/runs/cluster/live_cluster.h"
+#include "tests/runs/cluster/reward_service.h"
 
 namespace troupe::testing {
 namespace {
@@ -44,8 +45,11 @@ class SshHosts {
 class HarmedRun : LiveCluster {
  public:
   HarmedRun(std::uint64_t seed, const SshHosts* network, std::map<std::string, int>& tally)
-      : seed_(seed), network_(network), tally_(tally) {
-    if (network_ != nullptr) setup = network_->hosts.enter("head");
+      : seed_(seed),
+        network_(network),
+        tally_(tally),
+        service_(network == nullptr ? "127.0.0.1" : Hosts::address("head")) {
+    setup = network_ == nullptr ? as_job : network_->hosts.enter("head") + " && " + as_job;
   }
 
   /// Returns how many faults it suffered.
@@ -72,6 +76,8 @@ class HarmedRun : LiveCluster {
                  "run.steps=" + std::to_string(run_steps),
                  "run.seed=" + std::to_string(seed_),
                  "algorithm.advantage=gae",
+                 "reward.kind=http",
+                 "reward.url=" + service_.url(),
                  "generator.workers=2",
                  "policy.workers=2",
                  "cluster.max_restarts=20",
@@ -102,11 +108,70 @@ class HarmedRun : LiveCluster {
     network_->hosts.restore(host);
   }
 
-  bool harm() {
-    if (network_ != nullptr && draw(2) == 0) {
-      cut_link();
-      return true;
+  void interrupt_service() {
+    ++tally_["a reward outage"];
+    service_.outage_status = draw(2) == 0 ? 429 : 503;
+    std::this_thread::sleep_for(std::chrono::milliseconds(draw(3000)));
+    service_.outage_status = 0;
+  }
+
+  /// For the longer times, nodes on other hosts give the controller up.
+  void suspend() {
+    ++tally_["Ctrl-Z"];
+    launcher->signal(SIGTSTP);
+    wait_until([&] { return launcher->is_suspended() || launcher->has_exited(); });
+    std::this_thread::sleep_for(std::chrono::milliseconds(draw(7000)));
+    launcher->signal(SIGCONT);
+  }
+
+  /// The fault before may have cost the trainers, and then the run must not claim to have saved.
+  bool signal_all() {
+    // A run that is about to end may no longer handle signals.
+    if (status().step > run_steps - 30) return false;
+    ++tally_["SIGTERM to every process"];
+    for (const pid_t each : processes()) ::kill(each, SIGTERM);
+    const Result result = launcher->finish();
+    INFO(result.err);
+    if (result.status == 75) {
+      ++tally_["  of which saved"];
+      REQUIRE_THAT(result.out, ContainsSubstring(fmt::format("step-{:06}\n", rows("run/metrics.jsonl").size())));
+    } else if (result.status == 1) {
+      REQUIRE_THAT(result.err, ContainsSubstring("starting the trainers again"));
     }
+    launch_again();
+    return true;
+  }
+
+  void launch_again() {
+    launcher.reset();
+    wait_until([&] { return processes().empty(); });
+    launch(overrides());
+    // A node that cannot start the first time rightly ends the launch, so harm waits until they all have.
+    wait_for([&](const RunStatus& now) {
+      return now.state != "starting" && launcher->err().find("the controller listens") != std::string::npos;
+    });
+  }
+
+  /// The three rarer kinds come first, so that a short test has them too.
+  bool harm() {
+    constexpr std::uint64_t kinds = 8;
+    const std::uint64_t kind = faults_ < 3 ? faults_ : draw(kinds);
+    ++faults_;
+    if (kind == 0) {
+      interrupt_service();
+    } else if (kind == 1) {
+      suspend();
+    } else if (kind == 2) {
+      return signal_all();
+    } else if (network_ != nullptr && draw(2) == 0) {
+      cut_link();
+    } else {
+      return harm_one_process();
+    }
+    return true;
+  }
+
+  bool harm_one_process() {
     std::vector<WorkerStatus> workers = status().workers;
     std::erase_if(workers, [](const WorkerStatus& each) { return each.pid == 0; });
     if (workers.empty()) return false;
@@ -120,18 +185,11 @@ class HarmedRun : LiveCluster {
     if (victim.role != role::controller) return true;
 
     if (freezes) {
-      // For the longer times, the nodes give the controller up and exit.
+      // Unlike Ctrl-Z, this gives it no chance to save.
       std::this_thread::sleep_for(std::chrono::milliseconds(draw(7000)));
       launcher->signal(SIGCONT);
     } else {
-      launcher.reset();
-      wait_until([&] { return processes().empty(); });
-      launch(overrides());
-      // A node that cannot start the first time rightly ends the launch, so harm waits until they all have.
-      wait_for([&](const RunStatus& now) {
-        const auto controller = std::ranges::find(now.workers, victim.role, &WorkerStatus::role);
-        return now.state != "starting" && controller != now.workers.end() && controller->pid != victim.pid;
-      });
+      launch_again();
     }
     return true;
   }
@@ -139,7 +197,9 @@ class HarmedRun : LiveCluster {
   std::uint64_t seed_;
   const SshHosts* network_;
   std::map<std::string, int>& tally_;
+  RewardService service_;
   std::uint64_t draws_ = 0;
+  std::uint64_t faults_ = 0;
   std::int64_t furthest_ = 0;
 };
 
@@ -155,13 +215,13 @@ void inflict(std::uint64_t faults_in_ci, const SshHosts* network) {
   for (const auto& [fault, count] : tally) std::cout << fault << ": " << count << '\n';
 }
 
-TEST_CASE("faults: local runs finish with an exact history, whichever role is killed or frozen") {
-  inflict(8, nullptr);
+TEST_CASE("faults: local runs finish with an exact history, whichever role is killed, frozen or signalled") {
+  inflict(10, nullptr);
 }
 
 TEST_CASE("faults: so do runs on several hosts, whose links are cut too") {
   const SshHosts network;
-  inflict(4, &network);
+  inflict(6, &network);
 }
 
 }  // namespace

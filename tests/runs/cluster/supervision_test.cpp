@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <csignal>
 
 #include "tests/runs/cluster/live_cluster.h"
@@ -51,6 +53,19 @@ TEST_CASE_METHOD(LiveCluster, "a run whose restarts are spent exits 1, and names
   CHECK(result.status == 1);
   CHECK_THAT(result.err, ContainsSubstring("the policy failed on " + victim.host + ": policy-1"));
   CHECK_THAT(result.out, ContainsSubstring("--resume goes on from"));
+  CHECK(processes().empty());
+}
+
+TEST_CASE_METHOD(LiveCluster, "a run that loses its only generator for good saves before it fails") {
+  launch({"cluster.max_restarts=0", "checkpoint.every=0"});
+  wait_for_step(3);
+  const std::int64_t victim = worker("generator").pid;
+  REQUIRE(victim > 0);
+  ::kill(static_cast<pid_t>(victim), SIGTERM);
+  const Result result = launcher->finish();
+  CHECK(result.status == 1);
+  CHECK_THAT(result.err, ContainsSubstring("the generator failed") && ContainsSubstring("it was sent a signal"));
+  CHECK_THAT(result.out, ContainsSubstring(fmt::format("step-{:06}\n", rows("run/metrics.jsonl").size())));
   CHECK(processes().empty());
 }
 
