@@ -163,13 +163,13 @@ class PagedEngine final : public InferenceEngine {
   void take_up(ActiveResponse& active, const SamplingSettings& sampling) const {
     Response& response = active.response;
     if (active.finished) {
-      if (response.finish == Finish::length) response.text = settings_.text->decode(response.tokens);
+      if (response.finish == Finish::length) response.text = settings_.text->spell(response.tokens);
       return;
     }
     response.text.clear();
     if (sampling.stop.empty()) return;
     for (std::size_t index = 0; index < response.tokens.size(); ++index) {
-      active.bytes += settings_.text->token_bytes(response.tokens[index]);
+      active.bytes += settings_.text->spelling(response.tokens[index]);
       if (!response.mask.empty() && response.mask[index] == 0) active.bytes.clear();
     }
   }
@@ -227,14 +227,14 @@ class PagedEngine final : public InferenceEngine {
       return;
     }
     response.text =
-        settings_.text->decode(std::span(response.tokens).first(response.tokens.size() - (stop_token ? 1 : 0)));
+        settings_.text->spell(std::span(response.tokens).first(response.tokens.size() - (stop_token ? 1 : 0)));
     scheduler_.finish(active);
   }
 
   bool completes_stop_string(ActiveResponse& active, const std::vector<std::string>& stops) const {
     if (stops.empty()) return false;
     const std::size_t searched = active.bytes.size();
-    active.bytes += settings_.text->token_bytes(active.response.tokens.back());
+    active.bytes += settings_.text->spelling(active.response.tokens.back());
     return std::ranges::any_of(stops, [&](const std::string& stop) {
       return active.bytes.find(stop, searched - std::min(searched, stop.size() - 1)) != std::string::npos;
     });

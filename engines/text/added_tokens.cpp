@@ -48,7 +48,7 @@ void AddedTokenFinder::add(const AddedToken& token, Token id) {
   nodes_[node] = Entry{token, id};
 }
 
-const AddedTokenFinder::Entry* AddedTokenFinder::longest_prefix(std::string_view text) const {
+const AddedTokenFinder::Entry* AddedTokenFinder::longest_prefix(std::string_view text, bool find_controls) const {
   if (!first_bytes_[static_cast<unsigned char>(text.front())]) return nullptr;
   const Entry* longest = nullptr;
   std::size_t node = 0;
@@ -56,17 +56,16 @@ const AddedTokenFinder::Entry* AddedTokenFinder::longest_prefix(std::string_view
     const auto next = edges_.find(edge(node, byte));
     if (next == edges_.end()) break;
     node = next->second;
-    if (const auto& entry = nodes_[node]) longest = &*entry;
+    if (const auto& entry = nodes_[node]; entry && (find_controls || !entry->token.control)) longest = &*entry;
   }
   return longest;
 }
 
-void AddedTokenFinder::split(std::string_view text,
-                             const std::function<void(std::string_view, std::optional<Token>)>& visit) const {
+void AddedTokenFinder::split(std::string_view text, const Visit& visit, bool find_controls) const {
   std::size_t done = 0;
   for (std::size_t position = 0; position < text.size();) {
     const std::size_t begin = position;
-    const Entry* entry = longest_prefix(text.substr(begin));
+    const Entry* entry = longest_prefix(text.substr(begin), find_controls);
     position += entry == nullptr ? 1 : entry->token.content.size();
     if (entry == nullptr) continue;
     if (entry->token.single_word && touches_word(text.substr(0, begin), text.substr(position))) continue;

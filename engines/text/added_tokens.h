@@ -22,6 +22,7 @@ struct AddedToken {
   bool lstrip = false;       ///< Swallows the white space before it.
   bool rstrip = false;       ///< Swallows the white space after it.
   bool single_word = false;  ///< Does not match inside a word.
+  bool control = false;      ///< Special, or part of the chat format: a tool's output cannot hold it.
 
   bool operator==(const AddedToken&) const = default;
 };
@@ -29,10 +30,12 @@ struct AddedToken {
 /// Finds added tokens in a text: the leftmost, and of those the longest.
 class AddedTokenFinder {
  public:
+  using Visit = std::function<void(std::string_view, std::optional<Token>)>;
+
   void add(const AddedToken& token, Token id);
 
   /// Visits the parts of `text` in order: each added token with its id, and the text between them with none.
-  void split(std::string_view text, const std::function<void(std::string_view, std::optional<Token>)>& visit) const;
+  void split(std::string_view text, const Visit& visit, bool find_controls = true) const;
 
  private:
   struct Entry {
@@ -40,7 +43,7 @@ class AddedTokenFinder {
     Token id;
   };
 
-  [[nodiscard]] const Entry* longest_prefix(std::string_view text) const;
+  [[nodiscard]] const Entry* longest_prefix(std::string_view text, bool find_controls) const;
 
   // A trie over bytes, whose root is node 0.
   std::vector<std::optional<Entry>> nodes_{1};

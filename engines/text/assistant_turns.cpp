@@ -8,8 +8,10 @@
 
 #include "engines/support/error.h"
 #include "engines/text/chat_template.h"
+#include "engines/text/jinja/strings.h"
 #include "engines/text/tokenizer.h"
 #include "engines/text/utf8.h"
+#include "engines/text/verbatim.h"
 
 namespace troupe {
 namespace {
@@ -31,38 +33,77 @@ Json short_message(const char* role) {
   return {{"role", role}, {"content", "?"}};
 }
 
+/// A message's reasoning, from a field of its own or from the think block in its text.
+std::string_view thought_of(const Json& message) {
+  const auto text_at = [&](const char* key) {
+    const auto field = message.find(key);
+    return field != message.end() && field->is_string() ? std::string_view(field->get_ref<const std::string&>()) : "";
+  };
+  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+    if (const std::string_view thought = jinja::strip(text_at(key)); !thought.empty()) return thought;
+  }
+  constexpr std::string_view opening = "<think>";
+  const std::string_view content = text_at("content");
+  const std::size_t end = content.find("</think>");
+  if (end == std::string_view::npos) return {};
+  const std::size_t opened = content.rfind(opening, end);
+  const std::size_t begin = opened == std::string_view::npos ? 0 : opened + opening.size();
+  return jinja::strip(content.substr(begin, end - begin));
+}
+
 class TurnFinder {
  public:
-  TurnFinder(const ChatTemplate& chat_template, const Json& messages, Json variables)
-      : template_(chat_template), messages_(messages), variables_(std::move(variables)) {}
+  TurnFinder(const ChatTemplate& chat_template, const Json& messages, Json variables,
+             const std::set<std::size_t>& unlearnt)
+      : template_(chat_template), messages_(messages), variables_(std::move(variables)), unlearnt_(unlearnt) {}
 
   TracedChat render(const Json& messages, bool generation_prompt) {
     variables_["add_generation_prompt"] = generation_prompt;
     return template_.trace(messages, variables_);
   }
 
-  /// DeepSeek-R1's template cuts every turn at `</think>`, so the last turn's is disguised until it is printed.
+  /// Qwen3's template drops the thinking of all turns but the last. A turn that was learnt without it would teach the
+  /// model to answer without thinking, so each is printed as it was when it came last.
   TracedChat render_whole() {
-    constexpr std::string_view tag = "</think>";
-    constexpr std::string_view disguise = "</t\x1f\x1f\x1fk>";
-    TracedChat chat = render(messages_, false);
-    const Json content = messages_.back().value("content", Json());
-    if (messages_.back().value("role", Json()) != "assistant" || !content.is_string()) return chat;
-    const auto& text = content.get_ref<const std::string&>();
-    if (text.find(tag) == std::string::npos || chat.text.find(tag, chat.messages.back().begin) != std::string::npos)
-      return chat;
-    Json disguised = messages_;
-    disguised.back()["content"] = replace_all(text, tag, disguise);
-    chat = render(disguised, false);
-    chat.text = replace_all(chat.text, disguise, tag);
+    TracedChat chat = render_keeping_last_thought(messages_);
+    for (std::size_t index = 0; index < messages_.size(); ++index) {
+      if (!is_learnt(index) || keeps_thought(chat, index)) continue;
+      if (chat.generated.empty()) reprint_as_last(chat, index);
+      if (keeps_thought(chat, index)) continue;
+      throw InputError(
+          "the chat template leaves out the reasoning of an assistant's message; put reasoning_content in the "
+          "message's content, between <think> and </think>, or choose a model whose template prints it");
+    }
     return chat;
+  }
+
+  /// The template's `generation` blocks, but for those of messages that are not learnt.
+  [[nodiscard]] std::vector<TextSpan> generated_spans(const TracedChat& whole) const {
+    if (unlearnt_.empty()) return whole.generated;
+    std::vector<std::size_t> turns;
+    for (std::size_t index = 0; index < messages_.size(); ++index) {
+      if (is_assistant(index)) turns.push_back(index);
+    }
+    std::vector<TextSpan> spans;
+    for (std::size_t block = 0; block < whole.generated.size(); ++block) {
+      const TextSpan span = whole.generated[block];
+      const auto turn = std::ranges::find_if(whole.messages, [&](const TextSpan& message) {
+        return message.begin <= span.begin && span.begin < message.end;
+      });
+      if (turn == whole.messages.end() && turns.size() != whole.generated.size()) {
+        throw InputError("the chat template does not show which generation block is whose; give each turn one block");
+      }
+      const auto placed = static_cast<std::size_t>(turn - whole.messages.begin());
+      if (!unlearnt_.contains(turn == whole.messages.end() ? turns[block] : placed)) spans.push_back(span);
+    }
+    return spans;
   }
 
   std::vector<TextSpan> assistant_spans(const TracedChat& whole) {
     const std::string header = generation_prompt();
     std::vector<TextSpan> spans;
     for (std::size_t index = 0; index < messages_.size(); ++index) {
-      if (messages_[index].value("role", Json()) != "assistant") continue;
+      if (!is_learnt(index)) continue;
       TextSpan span = whole.messages[index];
       if (span.begin == span.end) {
         span = span_by_prefixes(whole.text, index);
@@ -89,6 +130,50 @@ class TurnFinder {
   }
 
  private:
+  [[nodiscard]] bool is_assistant(std::size_t index) const {
+    return messages_[index].value("role", Json()) == "assistant";
+  }
+
+  [[nodiscard]] bool is_learnt(std::size_t index) const { return is_assistant(index) && !unlearnt_.contains(index); }
+
+  [[nodiscard]] bool keeps_thought(const TracedChat& chat, std::size_t index) const {
+    const auto [begin, end] = chat.messages[index];
+    const std::string_view printed =
+        std::string_view(chat.text).substr(begin, begin == end ? chat.text.size() : end - begin);
+    return printed.find(thought_of(messages_[index])) != std::string_view::npos;
+  }
+
+  /// DeepSeek-R1's template cuts every turn at `</think>`, so the last turn's is disguised until it is printed.
+  TracedChat render_keeping_last_thought(const Json& messages) {
+    constexpr std::string_view tag = "</think>";
+    constexpr std::string_view disguise = "</t\x1f\x1f\x1fk>";
+    TracedChat chat = render(messages, false);
+    const Json content = messages.back().value("content", Json());
+    if (messages.back().value("role", Json()) != "assistant" || !content.is_string()) return chat;
+    const auto& text = content.get_ref<const std::string&>();
+    if (text.find(tag) == std::string::npos || chat.text.find(tag, chat.messages.back().begin) != std::string::npos)
+      return chat;
+    Json disguised = messages;
+    disguised.back()["content"] = replace_all(text, tag, disguise);
+    chat = render(disguised, false);
+    chat.text = replace_all(chat.text, disguise, tag);
+    return chat;
+  }
+
+  void reprint_as_last(TracedChat& chat, std::size_t index) {
+    const TracedChat through = render_keeping_last_thought(
+        Json(messages_.begin(), messages_.begin() + static_cast<std::ptrdiff_t>(index) + 1));
+    const TextSpan old = chat.messages[index];
+    const TextSpan fresh = through.messages[index];
+    if (old.begin == old.end || fresh.begin == fresh.end) return;
+    chat.text.replace(old.begin, old.end - old.begin, through.text, fresh.begin, fresh.end - fresh.begin);
+    const std::size_t end = old.begin + (fresh.end - fresh.begin);
+    for (TextSpan& span : chat.messages) {
+      if (span.begin >= old.end) span = {span.begin - old.end + end, span.end - old.end + end};
+    }
+    chat.messages[index].end = end;
+  }
+
   std::string generation_prompt() {
     const Json question = Json::array({short_message("user")});
     const TracedChat closed = render(question, false);
@@ -112,17 +197,21 @@ class TurnFinder {
   const ChatTemplate& template_;
   const Json& messages_;
   Json variables_;
+  const std::set<std::size_t>& unlearnt_;
 };
 
 }  // namespace
 
 MaskedChat mask_assistant_turns(const ChatTemplate& chat_template, const Tokenizer& tokenizer,
-                                const std::vector<Token>& stop_tokens, const Json& messages, Json variables) {
-  TurnFinder finder(chat_template, messages, std::move(variables));
+                                const std::vector<Token>& stop_tokens, const Json& messages, Json variables,
+                                const std::set<std::size_t>& unlearnt) {
+  TurnFinder finder(chat_template, messages, std::move(variables), unlearnt);
   const TracedChat whole = finder.render_whole();
   const bool marked = !whole.generated.empty();
-  MaskedChat chat{.text = whole.text};
-  chat.tokens = tokenizer.encode_spans(chat.text, marked ? whole.generated : finder.assistant_spans(whole), chat.mask);
+  std::vector<TextSpan> spans = marked ? finder.generated_spans(whole) : finder.assistant_spans(whole);
+  UnmarkedText unmarked = remove_verbatim_marks(whole.text, spans);
+  MaskedChat chat{.text = std::move(unmarked.text)};
+  chat.tokens = tokenizer.encode_spans(chat.text, spans, unmarked.verbatim, chat.mask);
   if (marked) return chat;
 
   // GLM's turns have no end of their own: the model stops by opening the next one.
@@ -136,7 +225,7 @@ MaskedChat mask_assistant_turns(const ChatTemplate& chat_template, const Tokeniz
     needs_stop = in_turn && !has_stop;
   }
   if (needs_stop) {
-    const std::vector<Token> next = tokenizer.encode(finder.continuation(chat.text), false);
+    const std::vector<Token> next = tokenizer.encode(finder.continuation(whole.text), false);
     if (!next.empty() && is_stop(next.front())) {
       chat.text += tokenizer.added_content(next.front());
       chat.tokens.push_back(next.front());

@@ -17,7 +17,8 @@ struct TracedChat {
   std::vector<TextSpan> messages;   ///< What a loop printed for each message; empty if none did.
 };
 
-/// Renders conversations as transformers' `apply_chat_template` does. Safe to share between threads.
+/// Renders conversations as transformers' `apply_chat_template` does, but that a tool call is first put in the form
+/// that the template can print. Safe to share between threads.
 class ChatTemplate {
  public:
   /// `origin` names the template in errors. `special_tokens` holds "bos_token" and the like. A source that cannot be
@@ -33,6 +34,14 @@ class ChatTemplate {
   [[nodiscard]] TracedChat trace(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& variables) const;
 
  private:
+  /// Templates disagree on how a message with tool calls is written.
+  struct CallForm {
+    bool null_content = false;  ///< Otherwise a message without text has empty content.
+    bool arguments_as_text = false;
+  };
+
+  void find_call_form();
+  [[nodiscard]] jinja::Value prepare(const nlohmann::ordered_json& messages) const;
   [[nodiscard]] std::string run(const jinja::Value& messages, const nlohmann::ordered_json& variables,
                                 jinja::Trace* trace) const;
 
@@ -40,6 +49,7 @@ class ChatTemplate {
   std::map<std::string, std::string> special_tokens_;
   std::optional<jinja::Template> template_;
   std::string parse_error_;
+  CallForm call_form_;
 };
 
 }  // namespace troupe

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -10,10 +11,13 @@
 #include "engines/support/error.h"
 #include "engines/text/assistant_turns.h"
 #include "engines/text/chat_template.h"
+#include "engines/text/jinja/strings.h"
 #include "engines/text/settings.h"
 #include "engines/text/tokenizer.h"
 #include "engines/text/tokenizer_files.h"
+#include "engines/text/turn_marks.h"
 #include "engines/text/utf8.h"
+#include "engines/text/verbatim.h"
 
 namespace troupe {
 namespace {
@@ -84,6 +88,57 @@ std::optional<ChatTemplate> read_chat_template(const std::string& model_name, co
   return ChatTemplate(model_name + ": the " + name + " chat template", source, declared.named);
 }
 
+/// As in transformers, the added tokens that a chat template names are control tokens. So are those like `<|user|>`,
+/// which a template may put together from a role.
+std::vector<AddedToken> with_controls(std::vector<AddedToken> added, const Files& files, const json& tokenizer_config) {
+  std::string templates = setting(tokenizer_config, "chat_template").dump();
+  if (const auto file = files.find("chat_template.jinja"); file != files.end()) templates += file->second;
+  for (AddedToken& token : added) {
+    const std::string& text = token.content;
+    token.control = !token.special && !jinja::strip(text).empty() &&
+                    ((text.starts_with("<|") && text.ends_with("|>")) || templates.find(text) != std::string::npos);
+  }
+  return added;
+}
+
+/// Nothing if no message needs a mark, which spares most chats a copy.
+std::optional<nlohmann::ordered_json> with_tool_output_marked(const nlohmann::ordered_json& messages,
+                                                              const TextCodec& codec) {
+  std::optional<nlohmann::ordered_json> marked;
+  for (std::size_t index = 0; messages.is_array() && index < messages.size(); ++index) {
+    const nlohmann::ordered_json& message = messages[index];
+    if (!message.contains("role") || !message.contains("content") || !message["content"].is_string()) continue;
+    if (message["role"] != "tool" && message["role"] != "ipython") continue;
+    if (!marked) marked = messages;
+    (*marked)[index]["content"] = codec.keep_as_text(message["content"].get<std::string>());
+  }
+  return marked;
+}
+
+bool ends_with_prefill(const nlohmann::ordered_json& messages) {
+  if (!messages.is_array() || messages.empty() || !messages.back().is_object()) return false;
+  const nlohmann::ordered_json& last = messages.back();
+  return last.contains("role") && last["role"] == "assistant" && last.contains("content") &&
+         last["content"].is_string() && last.value("tool_calls", nlohmann::ordered_json()).empty();
+}
+
+/// What transformers does under `continue_final_message`.
+std::string render_continued(const ChatTemplate& chat_template, nlohmann::ordered_json messages,
+                             nlohmann::ordered_json variables) {
+  constexpr std::string_view tag = "TroupeContinues";
+  const auto prefill = messages.back()["content"].get<std::string>();
+  messages.back()["content"] = prefill + std::string(tag) + ' ';
+  variables["add_generation_prompt"] = false;
+  const std::string text = chat_template.render(messages, variables);
+  const std::size_t end = text.rfind(tag);
+  if (end == std::string::npos || text.find(jinja::strip(prefill)) == std::string::npos) {
+    throw InputError("the chat template cuts the final assistant message, so it cannot be continued; remove it");
+  }
+  const std::string_view before = std::string_view(text).substr(0, end);
+  const bool keeps_spaces = text[end + tag.size()] == ' ';
+  return std::string(keeps_spaces ? before : jinja::strip_right(before));
+}
+
 }  // namespace
 
 struct TextCodec::Parts {
@@ -93,6 +148,11 @@ struct TextCodec::Parts {
   std::string end_of_text;
   std::optional<ChatTemplate> chat_template;
   std::optional<ChatTemplate> tool_template;
+  TurnMarks turn_marks;
+
+  [[nodiscard]] std::string text_from(std::string_view bytes) const {
+    return repair_utf8(bytes.substr(tokenizer.strips_first_space() && bytes.starts_with(' ') ? 1 : 0));
+  }
 
   [[nodiscard]] const ChatTemplate& template_for(const nlohmann::ordered_json& variables) const {
     if (tool_template && variables.contains("tools") && !variables["tools"].is_null()) return *tool_template;
@@ -107,13 +167,17 @@ TextCodec::TextCodec(const std::string& model_name, const Files& files)
         const TokenizerFiles parsed(files);
         const DeclaredTokens declared =
             reading("tokenizer_config.json or tokenizer.json", [&] { return read_declared_tokens(parsed); });
-        Tokenizer tokenizer = reading("tokenizer.json", [&] { return Tokenizer(parsed.tokenizer, declared.added); });
+        Tokenizer tokenizer = reading("tokenizer.json", [&] {
+          return Tokenizer(parsed.tokenizer, with_controls(declared.added, files, parsed.tokenizer_config));
+        });
         std::vector<Token> stop_ids = read_stop_tokens(parsed, declared, tokenizer);
         std::string end = read_end_of_text(declared, tokenizer, stop_ids);
-        return std::make_unique<const Parts>(
-            Parts{model_name, std::move(tokenizer), std::move(stop_ids), std::move(end),
-                  read_chat_template(model_name, files, parsed.tokenizer_config, declared, "default"),
-                  read_chat_template(model_name, files, parsed.tokenizer_config, declared, "tool_use")});
+        auto usual = read_chat_template(model_name, files, parsed.tokenizer_config, declared, "default");
+        TurnMarks marks = usual ? find_turn_marks(*usual, tokenizer, stop_ids) : TurnMarks();
+        if (marks.end) stop_ids.push_back(*marks.end);
+        return std::make_unique<const Parts>(Parts{
+            model_name, std::move(tokenizer), std::move(stop_ids), std::move(end), std::move(usual),
+            read_chat_template(model_name, files, parsed.tokenizer_config, declared, "tool_use"), std::move(marks)});
       })) {}
 
 TextCodec::~TextCodec() = default;
@@ -125,8 +189,18 @@ std::vector<Token> TextCodec::encode(std::string_view text, bool add_special_tok
 std::string TextCodec::decode(std::span<const Token> tokens) const {
   std::string bytes;
   for (const Token token : tokens) bytes += token_bytes(token);
-  if (parts_->tokenizer.strips_first_space() && bytes.starts_with(' ')) bytes.erase(0, 1);
-  return repair_utf8(bytes);
+  return parts_->text_from(bytes);
+}
+
+std::string TextCodec::spell(std::span<const Token> tokens) const {
+  std::string bytes;
+  for (const Token token : tokens) bytes += spelling(token);
+  return parts_->text_from(bytes);
+}
+
+std::string_view TextCodec::spelling(Token token) const {
+  const std::string_view bytes = token_bytes(token);
+  return bytes.empty() ? parts_->tokenizer.added_content(token) : bytes;
 }
 
 std::string_view TextCodec::token_bytes(Token token) const {
@@ -146,10 +220,50 @@ std::string TextCodec::render_chat(const nlohmann::ordered_json& messages,
   return parts_->template_for(variables).render(messages, variables);
 }
 
-MaskedChat TextCodec::encode_chat(const nlohmann::ordered_json& messages,
-                                  const nlohmann::ordered_json& variables) const {
-  return mask_assistant_turns(parts_->template_for(variables), parts_->tokenizer, parts_->stop_tokens, messages,
-                              variables);
+EncodedText TextCodec::encode_prompt(const nlohmann::ordered_json& messages,
+                                     const nlohmann::ordered_json& variables) const {
+  const auto marked = with_tool_output_marked(messages, *this);
+  const nlohmann::ordered_json& chat = marked ? *marked : messages;
+  const ChatTemplate& chat_template = parts_->template_for(variables);
+  const bool continues = ends_with_prefill(chat) && !variables.contains("add_generation_prompt");
+  return encode_marked(continues ? render_continued(chat_template, chat, variables)
+                                 : chat_template.render(chat, variables));
+}
+
+MaskedChat TextCodec::encode_chat(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& variables,
+                                  const std::set<std::size_t>& unlearnt) const {
+  const auto marked = with_tool_output_marked(messages, *this);
+  return mask_assistant_turns(parts_->template_for(variables), parts_->tokenizer, parts_->stop_tokens,
+                              marked ? *marked : messages, variables, unlearnt);
+}
+
+std::string TextCodec::keep_as_text(std::string content) const {
+  const auto is_control = [&](Token token) { return parts_->tokenizer.is_control(token); };
+  if (!holds_verbatim_mark(content) && std::ranges::none_of(encode(content, false), is_control)) return content;
+  return mark_verbatim(content);
+}
+
+EncodedText TextCodec::encode_marked(std::string text) const {
+  if (!holds_verbatim_mark(text)) {
+    std::vector<Token> tokens = encode(text, false);
+    return {std::move(text), std::move(tokens)};
+  }
+  std::vector<TextSpan> no_spans;
+  std::vector<std::uint8_t> mask;
+  const UnmarkedText unmarked = remove_verbatim_marks(text, no_spans);
+  return {unmarked.text, parts_->tokenizer.encode_spans(unmarked.text, no_spans, unmarked.verbatim, mask)};
+}
+
+const std::vector<std::string>& TextCodec::turn_markers() const {
+  return parts_->turn_marks.markers;
+}
+
+void TextCodec::declare_end_of_turn(Files& files) const {
+  if (!parts_->turn_marks.end) return;
+  std::string& text = files["generation_config.json"];
+  nlohmann::ordered_json config = nlohmann::ordered_json::parse(text.empty() ? "{}" : text);
+  config["eos_token_id"] = parts_->stop_tokens;
+  text = config.dump(2) + '\n';
 }
 
 const std::string& TextCodec::end_of_text() const {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,11 @@
 #include "messages/tokens.h"
 
 namespace troupe {
+
+struct EncodedText {
+  std::string text;
+  std::vector<Token> tokens;
+};
 
 struct MaskedChat {
   std::string text;
@@ -38,6 +44,12 @@ class TextCodec {
   /// The raw bytes that `token` adds to a decoded text, which may be part of a character.
   [[nodiscard]] std::string_view token_bytes(Token token) const;
 
+  /// As `decode`, with special tokens spelt out. This is the text that rewards and environments read.
+  [[nodiscard]] std::string spell(std::span<const Token> tokens) const;
+
+  /// As `token_bytes`, for `spell`.
+  [[nodiscard]] std::string_view spelling(Token token) const;
+
   [[nodiscard]] bool has_chat_template() const;
 
   /// Renders a list of messages.
@@ -47,14 +59,33 @@ class TextCodec {
   [[nodiscard]] std::string render_chat(const nlohmann::ordered_json& messages,
                                         const nlohmann::ordered_json& variables) const;
 
-  /// A finished chat with the assistant's tokens marked.
-  [[nodiscard]] MaskedChat encode_chat(const nlohmann::ordered_json& messages,
-                                       const nlohmann::ordered_json& variables) const;
+  /// A chat for the assistant to answer. A final assistant message is continued, unless `variables` ask for a
+  /// generation prompt. A tool's output stays text.
+  [[nodiscard]] EncodedText encode_prompt(const nlohmann::ordered_json& messages,
+                                          const nlohmann::ordered_json& variables) const;
+
+  /// A finished chat with the assistant's tokens marked, but for the messages at the indices `unlearnt`. A tool's
+  /// output stays text.
+  [[nodiscard]] MaskedChat encode_chat(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& variables,
+                                       const std::set<std::size_t>& unlearnt = {}) const;
+
+  /// Marks `content` so that `encode_marked` finds no control token in it, even after it has passed through the chat
+  /// template. Control tokens are the special ones, and the added ones that belong to the chat format.
+  [[nodiscard]] std::string keep_as_text(std::string content) const;
+  [[nodiscard]] EncodedText encode_marked(std::string text) const;
+
+  /// What the chat template puts between messages, such as `<|im_start|>`.
+  [[nodiscard]] const std::vector<std::string>& turn_markers() const;
+
+  /// Adds the token that ends the assistant's turn to generation_config.json among the model's `files`, unless it is a
+  /// declared stop token, so that other programs stop a trained model where training did.
+  void declare_end_of_turn(std::map<std::string, std::string>& files) const;
 
   /// The tokenizer's `eos_token`, or else the first stop token, as it is written. Empty if there is neither.
   [[nodiscard]] const std::string& end_of_text() const;
 
-  /// Every end-of-sequence id that the config, the generation config or the tokenizer declares.
+  /// Every end-of-sequence id that the config, the generation config or the tokenizer declares, and the token
+  /// that ends the assistant's turn in the chat template.
   [[nodiscard]] const std::vector<Token>& stop_tokens() const;
 
   /// One more than the largest id.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <utility>
 
 #include "engines/support/error.h"
@@ -49,6 +50,11 @@ void Tokenizer::add_tokens(const std::vector<AddedToken>& added) {
   }
   for (auto& [id, token] : by_id) {
     added_contents_[id] = token.content;
+    token.control = token.control || token.special;
+    if (token.control) {
+      controls_.add(token, id);
+      control_ids_.insert(id);
+    }
     if (token.normalized) token.content = normalizer_.apply(token.content);
     (token.normalized ? added_in_normalized_text_ : added_in_raw_text_).add(token, id);
     set_bytes(id, token.special ? std::string() : token.content);
@@ -96,34 +102,60 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
   return tokens;
 }
 
-void Tokenizer::encode_between(std::string_view raw, bool first, Bpe::Scratch& scratch,
-                               std::vector<Token>& tokens) const {
+void Tokenizer::encode_between(std::string_view raw, bool first, Bpe::Scratch& scratch, std::vector<Token>& tokens,
+                               bool find_controls) const {
   const std::string normalized = normalizer_.apply(raw);
-  const PreTokenizer::Visit encode_word = [&](std::string_view word) { bpe_.encode(word, scratch, tokens); };
-  added_in_normalized_text_.split(normalized, [&](std::string_view part, std::optional<Token> added) {
+  const PreTokenizer::Visit encode_word = [&](std::string_view word) {
+    const std::size_t begin = tokens.size();
+    bpe_.encode(word, scratch, tokens);
+    const auto is_forged = [&](Token token) { return is_control(token); };
+    if (find_controls || std::ranges::none_of(std::span(tokens).subspan(begin), is_forged)) return;
+    // The vocabulary's own merges have reached a control token, so the word is spelt out.
+    tokens.resize(begin);
+    for (; !word.empty(); word.remove_prefix(first_character(word).size)) {
+      bpe_.encode(word.substr(0, first_character(word).size), scratch, tokens);
+    }
+  };
+  const auto encode_part = [&](std::string_view part, std::optional<Token> added) {
     added ? tokens.push_back(*added)
           : pre_tokenizer_.split(part, first && part.data() == normalized.data(), encode_word);
+  };
+  added_in_normalized_text_.split(normalized, encode_part, find_controls);
+}
+
+void Tokenizer::split_added(std::string_view text, const std::vector<TextSpan>& verbatim,
+                            const AddedTokenFinder::Visit& visit) const {
+  if (verbatim.empty()) {
+    added_in_raw_text_.split(text, visit);
+    return;
+  }
+  std::string hidden(text);
+  for (const auto& [begin, end] : verbatim) hidden.replace(begin, end - begin, end - begin, '\x01');
+  controls_.split(hidden, [&](std::string_view part, std::optional<Token> control) {
+    const std::string_view real = text.substr(static_cast<std::size_t>(part.data() - hidden.data()), part.size());
+    control ? visit(real, control) : added_in_raw_text_.split(real, visit, /*find_controls=*/false);
   });
 }
 
 std::vector<Token> Tokenizer::encode_spans(std::string_view text, const std::vector<TextSpan>& spans,
+                                           const std::vector<TextSpan>& verbatim,
                                            std::vector<std::uint8_t>& mask) const {
   require_utf8(text);
   std::vector<Token> tokens;
   mask.clear();
   Bpe::Scratch scratch;
   auto next = spans.begin();
-  added_in_raw_text_.split(text, [&](std::string_view part, std::optional<Token> added) {
+  split_added(text, verbatim, [&](std::string_view part, std::optional<Token> added) {
     const auto begin = static_cast<std::size_t>(part.data() - text.data());
     const std::size_t first_token = tokens.size();
-    added ? tokens.push_back(*added) : encode_between(part, begin == 0, scratch, tokens);
+    added ? tokens.push_back(*added) : encode_between(part, begin == 0, scratch, tokens, verbatim.empty());
     mask.resize(tokens.size());
     // Normalizing moves bytes, so a place within the part is measured by the tokens of what precedes it.
     const auto place_of = [&](std::size_t offset) -> std::size_t {
       if (offset <= begin) return 0;
       if (added || offset >= begin + part.size()) return std::string_view::npos;
       std::vector<Token> before;
-      encode_between(repair_utf8(part.substr(0, offset - begin)), begin == 0, scratch, before);
+      encode_between(repair_utf8(part.substr(0, offset - begin)), begin == 0, scratch, before, verbatim.empty());
       std::size_t place = 0;
       for (const Token token : before) place += width(token);
       return place;

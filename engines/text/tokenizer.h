@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "engines/text/added_tokens.h"
@@ -29,8 +30,12 @@ class Tokenizer {
   [[nodiscard]] std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
 
   /// Encodes without special tokens. `mask` gets 1 for each token that overlaps one of `spans`, which are in order.
+  /// What spells a control token within `verbatim` is encoded as any other text.
   [[nodiscard]] std::vector<Token> encode_spans(std::string_view text, const std::vector<TextSpan>& spans,
+                                                const std::vector<TextSpan>& verbatim,
                                                 std::vector<std::uint8_t>& mask) const;
+
+  [[nodiscard]] bool is_control(Token token) const { return control_ids_.contains(token); }
 
   [[nodiscard]] bool strips_first_space() const { return decoder_.strips_first_space(); }
 
@@ -45,7 +50,10 @@ class Tokenizer {
   [[nodiscard]] std::size_t vocabulary_size() const { return bytes_.size(); }
 
  private:
-  void encode_between(std::string_view raw, bool first, Bpe::Scratch& scratch, std::vector<Token>& tokens) const;
+  void split_added(std::string_view text, const std::vector<TextSpan>& verbatim,
+                   const AddedTokenFinder::Visit& visit) const;
+  void encode_between(std::string_view raw, bool first, Bpe::Scratch& scratch, std::vector<Token>& tokens,
+                      bool find_controls = true) const;
   [[nodiscard]] std::size_t width(Token token) const;
   void add_tokens(const std::vector<AddedToken>& added);
   void set_bytes(Token token, const std::string& spelling);
@@ -60,6 +68,8 @@ class Tokenizer {
   std::unordered_map<std::string, Token> added_ids_;
   AddedTokenFinder added_in_raw_text_;
   AddedTokenFinder added_in_normalized_text_;
+  AddedTokenFinder controls_;
+  std::unordered_set<Token> control_ids_;
   std::vector<std::string> bytes_;
   std::vector<Token> prefix_;
   std::vector<Token> suffix_;

@@ -1,45 +1,28 @@
 #include "engines/text/utf16.h"
 
+#include <boost/locale/encoding_utf.hpp>
+
 #include <string_view>
 
-#include "engines/text/utf8.h"
-
 namespace troupe {
-namespace {
-
-std::optional<std::string> from_utf16(std::string_view bytes, bool big_endian) {
-  if (bytes.size() % 2 != 0) return std::nullopt;
-  const auto take_unit = [&]() -> char32_t {
-    const char32_t first = static_cast<unsigned char>(bytes[0]);
-    const char32_t second = static_cast<unsigned char>(bytes[1]);
-    bytes.remove_prefix(2);
-    return big_endian ? (first << 8U) | second : (second << 8U) | first;
-  };
-  std::string text;
-  while (!bytes.empty()) {
-    char32_t code = take_unit();
-    if (code >= 0xD800 && code <= 0xDFFF) {
-      const char32_t low = bytes.empty() ? 0 : take_unit();
-      if (code > 0xDBFF || low < 0xDC00 || low > 0xDFFF) return std::nullopt;
-      code = 0x10000 + ((code - 0xD800) << 10U) + (low - 0xDC00);
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
-}  // namespace
 
 bool is_utf16(std::string_view start) {
-  if (start.size() < 2) return false;
-  return start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff") || start[0] == '\0' || start[1] == '\0';
+  return start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff");
 }
 
-std::optional<std::string> as_utf8(std::string bytes) {
-  const bool big_endian = bytes.starts_with("\xfe\xff") || bytes.starts_with('\0');
-  std::optional<std::string> text = is_utf16(bytes) ? from_utf16(bytes, big_endian) : std::move(bytes);
-  if (constexpr std::string_view mark = "\xef\xbb\xbf"; text && text->starts_with(mark)) text->erase(0, mark.size());
-  return text;
+std::optional<std::string> as_utf8(std::string bytes) try {
+  if (constexpr std::string_view mark = "\xef\xbb\xbf"; bytes.starts_with(mark)) return bytes.substr(mark.size());
+  if (!is_utf16(bytes)) return bytes;
+  if (bytes.size() % 2 != 0) return std::nullopt;
+  const std::size_t high = bytes.starts_with('\xfe') ? 0 : 1;
+  const auto byte = [&](std::size_t index) { return static_cast<unsigned char>(bytes[index]); };
+  std::u16string units;
+  for (std::size_t at = 2; at < bytes.size(); at += 2) {
+    units += static_cast<char16_t>((256 * byte(at + high)) + byte(at + 1 - high));
+  }
+  return boost::locale::conv::utf_to_utf<char>(units, boost::locale::conv::stop);
+} catch (const boost::locale::conv::conversion_error&) {
+  return std::nullopt;
 }
 
 }  // namespace troupe

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// Whether a file starts with UTF-16's mark, or with the zero byte of an ASCII character in it.
+/// Whether a file starts with UTF-16's byte-order mark.
 bool is_utf16(std::string_view start);
 
 /// A text file's bytes as UTF-8, without a byte-order mark; nothing if they are damaged UTF-16. Bytes in any other

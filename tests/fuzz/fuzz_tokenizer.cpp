@@ -15,7 +15,8 @@ void troupe::fuzz(std::string_view input) try {
                              {.content = "  "}});
   const std::vector<Token> tokens = tokenizer.encode(text, false);
   std::vector<std::uint8_t> mask;
-  expect(tokenizer.encode_spans(text, {{1, 3}, {text.size() / 2, text.size()}}, mask) == tokens, "spans change no id");
+  expect(tokenizer.encode_spans(text, {{1, 3}, {text.size() / 2, text.size()}}, {}, mask) == tokens,
+         "spans change no id");
   expect(mask.size() == tokens.size(), "each token has a mask");
   for (const Token token : tokenizer.encode(text, true)) {
     expect(token >= 0 && static_cast<std::size_t>(token) < tokenizer.vocabulary_size(), "each id is in the vocabulary");

@@ -1,8 +1,10 @@
 #include <utility>
 
+#include "engines/support/error.h"
 #include "engines/text/jinja/builtins.h"
 #include "engines/text/jinja/evaluator.h"
 #include "engines/text/jinja/operators.h"
+#include "engines/text/jinja/printing.h"
 
 namespace troupe::jinja {
 namespace {
@@ -13,6 +15,24 @@ Value make_dict(const Items& keys_and_values) {
     set_entry(entries, keys_and_values[index], keys_and_values[index + 1]);
   }
   return entries;
+}
+
+/// None for text that the filter `float` or `int` cannot read.
+Value read_number(const std::string& filter, const Value& text) {
+  return apply_filter(filter, text, {.positional = {Value(nullptr)}});
+}
+
+/// A table's cells are text, which `*` would repeat and `+` would join.
+void refuse_arithmetic_on_text(const Expression& sum, const Items& operands) {
+  const auto is_digits = [&](std::size_t side) {
+    return sum.operands[side].kind != Expression::Kind::constant && operands[side].is_string() &&
+           operands[side].string().find_first_of("0123456789") != std::string::npos &&
+           !read_number("float", operands[side]).is_none();
+  };
+  if (sum.name == "*" ? is_digits(0) || is_digits(1) : sum.name == "+" && is_digits(0) && is_digits(1)) {
+    throw InputError("'" + operands[is_digits(0) ? 0 : 1].string() +
+                     "' is text; convert it with | int or | float, or join texts with ~");
+  }
 }
 
 }  // namespace
@@ -69,10 +89,17 @@ Value Evaluator::construct(const Expression& expression, const Scope& scope) {
   if (expression.kind == Expression::Kind::call) return evaluate_call(expression, scope);
   if (expression.kind == Expression::Kind::filter) {
     const Value subject = scanned(evaluate(expression.operands[0], scope));
+    const bool converts = (expression.name == "float" || expression.name == "int") && expression.operands.size() == 1;
+    if (options_.strict && converts && read_number(expression.name, subject).is_none()) {
+      throw InputError("'" + to_text(subject) + "' is not a number; write it with digits and a decimal point");
+    }
     return apply_filter(expression.name, subject, evaluate_arguments(expression, scope));
   }
   Items operands = evaluate_operands(expression, scope);
-  if (expression.kind == Expression::Kind::arithmetic) return calculate(expression.name, operands[0], operands[1]);
+  if (expression.kind == Expression::Kind::arithmetic) {
+    if (options_.strict) refuse_arithmetic_on_text(expression, operands);
+    return calculate(expression.name, operands[0], operands[1]);
+  }
   if (expression.kind == Expression::Kind::slice) return get_slice(operands[0], operands[1], operands[2], operands[3]);
   if (expression.kind == Expression::Kind::dict) return make_dict(operands);
   return {std::move(operands), expression.kind == Expression::Kind::tuple ? ListKind::tuple : ListKind::list};

@@ -21,7 +21,8 @@ struct Trace {
 };
 
 struct RenderOptions {
-  bool strict = false;  ///< Printing an undefined variable or none is an error.
+  /// It is an error to print an undefined variable or none, to calculate with text, or to convert what is no number.
+  bool strict = false;
   Trace* trace = nullptr;
 };
 

@@ -3,7 +3,7 @@
 #include "engines/support/error.h"
 #include "engines/text/jinja/builtins.h"
 #include "engines/text/jinja/evaluator.h"
-#include "engines/text/jinja/lexer.h"
+#include "engines/text/jinja/limit_error.h"
 #include "engines/text/jinja/loop.h"
 #include "engines/text/jinja/printing.h"
 
@@ -24,7 +24,7 @@ std::string Evaluator::render(const Block& program, Variables variables, RenderO
     evaluator.run(program, std::make_shared<Scope>(Scope{nullptr, std::move(variables)}), evaluator.output_);
     return std::move(evaluator.output_);
   } catch (const InputError& error) {
-    fail_at(evaluator.line_, error.what());
+    reword(error, "line " + std::to_string(evaluator.line_) + ": " + error.what());
   }
 }
 
@@ -35,7 +35,7 @@ void Evaluator::enter() {
 
 void Evaluator::spend(std::size_t steps) {
   steps_ += steps;
-  if (steps_ > most_steps) throw InputError("the template does too much work");
+  if (steps_ > most_steps) throw LimitError("the template does too much work");
 }
 
 Value Evaluator::charged(Value made) {

@@ -1,3 +1,5 @@
+#include <spdlog/fmt/fmt.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -59,6 +61,7 @@ Value escaped(const Value& subject, const Arguments& arguments) {
 }
 
 Value formatted(const Value& subject, const Arguments& arguments) {
+  if (!arguments.named.empty()) return calculate("%", to_text(subject), arguments.named);
   return calculate("%", to_text(subject), Value(arguments.positional, ListKind::tuple));
 }
 
@@ -129,6 +132,24 @@ Value as_integer(const Value& subject, const Arguments& arguments) {
   return static_cast<std::int64_t>(*number);
 }
 
+Value rounded(const Value& subject, const Arguments& arguments) {
+  const auto [precision, method] = arguments.bind({{"precision", 0}, {"method", "common"}});
+  const auto digits = static_cast<int>(std::clamp<std::int64_t>(precision.integer(), -300, 300));
+  const double number = subject.number();
+  const double scale = std::pow(10.0, std::abs(digits));
+  if (method.string() != "common") {
+    if (method.string() != "ceil" && method.string() != "floor") throw InputError("round by common, ceil or floor");
+    const double factor = std::pow(10.0, digits);
+    return (method.string() == "ceil" ? std::ceil(number * factor) : std::floor(number * factor)) / factor;
+  }
+  if (digits < 0) {
+    const Value result = std::nearbyint(number / scale) * scale;
+    return subject.is_integer() ? as_integer(result, {}) : result;
+  }
+  // Python rounds the exact decimal expansion, as printing does. Scaling would round twice.
+  return subject.is_integer() ? Value(subject.integer()) : as_float(fmt::format("{:.{}f}", number, digits), {});
+}
+
 Value absolute(const Value& subject, const Arguments& arguments) {
   arguments.expect_none();
   return calculate("*", subject, std::signbit(subject.number()) ? -1 : 1);
@@ -149,6 +170,7 @@ Value apply_filter(const std::string& name, const Value& subject, const Argument
                                                               {"int", as_integer},
                                                               {"lower", converted<lower>},
                                                               {"replace", replaced},
+                                                              {"round", rounded},
                                                               {"safe", marked_safe},
                                                               {"string", converted<unchanged>},
                                                               {"title", converted<title_words>},

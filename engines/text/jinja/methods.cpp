@@ -5,7 +5,7 @@
 
 #include "engines/support/error.h"
 #include "engines/text/jinja/builtins.h"
-#include "engines/text/jinja/printing.h"
+#include "engines/text/jinja/formatting.h"
 #include "engines/text/jinja/strings.h"
 #include "engines/text/utf8.h"
 
@@ -90,7 +90,7 @@ const Value& format_field(std::string_view field, const Arguments& arguments, st
   return arguments.positional[index];
 }
 
-/// Python's `str.format`, for {}, {0} and {name}.
+/// Python's `str.format`, for {}, {0} and {name}, each with any specification after a colon.
 Value formatted_text(const Value& text, const Arguments& arguments) {
   std::string result;
   std::size_t next_index = 0;
@@ -103,7 +103,10 @@ Value formatted_text(const Value& text, const Arguments& arguments) {
     }
     const std::size_t end = rest.find('}');
     if (end == std::string_view::npos) throw InputError("a format has an unclosed '{'");
-    result += to_text(format_field(rest.substr(1, end - 1), arguments, next_index));
+    const std::string_view field = rest.substr(1, end - 1);
+    const std::size_t colon = std::min(field.find(':'), field.size());
+    result += format_value(format_field(field.substr(0, colon), arguments, next_index),
+                           field.substr(std::min(colon + 1, field.size())));
     rest.remove_prefix(end + 1);
   }
   return result;

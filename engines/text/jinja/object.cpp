@@ -1,6 +1,7 @@
 #include "engines/text/jinja/object.h"
 
 #include "engines/support/error.h"
+#include "engines/text/jinja/limit_error.h"
 
 namespace troupe::jinja {
 namespace {
@@ -69,7 +70,7 @@ Value Object::call(const Arguments& /*arguments*/) {
 }
 
 Value Heap::keep(std::unique_ptr<Object> object) {
-  if (objects_.size() == most_objects) throw InputError("the template makes too many loops, macros and namespaces");
+  if (objects_.size() == most_objects) throw LimitError("the template makes too many loops, macros and namespaces");
   return objects_.emplace_back(std::move(object)).get();
 }
 

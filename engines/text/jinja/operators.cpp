@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "engines/support/error.h"
+#include "engines/text/jinja/formatting.h"
 #include "engines/text/jinja/object.h"
 #include "engines/text/jinja/printing.h"
 #include "engines/text/jinja/strings.h"
@@ -85,28 +86,6 @@ Sequence repeated(const Sequence& sequence, std::int64_t times) {
 Value repeat(const Value& sequence, const Value& times) {
   if (sequence.is_string()) return repeated(sequence.string(), times.integer());
   return {repeated(sequence.items(), times.integer()), sequence.list_kind()};
-}
-
-/// Python's `pattern % values`, for %s, %d and %%.
-Value interpolate(std::string_view pattern, const Value& values) {
-  const Items items = values.is_list() && values.list_kind() == ListKind::tuple ? values.items() : Items{values};
-  std::string result;
-  std::size_t used = 0;
-  for (auto at = pattern.find('%'); at != std::string_view::npos; at = pattern.find('%')) {
-    const std::string field(pattern.substr(at, 2));
-    result += pattern.substr(0, at);
-    pattern.remove_prefix(at + field.size());
-    if (field == "%%") {
-      result += '%';
-      continue;
-    }
-    if (field != "%s" && field != "%d") throw InputError("only %s, %d and %% are supported in a format");
-    if (used == items.size()) throw InputError("the format has more fields than values");
-    const Value& item = items[used++];
-    check_size((result += to_text(field == "%d" ? Value(item.integer()) : item)).size());
-  }
-  if (used < items.size()) throw InputError("the format has fewer fields than values");
-  return result.append(pattern);
 }
 
 bool contains(const Value& container, const Value& item) {

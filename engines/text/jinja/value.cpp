@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engines/support/error.h"
+#include "engines/text/jinja/limit_error.h"
 #include "engines/text/utf8.h"
 
 namespace troupe::jinja {
@@ -15,7 +16,7 @@ constexpr int deepest_value = 128;
 
 void check_size(std::size_t bytes) {
   if (bytes > (most_megabytes << 20U)) {
-    throw InputError("a text or list grew beyond " + std::to_string(most_megabytes) + " MB");
+    throw LimitError("a text or list grew beyond " + std::to_string(most_megabytes) + " MB");
   }
 }
 

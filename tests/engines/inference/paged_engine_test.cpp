@@ -228,6 +228,19 @@ TEST_CASE("A stop string ends a response where it is first complete, across toke
   CHECK(response.finish == Finish::stop);
 }
 
+TEST_CASE("A special token is part of a response's text, and may be a stop string") {
+  const Sampler sampler;
+  int stopped = 0;
+  for (const Response& response :
+       sampler.sample(request_of(1, 2, 40, 20, {.temperature = 5, .ignore_eos = true, .stop = {"<eos>"}}))) {
+    const bool stops = response.finish == Finish::stop;
+    REQUIRE(std::ranges::count(response.tokens, 15) == (stops ? 1 : 0));
+    REQUIRE(response.text.ends_with("<eos>") == stops);
+    stopped += stops ? 1 : 0;
+  }
+  CHECK(stopped > 0);
+}
+
 TEST_CASE("The context caps a response, and a bad request changes nothing") {
   const Sampler sampler;
   CHECK(sampler.sample(request_of(1, 1021, 1, 100)).at(0).tokens.size() == 3);

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engines/text/text_span.h"
+
+/// Marks that pass through a chat template with a message, and show afterwards which part of the chat must stay text.
+namespace troupe {
+
+/// The marks go inside any white space around `content`, which a template may trim.
+std::string mark_verbatim(std::string_view content);
+
+bool holds_verbatim_mark(std::string_view text);
+
+struct UnmarkedText {
+  std::string text;
+  std::vector<TextSpan> verbatim;
+};
+
+/// Takes the marks out, and moves `places` in `marked` along. Throws InputError if a template has cut a marked text.
+UnmarkedText remove_verbatim_marks(std::string_view marked, std::vector<TextSpan>& places);
+
+}  // namespace troupe
