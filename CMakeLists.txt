@@ -22,10 +22,11 @@ troupe_library(engines/text PUBLIC troupe_support nlohmann_json::nlohmann_json P
 troupe_library(engines/hub PUBLIC troupe_support PRIVATE nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto)
 troupe_library(engines/comm PUBLIC troupe_support ZeroMQ::ZeroMQ
   PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto xxHash::xxhash)
+target_link_libraries(troupe_text PRIVATE Boost::Beast)
 troupe_library(engines/data PUBLIC troupe_text troupe_hub PRIVATE ZLIB::ZLIB xxHash::xxhash)
 if(TROUPE_PARQUET)
   target_link_libraries(troupe_data PRIVATE Parquet::Parquet)
-  set_source_files_properties(engines/data/parquet_rows.cpp PROPERTIES COMPILE_DEFINITIONS TROUPE_PARQUET)
+  set_source_files_properties(engines/data/arrow_rows.cpp PROPERTIES COMPILE_DEFINITIONS TROUPE_PARQUET)
 endif()
 troupe_library(engines/algorithms PUBLIC troupe_support troupe_libtorch)
 troupe_library(engines/kernels PUBLIC troupe_support troupe_libtorch)

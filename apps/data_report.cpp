@@ -8,10 +8,13 @@
 namespace troupe {
 
 std::string describe_data(const std::string& key, const DataSummary& summary, const char* things) {
-  return fmt::format("{}: {} {}{}{}; tokens: min {}, median {}, p90 {}, p99 {}, max {}\n", key, summary.rows, things,
-                     summary.files > 1 ? fmt::format(" in {} files", summary.files) : "",
-                     summary.skipped > 0 ? fmt::format(", and {} skipped", summary.skipped) : "", summary.shortest,
-                     summary.median, summary.p90, summary.p99, summary.longest);
+  std::string text =
+      fmt::format("{}: {} {}{}{}; tokens: min {}, median {}, p90 {}, p99 {}, max {}\n", key, summary.rows, things,
+                  summary.files > 1 ? fmt::format(" in {} files", summary.files) : "",
+                  summary.skipped > 0 ? fmt::format(", and {} skipped", summary.skipped) : "", summary.shortest,
+                  summary.median, summary.p90, summary.p99, summary.longest);
+  for (const std::string& format : summary.formats) text += "  " + format + "\n";
+  return text;
 }
 
 std::string describe_first(const Prompt& prompt) {

@@ -7,6 +7,7 @@
 #include "apps/json_input.h"
 #include "apps/terminal.h"
 #include "engines/data/prompt_format.h"
+#include "engines/data/row.h"
 #include "engines/inference/paged_engine.h"
 #include "engines/kernels/cores.h"
 #include "engines/model/devices.h"
@@ -56,8 +57,9 @@ class Answerer {
   [[nodiscard]] SampleRequest make_request(const Json& line) const {
     if (!line.contains("prompt")) throw InputError(R"(has no "prompt"; write {"prompt": "..."})");
     const std::uint64_t seed = random_bits({static_cast<std::uint64_t>(arguments_.seed), submitted_});
+    const std::string fields = line.dump();
     return {.id = submitted_,
-            .prompt = format_.encode(format_.render(line["prompt"])),
+            .prompt = format_.make(line["prompt"], Row(fields)).tokens,
             .draws = {{.seed = seed, .max_new_tokens = arguments_.max_new_tokens}},
             .sampling = arguments_.sampling};
   }

@@ -4,6 +4,7 @@
 #include "apps/json_input.h"
 #include "apps/terminal.h"
 #include "engines/data/prompt_format.h"
+#include "engines/data/row.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/config/paths.h"
 
@@ -12,27 +13,32 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::vector<Token> tokenize(const TextCodec& codec, const Json& request) {
-  if (request.contains("text") == request.contains("messages")) {
-    throw InputError(R"(give one of the keys "text" and "messages")");
+std::vector<Token> tokenize(const PromptFormat& format, const Json& request) {
+  if (request.count("text") + request.count("prompt") + request.count("messages") != 1) {
+    throw InputError(R"(give one of the keys "text", "prompt" and "messages")");
   }
   if (request.contains("text")) {
     if (!request["text"].is_string()) throw InputError(R"("text" is not a string; put it in double quotes)");
-    return codec.encode(request["text"].get_ref<const std::string&>(), true);
+    return format.codec().encode(request["text"].get_ref<const std::string&>(), true);
   }
+  const std::string fields = request.dump();
+  if (request.contains("prompt")) return format.make(request["prompt"], Row(fields)).tokens;
   if (!request["messages"].is_array()) {
     throw InputError(R"("messages" is not a list; write [{"role": "user", "content": "..."}])");
   }
-  const std::string columns = request.dump();
-  return codec.encode(codec.render_chat(request["messages"], chat_variables({}, columns)), false);
+  if (!format.settings().chat_template) throw InputError(R"(the model has no default chat template; give "text")");
+  return format.preview(request["messages"], Row(fields));
 }
 
 }  // namespace
 
 int tokenize_command(const std::string& model) {
   const ModelSource source = open_model(resolve_model_path(model, std::filesystem::current_path()), WeightAccess::none);
-  const TextCodec codec(source.name, source.files);
-  const auto answer = [&](const Json& request) { print_result(Json{{"ids", tokenize(codec, request)}}.dump() + '\n'); };
+  const auto codec = std::make_shared<const TextCodec>(source.name, source.files);
+  const PromptFormat format({.chat_template = codec->has_chat_template()}, codec);
+  const auto answer = [&](const Json& request) {
+    print_result(Json{{"ids", tokenize(format, request)}}.dump() + '\n');
+  };
   JsonInput input;
   while (input.next(true, answer)) {
   }

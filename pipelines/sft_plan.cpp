@@ -18,8 +18,10 @@ std::string describe_learnt_parts(const Example& example, const TextCodec& codec
   for (auto first = std::ranges::find(mask, 1); first != mask.end();) {
     const auto end = std::find(first, mask.end(), 0);
     const std::span<const Token> part = std::span(example.tokens).subspan(first - mask.begin(), end - first);
-    const bool stops = std::ranges::find_first_of(part, codec.stop_tokens()) != part.end();
-    text += fmt::format("learnt: '{}'{}\n", codec.decode(part), stops ? " and a stop token" : "");
+    const auto stop = std::ranges::find_first_of(part, codec.stop_tokens());
+    const std::string rest = codec.decode(std::span(stop, part.end()));
+    text += fmt::format("learnt: '{}{}'{}\n", codec.spell(std::span(part.begin(), stop)), rest,
+                        stop != part.end() ? " and a stop token" : "");
     first = std::find(end, mask.end(), 1);
   }
   return text;

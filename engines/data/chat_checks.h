@@ -3,23 +3,28 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <string_view>
-#include <vector>
 
-#include "messages/tokens.h"
-
+/// What makes a chat a bad row. Each check takes what `read_messages` gave, and throws InputError.
 namespace troupe {
 
+class Row;
 class TextCodec;
 
-bool has_text(const nlohmann::ordered_json& object, const char* key);
+/// Images, video and audio, in a message or in a column, would be lost on a model that reads only text.
+void check_only_text(const Row& row, const nlohmann::ordered_json& messages);
 
-/// Whether a message has neither text nor tool calls.
-bool says_nothing(const nlohmann::ordered_json& entry);
+/// A text that has been through the chat template must not go through it again.
+void check_not_templated(const TextCodec& codec, const nlohmann::ordered_json& messages);
 
-/// Throws InputError if a message is missing from `rendered`: most templates skip a role that they do not know.
-void check_roles(const nlohmann::ordered_json& messages, std::string_view rendered);
+/// Templates silently skip a role, a tool call or a list of tools that they do not know.
+void check_nothing_left_out(const TextCodec& codec, const nlohmann::ordered_json& messages,
+                            const nlohmann::ordered_json& variables, std::string_view rendered);
 
-/// With the tokenizer's special tokens, but no second BOS for a text that starts with one.
-std::vector<Token> encode_plain(const TextCodec& codec, std::string_view text);
+/// The same for the messages alone.
+void check_messages_printed(const TextCodec& codec, const nlohmann::ordered_json& messages,
+                            const nlohmann::ordered_json& variables, std::string_view rendered);
+
+/// A final assistant message is the start of the response, and must not hold the answer.
+void check_prefill(const nlohmann::ordered_json& messages, std::string_view label);
 
 }  // namespace troupe

@@ -1,17 +1,16 @@
 #include "engines/data/data_files.h"
 
-#include <glob.h>
-
 #include <algorithm>
 #include <array>
-#include <filesystem>
-#include <memory>
+#include <cstdint>
 #include <string_view>
+#include <utility>
 
+#include "engines/data/arrow_rows.h"
 #include "engines/data/built_in_tasks.h"
 #include "engines/data/json_rows.h"
 #include "engines/data/key_names.h"
-#include "engines/data/parquet_rows.h"
+#include "engines/data/local_files.h"
 #include "engines/data/table_rows.h"
 #include "engines/hub/hub_dataset.h"
 #include "engines/support/error.h"
@@ -25,35 +24,34 @@ struct OtherFormat {
 };
 
 constexpr auto other_formats = std::to_array<OtherFormat>({
-    {"ARROW1", "is an Arrow file; save it as Parquet"},
-    {"\xff\xff\xff\xff", "is an Arrow file; save it with the dataset's to_parquet"},
+    {"PAR1", "is Parquet; end its name with .parquet"},
+    {"ARROW1", "is an Arrow file; end its name with .arrow"},
+    {"\xff\xff\xff\xff", "is an Arrow file; end its name with .arrow"},
     {"\x28\xb5\x2f\xfd", "is compressed with zstd; decompress it, or use gzip"},
     {"\xfd\x37zXZ", "is compressed with xz; decompress it, or use gzip"},
     {"BZh9", "is compressed with bzip2; decompress it, or use gzip"},
     {"PK\x03\x04", "is a zip archive or a workbook; unpack it, or save the sheet as CSV UTF-8"},
     {"\xd0\xcf\x11\xe0", "is an Excel workbook; save the sheet as CSV UTF-8"},
-    {"version https://git-lfs", "is only a Git LFS pointer; run `git lfs pull`"},
 });
 
-std::vector<std::string> expand(const std::string& pattern) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(pattern, ignored)) {
-    throw InputError(pattern + ": is a folder; name a file, or several as in " + pattern + "/*.parquet");
-  }
-  if (pattern.find_first_of("*?[") == std::string::npos || std::filesystem::exists(pattern, ignored)) return {pattern};
-  glob_t found{};
-  const std::unique_ptr<glob_t, decltype(&::globfree)> release(&found, &::globfree);
-  ::glob(pattern.c_str(), GLOB_MARK | GLOB_NOSORT, nullptr, &found);
-  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  std::erase_if(paths, [](const std::string& path) { return path.ends_with('/'); });
-  if (paths.empty()) throw InputError(pattern + ": matches no file; check the folder and the pattern");
-  std::ranges::sort(paths);
-  return paths;
-}
+enum class FileFormat : std::uint8_t { json, csv, tsv, parquet, arrow };
 
-bool has_extension(std::string_view name, std::string_view extension) {
+/// A name without one of these extensions, such as a pipe's, leaves only the start of the file to go by.
+FileFormat format_of(std::string_view name, std::string_view start) {
+  constexpr auto extensions = std::to_array<std::pair<std::string_view, FileFormat>>({{".jsonl", FileFormat::json},
+                                                                                      {".ndjson", FileFormat::json},
+                                                                                      {".json", FileFormat::json},
+                                                                                      {".csv", FileFormat::csv},
+                                                                                      {".tsv", FileFormat::tsv},
+                                                                                      {".parquet", FileFormat::parquet},
+                                                                                      {".arrow", FileFormat::arrow},
+                                                                                      {".feather", FileFormat::arrow}});
   const std::string plain = plain_name(name);
-  return plain.ends_with(extension) || plain.ends_with(std::string(extension) + ".gz");
+  for (const auto& [extension, format] : extensions) {
+    if (plain.ends_with(extension) || plain.ends_with(std::string(extension) + ".gz")) return format;
+  }
+  if (start.starts_with("PAR1")) return FileFormat::parquet;
+  return unpadded(start).starts_with('{') || unpadded(start).starts_with('[') ? FileFormat::json : FileFormat::csv;
 }
 
 }  // namespace
@@ -70,33 +68,38 @@ std::vector<DataFile> list_data_files(const DataSource& source) {
     } else if (part.find("://") != std::string::npos) {
       throw InputError(part + ": only hf://datasets/ addresses are read; download it and name the file");
     } else {
-      for (const std::string& path : expand(part)) files.push_back({.name = path, .path = path});
+      for (const std::string& path : local_files(part)) files.push_back({.name = path, .path = path});
     }
   }
   return files;
 }
 
-void read_data_file(const DataFile& file, const DataSettings& settings, const RowVisitor& visit) {
+std::string read_data_file(const DataFile& file, const DataSettings& settings, const RowVisitor& visit) {
   if (file.name.starts_with(built_in_prefix)) {
     read_built_in_task(file.name, settings, visit);
-    return;
+    return "";
   }
   TextStream text(file_source(file.path));
   constexpr std::size_t sample_bytes = 4096;
   const std::string_view start = text.ahead(sample_bytes);
+  if (start.starts_with("version https://git-lfs")) throw InputError("is only a Git LFS pointer; run `git lfs pull`");
+  const FileFormat format = format_of(file.name, start);
+  if (format == FileFormat::parquet) {
+    read_parquet_rows(file.path, visit);
+    return "Parquet";
+  }
+  if (format == FileFormat::arrow) {
+    read_arrow_rows(file.path, visit);
+    return "Arrow";
+  }
   for (const auto& [magic, complaint] : other_formats) {
     if (start.starts_with(magic)) throw InputError(std::string(complaint));
   }
-  const std::string_view content = unpadded(start);
-  const bool named_json = has_extension(file.name, "json") || has_extension(file.name, "jsonl");
-  const bool named_table = has_extension(file.name, ".csv") || has_extension(file.name, ".tsv");
-  if (start.starts_with("PAR1") || (has_extension(file.name, ".parquet") && !content.starts_with('{'))) {
-    read_parquet_rows(file.path, visit);
-  } else if (named_json || content.starts_with('{') || (content.starts_with('[') && !named_table)) {
-    read_json_rows(text, visit);
-  } else {
-    read_table_rows(text, has_extension(file.name, ".tsv") ? '\t' : ',', settings, visit);
+  if (start.find('\0') != std::string_view::npos) {
+    throw InputError("is not text, or is UTF-16 without a byte-order mark; save it as UTF-8");
   }
+  if (format == FileFormat::json) return read_json_rows(text, visit);
+  return read_table_rows(text, format == FileFormat::tsv ? '\t' : ',', settings, visit);
 }
 
 }  // namespace troupe

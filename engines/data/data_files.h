@@ -13,11 +13,12 @@ struct DataFile {
   std::string path;
 };
 
-/// Expands globs, in the order of their names, and downloads what is on the hub. Throws InputError.
+/// Expands globs, in the order of their names, and folders that `save_to_disk` wrote, and downloads what is on the hub.
+/// Throws InputError.
 std::vector<DataFile> list_data_files(const DataSource& source);
 
-/// Visits every row. The content decides the format; the name only tells CSV from JSON. Throws InputError, without the
-/// file's name, if the file as a whole cannot be read.
-void read_data_file(const DataFile& file, const DataSettings& settings, const RowVisitor& visit);
+/// Visits every row, and returns how the file was read, in words; nothing for a built-in task. The name's extension
+/// decides the format. Throws InputError, without the file's name, if the file as a whole cannot be read.
+std::string read_data_file(const DataFile& file, const DataSettings& settings, const RowVisitor& visit);
 
 }  // namespace troupe

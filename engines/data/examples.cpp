@@ -3,14 +3,17 @@
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "engines/data/chat_checks.h"
+#include "engines/data/chat_messages.h"
+#include "engines/data/damaged_text.h"
 #include "engines/data/key_names.h"
 #include "engines/data/prompt_format.h"
 #include "engines/data/row.h"
 #include "engines/data/row_checker.h"
-#include "engines/data/row_warnings.h"
+#include "engines/data/row_identity.h"
 #include "engines/support/error.h"
 #include "engines/text/text_codec.h"
 
@@ -21,10 +24,13 @@ using Json = Row::Json;
 
 /// A row's content, before any template.
 struct Lesson {
-  Json prompt = Json::array();  ///< Messages of which nothing is learnt.
-  Json rest = Json::array();
+  Json prompt = Json::array();  ///< The start of `messages`, which is not learnt. Its last may be continued there.
+  Json messages = Json::array();
+  std::set<std::size_t> unlearnt;  ///< Indices of the assistant's messages.
   Json variables = Json::object();
-  bool plain = false;  ///< Each side is at most one message, whose text is used as it is.
+  bool plain = false;  ///< The prompt and the completion are one message each, whose text is used as it is.
+  bool continues = false;
+  std::string identity;
 };
 
 enum class Form : std::uint8_t { completion, chat, text };
@@ -34,21 +40,77 @@ bool is_filled(const Row& row, std::string_view key) {
   return value != nullptr && !value->is_null();
 }
 
-bool loses_reasoning(const Json& message, std::string_view text) {
-  const Json reasoning = message.value("reasoning_content", Json());
-  return reasoning.is_string() &&
-         text.find(unpadded(reasoning.get_ref<const std::string&>())) == std::string_view::npos;
+/// Such a column counts tokens of the tokenizer that made it, which Troupe cannot know.
+void check_no_token_masks(const Row& row) {
+  for (const char* key : {"loss_mask", "completion_mask", "assistant_masks"}) {
+    if (!is_filled(row, key)) continue;
+    throw InputError(
+        fmt::format(R"(the column '{}' cannot be applied; remove it, and give "weight": 0 to each message )"
+                    "that is not to be learnt",
+                    key));
+  }
 }
 
-/// Clears as many turns from the start of `mask` as `prompt_mask` has. A template may print a prompt's turns
-/// differently once more follow, and then their places cannot be compared.
-void unmask_turns(std::vector<std::uint8_t>& mask, const std::vector<std::uint8_t>& prompt_mask) {
-  auto end = mask.begin();
-  for (std::size_t i = 0; i < prompt_mask.size(); ++i) {
-    if (prompt_mask[i] == 0 || (i > 0 && prompt_mask[i - 1] != 0)) continue;
-    end = std::find(std::find(end, mask.end(), 1), mask.end(), 0);
+/// Adds the messages that may be learnt. A prompt's final assistant message is continued, as in RL.
+void add_turns(Lesson& lesson, const Json& turns) {
+  lesson.messages = lesson.prompt;
+  Json& messages = lesson.messages;
+  lesson.continues = !messages.empty() && messages.back()["role"] == "assistant" &&
+                     !messages.back().contains("tool_calls") && turns[0]["role"] == "assistant";
+  Json begun = Json::object();
+  if (lesson.continues) {
+    begun = messages.back();
+    messages.erase(messages.size() - 1);
   }
-  std::fill(mask.begin(), end, 0);
+  for (std::size_t index = 0; index < messages.size(); ++index) {
+    if (messages[index]["role"] == "assistant") lesson.unlearnt.insert(index);
+  }
+  for (const Json& turn : turns) {
+    const std::optional<bool> marked = loss_mark(turn);
+    if (turn["role"] != "assistant") {
+      // slime's and torchtune's marks only ever take a turn out, and stand on every message.
+      if (marked.value_or(false) && !turn.contains("step_loss_mask") && !turn.contains("masked")) {
+        throw InputError(
+            fmt::format("a message with the role '{}' has a weight or a loss mark of 1, but only the "
+                        "assistant's are learnt; remove the mark",
+                        turn["role"].get<std::string>()));
+      }
+    } else if (!marked.value_or(true)) {
+      lesson.unlearnt.insert(messages.size());
+    } else if (says_nothing(turn) && !turn.contains("reasoning_content")) {
+      throw InputError("what would be learnt is empty; fill it in or remove the row");
+    }
+    messages.push_back(turn);
+  }
+  if (!lesson.continues) return;
+  Json& continued = messages[lesson.prompt.size() - 1];
+  continued["content"] = begun["content"].get<std::string>() + continued["content"].get<std::string>();
+  for (const auto& [name, value] : begun.items()) continued.emplace(name, Json(value));
+}
+
+/// The `<think>` with which the generation prompt ends. Empty if there is none, or if finished turns get it too.
+std::string opening_of_thought(const TextCodec& codec, Json variables) {
+  const std::string question = "TroupeQuestion";
+  const auto opening_in = [&](const std::string& text) {
+    return text.substr(std::min(text.find("<think>", text.find(question)), text.size()));
+  };
+  Json messages = Json::array();
+  messages.push_back({{"role", "user"}, {"content", question}});
+  std::string opening = opening_in(codec.render_chat(messages, variables));
+  if (unpadded(opening) != "<think>") return "";
+  messages.push_back({{"role", "assistant"}, {"content", "?</think>?"}});
+  variables["add_generation_prompt"] = false;
+  return opening_in(codec.render_chat(messages, variables)).empty() ? opening : "";
+}
+
+/// A turn as the model sampled it only closes the think block that the generation prompt opened.
+void reopen_thoughts(Lesson& lesson, const TextCodec& codec) {
+  for (Json& entry : lesson.messages) {
+    auto& text = entry["content"].get_ref<std::string&>();
+    if (entry["role"] == "assistant" && text.find("</think>") < text.find("<think>")) {
+      text.insert(0, opening_of_thought(codec, lesson.variables));
+    }
+  }
 }
 
 class ExampleReader {
@@ -66,19 +128,21 @@ class ExampleReader {
       throw InputError(fmt::format("the example has {} tokens, over the limit of {}; shorten it", tokens, max_tokens));
     }
     if (std::ranges::count(example.mask, 1) == 0) {
-      throw InputError(R"(nothing in it would be learnt; add a message whose role is "assistant")");
+      throw InputError(
+          R"(nothing in it would be learnt; add a message whose role is "assistant", and whose weight is not 0)");
     }
+    if (!lesson.plain) check_nothing_left_out(format_.codec(), lesson.messages, lesson.variables, example.text);
+    check_latex_commands(example.text);
+    check_not_rounded(lesson.messages.back()["content"].get_ref<const std::string&>(), "answer");
     bool learns_to_stop = false;
     for (std::size_t i = 0; i < tokens && !learns_to_stop; ++i) {
       learns_to_stop = example.mask[i] != 0 && std::ranges::count(format_.codec().stop_tokens(), example.tokens[i]) > 0;
     }
-    RowFindings findings{.tokens = tokens,
-                         .identity = lesson.prompt.dump() + lesson.rest.dump() + lesson.variables.dump(),
-                         .warnings = example_warnings(example.text, learns_to_stop)};
-    if (loses_reasoning(lesson.rest.back(), example.text)) {
+    RowFindings findings{.tokens = tokens, .identity = lesson.identity + format_.variables_identity(row)};
+    if (!learns_to_stop) {
       findings.warnings.emplace_back(
-          "the chat template does not print reasoning_content, so it is not learnt; put it in the message's content, "
-          "between <think> and </think>");
+          "no stop token is learnt, so the model will not learn to end its turn; make the chat template end the "
+          "assistant's turn with one, inside any generation block");
     }
     return findings;
   }
@@ -109,53 +173,61 @@ class ExampleReader {
     Lesson lesson;
     lesson.variables = format_.variables(row);
     lesson.plain = !settings.chat_template || form == Form::text;
+    check_no_token_masks(row);
+    Json turns = Json::array();
     if (form == Form::completion) {
-      const Json& completion = row.require(settings.completion_key, "data.completion_key");
-      lesson.prompt = format_.prompt(row);
-      lesson.rest = format_.messages(completion.is_number() ? Json(row.text_of(settings.completion_key)) : completion,
-                                     "assistant", "completion");
+      const Json& given = row.require(settings.completion_key, "data.completion_key");
+      const Json completion = given.is_number() ? Json(row.text_of(settings.completion_key)) : given;
+      const Json prompt = format_.given_prompt(row);
+      lesson.prompt = format_.messages(prompt, "user", "prompt", row);
+      format_.add_system_prompt(lesson.prompt, row);
+      if (lesson.plain) format_.check_plain_prompt(lesson.prompt[0]["content"].get_ref<const std::string&>(), row);
+      turns = format_.messages(completion, "assistant", "completion", row);
+      lesson.identity = messages_identity(prompt, "user", settings, /*with_system_prompt=*/true) +
+                        messages_identity(completion, "assistant", settings, /*with_system_prompt=*/false);
     } else if (form == Form::chat) {
       const bool share_gpt = settings.messages_key == "messages" && !is_filled(row, "messages");
-      lesson.rest = format_.messages(
-          row.require(share_gpt ? "conversations" : settings.messages_key, "data.messages_key"), "user", "chat");
-      format_.add_system_prompt(lesson.rest);
+      const Json& chat = row.require(share_gpt ? "conversations" : settings.messages_key, "data.messages_key");
+      turns = format_.messages(chat, "user", "chat", row);
+      format_.add_system_prompt(turns, row);
+      lesson.identity = "[]" + messages_identity(chat, "user", settings, /*with_system_prompt=*/true);
     } else {
-      lesson.rest[0] = {{"role", "assistant"}, {"content", row.text_of("text")}};
+      turns.push_back({{"role", "assistant"}, {"content", row.text_of("text")}});
+      check_only_text(row, turns);
+      lesson.identity = "[]" + turns.dump();
     }
-    for (const Json& entry : lesson.rest) {
-      if (entry["role"] == "assistant" && says_nothing(entry) && !entry.contains("reasoning_content")) {
-        throw InputError("what would be learnt is empty; fill it in or remove the row");
-      }
-    }
+    add_turns(lesson, turns);
+    if (!lesson.plain) reopen_thoughts(lesson, format_.codec());
     return lesson;
   }
 
   [[nodiscard]] Example encode(const Lesson& lesson) const {
+    const TextCodec& codec = format_.codec();
     Example example;
-    std::vector<Token> prompt;
+    EncodedText prompt;
     if (lesson.plain) {
       if (!lesson.prompt.empty()) {
-        example.text = lesson.prompt[0]["content"].get<std::string>();
-        prompt = encode_plain(format_.codec(), example.text);
+        prompt.text = lesson.prompt[0]["content"].get<std::string>();
+        prompt.tokens = format_.encode_plain(prompt.text);
       }
-      example.text += lesson.rest[0]["content"].get_ref<const std::string&>();
-      if (!example.text.ends_with(format_.codec().end_of_text())) example.text += format_.codec().end_of_text();
-      example.tokens = encode_plain(format_.codec(), example.text);
-      example.mask.assign(example.tokens.size(), 1);
+      example.text = prompt.text + lesson.messages.back()["content"].get_ref<const std::string&>();
+      if (!example.text.ends_with(codec.end_of_text())) example.text += codec.end_of_text();
+      example.tokens = format_.encode_plain(example.text);
+      example.mask.assign(example.tokens.size(), lesson.unlearnt.empty() ? 1 : 0);
     } else {
-      if (!lesson.prompt.empty())
-        prompt = format_.codec().encode(format_.codec().render_chat(lesson.prompt, lesson.variables), false);
-      Json whole = lesson.prompt;
-      whole.insert(whole.end(), lesson.rest.begin(), lesson.rest.end());
-      MaskedChat chat = format_.codec().encode_chat(whole, lesson.variables);
-      check_roles(whole, chat.text);
+      if (!lesson.prompt.empty() && (lesson.continues || lesson.prompt.back()["role"] != "assistant")) {
+        prompt = codec.encode_prompt(lesson.prompt, lesson.variables);
+      }
+      MaskedChat chat = codec.encode_chat(lesson.messages, lesson.variables, lesson.unlearnt);
+      if (lesson.continues && !chat.text.starts_with(prompt.text)) {
+        throw InputError(
+            "the chat template prints the prompt's final assistant message differently once it is "
+            "continued; move it into the completion");
+      }
       example = {.text = std::move(chat.text), .tokens = std::move(chat.tokens), .mask = std::move(chat.mask)};
     }
     // Tokens may merge across the prompt's end, so the completion starts where the two differ.
-    const auto shared = std::ranges::mismatch(prompt, example.tokens).in1 - prompt.begin();
-    if (!lesson.plain && std::cmp_less(shared, prompt.size())) {
-      unmask_turns(example.mask, format_.codec().encode_chat(lesson.prompt, lesson.variables).mask);
-    }
+    const auto shared = std::ranges::mismatch(prompt.tokens, example.tokens).in1 - prompt.tokens.begin();
     std::fill_n(example.mask.begin(), shared, 0);
     if (!example.mask.empty()) example.mask.front() = 0;
     return example;

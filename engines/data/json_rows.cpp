@@ -4,12 +4,11 @@
 
 #include <utility>
 
+#include "engines/data/key_names.h"
 #include "engines/support/error.h"
 
 namespace troupe {
 namespace {
-
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
 bool is_blank(int byte) {
   return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
@@ -26,9 +25,7 @@ void read_lines(TextStream& text, const RowVisitor& visit) {
       row.json += static_cast<char>(byte);
       if (row.json.size() > max_row_bytes) limit_row(row.json.size(), row.line);
     }
-    // Files that were joined keep their marks, and DOS ended one with Ctrl-Z.
-    if (row.json.starts_with(byte_order_mark)) row.json.erase(0, byte_order_mark.size());
-    if (row.json.find_first_not_of(" \t\x1a") != std::string::npos) visit(std::move(row));
+    if (!unpadded(row.json).empty()) visit(std::move(row));
   }
 }
 
@@ -81,12 +78,12 @@ bool is_indented(std::string_view start) {
 
 }  // namespace
 
-void read_json_rows(TextStream& text, const RowVisitor& visit) {
+const char* read_json_rows(TextStream& text, const RowVisitor& visit) {
   constexpr std::size_t sample_bytes = 256;
   skip_blanks(text);
   if (text.peek() != '[' && !is_indented(text.ahead(sample_bytes))) {
     read_lines(text, visit);
-    return;
+    return "JSON Lines";
   }
   for (std::size_t items = 0; text.peek() != TextStream::end; skip_blanks(text)) {
     if (text.peek() == '[') {
@@ -96,6 +93,7 @@ void read_json_rows(TextStream& text, const RowVisitor& visit) {
       if (text.peek() == ',') text.take();
     }
   }
+  return "JSON";
 }
 
 }  // namespace troupe

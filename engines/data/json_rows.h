@@ -6,6 +6,7 @@
 namespace troupe {
 
 /// Visits the rows of JSON Lines, of a JSON array, or of indented objects one after another. It only cuts them apart.
-void read_json_rows(TextStream& text, const RowVisitor& visit);
+/// Returns the name of the form that it found.
+const char* read_json_rows(TextStream& text, const RowVisitor& visit);
 
 }  // namespace troupe

@@ -16,4 +16,7 @@ nlohmann::ordered_json parse_json(std::string_view json);
 /// The same, with each number as a string of its own spelling.
 nlohmann::ordered_json parse_json_as_spelt(std::string_view json);
 
+/// The same, with only the integers beyond 64 bits as strings.
+nlohmann::ordered_json parse_json_with_long_integers(std::string_view json);
+
 }  // namespace troupe

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
+#include "engines/text/regex.h"
 #include "engines/text/utf8.h"
 
 namespace troupe {
 namespace {
 
 bool is_padding(char32_t code) {
-  return is_white_space(code) || code == 0xFEFF || code == 0x200B || code == 0x1A;
+  return is_white_space(code) || code == 0xFEFF || code == 0x200B;
 }
 
 char plain(char byte) {
@@ -32,6 +33,20 @@ std::string plain_name(std::string_view name) {
 
 bool same_name(std::string_view first, std::string_view second) {
   return std::ranges::equal(unpadded(first), unpadded(second), {}, plain, plain);
+}
+
+std::set<std::string> names_in_use(const DataSettings& settings) {
+  std::set<std::string> names{plain_name(settings.prompt_key), plain_name(settings.label_key),
+                              plain_name(settings.messages_key), plain_name(settings.completion_key)};
+  static const Regex tag(R"((?s)\{\{.*?\}\}|\{%.*?%\})");
+  static const Regex word(R"('[^']*'|"[^"]*"|([^\W\d]\w*))");
+  const std::string source = settings.prompt_template.value_or("");
+  tag.for_each_match(source, [&](const RegexMatch& code) {
+    word.for_each_match(*code.groups[0], [&](const RegexMatch& match) {
+      if (match.groups[1] && !match.groups[1]->empty()) names.insert(plain_name(*match.groups[1]));
+    });
+  });
+  return names;
 }
 
 }  // namespace troupe

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
+
+#include "engines/data/data_settings.h"
 
 namespace troupe {
 
@@ -13,5 +16,8 @@ std::string plain_name(std::string_view name);
 
 /// Whether two keys or column names have one plain name.
 bool same_name(std::string_view first, std::string_view second);
+
+/// The plain names of the columns that the settings' keys and the prompt template may read.
+std::set<std::string> names_in_use(const DataSettings& settings);
 
 }  // namespace troupe

@@ -5,10 +5,12 @@
 #include <mutex>
 #include <utility>
 
+#include "engines/data/chat_checks.h"
+#include "engines/data/damaged_text.h"
 #include "engines/data/prompt_format.h"
 #include "engines/data/row.h"
 #include "engines/data/row_checker.h"
-#include "engines/data/row_warnings.h"
+#include "engines/data/row_identity.h"
 #include "engines/support/error.h"
 #include "engines/text/utf8.h"
 
@@ -23,34 +25,32 @@ class PromptReader {
       : format_(settings, std::move(codec)) {}
 
   [[nodiscard]] Prompt read(const Row& row) const {
-    const Json messages = format_.prompt(row);
-    Prompt prompt = render(row, messages, format_.variables(row));
-    prompt.columns = other_columns(row);
-    return prompt;
+    PromptFormat::MadePrompt made = format_.make(format_.given_prompt(row), row);
+    return {.text = std::move(made.text),
+            .tokens = std::move(made.tokens),
+            .label = row.text_of(format_.settings().label_key),
+            .messages = made.messages.dump(),
+            .columns = other_columns(row)};
   }
 
   [[nodiscard]] RowFindings check(const Row& row, std::size_t max_tokens) const {
-    const Json messages = format_.prompt(row);
-    const Json variables = format_.variables(row);
-    const Prompt prompt = render(row, messages, variables);
-    const std::size_t tokens = prompt.tokens.size();
+    const Json given = format_.given_prompt(row);
+    const PromptFormat::MadePrompt made = format_.make(given, row);
+    const std::size_t tokens = made.tokens.size();
     if (tokens == 0) throw InputError("the model has no tokens for this prompt; choose another model");
     if (tokens > max_tokens) {
       throw InputError(fmt::format("the prompt has {} tokens, over the limit of {}; shorten it", tokens, max_tokens));
     }
+    const std::string label = row.text_of(format_.settings().label_key);
+    check_latex_commands(label);
+    check_not_rounded(label, "label");
+    check_prefill(made.messages, label);
     return {.tokens = tokens,
-            .identity = prompt.messages + variables.dump() + prompt.label,
-            .warnings = prompt_warnings(messages, prompt.label)};
+            .identity = messages_identity(given, "user", format_.settings(), /*with_system_prompt=*/true) +
+                        format_.variables_identity(row) + label};
   }
 
  private:
-  [[nodiscard]] Prompt render(const Row& row, const Json& messages, const Json& variables) const {
-    Prompt prompt{.label = row.text_of(format_.settings().label_key), .messages = messages.dump()};
-    prompt.text = format_.render_checked(messages, variables);
-    prompt.tokens = format_.encode(prompt.text);
-    return prompt;
-  }
-
   /// An object that holds the label among other fields stays whole.
   [[nodiscard]] std::string other_columns(const Row& row) const {
     const DataSettings& settings = format_.settings();
@@ -58,7 +58,7 @@ class PromptReader {
     const Json* label = row.find(settings.label_key);
     Json columns = Json::object();
     for (const auto& [name, value] : row.fields().get_ref<const Json::object_t&>()) {
-      if (&value != prompt && &value != label) columns[name] = value;
+      if (&value != prompt && &value != label) columns[name] = row.exact_fields()[name];
     }
     return columns.empty() ? "" : columns.dump();
   }

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
+#include <nlohmann/json.hpp>
 
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,42 +19,63 @@ namespace jinja {
 class Template;
 }
 
-/// Reads a row's prompt and chats as the config's `data:` section asks. Calls throw InputError.
+/// Makes prompts as the config's `data:` section asks, for every command and for episodes. Calls throw InputError.
 class PromptFormat {
  public:
   using Json = nlohmann::ordered_json;
+
+  struct MadePrompt {
+    Json messages;
+    std::string text;  ///< As the model sees it.
+    std::vector<Token> tokens;
+  };
 
   PromptFormat(DataSettings settings, std::shared_ptr<const TextCodec> codec);
 
   [[nodiscard]] const DataSettings& settings() const { return settings_; }
   [[nodiscard]] const TextCodec& codec() const { return *codec_; }
 
-  /// What the model sees for text or messages. `columns` are those of the Prompt that they belong to.
-  [[nodiscard]] std::string render(const Json& prompt, const std::string& columns = "") const;
+  /// The row's prompt as it is given: the field at `prompt_key`, or the filled prompt template.
+  [[nodiscard]] Json given_prompt(const Row& row) const;
 
-  /// The same for what `prompt` and `variables` gave.
-  [[nodiscard]] std::string render_checked(const Json& messages, const Json& variables) const;
+  /// Text or messages as the model sees them, with the system prompt, the tools and the variables of their row.
+  [[nodiscard]] MadePrompt make(const Json& prompt, const Row& row) const;
 
-  [[nodiscard]] std::vector<Token> encode(const std::string& rendered) const;
+  /// The same for the messages with which an environment replaces a prompt, whose Prompt::columns these are.
+  [[nodiscard]] MadePrompt make_opening(const Json& prompt, const std::string& columns) const;
 
-  /// The prompt as messages, after the prompt template and with the system prompt. Text is one user message.
-  [[nodiscard]] Json prompt(const Row& row) const;
+  /// The tokens that `make` gives, even for a chat that would be a bad row.
+  [[nodiscard]] std::vector<Token> preview(const Json& prompt, const Row& row) const;
 
   /// `value` as checked messages, where text is one message from `role`. `name` says in errors what it is.
-  [[nodiscard]] Json messages(const Json& value, const char* role, std::string_view name) const;
+  [[nodiscard]] Json messages(const Json& value, const char* role, std::string_view name, const Row& row) const;
 
-  void add_system_prompt(Json& messages) const;
+  /// The row's own system prompt goes before the config's.
+  void add_system_prompt(Json& messages, const Row& row) const;
 
   /// The chat template's variables: the config's, under the row's own, and the row's tools.
   [[nodiscard]] Json variables(const Row& row) const;
 
+  /// What the variables add to DataSummary::checksum.
+  [[nodiscard]] std::string variables_identity(const Row& row) const;
+
+  /// With the tokenizer's special tokens, but no second BOS for a text that starts with one.
+  [[nodiscard]] std::vector<Token> encode_plain(std::string_view text) const;
+
+  /// Without a chat template, only the prompt's own text can tell the model of the row's tools.
+  void check_plain_prompt(std::string_view text, const Row& row) const;
+
  private:
   [[nodiscard]] std::string fill_template(const Row& row) const;
+  [[nodiscard]] const std::string* own_system_prompt(const Row& row) const;
+  [[nodiscard]] MadePrompt encode(Json chat, const Json& variables) const;
+  [[nodiscard]] MadePrompt encode_checked(Json chat, const Json& variables) const;
 
   DataSettings settings_;
   std::shared_ptr<const TextCodec> codec_;
   std::shared_ptr<const jinja::Template> prompt_template_;
-  std::shared_ptr<const Json> variables_;
+  std::set<std::string> used_names_;  ///< Columns that the settings give a meaning, whatever their names suggest.
+  Json variables_;
 };
 
 /// Throws InputError if `source` cannot be a prompt template.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <vector>
 
 #include "engines/data/json_text.h"
@@ -55,12 +56,18 @@ void list_keys(const Json& object, const std::string& prefix, std::vector<std::s
   }
 }
 
+bool holds_huge_number(const Json& value) {
+  if (value.is_structured()) return std::ranges::any_of(value, holds_huge_number);
+  return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
+}
+
 }  // namespace
 
 Row::Row(std::string_view json) : json_(json), fields_(parse_json(json)) {
   if (!fields_.is_object()) {
     throw InputError(fmt::format(R"(a JSON {}, not an object; write {{"prompt": ...}})", fields_.type_name()));
   }
+  if (holds_huge_number(fields_)) exact_fields_ = parse_json_with_long_integers(json);
 }
 
 const Json* Row::find(std::string_view key) const {

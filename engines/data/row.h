@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,9 @@ class Row {
   explicit Row(std::string_view json);
 
   [[nodiscard]] const Json& fields() const { return fields_; }
+
+  /// The same, but that an integer beyond 64 bits is the text of its digits, and not the nearest float.
+  [[nodiscard]] const Json& exact_fields() const { return exact_fields_ ? *exact_fields_ : fields_; }
 
   /// Null if absent. Dots reach into objects and lists, and case counts only between keys that differ in nothing else.
   [[nodiscard]] const Json* find(std::string_view key) const;
@@ -32,6 +36,7 @@ class Row {
  private:
   std::string_view json_;
   Json fields_;
+  std::optional<Json> exact_fields_;
 };
 
 }  // namespace troupe

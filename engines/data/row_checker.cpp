@@ -18,6 +18,7 @@
 #include "engines/data/row.h"
 #include "engines/support/error.h"
 #include "engines/support/interrupt.h"
+#include "engines/text/jinja/limit_error.h"
 
 namespace troupe {
 namespace {
@@ -38,10 +39,52 @@ struct PendingRow {
   RowFindings findings;
   std::uint64_t columns_checksum = 0;
 
-  [[nodiscard]] std::string place() const {
-    const std::string line = raw.line > 0 ? fmt::format("{}:{}", file->name, raw.line) : file->name;
+  [[nodiscard]] std::string place() const { return place_in(file->name); }
+
+  [[nodiscard]] std::string place_in(const std::string& name) const {
+    const std::string line = raw.line > 0 ? fmt::format("{}:{}", name, raw.line) : name;
     return raw.item > 0 ? fmt::format("{}, row {}", line, raw.item) : line;
   }
+};
+
+/// The first causes of bad rows. Each is said once, with the first rows that share it.
+class Complaints {
+ public:
+  void add(const PendingRow& row) {
+    auto cause = std::ranges::find(causes_, row.raw.trouble, &Cause::text);
+    if (cause != causes_.end()) {
+      if (++cause->rows > max_listed_rows) return;
+      const std::string& name = row.file->name;
+      cause->others += (cause->rows > 2 ? "; " : "") +
+                       row.place_in(row.file == cause->file ? name.substr(name.rfind('/') + 1) : name);
+    } else if (causes_.size() < max_listed_rows) {
+      causes_.push_back({.text = row.raw.trouble, .file = row.file, .first = row.place()});
+    } else {
+      ++unlisted_;
+    }
+  }
+
+  [[nodiscard]] std::string text() const {
+    std::string lines;
+    for (const Cause& cause : causes_) {
+      lines += fmt::format("\n  {}: {}", cause.first, cause.text);
+      if (cause.rows > 1) lines += "\n    the same at " + cause.others;
+      if (cause.rows > max_listed_rows) lines += fmt::format("; and {} more", cause.rows - max_listed_rows);
+    }
+    return unlisted_ > 0 ? fmt::format("{}\n  and {} more", lines, unlisted_) : lines;
+  }
+
+ private:
+  struct Cause {
+    std::string text;
+    const DataFile* file;
+    std::string first;
+    std::string others;
+    std::size_t rows = 1;
+  };
+
+  std::vector<Cause> causes_;
+  std::size_t unlisted_ = 0;
 };
 
 using Batch = std::vector<PendingRow>;
@@ -126,7 +169,9 @@ class RowChecker {
         if (!row.raw.trouble.empty()) continue;
         const Row parsed(row.raw.json);
         row.findings = check_(parsed);
-        row.columns_checksum = columns_checksum(parsed.fields());
+        row.columns_checksum = columns_checksum(parsed.exact_fields());
+      } catch (const jinja::LimitError& error) {
+        throw jinja::LimitError(fmt::format("{}: {}; no more rows are tried", row.place(), error.what()));
       } catch (const InputError& error) {
         row.raw.trouble = error.what();
       }
@@ -143,7 +188,8 @@ class RowChecker {
 
   void count(const PendingRow& row) {
     if (!row.raw.trouble.empty()) {
-      if (++bad_rows_ <= max_listed_rows) complaints_ += fmt::format("\n  {}: {}", row.place(), row.raw.trouble);
+      ++bad_rows_;
+      complaints_.add(row);
       return;
     }
     const std::string& identity = row.findings.identity;
@@ -180,9 +226,7 @@ class RowChecker {
   }
 
   [[nodiscard]] std::string bad_row_report(const std::string& name, std::string_view outcome) const {
-    std::string report = fmt::format("{}: {} of {} rows {}{}", name, bad_rows_, rows(), outcome, complaints_);
-    if (bad_rows_ > max_listed_rows) report += fmt::format("\n  and {} more", bad_rows_ - max_listed_rows);
-    return report;
+    return fmt::format("{}: {} of {} rows {}{}", name, bad_rows_, rows(), outcome, complaints_.text());
   }
 
   const RowCheck& check_;
@@ -193,7 +237,7 @@ class RowChecker {
   std::uint64_t checksum_ = 0;
   std::uint64_t columns_checksum_ = 0;
   std::size_t bad_rows_ = 0;
-  std::string complaints_;
+  Complaints complaints_;
   std::map<std::string_view, WarnedRows> warned_;
   std::deque<std::future<Batch>> running_;
   Workers workers_;  ///< Last, so that its threads end before anything else does.
@@ -204,9 +248,13 @@ class RowChecker {
 CheckedRows check_rows(const DataSource& source, const DataSettings& settings, const RowCheck& check) {
   const std::vector<DataFile> files = list_data_files(source);
   RowChecker checker(check);
+  std::map<std::string, std::vector<std::string>> names_by_format;
   for (const DataFile& file : files) {
     try {
-      read_data_file(file, settings, [&](RawRow row) { checker.add(file, std::move(row)); });
+      const std::string format = read_data_file(file, settings, [&](RawRow row) { checker.add(file, std::move(row)); });
+      if (!format.empty()) names_by_format[format].push_back(file.name);
+    } catch (const jinja::LimitError&) {
+      throw;  // It names its row, which may lie in an earlier file.
     } catch (const InputError& error) {
       throw InputError(file.name + ": " + error.what());
     }
@@ -215,6 +263,10 @@ CheckedRows check_rows(const DataSource& source, const DataSettings& settings, c
   for (const std::string& part : source) name += (name.empty() ? "" : ", ") + part;
   CheckedRows checked = checker.finish(name, settings.bad_rows);
   checked.summary.files = files.size();
+  for (const auto& [format, names] : names_by_format) {
+    const std::string others = names.size() > 1 ? fmt::format(" (and {} more)", names.size() - 1) : "";
+    checked.summary.formats.push_back(fmt::format("{}{}: {}", names.front(), others, format));
+  }
   return checked;
 }
 

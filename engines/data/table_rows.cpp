@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <set>
-#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "engines/data/json_text.h"
 #include "engines/data/key_names.h"
 #include "engines/support/error.h"
+#include "engines/text/jinja/strings.h"
 #include "engines/text/regex.h"
 #include "engines/text/utf8.h"
 
@@ -106,42 +106,78 @@ struct Layout {
   std::size_t header_line = 0;
 };
 
-/// The plain names of the columns that may be read.
-std::set<std::string> wanted_names(const DataSettings& settings) {
-  std::set<std::string> names{plain_name(settings.prompt_key), plain_name(settings.label_key),
-                              plain_name(settings.messages_key), plain_name(settings.completion_key), "text"};
-  static const Regex printed(R"(\{\{[-+\s]*(\w+))");
-  const std::string source = settings.prompt_template.value_or("");
-  printed.for_each_match(source, [&](const RegexMatch& match) { names.insert(plain_name(*match.groups[1])); });
-  return names;
+/// The first of the top lines that `is_header` accepts when it is cut at `separator`. Its line is 0 if there is none.
+Record find_header(const std::string& sample, char separator, const auto& is_header) try {
+  TextStream text(string_source(sample));
+  RecordReader reader(text, separator);
+  Record record;
+  for (std::size_t count = 0; count < header_records && reader.next(record); ++count) {
+    if (is_header(record)) return record;
+  }
+  return {};
+} catch (const InputError&) {
+  return {};  // The sample may end inside a cell. A real mistake is met again when the rows are read.
 }
 
-/// The header is the first line with the most of the wanted keys. If none has any, it is the first with several cells.
+/// The header is the first line that names a column in use, so no row below it can be taken for it. Failing that, it is
+/// the first with several cells, whose names the complaint about the missing key then lists.
 Layout find_layout(const std::string& sample, char usual_separator, const DataSettings& settings) {
-  const std::set<std::string> wanted = wanted_names(settings);
-  const auto is_wanted = [&](const std::string& cell) { return wanted.contains(plain_name(cell)); };
+  std::set<std::string> wanted = names_in_use(settings);
+  wanted.insert({"text", "conversations"});
+  const auto wanted_cells = [&](const Record& record) {
+    return std::ranges::count_if(record.cells,
+                                 [&](const std::string& cell) { return wanted.contains(plain_name(cell)); });
+  };
   Layout layout{usual_separator};
-  std::tuple<std::size_t, bool, std::ptrdiff_t, std::size_t> best{0, false, -std::ssize(sample) - 1, 0};
-  for (const char separator : {usual_separator, ',', '\t', ';', '|'}) {
-    TextStream text(string_source(sample));
-    RecordReader reader(text, separator);
-    try {
-      Record record;
-      for (std::size_t count = 0; count < header_records && reader.next(record); ++count) {
-        if (record.filled() == 0) continue;
-        const bool hint = record.cells[0].starts_with("sep=") || record.cells[0].starts_with('#');
-        const decltype(best) merit{static_cast<std::size_t>(std::ranges::count_if(record.cells, is_wanted)),
-                                   !hint && record.filled() > 1, -static_cast<std::ptrdiff_t>(record.line),
-                                   record.filled()};
-        if (merit <= best) continue;
-        best = merit;
-        layout = {separator, record.line};
-      }
-    } catch (const InputError&) {
-      continue;  // The sample may end inside a cell. A real mistake is met again when the rows are read.
+  for (const bool by_name : {true, false}) {
+    std::pair<std::ptrdiff_t, std::size_t> best;
+    for (const char separator : {usual_separator, ',', '\t', ';', '|'}) {
+      const Record header = find_header(sample, separator, [&](const Record& record) {
+        return !record.cells[0].starts_with("# ") && (by_name ? wanted_cells(record) > 0 : record.filled() > 1);
+      });
+      const std::pair cells{wanted_cells(header), header.filled()};
+      const bool earlier = layout.header_line == 0 || header.line < layout.header_line;
+      if (header.line == 0 || !(earlier || (header.line == layout.header_line && cells > best))) continue;
+      best = cells;
+      layout = {separator, header.line};
     }
+    if (layout.header_line > 0) break;
   }
   return layout;
+}
+
+std::string separator_name(char separator) {
+  return separator == '\t' ? "a tab" : fmt::format("'{}'", separator);
+}
+
+/// A cell that starts with a stray quote runs on to the next one, such as an inch mark, and swallows the rows between.
+/// The sign is that every line of the record would be a whole row by itself.
+bool swallows_rows(const Record& record, std::size_t columns, char separator) {
+  const auto is_open = [&](const std::string& cell) {
+    const bool is_prose = separator != '\t' && cell.find(std::string{separator, ' '}) != std::string::npos;
+    return cell.find('\n') != std::string::npos && cell.find(separator) != std::string::npos &&
+           cell.find('"') == std::string::npos && !is_prose;
+  };
+  if (std::ranges::none_of(record.cells, is_open)) return false;
+  std::string joined;
+  for (const std::string& cell : record.cells) joined.append(cell) += separator;
+  joined.pop_back();
+  return std::ranges::all_of(jinja::split(joined, "\n", -1), [&](std::string_view line) {
+    return line.empty() || (line.front() != separator && line.back() != separator &&
+                            std::cmp_equal(std::ranges::count(line, separator) + 1, columns));
+  });
+}
+
+/// Why a record is not one row of the table. Empty if it is.
+std::string why_no_row(const Record& record, const std::vector<std::string>& names, char separator) {
+  const auto is_rule = [](const std::string& cell) { return cell.find_first_not_of("`-: \x1a") == std::string::npos; };
+  if (names.size() > 1 && std::ranges::equal(record.cells, names, same_name)) {
+    return "repeats the header, as files that were joined do; remove the line, or list the files";
+  }
+  if (std::ranges::all_of(record.cells, is_rule)) return "is a Markdown fence, a rule or an end mark; remove the line";
+  if (!swallows_rows(record, names.size(), separator)) return "";
+  return R"(a quote here is closed only on a later line, and the lines between look like rows; put a cell that starts )"
+         R"(with a quote in quotes, and double its own, or save the file as JSON Lines)";
 }
 
 std::vector<std::string> column_names(const Record& header) {
@@ -168,12 +204,12 @@ RawRow to_row(const Record& record, const std::vector<std::string>& names, char 
   const auto complain = [&](std::string trouble) {
     if (row.trouble.empty()) row.trouble = std::move(trouble);
   };
+  complain(why_no_row(record, names, separator));
   for (std::size_t column = 0; column < record.cells.size(); ++column) {
     const std::string& cell = record.cells[column];
     if (column >= names.size() && !unpadded(cell).empty()) {
       complain(fmt::format("{} cells under a header of {}; put double quotes around text that holds {}",
-                           record.cells.size(), names.size(),
-                           separator == '\t' ? "a tab" : fmt::format("'{}'", separator)));
+                           record.cells.size(), names.size(), separator_name(separator)));
     }
     if (column >= names.size() || names[column].empty()) continue;
     if (separator == ';' && same_name(names[column], settings.label_key) && has_decimal_comma(cell)) {
@@ -189,26 +225,34 @@ RawRow to_row(const Record& record, const std::vector<std::string>& names, char 
   return row;
 }
 
+std::string describe_table(char separator, const Record& header, const std::vector<std::string>& names) {
+  constexpr std::size_t most_names = 20;
+  std::string text = fmt::format("{}, separated by {}, with the header on line {}: ", separator == '\t' ? "TSV" : "CSV",
+                                 separator_name(separator), header.line);
+  for (std::size_t column = 0; column < std::min(names.size(), most_names); ++column) {
+    if (column > 0) text += ", ";
+    append_json_string(text, names[column]);
+  }
+  return names.size() > most_names ? text + ", ..." : text;
+}
+
 }  // namespace
 
-void read_table_rows(TextStream& text, char usual_separator, const DataSettings& settings, const RowVisitor& visit) {
+std::string read_table_rows(TextStream& text, char usual_separator, const DataSettings& settings,
+                            const RowVisitor& visit) {
   const std::string sample(text.ahead(header_bytes));
-  if (sample.find('\0') != std::string::npos)
-    throw InputError("is not text; give JSON Lines, JSON, CSV, TSV or Parquet");
   const Layout layout = find_layout(sample, usual_separator, settings);
   while (text.line() < layout.header_line && text.take() != TextStream::end) {
   }
   RecordReader reader(text, layout.separator);
   Record header;
-  if (!reader.next(header)) return;
+  if (!reader.next(header)) return "empty";
   const std::vector<std::string> names = column_names(header);
   if (header.cells.size() > 1 && header.cells[1].starts_with(' ')) reader.drop_leading_spaces();
   for (Record record; reader.next(record);) {
-    // Files that were joined repeat their header.
-    const bool repeats_header = names.size() > 1 && std::ranges::equal(record.cells, names, same_name);
-    const bool is_fence = record.cells.size() == 1 && record.cells[0] == "```";
-    if (record.filled() > 0 && !repeats_header && !is_fence) visit(to_row(record, names, layout.separator, settings));
+    if (record.filled() > 0) visit(to_row(record, names, layout.separator, settings));
   }
+  return describe_table(layout.separator, header, names);
 }
 
 }  // namespace troupe

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <utility>
 
+#include "engines/data/chat_checks.h"
 #include "engines/data/prompt_format.h"
 #include "engines/rewards/trim.h"
 #include "engines/text/text_codec.h"
@@ -34,7 +35,7 @@ bool observes_text(const EpisodeRules& rules) {
 /// Whether the last turn began inside a think block, which the template or an earlier turn opened.
 bool starts_in_thought(const Episode& episode, const EpisodeRules& rules) {
   std::string before = opens_thinking(episode.prompt) ? std::string(think_tag) : "";
-  before += rules.text->decode(std::span(episode.response.tokens).first(episode.turn_start));
+  before += rules.text->spell(std::span(episode.response.tokens).first(episode.turn_start));
   if (!observes_text(rules)) return opens_thinking(before);
   const std::size_t opened = before.rfind(think_tag);
   return opened != std::string::npos && before.find("</think>", opened) == std::string::npos;
@@ -43,7 +44,7 @@ bool starts_in_thought(const Episode& episode, const EpisodeRules& rules) {
 /// Without the stop token that may end them.
 std::string text_of(std::span<const Token> tokens, Finish finish, const TextCodec& text) {
   const bool stopped = finish == Finish::stop && std::ranges::count(text.stop_tokens(), tokens.back()) > 0;
-  return text.decode(tokens.first(tokens.size() - (stopped ? 1 : 0)));
+  return text.spell(tokens.first(tokens.size() - (stopped ? 1 : 0)));
 }
 
 /// What the template puts between the text of one assistant message and that of the next. The turns themselves are
@@ -52,13 +53,18 @@ std::string between_turns(const std::vector<Observation>& observations, const Te
   const std::string turn = "TroupeSampledTurn";
   Json messages = Json::array({{{"role", "user"}, {"content", "?"}}, {{"role", "assistant"}, {"content", turn}}});
   for (const Observation& observation : observations) {
-    messages.push_back({{"role", observation.role}, {"content", repair_utf8(observation.content)}});
+    Json message{{"role", observation.role}, {"content", text.keep_as_text(repair_utf8(observation.content))}};
+    for (const auto& [key, value] : {std::pair{"name", observation.name}, {"tool_call_id", observation.tool_call_id}}) {
+      if (!value.empty()) message[key] = text.keep_as_text(repair_utf8(value));
+    }
+    messages.push_back(std::move(message));
   }
   const std::string chat = text.render_chat(messages, variables);
   const std::size_t found = chat.find(turn);
   if (found == std::string::npos) {
     throw InputError("the chat template leaves out the assistant's messages; set environment.observations: text");
   }
+  check_messages_printed(text, messages, variables, chat);
   return chat.substr(found + turn.size());
 }
 
@@ -139,9 +145,8 @@ Episode EpisodeHost::init(Environment& environment, const Prompt& prompt, const 
     for (const Json& message : messages) joined += message.at("content").get<std::string>();
     messages = joined;
   }
-  const PromptFormat format(rules_->data, rules_->text);
-  Episode episode{.prompt = format.render(messages, prompt.columns)};
-  episode.prompt_ids = format.encode(episode.prompt);
+  PromptFormat::MadePrompt made = PromptFormat(rules_->data, rules_->text).make_opening(messages, prompt.columns);
+  Episode episode{.prompt = std::move(made.text), .prompt_ids = std::move(made.tokens)};
   if (episode.prompt_ids.empty() || std::ssize(episode.prompt_ids) >= rules_->context) {
     throw std::runtime_error(fmt::format("opened with a prompt of {} tokens; the model takes from 1 to {}",
                                          episode.prompt_ids.size(), rules_->context - 1));
@@ -184,10 +189,10 @@ std::vector<Token> EpisodeHost::encode(const std::vector<Observation>& observati
   if (observes_text(*rules_)) {
     std::string joined;
     for (const Observation& observation : observations) joined += observation.content;
-    return text.encode(repair_utf8(joined), /*add_special_tokens=*/false);
+    return text.encode_marked(text.keep_as_text(repair_utf8(joined))).tokens;
   }
   const std::string between = between_turns(observations, text, chat_variables(rules_->data, columns_));
-  std::vector<Token> tokens = text.encode(between, /*add_special_tokens=*/false);
+  std::vector<Token> tokens = text.encode_marked(between).tokens;
   // The model may have closed its own message.
   if (!tokens.empty() && tokens.front() == last_sampled && std::ranges::count(text.stop_tokens(), last_sampled) > 0) {
     tokens.erase(tokens.begin());

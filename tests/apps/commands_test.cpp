@@ -92,6 +92,19 @@ TEST_CASE_METHOD(ProgramFixture, "generate applies the chat template as training
   CHECK(answer("1", {"--system-prompt", "2"}) == answer("2,1,=", {"--no-chat-template"}));
 }
 
+TEST_CASE_METHOD(ProgramFixture, "generate and tokenize read a row's system prompt, tools and variables") {
+  succeed(tiny({"run.steps=1"}));
+  write_file(folder / "run/model/chat_template.jinja",
+             "{{ n }}{{ tools | length if tools }}{% for m in messages %}{{ m.content }},{% endfor %}=");
+  const std::string row =
+      R"({"prompt": "3", "system": "2", "tools": [{"name": "f"}], "chat_template_kwargs": {"n": 0}})";
+  CHECK(succeed({"tokenize", "--model", "run/model"}, row).out == "{\"ids\":[0,1,2,13,3,13,12]}\n");
+  CHECK(succeed({"generate", "--model", "run/model", "--max-new-tokens", "3"}, row).out ==
+        succeed({"generate", "--model", "run/model", "--max-new-tokens", "3", "--no-chat-template"},
+                R"({"prompt": "012,3,="})")
+            .out);
+}
+
 TEST_CASE_METHOD(ProgramFixture, "generate answers each line of a pipe before the next comes") {
   Process process(folder.path(), {"generate", "--model", "builtin:tiny"});
   for (int lines = 1; lines <= 3; ++lines) {

@@ -6,9 +6,10 @@ import json
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
-from datasets import Dataset
+from datasets import Dataset, DatasetDict
 
 from programs import run
 from test_text_templates import byte_tokenizer
@@ -59,6 +60,15 @@ def test_what_pandas_and_datasets_write(model, tmp_path):
     assert loaded_rows(model, "prompts", tmp_path / "*") == expected * 8
 
 
+def test_what_save_to_disk_writes(model, tmp_path):
+    DatasetDict(train=Dataset.from_list(VERL_ROWS)).save_to_disk(tmp_path / "saved", num_shards={"train": 3})
+    pyarrow.feather.write_feather(pa.Table.from_pylist(VERL_ROWS), tmp_path / "a.arrow")
+    expected = loaded_rows(model, "prompts", write_rows(tmp_path / "a.jsonl", VERL_ROWS), **VERL_KEYS)
+    for source in ("saved/train", "a.arrow"):
+        assert loaded_rows(model, "prompts", tmp_path / source, **VERL_KEYS) == expected
+    assert "saved/train" in run(DATA_PROBE, model, "prompts", "{}", tmp_path / "saved", status=2).stderr
+
+
 def test_column_types(model, tmp_path):
     columns = {
         "prompt": pa.array(["a"], pa.large_string()).dictionary_encode(),
@@ -74,12 +84,13 @@ def test_column_types(model, tmp_path):
         "view": pa.array(["v"], pa.string_view()),
         "map": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int32())),
         "json": pa.array(['{"a": [1]}'], pa.json_()),
+        "list_view": pa.array([[1, 2]], pa.list_view(pa.int32())),
         "calls": pa.array([[{"a": 1}, {"b": [[2], None]}]]),
     }
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     [row] = loaded_rows(model, "prompts", tmp_path / "a.parquet", chat_template=False)
     assert (row["text"], row["label"]) == ("a", "18.0")
-    values = [0.1, None, 2**64 - 1, -3, True, "1.50", "2024-02-01", None, "v", {"k": 1}, {"a": [1]}]
+    values = [0.1, None, 2**64 - 1, -3, True, "1.50", "2024-02-01", None, "v", {"k": 1}, {"a": [1]}, [1, 2]]
     assert list(json.loads(row["columns"]).values()) == [*values, [{"a": 1}, {"b": [[2], None]}]]
 
 

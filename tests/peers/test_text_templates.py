@@ -51,6 +51,9 @@ EXPRESSIONS = r"""
 ['ab'.startswith(('x', 'a')), 'ab'.endswith('a'), 'ab'.removeprefix('a'), 'ab'.removesuffix('b'), '-'.join('abc')]
 ['straße é'.upper(), 'İÉ ΟΔΟΣ'.lower(), 'éA b'.capitalize(), "it's 1st-rate".title(), "it's 1st-rATE" | title]
 ['{} {{{k}}} {}'.format(1, 'b', k=[2]), '{1}{0}'.format(1, 2), '%s=%d%%' % ('a', 2), '%s' | format(none)]
+['%.2f|%5d|%-5s|%05d|%+.1e|%x|%g' % (2.675, 3.9, 'é', -4, 1234.5, 255, 1e-5), '%(a)s %(b).1f' | format(a=1, b=2)]
+['{:.2f}|{:>6}|{:*^5}|{:,}|{:,.1f}|{:.1%}|{:04d}|{:.2}'.format(1, 'é', 7, -1234567, 1e6, 0.256, 5, 'abc')]
+[2.675 | round(2), 2.5 | round, 7 | round, 1250 | round(-2), 1.21 | round(1, 'ceil'), -1.21 | round(1, 'floor')]
 [{'items': 1}['items'], {'a': 1}.get('b'), {'a': 1}.get('b', 2), {'a': 1}.values() | list, {'a': 1}.items() | list]
 [[1, 2, 1].count(1), [1, 2].index(2), range(3) | list, range(5, 0, -2) | list, dict({'a': 1}, b=2), dict([(1, 2)])]
 [nothing | default('d'), none | default('d'), '' | d('d', true), nothing | length, nothing | trim, nothing | list]
@@ -124,19 +127,22 @@ def byte_tokenizer(folder, templates):
     return AutoTokenizer.from_pretrained(folder)
 
 
-def assert_same_text(folder, templates, chats):
+def assert_same_text(folder, templates, chats, continues=False):
     """Compares every chat that transformers can render, of which each template must have one."""
     reference = byte_tokenizer(folder, templates.values())
+    ending = {"continue_final_message" if continues else "add_generation_prompt": True}
     cases = []
     for index, (name, template) in enumerate(templates.items()):
         for messages, variables in chats:
             try:
                 text = reference.apply_chat_template(
-                    messages, chat_template=template, add_generation_prompt=True, tokenize=False, **variables
+                    messages, chat_template=template, tokenize=False, **ending, **variables
                 )
             except (jinja2.TemplateError, TypeError):
                 continue
             request = {"messages": messages, "chat_template_kwargs": {**variables, "test_case": index}}
+            if not continues:
+                request["chat_template_kwargs"]["add_generation_prompt"] = True
             request["tools"] = request["chat_template_kwargs"].pop("tools", None)
             cases.append((name, request, text))
     assert {name for name, _, _ in cases} == set(templates)
@@ -151,6 +157,9 @@ def test_the_templates_of_real_models(tmp_path):
     templates = {path.stem: path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.jinja"))}
     assert {"llama3_1", "qwen2_5", "qwen3", "glm4moe", "mistral_v3"} <= set(templates)
     assert_same_text(tmp_path, templates, CHATS)
+    prefills = [([USER, {"role": "assistant", "content": text}], {}) for text in ("Let me", " Let me \n")]
+    families = {name: templates[name] for name in ("llama3_1", "qwen2_5", "qwen3", "glm4moe", "mistral_v3")}
+    assert_same_text(tmp_path, families, prefills, continues=True)
 
 
 def test_a_template_of_its_own_for_tools(tmp_path):

@@ -72,7 +72,7 @@ TEST_CASE_METHOD(Examples, "a template may treat the last turn differently, loop
 TEST_CASE_METHOD(Examples, "nothing of a prompt is learnt") {
   CHECK(shown(R"({"prompt": "q", "completion": 18.0})") == "<u>q~<a>[18.0~]");
   CHECK(shown(R"({"completion": [{"role": "assistant", "content": "z"}], "prompt": )" + turns + "}") ==
-        "<u>q~<a>x~<u>r~<a>y~<a>[z~]");
+        "<u>q~<a>x~<u>r~<a>y[z~]");
   settings.chat_template = false;
   CHECK(shown(R"({"prompt": "q ", "completion": "x"})") == "q [x~]");
   CHECK(shown("prompt,completion\nq, x") == "q[ x~]");
@@ -87,14 +87,36 @@ TEST_CASE_METHOD(Examples, "a prompt's last turn is not learnt when the template
   CHECK(shown(R"({"prompt": )" + turns + R"(, "completion": )" + turns + "}") == "qx~ry~q[x~]r[<t>y~]");
 }
 
-TEST_CASE_METHOD(Examples, "the last turn's thinking is learnt, or a warning says that it is not") {
+TEST_CASE_METHOD(Examples, "a learnt turn keeps its thinking, or the row is bad") {
   use("{% for m in messages %}{{ m.content.split('</think>')[-1] }}~{% endfor %}{{ '<think>' if add_generation_prompt "
       "}}");
-  CHECK(shown(R"({"prompt": "q", "completion": "<think>t</think>x"})") == "q~<think>[t</think>x~]");
-  CHECK_THAT(
-      examples(R"({"prompt": "q", "completion": [{"role": "assistant", "content": "x", "reasoning_content": "t"}]})")
-          .warnings.at(0),
-      ContainsSubstring("reasoning_content"));
+  for (const std::string completion : {"<think>t</think>x", "t</think>x"}) {
+    CHECK(shown(R"({"prompt": "q", "completion": ")" + completion + "\"}") == "q~<think>[t</think>x~]");
+  }
+  const std::string thinks = R"({"role": "assistant", "content": "x", "reasoning_content": "t"})";
+  CHECK_THROWS_WITH(examples(R"({"prompt": "q", "completion": [)" + thinks + "]}"),
+                    ContainsSubstring("reasoning_content"));
+
+  use("{% for m in messages %}{{ m.reasoning_content if loop.last }}{{ m.content }}~{% endfor %}");
+  const std::string exchange = R"({"role": "user", "content": "q"}, )" + thinks;
+  CHECK(shown(R"({"messages": [)" + exchange + ", " + exchange + "]}") == "q~[tx~]q~[tx~]");
+  CHECK(shown(R"({"prompt": [)" + exchange + R"(], "completion": [)" + exchange + "]}") == "q~x~q~[tx~]");
+}
+
+TEST_CASE_METHOD(Examples, "a turn that is marked is not learnt") {
+  const auto marked = [&](const std::string& mark) {
+    return std::string(chat).insert(chat.find(R"("content": "x")"), mark + ", ");
+  };
+  if (GENERATE(false, true)) {
+    use("{% for m in messages %}<{{ m.role[0] }}>{% if m.role == 'user' %}{{ m.content }}~{% else %}"
+        "{% generation %}{{ m.content }}~{% endgeneration %}{% endif %}{% endfor %}");
+  }
+  for (const char* mark : {R"("weight": 0)", R"("weight": 0.0)", R"("loss_mask": 0)", R"("loss": false)",
+                           R"("step_loss_mask": "0")", R"("train": false)", R"("masked": true)"}) {
+    CHECK(shown(marked(mark)) == "<u>q~<a>x~<u>r~<a>[y~]");
+  }
+  CHECK(shown(marked(R"("weight": 1, "loss": null)")) == shown(chat));
+  CHECK_THROWS_WITH(examples(marked(R"("weight": 0.5)")), ContainsSubstring("'weight' is neither 0 nor 1"));
 }
 
 TEST_CASE_METHOD(Examples, "keys that the user set decide a row's form") {

@@ -1,5 +1,6 @@
 #include <zlib.h>
 
+#include <filesystem>
 #include <random>
 
 #include "engines/data/raw_row.h"
@@ -30,9 +31,8 @@ TEST_CASE_METHOD(Data, "every way of saving a table gives the same prompts") {
   const std::string rows = "\"a, \"\"b\"\";\nc\",0\nd,9007199254740993\n";
   const auto [name, content] = GENERATE_REF(table<std::string, std::string>({
       {"a.csv", "prompt,label\n" + rows},
-      {"a.csv", "```csv\nprompt,label\n" + rows + "```\n"},
       {"a.txt", "\xef\xbb\xbf Prompt ,LABEL\n\n,\n" + rows + "\n\n"},
-      {"a.csv", "Sums, hard ones\nExported today\n\nprompt,label\n" + rows + "prompt,label\n"},
+      {"a.csv", "Sums, hard ones\nExported today\n\nprompt,label\n" + rows},
       {"a.csv", "sep=;\r\nprompt;label\r\n\"a, \"\"b\"\";\r\nc\";0\r\nd;9007199254740993"},
       {"a.csv", "prompt, label\r\"a, \"\"b\"\";\rc\", 0\rd, \"9007199254740993\"\r"},
       {"a.tsv", "\tlabel\tprompt\t\n1\t0\t\"a, \"\"b\"\";\nc\"\t\n2\t9007199254740993\td\t\n"},
@@ -67,6 +67,16 @@ TEST_CASE_METHOD(Data, "what is ambiguous or broken gets a message that names th
       {"a.csv", "prompt,label\na,\n", "the label is null or empty"},
       {"a.csv", "Title\nquestion;answer\na;1\n", "the row's keys: question, answer"},
       {"a.csv", "prompt,label\n", "has no rows"},
+      {"a.csv", "prompt,label\na,1\nprompt,label\n", "a.csv:3: repeats the header"},
+      {"a.csv", "```csv\nprompt,label\na,1\n```\n", "a.csv:4: is a Markdown fence"},
+      {"a.tsv", "prompt\tlabel\n\"A dozen, he said\t12\nb\t2\nIs it 12\"\t3\n", "a.tsv:2: a quote here is closed only"},
+      {"a.csv", "prompt,label\n\"A dozen,12\nIs it 12\",3\n", "a.csv:2: a quote here is closed only"},
+      {"a.csv", "prompt,label\na,9.0072E+15\n", "a.csv:2: the label 9.0072E+15 seems rounded"},
+      {"a.jsonl", R"({"prompt": "a", "label": 1.2345678901234568e+17})", "seems rounded"},
+      {"a.jsonl", "{\0}\0"s, "UTF-16 without a byte-order mark"},
+      {"a.jsonl", "PAR1....", "end its name with .parquet"},
+      {"a.parquet", R"({"prompt": "a", "label": 1})", "Parquet"},
+      {"a.arrow", "\xff\xff\xff\xff....", "Arrow"},
       {"a.json", "[{\"prompt\": \"a\", \"label\": 1},\n{}, {\"prompt\": \"a\", \"label\": 1}]",
        "a.json:2, row 2: no key"},
       {"a.json", R"([{"prompt": "a", "label": 1},)", "ends inside its JSON array, after row 1"},
@@ -80,8 +90,31 @@ TEST_CASE_METHOD(Data, "what is ambiguous or broken gets a message that names th
   CHECK_THROWS_WITH(load(content, name), ContainsSubstring(complaint));
 }
 
-TEST_CASE_METHOD(Data, "a label that a spreadsheet has rounded draws a warning") {
-  CHECK_THAT(load("prompt,label\na,9.0072E+15\n", "a.csv").warnings.at(0), ContainsSubstring("lost digits"));
+TEST_CASE_METHOD(Data, "a measured constant is a good label") {
+  CHECK(first("prompt,label\na,6.022e+23\n", "a.csv").label == "6.022e+23");
+}
+
+TEST_CASE_METHOD(Data, "no row is taken for the header, and the summary says what was found") {
+  limits.label_problem = nullptr;
+  const LoadedPrompts loaded = load("Sums\nprompt;kind;field\na;b;c\nprompt;text;label\nd;e;f\n", "a.csv");
+  CHECK(listed(loaded) == "a=|prompt=|d=|");
+  CHECK_THAT(
+      loaded.summary.formats.at(0),
+      ContainsSubstring(R"(a.csv: CSV, separated by ';', with the header on line 2: "prompt", "kind", "field")"));
+  CHECK_THAT(load(good).summary.formats.at(0), ContainsSubstring("data.jsonl: JSON Lines"));
+}
+
+TEST_CASE_METHOD(Data, "two stars in a pattern stand for any number of folders") {
+  for (const char* below : {"d/x/y", "d/.cache"}) std::filesystem::create_directories(folder / below);
+  for (const char* name : {"d/a.jsonl", "d/x/b.jsonl", "d/x/y/c.jsonl", "d/.cache/d.jsonl"})
+    write_file(folder / name, good);
+  std::filesystem::create_directory_symlink("..", folder / "d/x/loop");
+  for (const char* pattern : {"d/**/*.jsonl", "d/**.jsonl", "d/**", "**/*.jsonl"}) {
+    CHECK(open(folder / pattern).summary.files == 3);
+  }
+  CHECK(open(folder / "d/**/y/*").summary.files == 1);
+  CHECK_THROWS_WITH(open(folder / "d/a**"), ContainsSubstring("inside a name"));
+  CHECK_THROWS_WITH(open(folder / "d"), ContainsSubstring("d/*.jsonl"));
 }
 
 TEST_CASE_METHOD(Data, "rows past a limit are refused") {

@@ -30,7 +30,7 @@ TEST_CASE_METHOD(Data, "harmless variations read alike") {
   const std::string content =
       GENERATE_REF(good + second + "\n", good + second, "\xef\xbb\xbf\r\n" + good + " \t\r\n\n" + second + "\r\n\r\n",
                    good + "\xef\xbb\xbf" + second, utf16(u"\uFEFF" + wide, false), utf16(u"\uFEFF" + wide, true),
-                   utf16(wide, false), good.substr(0, good.size() - 1) + "\r" + second + "\r");
+                   good.substr(0, good.size() - 1) + "\r" + second + "\r");
   const LoadedPrompts loaded = load(content);
   REQUIRE(loaded.prompts->size() == 2);
   CHECK(loaded.warnings.empty());
@@ -94,7 +94,16 @@ TEST_CASE_METHOD(Data, "a bad last row is named by its line, with a remedy") {
       {R"({'prompt': 'a', 'label': 1})", "plain double quotes"},
       {R"({"Prompt": "a", "PROMPT": "b", "label": 1})", "two keys could be 'prompt'"},
       {R"({"data": [{"prompt": "a", "label": 1}]})", "wrapped in 'data'"},
-      {R"({"prompt": [{"role": "user", "content": "a"}], "label": 1})", "data.chat_template: true"},
+      {R"({"prompt": [{"role": "system", "content": "a"}], "label": 1})", "data.chat_template: true"},
+      {R"({"prompt": "a", "system": "s", "label": 1})", "system column needs a chat template"},
+      {R"({"prompt": "a", "tools": [{"name": "f"}], "label": 1})", "tools need a chat template"},
+      {R"({"prompt": "a", "label": "\frac{1}{2}"})", R"(write \\frac)"},
+      {R"({"prompt": "Use \boxed{}", "label": 1})", R"(write \\boxed)"},
+      {R"({"prompt": "$a\neq b$", "label": 1})", R"(write \\neq)"},
+      {R"({"prompt": "a", "images": [{"path": "a.png"}], "label": 1})", "'images' holds image data"},
+      {R"({"prompt": "<image>a", "image": null, "label": 1})", "'image' holds image data"},
+      {R"({"prompt": "a", "audio": "a.wav", "label": 1})", "'audio' holds audio data"},
+      {R"({"prompt": [{"role": "user", "content": [{"type": "image"}]}], "label": 1})", "such as an image"},
       {R"({"label": 1, "prompt": ")" + std::string(61, 'a') + "\"}", "61 tokens"},
       {R"({"prompt": )" + std::string(100'000, '[') + std::string(100'000, ']') + "}", "levels deep"},
   }));
@@ -103,11 +112,21 @@ TEST_CASE_METHOD(Data, "a bad last row is named by its line, with a remedy") {
                                                         ContainsSubstring(complaint));
 }
 
-TEST_CASE_METHOD(Data, "the first bad rows are listed and the rest counted") {
+TEST_CASE_METHOD(Data, "a cause is said once, with its first rows and the number of the rest") {
   std::string content = good;
   for (int i = 0; i < 25; ++i) content += "{}\n";
-  CHECK_THROWS_WITH(load(content), ContainsSubstring("jsonl:21:") && !ContainsSubstring("jsonl:22:") &&
-                                       ContainsSubstring("and 5 more") && ContainsSubstring("data.bad_rows: skip"));
+  CHECK_THROWS_WITH(load(content + "[]"), ContainsSubstring("the same at data.jsonl:3; data.jsonl:4;") &&
+                                              ContainsSubstring("jsonl:21; and 5 more") &&
+                                              ContainsSubstring("jsonl:27: a JSON array") &&
+                                              ContainsSubstring("data.bad_rows: skip"));
+}
+
+TEST_CASE_METHOD(Data, "a template past its limit is refused at the first row") {
+  settings.prompt_template =
+      "{{ label }}{% set s = 'a' * 999999 %}{% for i in range(99999) %}{{ s | length }}{% endfor %}";
+  settings.bad_rows = BadRows::skip;
+  CHECK_THROWS_WITH(load(good + good), ContainsSubstring("jsonl:1: ") && ContainsSubstring("too much work") &&
+                                           !ContainsSubstring("jsonl:2"));
 }
 
 TEST_CASE_METHOD(Data, "skipped rows are counted, and the others keep their numbers") {
@@ -126,15 +145,10 @@ TEST_CASE_METHOD(Data, "a reward that needs no label takes rows without one") {
   CHECK(first(R"({"prompt": "a"})").label.empty());
 }
 
-TEST_CASE_METHOD(Data, "likely mistakes draw one warning each") {
-  settings.chat_template = true;
-  const LoadedPrompts loaded = load(R"({"prompt": "\\frac12\n\tfine", "label": "\\boxed{1}"}
-      {"prompt": "a", "label": "\frac{1}{2}"}
-      {"prompt": [{"role": "user", "content": "Use \boxed{}"}], "label": 1}
-      {"prompt": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "1"}], "label": 1})");
-  REQUIRE(loaded.warnings.size() == 2);
-  CHECK_THAT(loaded.warnings[0], ContainsSubstring("jsonl:2 (and 1 more): a LaTeX command"));
-  CHECK_THAT(loaded.warnings[1], ContainsSubstring("jsonl:4: the prompt ends with an assistant message"));
+TEST_CASE_METHOD(Data, "control characters and columns that only look like mistakes are kept") {
+  CHECK(load(R"({"prompt": "\\frac12\n\tfine\neq = 1\fThe\tan apple, $5\ne.g. $6", "label": "\\boxed{1}"}
+      {"prompt": "a", "image": "python:3.12", "images": [], "system": null, "label": 1})")
+            .summary.rows == 2);
 }
 
 TEST_CASE_METHOD(Data, "a prompt carries its messages and the row's other fields") {
@@ -163,11 +177,12 @@ TEST_CASE_METHOD(Data, "chats may come as ShareGPT, in parts, or as JSON text") 
 }
 
 TEST_CASE_METHOD(Data, "a question that the model would not see is a bad row") {
-  codec = ascii_codec(true, "{% for m in messages if m.role != 'human' %}{{ m.content }}{% endfor %}>");
+  codec = ascii_codec(true, "{% for m in messages if m.role not in ['judge', 'tool'] %}{{ m.content }}{% endfor %}>");
   settings.chat_template = true;
   const std::string start = R"({"label": 1, "prompt": [{"role": "system", "content": "s"}, )";
   CHECK(first(start + R"({"role": "critic", "content": "q"}]})").text == "sq>");
-  CHECK_THROWS_WITH(load(start + R"({"role": "human", "content": "q"}]})"), ContainsSubstring("the role 'human'"));
+  CHECK_THROWS_WITH(load(start + R"({"role": "judge", "content": "q"}]})"), ContainsSubstring("the role 'judge'"));
+  CHECK_THROWS_WITH(load(start + R"({"role": "tool", "content": "s"}]})"), ContainsSubstring("the role 'tool'"));
   CHECK_THROWS_WITH(load(start + R"({"role": "user", "content": ""}]})"), ContainsSubstring("the prompt is empty"));
 }
 
@@ -188,14 +203,34 @@ TEST_CASE_METHOD(Data, "a prompt template reads the row's fields, and a missing 
   CHECK_THROWS_WITH(check_prompt_template("\n{{ a"), ContainsSubstring("line 2"));
 }
 
+TEST_CASE_METHOD(Data, "a long integer keeps its digits in the prompt and in the columns") {
+  settings.prompt_template = "{{ n }}";
+  const Prompt prompt = first(R"({"n": -123456789012345678901234567890, "x": 1e30, "label": 1})");
+  CHECK(prompt.text == "-123456789012345678901234567890");
+  CHECK(prompt.columns == R"({"n":"-123456789012345678901234567890","x":1e+30})");
+}
+
+TEST_CASE_METHOD(Data, "a prompt template formats a table's numbers, and does not calculate with their text") {
+  const auto filled = [&](const std::string& expression) {
+    settings.prompt_template = "{{ " + expression + " }}";
+    return first("n,word,label\n1.256,x,1\n", "a.csv").text;
+  };
+  CHECK(filled("n | float | round(2)") == "1.26");
+  CHECK(filled("'%.1f' | format(n | float)") == "1.3");
+  CHECK(filled("word * 2 ~ '0' * 2 ~ word | int(7)") == "xx007");
+  CHECK_THROWS_WITH(filled("n * 2"), ContainsSubstring("'1.256' is text"));
+  CHECK_THROWS_WITH(filled("n + label"), ContainsSubstring("'1.256' is text"));
+  CHECK_THROWS_WITH(filled("word | float"), ContainsSubstring("'x' is not a number"));
+}
+
 TEST_CASE_METHOD(Data, "the chat template gets the config's variables, the row's, and its tools") {
-  codec = ascii_codec(true, "{{ think }},{{ tools | tojson }}");
+  codec = ascii_codec(true, "{{ think }},{{ tools | tojson }}{{ messages[0].content }}");
   settings.chat_template = true;
   settings.chat_template_kwargs = R"({"think": false})";
   const std::string start = R"({"prompt": "a", "label": 1, )";
-  CHECK(first(start + R"("tools": []})").text == "False,null");
+  CHECK(first(start + R"("tools": []})").text == "False,nulla");
   const Prompt own = first(start + R"("tools": "[{\"f\": 1}]", "chat_template_kwargs": {"think": true}})");
-  CHECK(own.text == R"(True,[{"f": 1}])");
+  CHECK(own.text == R"(True,[{"f": 1}]a)");
   CHECK(codec->render_chat(nlohmann::ordered_json::parse(own.messages), chat_variables(settings, own.columns)) ==
         own.text);
   CHECK_THROWS_WITH(load(start + R"("tools": ["saw"]})"), ContainsSubstring("data.tools_key"));

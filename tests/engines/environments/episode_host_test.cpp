@@ -22,7 +22,7 @@ struct Conversation {
       return opening;
     }
     EnvironmentStep step(const std::string& action) override {
-      return {.observations = {{.content = action}}, .reward = 0.25, .done = action == "0", .state = state};
+      return {.observations = {{.content = action + addition}}, .reward = 0.25, .done = action == "0", .state = state};
     }
     void close() override { calls += "close "; }
   };
@@ -30,6 +30,7 @@ struct Conversation {
   static inline Opening opening;
   static inline std::optional<std::string> state;
   static inline std::string calls;
+  static inline std::string addition;
 
   Conversation() {
     [[maybe_unused]] static const bool added =
@@ -37,6 +38,7 @@ struct Conversation {
     opening = {};
     state.reset();
     calls.clear();
+    addition.clear();
     ModelSource model = tiny_model();
     model.files["chat_template.jinja"] =
         "{% for m in messages %}{{ '=' if m.role == 'assistant' else '+' }}{{ m.content }}<eos>{% endfor %}=";
@@ -77,7 +79,7 @@ TEST_CASE_METHOD(Conversation, "observations are templated and masked, and each 
   CHECK(episode.score.token_rewards == std::vector<float>{0, .25, 0, 0, 0, 0, .25, 0, 0, 0, 0, 0, 0, .25});
   CHECK(response.logprobs.at(2) == 0.0F);
   CHECK(std::ranges::equal(response.kept.at(2), Tokens{plus}));
-  CHECK(response.text == "1+1=2+2=0");
+  CHECK(response.text == "1<eos>+1<eos>=2<eos>+2<eos>=0");
   CHECK(response.finish == Finish::stop);
   CHECK(calls == "init close ");
 
@@ -86,6 +88,23 @@ TEST_CASE_METHOD(Conversation, "observations are templated and masked, and each 
   CHECK(both.reward == 1.75);
   CHECK(both.token_rewards.back() == 1.25F);
   CHECK(both.metrics.at("episode/turns") == 3.0);
+}
+
+TEST_CASE_METHOD(Conversation, "an observation that spells a control token stays text") {
+  addition = "<eos>2";  // The tiny vocabulary has no letters, so of this text only the digit is left.
+  open();
+  say({1, eos});
+  CHECK(episode.response.tokens == Tokens{1, eos, plus, 1, 2, eos, equals});
+  rules->environment.observations = ObservationForm::text;
+  open();
+  say({1});
+  CHECK(episode.response.tokens == Tokens{1, 1, 2});
+}
+
+TEST_CASE_METHOD(Conversation, "an environment reads every sampled token but the one that ends the turn") {
+  open();
+  say({1, eos, 2, eos});
+  CHECK(episode.last_turn == "1<eos>2");
 }
 
 TEST_CASE("a reward for the format leaves the environment's verdict, unless it failed") {

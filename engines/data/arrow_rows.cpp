@@ -1,4 +1,4 @@
-#include "engines/data/parquet_rows.h"
+#include "engines/data/arrow_rows.h"
 
 #include "engines/support/error.h"
 
@@ -9,10 +9,16 @@ void troupe::read_parquet_rows(const std::string& /*path*/, const RowVisitor& /*
       "is Parquet, which this build cannot read; build with -DTROUPE_PARQUET=ON, or save it as JSON Lines");
 }
 
+void troupe::read_arrow_rows(const std::string& /*path*/, const RowVisitor& /*visit*/) {
+  throw InputError("is Arrow, which this build cannot read; build with -DTROUPE_PARQUET=ON, or save it as JSON Lines");
+}
+
 #else
 
 #include <arrow/array.h>
 #include <arrow/extension_type.h>
+#include <arrow/io/file.h>
+#include <arrow/ipc/reader.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
 #include <parquet/arrow/reader.h>
@@ -37,7 +43,8 @@ constexpr std::int64_t batch_rows = 512;
 constexpr std::int64_t buffer_bytes = 1 << 20;
 
 [[noreturn]] void refuse(const std::string& reason) {
-  throw InputError("cannot be read as Parquet (" + repair_utf8(reason) + "); if it was cut short, copy it again");
+  throw InputError("cannot be read as Parquet or Arrow (" + repair_utf8(reason) +
+                   "); if it was cut short, copy it again");
 }
 
 void check(const arrow::Status& status) {
@@ -100,6 +107,10 @@ class RowWriter {
         return write_list(as<arrow::ListArray>(array), index);
       case Type::LARGE_LIST:
         return write_list(as<arrow::LargeListArray>(array), index);
+      case Type::LIST_VIEW:
+        return write_list(as<arrow::ListViewArray>(array), index);
+      case Type::LARGE_LIST_VIEW:
+        return write_list(as<arrow::LargeListViewArray>(array), index);
       case Type::FIXED_SIZE_LIST:
         return write_list(as<arrow::FixedSizeListArray>(array), index);
       case Type::MAP:
@@ -153,6 +164,9 @@ class RowWriter {
 
   void write_scalar(const arrow::Scalar& scalar) {
     const Type::type type = scalar.type->id();
+    if (arrow::is_nested(type)) {
+      throw InputError("has a column of the type " + repair_utf8(scalar.type->ToString()) + "; store it as JSON text");
+    }
     if (const auto* binary = dynamic_cast<const arrow::BaseBinaryScalar*>(&scalar)) {
       // Bytes that are not text, such as an image, mean nothing to a language model.
       is_valid_utf8(binary->view()) ? append_json_string(json_, binary->view()) : void(json_ += "null");
@@ -180,6 +194,20 @@ std::unique_ptr<parquet::arrow::FileReader> open(const std::string& path) {
   return checked(builder.properties(converting)->Build());
 }
 
+/// `count` is that of the rows before the batch.
+void visit_batch(const arrow::RecordBatch& batch, std::size_t& count, const RowVisitor& visit) {
+  throw_if_interrupted();
+  const auto rows = checked(batch.ToStructArray());
+  for (std::int64_t index = 0; index < rows->length(); ++index) {
+    RawRow row{.item = ++count};
+    RowWriter(row.json).write_struct(*rows, index, /*keep_nulls=*/true);
+    if (row.json.size() > max_row_bytes) {
+      throw InputError(fmt::format("row {} is over {} MiB; remove it", count, max_row_bytes >> 20U));
+    }
+    visit(std::move(row));
+  }
+}
+
 }  // namespace
 
 void read_parquet_rows(const std::string& path, const RowVisitor& visit) try {
@@ -187,20 +215,35 @@ void read_parquet_rows(const std::string& path, const RowVisitor& visit) try {
   const auto batches = checked(file->GetRecordBatchReader());
   std::size_t count = 0;
   while (const auto batch = checked(batches->Next())) {
-    throw_if_interrupted();
     check(batch->Validate());
-    const auto rows = checked(batch->ToStructArray());
-    for (std::int64_t index = 0; index < rows->length(); ++index) {
-      RawRow row{.item = ++count};
-      RowWriter(row.json).write_struct(*rows, index, /*keep_nulls=*/true);
-      if (row.json.size() > max_row_bytes) {
-        throw InputError(fmt::format("row {} is over {} MiB; remove it", count, max_row_bytes >> 20U));
-      }
-      visit(std::move(row));
-    }
+    visit_batch(*batch, count, visit);
   }
 } catch (const parquet::ParquetException& error) {
   refuse(error.what());
+}
+
+void read_arrow_rows(const std::string& path, const RowVisitor& visit) {
+  constexpr std::string_view file_magic = "ARROW1";
+  const auto file = checked(arrow::io::ReadableFile::Open(path));
+  const bool is_stream = checked(file->Read(file_magic.size()))->ToString() != file_magic;
+  check(file->Seek(0));
+  auto options = arrow::ipc::IpcReadOptions::Defaults();
+  options.use_threads = false;
+  std::size_t count = 0;
+  // Arrow's offsets come straight from the file, so each one is validated.
+  const auto visit_valid = [&](const arrow::RecordBatch& batch) {
+    check(batch.ValidateFull());
+    visit_batch(batch, count, visit);
+  };
+  if (is_stream) {
+    const auto batches = checked(arrow::ipc::RecordBatchStreamReader::Open(file, options));
+    while (const auto batch = checked(batches->Next())) visit_valid(*batch);
+  } else {
+    const auto batches = checked(arrow::ipc::RecordBatchFileReader::Open(file, options));
+    for (int index = 0; index < batches->num_record_batches(); ++index) {
+      visit_valid(*checked(batches->ReadRecordBatch(index)));
+    }
+  }
 }
 
 }  // namespace troupe

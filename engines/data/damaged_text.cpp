@@ -1,0 +1,78 @@
+#include "engines/data/damaged_text.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+
+#include "engines/data/key_names.h"
+#include "engines/support/error.h"
+#include "engines/text/regex.h"
+
+namespace troupe {
+namespace {
+
+/// Commands whose remains, after a control character, are no word of prose or code.
+bool is_telling_command(std::string_view command) {
+  static const std::set<std::string_view> commands{
+      "alpha", "angle",     "approx", "backslash",  "bar",      "because",    "begin",  "beta",   "bf",
+      "big",   "bigcap",    "bigcup", "bigg",       "bigl",     "bigr",       "binom",  "bmod",   "boldsymbol",
+      "bot",   "boxed",     "bullet", "fbox",       "forall",   "frac",       "nabla",  "notin",  "rangle",
+      "rceil", "rfloor",    "right",  "rightarrow", "textbf",   "textit",     "textrm", "texttt", "tfrac",
+      "theta", "therefore", "tilde",  "times",      "triangle", "varepsilon", "varphi", "vdots",  "vec"};
+  return commands.contains(command);
+}
+
+/// After a tab or a line's end these leave "an", "o" or "eq", which count only between the dollar signs of a formula.
+bool is_formula_command(std::string_view command) {
+  static const std::set<std::string_view> commands{"tan", "tanh", "tau", "text", "to",  "top",
+                                                   "rho", "rm",   "ne",  "neq",  "neg", "nmid"};
+  return commands.contains(command);
+}
+
+bool lies_in_formula(std::string_view before, std::string_view after) {
+  before.remove_prefix(before.rfind('\n') + 1);
+  after = after.substr(0, after.find('\n'));
+  const auto dollars = [](std::string_view text) { return std::ranges::count(text, '$'); };
+  const bool between_dollars =
+      (dollars(before) % 2 == 1 && dollars(after) % 2 == 1) ||
+      (before.find("$$") != std::string_view::npos && after.find("$$") != std::string_view::npos);
+  return between_dollars || (before.rfind("\\(") + 1 > before.rfind("\\)") + 1);
+}
+
+}  // namespace
+
+void check_latex_commands(std::string_view text) {
+  constexpr std::string_view escapes = "abtnvfr";  // For the bytes 7 to 13.
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] < '\a' || text[at] > '\r') continue;
+    std::string command(1, escapes[text[at] - '\a']);
+    std::size_t end = at + 1;
+    while (end < text.size() && text[end] >= 'a' && text[end] <= 'z') command += text[end++];
+    if (command.size() == 1) continue;
+    const std::string_view before = text.substr(0, at);
+    const std::string_view after = text.substr(end);
+    const bool relates =
+        command == "neq" && before.ends_with(' ') && after.starts_with(' ') && !after.starts_with(" =");
+    if (is_telling_command(command) || relates || (command == "text" && after.starts_with('{')) ||
+        (is_formula_command(command) && !after.starts_with('.') && lies_in_formula(before, after))) {
+      throw InputError(fmt::format(
+          R"(the LaTeX command \{0} has lost its start, as JSON reads \{1} as a control character; write \\{0})",
+          command, command.front()));
+    }
+  }
+}
+
+void check_not_rounded(std::string_view text, std::string_view name) {
+  // Programs print a float with a small e, so that counts only with more digits than a measured constant usually has.
+  static const Regex scientific(R"(^-?\d[.,](\d+E|\d{5,}e)\+(1[1-9]|[2-9]\d|\d{3})$)");
+  text = unpadded(text);
+  if (text.find('+') == std::string_view::npos || !scientific.search(text)) return;
+  throw InputError(
+      fmt::format("the {} {} seems rounded: it has lost digits to a spreadsheet or a float column; store "
+                  "it as text, or if it is exact write it without the +",
+                  name, text));
+}
+
+}  // namespace troupe

@@ -1,0 +1,127 @@
+#include "engines/data/examples.h"
+#include "tests/engines/data/data_fixture.h"
+
+namespace troupe {
+namespace {
+
+struct Chats : Data {
+  Chats() {
+    settings.chat_template = true;
+    limits.max_prompt_tokens = 400;
+    use("{{ m.reasoning_content }}{{ m.content }}{% for c in m.tool_calls %}({{ c.function | tojson }}){% endfor %}",
+        "{{ tools | tojson if tools }}");
+  }
+
+  /// `turn` prints the message `m`.
+  void use(const std::string& turn, const std::string& preamble = "") {
+    codec = ascii_codec(true, preamble + "{% for m in messages %}<|{{ m.role }}|>" + turn +
+                                  "~{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}");
+  }
+
+  [[nodiscard]] LoadedExamples examples(const std::string& row) const {
+    write_file(folder / "data.jsonl", nlohmann::ordered_json::parse(row).dump());
+    return load_examples({folder / "data.jsonl"}, settings, codec, 400);
+  }
+
+  [[nodiscard]] Example example(const std::string& row) const { return examples(row).examples->at(0); }
+
+  /// A prompt that ends with the assistant's `prefill`.
+  [[nodiscard]] Prompt begun(const std::string& prefill, const std::string& label) const {
+    return first(R"({"prompt": [{"role": "user", "content": "A: 8 or B: 9?"}, {"role": "assistant", "content": ")" +
+                 prefill + R"("}], "label": ")" + label + "\"}");
+  }
+
+  std::string calling = R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": null,
+      "tool_calls": [{"function": {"name": "f", "arguments": "{\"a\":1}"}}]}]})";
+};
+
+TEST_CASE_METHOD(Chats, "TRL's, OpenAI's and ShareGPT's forms of a chat give the same tokens") {
+  const std::string row = GENERATE(
+      R"({"tools": [{"type": "function", "function": {"name": "f", "parameters": {}}}], "messages": [
+          {"role": "system", "content": "s"}, {"role": "user", "content": "q"}, {"role": "assistant", "content": "",
+          "tool_calls": [{"type": "function", "function": {"name": "f", "arguments": {"a": 1}}}]},
+          {"role": "tool", "content": {"b": 2}}, {"role": "assistant", "content": "x", "reasoning_content": "t"}]})",
+      R"({"tools": [{"type": "function", "function": {"name": "f", "parameters": {}}}], "messages": [
+          {"role": "developer", "content": "s"}, {"role": "user", "content": [{"type": "text", "text": "q"}]},
+          {"role": "assistant", "content": null, "tool_calls": [{"id": "1", "function": {"arguments": "{\"a\":1}",
+          "name": "f"}}]}, {"role": "tool", "content": "{\"b\": 2}"},
+          {"role": "assistant", "content": "x", "reasoning": "t", "tool_calls": []}]})",
+      R"({"functions": [{"name": "f", "parameters": {}}], "system": "s", "messages": [{"role": "user", "content": "q"},
+          {"role": "assistant", "function_call": {"name": "f", "arguments": "{\"a\": 1}"}},
+          {"role": "function", "content": "{\"b\": 2}"}, {"role": "assistant", "content": "x", "thinking": "t"}]})",
+      R"({"tools": "[{\"name\": \"f\", \"parameters\": {}}]", "system": "s", "prompt": "q", "completion": [
+          {"role": "assistant", "tool_calls": "[{\"name\": \"f\", \"arguments\": {\"a\": 1}}]"},
+          {"role": "tool", "content": "{\"b\": 2}"}, {"role": "assistant", "content": "tx", "tool_calls": "[]"}]})",
+      R"({"tools": "[{\"name\": \"f\", \"parameters\": {}}]", "system": "s", "conversations": [
+          {"from": "human", "value": "q"}, {"from": "function_call", "value": "{\"name\": \"f\", \"arguments\": {\"a\": 1}}"},
+          {"from": "observation", "value": "{\"b\": 2}"}, {"from": "gpt", "value": "x", "reasoning_content": "t"}]})");
+  const Example found = example(row);
+  CHECK(found.text == R"([{"type": "function", "function": {"name": "f", "parameters": {}}}]<|system|>s~<|user|>q~)"
+                      R"(<|assistant|>({"name": "f", "arguments": {"a": 1}})~<|tool|>{"b": 2}~<|assistant|>tx~)");
+  std::string learnt;
+  for (std::size_t index = 0; index < found.mask.size(); ++index) {
+    if (found.mask[index] != 0) learnt += found.text[index];
+  }
+  CHECK(learnt == R"(({"name": "f", "arguments": {"a": 1}})~tx~)");
+}
+
+TEST_CASE_METHOD(Chats, "a tool call takes the form that the template can print") {
+  use(GENERATE(
+      "{% if m.content is none %}{{ m.tool_calls[0].function.name + m.tool_calls[0].function.arguments }}"
+      "{% else %}{{ m.content }}{% endif %}",
+      "{{ m.content + '' }}{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments }}{% endfor %}"));
+  CHECK(example(calling).text == R"(<|user|>q~<|assistant|>f{"a": 1}~)");
+}
+
+TEST_CASE_METHOD(Chats, "what the template would drop makes a row bad") {
+  use("{{ m.content if m.role != 'system' }}");
+  CHECK_THROWS_WITH(example(calling), ContainsSubstring("leaves out a message's tool_calls"));
+  CHECK_THROWS_WITH(load(R"({"prompt": "Use \"f\"", "label": 1, "tools": [{"name": "f"}]})"),
+                    ContainsSubstring("leaves out the row's tools"));
+  CHECK_THROWS_WITH(load(R"({"prompt": "q", "label": 1, "system": "q"})"), ContainsSubstring("the role 'system'"));
+}
+
+TEST_CASE_METHOD(Chats, "a row's system column goes before the config's, and must not contradict its messages") {
+  settings.system_prompt = "config";
+  CHECK(first(R"({"prompt": "q", "system": "own", "label": 1})").text == "<|system|>own~<|user|>q~<|assistant|>");
+  CHECK_THROWS_WITH(load(R"({"system": "own", "label": 1, "prompt": [{"role": "system", "content": "s"}]})"),
+                    ContainsSubstring("system column differs"));
+  settings.prompt_template = "Solve {{ system }}";
+  CHECK(first(R"({"system": "x=1", "label": 1})").text == "<|system|>config~<|user|>Solve x=1~<|assistant|>");
+}
+
+TEST_CASE_METHOD(Chats, "a final assistant message is continued, unless it gives away the label") {
+  CHECK(begun("So ", "9").text == "<|user|>A: 8 or B: 9?~<|assistant|>So ");
+  for (const auto& [prefill, label] :
+       {std::pair{"Step 1:", "1"}, {"Take 142 or 4.2 and", "42"}, {"A first look", "A"}}) {
+    CHECK(begun(prefill, label).text.ends_with(prefill));
+  }
+  for (const auto& [prefill, label] : {std::pair{"42", "42.0"},
+                                       {"It is 42, since", "So #### 42"},
+                                       {"The answer is B because", "B"},
+                                       {"I say 9.", "9"}}) {
+    CHECK_THROWS_WITH(begun(prefill, label), ContainsSubstring("gives away the label"));
+  }
+}
+
+TEST_CASE_METHOD(Chats, "a templated prompt is refused with a remedy that works") {
+  const std::string text = "<|user|>q~<|assistant|>";
+  const std::string row = R"({"label": 1, "prompt": )" +
+                          GENERATE_REF('"' + text + '"', R"([{"role": "user", "content": ")" + text + "\"}]") + "}";
+  CHECK_THROWS_WITH(load(row), ContainsSubstring("already holds") && ContainsSubstring("data.chat_template: false"));
+  settings.chat_template = false;
+  CHECK(first(row).text == text);
+}
+
+TEST_CASE_METHOD(Chats, "the checksum that checkpoints store does not depend on how a chat is read") {
+  settings.system_prompt = "s";
+  CHECK(examples(calling).summary.checksum == 0x5663c0383954b3b4U);
+  CHECK(examples(R"({"system": "own", "prompt": "q", "completion": [{"from": "gpt", "value": "x", "weight": 1}]})")
+            .summary.checksum == 0xd59cec0ae291b642U);
+  CHECK(
+      load(R"({"prompt": [{"from": "human", "value": "q"}], "tools": [{"name": "f"}], "label": 1})").summary.checksum ==
+      0x3112edb5334c9c4dU);
+}
+
+}  // namespace
+}  // namespace troupe
