@@ -18,6 +18,8 @@ namespace {
 /// The SDK waits for ever for a server that is gone, so one that has failed first tells its clients why.
 constexpr std::chrono::seconds farewell_after_failure{5};
 constexpr std::chrono::milliseconds farewell_after_stop{100};
+/// For a client that was training to hear where its model is.
+constexpr std::chrono::seconds farewell_after_saving{1};
 
 }  // namespace
 
@@ -47,8 +49,14 @@ int serve_command(const ConfigArguments& arguments) {
   });
   const bool had_clients = api.set_ready(false);
   const bool failed = outcome.ending == Ending::failed;
-  std::this_thread::sleep_for(failed && had_clients ? farewell_after_failure : farewell_after_stop);
-  return failed ? exit_status::failed : exit_status::done;
+  const ClosingTally tally = api.tally();
+  if (tally.lost > 0) spdlog::error("{} of the models could not be saved", tally.lost);
+  if (failed && had_clients) {
+    std::this_thread::sleep_for(farewell_after_failure);
+  } else {
+    std::this_thread::sleep_for(tally.saved + tally.lost > 0 ? farewell_after_saving : farewell_after_stop);
+  }
+  return failed || tally.lost > 0 ? exit_status::failed : exit_status::done;
 }
 
 }  // namespace troupe

@@ -51,7 +51,7 @@ class RoleLine::LineDriver final : public Driver {
     roles.publish(base);
     on_ready_();
     const Job listen = [this] { calls_ = line_.wait_for_calls(); };
-    while (!stopping_) {
+    while (!line_.wound_down_.stop_requested()) {
       co_await roles.in_background(listen);
       if (!calls_.empty() || line_.pending_ == 0) waiting_ = {};
       for (const Call& call : std::exchange(calls_, {})) call(roles);
@@ -66,11 +66,9 @@ class RoleLine::LineDriver final : public Driver {
             .version = line_.step_};
   }
 
-  OrderReply steer(Roles& roles, const Order& order) override {
+  OrderReply steer(Roles& /*roles*/, const Order& order) override {
     if (order.action != Action::stop) return {.text = "a server's clients own the loop, so it takes only stop"};
-    stopping_ = true;
-    roles.announce("stopping");
-    return {.accepted = true, .text = "the server stops; what its clients have saved stays"};
+    return {.accepted = true, .text = "the server stops, once it has saved the models that have unsaved steps"};
   }
 
  private:
@@ -78,7 +76,6 @@ class RoleLine::LineDriver final : public Driver {
   Job on_ready_;
   std::vector<Call> calls_;
   Stopwatch waiting_;
-  bool stopping_ = false;
 };
 
 template <class Answer, class Send>
@@ -210,6 +207,12 @@ void RoleLine::in_background(Job job, Then<Done> then, OnProblem otherwise) {
 
 std::shared_ptr<Driver> RoleLine::make_driver(Job on_ready) {
   return std::make_shared<LineDriver>(*this, std::move(on_ready));
+}
+
+void RoleLine::wind_down() {
+  post_([this] {
+    if (on_wind_down_) std::exchange(on_wind_down_, nullptr)([this] { wound_down_.request_stop(); });
+  });
 }
 
 void RoleLine::cut(const std::string& reason, bool for_good) {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <utility>
 #include <vector>
@@ -59,12 +60,18 @@ class RoleLine {
 
   /// Told when the trainers have lost their models, before the open calls fail.
   void on_loss(std::function<void(const Problem&)> listener) { on_loss_ = std::move(listener); }
+  /// Told once that the server is to stop. The roles work on until it calls the job that it is given.
+  void on_wind_down(std::function<void(Job)> listener) { on_wind_down_ = std::move(listener); }
   void report_step(std::int64_t step) { step_ = step; }
 
   // The rest is for other threads.
 
   /// For one controller. It calls `on_ready` once the roles can work.
   std::shared_ptr<Driver> make_driver(Job on_ready);
+
+  void wind_down();
+  /// Stops once the listener has no more use for the roles.
+  [[nodiscard]] std::stop_token wound_down() const { return wound_down_.get_token(); }
 
   /// After a controller has ended: fails every open call, and with `for_good` every later one. It waits for that.
   void cut(const std::string& reason, bool for_good);
@@ -81,6 +88,7 @@ class RoleLine {
 
   std::function<void(Job)> post_;
   std::function<void(const Problem&)> on_loss_;
+  std::function<void(Job)> on_wind_down_ = [](const Job& done) { done(); };
   std::map<std::uint64_t, OnProblem> open_;
   std::uint64_t calls_ = 0;
   std::int64_t models_ = 0;
@@ -89,6 +97,7 @@ class RoleLine {
 
   std::atomic<std::int64_t> step_ = 0;
   std::atomic<std::int64_t> pending_ = 0;
+  std::stop_source wound_down_;
   std::mutex mutex_;
   std::condition_variable pushed_;
   std::vector<Call> inbox_;

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
-#include <openssl/crypto.h>
 #include <spdlog/spdlog.h>
 
 #include <ranges>
 #include <utility>
 
+#include "apps/tinker/admission.h"
 #include "apps/tinker/json_forms.h"
 #include "apps/tinker/protobuf.h"
 #include "pipelines/serve/server_run.h"
@@ -15,8 +15,6 @@
 namespace troupe::tinker {
 namespace {
 
-constexpr std::string_view api_path = "/api/v1/";
-constexpr const char* protobuf_type = "application/x-protobuf";
 constexpr double expiry_interval_seconds = 60;
 /// So many batches wait in the generators, that none runs short while answers travel.
 constexpr std::int64_t batches_in_flight = 4;
@@ -31,20 +29,8 @@ HttpResponse future(const std::string& id) {
   return ok({{"request_id", id}});
 }
 
-Receipt receipt_of(const HttpRequest& request, std::size_t content, Lane lane = Lane::training) {
-  return {
-      .fingerprint = content ^ std::hash<std::string>()(request.path), .lane = lane, .bytes = std::ssize(request.body)};
-}
-
-/// The SDK renumbers the sampling session when it repeats a save.
-Receipt receipt_of(const HttpRequest& request, const Field& body, Lane lane = Lane::training) {
-  return receipt_of(request, body.fingerprint("sampling_session_seq_id"), lane);
-}
-
-/// Anyone can make a name of their own resolve to loopback.
-bool names_loopback(const std::string& host) {
-  return host.starts_with("[::1]") || host.substr(0, host.find(':')) == "localhost" ||
-         host.find_first_not_of("0123456789.:") == std::string::npos;
+std::int64_t lane_bytes(const ServeConfig& config) {
+  return bodies_in_a_lane * (config.max_body_mb << 20);
 }
 
 HttpResponse encode(const Result* result, bool as_protobuf) {
@@ -67,7 +53,7 @@ Api::Api(ServerRun& run, RoleLine& line, std::optional<std::string> key)
       tokenizer_(run.plan().config.model_path),
       limits_{run.plan().policy.summary.vocabulary_size, run.plan().policy.summary.context_length},
       saved_(run.saved()),
-      futures_(std::max(config_.session_timeout_seconds, Futures::delivered_seconds)),
+      futures_(std::max(config_.session_timeout_seconds, Futures::delivered_seconds), lane_bytes(config_) / 4),
       samplers_(
           line, saved_,
           {.limits = limits_,
@@ -80,30 +66,22 @@ Api::Api(ServerRun& run, RoleLine& line, std::optional<std::string> key)
     models_.lose_all(reason);
     samplers_.lose_weights(reason);
   });
+  line.on_wind_down([this](RoleLine::Job done) {
+    models_.close({.by_user = false, .text = "the server was stopped"}, std::move(done));
+  });
 }
 
 HttpResponse Api::admit(const HttpRequest& request) const {
-  // A page that the user happens to visit can reach loopback too.
-  if (request.headers.contains("origin")) return http_error(403, "this server takes no requests from web pages");
-  if (!key_ && !names_loopback(request.header("host"))) {
-    return http_error(403, "a server without serve.api_key_file must be called localhost, or by its address");
-  }
-  const bool is_open = request.method == "GET" &&
-                       (request.path.starts_with(downloads_path) || request.path == std::string(api_path) + "healthz");
-  if (key_ && !is_open) {
-    const std::string given = request.header("x-api-key");
-    if (given.size() != key_->size() || CRYPTO_memcmp(given.data(), key_->data(), given.size()) != 0) {
-      return http_error(401, "the API key is not the one in the server's serve.api_key_file");
-    }
-  }
-  if (const std::string encoding = request.header("content-encoding"); !encoding.empty() && encoding != "identity") {
-    return http_error(415,
-                      "this server takes no compressed bodies, as its client/config says; this one is " + encoding);
-  }
-  return {};
+  return admission_of(request, key_);
 }
 
-void Api::handle(const HttpRequest& request, const Respond& respond) {
+Api::Handling Api::prepare(HttpRequest request, const std::string& body) {
+  return [this, decoded = std::make_shared<Request>(std::move(request), body)](const Respond& respond) {
+    handle(*decoded, respond);
+  };
+}
+
+void Api::handle(Request& request, const Respond& respond) {
   std::optional<HttpResponse> response;
   try {
     response = route(request, respond);
@@ -121,7 +99,7 @@ void Api::handle(const HttpRequest& request, const Respond& respond) {
   respond(std::move(*response));
 }
 
-std::optional<HttpResponse> Api::route(const HttpRequest& request, const Respond& respond) {
+std::optional<HttpResponse> Api::route(Request& request, const Respond& respond) {
   if (request.path.starts_with(downloads_path)) return catalogue_.download(request.path);
   if (request.path.starts_with(api_path) && request.path != api_path) {
     const std::string name = request.path.substr(api_path.size());
@@ -158,13 +136,12 @@ std::optional<HttpResponse> Api::get(const std::vector<std::string>& parts) cons
   return ok(sampler);
 }
 
-std::optional<HttpResponse> Api::post(const std::string& name, const HttpRequest& request) {
-  if (name == "forward_backward" && request.header("content-type").starts_with(protobuf_type)) {
-    PassRequest pass = pass_from_protobuf(request.body);
-    return order(pass.model, pass.seq_id, receipt_of(request, pass.fingerprint),
-                 [&](std::int64_t) { return std::move(pass.order); });
+std::optional<HttpResponse> Api::post(const std::string& name, Request& request) {
+  if (name == "forward" || name == "forward_backward") {
+    PassRequest pass = request.take_pass();
+    return order(pass.model, pass.seq_id, request.receipt(), [&](std::int64_t) { return std::move(pass.order); });
   }
-  const Field body = Field::parse(request.body);
+  const Field& body = request.json();
   if (name == "client/config") {
     // Chunks that came before their first could fill the queue, and the SDK would then never send that one.
     return ok({{"parallel_fwdbwd_chunks", false},
@@ -190,23 +167,19 @@ std::optional<HttpResponse> Api::post(const std::string& name, const HttpRequest
     open_sampler(id, body);
     return ok({{"type", "create_sampling_session"}, {"sampling_session_id", id}});
   }
-  if (name == "asample") return sample(body, receipt_of(request, body, Lane::sampling));
-  if (name == "create_model") return create_model(body, receipt_of(request, body), /*from_checkpoint=*/false);
+  if (name == "asample") return sample(body, request.receipt(Lane::sampling));
+  if (name == "create_model") return create_model(body, request.receipt(), /*from_checkpoint=*/false);
   if (name == "load_weights" && !body["model_id"]) {
-    return create_model(body, receipt_of(request, body), /*from_checkpoint=*/true);
+    return create_model(body, request.receipt(), /*from_checkpoint=*/true);
   }
   if (name == "get_info") return model_info(body);
   if (name == "unload_model") return unload_model(body);
-  return post_order(name, body, request);
+  return post_order(name, request);
 }
 
-std::optional<HttpResponse> Api::post_order(const std::string& name, const Field& body, const HttpRequest& request) {
+std::optional<HttpResponse> Api::post_order(const std::string& name, const Request& request) {
   using Reader = ModelOrder (*)(const Field&, const std::string&);
   static const std::map<std::string, Reader> readers{
-      {"forward",
-       [](const Field& in, const std::string&) -> ModelOrder { return read_pass(in["forward_input"], false); }},
-      {"forward_backward",
-       [](const Field& in, const std::string&) -> ModelOrder { return read_pass(in["forward_backward_input"], true); }},
       {"optim_step", [](const Field& in, const std::string&) -> ModelOrder { return read_optimizer(in); }},
       {"load_weights",
        [](const Field& in, const std::string&) -> ModelOrder {
@@ -227,8 +200,8 @@ std::optional<HttpResponse> Api::post_order(const std::string& name, const Field
        }}};
   const auto reader = readers.find(name);
   if (reader == readers.end()) return std::nullopt;
-  return order(body["model_id"].text(), body["seq_id"] ? body["seq_id"].whole(0, INT32_MAX) : 0,
-               receipt_of(request, body),
+  const Field& body = request.json();
+  return order(body["model_id"].text(), seq_id_of(body), request.receipt(),
                [&](std::int64_t number) { return reader->second(body, std::to_string(number)); });
 }
 
@@ -254,7 +227,7 @@ HttpResponse Api::order(const std::string& model, std::int64_t seq_id, const Rec
   try {
     what = read(number);
   } catch (const InputError& error) {
-    what = Problem{.text = error.what()};
+    what = RefusedOrder{.cause = error.what()};
   }
   begin(id, receipt, [&](const OnResult& on_result) { models_.submit(model, number, std::move(what), on_result); });
   return future(id);
@@ -267,15 +240,21 @@ std::optional<HttpResponse> Api::refusal_for_room(const Receipt& receipt) const 
     return http_error(429, fmt::format("serve.max_pending ({}) {} requests are waiting; try again shortly",
                                        config_.max_pending, kind));
   }
-  if (backlog.bytes + receipt.bytes <= bodies_in_a_lane * (config_.max_body_mb << 20)) return std::nullopt;
-  return http_error(
-      429, fmt::format("the {} requests that are waiting fill {} times serve.max_body_mb ({}); try again shortly", kind,
-                       bodies_in_a_lane, config_.max_body_mb));
+  const std::int64_t held = backlog.bytes + backlog.unclaimed_bytes;
+  // One request may ask for more than a lane holds, and then runs alone.
+  if (held + receipt.bytes <= lane_bytes(config_) || (backlog.requests == 0 && held <= lane_bytes(config_)))
+    return std::nullopt;
+  return http_error(429, fmt::format("the {} requests that are waiting, with their results, fill {} times "
+                                     "serve.max_body_mb ({}); try again shortly",
+                                     kind, bodies_in_a_lane, config_.max_body_mb));
 }
 
 void Api::begin(const std::string& id, const Receipt& receipt, const std::function<void(const OnResult&)>& start) {
   const OnResult on_result = [id, settle = futures_.open(id, receipt)](Result result) {
-    if (const auto* const problem = std::get_if<Problem>(&result)) spdlog::warn("{} failed: {}", id, problem->text);
+    if (auto* const problem = std::get_if<Problem>(&result)) {
+      problem->text = shortened(problem->text);
+      spdlog::warn("{} failed: {}", id, problem->text);
+    }
     settle(std::move(result));
   };
   try {
@@ -334,26 +313,26 @@ void Api::open_sampler(const std::string& id, const Field& body) {
   samplers_.open(id, body["model_path"].optional_text());
 }
 
-HttpResponse Api::sample(const Field& body, const Receipt& receipt) {
+HttpResponse Api::sample(const Field& body, Receipt receipt) {
   const std::optional<std::string> session = body["sampling_session_id"].optional_text();
   const std::string sampler = session ? touch(*session) : "direct";
   const bool numbered = session && body["seq_id"];
   const std::string id = sampler + ":" + (numbered ? std::to_string(body["seq_id"].bits()) : random_id());
-  // A request that fails has no samples, and may not even say how many it wants.
-  std::size_t samples = 0;
-  const auto read = [&] {
-    SampleOrder wanted = read_sample(body, std::hash<std::string>()(id));
-    samples = wanted.request.draws.size();
-    return wanted;
-  };
-  if (futures_.is_open(id, receipt)) {
-    read();
-  } else if (const auto refusal = refusal_for_room(receipt)) {
-    return *refusal;
-  } else {
+  std::variant<RefusedOrder, SampleOrder> wanted;
+  std::size_t samples = 0;  // A request that fails has none, and may not even say how many it wants.
+  try {
+    const SampleOrder& read = wanted.emplace<SampleOrder>(read_sample(body, std::hash<std::string>()(id)));
+    samples = static_cast<std::size_t>(read.samples);
+    receipt.bytes += result_bytes(read, limits_);
+  } catch (const InputError& error) {
+    wanted = RefusedOrder{.cause = error.what()};
+  }
+  if (!futures_.is_open(id, receipt)) {
+    if (const auto refusal = refusal_for_room(receipt)) return *refusal;
     begin(id, receipt, [&](const OnResult& on_result) {
       if (!session) open_sampler(sampler, body);
-      samplers_.sample(sampler, read(), on_result);
+      if (const auto* const refused = std::get_if<RefusedOrder>(&wanted)) throw InputError(refused->cause);
+      samplers_.sample(sampler, std::get<SampleOrder>(std::move(wanted)), on_result);
     });
   }
   Json sequences = Json::array();
@@ -361,8 +340,8 @@ HttpResponse Api::sample(const Field& body, const Receipt& receipt) {
   return ok({{"request_id", id}, {"sample_sequence_ids", sequences}});
 }
 
-void Api::retrieve(const HttpRequest& request, const Respond& respond) {
-  const std::string id = touch(Field::parse(request.body)["request_id"].text());
+void Api::retrieve(const Request& request, const Respond& respond) {
+  const std::string id = touch(request.json()["request_id"].text());
   const bool as_protobuf = request.header("accept").find(protobuf_type) != std::string::npos;
   if (futures_.wait(id, [=](const Result* result) { respond(encode(result, as_protobuf)); })) return;
   respond(http_error(410, "the server has no result for " + id + "; it is too old, or from before a restart"));
@@ -398,6 +377,7 @@ void Api::tick() {
   }
   if (since_expiry_.seconds() < expiry_interval_seconds) return;
   since_expiry_ = {};
+  models_.retry_unloading();
   catalogue_.expire();
 }
 

@@ -11,6 +11,7 @@
 #include "apps/tinker/catalogue.h"
 #include "apps/tinker/futures.h"
 #include "apps/tinker/http_server.h"
+#include "apps/tinker/request.h"
 #include "pipelines/config/config.h"
 #include "pipelines/serve/models.h"
 #include "pipelines/serve/samplers.h"
@@ -21,24 +22,27 @@ class ServerRun;
 
 namespace troupe::tinker {
 
-/// The Tinker API's routes. All but `set_ready` runs on the HTTP server's thread.
+/// The Tinker API's routes. All but `prepare`, `set_ready` and `tally` runs on the HTTP server's thread.
 class Api final : public HttpHandler {
  public:
   Api(ServerRun& run, RoleLine& line, std::optional<std::string> key);
 
   [[nodiscard]] HttpResponse admit(const HttpRequest& request) const override;
-  void handle(const HttpRequest& request, const Respond& respond) override;
+  [[nodiscard]] Handling prepare(HttpRequest request, const std::string& body) override;
   void tick() override;
 
   /// Returns what it was before.
   bool set_ready(bool ready) { return ready_.exchange(ready); }
+  /// Once ServerRun::run has returned.
+  [[nodiscard]] ClosingTally tally() const { return models_.tally(); }
 
  private:
+  void handle(Request& request, const Respond& respond);
   /// Gives nothing if it will respond later.
-  std::optional<HttpResponse> route(const HttpRequest& request, const Respond& respond);
+  std::optional<HttpResponse> route(Request& request, const Respond& respond);
   std::optional<HttpResponse> get(const std::vector<std::string>& parts) const;
-  std::optional<HttpResponse> post(const std::string& name, const HttpRequest& request);
-  std::optional<HttpResponse> post_order(const std::string& name, const Field& body, const HttpRequest& request);
+  std::optional<HttpResponse> post(const std::string& name, Request& request);
+  std::optional<HttpResponse> post_order(const std::string& name, const Request& request);
 
   HttpResponse create_model(const Field& body, const Receipt& receipt, bool from_checkpoint);
   HttpResponse order(const std::string& model, std::int64_t seq_id, const Receipt& receipt,
@@ -46,8 +50,8 @@ class Api final : public HttpHandler {
   HttpResponse unload_model(const Field& body);
   [[nodiscard]] HttpResponse model_info(const Field& body) const;
   void open_sampler(const std::string& id, const Field& body);
-  HttpResponse sample(const Field& body, const Receipt& receipt);
-  void retrieve(const HttpRequest& request, const Respond& respond);
+  HttpResponse sample(const Field& body, Receipt receipt);
+  void retrieve(const Request& request, const Respond& respond);
 
   /// A 429, if the request's lane is full.
   [[nodiscard]] std::optional<HttpResponse> refusal_for_room(const Receipt& receipt) const;

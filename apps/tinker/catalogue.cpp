@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
@@ -45,6 +46,17 @@ Json page(const HttpRequest& request, const char* name, const Json& all) {
   return {{name, items}, {"cursor", {{"offset", offset}, {"limit", limit}, {"total_count", all.size()}}}};
 }
 
+/// Whatever else a user has put there stays.
+void remove_archives(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
+    const std::string name = file.filename();
+    const std::size_t digits = name.find_first_not_of("0123456789abcdef");
+    if (digits == random_id().size() && name.substr(digits).starts_with(".tar")) fs::remove(file, ignored);
+  }
+  ::rmdir(folder.c_str());
+}
+
 }  // namespace
 
 std::string random_id() {
@@ -55,12 +67,11 @@ std::string random_id() {
 Catalogue::Catalogue(const SavedModels& saved, const Models& models, RoleLine& line, std::string base_model,
                      fs::path scratch)
     : saved_(saved), models_(models), line_(line), base_model_(std::move(base_model)), scratch_(std::move(scratch)) {
-  fs::remove_all(scratch_);
+  remove_archives(scratch_);
 }
 
 Catalogue::~Catalogue() {
-  std::error_code ignored;
-  fs::remove_all(scratch_, ignored);
+  remove_archives(scratch_);
 }
 
 Json Catalogue::describe(const SavedEntry& entry) const {
@@ -177,14 +188,14 @@ void Catalogue::link_to_archive(const SavedPath& path, const std::string& host, 
   archives_[version] = {.file = file, .waiting = {answer}};
 }
 
-bool Catalogue::handle(const HttpRequest& request, const std::vector<std::string>& route, const Respond& respond) {
+bool Catalogue::handle(const Request& request, const std::vector<std::string>& route, const Respond& respond) {
   const bool gets = request.method == "GET";
   const bool of_runs = route[0] == "training_runs";
   const bool of_checkpoints = of_runs && route.size() > 2 && route[2] == "checkpoints";
   if (of_checkpoints && route.size() > 4) return handle_checkpoint(request, route, respond);
   Json answer;
   if (request.method == "POST" && route.size() == 1 && route[0] == "weights_info") {
-    answer = weights_info(Field::parse(request.body)["tinker_path"].text());
+    answer = weights_info(request.json()["tinker_path"].text());
   } else if (gets && route.size() == 1 && route[0] == "checkpoints") {
     answer = page(request, "checkpoints", checkpoints(""));
   } else if (gets && of_runs && route.size() <= 2) {

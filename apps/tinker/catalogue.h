@@ -9,6 +9,7 @@
 
 #include "apps/tinker/fields.h"
 #include "apps/tinker/http_server.h"
+#include "apps/tinker/request.h"
 #include "pipelines/serve/models.h"
 
 namespace troupe::tinker {
@@ -21,7 +22,7 @@ std::string random_id();
 /// The routes that list, describe, download and delete what clients have saved. They throw InputError or NotFound.
 class Catalogue {
  public:
-  /// It empties `scratch`, and keeps archives there while their links last.
+  /// It keeps archives in `scratch` while their links last.
   Catalogue(const SavedModels& saved, const Models& models, RoleLine& line, std::string base_model,
             std::filesystem::path scratch);
   ~Catalogue();
@@ -29,7 +30,7 @@ class Catalogue {
   Catalogue& operator=(const Catalogue&) = delete;
 
   /// `route` holds the parts of the path after /api/v1/. False if it is none of these.
-  bool handle(const HttpRequest& request, const std::vector<std::string>& route, const Respond& respond);
+  bool handle(const Request& request, const std::vector<std::string>& route, const Respond& respond);
 
   /// A link is its own key.
   [[nodiscard]] HttpResponse download(const std::string& path) const;

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <cstring>
 #include <limits>
+#include <string_view>
 
 #include "apps/tinker/http_server.h"
 #include "engines/support/error.h"
@@ -11,19 +13,39 @@
 namespace troupe::tinker {
 namespace {
 
-/// The library copies and prints by recursion.
-void check_depth(const std::string& text) {
-  constexpr int deepest = 64;
-  int depth = 0;
-  bool quoted = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char letter = text[at];
-    if (letter == '\\') ++at;
-    if (letter == '"') quoted = !quoted;
-    if (quoted) continue;
-    if (letter == ']' || letter == '}') --depth;
-    if ((letter == '[' || letter == '{') && ++depth > deepest) throw InputError("the body's JSON is nested too deeply");
+/// Of a name, an id or a model's metadata, which the server keeps.
+constexpr std::size_t longest_text = 1 << 16;
+
+/// The numbers of a list in which `parse_body` has packed runs. `other` converts any item that is no run.
+template <class Number, class Convert>
+std::vector<Number> numbers_in(const Json& list, Convert other) {
+  std::size_t count = 0;
+  for (const Json& item : list) count += item.is_binary() ? item.get_binary().size() / sizeof(float) : 1;
+  std::vector<Number> all;
+  all.reserve(count);
+  for (const Json& item : list) {
+    if (!item.is_binary()) {
+      all.push_back(other(item));
+      continue;
+    }
+    std::vector<float> run(item.get_binary().size() / sizeof(float));
+    std::memcpy(run.data(), item.get_binary().data(), item.get_binary().size());
+    all.insert(all.end(), run.begin(), run.end());
   }
+  return all;
+}
+
+std::size_t digest_of(const Json& value) {
+  const std::hash<std::string_view> hash;
+  if (value.is_binary())
+    return hash({reinterpret_cast<const char*>(value.get_binary().data()), value.get_binary().size()});
+  if (value.is_string()) return hash(value.get_ref<const std::string&>()) + 1;
+  if (value.is_primitive()) return hash(to_text(value));
+  std::size_t digest = hash(value.type_name());
+  for (const auto& member : value.items()) {
+    digest = hash(fmt::format("{} {} {}", digest, hash(member.key()), digest_of(member.value())));
+  }
+  return digest;
 }
 
 }  // namespace
@@ -32,19 +54,18 @@ std::string to_text(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+std::string shortened(const std::string& message) {
+  constexpr std::size_t end_bytes = 1000;
+  if (message.size() <= 2 * end_bytes) return message;
+  return message.substr(0, end_bytes) + " ... " + message.substr(message.size() - end_bytes);
+}
+
 HttpResponse http_error(int status, const std::string& text) {
-  return {.status = status, .body = to_text({{"detail", text}})};
+  return {.status = status, .body = to_text({{"detail", shortened(text)}})};
 }
 
 Field Field::parse(const std::string& body) {
-  check_depth(body);
-  std::shared_ptr<const Json> root;
-  try {
-    root = std::make_shared<const Json>(Json::parse(body));
-  } catch (const Json::exception& error) {
-    constexpr std::size_t longest = 200;
-    throw InputError("the body is not valid JSON: " + std::string(error.what()).substr(0, longest));
-  }
+  const auto root = std::make_shared<const Json>(parse_body(body));
   if (!root->is_object()) throw InputError("the body must be a JSON object");
   return {root, ""};
 }
@@ -79,6 +100,8 @@ bool Field::is_text() const {
 
 std::string Field::text() const {
   if (!value().is_string()) refuse("must be text");
+  if (value_->get_ref<const std::string&>().size() > longest_text)
+    refuse(fmt::format("is longer than {} bytes", longest_text));
   return value_->get<std::string>();
 }
 
@@ -119,23 +142,20 @@ std::vector<Field> Field::items() const {
 }
 
 std::vector<float> Field::floats() const {
-  std::vector<float> all;
-  for (const Json& item : list()) {
+  return numbers_in<float>(list(), [this](const Json& item) {
     if (!item.is_number()) refuse("must be a flat list of numbers");
-    all.push_back(item.get<float>());
-  }
-  return all;
+    return item.get<float>();
+  });
 }
 
 std::vector<Token> Field::tokens() const {
-  std::vector<Token> all;
-  for (const Json& item : list()) {
+  return numbers_in<Token>(list(), [this](const Json& item) {
+    if (!item.is_number()) refuse("must be a flat list of numbers");
     if (!item.is_number_unsigned() || item.get<std::uint64_t>() > std::numeric_limits<Token>::max()) {
-      refuse("holds " + to_text(item).substr(0, 40) + ", which is outside the vocabulary");
+      refuse("holds " + to_text(item) + ", which is outside the vocabulary");
     }
-    all.push_back(item.get<Token>());
-  }
-  return all;
+    return item.get<Token>();
+  });
 }
 
 std::map<std::string, Field> Field::members() const {
@@ -149,17 +169,19 @@ std::map<std::string, Field> Field::members() const {
 }
 
 std::map<std::string, std::string> Field::texts() const {
+  if (value_ && to_text(*value_).size() > longest_text) refuse(fmt::format("is longer than {} bytes", longest_text));
   std::map<std::string, std::string> all;
   for (const auto& [name, member] : members()) all[name] = member.is_text() ? member.text() : to_text(*member.value_);
   return all;
 }
 
 std::size_t Field::fingerprint(const std::string& except) const {
-  std::string content;
-  for (const auto& [name, member] : members()) {
-    if (name != except) content += name + ":" + to_text(*member.value_) + ",";
+  std::size_t digest = 0;
+  for (const auto& member : value().items()) {
+    if (member.key() == except || member.value().is_null()) continue;
+    digest = std::hash<std::string>()(fmt::format("{} {} {}", digest, member.key(), digest_of(member.value())));
   }
-  return std::hash<std::string>()(content);
+  return digest;
 }
 
 void Field::require_unused() const {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
-
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -10,11 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "apps/tinker/body_json.h"
 #include "messages/tokens.h"
 
 namespace troupe::tinker {
-
-using Json = nlohmann::json;
 
 /// A value in a request's JSON, which knows its own name. What is not as asked for throws InputError with that name.
 class Field {

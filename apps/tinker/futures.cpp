@@ -31,9 +31,11 @@ OnResult Futures::open(const std::string& id, const Receipt& receipt) {
     if (found == futures_.end() || found->second.result) return;
     --waiting.requests;
     waiting.bytes -= found->second.receipt.bytes;
+    found->second.result_bytes = held_bytes(result) + std::ssize(id);
+    waiting.unclaimed_bytes += found->second.result_bytes;
     found->second.result = std::move(result);
     found->second.forget_at = now_ + unclaimed_seconds_;
-    deliver(found->second);
+    deliver(id, found->second);
   };
 }
 
@@ -42,20 +44,39 @@ bool Futures::wait(const std::string& id, Waiter waiter) {
   if (found == futures_.end()) return false;
   found->second.claimed = true;
   found->second.polls.push_back({now_ + poll_seconds, std::move(waiter)});
-  if (found->second.result) deliver(found->second);
+  if (found->second.result) deliver(id, found->second);
   return true;
 }
 
-void Futures::deliver(Future& future) const {
-  for (const Poll& poll : std::exchange(future.polls, {})) {
-    future.forget_at = now_ + delivered_seconds;
-    poll.waiter(&*future.result);
+void Futures::deliver(const std::string& id, Future& future) {
+  if (future.polls.empty()) return;
+  future.forget_at = now_ + delivered_seconds;
+  for (const Poll& poll : std::exchange(future.polls, {})) poll.waiter(&*future.result);
+  if (future.delivered) return;
+  uncount(future);
+  future.delivered = true;
+  delivered_bytes_ += future.result_bytes;
+  delivered_.push_back(id);
+  for (; delivered_.size() > 1; delivered_.pop_front()) {
+    const auto oldest = futures_.find(delivered_.front());
+    if (oldest == futures_.end() || !oldest->second.delivered) continue;
+    if (delivered_bytes_ <= most_delivered_bytes_) break;
+    uncount(oldest->second);
+    futures_.erase(oldest);
   }
+}
+
+void Futures::uncount(const Future& future) {
+  (future.delivered ? delivered_bytes_ : backlogs_.at(future.receipt.lane).unclaimed_bytes) -= future.result_bytes;
 }
 
 void Futures::advance_to(double now) {
   now_ = now;
-  std::erase_if(futures_, [now](const auto& entry) { return entry.second.result && entry.second.forget_at <= now; });
+  std::erase_if(futures_, [this](const auto& entry) {
+    const bool is_old = entry.second.result && entry.second.forget_at <= now_;
+    if (is_old) uncount(entry.second);
+    return is_old;
+  });
   for (Future& future : futures_ | std::views::values) {
     while (!future.polls.empty() && future.polls.front().deadline <= now) {
       const Waiter waiter = std::move(future.polls.front().waiter);

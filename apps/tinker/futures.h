@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
@@ -19,13 +20,13 @@ enum class Lane : std::uint8_t { training, sampling };
 struct Receipt {
   std::size_t fingerprint = 0;  ///< Of its content, so a retry has the same.
   Lane lane = Lane::training;
-  std::int64_t bytes = 0;
+  std::int64_t bytes = 0;  ///< That it takes, with the result that it asks for.
 };
 
-/// Of the requests that have no result yet.
 struct Backlog {
-  std::int64_t requests = 0;
-  std::int64_t bytes = 0;
+  std::int64_t requests = 0;         ///< That have no result yet.
+  std::int64_t bytes = 0;            ///< Of those.
+  std::int64_t unclaimed_bytes = 0;  ///< Of the results that nobody has been given.
 };
 
 /// The results that clients poll for. Times are seconds on any one clock.
@@ -39,8 +40,10 @@ class Futures {
   /// The answer may have been lost on its way.
   static constexpr double delivered_seconds = 120;
 
-  /// `unclaimed_seconds` is how long a result waits for its first poll.
-  explicit Futures(double unclaimed_seconds) : unclaimed_seconds_(unclaimed_seconds) {}
+  /// `unclaimed_seconds` is how long a result waits for its first poll. Those that have been delivered are forgotten
+  /// early, the oldest first, once they take more than `delivered_bytes`.
+  explicit Futures(double unclaimed_seconds, std::int64_t delivered_bytes = INT64_MAX)
+      : unclaimed_seconds_(unclaimed_seconds), most_delivered_bytes_(delivered_bytes) {}
 
   /// True for a retry. Throws InputError if `id` was opened with another fingerprint.
   [[nodiscard]] bool is_open(const std::string& id, const Receipt& receipt) const;
@@ -69,13 +72,19 @@ class Futures {
     Receipt receipt;
     bool claimed = false;
     std::optional<Result> result;
+    std::int64_t result_bytes = 0;
+    bool delivered = false;
     double forget_at = 0;
     std::vector<Poll> polls;
   };
 
-  void deliver(Future& future) const;
+  void deliver(const std::string& id, Future& future);
+  void uncount(const Future& future);
 
   double unclaimed_seconds_;
+  std::int64_t most_delivered_bytes_;
+  std::int64_t delivered_bytes_ = 0;
+  std::deque<std::string> delivered_;  ///< The oldest first. Some may be forgotten already.
   double now_ = 0;
   std::map<std::string, Future> futures_;
   std::map<Lane, Backlog> backlogs_{{Lane::training, {}}, {Lane::sampling, {}}};

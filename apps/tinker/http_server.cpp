@@ -4,6 +4,7 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <boost/asio/thread_pool.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/core/tcp_stream.hpp>
 #include <boost/beast/http/file_body.hpp>
@@ -17,9 +18,11 @@
 
 #include <charconv>
 #include <chrono>
+#include <list>
 #include <optional>
 #include <utility>
 
+#include "apps/tinker/socket_owner.h"
 #include "engines/support/error.h"
 #include "engines/support/open_file_limit.h"
 
@@ -36,6 +39,10 @@ using Error = beast::error_code;
 constexpr std::chrono::minutes patience{10};
 constexpr std::chrono::seconds tick_interval{1};
 constexpr std::size_t drain_bytes = 1 << 16;
+/// A body up to this size takes milliseconds to decode.
+constexpr std::uint64_t small_body_bytes = 1 << 20;
+constexpr std::uint64_t largest_bodies_at_once = 4;
+constexpr std::size_t decoding_threads = 2;
 
 std::string unescaped(std::string_view text) {
   std::string plain;
@@ -103,13 +110,56 @@ void close_on_exec(int descriptor) {
   ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
 }
 
+/// Bounds the bytes of the large bodies that are being read or decoded. The others wait in their sockets.
+class BodyRoom {
+ public:
+  explicit BodyRoom(std::uint64_t bytes) : free_(bytes) {}
+
+  void take(std::uint64_t bytes, std::function<void()> then) {
+    waiting_.emplace_back(bytes, std::move(then));
+    give_back(0);
+  }
+
+  void give_back(std::uint64_t bytes) {
+    free_ += bytes;
+    for (auto next = waiting_.begin(); next != waiting_.end();) {
+      if (next->first > free_) {
+        ++next;
+        continue;
+      }
+      free_ -= next->first;
+      next->second();
+      next = waiting_.erase(next);
+    }
+  }
+
+ private:
+  std::uint64_t free_;
+  std::list<std::pair<std::uint64_t, std::function<void()>>> waiting_;
+};
+
+/// What the connections share while the server runs.
+struct Service {
+  HttpHandler& handler;
+  std::uint64_t max_body_bytes;
+  BodyRoom room{largest_bodies_at_once * max_body_bytes};
+  asio::thread_pool decoders{decoding_threads};
+};
+
+std::optional<uid_t> user_of(const Tcp::socket& socket) {
+  Error error;
+  const Tcp::endpoint client = socket.remote_endpoint(error);
+  if (error || !client.address().is_loopback()) return std::nullopt;
+  return socket_owner(client, socket.local_endpoint(error));
+}
+
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Tcp::socket socket, HttpHandler& handler, std::uint64_t max_body_bytes)
-      : stream_(std::move(socket)), handler_(handler), max_body_bytes_(max_body_bytes) {}
+  Connection(Tcp::socket socket, Service& service)
+      : user_(user_of(socket)), stream_(std::move(socket)), service_(service) {}
 
   void read_head() {
-    parser_.emplace().body_limit(max_body_bytes_);
+    parser_.emplace().body_limit(service_.max_body_bytes);
     stream_.expires_after(patience);
     http::async_read_header(stream_, buffer_, *parser_, then(&Connection::on_head));
   }
@@ -130,8 +180,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   /// Any error but those of HTTP itself means that the client is gone.
   void on_error(Error error) {
+    release_body();
     if (error == http::error::body_limit) {
-      send(http_error(413, fmt::format("the body is above serve.max_body_mb ({})", max_body_bytes_ >> 20U)), false);
+      send(http_error(413, fmt::format("the body is above serve.max_body_mb ({})", service_.max_body_bytes >> 20U)),
+           false);
     } else if (error == http::error::partial_message) {
       spdlog::warn("a client went away in the middle of a request");
     } else if (error.category() == Error(http::error::bad_method).category() && error != http::error::end_of_stream) {
@@ -141,20 +193,49 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void on_head() {
     request_ = head_of(parser_->get());
-    if (HttpResponse refusal = handler_.admit(request_); refusal.status != 200) {
+    request_.user = user_;
+    if (HttpResponse refusal = service_.handler.admit(request_); refusal.status != 200) {
       send(std::move(refusal), false);
-    } else {
-      http::async_read(stream_, buffer_, *parser_, then(&Connection::on_body));
+      return;
     }
+    const std::uint64_t bytes = parser_->chunked() ? service_.max_body_bytes : parser_->content_length().value_or(0);
+    if (bytes <= small_body_bytes) {
+      read_body();
+      return;
+    }
+    room_taken_ = bytes;
+    buffer_.reserve(drain_bytes);  // A read takes no more than the buffer holds.
+    service_.room.take(bytes, [self = shared_from_this()] { self->read_body(); });
+  }
+
+  void read_body() {
+    stream_.expires_after(patience);
+    http::async_read(stream_, buffer_, *parser_, then(&Connection::on_body));
   }
 
   void on_body() {
     keep_alive_ = parser_->get().keep_alive();
-    HttpRequest request = std::move(request_);
-    request.body = std::move(parser_->get().body());
-    handler_.handle(request, [self = shared_from_this()](HttpResponse response) {
-      self->send(std::move(response), self->keep_alive_);
+    if (parser_->get().body().size() <= small_body_bytes) {
+      handle(prepare());
+      return;
+    }
+    asio::post(service_.decoders, [self = shared_from_this(), home = stream_.get_executor()]() mutable {
+      HttpHandler::Handling handling = self->prepare();
+      asio::post(home, [again = std::move(self), rest = std::move(handling)] { again->handle(rest); });
     });
+  }
+
+  HttpHandler::Handling prepare() { return service_.handler.prepare(std::move(request_), parser_->get().body()); }
+
+  void handle(const HttpHandler::Handling& handling) {
+    release_body();
+    handling(
+        [self = shared_from_this()](HttpResponse response) { self->send(std::move(response), self->keep_alive_); });
+  }
+
+  void release_body() {
+    parser_.reset();
+    if (room_taken_ > 0) service_.room.give_back(std::exchange(room_taken_, 0));
   }
 
   void send(HttpResponse response, bool keep_alive) {
@@ -194,9 +275,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// To close with unread bytes would reset the connection, and the client would never see why it was refused.
   void drain() { stream_.async_read_some(buffer_.prepare(drain_bytes), then(&Connection::drain)); }
 
+  std::optional<uid_t> user_;
   beast::tcp_stream stream_;
-  HttpHandler& handler_;
-  std::uint64_t max_body_bytes_;
+  Service& service_;
+  std::uint64_t room_taken_ = 0;
   beast::flat_buffer buffer_;
   std::optional<http::request_parser<http::string_body>> parser_;
   HttpRequest request_;
@@ -213,9 +295,9 @@ struct HttpServer::Parts {
   std::uint64_t max_body_bytes = 0;
   bool accepting = false;
 
-  void accept(HttpHandler& handler) {
+  void accept(Service& service) {
     accepting = true;
-    acceptor.async_accept([this, &handler](Error error, Tcp::socket socket) {
+    acceptor.async_accept([this, &service](Error error, Tcp::socket socket) {
       if (error) {
         spdlog::warn("cannot accept a connection: {}", error.message());
         accepting = false;  // Until the next tick.
@@ -223,16 +305,16 @@ struct HttpServer::Parts {
       }
       close_on_exec(socket.native_handle());
       std::ignore = socket.set_option(Tcp::no_delay(true), error);
-      std::make_shared<Connection>(std::move(socket), handler, max_body_bytes)->read_head();
-      accept(handler);
+      std::make_shared<Connection>(std::move(socket), service)->read_head();
+      accept(service);
     });
   }
 
-  void tick(HttpHandler& handler) {
+  void tick(Service& service) {
     timer.expires_after(tick_interval);
-    timer.async_wait([this, &handler](Error) { tick(handler); });
-    if (!accepting) accept(handler);
-    handler.tick();
+    timer.async_wait([this, &service](Error) { tick(service); });
+    if (!accepting) accept(service);
+    service.handler.tick();
   }
 };
 
@@ -268,7 +350,8 @@ std::string HttpServer::url() const {
 }
 
 void HttpServer::run(HttpHandler& handler) {
-  post([this, &handler] { parts_->tick(handler); });
+  Service service{.handler = handler, .max_body_bytes = parts_->max_body_bytes};
+  post([this, &service] { parts_->tick(service); });
   while (!parts_->context.stopped()) {
     try {
       parts_->context.run();

@@ -1,20 +1,24 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace troupe::tinker {
 
+/// All but the body.
 struct HttpRequest {
   std::string method;
   std::string path;  ///< With its escapes undone, as are the query's.
   std::map<std::string, std::string> query;
   std::map<std::string, std::string> headers;  ///< By their names in lower case.
-  std::string body;
+  std::optional<uid_t> user;                   ///< Who holds the connection, if they are on this host.
 
   /// Empty if it is absent.
   [[nodiscard]] std::string header(const std::string& name) const;
@@ -26,6 +30,9 @@ struct HttpResponse {
   std::string type = "application/json";
   std::filesystem::path file;  ///< Is sent in place of the body.
 };
+
+/// A message may quote a request, which can be of any size.
+std::string shortened(const std::string& message);
 
 /// `{"detail": text}`.
 HttpResponse http_error(int status, const std::string& text);
@@ -39,12 +46,15 @@ class HttpHandler {
 
   /// Sees the headers before the body is read. An answer with any status but 200 ends the request.
   [[nodiscard]] virtual HttpResponse admit(const HttpRequest& request) const = 0;
-  virtual void handle(const HttpRequest& request, const Respond& respond) = 0;
+  /// Does the work that grows with the body, on any thread. What it returns does the rest, on the server's.
+  using Handling = std::function<void(const Respond&)>;
+  [[nodiscard]] virtual Handling prepare(HttpRequest request, const std::string& body) = 0;
   /// About once a second.
   virtual void tick() = 0;
 };
 
-/// HTTP/1.1 for any number of connections, on one thread.
+/// HTTP/1.1 for any number of connections, on one thread. Large bodies are read a few at a time, and prepared on
+/// other threads.
 class HttpServer {
  public:
   /// Listens. Throws InputError if it cannot.

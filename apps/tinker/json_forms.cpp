@@ -4,13 +4,13 @@
 
 #include <cmath>
 #include <limits>
-
-#include "engines/support/random.h"
+#include <utility>
 
 namespace troupe::tinker {
 namespace {
 
 constexpr std::int64_t most_samples = 4096;
+constexpr std::size_t most_stops = 4096;
 constexpr std::int64_t most_likeliest = 1024;
 constexpr std::int64_t longest_ttl = std::int64_t{100} * 365 * 24 * 3600;
 constexpr std::int64_t any_count = std::numeric_limits<std::int32_t>::max();
@@ -23,8 +23,12 @@ std::vector<Token> read_input(const Field& input) {
   std::vector<Token> all;
   for (const Field& chunk : input["chunks"].items()) {
     chunk["type"].require("encoded_text");
-    const std::vector<Token> tokens = chunk["tokens"].tokens();
-    all.insert(all.end(), tokens.begin(), tokens.end());
+    std::vector<Token> tokens = chunk["tokens"].tokens();
+    if (all.empty()) {
+      all = std::move(tokens);
+    } else {
+      all.insert(all.end(), tokens.begin(), tokens.end());
+    }
   }
   return all;
 }
@@ -43,6 +47,7 @@ SamplingSettings read_sampling(const Field& params) {
   const Field stop = params["stop"];
   if (!stop) return sampling;
   const std::vector<Field> stops = stop.is_text() ? std::vector{stop} : stop.items();
+  if (stops.size() > most_stops) stop.refuse("has more than " + std::to_string(most_stops) + " entries");
   sampling.ignore_eos = stops.empty();
   for (const Field& each : stops) {
     if (each.is_text()) {
@@ -133,6 +138,7 @@ OptimizerSettings read_optimizer(const Field& body) {
   const auto read = [&](const char* name, double otherwise, bool is_decay = false) {
     const double value = adam[name].number(otherwise);
     if (value < 0) adam[name].refuse("must be at least 0");
+    if (value > std::numeric_limits<float>::max()) adam[name].refuse("is not finite in fp32");
     if (is_decay && value >= 1) adam[name].refuse("must be below 1");
     return value;
   };
@@ -162,13 +168,9 @@ SampleOrder read_sample(const Field& body, std::uint64_t seed) {
   }
   const Field params = body["sampling_params"];
   SampleOrder order{.request = {.prompt = read_input(body["prompt"]), .sampling = read_sampling(params)}};
-  if (params["seed"]) seed = params["seed"].bits();
-  const std::int32_t max_tokens = count(params["max_tokens"], any_count, 1);
-  std::vector<Draw>& draws = order.request.draws;
-  draws.resize(count(body["num_samples"], 1, 1, most_samples));
-  for (std::size_t index = 0; index < draws.size(); ++index) {
-    draws[index] = {.seed = random_bits({seed, index}), .max_new_tokens = max_tokens};
-  }
+  order.seed = params["seed"] ? params["seed"].bits() : seed;
+  order.max_tokens = count(params["max_tokens"], any_count, 1);
+  order.samples = count(body["num_samples"], 1, 1, most_samples);
   const std::int32_t likeliest = count(body["topk_prompt_logprobs"], 0, 0, most_likeliest);
   if (body["prompt_logprobs"].flag(false) || likeliest > 0) order.request.score_prompt = likeliest;
   if (const Field last = body["prompt_logprobs_last_n"]) order.scored_tokens = last.whole(1);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wire_format_lite.h>
 #include <tinker.pb.h>
 
 #include <bit>
@@ -10,6 +11,7 @@
 #include <tuple>
 #include <vector>
 
+#include "apps/tinker/body_json.h"
 #include "engines/support/error.h"
 
 namespace troupe::tinker {
@@ -87,9 +89,30 @@ Pass read_pass(const wire::PassRequest& request) {
   return pass;
 }
 
+/// Of a request, and with `with_datums` of its datums too. Two bytes make a field, and each becomes an object.
+std::size_t count_fields(std::string_view bytes, bool with_datums) {
+  using Format = google::protobuf::internal::WireFormatLite;
+  const std::uint32_t datum_tag =
+      Format::MakeTag(wire::PassRequest::kDataFieldNumber, Format::WIRETYPE_LENGTH_DELIMITED);
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  std::size_t count = 0;
+  for (std::uint32_t tag = stream.ReadTag(); tag != 0 && count <= most_body_values; tag = stream.ReadTag()) {
+    ++count;
+    if (int size = 0; with_datums && tag == datum_tag && stream.ReadVarintSizeAsInt(&size)) {
+      count += count_fields(bytes.substr(stream.CurrentPosition(), size), /*with_datums=*/false);
+      if (!stream.Skip(size)) break;
+    } else if (!Format::SkipField(&stream, tag)) {
+      break;
+    }
+  }
+  return count;
+}
+
 /// A retry may have encoded its maps in another order.
 std::size_t fingerprint_of(const wire::PassRequest& request) {
   std::string bytes;
+  bytes.reserve(request.ByteSizeLong());
   {
     google::protobuf::io::StringOutputStream sink(&bytes);
     google::protobuf::io::CodedOutputStream stream(&sink);
@@ -102,13 +125,14 @@ std::size_t fingerprint_of(const wire::PassRequest& request) {
 }  // namespace
 
 PassRequest pass_from_protobuf(const std::string& bytes) {
+  if (count_fields(bytes, /*with_datums=*/true) > most_body_values) refuse_too_many_values();
   wire::PassRequest message;
   if (!message.ParseFromString(bytes)) throw InputError("the body is not a protobuf ForwardBackwardRequest");
   PassRequest request{.model = message.model_id(), .seq_id = message.seq_id(), .fingerprint = fingerprint_of(message)};
   try {
     request.order = read_pass(message);
   } catch (const InputError& error) {
-    request.order = Problem{.text = error.what()};
+    request.order = RefusedOrder{.cause = error.what(), .backward = !message.forward_only()};
   }
   return request;
 }

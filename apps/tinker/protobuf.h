@@ -15,7 +15,7 @@ struct PassRequest {
   ModelOrder order;  ///< A Pass, or what is wrong with it.
 };
 
-/// Throws InputError only if the bytes are no such message.
+/// Throws InputError only if the bytes are no such message, or one of too many fields.
 PassRequest pass_from_protobuf(const std::string& bytes);
 
 std::string to_protobuf(const PassResult& result);

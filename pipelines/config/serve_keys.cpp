@@ -30,7 +30,7 @@ void add_serve_keys(KeyTable& table, ServeConfig& serve) {
   table.add("port", whole(serve.port, 0, 65535), "0 takes a free one.");
   table.add("api_key_file",
             or_else("null", serve.api_key_file, [](std::string& file) { return path(file, resolve_path); }),
-            "Holds the key that clients must give, which starts with tml-.");
+            "Holds the key that clients must give, which starts with tml-. With null, only your own user is served.");
   table.add("model_name", or_else("null", serve.model_name, [](std::string& name) { return text(name); }),
             "What clients give as base_model; null is model.path.");
   table.add("max_body_mb", whole(serve.max_body_mb, 1, 1024), "The largest request, in MiB.");
@@ -39,7 +39,7 @@ void add_serve_keys(KeyTable& table, ServeConfig& serve) {
   table.add("max_samplers", whole(serve.max_samplers, 1, max_count),
             "Snapshots that each model keeps for sampling; the least recently used goes first.");
   table.add("session_timeout_seconds", number(serve.session_timeout_seconds, positive),
-            "Seconds of silence after which a client's models are unloaded. The SDK calls every 10.");
+            "Seconds of silence after which a client's models are saved and unloaded. The SDK calls every 10.");
 }
 
 std::optional<std::string> read_api_key(const ServeConfig& serve) {

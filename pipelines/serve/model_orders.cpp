@@ -31,13 +31,29 @@ std::string describe(const ModelRecipe& recipe) {
 
 }  // namespace
 
-void Models::run(Model& /*model*/, const Problem& problem, const OnResult& /*finish*/) {
-  throw InputError(problem.text);
+void Models::run(Model& model, const RefusedOrder& order, const OnResult& /*finish*/) {
+  if (order.backward) model.sums.spoilt = Problem{.text = order.cause};
+  throw InputError(order.cause);
 }
 
-void Models::run(Model& model, const Pass& pass, const OnResult& finish) {
+void Models::run(Model& model, Pass pass, const OnResult& finish) {
+  const bool backward = pass.backward;
+  // The SDK sends a large batch as several requests, and nothing says which belong together.
+  const OnProblem fail = [finish, backward, &model](const Problem& problem) {
+    if (backward) model.sums.spoilt = problem;
+    finish(problem);
+  };
+  const auto plan = std::make_shared<PassPlan>();
+  const auto make_plan = [plan, given = std::make_shared<Pass>(std::move(pass)), limits = settings_.limits,
+                          critic = model.info.recipe.critic] {
+    *plan = plan_pass(std::exchange(*given, {}), limits, critic);
+  };
+  line_.in_background(make_plan, [=, this, &model](Done) { compute(model, plan, backward, finish, fail); }, fail);
+}
+
+void Models::compute(Model& model, const std::shared_ptr<PassPlan>& plan, bool backward, const OnResult& finish,
+                     const OnProblem& fail) {
   const bool critic = model.info.recipe.critic;
-  const auto plan = std::make_shared<PassPlan>(plan_pass(pass, settings_.limits, critic));
   const auto unweighted = std::make_shared<std::vector<float>>();
   const auto report = [=](std::span<const float> weighted, double loss) {
     PassResult result{.name = critic ? "values" : "logprobs", .outputs = plan->outputs_by_datum(*unweighted, weighted)};
@@ -54,21 +70,19 @@ void Models::run(Model& model, const Pass& pass, const OnResult& finish) {
     model.sums.datums += std::ssize(plan->pieces);
     report(result.outputs, result.totals[total::loss]);
   };
-  const auto spoil = [finish, &model](const Problem& problem) { finish(*(model.sums.spoilt = problem)); };
-  const auto weigh = [=, this, backward = pass.backward, number = model.number](std::vector<float> outputs) {
+  const auto weigh = [=, this, number = model.number](std::vector<float> outputs) {
     *unweighted = std::move(outputs);
     if (backward) {
       line_.accumulate(number, {.batch = std::move(plan->weighted), .loss = plan->loss, .with_outputs = true},
-                       with_gradient, spoil);
+                       with_gradient, fail);
     } else {
-      forward(line_, number, plan->weighted, without_gradient, finish);
+      forward(line_, number, plan->weighted, without_gradient, fail);
     }
   };
   if (plan->unweighted.groups.empty()) {
     weigh({});
   } else {
-    forward(line_, model.number, std::move(plan->unweighted), weigh,
-            pass.backward ? OnProblem(spoil) : OnProblem(finish));
+    forward(line_, model.number, std::move(plan->unweighted), weigh, fail);
   }
 }
 
@@ -76,8 +90,10 @@ void Models::run(Model& model, const OptimizerSettings& optimizer, const OnResul
   const Sums sums = std::exchange(model.sums, {});
   if (sums.spoilt) {
     const Problem skipped{
-        .by_user = false,
-        .text = "the step was skipped and its gradient dropped, because a backward pass failed: " + sums.spoilt->text};
+        .by_user = sums.spoilt->by_user,
+        .text =
+            "the step was skipped and its gradient dropped, so send its whole batch again; a backward pass failed: " +
+            sums.spoilt->text};
     const auto clear = [=, this, number = model.number](TrainerState state) {
       line_.restore(number, std::move(state), [=](Done) { finish(skipped); }, finish);
     };
@@ -88,6 +104,8 @@ void Models::run(Model& model, const OptimizerSettings& optimizer, const OnResul
     if (!result.applied) {
       throw InputError("the loss or the gradient was not finite, so the step was skipped and its gradient dropped");
     }
+    model.has_stepped = true;
+    model.saved_as.reset();
     record_step(model, sums, optimizer.lr, result.grad_norm);
     finish(StepMetrics{{{"grad_norm", result.grad_norm}}});
   };
@@ -122,8 +140,11 @@ void Models::run(Model& model, const SaveOrder& order, const OnResult& finish) {
   }
   SavedEntry entry{.path = order.path, .model = model.info, .metadata = order.metadata, .time = microseconds_now()};
   if (order.ttl_seconds) entry.expires = entry.time + (*order.ttl_seconds * 1'000'000);
+  const auto report = [=, &model](Done) {
+    if (is_training && !entry.expires) model.saved_as = entry.path;
+    finish(TextResult{{"path", entry.path.uri()}});
+  };
   const auto write = [=, this](const TrainerState& state) {
-    const auto report = [finish, uri = entry.path.uri()](Done) { finish(TextResult{{"path", uri}}); };
     line_.in_background([this, entry, state] { saved_.save(entry, state); }, report, finish);
   };
   if (is_training) {
@@ -156,6 +177,8 @@ void Models::run(Model& model, const LoadOrder& order, const OnResult& finish) {
   const auto state = std::make_shared<TrainerState>();
   const auto report = [=, &model](Done) {
     model.sums = {};
+    model.has_stepped = false;
+    model.saved_as.reset();
     finish(TextResult{{"type", "load_weights"}, {"path", uri}, {"model_id", model.info.id}});
   };
   const auto restore = [=, this, number = model.number](Done) {

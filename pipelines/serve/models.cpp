@@ -22,8 +22,14 @@ Models::Models(RoleLine& line, const SavedModels& saved, Samplers& samplers, Run
 
 const Models::Model& Models::find(const std::string& id) const {
   const auto found = models_.find(id);
-  if (found == models_.end()) throw NotFound("there is no model " + id + "; only checkpoints outlive the server");
-  return found->second;
+  if (found != models_.end()) return found->second;
+  const std::string absent = "there is no model " + id + "; only checkpoints outlive the server";
+  for (const SavedEntry& entry : saved_.list()) {
+    if (entry.path.model == id && entry.path.kind == saved_kind::training) {
+      throw NotFound(absent + ", and its newest state is " + entry.path.uri());
+    }
+  }
+  throw NotFound(absent);
 }
 
 bool Models::has_seen(const std::string& id, std::int64_t number) const {
@@ -37,6 +43,7 @@ std::vector<std::pair<ModelInfo, std::int64_t>> Models::list() const {
 }
 
 void Models::create(const ModelInfo& info, const std::optional<LoadOrder>& start, const OnResult& on_result) {
+  if (closed_) throw InputError(closed_->text);
   const auto stays = [](const auto& entry) { return !entry.second.gone && !entry.second.leaving; };
   if (std::ranges::count_if(models_, stays) >= settings_.most) {
     throw InputError(fmt::format(
@@ -67,6 +74,7 @@ void Models::submit(const std::string& id, std::int64_t number, ModelOrder order
   Model& model = models_.at(find(id).info.id);
   model.orders.add(number, {std::move(order), std::move(on_result)});
   model.quiet = {};
+  model.overstays.reset();
   model.last_order = microseconds_now();
   advance(model);
 }
@@ -77,9 +85,9 @@ void Models::advance(Model& model) {
     return;
   }
   while (!model.busy) {
-    const std::optional<Queued> next = model.orders.take();
+    std::optional<Queued> next = closed_ ? std::nullopt : model.orders.take();
     if (!next) {
-      if (model.leaving) remove(model, *model.leaving);
+      if (model.leaving) leave(model);
       return;
     }
     // An order that fails at once throws. Any other finishes later, never within `run`.
@@ -89,7 +97,7 @@ void Models::advance(Model& model) {
       advance(model);
     };
     try {
-      std::visit([&](const auto& order) { this->run(model, order, finish); }, next->order);
+      std::visit([&](auto order) { this->run(model, std::move(order), finish); }, std::move(next->order));
       model.busy = true;
     } catch (const InputError& error) {
       next->on_result(Problem{.text = error.what()});
@@ -99,49 +107,14 @@ void Models::advance(Model& model) {
   }
 }
 
-void Models::remove(Model& model, const Problem& reason) {
-  if (model.gone) return;
-  model.gone = reason;
-  line_.drop(model.number);
-  samplers_.end_model(model.info.id, reason);
-  spdlog::info("unloaded the model {}: {}", model.info.id, reason.text);
-  for (const Queued& queued : model.orders.abandon()) queued.on_result(reason);
-  for (const OnResult& on_left : std::exchange(model.on_left, {})) {
-    on_left(TextResult{{"type", "unload_model"}, {"model_id", model.info.id}});
-  }
-}
-
-void Models::unload(const std::string& id, const Problem& reason, OnResult on_result) {
-  Model& model = models_.at(find(id).info.id);
-  if (model.gone) {
-    on_result(TextResult{{"type", "unload_model"}, {"model_id", id}});
-    return;
-  }
-  model.leaving = reason;
-  model.on_left.push_back(std::move(on_result));
-  advance(model);
-}
-
-void Models::end_session(const std::string& session, const Problem& reason) {
-  for (const std::string& id : models_ | std::views::keys) {
-    if (session_of(id) == session) unload(id, reason, [](const Result&) {});
-  }
-}
-
-void Models::lose_all(const Problem& reason) {
-  for (Model& model : models_ | std::views::values) remove(model, reason);
-}
-
 void Models::abandon_gaps(double seconds) {
   for (Model& model : models_ | std::views::values) {
     if (!model.orders.is_stuck() || model.quiet.seconds() < seconds) continue;
     const Problem problem{.text = fmt::format("the request with seq_id {} never came, so those after it did not run",
                                               model.orders.missing())};
-    bool loses_gradient = false;
+    bool loses_gradient = true;  // What never came may have been part of the next step's batch.
     for (const Queued& queued : model.orders.abandon()) {
-      const auto* const pass = std::get_if<Pass>(&queued.order);
-      if (pass != nullptr && pass->backward) loses_gradient = true;
-      if (std::holds_alternative<OptimizerSettings>(queued.order)) loses_gradient = false;
+      loses_gradient = !std::holds_alternative<OptimizerSettings>(queued.order);
       queued.on_result(problem);
     }
     if (loses_gradient || model.busy || model.sums.datums > 0) model.sums.spoilt = problem;

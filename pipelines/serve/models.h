@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -33,8 +35,19 @@ struct LoadOrder {
   bool optimizer = false;
 };
 
-/// A request that was refused is a Problem, and still takes its turn.
-using ModelOrder = std::variant<Problem, Pass, OptimizerSettings, SaveOrder, SamplerOrder, LoadOrder>;
+/// A request that was refused still takes its turn.
+struct RefusedOrder {
+  std::string cause;
+  bool backward = false;  ///< It was to be part of the next step's batch.
+};
+
+using ModelOrder = std::variant<RefusedOrder, Pass, OptimizerSettings, SaveOrder, SamplerOrder, LoadOrder>;
+
+/// Of the models that had unsaved steps when the server began to stop. One that had diverged is no loss.
+struct ClosingTally {
+  std::int64_t saved = 0;
+  std::int64_t lost = 0;
+};
 
 struct ModelsSettings {
   ModelLimits limits;
@@ -60,9 +73,15 @@ class Models {
   void create(const ModelInfo& info, const std::optional<LoadOrder>& start, const OnResult& on_result);
   void submit(const std::string& id, std::int64_t number, ModelOrder order, OnResult on_result);
 
-  /// These wait for the orders that can run.
+  /// These wait for the orders that can run. `unload` is what a client asks for, and so saves nothing. The end of a
+  /// session first saves each model that has unsaved steps, and keeps it loaded while the disk refuses.
   void unload(const std::string& id, const Problem& reason, OnResult on_result);
   void end_session(const std::string& session, const Problem& reason);
+  void retry_unloading();
+
+  /// Saves and unloads every model once its current order is done, and takes no more.
+  void close(const Problem& reason, std::function<void()> then);
+  [[nodiscard]] ClosingTally tally() const { return tally_; }
 
   void lose_all(const Problem& reason);
 
@@ -80,7 +99,7 @@ class Models {
     double loss = 0;
     std::int64_t tokens = 0;
     std::int64_t datums = 0;
-    std::optional<Problem> spoilt;  ///< A backward pass failed, perhaps half way.
+    std::optional<Problem> spoilt;  ///< A backward pass was refused, or failed perhaps half way.
   };
 
   struct Model {
@@ -88,7 +107,11 @@ class Models {
     std::int64_t number = 0;
     Sequencer<Queued> orders;
     bool busy = true;
+    bool has_stepped = false;           ///< Since it was made or loaded.
+    std::optional<SavedPath> saved_as;  ///< A lasting checkpoint of its present state.
     std::optional<Problem> leaving;
+    bool discarded = false;            ///< Its client has asked for it to be unloaded.
+    std::optional<Problem> overstays;  ///< Why it was leaving, when the disk refused to save it.
     std::vector<OnResult> on_left;
     std::optional<Problem> gone;
     Stopwatch quiet;
@@ -98,10 +121,15 @@ class Models {
 
   [[nodiscard]] const Model& find(const std::string& id) const;
   void advance(Model& model);
+  [[nodiscard]] bool has_unsaved_steps(const Model& model) const;
+  void leave(Model& model);
   void remove(Model& model, const Problem& reason);
+  void report_if_closed();
 
-  static void run(Model& model, const Problem& problem, const OnResult& finish);
-  void run(Model& model, const Pass& pass, const OnResult& finish);
+  static void run(Model& model, const RefusedOrder& order, const OnResult& finish);
+  void run(Model& model, Pass pass, const OnResult& finish);
+  void compute(Model& model, const std::shared_ptr<PassPlan>& plan, bool backward, const OnResult& finish,
+               const OnProblem& fail);
   void run(Model& model, const OptimizerSettings& optimizer, const OnResult& finish);
   void run(Model& model, const SaveOrder& order, const OnResult& finish);
   void run(Model& model, const SamplerOrder& order, const OnResult& finish);
@@ -116,6 +144,9 @@ class Models {
   std::map<std::string, Model> models_;  ///< Never erased from, so callbacks may refer to them.
   std::int64_t step_;
   Stopwatch step_time_;
+  std::optional<Problem> closed_;
+  std::function<void()> on_closed_;
+  ClosingTally tally_;
 };
 
 }  // namespace troupe

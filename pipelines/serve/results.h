@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -32,6 +33,12 @@ using TextResult = std::map<std::string, std::string>;
 
 using Result = std::variant<Problem, TextResult, PassResult, StepMetrics, SampleResult>;
 using OnResult = std::function<void(Result)>;
+
+inline constexpr std::int64_t bytes_of_response = sizeof(Response);
+inline constexpr std::int64_t bytes_of_scored_token = sizeof(Token) + sizeof(float);
+
+/// About how much memory it takes.
+std::int64_t held_bytes(const Result& result);
 
 /// Every id that a server gives out starts with that of its session.
 inline std::string session_of(const std::string& id) {

@@ -7,6 +7,8 @@
 #include <limits>
 #include <utility>
 
+#include "engines/support/random.h"
+
 namespace troupe {
 namespace {
 
@@ -42,6 +44,13 @@ PromptScores padded(PromptScores scores, std::size_t width, std::optional<std::i
 }
 
 }  // namespace
+
+std::int64_t result_bytes(const SampleOrder& order, ModelLimits limits) {
+  const std::int64_t prompt = std::min(std::ssize(order.request.prompt), limits.context);
+  const std::int64_t tokens = std::min<std::int64_t>(order.max_tokens, limits.context - prompt);
+  const std::int64_t scores = order.request.score_prompt ? prompt * (1 + *order.request.score_prompt) : 0;
+  return (order.samples * (bytes_of_response + (tokens * bytes_of_scored_token))) + (scores * bytes_of_scored_token);
+}
 
 const Samplers::Sampler& Samplers::find(const std::string& id) const {
   const auto found = samplers_.find(id);
@@ -121,7 +130,11 @@ void Samplers::dispatch() {
 }
 
 void Samplers::send(Job job) {
-  const std::int64_t responses = std::ssize(job.order.request.draws);
+  const std::int64_t responses = job.order.samples;
+  for (std::uint64_t index = 0; std::cmp_less(index, responses); ++index) {
+    job.order.request.draws.push_back(
+        {.seed = random_bits({job.order.seed, index}), .max_new_tokens = job.order.max_tokens});
+  }
   in_flight_ += responses;
   const auto finish = [this, responses, weights = job.weights, on_result = std::move(job.on_result)](Result result) {
     in_flight_ -= responses;
@@ -131,8 +144,11 @@ void Samplers::send(Job job) {
   };
   const auto then = [finish, width = job.order.request.score_prompt,
                      scored = job.order.scored_tokens](SampledGroup group) {
-    SampleResult result{.responses = std::move(group.responses)};
-    for (Response& response : result.responses) response.kept = {};
+    SampleResult result;
+    result.responses.reserve(group.responses.size());
+    for (const Response& response : group.responses) {
+      result.responses.push_back({.tokens = response.tokens, .logprobs = response.logprobs, .finish = response.finish});
+    }
     if (width) result.prompt = padded(std::move(group.prompt), static_cast<std::size_t>(*width), scored);
     finish(std::move(result));
   };

@@ -14,9 +14,15 @@
 namespace troupe {
 
 struct SampleOrder {
-  SampleRequest request;
+  SampleRequest request;  ///< Its draws are made only when it is sent, since they dwarf a waiting request.
+  std::int32_t samples = 1;
+  std::uint64_t seed = 0;
+  std::int32_t max_tokens = 0;
   std::optional<std::int64_t> scored_tokens;  ///< The prompt's last ones, if not all are wanted.
 };
+
+/// The most memory that an order's result can take.
+std::int64_t result_bytes(const SampleOrder& order, ModelLimits limits);
 
 struct SamplerSettings {
   ModelLimits limits;

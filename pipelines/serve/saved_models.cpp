@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <chrono>
@@ -13,6 +14,7 @@
 #include "engines/model/adapter_config.h"
 #include "engines/support/durable.h"
 #include "engines/support/files.h"
+#include "pipelines/checkpoints/weights_checksum.h"
 
 namespace troupe {
 namespace {
@@ -37,6 +39,7 @@ std::string render_entry(const SavedEntry& entry) {
   const ModelRecipe& recipe = entry.model.recipe;
   Json json{{"path", entry.path.uri()},
             {"base_model", entry.base},
+            {"base_checksum", entry.base_checksum},
             {"critic", recipe.critic},
             {"lora_rank", recipe.lora_rank},
             {"lora_alpha", entry.alpha},
@@ -61,6 +64,7 @@ SavedEntry read_entry(const fs::path& folder) try {
   json.at("user_metadata").get_to(entry.metadata);
   json.at("time_us").get_to(entry.time);
   json.at("base_model").get_to(entry.base);
+  entry.base_checksum = json.value("base_checksum", "");
   json.at("lora_alpha").get_to(entry.alpha);
   if (json.contains("expires_us")) entry.expires = json.at("expires_us").get<std::int64_t>();
   return entry;
@@ -118,6 +122,7 @@ SavedModels::SavedModels(fs::path root, CheckpointModels models, const std::stri
     : root_(std::move(root)),
       models_(std::move(models)),
       base_(models_.policy.random_weights ? fmt::format("{} with run.seed {}", base_name, models_.seed) : base_name),
+      base_checksum_(weights_checksum(models_.policy)),
       alpha_(lora_alpha(models_.policy, models_.lora)) {
   for (const fs::path& entry : all_folders()) {
     const std::string name = entry.filename();
@@ -152,6 +157,7 @@ CheckpointModels SavedModels::models_for(const ModelRecipe& recipe) const {
 
 void SavedModels::save(SavedEntry entry, const TrainerState& state) const {
   entry.base = base_;
+  entry.base_checksum = base_checksum_;
   entry.alpha = alpha_;
   const fs::path place = folder(entry.path);
   const fs::path draft = draft_of(place);
@@ -193,6 +199,15 @@ TrainerState SavedModels::load(const SavedEntry& entry) const {
   if (entry.base != base_) {
     throw InputError(fmt::format("{} was trained from {}, and this server has {}", uri, entry.base, base_));
   }
+  if (!entry.base_checksum.empty() && entry.base_checksum != base_checksum_) {
+    throw InputError(
+        fmt::format("{} was trained from other base weights than those that {} holds now; start a server on the model "
+                    "that it was trained from",
+                    uri, models_.policy.name));
+  }
+  if (entry.base_checksum.empty() && entry.model.recipe.lora_rank > 0) {
+    spdlog::warn("{} is from a release that recorded only its base's name, so the base's weights are not checked", uri);
+  }
   if (entry.model.recipe.lora_rank > 0 && entry.alpha != alpha_) {
     throw InputError(fmt::format("{} needs a server with model.lora.alpha: {}", uri, entry.alpha));
   }
@@ -205,6 +220,11 @@ TrainerState SavedModels::load(const SavedEntry& entry) const {
   TrainerState state = read_checkpoint(whole, models_for(entry.model.recipe)).policy;
   require_same();
   return state;
+}
+
+void SavedModels::require_unchanged_base() const {
+  if (weights_checksum(models_.policy) == base_checksum_) return;
+  throw InputError(models_.policy.name + " holds other weights than when the server started");
 }
 
 void SavedModels::remove(const SavedPath& path) const {

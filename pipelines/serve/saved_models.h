@@ -50,7 +50,8 @@ struct SavedEntry {
   Metadata metadata;
   std::int64_t time = 0;
   std::optional<std::int64_t> expires;
-  std::string base;  ///< Which base it fits.
+  std::string base;           ///< Which base it fits.
+  std::string base_checksum;  ///< Of that base's weights. The first release recorded none.
   double alpha = 0;
 };
 
@@ -59,7 +60,7 @@ std::int64_t microseconds_now();
 /// The checkpoints of a server's clients, each whole or absent whenever the server is killed. Safe on any thread.
 class SavedModels {
  public:
-  /// Clears up after killed saves. `models` gives the base, the alpha and the seed.
+  /// Clears up after killed saves, and reads the whole base. `models` gives the base, the alpha and the seed.
   SavedModels(std::filesystem::path root, CheckpointModels models, const std::string& base_name);
 
   /// Blocks. It sets the entry's base and alpha.
@@ -74,6 +75,9 @@ class SavedModels {
   /// Blocks, while it verifies the files. Throws InputError if the entry has changed, or was made from another base.
   [[nodiscard]] TrainerState load(const SavedEntry& entry) const;
 
+  /// Blocks. Throws InputError if the base's files no longer hold the weights that the server started with.
+  void require_unchanged_base() const;
+
   void remove(const SavedPath& path) const;
   void remove_expired() const;
 
@@ -87,6 +91,7 @@ class SavedModels {
   std::filesystem::path root_;
   CheckpointModels models_;
   std::string base_;
+  std::string base_checksum_;
   double alpha_;
 };
 

@@ -56,17 +56,25 @@ ServerRun::ServerRun(const RunPlan& plan, const std::vector<std::string>& warnin
 }
 
 RunOutcome ServerRun::run(RoleLine& line, const std::stop_token& stop, const std::function<void()>& on_ready) {
+  const auto wind_down = [this, &line] {
+    live_.update([](RunStatus& status) { status.state = "stopping"; });
+    line.wind_down();
+  };
+  const std::stop_callback on_signal(stop, wind_down);
+  const std::stop_callback on_order(live_.stop_ordered(), wind_down);
+  const std::stop_token end = line.wound_down();
   RunOutcome outcome;
   try {
     const std::unique_ptr<Company> company =
         make_company(plan_, {.network = network_, .keys_file = folder_.keys(), .logs = folder_.logs()}, live_);
     while (true) {
       Cast cast;
-      const std::optional<RunOutcome> ended = company->assemble(cast, stop);
-      outcome = ended ? *ended : perform(line.make_driver(on_ready), *company, cast, {.live = &live_, .stop = stop});
+      const std::optional<RunOutcome> ended = company->assemble(cast, end);
+      outcome = ended ? *ended : perform(line.make_driver(on_ready), *company, cast, {.live = &live_, .stop = end});
       if (outcome.ending != Ending::failed || !company->recover(outcome)) break;
       line.cut(describe_failure(outcome) + "; the server goes on without its models, so load a checkpoint",
                /*for_good=*/false);
+      saved_.require_unchanged_base();  // The new workers read it again.
     }
     company->dismiss();
   } catch (const InputError& error) {

@@ -36,8 +36,9 @@ class ServerRun {
   /// That an earlier server in this folder recorded.
   [[nodiscard]] std::int64_t last_step() const { return last_step_; }
 
-  /// Connects `line` to the roles, until the server is stopped or they fail for good. Whenever they fail, the models
-  /// are lost. `on_ready` is called from another thread, each time that they have started.
+  /// Connects `line` to the roles, until the server is stopped or they fail for good. A stop lets the line wind down
+  /// first. Whenever they fail, the models are lost. `on_ready` is called from another thread, each time that they have
+  /// started.
   RunOutcome run(RoleLine& line, const std::stop_token& stop, const std::function<void()>& on_ready);
 
  private:

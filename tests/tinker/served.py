@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 import random
+import socket
 import subprocess
 import time
 
@@ -101,6 +102,11 @@ class Server:
     def troupe(self, command, *arguments):
         done = subprocess.run([TROUPE, command, self.run, *arguments], capture_output=True, text=True, check=False)
         return done.stdout + done.stderr
+
+
+def connect(server):
+    url = httpx.URL(server.url)
+    return socket.create_connection((url.host, url.port))
 
 
 def datum(tokens, targets, **tensors):

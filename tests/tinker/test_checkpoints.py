@@ -2,15 +2,17 @@
 
 import io
 import json
+import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
 import tinker
 
 from programs import generate
-from served import assert_close, probe, ready, train, wait_until
+from served import assert_close, datum, outputs, probe, prompt_logprobs, ready, train, wait_until
 
 
 def test_a_restart_continues_as_if_unbroken(start):
@@ -106,3 +108,22 @@ def test_a_later_release_s_checkpoint_is_not_called_damaged(server):
     (server.folder(path) / "manifest.json").write_text('{"format": 2}')
     (server.folder(path) / "loop.json").write_text("{}")
     assert "has checkpoint format 2" in server.http.post("weights_info", json={"tinker_path": path}).text
+
+
+def test_the_first_release_s_checkpoints_load(start, tmp_path):
+    """Never change the files in format-1/: they stand for the checkpoints that users have."""
+    here = Path(__file__).parent
+    start().stop()
+    shutil.copytree(here / "format-1/models", tmp_path / "run/models")
+    base = here.parent / "runs/checkpoints/format-1/checkpoints/step-000016"
+    server = start("serve.model_name=made-up/tiny", path=base)
+    for line in (here / "format-1/expected.jsonl").read_text().splitlines():
+        saved = json.loads(line)
+        tokens = saved["tokens"]
+        data = [datum(tokens[:-1], tokens[1:])]
+        client = ready(server.service.create_training_client_from_state_with_optimizer(saved["state"]))
+        for expected in (saved["logprobs"], saved["logprobs_after_a_step"]):
+            assert_close(outputs(client.forward_backward(data, "cross_entropy").result()), [expected])
+            client.optim_step(tinker.AdamParams(learning_rate=0.01, beta1=0.9, beta2=0.95, eps=1e-12)).result()
+        sampler = ready(server.service.create_sampling_client(saved["sampler"]))
+        assert_close([prompt_logprobs(sampler, tokens)], [saved["logprobs"]])

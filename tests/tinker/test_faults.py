@@ -4,7 +4,6 @@ import json
 import os
 import resource
 import signal
-import socket
 from pathlib import Path
 
 import httpx
@@ -15,6 +14,7 @@ from programs import TROUPE, run
 from served import (
     assert_close,
     assert_same_gradient,
+    connect,
     cross_entropy,
     datum,
     gradient_of,
@@ -51,6 +51,8 @@ def test_bad_datums(server):
     ]:
         with pytest.raises(tinker.RequestFailedError, match=cause):
             client.forward_backward([good, bad], loss, config).result()
+    with pytest.raises(tinker.RequestFailedError, match="the step was skipped"):
+        client.optim_step(tinker.AdamParams()).result()
     client.forward_backward([datum([1, 2], [2, 3], weights=[0, 0])], "cross_entropy").result()
     assert client.optim_step(tinker.AdamParams()).result().metrics["grad_norm"] == 0
     with pytest.raises(tinker.RequestFailedError, match="beta1 must be below 1"):
@@ -83,11 +85,6 @@ def test_a_model_that_diverges_fails_alone(server):
     with pytest.raises(tinker.RequestFailedError, match="step was skipped"):
         train(client, [1])
     healthy.sample(PROMPT, 2, BRIEFLY).result()
-
-
-def connect(server):
-    url = httpx.URL(server.url)
-    return socket.create_connection((url.host, url.port))
 
 
 def test_malformed_requests(server):

@@ -69,8 +69,8 @@ class FrailServer {
     const auto answer = std::make_shared<std::promise<std::string>>();
     std::future<std::string> text = answer->get_future();
     http_.post([this, answer, route, sent = body.dump()] {
-      api_.handle({.method = "POST", .path = "/api/v1/" + route, .body = sent},
-                  [answer](const tinker::HttpResponse& response) { answer->set_value(response.body); });
+      api_.prepare({.method = "POST", .path = "/api/v1/" + route},
+                   sent)([answer](const tinker::HttpResponse& response) { answer->set_value(response.body); });
     });
     REQUIRE(text.wait_for(patience) == std::future_status::ready);
     return Json::parse(text.get());

@@ -1,4 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>
@@ -6,6 +8,7 @@
 
 #include "actors/serve/datums.h"
 #include "actors/serve/sequencer.h"
+#include "apps/tinker/fields.h"
 #include "apps/tinker/futures.h"
 #include "engines/support/error.h"
 #include "engines/training/targets.h"
@@ -84,6 +87,31 @@ TEST_CASE("a result that nobody asks for is forgotten") {
   CHECK(futures.is_open("a", {}));
   futures.advance_to(600);
   CHECK_FALSE(futures.is_open("a", {}));
+}
+
+TEST_CASE("results count until they are delivered, and the oldest delivered ones make room") {
+  const Result result = Problem{.text = std::string(1000, 'x')};
+  Futures futures(600, 2500);
+  for (const char* id : {"a", "b", "c", "d"}) futures.open(id, {})(result);
+  const std::int64_t each = held_bytes(result) + 1;
+  CHECK(futures.backlog(Lane::training).unclaimed_bytes == 4 * each);
+  for (const char* id : {"b", "a", "c", "c"}) CHECK(futures.wait(id, [](const Result*) {}));
+  CHECK(futures.backlog(Lane::training).unclaimed_bytes == each);
+  CHECK_FALSE(futures.is_open("b", {}));
+  for (const char* id : {"a", "c", "d"}) CHECK(futures.is_open(id, {}));
+  futures.advance_to(600);
+  CHECK(futures.backlog(Lane::training).unclaimed_bytes == 0);
+}
+
+TEST_CASE("a body's long lists of numbers are read back as they were sent") {
+  std::vector<Token> tokens(70'000);
+  std::iota(tokens.begin(), tokens.end(), (1 << 24) - 69'990);
+  const std::string list = fmt::format("[{}]", fmt::join(tokens, ","));
+  const auto body =
+      tinker::Field::parse(R"({"user_metadata": {"data": [1, 2]}, "data": [-1, 0.5, 3], "tokens": )" + list + "}");
+  CHECK((body["tokens"].tokens() == tokens));
+  CHECK(body["data"].floats() == std::vector{-1.0F, 0.5F, 3.0F});
+  CHECK(body["user_metadata"].texts().at("data") == "[1,2]");
 }
 
 TEST_CASE("datums with one prompt share it, and each still gets all its outputs") {
