@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
 #include <functional>
 
@@ -14,6 +15,7 @@
 #include "engines/support/memory.h"
 #include "engines/support/open_file_limit.h"
 #include "pipelines/cluster/node_program.h"
+#include "pipelines/config/config_secrets.h"
 #include "pipelines/config/spelling.h"
 
 namespace troupe {
@@ -142,6 +144,15 @@ void refuse_unknown_command(const CLI::App& app, const std::string& word) {
                    (nearest ? "did you mean " + *nearest + "?" : "see troupe --help"));
 }
 
+/// Every user of the host can read a process's arguments, from the memory that `main` was given.
+void hide_secret_arguments(int argc, const char* const* argv) {
+  if (argv[0] != program_invocation_name) return;  // The caller made these up.
+  for (int index = 1; index < argc; ++index) {
+    if (argv[index] != argv[index - 1] + std::string_view(argv[index - 1]).size() + 1) return;
+    std::ranges::copy(without_secrets(argv[index]), const_cast<char*>(argv[index]));
+  }
+}
+
 int dispatch(int argc, const char* const* argv) {
   Command chosen;
   CLI::App app("Troupe post-trains language models with asynchronous reinforcement learning.", "troupe");
@@ -175,6 +186,7 @@ int dispatch(int argc, const char* const* argv) {
     throw InputError(error.what() +
                      ("; see troupe " + (used.empty() ? "" : used.front()->get_name() + " ") + "--help"));
   }
+  hide_secret_arguments(argc, argv);
   if (chosen) return chosen();
   std::fputs(app.help().c_str(), stderr);
   return exit_status::bad_input;

@@ -12,8 +12,6 @@
 #include <mutex>
 #include <system_error>
 
-#include "engines/text/utf8.h"
-
 namespace troupe {
 namespace {
 
@@ -21,13 +19,6 @@ constexpr const char* erase_line = "\r\x1b[K";
 
 std::mutex screen_mutex;
 std::string status_line;
-
-bool steers_terminal(char32_t code) {
-  const bool control = (code < 0x20 && code != '\n' && code != '\t') || (code >= 0x7f && code < 0xa0);
-  const bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  const bool breaks_line = code == 0x2028 || code == 0x2029;
-  return control || reorders || breaks_line;
-}
 
 std::size_t columns() {
   winsize size{};
@@ -37,7 +28,7 @@ std::size_t columns() {
 class TerminalSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
  protected:
   void sink_it_(const spdlog::details::log_msg& message) override {
-    std::string line = printable({message.payload.data(), message.payload.size()}) + '\n';
+    std::string line = loggable({message.payload.data(), message.payload.size()}) + '\n';
     if (message.level >= spdlog::level::warn)
       line.insert(0, message.level == spdlog::level::warn ? "warning: " : "error: ");
     const std::scoped_lock lock(screen_mutex);
@@ -49,20 +40,6 @@ class TerminalSink final : public spdlog::sinks::base_sink<spdlog::details::null
 };
 
 }  // namespace
-
-std::string printable(std::string_view text) {
-  std::string result;
-  while (!text.empty()) {
-    const Utf8Character character = first_character(text);
-    if (steers_terminal(character.code)) {
-      result += fmt::format("\\u{:04x}", static_cast<std::uint32_t>(character.code));
-    } else {
-      append_utf8(result, character.code);
-    }
-    text.remove_prefix(character.size);
-  }
-  return result;
-}
 
 void print_result(std::string_view text) {
   if (std::fputs(printable(text).c_str(), stdout) == EOF || std::fflush(stdout) != 0) {

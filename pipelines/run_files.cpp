@@ -1,18 +1,41 @@
 #include "pipelines/run_files.h"
 
+#include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/basic_file_sink.h>
 #include <spdlog/spdlog.h>
 
 #include <utility>
 
+#include "engines/text/printable.h"
 #include "pipelines/append_file.h"
 
 namespace troupe {
+namespace {
+
+class LoggableFormatter final : public spdlog::formatter {
+ public:
+  void format(const spdlog::details::log_msg& message, spdlog::memory_buf_t& line) override {
+    const std::string text = loggable({message.payload.data(), message.payload.size()});
+    spdlog::details::log_msg shown = message;
+    shown.payload = text;
+    pattern_.format(shown, line);
+  }
+
+  [[nodiscard]] std::unique_ptr<spdlog::formatter> clone() const override {
+    return std::make_unique<LoggableFormatter>();
+  }
+
+ private:
+  spdlog::pattern_formatter pattern_;
+};
+
+}  // namespace
 
 namespace fs = std::filesystem;
 
 LogFile::LogFile(const fs::path& path, const std::vector<std::string>& earlier_warnings)
     : sink_(std::make_shared<spdlog::sinks::basic_file_sink_mt>(path)) {
+  sink_->set_formatter(std::make_unique<LoggableFormatter>());
   spdlog::logger file_only("", sink_);
   for (const std::string& warning : earlier_warnings) file_only.warn(warning);
   spdlog::default_logger()->sinks().push_back(sink_);

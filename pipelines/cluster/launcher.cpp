@@ -1,6 +1,5 @@
 #include "pipelines/cluster/launcher.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
@@ -10,7 +9,6 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
-#include <fstream>
 #include <list>
 #include <set>
 #include <sstream>
@@ -18,6 +16,7 @@
 
 #include "pipelines/cluster/launch_script.h"
 #include "pipelines/cluster/launched_process.h"
+#include "pipelines/cluster/node_log.h"
 #include "pipelines/cluster/slurm.h"
 
 namespace troupe {
@@ -30,7 +29,6 @@ using Clock = std::chrono::steady_clock;
 constexpr int max_logins_per_host = 6;
 /// For ssh or srun to pass a kill on.
 constexpr std::chrono::seconds kill_grace{5};
-constexpr std::int64_t tail_bytes = 4000;
 constexpr std::ptrdiff_t cause_lines = 6;
 
 std::vector<std::string> node_arguments(const LaunchSettings& settings, const NodePlan& node) {
@@ -38,8 +36,9 @@ std::vector<std::string> node_arguments(const LaunchSettings& settings, const No
 }
 
 CommandLine ssh_command(const ClusterConfig& cluster, const NodePlan& node) {
-  // ssh keeps the first value that it is given, so the user's options come first.
-  CommandLine command = {"ssh"};
+  // ssh leaves ignored signals ignored, and so outlasts one that is sent to all of the run's processes.
+  CommandLine command = {"/bin/sh", "-c", R"(trap '' HUP INT TERM; exec ssh "$@")", "ssh"};
+  // It keeps the first value that it is given, so the user's options come first.
   command.insert(command.end(), cluster.ssh_options.begin(), cluster.ssh_options.end());
   for (const char* option : {"BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=4", "ServerAliveCountMax=2",
                              "ControlMaster=no", "ClearAllForwardings=yes", "RemoteCommand=none"}) {
@@ -55,7 +54,6 @@ std::string last_words(const std::string& output) {
   std::vector<std::string> lines;
   std::istringstream stream(output);
   for (std::string line; std::getline(stream, line);) {
-    if (line.ends_with('\r')) line.pop_back();
     if (line.starts_with(launch_banner)) {
       lines.clear();
     } else if (!line.empty()) {
@@ -79,13 +77,16 @@ std::string describe_status(int status) {
 /// One start of one node, through a shell here, ssh or srun.
 class Launch {
  public:
-  Launch(const LaunchSettings& settings, const NodePlan& node, std::int64_t number)
-      : name_(node.name), host_(node.host), log_(settings.logs / (node.name + ".log")) {
+  Launch(const LaunchSettings& settings, const NodePlan& node, std::int64_t number, const HostGpus& slurm_gpus)
+      : name_(node.name),
+        host_(node.host),
+        through_(host_.empty() ? LauncherKind::local : settings.cluster.launcher),
+        log_file_(settings.logs / (node.name + ".log")) {
     const ClusterConfig& cluster = settings.cluster;
-    if (!host_.empty() && cluster.launcher == LauncherKind::ssh) {
+    if (through_ == LauncherKind::ssh) {
       command_ = ssh_command(cluster, node);
     } else {
-      if (!host_.empty() && cluster.launcher == LauncherKind::slurm) command_ = step_command(name_, host_);
+      if (through_ == LauncherKind::slurm) command_ = step_command(name_, host_, slurm_gpus);
       command_.insert(command_.end(), {"/bin/sh", "-c", script_reader, name_});
     }
     std::vector<std::string> arguments = node_arguments(settings, node);
@@ -102,16 +103,15 @@ class Launch {
   [[nodiscard]] bool killed() const { return killed_at_.has_value(); }
 
   void begin() {
-    fs::create_directories(log_.parent_path());
-    const std::string action = "cannot open " + log_.string();
-    const Descriptor log(::open(log_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), action.c_str());
-    log_start_ = ::lseek(log.get(), 0, SEEK_END);
-    process_ = std::make_unique<LaunchedProcess>(command_, script_, log, log);
+    fs::create_directories(log_file_.parent_path());
+    log_ = std::make_unique<NodeLog>(log_file_);
+    const Descriptor output = log_->take_writer();
+    process_ = std::make_unique<LaunchedProcess>(command_, script_, output, output);
   }
 
   bool logging_in() {
-    if (!process_ || !through("ssh") || logged_in_) return false;
-    logged_in_ = output().find(launch_banner) != std::string::npos;
+    if (!process_ || through_ != LauncherKind::ssh || logged_in_) return false;
+    logged_in_ = log_->tail().find(launch_banner) != std::string::npos;
     return !logged_in_;
   }
 
@@ -121,7 +121,7 @@ class Launch {
     if (!process_) return;
     process_->close_input();
     // srun cancels its step on SIGTERM, and would leave it running on SIGKILL.
-    process_->signal(through("srun") ? SIGTERM : SIGKILL);
+    process_->signal(through_ == LauncherKind::slurm ? SIGTERM : SIGKILL);
     process_->signal(SIGCONT);
   }
 
@@ -134,29 +134,19 @@ class Launch {
   std::string cause() {
     constexpr int ssh_error = 255;
     const int status = process_->poll().value();
-    const std::string words = last_words(output());
-    return (through("ssh") && status == ssh_error ? "ssh failed" : describe_status(status)) +
+    const std::string words = last_words(log_->tail());
+    return (through_ == LauncherKind::ssh && status == ssh_error ? "ssh failed" : describe_status(status)) +
            (words.empty() ? "" : ": " + words);
   }
 
  private:
-  [[nodiscard]] bool through(const char* program) const { return command_.front() == program; }
-
-  /// The end of what this launch has written.
-  [[nodiscard]] std::string output() const {
-    std::ifstream file(log_, std::ios::binary | std::ios::ate);
-    file.seekg(std::max<std::int64_t>(log_start_, static_cast<std::int64_t>(file.tellg()) - tail_bytes));
-    std::string text(tail_bytes, '\0');
-    text.resize(file.read(text.data(), tail_bytes).gcount());
-    return text;
-  }
-
   std::string name_;
   std::string host_;
-  fs::path log_;
+  LauncherKind through_;
+  fs::path log_file_;
   CommandLine command_;
   std::string script_;
-  std::int64_t log_start_ = 0;
+  std::unique_ptr<NodeLog> log_;
   std::unique_ptr<LaunchedProcess> process_;
   bool logged_in_ = false;
   std::optional<Clock::time_point> killed_at_;
@@ -164,7 +154,9 @@ class Launch {
 
 class ProcessLauncher final : public Launcher {
  public:
-  explicit ProcessLauncher(LaunchSettings settings) : settings_(std::move(settings)) {}
+  explicit ProcessLauncher(LaunchSettings settings)
+      : settings_(std::move(settings)),
+        slurm_gpus_(settings_.cluster.launcher == LauncherKind::slurm ? allocated_gpus() : HostGpus()) {}
 
   ~ProcessLauncher() override {
     for (Launch& launch : launches_) launch.kill();
@@ -175,7 +167,7 @@ class ProcessLauncher final : public Launcher {
 
   void start(const NodePlan& node, std::int64_t launch) override {
     kill(node.name);
-    Launch next(settings_, node, launch);
+    Launch next(settings_, node, launch, slurm_gpus_);
     if (logins(node.host) < max_logins_per_host) next.begin();
     launches_.push_back(std::move(next));
   }
@@ -213,6 +205,7 @@ class ProcessLauncher final : public Launcher {
   }
 
   LaunchSettings settings_;
+  HostGpus slurm_gpus_;
   std::list<Launch> launches_;
 };
 

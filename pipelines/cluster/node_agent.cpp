@@ -11,6 +11,7 @@
 
 #include "actors/runtime/protocol.h"
 #include "actors/runtime/tick.h"
+#include "engines/support/secrets.h"
 #include "messages/cluster.h"
 #include "messages/requests.h"
 
@@ -75,7 +76,7 @@ class NodeAgent final : public caf::event_based_actor {
   /// The supervisor answers with a dismissal, or has the process killed.
   void fail(const std::string& cause) {
     spdlog::error(cause);
-    send(supervisor_, NodeFailure{.node = heartbeat_.node, .cause = cause});
+    send(supervisor_, NodeFailure{.node = heartbeat_.node, .cause = mask_secrets(cause)});
   }
 
   caf::actor supervisor_;

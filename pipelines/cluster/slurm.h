@@ -26,7 +26,12 @@ bool on_first_allocated_host();
 /// The addresses of this allocation's hosts; none outside an allocation, or if this host is the only one.
 std::vector<std::string> allocated_hosts();
 
-/// Runs the command that is appended to it on `host`, which is #N, beside the allocation's other steps.
-CommandLine step_command(const std::string& name, const std::string& host);
+/// How many GPUs each host of an allocation has been given, in the hosts' order. Empty if the job has none.
+using HostGpus = std::vector<std::int64_t>;
+HostGpus allocated_gpus();
+
+/// Runs the command that is appended to it on `host`, which is #N, beside the allocation's other steps. The step has
+/// all the GPUs and memory that the job has on that host.
+CommandLine step_command(const std::string& name, const std::string& host, const HostGpus& gpus);
 
 }  // namespace troupe

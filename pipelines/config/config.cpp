@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "pipelines/config/config_secrets.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/keys.h"
 #include "pipelines/config/rules.h"
@@ -107,6 +108,7 @@ Config config_from_entries(const std::filesystem::path& file, std::vector<Entry>
     if (entry.place == command_line_place) config.overridden.insert(entry.key);
   }
   read_keys(keys, entries, config, findings);
+  register_config_secrets(config);
   const bool serves = config.kind == RunKind::serve;
   for (const Key& key : keys) {
     if (serves && key.name == "data.train") continue;

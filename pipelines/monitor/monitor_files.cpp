@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "engines/support/error.h"
+#include "engines/text/printable.h"
 
 namespace troupe {
 namespace {
@@ -23,7 +24,7 @@ using Json = nlohmann::ordered_json;
 constexpr int record_format = 1;
 
 std::string json_line(const Json& object) {
-  return object.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+  return printable(object.dump(-1, ' ', false, Json::error_handler_t::replace)) + '\n';
 }
 
 /// Returns whether the file exists.

@@ -16,6 +16,7 @@
 #include "engines/comm/secure_sockets.h"
 #include "engines/support/files.h"
 #include "engines/support/open_folder.h"
+#include "engines/support/secrets.h"
 #include "messages/codec.h"
 #include "pipelines/monitor/activity.h"
 #include "pipelines/monitor/monitor_files.h"
@@ -111,6 +112,8 @@ class Monitor final : public RunObserver {
   Pulse pulse() {
     RunStatus status = live_.status();
     sort_workers(status.workers);
+    for (std::string* text : {&status.failure, &status.stall}) *text = mask_secrets(*text);
+    for (WorkerStatus& worker : status.workers) worker.work.activity = mask_secrets(worker.work.activity);
     const std::scoped_lock lock(mutex_);
     if (step_ && !has_ended(status.state)) status.step = *step_;
     activity_.look(status, age_.seconds());

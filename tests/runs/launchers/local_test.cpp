@@ -92,6 +92,19 @@ TEST_CASE_METHOD(StandIn, "a local node gets its text as text, and its keys on s
              ContainsSubstring("FROM_SETUP") && !ContainsSubstring(settings.keys->curve_secret));
 }
 
+TEST_CASE_METHOD(StandIn, "what cluster.setup holds, reads and prints is in no process list, and is logged as text") {
+  write_file(folder / "host.sh", "export ON_HOST=made-up-on-host\n");
+  settings.cluster.setup = R"(set -x; source "$REPORTS/host.sh"; : made-up-in-setup; set +x
+printf '\033]0;title\a\n'; echo "$ON_HOST"; cat /proc/$BASHPID/cmdline /proc/$$/cmdline /proc/$PPID/cmdline >"$REPORTS/seen"; false)";
+  start("telling");
+  const std::string cause = next_exit().cause;
+  CHECK_THAT(read_file(folder / "seen"), ContainsSubstring("bash") && !ContainsSubstring("made-up-in-setup"));
+  for (const std::string& text : {cause, read_file(settings.logs / "telling.log")}) {
+    CHECK_THAT(text, ContainsSubstring("\\u001b]0;title\\u0007") && ContainsSubstring("***") &&
+                         !ContainsSubstring("made-up-on-host"));
+  }
+}
+
 TEST_CASE_METHOD(StandIn, "a local node's end is reported in its own words") {
   start("failing");
   const NodeExit failure = next_exit();

@@ -13,10 +13,14 @@ TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0
 MessageTimeout=60
-NodeName=n[1-2] CPUs=1
+GresTypes=gpu
+DefMemPerCPU=100
+NodeName=n1 CPUs=1 RealMemory=4000 Gres=gpu:made_up:3
+NodeName=n2 CPUs=1 RealMemory=3000 Gres=gpu:made_up:1
 PartitionName=all Nodes=ALL Default=YES State=UP
 )";
 
@@ -25,6 +29,10 @@ struct SlurmRun : MultiHostRun {
   SlurmRun() : MultiHostRun("n1") {
     hosts.require_programs("munged slurmctld slurmd sbatch", "slurm-wlm and munge");
     write_file(hosts.shared / "slurm.conf", slurm_conf);
+    // Slurm takes any device file for a GPU.
+    write_file(hosts.shared / "gres.conf",
+               "NodeName=n1 Name=gpu Type=made_up File=/dev/null\nNodeName=n1 Name=gpu Type=made_up File=/dev/zero\n"
+               "NodeName=n1 Name=gpu Type=made_up File=/dev/full\nNodeName=n2 Name=gpu Type=made_up File=/dev/null\n");
     // No cgroup is used, but the plugin for version 2 would ask systemd for one.
     write_file(hosts.shared / "cgroup.conf", "CgroupPlugin=cgroup/v1\n");
     const std::string key = shell_word(hosts.shared / "munge.key");
@@ -74,6 +82,24 @@ TEST_CASE_METHOD(SlurmRun, "slurm: inside an allocation, the nodes are its steps
   config["run"]["dir"] = "wider";
   start("salloc --nodes=1");
   CHECK_THAT(finish().err, ContainsSubstring("take 2 hosts, and this Slurm allocation has 1"));
+}
+
+TEST_CASE_METHOD(SlurmRun, "slurm: each step has its own host's GPUs, and a submitted job all the memory") {
+  use_two_hosts();
+  config["run"]["steps"] = 1;
+  config["run"]["device"] = "cpu";
+  config["cluster"]["setup"] = R"(echo "GPUs: $CUDA_VISIBLE_DEVICES.")";
+  const auto check_gpus = [&] {
+    CHECK_THAT(log("policy-0"), ContainsSubstring("GPUs: 0,1,2."));
+    CHECK_THAT(log("generator-0"), ContainsSubstring("GPUs: 0."));
+  };
+  start("salloc --nodes=2 --gpus=4 --mem-per-gpu=500");
+  REQUIRE(finish().status == 0);
+  check_gpus();
+
+  config["run"]["dir"] = "whole";
+  CHECK_THAT(await_job(submit()), ContainsSubstring("JobState=COMPLETED") && ContainsSubstring("mem=7000M"));
+  check_gpus();
 }
 
 TEST_CASE_METHOD(SlurmRun, "slurm: text stays text, and frozen nodes die with a killed controller") {
