@@ -18,6 +18,9 @@ inline void check_scores(std::span<const Score> scores, std::size_t responses, c
   }
   const auto fits = [](double reward) { return std::abs(reward) <= std::numeric_limits<float>::max(); };
   for (const Score& score : scores) {
+    if (score.verdict == Verdict::abstained && !score.abstains) {
+      throw RoleError(role::reward, "gave the verdict abstained to a score that does not set `abstains`");
+    }
     if (!fits(score.reward) || !std::ranges::all_of(score.token_rewards, fits)) {
       throw RoleError(role::reward, "gave a reward that is not finite, for the label '" + label + "'");
     }

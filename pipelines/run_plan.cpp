@@ -161,8 +161,7 @@ class Planner {
       });
     }
     if (!environment.is_on() || findings_.refused("environment")) return;
-    // This also checks it. The config's own rules cannot, since other hosts read them too and need not have the
-    // command.
+    // This also checks it, which the config's rules cannot: other hosts apply them, and need not have the command.
     attempt(environment.kind == "command" ? "environment.command" : "environment.options",
             [&] { add(environments().make(environment.kind, environment)->needed_columns()); });
   }

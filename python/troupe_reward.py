@@ -160,7 +160,8 @@ def _result(returned: Any) -> Any:
     import asyncio  # Slow to import, and seldom needed.
 
     global _loop  # noqa: PLW0603 - An asynchronous client is tied to the loop that first ran it.
-    _loop = _loop or asyncio.new_event_loop()
+    # Before Python 3.10, a semaphore that the script made at its top is already tied to the default loop.
+    _loop = _loop or (asyncio.get_event_loop() if sys.version_info < (3, 10) else asyncio.new_event_loop())
     return _loop.run_until_complete(returned)
 
 

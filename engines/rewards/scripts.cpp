@@ -7,7 +7,6 @@
 #include <fstream>
 #include <set>
 #include <string_view>
-#include <utility>
 
 #include "engines/rewards/child_process.h"
 #include "engines/support/files.h"
@@ -39,8 +38,7 @@ Words dotted_names(std::string_view statement) {
                        [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0 && c != '_' && c != '.'; });
 }
 
-/// Python's statements without their comments, closely enough to find imports. One too many costs only a file's
-/// reading.
+/// Python's statements without their comments, closely enough to find imports. One too many does no harm.
 Words python_statements(std::string_view text) {
   Words statements;
   bool continues = false;
@@ -110,22 +108,32 @@ class ScriptFinder {
   /// Python looks for modules beside the script that it was given, once links are followed.
   void add_entry(const fs::path& path) {
     add_root(fs::canonical(path).parent_path());
+    entries_.insert(path.lexically_normal());
     add(path);
   }
 
   /// A module may widen the search, so the names are looked for until nothing new is found.
-  Scripts finish() && {
+  Scripts finish() {
     for (std::size_t known = 0; known != progress();) {
       known = progress();
       for (const fs::path& root : std::set(roots_)) {
         for (const std::string& name : std::set(modules_)) add_module(root, name);
       }
     }
-    return std::move(scripts_);
+    Scripts kept;
+    for (const auto& [path, text] : scripts_) {
+      if (entries_.contains(path) || !is_handled_as_file(path)) kept.emplace(path, text);
+    }
+    return kept;
   }
 
  private:
   [[nodiscard]] std::size_t progress() const { return scripts_.size() + roots_.size() + modules_.size(); }
+
+  /// A script that spells a module's file name may write it, as with a response's code, and must import what it wrote.
+  [[nodiscard]] bool is_handled_as_file(const fs::path& module) const {
+    return module.filename() != "__init__.py" && quoted_files_.contains(module.filename());
+  }
 
   void add_root(const fs::path& root) {
     if (std::error_code unreadable; fs::is_directory(root, unreadable)) roots_.insert((root / "").lexically_normal());
@@ -150,10 +158,18 @@ class ScriptFinder {
       place /= part;
       add(place / "__init__.py");
     }
+    // The rest of such a name is computed, so it may be that of any module in the package.
+    if (!name.ends_with('.') || name.starts_with('.')) return;
+    for (std::error_code unreadable; const fs::directory_entry& file : fs::directory_iterator(place, unreadable)) {
+      if (file.path().extension() == ".py") add(file.path());
+    }
   }
 
   void follow_python(std::string_view text, const fs::path& beside) {
     for (const std::string& statement : python_statements(text)) {
+      for (const std::string& piece : split_at(statement, "\"'")) {
+        if (piece.ends_with(".py")) quoted_files_.insert(fs::path(piece).filename());
+      }
       if (statement.find("sys.path") != std::string::npos) widen_search(statement, beside);
       for (const std::string& name : imported_modules(statement)) {
         const std::size_t levels = std::min(name.find_first_not_of('.'), name.size());
@@ -195,6 +211,8 @@ class ScriptFinder {
   fs::path folder_;
   std::set<fs::path> roots_;
   std::set<std::string> modules_;
+  std::set<std::string> entries_;
+  std::set<std::string> quoted_files_;
   Scripts scripts_;
 };
 
@@ -207,7 +225,7 @@ Scripts read_scripts(const std::vector<std::string>& command, const fs::path& fo
   for (const fs::path& file : files) {
     if (file.extension() == ".py" && is_file(file)) finder.add_entry(file);
   }
-  return std::move(finder).finish();
+  return finder.finish();
 }
 
 bool is_python(const fs::path& path, std::string_view text) {

@@ -1,6 +1,7 @@
 """A whole `troupe train` step against GRPO computed in PyTorch from the samples that the run logged."""
 
 import itertools
+import sys
 
 import pytest
 import torch
@@ -63,3 +64,20 @@ def test_a_step_applies_the_gradient_of_grpo(checkpoints, name, sampling, tmp_pa
     assert metrics["policy/loss"] == pytest.approx(loss.item() / tokens, abs=1e-5)
     assert metrics["policy/grad_norm"] == pytest.approx(total_norm(expected), rel=1e-4)
     assert metrics["offpolicy/logprob_gap"] < 1e-4
+
+
+def test_abstentions_leave_the_gradient_of_the_other_responses(checkpoints, tmp_path):
+    start = checkpoints("llama-tied")
+    (tmp_path / "score.py").write_text("import troupe_reward\ntroupe_reward.serve(lambda responses: [1, None, 0, 5])\n")
+    reward = f"reward={{kind: command, command: [{sys.executable}, {tmp_path}/score.py]}}"
+    folder = train_one_step(tmp_path, start.folder, PROMPTS, reward, "rollout.max_new_tokens=12", *REVEALING_OPTIMISER)
+    samples = [sample for sample in json_lines((folder / "samples.jsonl").read_text()) if sample["reward"] is not None]
+    assert len(samples) == 3 * len(PROMPTS)
+
+    rewards, loss = torch.tensor([1.0, 0.0, 5.0]), 0.0
+    for sample in samples:
+        advantage = (sample["reward"] - rewards.mean()) / (rewards.std() + 1e-6)
+        loss = loss - advantage * response_logprobs(start.model, sample["prompt_ids"], sample["response_ids"]).sum()
+    tokens = sum(len(sample["response_ids"]) for sample in samples)
+    expected = gradients_of(loss / tokens, start.model.named_parameters())
+    assert_gradients_match(revealed_gradients(start.model, Checkpoint(folder / "model").model), expected)

@@ -93,6 +93,17 @@ def test_check_shows_a_reward_models_input_and_refuses_other_models(tmp_path):
     assert "not a sequence classifier" in check(tmp_path / "policy", 2).stderr
 
 
+def test_a_reward_model_reads_a_continued_message_as_one(tmp_path):
+    save_classifier(tmp_path / "judge", "llama-tied")
+    tiny_models.save(tiny_models.random_model(tiny_models.CONFIGS["gpt2"]()), tmp_path / "policy")
+    chat = [{"role": "user", "content": "1+1?"}, {"role": "assistant", "content": "It is:"}]
+    (tmp_path / "rows.jsonl").write_text(json.dumps({"prompt": chat, "label": "two"}))
+    data = f"data={{train: {tmp_path}/rows.jsonl, eval: null, chat_template: true}}"
+    reward = f"reward={{kind: model, path: {tmp_path}/judge}}"
+    shown = run(TROUPE, "check", TINY, f"model.path={tmp_path}/policy", data, reward).stdout
+    assert "[user] 1+1?\n[assistant] It is:two\n\n-----" in shown
+
+
 def train_with_function(folder, source, *overrides):
     (folder / "score.py").write_text(f"import os, troupe_reward\n{source}\ntroupe_reward.serve(score)\n")
     (folder / "rows.jsonl").write_text(json.dumps({"prompt": "1+1=", "label": 2, "level": 5}))

@@ -98,7 +98,7 @@ TEST_CASE_METHOD(PythonReward, "a function tells which columns it cannot do with
 
 TEST_CASE_METHOD(PythonReward, "a script's local modules are found, and no other file") {
   for (const char* name : {"plain.py", "unused.py", "tools/__init__.py", "tools/a.py", "tools/c.py", "tools/unused.py",
-                           "lib/far.py", "named.py"}) {
+                           "lib/far.py", "named.py", "tasks/any.py", "solution.py"}) {
     write(name, "");
   }
   write("tools/b.py", "from . import c\n");
@@ -109,11 +109,12 @@ from tools import (
 )
 sys.path.insert(0, os.path.join(os.path.dirname(__file__), "lib"))
 def score(response):
-    import far; importlib.import_module("named"))");
+    import far; importlib.import_module("named"); importlib.import_module(f"tasks.{kind}")
+    open("solution.py", "w").write(response); import solution)");
   Strings names;
   for (const auto& [path, text] : settings.scripts) names.push_back(fs::path(path).lexically_relative(folder.path()));
-  CHECK(names == Strings{"lib/far.py", "named.py", "plain.py", "score.py", "tools/__init__.py", "tools/a.py",
-                         "tools/b.py", "tools/c.py"});
+  CHECK(names == Strings{"lib/far.py", "named.py", "plain.py", "score.py", "tasks/any.py", "tools/__init__.py",
+                         "tools/a.py", "tools/b.py", "tools/c.py"});
 }
 
 TEST_CASE_METHOD(PythonReward, "a child that starts after an edit runs the scripts of the launch, in their own place") {
