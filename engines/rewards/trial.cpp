@@ -5,6 +5,7 @@
 #include "engines/rewards/built_in_rewards.h"
 #include "engines/rewards/classifier.h"
 #include "engines/rewards/math/final_answer.h"
+#include "engines/rewards/math/whole_answer.h"
 #include "engines/rewards/remote_reward.h"
 #include "engines/support/interrupt.h"
 #include "engines/text/text_codec.h"
@@ -14,7 +15,7 @@ namespace {
 
 std::string knowing_response(const RewardSettings& settings, const std::string& label) {
   if (settings.kind != "math") return label.empty() ? "This is a test." : label;
-  const std::string answer = marked_answer(label).empty() ? label : std::string(marked_answer(label));
+  const std::string answer = expected_answer(label);
   return settings.answer == AnswerPlace::strict ? "#### " + answer : "\\boxed{" + answer + "}";
 }
 

@@ -52,6 +52,7 @@ class Algebra {
   Value power(const Value& base, const Value& exponent);
   Value logarithm(const Value& value);
   Value factorial(const Value& value);
+  Value floor(const Value& value);
   Value absolute(const Value& value);
   Value euler() { return symbol("e", {}, /*positive=*/true); }
 

@@ -33,6 +33,9 @@ struct Answer {
 /// Throws what algebra.h declares. units.h explains `bare_units`.
 Answer read_answer(Algebra& algebra, std::span<const Lexeme> lexemes, bool bare_units);
 
+/// Whether the members of a set are values of different unknowns, as in `x = 1, y = 2`. `x_1` and `x_2` are of one.
+bool has_several_unknowns(const Answer& set);
+
 bool same_answer(Algebra& algebra, const Answer& left, const Answer& right);
 
 }  // namespace troupe::math

@@ -1,96 +1,62 @@
 #include <algorithm>
-#include <initializer_list>
+#include <iterator>
 #include <utility>
 
 #include "engines/rewards/math/answer.h"
+#include "engines/rewards/math/brackets.h"
 #include "engines/rewards/math/expression.h"
+#include "engines/rewards/math/names.h"
+#include "engines/rewards/math/set_union.h"
 #include "engines/rewards/math/units.h"
 
 namespace troupe::math {
 namespace {
 
 using Kind = Answer::Kind;
-using Span = std::span<const Lexeme>;
-using Marks = std::initializer_list<std::string_view>;
-
-bool is_any(const Lexeme& lexeme, Marks marks) {
-  return std::ranges::find(marks, lexeme.text) != marks.end();
-}
-
-int depth_change(const Lexeme& lexeme) {
-  if (is_any(lexeme, {"(", "[", "{", "\\{", "\\matrix"})) return 1;
-  return is_any(lexeme, {")", "]", "}", "\\}", "\\endmatrix"}) ? -1 : 0;
-}
-
-/// At the marks that are in no bracket.
-std::vector<Span> split(Span lexemes, Marks marks) {
-  std::vector<Span> pieces;
-  std::size_t start = 0;
-  int depth = 0;
-  for (std::size_t i = 0; i < lexemes.size(); ++i) {
-    depth += depth_change(lexemes[i]);
-    if (depth != 0 || !is_any(lexemes[i], marks)) continue;
-    pieces.push_back(lexemes.subspan(start, i - start));
-    start = i + 1;
-  }
-  pieces.push_back(lexemes.subspan(start));
-  return pieces;
-}
-
-/// The mark at which `split` ended a piece that is not its last.
-const std::string& mark_after(Span piece) {
-  return piece.data()[piece.size()].text;
-}
-
-bool is_bracketed(Span lexemes) {
-  int depth = 0;
-  for (const Lexeme& lexeme : lexemes) {
-    depth += depth_change(lexeme);
-    if (depth <= 0) return lexemes.size() > 1 && &lexeme == &lexemes.back();
-  }
-  return false;
-}
-
-/// `x`, `AB`, `x_1`, `a_{n}`, `f(x)` or `(x, y)`.
-bool is_name(Span lexemes) {
-  if (lexemes.empty()) return false;
-  if (lexemes.front().text == "(") {
-    return lexemes.size() > 3 && is_bracketed(lexemes) &&
-           std::ranges::all_of(split(lexemes.subspan(1, lexemes.size() - 2), {","}), is_name);
-  }
-  const Lexeme& first = lexemes.front();
-  const bool is_word = first.kind == Lexeme::Kind::letters && (first.in_text || first.text != lower_case(first.text));
-  if (!is_variable(first) && !is_word) return false;
-  if (lexemes.size() == 1) return true;
-  if (lexemes[1].text == "_") return lexemes.size() == 3 || is_bracketed(lexemes.subspan(2));
-  return lexemes.size() == 4 && lexemes[1].text == "(" && lexemes[3].text == ")";
-}
 
 bool has_variable(Span lexemes) {
   return std::ranges::any_of(lexemes, is_variable);
 }
 
-std::string spelling_of(Span lexemes) {
-  Lexemes bare;
-  std::ranges::copy_if(lexemes, std::back_inserter(bare), [](const Lexeme& each) { return !is_any(each, {"{", "}"}); });
-  return spelling(bare);
+bool has_letters(Span lexemes) {
+  return has_variable(lexemes) || std::ranges::count(lexemes, Lexeme::Kind::letters, &Lexeme::kind) > 0;
+}
+
+/// A decimal, with any sign, power of ten and unit.
+bool is_rounded(Span lexemes) {
+  if (!lexemes.empty() && is_any(lexemes.front(), {"-", "\\pm"})) lexemes = lexemes.subspan(1);
+  if (lexemes.empty() || lexemes.front().kind != Lexeme::Kind::number) return false;
+  const Span rest = lexemes.subspan(1, lexemes.size() - 1 - trailing_unit(lexemes, /*bare_words=*/true).lexemes);
+  return rest.empty() || (rest.size() > 2 && rest[0].text == "*" && rest[1].text == "10") ||
+         (rest.size() == 1 && rest[0].text == "\\ldots");
 }
 
 class AnswerReader {
  public:
   AnswerReader(Algebra& algebra, bool bare_units) : algebra_(algebra), bare_units_(bare_units) {}
 
-  /// A lone member stands for itself.
   Answer list(Span lexemes) {
-    Answer all = members(lexemes);
-    if (all.items.size() == 1) return std::move(all.items.front());
-    const auto pieces = split(lexemes, {"or"});
-    const auto is_interval = [](const Answer& item) { return item.kind == Kind::sequence && item.items.size() == 2; };
-    const bool inequalities = std::ranges::any_of(lexemes, [](const Lexeme& each) { return is_order(each.text); });
-    if (inequalities && pieces.size() == all.items.size() && std::ranges::all_of(all.items, is_interval)) {
-      all.kind = Kind::set_union;
+    std::vector<Answer> alternatives;
+    const std::vector<Span> pieces = split(lexemes, {"or", ";"});
+    for (Span piece : pieces) {
+      if (pieces.size() > 1 && !piece.empty() && piece.back().text == ",") piece = piece.first(piece.size() - 1);
+      Answer group = members(piece);
+      // In `x=1, y=2 or x=2, y=1`, each pair is one solution.
+      if (pieces.size() > 1 && has_several_unknowns(group)) {
+        alternatives.push_back(std::move(group));
+      } else {
+        std::ranges::move(group.items, std::back_inserter(alternatives));
+      }
     }
-    return all;
+    if (alternatives.size() == 1) return std::move(alternatives.front());
+    Answer all{.kind = Kind::set, .items = std::move(alternatives)};
+    if (split(lexemes, {"and"}).size() == 2 && all.items.size() == 2) {
+      if (std::optional<Answer> both = between_bounds(algebra_, all.items[0], all.items[1])) return *std::move(both);
+    }
+    if (split(lexemes, {"or"}).size() == 1) return all;
+    if (has_several_unknowns(all)) throw Unreadable();
+    const bool bounds = has_any(lexemes, {"<", ">", "\\le", "\\ge", "\\in"}) && !has_any(lexemes, {"and"});
+    return bounds && std::ranges::any_of(all.items, is_interval) ? united(algebra_, std::move(all.items)) : all;
   }
 
  private:
@@ -106,9 +72,9 @@ class AnswerReader {
       if (piece.empty() && !all.items.empty() && piece.data() != lexemes.data() + lexemes.size()) continue;  // ", and"
       plus_minus_ = 1;
       all.items.push_back(statement(piece));
-      const bool two_signs =
-          std::ranges::any_of(piece, [](const Lexeme& each) { return is_any(each, {"\\pm", "\\mp"}); });
-      if (!two_signs || all.items.back().kind == Kind::set) continue;
+      if (!has_any(piece, {"\\pm", "\\mp"}) || all.items.back().kind == Kind::set) continue;
+      // Two of them may stand for two members or for four.
+      if (std::ranges::count(split(piece, {"\\approx"}).front(), "\\pm", &Lexeme::text) > 1) throw Unreadable();
       plus_minus_ = -1;
       all.items.push_back(statement(piece));
     }
@@ -119,14 +85,47 @@ class AnswerReader {
   Answer statement(Span lexemes) {
     algebra_.spend(4 * lexemes.size());
     if (++depth_ > max_depth) throw TooMuchWork();
+    if (const Span aside = last_bracket(lexemes); aside.size() > 3 && aside[1].text == "\\approx") {
+      if (is_rounded(inside_of(aside).subspan(1))) lexemes = lexemes.first(lexemes.size() - aside.size());
+    }
     const auto sides = split(lexemes, {"=", "\\in", "<", ">", "\\le", "\\ge"});
     Answer answer;
-    if (sides.size() == 1) {
+    if (const auto forms = split(lexemes, {"\\approx"}); forms.size() > 1) {
+      answer = approximation(forms);
+    } else if (sides.size() == 1) {
       answer = object(lexemes);
+    } else if (const Span rest = lexemes.first(lexemes.size() - sides.back().size() - 1);
+               lexemes.back().text == "\\ldots" && mark_after(rest) == "=" && is_rounded(sides.back())) {
+      answer = approximation({rest, sides.back()});
     } else {
       answer = is_order(mark_after(sides[0])) ? inequality(sides) : equation(sides);
     }
     --depth_;
+    return answer;
+  }
+
+  /// Of an exact value and its decimals, the exact one counts.
+  Answer approximation(const std::vector<Span>& forms) {
+    if (!std::all_of(forms.begin() + 2, forms.end(), is_rounded)) throw Unreadable();
+    if (forms[0].empty()) return object(forms[1]);
+    if (is_name(forms[0])) return named(forms[0], object(forms[1]));
+    const bool exact_first = is_rounded(forms[1]);
+    if (!exact_first && !is_rounded(forms[0])) throw Unreadable();
+    Answer exact = statement(forms[exact_first ? 0 : 1]);
+    const Unit unit = trailing_unit(forms[exact_first ? 1 : 0], bare_units_);
+    if (exact.kind != Kind::quantity || unit.scale != 1) throw Unreadable();
+    if (exact.text.empty() && unit.name != "%" && unit.name != "°") exact.text = unit.name;
+    return exact;
+  }
+
+  Answer named(Span name, Answer answer) {
+    answer.name = plain_name(name);
+    if (!answer.value || (!is_variable(name.front()) && !is_function(name.front().text))) return answer;
+    try {
+      answer.difference = algebra_.sum(expression(name), negated(*answer.value));
+    } catch (const Unreadable&) {
+      answer.difference.reset();  // A name such as `m_{\max}` is no expression.
+    }
     return answer;
   }
 
@@ -135,25 +134,20 @@ class AnswerReader {
   Value difference(Span left, Span right) { return algebra_.sum(expression(left), negated(expression(right))); }
 
   Answer equation(const std::vector<Span>& sides) {
-    const bool named = is_name(sides[0]);
+    const bool has_name = is_name(sides[0]);
     for (std::size_t i = 0; i + 1 < sides.size(); ++i) {
-      if (mark_after(sides[i]) != "=" && (!named || i != 0)) throw Unreadable();
+      if (mark_after(sides[i]) != "=" && (!has_name || i != 0)) throw Unreadable();
     }
-    if (!named && sides.size() == 2 && (has_variable(sides[0]) || has_variable(sides[1]))) {
+    if (!has_name && sides.size() == 2 && (has_letters(sides[0]) || has_variable(sides[1]))) {
       Value gap = difference(sides[0], sides[1]);
       if (!gap.numerator.empty()) return {.kind = Kind::equation, .difference = std::move(gap)};
     }
     // What is left is a chain such as x = 6/4 = 1.5, which must be true.
     Answer answer = object(sides.back());
-    for (std::size_t i = named ? 1 : 0; i + 1 < sides.size(); ++i) {
+    for (std::size_t i = has_name ? 1 : 0; i + 1 < sides.size(); ++i) {
       if (!same_answer(algebra_, object(sides[i]), answer)) throw Unreadable();
     }
-    if (!named) return answer;
-    answer.name = spelling_of(sides[0]);
-    if (answer.value && is_variable(sides[0].front())) {
-      answer.difference = algebra_.sum(expression(sides[0]), negated(*answer.value));
-    }
-    return answer;
+    return has_name ? named(sides[0], std::move(answer)) : answer;
   }
 
   /// Bounds on one variable become an interval.
@@ -168,7 +162,7 @@ class AnswerReader {
     }
     if (falls) std::ranges::reverse(sides);
     const auto is_bounded = [&](std::size_t i) {
-      return is_name(sides[i]) && (sides.size() == 3 || !has_variable(sides[1 - i]));
+      return is_symbol(sides[i]) && (sides.size() == 3 || !has_variable(sides[1 - i]));
     };
     if (!is_bounded(1) && (sides.size() == 3 || !is_bounded(0))) {
       if (sides.size() == 3) throw Unreadable();
@@ -177,7 +171,7 @@ class AnswerReader {
     const std::size_t middle = is_bounded(1) ? 1 : 0;
     const Value infinity = algebra_.symbol("infinity");
     const bool has_top = middle + 1 < sides.size();
-    Answer interval{.kind = Kind::sequence, .name = spelling_of(sides[middle])};
+    Answer interval{.kind = Kind::sequence, .name = plain_name(sides[middle])};
     interval.text = {middle == 1 && !strict[0] ? '[' : '(', has_top && !strict[middle] ? ']' : ')'};
     interval.items.push_back(middle == 1 ? object(sides[0]) : Answer{.value = negated(infinity)});
     interval.items.push_back(has_top ? object(sides[middle + 1]) : Answer{.value = infinity});
@@ -201,9 +195,21 @@ class AnswerReader {
     return rows;
   }
 
+  /// Statements that hold together, one to a row.
+  Answer system(Span inside) {
+    Answer all{.kind = Kind::set};
+    for (Span row : split(inside, {"\\\\"})) {
+      if (!row.empty() && is_any(row.back(), {",", ";", "."})) row = row.first(row.size() - 1);
+      if (!row.empty()) all.items.push_back(statement(row));
+    }
+    return all;
+  }
+
   std::optional<Answer> collection(Span lexemes) {
     const std::string brackets = lexemes.front().text + lexemes.back().text;
-    const Span inside = lexemes.subspan(1, lexemes.size() - 2);
+    const Span inside = inside_of(lexemes);
+    if (brackets == "\\cases\\endcases") return system(inside);
+    if (brackets == "\\lfloor\\rfloor" || brackets == "\\lceil\\rceil") return std::nullopt;
     if (brackets == "\\matrix\\endmatrix") return matrix(inside);
     if (brackets == "\\{\\}") {
       if (inside.empty()) return Answer{.kind = Kind::set};
@@ -216,13 +222,13 @@ class AnswerReader {
   }
 
   std::optional<Answer> words(Span lexemes) {
-    const auto is_word = [](const Lexeme& lexeme) { return lexeme.kind == Lexeme::Kind::letters; };
-    const auto is_long = [&](const Lexeme& lexeme) { return is_word(lexeme) && lexeme.text.size() > 1; };
+    const auto is_letters = [](const Lexeme& lexeme) { return lexeme.kind == Lexeme::Kind::letters; };
+    const auto is_long = [&](const Lexeme& lexeme) { return is_letters(lexeme) && lexeme.text.size() > 1; };
     const auto fits = [&](const Lexeme& lexeme) {
-      return is_word(lexeme) || (lexeme.in_text && is_any(lexeme, {"-", "'", "."}));
+      return is_letters(lexeme) || (lexeme.in_text && is_any(lexeme, {"-", "'", "."}));
     };
     if (!std::ranges::all_of(lexemes, fits) || std::ranges::none_of(lexemes, is_long)) return std::nullopt;
-    Answer answer{.kind = Kind::words, .text = lower_case(spelling_of(lexemes))};
+    Answer answer{.kind = Kind::words, .text = lower_case(spelling(lexemes))};
     if (lexemes.size() == 1 && !lexemes[0].in_text && lexemes[0].text.size() <= 3) answer.value = expression(lexemes);
     return answer;
   }
@@ -230,13 +236,17 @@ class AnswerReader {
   Answer object(Span lexemes) {
     if (lexemes.empty()) throw Unreadable();
     if (const auto pieces = split(lexemes, {"\\cup"}); pieces.size() > 1) {
-      Answer all = sequence("", pieces);
-      all.kind = Kind::set_union;
-      return all;
+      return united(algebra_, sequence("", pieces).items);
     }
     if (std::optional<Answer> found = is_bracketed(lexemes) ? collection(lexemes) : words(lexemes))
       return *std::move(found);
-    const Unit unit = trailing_unit(lexemes, bare_units_ && !has_variable(lexemes.first(1)));
+    Unit unit = trailing_unit(lexemes, bare_units_ && !has_variable(lexemes.first(1)));
+    // These belong to the last term alone, as in `1 + 5%` and `\sin 30°`.
+    if ((unit.scale != 1 || unit.name == "%") && split(lexemes.subspan(1), {"+", "-"}).size() > 1 &&
+        depth_change(lexemes.front()) == 0) {
+      throw Unreadable();
+    }
+    if (unit.name == "°" && has_any(lexemes, {"\\sin", "\\cos", "\\tan", "\\cot", "\\sec", "\\csc"})) unit = {};
     Value value = expression(lexemes.first(lexemes.size() - unit.lexemes));
     if (unit.scale != 1) value = algebra_.product(value, number(unit.scale));
     return {.value = std::move(value), .text = unit.name};

@@ -4,18 +4,13 @@
 #include <set>
 #include <utility>
 
+#include "engines/rewards/math/brackets.h"
+
 namespace troupe::math {
 namespace {
 
 /// A longer run of letters is a word, not a product.
 constexpr std::size_t max_factors_in_run = 4;
-
-bool is_greek(const std::string& command) {
-  static const std::set<std::string> letters{"\\alpha",  "\\beta", "\\gamma", "\\delta", "\\epsilon", "\\theta",
-                                             "\\lambda", "\\mu",   "\\rho",   "\\sigma", "\\tau",     "\\phi",
-                                             "\\varphi", "\\psi",  "\\omega", "\\Delta", "\\Omega"};
-  return letters.contains(command);
-}
 
 bool is_whole_number(const Lexeme& lexeme) {
   return lexeme.kind == Lexeme::Kind::number && lexeme.text.find_first_of(".e") == std::string::npos;
@@ -42,7 +37,7 @@ class ExpressionReader {
   }
 
   Value read() {
-    Value value = sum();
+    Value value = sum_or_choice();
     if (next_ != lexemes_.size()) throw Unreadable();
     return value;
   }
@@ -73,12 +68,29 @@ class ExpressionReader {
     return value;
   }
 
+  Value sum_or_choice() {
+    const Value value = sum();
+    return take("\\choose") ? binomial(value, sum()) : value;
+  }
+
+  Value binomial(const Value& above, const Value& below) {
+    const Value others = algebra_.factorial(algebra_.sum(above, negated(below)));
+    return algebra_.quotient(algebra_.factorial(above), algebra_.product(algebra_.factorial(below), others));
+  }
+
+  /// Square brackets that group nothing, as in `[n/2]`, are the older sign for a floor.
+  [[nodiscard]] bool at_square_floor() const {
+    const Span bracket = peek().text == "[" ? first_bracket(Span(lexemes_).subspan(next_)) : Span();
+    return !bracket.empty() && std::ranges::any_of(bracket, is_variable) && !has_any(bracket, {"("}) &&
+           split(inside_of(bracket), {"+", "-"}).size() == 1 && peek(bracket.size()).text != "^";
+  }
+
   /// A number never is one: `1 2` is no product.
   [[nodiscard]] bool at_implied_factor() const {
     const std::string& text = peek().text;
     return peek().kind == Lexeme::Kind::letters || is_greek(text) || is_function(text) || text == "(" || text == "[" ||
            text == "{" || text == "\\frac" || text == "\\sqrt" || text == "\\pi" || text == "\\binom" ||
-           (text == "|" && !in_bars_);
+           text == "\\lfloor" || text == "\\lceil" || is_accent(text) || (text == "|" && !in_bars_);
   }
 
   Value product() {
@@ -98,6 +110,7 @@ class ExpressionReader {
     if (++depth_ > max_depth) throw TooMuchWork();
     const int sign = take_sign();
     Value value = primary();
+    if (take("°")) value = algebra_.product(value, algebra_.symbol("°"));
     if (take("!")) value = take("!") ? algebra_.symbol("!!", {value}) : algebra_.factorial(value);
     if (take("^")) value = algebra_.power(value, signed_factor());
     --depth_;
@@ -106,7 +119,7 @@ class ExpressionReader {
 
   Value closed_by(std::string_view bracket) {
     const bool outer = std::exchange(in_bars_, bracket == "|");
-    Value value = sum();
+    Value value = sum_or_choice();
     in_bars_ = outer;
     if (!take(bracket)) throw Unreadable();
     return value;
@@ -119,7 +132,10 @@ class ExpressionReader {
     if (is_function(peek().text)) return function();
     if (take("{")) return closed_by("}");
     if (take("(")) return closed_by(")");
-    if (take("[")) return closed_by("]");
+    if (const bool floor = at_square_floor(); take("[")) return floor ? algebra_.floor(closed_by("]")) : closed_by("]");
+    if (take("\\lfloor")) return algebra_.floor(closed_by("\\rfloor"));
+    if (take("\\lceil")) return negated(algebra_.floor(negated(closed_by("\\rceil"))));
+    if (is_accent(peek().text)) return accented();
     if (take("|")) return algebra_.absolute(closed_by("|"));
     if (take("\\pi")) return algebra_.symbol("pi", {}, /*positive=*/true);
     // It takes a sign, but no part in arithmetic.
@@ -132,9 +148,7 @@ class ExpressionReader {
     if (!is_fraction && !take("\\binom")) throw Unreadable();
     const Value above = argument();
     const Value below = argument();
-    if (is_fraction) return algebra_.quotient(above, below);
-    const Value others = algebra_.factorial(algebra_.sum(above, negated(below)));
-    return algebra_.quotient(algebra_.factorial(above), algebra_.product(algebra_.factorial(below), others));
+    return is_fraction ? algebra_.quotient(above, below) : binomial(above, below);
   }
 
   Value nested_primary() {
@@ -198,11 +212,34 @@ class ExpressionReader {
     return algebra_.sum(value, algebra_.quotient(above, decimal()));
   }
 
+  /// Of one letter alone, since `\vec{AB}` is not `\vec{BA}`, and `\overline{3}` is a period.
+  Value accented() {
+    const std::string& accent = lexemes_[next_++].text;
+    const bool braced = take("{");
+    if (peek().kind != Lexeme::Kind::letters && !is_greek(peek().text)) throw Unreadable();
+    const std::string name = accent + " " + lexemes_[next_++].text;
+    if (braced && !take("}")) throw Unreadable();
+    return take("_") ? algebra_.symbol(name + "_", {nested_primary()}) : algebra_.symbol(name);
+  }
+
   Value variable() {
-    const std::string& name = lexemes_[next_++].text;
-    if (take("_")) return algebra_.symbol(name + "_", {nested_primary()});
+    std::string name = lexemes_[next_++].text;
+    while (take("'")) name += '\'';
+    if (take("_")) return algebra_.symbol(name + "_", {subscript()});
     if (name == "i") return algebra_.power(number(-1), number(mpq_class(1, 2)));
-    return name == "e" ? algebra_.euler() : algebra_.symbol(name);
+    if (name == "e") return algebra_.euler();
+    // `g(2)` and `f(x + 1)` are no products, though `h(a + b)` may be.
+    const bool applied = peek().text == "(" && (name == "f" || name.ends_with('\'') || peek(2).text == ")");
+    return applied ? algebra_.symbol(name + "()", {nested_primary()}) : algebra_.symbol(name);
+  }
+
+  /// Letters side by side, as in `a_{ij}`, are indices in order, and no product.
+  Value subscript() {
+    const Span group = peek().text == "{" ? first_bracket(Span(lexemes_).subspan(next_)) : Span();
+    const auto is_letter = [](const Lexeme& lexeme) { return lexeme.kind == Lexeme::Kind::letters; };
+    if (group.size() < 4 || !std::ranges::all_of(inside_of(group), is_letter)) return nested_primary();
+    next_ += group.size();
+    return algebra_.symbol(spelling(group));
   }
 
   Value function() {
@@ -241,6 +278,19 @@ class ExpressionReader {
 
 Value read_expression(Algebra& algebra, std::span<const Lexeme> lexemes, int plus_minus) {
   return ExpressionReader(algebra, lexemes, plus_minus).read();
+}
+
+bool is_greek(const std::string& command) {
+  static const std::set<std::string> letters{
+      "\\alpha",  "\\beta",   "\\gamma", "\\delta", "\\epsilon", "\\varepsilon", "\\zeta",  "\\eta", "\\theta",
+      "\\kappa",  "\\lambda", "\\mu",    "\\nu",    "\\xi",      "\\rho",        "\\sigma", "\\tau", "\\phi",
+      "\\varphi", "\\chi",    "\\psi",   "\\omega", "\\Delta",   "\\Phi",        "\\Omega", "\\ell", "\\hbar"};
+  return letters.contains(command);
+}
+
+bool is_accent(const std::string& command) {
+  static const std::set<std::string> accents{"\\dot", "\\ddot", "\\vec", "\\hat", "\\tilde", "\\overline"};
+  return accents.contains(command);
 }
 
 bool is_variable(const Lexeme& lexeme) {

@@ -1,9 +1,12 @@
 #include "engines/rewards/math/final_answer.h"
 
+#include <algorithm>
+#include <array>
 #include <optional>
 
 #include "engines/rewards/trim.h"
 #include "engines/text/regex.h"
+#include "engines/text/utf8.h"
 
 namespace troupe {
 namespace {
@@ -31,11 +34,45 @@ std::string_view argument(std::string_view text) {
   return {};
 }
 
+/// The prompt may go on past the tag with the start of a thought. A tag in an instruction opens nothing.
+bool opens_thinking(std::string_view prompt) {
+  const std::size_t tag = prompt.rfind("<think>");
+  if (tag == npos) return false;
+  if (trimmed(prompt).ends_with("<think>")) return true;
+  const std::string_view before = trimmed(prompt.substr(0, tag));
+  const auto starts_turn = [&](const char* header) { return before.ends_with(header); };
+  const auto follows = [&](const char* mark) { return prompt.find(mark, tag) != npos; };
+  return std::ranges::any_of(std::array{"assistant", "Assistant:", "|>", "｜>", "[/INST]"}, starts_turn) &&
+         std::ranges::none_of(std::array{"</think>", "<|", "<｜", "[INST]", "User:"}, follows);
+}
+
+struct Box {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+  std::string_view content;
+};
+
+/// Those that lie in no other. None if the last has no content.
+std::vector<Box> outer_boxes(std::string_view text) {
+  std::vector<Box> boxes;
+  for (std::size_t at = text.find('\\'); at != npos; at = text.find('\\', at + 1)) {
+    const std::string_view rest = text.substr(at);
+    if (!rest.starts_with("\\boxed") && !rest.starts_with("\\fbox")) continue;
+    const std::string_view operand = trimmed(rest.substr(rest[1] == 'b' ? 6 : 5));
+    const std::string_view content = argument(operand);
+    if (content.data() == nullptr) return {};  // It never closes.
+    const std::size_t end = content.data() + content.size() - text.data() + (operand.starts_with('{') ? 1 : 0);
+    boxes.push_back({.begin = at, .end = end, .content = trimmed(content)});
+    at = std::max(at, end - 1);
+  }
+  return boxes.empty() || boxes.back().content.empty() ? std::vector<Box>() : boxes;
+}
+
 }  // namespace
 
 std::string_view after_thinking(std::string_view prompt, std::string_view response) {
   const std::optional<std::string_view> conclusion = after_last("</think>", response);
-  if (!conclusion && trimmed(prompt).ends_with("<think>")) return {};
+  if (!conclusion && opens_thinking(prompt)) return {};
   const std::string_view text = conclusion.value_or(response);
   return text.find("<think>") == npos ? text : std::string_view();
 }
@@ -46,6 +83,30 @@ std::string_view marked_answer(std::string_view text) {
   if (box) return trimmed(argument(trimmed(*box)));
   const std::string_view ending = trimmed(after_last("####", text).value_or(""));
   return trimmed(ending.substr(0, ending.find('\n')));
+}
+
+Boxes several_boxes(std::string_view text) {
+  const std::vector<Box> boxes = outer_boxes(text);
+  if (boxes.size() < 2) return {};
+  static const Regex joint(
+      R"((?x) \A (?&gap) (?: (?: [,;] | and | or ) (?&gap) )++ (?: [a-zA-Z] (?: _\{?\w\}? )? \s*= (?&gap) )? \z
+      (?(DEFINE) (?<gap> (?: [\s$~{}*] | \\[][(),;!\ ] | \\q?quad | \\text )*+ )))");
+  static const Regex name(R"((?<![\w\\^+*/-])([a-zA-Z](?:_\{?\w\}?)?\s*=)[\s$]*\z)");
+  constexpr std::size_t longest_gap = 64;
+  Boxes found;
+  std::size_t first = boxes.size();
+  for (bool joined = true; joined;) {
+    const Box& box = boxes[--first];
+    const std::size_t previous = first == 0 ? 0 : boxes[first - 1].end;
+    const std::size_t start = std::max(previous, box.begin - std::min(box.begin, longest_gap));
+    const std::string gap = repair_utf8(text.substr(start, box.begin - start));
+    const std::optional<RegexMatch> named = name.search(gap);
+    found.listed.push_back(std::string(named ? *named->groups[1] : "").append(box.content));
+    joined = first > 0 && start == previous && joint.search(gap);
+  }
+  std::ranges::reverse(found.listed);
+  for (std::size_t i = 0; i < first; ++i) found.earlier.push_back(boxes[i].content);
+  return found;
 }
 
 std::string_view first_hashed_number(std::string_view text) {

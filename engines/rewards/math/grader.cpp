@@ -1,9 +1,13 @@
 #include "engines/rewards/math/grader.h"
 
 #include <algorithm>
+#include <set>
 
 #include "engines/rewards/math/answer.h"
+#include "engines/rewards/math/choice.h"
 #include "engines/support/error.h"
+#include "engines/text/regex.h"
+#include "engines/text/utf8.h"
 
 namespace troupe::math {
 namespace {
@@ -11,8 +15,9 @@ namespace {
 constexpr std::size_t max_text_size = 8000;
 constexpr std::ptrdiff_t max_words = 12;
 constexpr std::ptrdiff_t max_words_beside_number = 2;
+constexpr const char* prose_problem = "it reads as prose; give the answer alone, or mark it with #### or \\boxed{}";
 
-std::optional<Answer> try_reading(Algebra& algebra, const Lexemes& lexemes, bool bare_units) {
+std::optional<Answer> try_reading(Algebra& algebra, Span lexemes, bool bare_units) {
   try {
     return read_answer(algebra, lexemes, bare_units);
   } catch (const Unreadable&) {
@@ -20,34 +25,82 @@ std::optional<Answer> try_reading(Algebra& algebra, const Lexemes& lexemes, bool
   }
 }
 
-std::optional<Answer> read_label(Algebra& algebra, const Lexemes& lexemes) {
+std::optional<Answer> read_label(Algebra& algebra, Span lexemes) {
   std::optional<Answer> label = try_reading(algebra, lexemes, /*bare_units=*/true);
   return label ? label : try_reading(algebra, lexemes, /*bare_units=*/false);
 }
 
-std::ptrdiff_t count_words(const Lexemes& lexemes) {
+std::ptrdiff_t count_words(Span lexemes) {
   return std::ranges::count_if(lexemes, [](const Lexeme& lexeme) {
     return lexeme.kind == Lexeme::Kind::letters && lexeme.text.size() > 1 && !lexeme.in_text;
   });
 }
 
-bool has_number(const Lexemes& lexemes) {
+bool has_number(Span lexemes) {
   return std::ranges::count(lexemes, Lexeme::Kind::number, &Lexeme::kind) > 0;
 }
 
-bool means_the_same(std::string_view answer, const Lexemes& given, const Lexemes& label) {
+std::string spelling_in_any_case(Span lexemes) {
+  Lexemes lowered(lexemes.begin(), lexemes.end());
+  for (Lexeme& lexeme : lowered) {
+    if (lexeme.kind == Lexeme::Kind::letters && lexeme.text.size() > 1) lexeme.text = lower_case(lexeme.text);
+  }
+  return spelling(lowered);
+}
+
+/// `whole` is the text of `given`, if they are the whole answer.
+bool means_the_same(Span given, Span label, std::optional<std::string_view> whole = std::nullopt) {
+  if (spelling(given) == spelling(label)) return true;
   Algebra algebra;
   const std::optional<Answer> expected = read_label(algebra, label);
-  if (!expected) return false;
-  const auto reads_as_label = [&](const Lexemes& lexemes, bool bare_units) {
+  if (!expected) return spelling_in_any_case(given) == spelling_in_any_case(label);
+  const auto reads_as_label = [&](Span lexemes, bool bare_units) {
     const std::optional<Answer> reading = try_reading(algebra, lexemes, bare_units);
     return reading && same_answer(algebra, *reading, *expected);
   };
   if (reads_as_label(given, /*bare_units=*/true)) return true;
   // `5 m` may be a product, and `100,200` a list if the label is one.
-  const bool splits = expected->kind == Answer::Kind::set && expected->items.size() > 1;
-  const bool has_letters = std::ranges::count(given, Lexeme::Kind::letters, &Lexeme::kind) > 0;
-  return (splits || has_letters) && reads_as_label(lex(answer, /*commas_group=*/!splits), /*bare_units=*/false);
+  if (whole && expected->kind == Answer::Kind::set && expected->items.size() > 1) {
+    return reads_as_label(lex(*whole, /*commas_group=*/false), /*bare_units=*/false);
+  }
+  return std::ranges::count(given, Lexeme::Kind::letters, &Lexeme::kind) > 0 &&
+         reads_as_label(given, /*bare_units=*/false);
+}
+
+/// For a label that is not mathematics, and so matches only an answer that repeats it.
+std::optional<std::string> why_never_repeated(Span lexemes) {
+  const auto is_filler = [](const Lexeme& each) {
+    return is_any(each, {"?", "-", "_", ",", ";", ":", "\\ldots", "{", "}"});
+  };
+  if (std::ranges::all_of(lexemes, is_filler)) return "it is only punctuation; give the expected answer";
+  int depth = 0;
+  for (const Lexeme& lexeme : lexemes) depth += depth_change(lexeme);
+  const bool signed_script = lexemes.size() > 1 && lexemes[lexemes.size() - 2].text == "^";
+  const bool dangles = lexemes.size() > 1 && !signed_script &&
+                       is_any(lexemes.back(), {"=", "/", "^", "_", ",", "\\frac", "\\sqrt", "\\approx", "or", "and"});
+  if (dangles || (depth > 0 && !has_any(lexemes, {"\\{", "["})) || lexemes.back().text == "\\") {
+    return "it is cut short; give the whole answer";
+  }
+  const bool sentence = std::ranges::any_of(lexemes, [](const Lexeme& each) {
+    static const std::set<std::string> words{"answer", "ans", "is", "are", "about", "approximately", "\\approx"};
+    return words.contains(lower_case(each.text));
+  });
+  const bool wordy = has_number(lexemes) ? sentence || count_words(lexemes) > max_words_beside_number
+                                         : count_words(lexemes) > max_words;
+  return wordy ? std::optional<std::string>(prose_problem) : std::nullopt;
+}
+
+/// A list, a dict or a missing value that a program turned into text.
+std::optional<std::string> why_no_answer(std::string_view label) {
+  static const Regex container(R"(\A(?:(?:array\()?[\[({][\[\s]*["']|\[\s*\]\z|b?(["']).*\1\z))");
+  if (container.search(repair_utf8(label))) {
+    return "it is a list, an object or a quoted string written out as text; give the answer alone, without quotes";
+  }
+  if (label == "nan" || label == "NaN" || label == "null" || label == "<NA>") {
+    return "it stands for a missing value; give the expected answer";
+  }
+  if (label.find("think>") != std::string_view::npos) return prose_problem;
+  return std::nullopt;
 }
 
 }  // namespace
@@ -56,7 +109,17 @@ bool matches(std::string_view answer, std::string_view label) try {
   if (answer.size() > max_text_size) throw TooMuchWork();
   const Lexemes given = lex(answer, /*commas_group=*/true);
   const Lexemes expected = lex(label, /*commas_group=*/true);
-  return spelling(given) == spelling(expected) || means_the_same(answer, given, expected);
+  const std::optional<Choice> chosen = read_choice(given);
+  const std::optional<Choice> right = read_choice(expected);
+  if (chosen && right) {
+    // Words may be retold, but a value must agree: `C: x^2 = 1` may be a curve rather than an option.
+    const bool values = !chosen->text.empty() && !right->text.empty() && std::ranges::none_of(right->text, is_word);
+    return chosen->letter == right->letter && (!values || means_the_same(chosen->text, right->text));
+  }
+  // If only one side has the option's letter, its text is compared.
+  if (chosen && !chosen->text.empty() && means_the_same(chosen->text, expected)) return true;
+  if (right && !right->text.empty() && means_the_same(given, right->text)) return true;
+  return means_the_same(given, expected, answer);
 } catch (const Undefined&) {
   return false;
 } catch (const TooMuchWork&) {
@@ -76,17 +139,23 @@ bool is_prose(std::string_view answer) try {
 
 std::optional<std::string> label_problem(std::string_view label) try {
   if (label.size() > max_text_size) throw TooMuchWork();
+  // Most labels of a large data set are whole numbers.
+  if (!label.empty() && label.find_first_not_of("0123456789") == std::string_view::npos) return std::nullopt;
   const Lexemes lexemes = lex(label, /*commas_group=*/true);
   if (lexemes.empty()) return "it is empty; give the expected answer";
+  if (label.find_first_of("\"'[nN<>") != std::string_view::npos) {
+    if (auto problem = why_no_answer(label)) return problem;
+  }
   const auto count = [&](const char* mark) { return std::ranges::count(lexemes, mark, &Lexeme::text); };
   if (count("{") != count("}")) return "its braces do not pair up";
   if (count("#") > 0 || label.find("\\boxed") != std::string_view::npos)
     return "its final #### or \\boxed marks nothing";
   Algebra algebra;
   const std::optional<Answer> answer = read_label(algebra, lexemes);
-  const std::ptrdiff_t words = count_words(lexemes);
-  if (has_number(lexemes) ? answer || words <= max_words_beside_number : words <= max_words) return std::nullopt;
-  return "it reads as prose; give the answer alone, or mark it with #### or \\boxed{}";
+  if (read_choice(lexemes)) return std::nullopt;
+  if (!answer) return why_never_repeated(lexemes);
+  if (!has_number(lexemes) && count_words(lexemes) > max_words) return prose_problem;
+  return std::nullopt;
 } catch (const Undefined&) {
   return "it has no value, as with a division by zero";
 } catch (const TooMuchWork&) {

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "engines/text/regex.h"
 #include "engines/text/utf8.h"
 
 namespace troupe::math {
@@ -36,13 +37,22 @@ const std::map<std::string_view, std::string_view> synonyms{
     {"\\lvert", "|"}, {"\\rvert", "|"}, {"\\vert", "|"}, {"\\mid", "|"}, {"\\langle", "("}, {"\\rangle", ")"},
     {"ℝ", "(-\\infty,\\infty)"}, {"²", "^{2}"}, {"³", "^{3}"}, {"½", "\\frac{1}{2}"}, {"⅓", "\\frac{1}{3}"},
     {"⅔", "\\frac{2}{3}"}, {"¼", "\\frac{1}{4}"}, {"¾", "\\frac{3}{4}"}, {"θ", "\\theta"}, {"α", "\\alpha"},
-    {"β", "\\beta"}, {"，", ","}, {"\\bar", "\\overline"}};
+    {"β", "\\beta"}, {"，", ","}, {"\\bar", "\\overline"}, {"（", "("}, {"）", ")"}, {"：", ":"},
+    {"≈", "\\approx"}, {"\\thickapprox", "\\approx"}, {"⌊", "\\lfloor"}, {"⌋", "\\rfloor"}, {"⌈", "\\lceil"},
+    {"⌉", "\\rceil"}, {"∠", "\\angle"}, {"\\measuredangle", "\\angle"}, {"′", "'"}, {"’", "'"}, {"″", "''"},
+    {"\\prime", "'"}, {"\\overrightarrow", "\\vec"}, {"\\widehat", "\\hat"}, {"\\rightarrow", "\\to"}, {"→", "\\to"},
+    {"…", "\\ldots"}, {"\\dots", "\\ldots"}, {"\\cdots", "\\ldots"}, {"\\colon", ":"},
+    {"\\simeq", "\\approx"}, {"。", "."}, {"或", " or "}, {"和", " and "}, {"\\lor", " or "}, {"\\vee", " or "}};
 
 /// Replaced wherever the text goes on with them.
 constexpr std::pair<std::string_view, std::string_view> phrases[]{
     {"^\\circ", "°"}, {"^{\\circ}", "°"}, {"{}^\\circ", "°"}, {"{}^{\\circ}", "°"}, {"**", "^"}, {"<=", "\\le"},
-    {">=", "\\ge"}, {"!=", "\\ne"}, {"\\mathbb{R}", "ℝ"}, {"\\right.", ""}, {"\\left.", ""}, {"\\begin{pmatrix}", "\\matrix"},
-    {"\\begin{bmatrix}", "\\matrix"}, {"\\end{pmatrix}", "\\endmatrix"}, {"\\end{bmatrix}", "\\endmatrix"}};
+    {">=", "\\ge"}, {"!=", "\\ne"}, {"\\mathbb{R}", "ℝ"}, {"\\right.", ""}, {"\\left.", ""}, {"...", "\\ldots"}, {"$$", "$"},
+    {"\\begin{pmatrix}", "\\matrix"}, {"\\begin{bmatrix}", "\\matrix"}, {"\\end{pmatrix}", "\\endmatrix"},
+    {"\\end{bmatrix}", "\\endmatrix"}, {"\\begin{vmatrix}", "|\\array"}, {"\\end{vmatrix}", "\\endarray|"},
+    {"\\begin{matrix}", "\\array"}, {"\\end{matrix}", "\\endarray"}, {"\\begin{smallmatrix}", "\\array"},
+    {"\\end{smallmatrix}", "\\endarray"}, {"\\end{array}", "\\endarray"}, {"\\begin{cases}", "\\cases"},
+    {"\\end{cases}", "\\endcases"}};
 // clang-format on
 // NOLINTEND(bugprone-throwing-static-initialization)
 
@@ -65,9 +75,58 @@ std::string with_narrow_numbers(std::string_view text) {
   return narrow;
 }
 
+/// In bytes. Those that mean `or` and `and` end the run.
+std::size_t span_of_ideographs(std::string_view text) {
+  std::size_t size = 0;
+  while (size < text.size()) {
+    const Utf8Character next = first_character(text.substr(size));
+    if (next.code < U'\u4e00' || next.code > U'\u9fff' || next.code == U'或' || next.code == U'和') break;
+    size += next.size;
+  }
+  return size;
+}
+
+/// As in `Rs. 14` or `USD 14`.
+void drop_currency_code(Lexemes& lexemes) {
+  static const Names codes{"Rs", "USD", "US", "EUR", "GBP", "INR", "RMB"};
+  if (lexemes.size() < 2 || !codes.contains(lexemes.front().text)) return;
+  const auto amount = lexemes.begin() + (lexemes[1].text == "." ? 2 : 1);
+  if (amount != lexemes.end() && amount->kind == Lexeme::Kind::number) lexemes.erase(lexemes.begin(), amount);
+}
+
+/// `^{'}` and `^'` are primes alone.
+void lower_primes(Lexemes& lexemes) {
+  for (auto caret = lexemes.begin(); caret != lexemes.end(); ++caret) {
+    if (caret->text != "^" || lexemes.end() - caret < 2) continue;
+    const bool braced = (caret + 1)->text == "{";
+    const auto first = caret + (braced ? 2 : 1);
+    const auto end = std::find_if(first, lexemes.end(), [](const Lexeme& each) { return each.text != "'"; });
+    if (end == first || (braced && (end == lexemes.end() || end->text != "}"))) continue;
+    if (braced) lexemes.erase(end);
+    caret = lexemes.erase(caret, first);
+  }
+}
+
+/// An array is a matrix in round or square brackets, and a system after a brace.
+void name_arrays(Lexemes& lexemes) {
+  for (auto start = lexemes.begin(); start != lexemes.end(); ++start) {
+    if (lexemes.end() - start < 3 || (start + 1)->text != "\\array") continue;
+    const auto end = std::ranges::find(start, lexemes.end(), "\\endarray", &Lexeme::text);
+    if (end == lexemes.end()) return;
+    const std::string ends = start->text + (end + 1 == lexemes.end() ? "" : (end + 1)->text);
+    const bool matrix = ends == "()" || ends == "[]";
+    if (!matrix && (start->text != "\\{" || ends == "\\{\\}")) continue;
+    start->text = matrix ? "\\matrix" : "\\cases";
+    end->text = matrix ? "\\endmatrix" : "\\endcases";
+    if (matrix) lexemes.erase(end + 1);
+    lexemes.erase(start + 1);
+  }
+}
+
 class Lexer {
  public:
-  explicit Lexer(bool commas_group) : commas_group_(commas_group) {}
+  /// Unless `dollars_pair`, a dollar sign is money.
+  Lexer(bool commas_group, bool dollars_pair) : commas_group_(commas_group), dollars_pair_(dollars_pair) {}
 
   void read(std::string_view text) {
     while (!text.empty()) {
@@ -75,6 +134,9 @@ class Lexer {
         read_number(text);
       } else if (span_of(text.substr(0, 1), letters) > 0) {
         read_letters(text);
+      } else if (const std::size_t size = span_of_ideographs(text)) {
+        add(Lexeme::Kind::letters, std::string(cut(text, size)));
+        lexemes_.back().in_text = true;
       } else if (!read_phrase(text)) {
         read_mark(text);
       }
@@ -82,13 +144,16 @@ class Lexer {
   }
 
   Lexemes take() {
-    while (!lexemes_.empty() && lexemes_.back().text == ".") lexemes_.pop_back();
+    while (!lexemes_.empty() && (lexemes_.back().text == "." || lexemes_.back().text == ";")) lexemes_.pop_back();
     const auto colon =
         std::ranges::find_if(lexemes_, [](const Lexeme& each) { return each.kind != Lexeme::Kind::letters; });
     if (colon != lexemes_.begin() && colon != lexemes_.end() && colon->text == ":" &&
         lower_case((colon - 1)->text) == "answer") {
       lexemes_.erase(lexemes_.begin(), colon + 1);
     }
+    drop_currency_code(lexemes_);
+    lower_primes(lexemes_);
+    name_arrays(lexemes_);
     return std::move(lexemes_);
   }
 
@@ -102,7 +167,7 @@ class Lexer {
   }
 
   void add(Lexeme::Kind kind, std::string text) {
-    lexemes_.push_back({kind, std::move(text), std::exchange(spaced_, false), text_depth_ > 0});
+    lexemes_.push_back({kind, std::move(text), std::exchange(spaced_, false), text_depth_ > 0, in_math_});
   }
 
   /// The size of a separator before exactly three digits. In brackets a bare comma parts items, as in (1,500).
@@ -130,11 +195,34 @@ class Lexer {
       if (const std::size_t size = span_of(text.substr(start), digits))
         number += lower_case(std::string(cut(text, start + size)));
     }
+    if (!is_script) skip_ordinal_ending(number, text);
     add(Lexeme::Kind::number, std::move(number));
+  }
+
+  /// The `st` of `21st` or `21^{\text{st}}`.
+  static void skip_ordinal_ending(std::string_view number, std::string_view& text) {
+    if (span_of(text.substr(0, 1), "^\\snrt") == 0 || span_of(number, digits) != number.size()) return;
+    static const Regex ending(
+        R"((?x) \A \^? (\{)? (?: \\(?:text|mathrm|textrm|textsuperscript) \{ \ ? (st|nd|rd|th) \ ? \}
+        | (st|nd|rd|th) (?![a-zA-Z]) ) (?(1) \} ))");
+    constexpr std::size_t longest = 28;
+    const std::string ahead = repair_utf8(text.substr(0, longest));
+    const std::optional<RegexMatch> match = ending.search(ahead);
+    if (!match) return;
+    const bool teen = number.size() > 1 && number[number.size() - 2] == '1';
+    const std::size_t last = teen || number.back() > '3' ? 0 : number.back() - '0';
+    const std::string_view fitting = std::string_view("thstndrd").substr(2 * last, 2);
+    if (match->groups[2] == fitting || match->groups[3] == fitting) text.remove_prefix(match->end);
   }
 
   void read_letters(std::string_view& text) {
     std::string word(cut(text, span_of(text, letters)));
+    // After a number, `T-shirts` is one word.
+    if (spaced_ && !lexemes_.empty() && lexemes_.back().kind == Lexeme::Kind::number && text.starts_with('-')) {
+      constexpr std::size_t shortest = 5;
+      if (const std::size_t size = span_of(text.substr(1), letters); size >= shortest)
+        word += cut(text, 1 + size).substr(1);
+    }
     if (word == "inf" || word == "infinity") word = "infty";
     if (word == "pi" || word == "sqrt" || word == "infty" || (is_function("\\" + word) && word != "sec")) {
       add(Lexeme::Kind::mark, "\\" + word);
@@ -146,6 +234,12 @@ class Lexer {
   }
 
   bool read_phrase(std::string_view& text) {
+    if (constexpr std::string_view array = "\\begin{array}{"; text.starts_with(array)) {
+      cut(text, array.size());
+      cut(text, span_of(text, "lcr| ") + 1);  // The columns' alignment.
+      add(Lexeme::Kind::mark, "\\array");
+      return true;
+    }
     for (const auto& [phrase, meaning] : phrases) {
       if (!text.starts_with(phrase)) continue;
       text.remove_prefix(phrase.size());
@@ -160,6 +254,8 @@ class Lexer {
     const std::string_view mark = cut(
         text, command ? 1 + std::max<std::size_t>(span_of(text.substr(1), letters), 1) : first_character(text).size);
     const bool font = text_fonts.contains(mark) || math_fonts.contains(mark);
+    if (mark == "$" && dollars_pair_) in_math_ = !in_math_;
+    if (mark == "\\(" || mark == "\\[" || mark == "\\)" || mark == "\\]") in_math_ = mark[1] == '(' || mark[1] == '[';
     if (blanks.contains(mark)) {
       spaced_ = true;
     } else if (const auto synonym = synonyms.find(mark); synonym != synonyms.end()) {
@@ -186,6 +282,8 @@ class Lexer {
   }
 
   bool commas_group_;
+  bool dollars_pair_;
+  bool in_math_ = false;
   Lexemes lexemes_;
   std::vector<Brace> braces_;
   int text_depth_ = 0;
@@ -198,7 +296,8 @@ class Lexer {
 Lexemes lex(std::string_view text, bool commas_group) {
   const std::string narrow = with_narrow_numbers(text);
   text = narrow;
-  Lexer lexer(commas_group);
+  const std::string unescaped = replace_all(text, "\\$", "");
+  Lexer lexer(commas_group, /*dollars_pair=*/std::ranges::count(unescaped, '$') % 2 == 0);
   const std::size_t emphasis_end = text.starts_with("**") ? text.find("**", 2) : std::string_view::npos;
   if (emphasis_end != std::string_view::npos) {
     lexer.read(text.substr(2, emphasis_end - 2));
@@ -206,17 +305,35 @@ Lexemes lex(std::string_view text, bool commas_group) {
   } else {
     text.remove_prefix(span_of(text, " \t\r\n*`"));
   }
-  lexer.read(text.substr(0, text.find_last_not_of(" \t\r\n*`.") + 1));
+  const std::size_t end = text.find_last_not_of(" \t\r\n*`.") + 1;
+  // `0.33...` is not 0.33, nor `z^*` a stray star.
+  const std::size_t kept = text.substr(end).starts_with("...") ? 3 : (text.substr(0, end).ends_with('^') ? 1 : 0);
+  lexer.read(text.substr(0, end + kept));
   return lexer.take();
 }
 
-std::string spelling(const Lexemes& lexemes) {
+std::string spelling(std::span<const Lexeme> lexemes) {
   std::string text;
-  for (const Lexeme& lexeme : lexemes) {
-    text +=
-        (lexeme.kind == Lexeme::Kind::letters && lexeme.text.size() > 1 ? lower_case(lexeme.text) : lexeme.text) + ' ';
+  const auto is_one_symbol = [](const Lexeme& each) {
+    return each.kind != Lexeme::Kind::letters || each.text.size() == 1;
+  };
+  for (std::size_t i = 0; i < lexemes.size(); ++i) {
+    const bool braced =
+        lexemes[i].text == "{" && i + 2 < lexemes.size() && lexemes[i + 2].text == "}" && is_one_symbol(lexemes[i + 1]);
+    const Lexeme& lexeme = lexemes[braced ? i + 1 : i];
+    text += lexeme.kind == Lexeme::Kind::letters ? lexeme.text : ' ' + lexeme.text + ' ';
+    if (braced) i += 2;
   }
   return text;
+}
+
+bool is_word(const Lexeme& lexeme) {
+  const std::string word = lower_case(lexeme.text);
+  if (lexeme.kind != Lexeme::Kind::letters || word.size() < 3) return false;
+  const auto unknowns = std::ranges::count_if(word, [](char letter) { return letter >= 'x' && letter <= 'z'; });
+  if (word.size() <= 4 && (unknowns > 1 || word.starts_with("ab"))) return false;
+  const bool plural_initials = lexeme.text.back() == 's' && span_of(lexeme.text, letters.substr(26)) + 1 == word.size();
+  return plural_initials || word.find_first_of("aeiou") != std::string::npos;
 }
 
 std::string lower_case(std::string text) {

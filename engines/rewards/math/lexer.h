@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,7 @@ struct Lexeme {
   std::string text;      ///< A number has lost its separators; a mark is one character or a command, in one spelling.
   bool spaced = false;   ///< After a space.
   bool in_text = false;  ///< Inside `\text{}` or the like.
+  bool in_math = false;  ///< Between `$` and `$`, or the like.
 };
 
 using Lexemes = std::vector<Lexeme>;
@@ -22,8 +24,11 @@ using Lexemes = std::vector<Lexeme>;
 /// delimiters, Markdown emphasis, a leading `Answer:` and a full stop. Unless `commas_group`, `12,500` is two numbers.
 Lexemes lex(std::string_view text, bool commas_group);
 
-/// Equal for two texts that differ only in look and in the case of their words.
-std::string spelling(const Lexemes& lexemes);
+/// Equal for two texts that differ only in look, in spaces, and in braces around one symbol.
+std::string spelling(std::span<const Lexeme> lexemes);
+
+/// Whether letters are a word, and no product such as `mgh` or `abcd`.
+bool is_word(const Lexeme& lexeme);
 
 std::string lower_case(std::string text);
 

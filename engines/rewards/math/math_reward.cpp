@@ -3,17 +3,13 @@
 #include "engines/rewards/built_in_rewards.h"
 #include "engines/rewards/math/final_answer.h"
 #include "engines/rewards/math/grader.h"
+#include "engines/rewards/math/whole_answer.h"
 #include "engines/rewards/rule_reward.h"
 #include "engines/rewards/trim.h"
+#include "engines/support/error.h"
 
 namespace troupe {
 namespace {
-
-/// A label is the answer itself, or a worked solution that marks it.
-std::string_view expected_answer(std::string_view label) {
-  const std::string_view marked = marked_answer(label);
-  return marked.empty() ? trimmed(label) : marked;
-}
 
 class MathReward final : public RuleReward {
  public:
@@ -21,16 +17,22 @@ class MathReward final : public RuleReward {
 
   [[nodiscard]] std::optional<std::string> label_problem(const std::string& label) const override {
     // JSON turns these, as C++ does, into a control character and letters.
-    for (const char* mangled : {"\frac", "\text", "\tfrac", "\times", "\boxed", "\binom", "\begin"}) {
+    for (const char* mangled : {"\frac", "\text", "\tfrac", "\times", "\boxed", "\binom", "\begin", "\beta", "\right",
+                                "\theta", "\triangle"}) {
       if (label.find(mangled) != std::string::npos) return R"(in JSON, give a LaTeX command two backslashes: \\frac)";
     }
-    return math::label_problem(expected_answer(label));
+    try {
+      if (has_other_answers(label)) return "it boxes several answers; give one, or list them all in one box";
+      return math::label_problem(expected_answer(label));
+    } catch (const InputError&) {
+      return "its boxes are too long or too intricate; give the answer alone";
+    }
   }
 
  protected:
   [[nodiscard]] Score score_one(const ScoreRequest& request, std::string_view response) const override {
     const std::string_view conclusion = after_thinking(request.prompt, response);
-    const std::string_view marked = marked_answer(conclusion);
+    const std::string marked = whole_answer(conclusion);
     Score score = compare(marked, request);
     if (place_ != AnswerPlace::last_number || score.verdict == Verdict::correct) return score;
     // Models write a sentence or a heading after ####, which marks no number.
@@ -54,12 +56,18 @@ std::string without_commas(std::string_view text) {
   return result;
 }
 
+std::string strict_label(std::string_view label) {
+  const std::string_view marked = marked_answer(label);
+  return without_commas(marked.empty() ? trimmed(label) : marked);
+}
+
 /// SkyRL's rule for GSM8K, kept as it is so that scores can be compared: text against text, thinking included.
 class StrictMathReward final : public RuleReward {
  public:
   [[nodiscard]] std::optional<std::string> label_problem(const std::string& label) const override {
-    const std::string number = without_commas(expected_answer(label));
-    if (!number.empty() && first_hashed_number("#### " + number) == number) return std::nullopt;
+    const std::string number = strict_label(label);
+    if (several_boxes(label).listed.size() < 2 && !number.empty() && first_hashed_number("#### " + number) == number)
+      return std::nullopt;
     return "reward.answer: strict needs a plain number, alone or after ####";
   }
 
@@ -67,7 +75,7 @@ class StrictMathReward final : public RuleReward {
   [[nodiscard]] Score score_one(const ScoreRequest& request, std::string_view response) const override {
     const std::string_view answer = first_hashed_number(response);
     if (answer.empty()) return {.verdict = Verdict::no_answer};
-    return judged(answer, without_commas(answer) == without_commas(expected_answer(request.label)));
+    return judged(answer, without_commas(answer) == strict_label(request.label));
   }
 };
 

@@ -10,6 +10,7 @@ namespace {
 constexpr long max_bits = 16'384;  // Larger powers stay symbols.
 constexpr long max_expanded_exponent = 32;
 constexpr long max_factorial = 1500;
+constexpr long max_factorial_shift = 12;
 constexpr unsigned long max_trial_divisor = 5000;
 
 mpq_class half() {
@@ -28,6 +29,13 @@ mpz_class rounded_down(const mpq_class& value) {
   mpz_class result;
   mpz_fdiv_q(result.get_mpz_t(), value.get_num_mpz_t(), value.get_den_mpz_t());
   return result;
+}
+
+/// Of a polynomial's constant term, rounded down. 0 for a fraction.
+mpz_class whole_part(const Value& value) {
+  const auto found = value.numerator.find(Monomial());
+  return found == value.numerator.end() || value.denominator != constant(1) ? mpz_class(0)
+                                                                            : rounded_down(found->second);
 }
 
 bool can_write_out(const mpq_class& base, const mpz_class& exponent) {
@@ -213,10 +221,23 @@ Value Algebra::logarithm(const Value& value) {
 
 Value Algebra::factorial(const Value& value) {
   const std::optional<mpq_class> known = rational(value);
-  if (!known || !is_whole(*known) || *known > max_factorial) return symbol("!", {value});
-  if (*known < 0) throw Undefined();
-  spend(known->get_num().get_ui());
-  return number(mpz_class(mpz_class::factorial(known->get_num())));
+  if (known && is_whole(*known) && *known <= max_factorial) {
+    if (*known < 0) throw Undefined();
+    spend(known->get_num().get_ui());
+    return number(mpz_class(mpz_class::factorial(known->get_num())));
+  }
+  // (n + 1)! becomes (n + 1) n!, which also turns a binomial of a variable into its polynomial.
+  const mpz_class shift = whole_part(value);
+  if (known || shift == 0 || abs(shift) > max_factorial_shift) return symbol("!", {value});
+  if (shift > 0) return product(value, factorial(sum(value, number(-1))));
+  const Value next = sum(value, number(1));
+  return quotient(factorial(next), next);
+}
+
+Value Algebra::floor(const Value& value) {
+  if (const std::optional<mpq_class> known = rational(value)) return number(rounded_down(*known));
+  const Value whole = number(whole_part(value));
+  return sum(symbol("floor", {sum(value, negated(whole))}), whole);
 }
 
 Value Algebra::absolute(const Value& value) {

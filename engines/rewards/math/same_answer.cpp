@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "engines/rewards/math/answer.h"
 
@@ -35,10 +36,14 @@ bool same_in_order(Algebra& algebra, const Answer& left, const Answer& right) {
 
 bool same_in_any_order(Algebra& algebra, const Answer& left, const Answer& right) {
   if (left.items.size() != right.items.size()) return false;
+  const auto is_singleton = [](const Answer& item) {
+    return item.kind == Kind::set && item.items.size() == 1 && item.name.empty();
+  };
   std::vector<bool> taken(right.items.size());
   return std::ranges::all_of(left.items, [&](const Answer& item) {
     for (std::size_t i = 0; i < taken.size(); ++i) {
-      if (taken[i] || !same_answer(algebra, item, right.items[i])) continue;
+      if (taken[i] || is_singleton(item) != is_singleton(right.items[i]) || !same_answer(algebra, item, right.items[i]))
+        continue;
       taken[i] = true;
       return true;
     }
@@ -59,7 +64,29 @@ bool same_as_set(Algebra& algebra, const Answer& left, const Answer& right) {
          std::ranges::adjacent_find(set.items, out_of_order) == set.items.end() && same_in_order(algebra, left, right);
 }
 
+/// Only their order tells which of the values in `other` belongs to which of the unknowns in `set`, unless both name
+/// each unknown once.
+bool needs_order(const Answer& set, const Answer& other) {
+  if (!has_several_unknowns(set)) return false;
+  std::set<std::string> names;
+  return !std::ranges::all_of(other.items, [&](const Answer& item) {
+    return item.kind == Kind::equation || item.kind == Kind::inequality ||
+           (!item.name.empty() && (item.kind != Kind::quantity || names.insert(item.name).second));
+  });
+}
+
 }  // namespace
+
+bool has_several_unknowns(const Answer& set) {
+  std::set<std::string> unknowns;
+  for (const Answer& item : set.items) {
+    if (!item.name.empty()) unknowns.insert(item.name.substr(0, item.name.find_first_of("0123456789")));
+  }
+  std::erase_if(unknowns, [&](const std::string& name) {
+    return name.ends_with('_') && unknowns.contains(name.substr(0, name.size() - 1));
+  });
+  return unknowns.size() > 1;
+}
 
 bool same_answer(Algebra& algebra, const Answer& left, const Answer& right) {
   algebra.spend(2);
@@ -74,7 +101,8 @@ bool same_answer(Algebra& algebra, const Answer& left, const Answer& right) {
   if (left.value && right.value) return same_quantity(algebra, left, right);
   if (left.kind != right.kind) return either(Kind::set) && same_as_set(algebra, left, right);
   if (left.kind == Kind::sequence) return left.text == right.text && same_in_order(algebra, left, right);
-  return same_in_any_order(algebra, left, right);
+  const bool ordered = left.kind == Kind::set && (needs_order(left, right) || needs_order(right, left));
+  return ordered ? same_in_order(algebra, left, right) : same_in_any_order(algebra, left, right);
 }
 
 }  // namespace troupe::math

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "engines/rewards/math/algebra.h"
+#include "engines/rewards/math/brackets.h"
+#include "engines/text/regex.h"
 
 namespace troupe::math {
 namespace {
@@ -19,14 +21,17 @@ const std::map<std::string, std::string> abbreviations{
     {"inche", "in"}, {"foot", "ft"}, {"feet", "ft"}, {"yard", "yd"}, {"mile", "mi"}, {"milligram", "mg"}, {"gram", "g"},
     {"kilogram", "kg"}, {"ounce", "oz"}, {"pound", "lb"}, {"milliliter", "ml"}, {"liter", "l"}, {"litre", "l"},
     {"second", "s"}, {"sec", "s"}, {"minute", "min"}, {"hour", "h"}, {"hr", "h"}, {"per", "/"}, {"sq", "square"},
-    {"mph", "mi/h"}, {"kph", "km/h"}, {"usd", "dollar"}};
+    {"mph", "mi/h"}, {"kph", "km/h"}, {"usd", "dollar"}, {"piece", "pc"}, {"year", "yr"}, {"week", "wk"},
+    {"kilowatt", "kw"}, {"kwh", "kwh"}, {"hertz", "hz"}, {"kilojoule", "kj"}, {"度", "°"}};
 const std::map<std::string, long> scales{
     {"dozen", 12}, {"hundred", 100}, {"thousand", 1'000}, {"million", 1'000'000}, {"billion", 1'000'000'000},
     {"trillion", 1'000'000'000'000}};
 const std::set<std::string> meaningful{
     "not", "no", "wrong", "maybe", "least", "most", "plu", "minu", "negative", "squared", "cubed", "factorial", "half",
     "halve", "third", "fourth", "fifth", "sixth", "eighth", "ninth", "twelfth", "hundredth", "thousandth", "one", "two", "three",
-    "four", "five", "six", "seven", "eight", "nine", "ten"};
+    "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve", "twenty", "thirty", "forty", "fifty",
+    "incorrect", "false", "impossible", "never", "except", "than", "twice", "doubled", "tripled", "halved", "root",
+    "grand", "lakh", "crore", "mn", "bn"};
 // clang-format on
 // NOLINTEND(bugprone-throwing-static-initialization)
 
@@ -37,7 +42,17 @@ std::string singular(const std::string& text) {
 }
 
 bool changes_meaning(const std::string& word) {
+  // Chinese numerals, scales and denials, though not the thousand in a kilogram or a kilometre.
+  static const Regex chinese("[一二两三四五六七八九十百万亿半负不非成折的以]|千(?![克米瓦])|分之");
+  if (static_cast<unsigned char>(word.front()) >= 0x80 && chinese.search(word)) return true;
   return meaningful.contains(word) || word.ends_with("enth") || word.ends_with("tieth") || word.ends_with("illionth");
+}
+
+bool is_known_unit(const std::string& text) {
+  if (text.size() == 1) return std::string_view("mgshlL").find(text) != std::string::npos;
+  const std::string word = singular(text);
+  return abbreviations.contains(word) ||
+         std::ranges::any_of(abbreviations, [&](const auto& pair) { return pair.second == word; });
 }
 
 bool starts_unit(const Lexeme& lexeme, bool bare_words) {
@@ -45,10 +60,47 @@ bool starts_unit(const Lexeme& lexeme, bool bare_words) {
   if (lexeme.kind != Lexeme::Kind::letters || lexeme.text == "i" || lexeme.text == "e") return false;
   if (lexeme.in_text) return true;
   if (!bare_words || (lexeme.text.size() == 1 && !lexeme.spaced)) return false;
-  const std::string word = singular(lexeme.text);
-  const bool known = abbreviations.contains(word) ||
-                     std::ranges::any_of(abbreviations, [&](const auto& pair) { return pair.second == word; });
-  return known || (lexeme.text.size() >= (lexeme.spaced ? 3U : 5U) && word.find_first_of("aeiou") != std::string::npos);
+  if (is_known_unit(lexeme.text)) return !lexeme.in_math || lexeme.text != "mg";
+  return is_word(lexeme) && lexeme.text.size() >= (!lexeme.spaced ? 5U : lexeme.in_math ? 4U : 3U);
+}
+
+/// Whether the lone letter at `at` belongs to a unit, as in `m/s` or `°C`, and is no variable, as in `m^2 n` or `g h`.
+bool is_unit_letter(Span unit, std::size_t at) {
+  const Lexeme& letter = unit[at];
+  const std::string before = at == 0 ? "" : singular(unit[at - 1].text);
+  const Span after = unit.subspan(at + 1);
+  const std::string next = after.empty() ? "" : after.front().text;
+  if (before == "°" || before == "degree") return std::string_view("CFKNESW").find(letter.text) != std::string::npos;
+  if (letter.text == "a" && next.size() > 1) return at > 0 || letter.in_text;
+  if (letter.in_text) {
+    const bool in_phrase = next == "." || next == "-" || before == "." || before == "'" ||
+                           (before.size() > 1 && letter.text != lower_case(letter.text));
+    return in_phrase || std::string_view("mgshltdACFJKLNTVW").find(letter.text) != std::string::npos;
+  }
+  if (!is_known_unit(letter.text)) return false;
+  if (before == "/" || before == "per" || next == "/") return true;
+  const std::size_t digit = after.size() > 1 && after[1].text == "{" ? 2 : 1;
+  const std::string exponent = next == "^" && digit < after.size() ? after[digit].text : "";
+  if (at > 0) return exponent == "-" || before == "square" || before == "sq" || before == "cubic";
+  // Between dollar signs, a unit would be upright.
+  return !letter.in_math && (exponent.empty() || (letter.text == "m" && (exponent == "2" || exponent == "3")));
+}
+
+bool has_only_unit_letters(Span unit) {
+  for (std::size_t at = 0; at < unit.size(); ++at) {
+    const Lexeme& lexeme = unit[at];
+    if (lexeme.kind != Lexeme::Kind::letters) continue;
+    if (lexeme.text.size() == 1) {
+      if (!is_unit_letter(unit, at)) return false;
+    } else if (lexeme.in_text) {
+      if (lexeme.text.find_first_not_of("abcxyz") == std::string::npos && !is_any(lexeme, {"by", "cc", "cab", "baby"}))
+        return false;
+    } else if (!is_known_unit(lexeme.text) && !is_word(lexeme) &&
+               !is_any(lexeme, {"of", "an", "to", "on", "at", "by", "for"})) {
+      return false;
+    }
+  }
+  return true;
 }
 
 bool ends_number(const Lexeme& lexeme) {
@@ -70,6 +122,7 @@ bool continues_unit(std::span<const Lexeme> rest) {
 Unit read_unit(std::span<const Lexeme> lexemes) {
   Unit unit{.lexemes = lexemes.size()};
   std::string exponent;
+  bool complete = false;  // What follows "of" is no part of the name.
   for (const Lexeme& lexeme : lexemes) {
     std::string word = singular(lexeme.text);
     if (const auto found = abbreviations.find(word); found != abbreviations.end()) word = found->second;
@@ -79,16 +132,34 @@ Unit read_unit(std::span<const Lexeme> lexemes) {
       unit.scale *= scale->second;
     } else if (word == "square" || word == "cubic") {
       exponent = word == "square" ? "^2" : "^3";
-    } else if (word != "{" && word != "}" && word != ".") {
+    } else if (word == "of" && !unit.name.empty()) {
+      complete = true;
+    } else if (!complete && word != "{" && word != "}" && word != ".") {
       unit.name += word + std::exchange(exponent, "");
     }
   }
   return unit;
 }
 
+/// As in `14 (pencils)`.
+Unit bracketed_unit(Span quantity, Span bracket, bool bare_words) {
+  const Span inside = inside_of(bracket);
+  if (inside.empty() || bracket.size() == quantity.size() || has_any(inside, {"(", "["})) return {};
+  const Span before = quantity.first(quantity.size() - bracket.size());
+  Lexemes plain(before.begin(), before.end());
+  plain.insert(plain.end(), inside.begin(), inside.end());
+  plain[before.size()].spaced = bracket.front().spaced || inside.front().text.size() > 2;
+  Unit unit = trailing_unit(plain, bare_words);
+  if (unit.lexemes < inside.size()) return {};
+  unit.lexemes += 2;
+  return unit;
+}
+
 }  // namespace
 
 Unit trailing_unit(std::span<const Lexeme> quantity, bool bare_words) {
+  if (const Span bracket = last_bracket(quantity); !bracket.empty())
+    return bracketed_unit(quantity, bracket, bare_words);
   if (quantity.size() > 2 && quantity[0].kind == Lexeme::Kind::number && quantity[1].text == "_") {
     const bool braced = quantity.size() == 5 && quantity[2].text == "{" && quantity[4].text == "}";
     if (braced || quantity.size() == 3)
@@ -99,8 +170,10 @@ Unit trailing_unit(std::span<const Lexeme> quantity, bool bare_words) {
        ++start) {
     const auto rest = quantity.subspan(start);
     // A lone letter can be a unit in `5 m`, but not in `2\pi h`.
-    const bool bare = bare_words && (start == (quantity[0].text == "-" ? 2U : 1U) || rest[0].text.size() > 1);
-    if (ends_number(quantity[start - 1]) && starts_unit(rest[0], bare) && continues_unit(rest)) {
+    const bool bare = bare_words && (start == (quantity[0].text == "-" ? 2U : 1U) ||
+                                     (rest[0].text.size() > 1 && rest[0].text != "mg"));
+    if (ends_number(quantity[start - 1]) && starts_unit(rest[0], bare) && continues_unit(rest) &&
+        has_only_unit_letters(rest)) {
       const auto count = [&](const char* brace) { return std::ranges::count(rest, brace, &Lexeme::text); };
       if (count("{") == count("}")) return read_unit(rest);
     }

@@ -134,6 +134,17 @@ TEST_CASE("text of any kind gets a verdict") {
                                         "\\text{",
                                         " or ",
                                         "\\cup ",
+                                        "\\approx",
+                                        "'",
+                                        "A",
+                                        ":",
+                                        "\\lfloor",
+                                        "\\rfloor",
+                                        "\\angle",
+                                        "\\vec",
+                                        "\\begin{array}{",
+                                        "\\end{array}",
+                                        "\\boxed",
                                         "%",
                                         " cm",
                                         "\\overline",
@@ -201,6 +212,7 @@ TEST_CASE("near misses never match") {
       {"35%", "3500"},
       {"3 \\text{ million}", "3"},
       {"3 or 4", "3"},
+      {"5 \\text{ is incorrect}", "5"},
       {"10_2", "10"},
   }));
   CAPTURE(answer, label);
@@ -234,6 +246,34 @@ TEST_CASE("only the final answer counts") {
   CHECK(grade("\\boxed{5}", "5", place, "assistant\n<think>\n").verdict == Verdict::no_answer);
   CHECK(grade("</think>\\boxed{5}", "5", place, "assistant\n<think>\n").verdict == Verdict::correct);
   CHECK(grade("\\boxed{5}", "5", place, "assistant\n<think>\n\n</think>\n\n").verdict == Verdict::correct);
+}
+
+TEST_CASE("a think block may be open before the end of the prompt, but not in an instruction") {
+  const auto verdict = [](const char* prompt) { return grade("\\boxed{5}", "5", AnswerPlace::marked, prompt).verdict; };
+  CHECK(verdict("<|im_start|>assistant\n<think>\nOkay,") == Verdict::no_answer);
+  CHECK(verdict("Reason in <think> tags. What is 2+3?") == Verdict::correct);
+  CHECK(verdict("<|system|>\n<think> first.<|user|>2+3?<|assistant|>") == Verdict::correct);
+}
+
+TEST_CASE("boxes side by side are one list, in a label and in a response") {
+  const std::string roots = R"(They are $\boxed{2}$, $\boxed{3}$, and $\boxed{5}$.)";
+  CHECK(grade("\\boxed{5, 3, 2}", roots).verdict == Verdict::correct);
+  CHECK(grade("\\boxed{5}", roots).verdict == Verdict::wrong);
+  CHECK(grade(roots, "2, 3, 5").verdict == Verdict::correct);
+  CHECK(grade(R"(\boxed{4} \text{ or } \boxed{5})", "5").verdict == Verdict::wrong);
+  CHECK(grade(R"(\boxed{0.5} or \boxed{\frac12})", "1/2").verdict == Verdict::correct);
+  CHECK(grade("\\boxed{2, 1}", R"($x = \boxed{1}$ and $y = \boxed{2}$)").verdict == Verdict::wrong);
+  CHECK(grade("\\boxed{5}", R"(It is \boxed{5}. A second way gives \boxed{5.0}.)").verdict == Verdict::correct);
+  CHECK(grade("\\boxed{5}", R"(The width is \boxed{2}. So the area is \boxed{5}.)").verdict ==
+        Verdict::unreadable_label);
+}
+
+TEST_CASE("a label that no real answer would match is refused") {
+  for (const char* label : {R"(["72"])", "['72', '73']", R"({"answer": 72})", "'72'", "[]", "nan", "?", "x =", "(72",
+                            "about 72", "Answer 72", "72\\", "2\theta", "<think>So.</think>72"}) {
+    CAPTURE(label);
+    CHECK(grade("#### 72", label).verdict == Verdict::unreadable_label);
+  }
 }
 
 TEST_CASE("last_number falls back to the last number") {

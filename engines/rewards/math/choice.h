@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "engines/rewards/math/brackets.h"
+
+namespace troupe::math {
+
+/// One option of a multiple-choice question.
+struct Choice {
+  char letter = 0;
+  Span text;  ///< Empty if the letter stands alone.
+};
+
+/// Reads `B`, `(B)`, `Option B`, `(B) 36`, `B) 36`, `B: 36` or `B. 36`. None if another option is chosen too.
+std::optional<Choice> read_choice(Span lexemes);
+
+}  // namespace troupe::math

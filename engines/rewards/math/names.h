@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "engines/rewards/math/brackets.h"
+
+/// What may stand before `=` without being part of the answer.
+namespace troupe::math {
+
+/// `x`, `AB`, `x_1`, `m_{\max}` or `(x, y)`.
+bool is_symbol(Span lexemes);
+
+/// Also `f'(2)`, `\angle PQR`, `|PQ|`, `\vec v`, `\frac{dy}{dx}`, `\cos A` or `total cost`. Not `x + y`, `x^2` or
+/// `|x|`, which make an equation.
+bool is_name(Span lexemes);
+
+/// The same for `|PQ|` and `PQ`, or `m_{\max}` and `m_\text{max}`.
+std::string plain_name(Span name);
+
+}  // namespace troupe::math

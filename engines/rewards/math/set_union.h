@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engines/rewards/math/answer.h"
+
+namespace troupe::math {
+
+bool is_interval(const Answer& answer);
+
+/// The interval of `x > 1 and x < 3`. None for anything but two such bounds on one variable.
+std::optional<Answer> between_bounds(Algebra& algebra, Answer one, Answer other);
+
+/// The union of intervals, points and sets, in one form: every point apart, and parts that touch joined.
+Answer united(Algebra& algebra, std::vector<Answer> parts);
+
+}  // namespace troupe::math
