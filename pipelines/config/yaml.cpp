@@ -86,6 +86,8 @@ std::string read_tag(std::string tag, int line, const std::set<std::string>& kno
 /// YAML::Node would hide repeated keys and allow cycles.
 class TreeBuilder final : public YAML::EventHandler {
  public:
+  explicit TreeBuilder(std::string_view document) : document_(document) {}
+
   YamlValue root;
   YamlLayout layout;
 
@@ -97,9 +99,12 @@ class TreeBuilder final : public YAML::EventHandler {
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
     const int line = mark.line + 1;
+    const std::string_view source = document_.substr(std::min<std::size_t>(mark.pos, document_.size()));
     const std::string type = read_tag(tag, line, {"!!str", "!!int", "!!float", "!!bool", "!!null"});
-    YamlValue value{
-        .kind = Kind::scalar, .line = line, .text = mended_scalar(text), .quoted = type == "!" || type == "!!str"};
+    YamlValue value{.kind = Kind::scalar,
+                    .line = line,
+                    .text = mended_scalar(text, source),
+                    .quoted = type == "!" || type == "!!str"};
     if (type == "!!float" && text.find_first_of(".eE") == std::string::npos) value.text += ".0";
     layout.add_node(line, flow_depth_ > 0, value.quoted);
     add(type == "!!null" ? YamlValue{.line = line} : std::move(value), anchor);
@@ -156,6 +161,7 @@ class TreeBuilder final : public YAML::EventHandler {
     }
   }
 
+  std::string_view document_;
   std::vector<std::pair<YamlValue, YAML::anchor_t>> open_;
   std::map<YAML::anchor_t, YamlValue> anchors_;
   Extent aliased_;
@@ -167,7 +173,7 @@ YamlValue parse_only_document(const std::string& text, TreeBuilder& first) {
   std::istringstream stream(text + (text.ends_with('\n') ? "...\n" : "\n...\n"));
   YAML::Parser parser(stream);
   parser.HandleNextDocument(first);
-  TreeBuilder rest;
+  TreeBuilder rest(text);
   // The count is bounded because yaml-cpp returns empty documents for ever at a stray comma.
   for (int documents = 0; parser.HandleNextDocument(rest); ++documents) {
     if (rest.root.kind != Kind::null || documents > 2) {
@@ -188,9 +194,10 @@ std::string explain(const YAML::Exception& error) {
 }  // namespace
 
 YamlValue parse_yaml(const std::string& text) {
-  TreeBuilder builder;
+  const std::string document = with_pairs_joined(text);
+  TreeBuilder builder(document);
   try {
-    YamlValue root = parse_only_document(with_pairs_joined(text), builder);
+    YamlValue root = parse_only_document(document, builder);
     builder.layout.refuse_damage(text);
     return root;
   } catch (const YAML::Exception& error) {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "engines/text/regex.h"
 #include "engines/text/utf8.h"
 
@@ -22,6 +24,24 @@ std::string replace_matches(const Regex& pattern, std::string_view text, const R
   return result.append(text.substr(done));
 }
 
+/// The number of empty lines before the closing quote, if `source` starts with a quoted text.
+std::size_t final_empty_lines(std::string_view source) {
+  const auto skip = [&](std::size_t count) { source.remove_prefix(std::min(count, source.size())); };
+  while (source.starts_with('&') || source.starts_with('!')) {
+    skip(source.find_first_not_of(" \n", source.find_first_of(" \n")));
+  }
+  if (!source.starts_with('\'') && !source.starts_with('"')) return 0;
+  const char quote = source.front();
+  std::size_t breaks = 0;
+  for (skip(1); !source.empty(); skip(1)) {
+    const bool escape = source.starts_with(quote == '"' ? "\\" : "''");
+    if (!escape && source.front() == quote) break;
+    if (source.front() != ' ' && source.front() != '\t') breaks = source.front() == '\n' ? breaks + 1 : 0;
+    if (escape) skip(1);
+  }
+  return breaks > 0 ? breaks - 1 : 0;
+}
+
 }  // namespace
 
 // Only the parser knows whether a pair is in double quotes. So each is followed by a note of its own digits, which
@@ -36,13 +56,15 @@ std::string with_pairs_joined(std::string_view document) {
   });
 }
 
-std::string mended_scalar(std::string_view scalar) {
+std::string mended_scalar(std::string_view scalar, std::string_view source) {
   std::string text;
   while (!scalar.empty()) {
     const Utf8Character character = first_character(scalar);
     append_utf8(text, character.valid ? character.code : static_cast<unsigned char>(scalar.front()));
     scalar.remove_prefix(character.size);
   }
+  const std::size_t kept = text.size() - (text.find_last_not_of('\n') + 1);
+  if (kept > 0 || text.empty()) text.append(std::max(final_empty_lines(source), kept) - kept, '\n');
   if (text.find(pair_mark) == std::string::npos) return text;
   static const Regex note(R"((\\U[0-9A-F]{8})?\x{fdd0}([[:xdigit:]]{4})([[:xdigit:]]{4}))");
   return replace_matches(note, text, [](const RegexMatch& match) {

@@ -40,6 +40,8 @@ TEST_CASE_METHOD(ConfigFixture, "text in a file may hold what would be damage ou
   for (const auto& [written, text] :
        TextPairs{{"|\n    Réponse:\u00a0oui\n    \u00a0non", "Réponse:\u00a0oui\n\u00a0non\n"},
                  {"\"a\n    b:\u00a0c\"", "a b:\u00a0c"},
+                 {"'é\n\n\n    '", "é\n\n"},
+                 {"&a '\n\n    '", "\n"},
                  {R"("a\_b\Nc")", "a\u00a0b\u0085c"},
                  {R"("a\ud83d\uDE00b")", "a😀b"},
                  {R"('a\ud83d\uDE00b')", R"(a\ud83d\uDE00b)"}}) {
