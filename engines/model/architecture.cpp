@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <string_view>
 
 #include "engines/model/config_reader.h"
 #include "engines/support/error.h"
@@ -39,6 +40,11 @@ std::vector<Index> sliding_windows(const ConfigReader& config, Index layers, Ind
 
 Architecture llama_like(const ConfigReader& config, const Defaults& defaults) {
   config.allow_only("hidden_act", {"silu", "swish"});
+  // transformers takes a default only where these are absent.
+  for (const char* key : {"rope_theta", "rope_parameters/rope_theta", "rms_norm_eps"}) {
+    const bool given_elsewhere = std::string_view(key) == "rope_theta" && config.has("rope_parameters/rope_theta");
+    if (config.is_null(key) && !given_elsewhere) config.refuse(key, "must be a positive number");
+  }
   const Index width = config.size("hidden_size");
   const Index heads = config.size("num_attention_heads");
   const HeadShape attention{

@@ -67,7 +67,8 @@ bool ConfigReader::flag(const std::string& key, bool fallback) const {
 std::string ConfigReader::text(const std::string& key, std::optional<std::string> fallback) const {
   const nlohmann::json* const value = find(key);
   if (value == nullptr && fallback) return std::move(*fallback);
-  if (value == nullptr || !value->is_string()) refuse(key, "must be a string");
+  if (value == nullptr) refuse(key, "is missing; add it, or download the file again");
+  if (!value->is_string()) refuse(key, "must be a string");
   return value->get<std::string>();
 }
 

@@ -1,8 +1,11 @@
 """A run's model/ folder loads in transformers as it is."""
 
+import json
+import shutil
+
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from programs import ROOT, TROUPE, generate, json_lines, run, train_one_step
 from reference import Checkpoint, response_logprobs
@@ -33,6 +36,25 @@ def test_an_unchanged_model_comes_back_as_it_went_in(checkpoint, tmp_path):
     assert tokenizer.special_tokens_map == checkpoint.tokenizer.special_tokens_map
     assert tokenizer.chat_template == checkpoint.tokenizer.chat_template
     (folder / "model.safetensors").unlink()  # pytest keeps its folders.
+
+
+def test_custom_code_and_named_templates_come_along(checkpoints, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    source = shutil.copytree(checkpoints("qwen2").folder, tmp_path / "source")
+    config = json.loads((source / "config.json").read_text())
+    (source / "config.json").write_text(json.dumps(config | {"auto_map": {"AutoModelForCausalLM": "own.Own"}}))
+    (source / "own.py").write_text("from .base import Base\n\nclass Own(Base):\n    pass\n")
+    (source / "base.py").write_text("from transformers import Qwen2ForCausalLM as Base\n")
+    (source / "additional_chat_templates").mkdir()
+    (source / "chat_template.jinja").write_text("default")
+    for name in ("tool_use", "rag"):
+        (source / f"additional_chat_templates/{name}.jinja").write_text(name)
+
+    folder = train_one_step(tmp_path, source, PROMPTS[1:2]) / "model"
+    assert type(AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=True)).__name__ == "Own"
+    assert AutoTokenizer.from_pretrained(folder).chat_template == {
+        name: name for name in ("default", "tool_use", "rag")
+    }
 
 
 @pytest.fixture(scope="module")

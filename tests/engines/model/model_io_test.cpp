@@ -218,6 +218,7 @@ TEST_CASE("A config that we cannot honour is refused by its key") {
       {"llama", R"("quantization_config": {"bits": 4})", "quantization_config"},
       {"llama", R"("is_causal": false)", "is_causal: false is not supported"},
       {"llama", R"("per_layer_config": {"1": {"rms_norm_eps": 0.1}})", "per_layer_config"},
+      {"llama", R"("rope_theta": null)", "rope_theta: must be a positive number"},
       {"llama", R"("hidden_act": "relu")", "hidden_act"},
       {"llama", R"("num_key_value_heads": 4)", "must divide"},
       {"llama", R"("hidden_size": "wide")", "hidden_size: must be a whole number"},
