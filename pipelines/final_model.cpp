@@ -9,6 +9,7 @@
 #include "engines/support/durable.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
+#include "engines/text/text_codec.h"
 #include "pipelines/monitor/monitor_files.h"
 #include "pipelines/step_lines.h"
 
@@ -74,13 +75,15 @@ void export_final_model(const fs::path& model, const RunPlan& plan, const NamedT
   };
   remove_drafts();
   const Config& config = plan.config;
+  ModelSource source = plan.policy.source;
+  if (config.data.chat_template) plan.policy.text->declare_end_of_turn(source.files);
   try {
     if (config.lora.rank > 0) {
-      export_adapter(plan.policy.source, weights, config.lora, config.rl.seed, adapter_draft);
-      export_merged(plan.policy.source, weights, config.lora, config.rl.seed, config.export_dtype, draft);
+      export_adapter(source, weights, config.lora, config.rl.seed, adapter_draft);
+      export_merged(source, weights, config.lora, config.rl.seed, config.export_dtype, draft);
       publish(adapter_draft, adapter_of(model));
     } else {
-      export_policy(plan.policy.source, weights, config.export_dtype, draft);
+      export_policy(source, weights, config.export_dtype, draft);
     }
     publish(draft, model);
   } catch (...) {

@@ -189,6 +189,12 @@ void check_nothing_left_out(const TextCodec& codec, const Json& messages, const 
                             std::string_view rendered) {
   check_messages_printed(codec, messages, variables, rendered);
   check_tools_printed(codec, messages, variables, rendered);
+  // Templates drop the reasoning of earlier turns on purpose, as they do in use.
+  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+    if (messages.back()["role"] != "assistant" || !has_text(messages.back(), key)) continue;
+    if (holds_part(rendered, unpadded(messages.back()[key].get_ref<const std::string&>()))) continue;
+    throw InputError(fmt::format("the chat template leaves out the last message's {}; put it in the content", key));
+  }
 }
 
 void check_prefill(const Json& messages, std::string_view label) {

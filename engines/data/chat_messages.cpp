@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -74,6 +75,15 @@ Json parsed_if_text(Json value, std::string_view name) try {
   throw InputError(fmt::format("{} holds {}", name, error.what()));
 }
 
+/// An integer beyond 64 bits was parsed as the nearest float, which would be learnt in its place.
+void check_no_long_integer(const Json& value) {
+  constexpr std::size_t longest_constant = 18;
+  if (value.is_structured()) std::ranges::for_each(value, check_no_long_integer);
+  if (value.is_number() && std::abs(value.get<double>()) > 0x1p63 && value.dump().size() > longest_constant) {
+    throw InputError("a tool's call or output has a number with too many digits to keep; put it in quotes");
+  }
+}
+
 Json read_call(Json call, std::string_view name) {
   call = parsed_if_text(std::move(call), name);
   if (call.is_object()) drop_nulls(call);
@@ -91,6 +101,7 @@ Json read_call(Json call, std::string_view name) {
   if (!arguments.is_null() && !arguments.is_object()) {
     throw InputError(fmt::format("a tool call's 'arguments' are a JSON {}; give an object", arguments.type_name()));
   }
+  check_no_long_integer(arguments);
   ordered["arguments"] = arguments.is_null() ? Json::object() : arguments;
   ordered.update(function);
   call["type"] = "function";
@@ -130,6 +141,7 @@ void read_content(Json& entry) {
     for (const Json& part : content) text += (part.is_string() ? part : part["text"]).get_ref<const std::string&>();
     content = std::move(text);
   } else if (from_tool && !(content.is_array() && std::ranges::any_of(content, is_media))) {
+    check_no_long_integer(content);
     content = jinja::to_json(jinja::from_json(content), {});
   }
 }

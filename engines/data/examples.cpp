@@ -134,7 +134,7 @@ class ExampleReader {
     if (!lesson.plain) check_nothing_left_out(format_.codec(), lesson.messages, lesson.variables, example.text);
     check_latex_commands(example.text);
     check_not_rounded(lesson.messages.back()["content"].get_ref<const std::string&>(), "answer");
-    bool learns_to_stop = false;
+    bool learns_to_stop = !lesson.plain && !format_.codec().end_of_turn_text().empty();
     for (std::size_t i = 0; i < tokens && !learns_to_stop; ++i) {
       learns_to_stop = example.mask[i] != 0 && std::ranges::count(format_.codec().stop_tokens(), example.tokens[i]) > 0;
     }

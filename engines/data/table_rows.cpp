@@ -193,9 +193,25 @@ std::vector<std::string> column_names(const Record& header) {
   return names;
 }
 
-bool has_decimal_comma(const std::string& cell) {
-  static const Regex number(R"(^\s*[-+]?\d[\d.]*,\d+\s*$)");
-  return is_valid_utf8(cell) && number.search(cell).has_value();
+/// Semicolons show a locale that has one. Tabs show none, so there 1,234 is taken to have thousands.
+bool has_decimal_comma(const std::string& cell, char separator) {
+  static const Regex number(R"(^\s*[-+]?\d[\d.\h]*,\d+\s*$)");
+  static const Regex thousands(R"(^\s*[-+]?[1-9]\d{0,2},\d{3}\s*$)");
+  if ((separator != ';' && separator != '\t') || !is_valid_utf8(cell) || !number.search(cell)) return false;
+  return separator == ';' || !thousands.search(cell);
+}
+
+/// For a table's last record.
+bool is_row_of_totals(const Record& record) {
+  static const Regex number(R"(^\s*[-+]?\d[\d.,\h]*$)");
+  const auto is_title = [](const std::string& cell) {
+    const std::string name = plain_name(cell);
+    return name == "total" || name == "total:" || name == "totals" || name == "grand_total";
+  };
+  const auto is_number = [](const std::string& cell) { return is_valid_utf8(cell) && number.search(cell).has_value(); };
+  const auto is_other = [&](const std::string& cell) { return !unpadded(cell).empty() && !is_number(cell); };
+  return std::ranges::any_of(record.cells, is_title) && std::ranges::count_if(record.cells, is_other) == 1 &&
+         record.filled() > 1;
 }
 
 RawRow to_row(const Record& record, const std::vector<std::string>& names, char separator,
@@ -212,7 +228,7 @@ RawRow to_row(const Record& record, const std::vector<std::string>& names, char 
                            record.cells.size(), names.size(), separator_name(separator)));
     }
     if (column >= names.size() || names[column].empty()) continue;
-    if (separator == ';' && same_name(names[column], settings.label_key) && has_decimal_comma(cell)) {
+    if (same_name(names[column], settings.label_key) && has_decimal_comma(cell, separator)) {
       complain(
           fmt::format("the label {} may have a decimal comma; write a decimal point and no other separator", cell));
     }
@@ -249,9 +265,14 @@ std::string read_table_rows(TextStream& text, char usual_separator, const DataSe
   if (!reader.next(header)) return "empty";
   const std::vector<std::string> names = column_names(header);
   if (header.cells.size() > 1 && header.cells[1].starts_with(' ')) reader.drop_leading_spaces();
+  Record last;
   for (Record record; reader.next(record);) {
-    if (record.filled() > 0) visit(to_row(record, names, layout.separator, settings));
+    if (record.filled() == 0) continue;
+    if (last.line > 0) visit(to_row(last, names, layout.separator, settings));
+    std::swap(last, record);
   }
+  if (is_row_of_totals(last)) last.trouble = "is a spreadsheet's row of totals; remove it";
+  if (last.line > 0) visit(to_row(last, names, layout.separator, settings));
   return describe_table(layout.separator, header, names);
 }
 

@@ -32,9 +32,17 @@ bool observes_text(const EpisodeRules& rules) {
   return rules.environment.observations.value_or(usual) == ObservationForm::text;
 }
 
+/// The generation prompt may open a think block, and so may a final assistant message that goes on past the tag.
+bool prompt_opens_thinking(std::string_view prompt, const TextCodec& text) {
+  const std::size_t opened = prompt.rfind(think_tag);
+  if (opened == std::string_view::npos || text.turn_markers().empty()) return opens_thinking(prompt);
+  const auto follows = [&](std::string_view tag) { return prompt.find(tag, opened) != std::string_view::npos; };
+  return !follows("</think>") && std::ranges::none_of(text.turn_markers(), follows);
+}
+
 /// Whether the last turn began inside a think block, which the template or an earlier turn opened.
 bool starts_in_thought(const Episode& episode, const EpisodeRules& rules) {
-  std::string before = opens_thinking(episode.prompt) ? std::string(think_tag) : "";
+  std::string before = prompt_opens_thinking(episode.prompt, *rules.text) ? std::string(think_tag) : "";
   before += rules.text->spell(std::span(episode.response.tokens).first(episode.turn_start));
   if (!observes_text(rules)) return opens_thinking(before);
   const std::size_t opened = before.rfind(think_tag);
@@ -44,7 +52,7 @@ bool starts_in_thought(const Episode& episode, const EpisodeRules& rules) {
 /// Without the stop token that may end them.
 std::string text_of(std::span<const Token> tokens, Finish finish, const TextCodec& text) {
   const bool stopped = finish == Finish::stop && std::ranges::count(text.stop_tokens(), tokens.back()) > 0;
-  return text.spell(tokens.first(tokens.size() - (stopped ? 1 : 0)));
+  return stopped ? text.spell(tokens.first(tokens.size() - 1)) : text.spell_turn(tokens);
 }
 
 /// What the template puts between the text of one assistant message and that of the next. The turns themselves are
@@ -167,7 +175,9 @@ Episode EpisodeHost::answer(Episode episode) {
   record(step, episode);
 
   const bool has_turns = !step.done && episode.turns < rules_->environment.max_turns;
-  const std::vector<Token> given = has_turns ? encode(step.observations, response.tokens.back()) : std::vector<Token>();
+  const std::vector<Token> given =
+      has_turns ? encode(step.observations, std::span(response.tokens).subspan(episode.turn_start))
+                : std::vector<Token>();
   if (!step.done) response.finish = Finish::length;
   if (has_turns && std::ssize(response.tokens) + std::ssize(given) < limit_) {
     response.mask.resize(response.tokens.size(), 1);
@@ -184,17 +194,22 @@ Episode EpisodeHost::answer(Episode episode) {
   return episode;
 }
 
-std::vector<Token> EpisodeHost::encode(const std::vector<Observation>& observations, Token last_sampled) const {
+std::vector<Token> EpisodeHost::encode(const std::vector<Observation>& observations,
+                                       std::span<const Token> turn) const {
   const TextCodec& text = *rules_->text;
   if (observes_text(*rules_)) {
     std::string joined;
     for (const Observation& observation : observations) joined += observation.content;
     return text.encode_marked(text.keep_as_text(repair_utf8(joined))).tokens;
   }
-  const std::string between = between_turns(observations, text, chat_variables(rules_->data, columns_));
+  std::string between = between_turns(observations, text, chat_variables(rules_->data, columns_));
+  // The model may have closed its own message, with a tag or with a token.
+  if (const std::string& tag = text.end_of_turn_text();
+      trimmed(between).starts_with(tag) && text.spell_turn(turn) != text.spell(turn)) {
+    between.erase(0, between.find(tag) + tag.size());
+  }
   std::vector<Token> tokens = text.encode_marked(between).tokens;
-  // The model may have closed its own message.
-  if (!tokens.empty() && tokens.front() == last_sampled && std::ranges::count(text.stop_tokens(), last_sampled) > 0) {
+  if (!tokens.empty() && tokens.front() == turn.back() && std::ranges::count(text.stop_tokens(), turn.back()) > 0) {
     tokens.erase(tokens.begin());
   }
   return tokens;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -41,7 +42,8 @@ class EpisodeHost {
 
  private:
   Episode init(Environment& environment, const Prompt& prompt, const EpisodeStart& start);
-  [[nodiscard]] std::vector<Token> encode(const std::vector<Observation>& observations, Token last_sampled) const;
+  [[nodiscard]] std::vector<Token> encode(const std::vector<Observation>& observations,
+                                          std::span<const Token> turn) const;
 
   std::shared_ptr<const EpisodeRules> rules_;
   std::shared_ptr<Environment> environment_;

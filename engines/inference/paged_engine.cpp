@@ -167,7 +167,7 @@ class PagedEngine final : public InferenceEngine {
       return;
     }
     response.text.clear();
-    if (sampling.stop.empty()) return;
+    if (!has_stop_strings(sampling)) return;
     for (std::size_t index = 0; index < response.tokens.size(); ++index) {
       active.bytes += settings_.text->spelling(response.tokens[index]);
       if (!response.mask.empty() && response.mask[index] == 0) active.bytes.clear();
@@ -221,23 +221,34 @@ class PagedEngine final : public InferenceEngine {
     const bool stop_token =
         std::ranges::count(request.sampling.stop_tokens, drawn.token) > 0 ||
         (!request.sampling.ignore_eos && std::ranges::count(settings_.text->stop_tokens(), drawn.token) > 0);
-    if (stop_token || completes_stop_string(active, request.sampling.stop)) {
+    if (stop_token || completes_stop_string(active, request.sampling)) {
       response.finish = Finish::stop;
     } else if (std::ssize(response.tokens) < request.draws[next.response].max_new_tokens) {
       return;
     }
+    const std::span<const Token> tokens = response.tokens;
     response.text =
-        settings_.text->spell(std::span(response.tokens).first(response.tokens.size() - (stop_token ? 1 : 0)));
+        stop_token ? settings_.text->spell(tokens.first(tokens.size() - 1)) : settings_.text->spell_turn(tokens);
     scheduler_.finish(active);
   }
 
-  bool completes_stop_string(ActiveResponse& active, const std::vector<std::string>& stops) const {
-    if (stops.empty()) return false;
+  [[nodiscard]] bool stops_at_end_tag(const SamplingSettings& sampling) const {
+    return !sampling.ignore_eos && !settings_.text->end_of_turn_text().empty();
+  }
+
+  [[nodiscard]] bool has_stop_strings(const SamplingSettings& sampling) const {
+    return !sampling.stop.empty() || stops_at_end_tag(sampling);
+  }
+
+  bool completes_stop_string(ActiveResponse& active, const SamplingSettings& sampling) const {
+    if (!has_stop_strings(sampling)) return false;
     const std::size_t searched = active.bytes.size();
     active.bytes += settings_.text->spelling(active.response.tokens.back());
-    return std::ranges::any_of(stops, [&](const std::string& stop) {
+    const auto completes = [&](const std::string& stop) {
       return active.bytes.find(stop, searched - std::min(searched, stop.size() - 1)) != std::string::npos;
-    });
+    };
+    return std::ranges::any_of(sampling.stop, completes) ||
+           (stops_at_end_tag(sampling) && completes(settings_.text->end_of_turn_text()));
   }
 
   InferenceEngineSettings settings_;

@@ -274,6 +274,18 @@ const std::vector<Token>& TextCodec::stop_tokens() const {
   return parts_->stop_tokens;
 }
 
+const std::string& TextCodec::end_of_turn_text() const {
+  return parts_->turn_marks.end_text;
+}
+
+std::string TextCodec::spell_turn(std::span<const Token> tokens) const {
+  std::string text = spell(tokens);
+  const std::string_view filled = jinja::strip_right(text);
+  const std::string& end = end_of_turn_text();
+  if (!end.empty() && filled.ends_with(end)) text.resize(filled.size() - end.size());
+  return text;
+}
+
 std::size_t TextCodec::vocabulary_size() const {
   return parts_->tokenizer.vocabulary_size();
 }

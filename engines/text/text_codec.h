@@ -88,6 +88,12 @@ class TextCodec {
   /// that ends the assistant's turn in the chat template.
   [[nodiscard]] const std::vector<Token>& stop_tokens() const;
 
+  /// The tag with which the chat template ends the assistant's turn, if it is no token of its own. Usually empty.
+  [[nodiscard]] const std::string& end_of_turn_text() const;
+
+  /// The text of a response that was not ended by a stop token: `spell`, less a final `end_of_turn_text`.
+  [[nodiscard]] std::string spell_turn(std::span<const Token> tokens) const;
+
   /// One more than the largest id.
   [[nodiscard]] std::size_t vocabulary_size() const;
 

@@ -47,6 +47,16 @@ std::optional<Token> end_of_turn(std::string_view closing, std::string_view lead
   return ending.front();
 }
 
+/// A model whose tokenizer is older than its template spells `<|im_end|>` in several ordinary tokens.
+std::string end_tag(std::string_view closing, const Tokenizer& tokenizer, const std::vector<Token>& stop_tokens) {
+  static const Regex tag(R"(^\s*(<[^<>\s]+>|\[[^\[\]\s]+\]))");
+  const std::optional<RegexMatch> match = tag.search(closing);
+  const std::vector<Token> tokens = tokenizer.encode(closing, false);
+  const bool has_token =
+      !control_tokens_in(closing, tokenizer).empty() || std::ranges::find_first_of(tokens, stop_tokens) != tokens.end();
+  return match && !has_token ? std::string(*match->groups[1]) : "";
+}
+
 std::vector<std::string> markers_in(const std::string& text, const Tokenizer& tokenizer) {
   static const Regex tag(R"(<\|[^<>\s]+\|>|\[/?INST\])");
   std::set<std::string> markers;
@@ -74,6 +84,7 @@ TurnMarks find_turn_marks(const ChatTemplate& chat_template, const Tokenizer& to
   const std::string longer = render_with("user", next_word);
   const std::string_view leading_on = text_between(longer, answer_word);
   return {.end = end_of_turn(text_between(answered, answer_word), leading_on, tokenizer, stop_tokens),
+          .end_text = end_tag(text_between(answered, answer_word), tokenizer, stop_tokens),
           .markers =
               markers_in(std::string(text_between(longer, question_word, answer_word)).append(leading_on), tokenizer)};
 } catch (const InputError&) {

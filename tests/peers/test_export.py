@@ -64,6 +64,16 @@ def built_in(tmp_path_factory):
     return folder
 
 
+def test_a_base_model_is_exported_to_stop_where_its_template_ends_a_turn(checkpoints, tmp_path):
+    base = shutil.copytree(checkpoints("llama-tied").folder, tmp_path / "base")
+    tokenizer = AutoTokenizer.from_pretrained(base)
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<|end|>"]})
+    tokenizer.chat_template = "{% for m in messages %}{{ m.content }}<|end|>{% endfor %}"
+    tokenizer.save_pretrained(base)
+    folder = train_one_step(tmp_path, base, PROMPTS[1:2], "data.chat_template=true") / "model"
+    assert stop_ids(load_whole(folder)) == stop_ids(load_whole(base)) | {tokenizer.convert_tokens_to_ids("<|end|>")}
+
+
 def test_the_built_in_model_scores_alike_in_transformers(built_in):
     exported = Checkpoint(built_in / "model")
     model = load_whole(exported.folder)

@@ -73,9 +73,20 @@ TEST_CASE_METHOD(Chats, "a tool call takes the form that the template can print"
   CHECK(example(calling).text == R"(<|user|>q~<|assistant|>f{"a": 1}~)");
 }
 
+TEST_CASE_METHOD(Chats, "arguments that cannot be learnt as they are make a row bad") {
+  const auto with = [&](const std::string& value) {
+    return std::string(calling).replace(calling.find(":1}"), 2, ":" + value);
+  };
+  CHECK_THROWS_WITH(example(with("123456789012345678901234567890")), ContainsSubstring("too many digits"));
+  CHECK_THROWS_WITH(example(with("oops")), ContainsSubstring("'arguments' holds broken JSON"));
+  CHECK_THAT(example(with("6.022e23")).text, ContainsSubstring("6.022e+23"));
+}
+
 TEST_CASE_METHOD(Chats, "what the template would drop makes a row bad") {
   use("{{ m.content if m.role != 'system' }}");
   CHECK_THROWS_WITH(example(calling), ContainsSubstring("leaves out a message's tool_calls"));
+  CHECK_THROWS_WITH(load(R"({"prompt": [{"role": "assistant", "content": "x", "thinking": "hmm"}], "label": 1})"),
+                    ContainsSubstring("the last message's thinking"));
   CHECK_THROWS_WITH(load(R"({"prompt": "Use \"f\"", "label": 1, "tools": [{"name": "f"}]})"),
                     ContainsSubstring("leaves out the row's tools"));
   CHECK_THROWS_WITH(load(R"({"prompt": "q", "label": 1, "system": "q"})"), ContainsSubstring("the role 'system'"));

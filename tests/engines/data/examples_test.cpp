@@ -90,9 +90,8 @@ TEST_CASE_METHOD(Examples, "a prompt's last turn is not learnt when the template
 TEST_CASE_METHOD(Examples, "a learnt turn keeps its thinking, or the row is bad") {
   use("{% for m in messages %}{{ m.content.split('</think>')[-1] }}~{% endfor %}{{ '<think>' if add_generation_prompt "
       "}}");
-  for (const std::string completion : {"<think>t</think>x", "t</think>x"}) {
-    CHECK(shown(R"({"prompt": "q", "completion": ")" + completion + "\"}") == "q~<think>[t</think>x~]");
-  }
+  CHECK(shown(R"({"prompt": "q", "completion": "<think>t</think>x"})") == "q~<think>[t</think>x~]");
+  CHECK(shown(R"({"prompt": "q", "completion": "t</think>x"})") == "q~<think>[t</think>x~]");
   const std::string thinks = R"({"role": "assistant", "content": "x", "reasoning_content": "t"})";
   CHECK_THROWS_WITH(examples(R"({"prompt": "q", "completion": [)" + thinks + "]}"),
                     ContainsSubstring("reasoning_content"));

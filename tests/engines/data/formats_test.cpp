@@ -67,6 +67,8 @@ TEST_CASE_METHOD(Data, "what is ambiguous or broken gets a message that names th
       {"a.csv", "prompt,label\na,\n", "the label is null or empty"},
       {"a.csv", "Title\nquestion;answer\na;1\n", "the row's keys: question, answer"},
       {"a.csv", "prompt,label\n", "has no rows"},
+      {"a.tsv", "prompt\tlabel\na\t1,234\nb\t1,5\n", "a.tsv:3: the label 1,5 may have a decimal comma"},
+      {"a.csv", "prompt,label\ntotal,1\nb,2\nTotal,3\n\n", "a.csv:4: is a spreadsheet's row of totals"},
       {"a.csv", "prompt,label\na,1\nprompt,label\n", "a.csv:3: repeats the header"},
       {"a.csv", "```csv\nprompt,label\na,1\n```\n", "a.csv:4: is a Markdown fence"},
       {"a.tsv", "prompt\tlabel\n\"A dozen, he said\t12\nb\t2\nIs it 12\"\t3\n", "a.tsv:2: a quote here is closed only"},

@@ -107,6 +107,18 @@ TEST_CASE_METHOD(Conversation, "an environment reads every sampled token but the
   CHECK(episode.last_turn == "1<eos>2");
 }
 
+TEST_CASE_METHOD(Conversation, "a turn that the model closed with the template's tag is not closed again") {
+  ModelSource model = tiny_model();
+  std::string& tokenizer = model.files["tokenizer.json"];
+  tokenizer.replace(tokenizer.find(R"("-": 11, "=": 12, ",": 13)"), 25, R"("[": 11, "=": 12, "]": 13)");
+  model.files["chat_template.jinja"] = "{% for m in messages %}{{ m.content }}[0]{% endfor %}=";
+  rules->text = std::make_shared<TextCodec>(model.name, model.files);
+  open();
+  say({1, 11, 0, 13});
+  CHECK(episode.last_turn == "1");
+  CHECK(episode.response.tokens == Tokens{1, 11, 0, 13, 1, 11, 0, 13, equals});
+}
+
 TEST_CASE("a reward for the format leaves the environment's verdict, unless it failed") {
   const Score wrong{.verdict = Verdict::wrong, .token_rewards = {0.0F}};
   CHECK(add_last_turn_score(wrong, {.verdict = Verdict::correct}).verdict == Verdict::wrong);

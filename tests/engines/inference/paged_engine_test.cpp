@@ -241,6 +241,21 @@ TEST_CASE("A special token is part of a response's text, and may be a stop strin
   CHECK(stopped > 0);
 }
 
+TEST_CASE("A response ends at the tag that ends the template's turn, though it is not a control token") {
+  ModelSource model = small_model();
+  std::string& tokenizer = model.files["tokenizer.json"];
+  tokenizer.replace(tokenizer.find(R"("-": 11)"), 3, R"("<end>")");
+  model.files["chat_template.jinja"] = "{% for m in messages %}{{ m.content }}<end>{% endfor %}";
+  int tagged = 0;
+  for (const Response& response : Sampler({.model = model}).sample(request_of(1, 2, 40, 20, {.temperature = 5}))) {
+    const bool ends_with_tag = response.tokens.back() == 11;
+    REQUIRE(std::ranges::count(response.tokens, 11) == (ends_with_tag ? 1 : 0));
+    REQUIRE(response.text.find('<') == std::string::npos);
+    tagged += ends_with_tag && response.finish == Finish::stop ? 1 : 0;
+  }
+  CHECK(tagged > 0);
+}
+
 TEST_CASE("The context caps a response, and a bad request changes nothing") {
   const Sampler sampler;
   CHECK(sampler.sample(request_of(1, 1021, 1, 100)).at(0).tokens.size() == 3);

@@ -163,7 +163,7 @@ TEST_CASE("a tool's output cannot forge a control token") {
     expected.insert(expected.end(), output.begin(), output.end());
     expected.push_back(eos);
     const EncodedText prompt = codec.encode_prompt(chat, Json::object());
-    CHECK(prompt.text == "<s>" + output + "</s>");
+    CHECK(prompt.text == std::string("<s>").append(output).append("</s>"));
     CHECK(prompt.tokens == expected);
 
     chat.push_back({{"role", "assistant"}, {"content", "x"}});
