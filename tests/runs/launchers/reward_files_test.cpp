@@ -37,7 +37,7 @@ TEST_CASE_METHOD(MultiHostRun, "ssh: a script and reward models work on a host t
 
   config.erase("reward");
   config["reward"]["kind"] = Json::parse(R"([{"kind": "command", "command": "./score", "files": "tables"},
-      {"kind": "model", "path": "./judge"}, {"kind": "model", "name": "hub", "path": "some/judge"}])");
+      {"kind": "model", "path": "./judge"}, {"kind": "model", "name": "hub", "path": "some/judge@main"}])");
   config["cluster"].update({{"launcher", "ssh"},
                             {"ssh_options", hosts.start_sshd()},
                             {"pools", {{"far", {{"hosts", {"n2"}}}}}},
