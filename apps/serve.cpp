@@ -44,7 +44,7 @@ int serve_command(const ConfigArguments& arguments) {
     server.run(api);
   });
   const RunOutcome outcome = run.run(line, stop.token(), [&] {
-    spdlog::info("serving {} at {}", served_name(plan.config), url);
+    spdlog::info("serving {} at {}", served_name(plan), url);
     if (!api.set_ready(true)) print_result(url + "\n");
   });
   const bool had_clients = api.set_ready(false);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engines/rewards/reward.h"
+#include "engines/text/printable.h"
 
 namespace troupe {
 namespace {
@@ -33,7 +34,7 @@ std::string sample_line(std::int64_t step, const std::string& source, const Trai
     row["advantages"] = sample.advantages;
     row["mask"] = sample.mask;
   }
-  return row.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+  return printable(row.dump(-1, ' ', false, Json::error_handler_t::replace)) + '\n';
 }
 
 }  // namespace

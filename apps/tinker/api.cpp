@@ -49,8 +49,8 @@ HttpResponse encode(const Result* result, bool as_protobuf) {
 Api::Api(ServerRun& run, RoleLine& line, std::optional<std::string> key)
     : config_(run.plan().config.serve),
       key_(std::move(key)),
-      base_model_(served_name(run.plan().config)),
-      tokenizer_(run.plan().config.model_path),
+      base_model_(served_name(run.plan())),
+      tokenizer_(tokenizer_name(run.plan())),
       limits_{run.plan().policy.summary.vocabulary_size, run.plan().policy.summary.context_length},
       saved_(run.saved()),
       futures_(std::max(config_.session_timeout_seconds, Futures::delivered_seconds), lane_bytes(config_) / 4),
@@ -252,7 +252,7 @@ std::optional<HttpResponse> Api::refusal_for_room(const Receipt& receipt) const 
 void Api::begin(const std::string& id, const Receipt& receipt, const std::function<void(const OnResult&)>& start) {
   const OnResult on_result = [id, settle = futures_.open(id, receipt)](Result result) {
     if (auto* const problem = std::get_if<Problem>(&result)) {
-      problem->text = shortened(problem->text);
+      problem->text = for_client(problem->text);
       spdlog::warn("{} failed: {}", id, problem->text);
     }
     settle(std::move(result));

@@ -110,6 +110,15 @@ class BodyBuilder final : public nlohmann::json_sax<Json> {
   std::size_t values_ = 0;
 };
 
+/// The library's error quotes all that follows the last text or number, and spells each line break in 8 bytes.
+void refuse_long_gaps(const std::string& body) {
+  std::size_t breaks = 0;
+  for (const unsigned char letter : body) {
+    if (letter >= '0' && letter <= '9') breaks = 0;
+    if (letter < ' ' && ++breaks > most_body_values) throw InputError("the body's JSON has too many blank lines");
+  }
+}
+
 }  // namespace
 
 void refuse_too_many_values() {
@@ -118,6 +127,7 @@ void refuse_too_many_values() {
 }
 
 Json parse_body(const std::string& body) {
+  refuse_long_gaps(body);
   Json root;
   BodyBuilder builder(root);
   Json::sax_parse(body, &builder);

@@ -9,6 +9,7 @@
 
 #include "apps/tinker/http_server.h"
 #include "engines/support/error.h"
+#include "engines/support/open_folder.h"
 
 namespace troupe::tinker {
 namespace {
@@ -54,14 +55,14 @@ std::string to_text(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string shortened(const std::string& message) {
+std::string for_client(const std::string& message) {
   constexpr std::size_t end_bytes = 1000;
-  if (message.size() <= 2 * end_bytes) return message;
-  return message.substr(0, end_bytes) + " ... " + message.substr(message.size() - end_bytes);
+  if (message.size() <= 2 * end_bytes) return with_real_paths(message);
+  return with_real_paths(message.substr(0, end_bytes) + " ... " + message.substr(message.size() - end_bytes));
 }
 
 HttpResponse http_error(int status, const std::string& text) {
-  return {.status = status, .body = to_text({{"detail", shortened(text)}})};
+  return {.status = status, .body = to_text({{"detail", for_client(text)}})};
 }
 
 Field Field::parse(const std::string& body) {

@@ -31,8 +31,8 @@ struct HttpResponse {
   std::filesystem::path file;  ///< Is sent in place of the body.
 };
 
-/// A message may quote a request, which can be of any size.
-std::string shortened(const std::string& message);
+/// With the run folder's real path, and shortened, since it may quote a request of any size.
+std::string for_client(const std::string& message);
 
 /// `{"detail": text}`.
 HttpResponse http_error(int status, const std::string& text);

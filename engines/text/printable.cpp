@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "engines/support/open_folder.h"
 #include "engines/support/secrets.h"
 #include "engines/text/utf8.h"
 
@@ -41,7 +42,7 @@ std::string printable(std::string_view text) {
 
 std::string loggable(std::string_view message) {
   std::string result;
-  for (const char letter : printable(mask_secrets(message))) {
+  for (const char letter : printable(mask_secrets(with_real_paths(std::string(message))))) {
     if (result.ends_with('\n') && letter != ' ' && letter != '\n') result += "  ";
     result += letter;
   }

@@ -9,6 +9,7 @@
 #include "actors/company.h"
 #include "actors/controller.h"
 #include "actors/serve/role_line.h"
+#include "engines/support/open_folder.h"
 #include "pipelines/attempts.h"
 #include "pipelines/cluster/node_plan.h"
 #include "pipelines/config/render.h"
@@ -35,8 +36,13 @@ std::int64_t last_step_in(const fs::path& metrics) {
 
 }  // namespace
 
-std::string served_name(const Config& config) {
-  return config.serve.model_name.value_or(config.model_path);
+std::string tokenizer_name(const RunPlan& plan) {
+  const std::string& path = plan.config.model_path;
+  return plan.policy.source.commit.empty() ? path : path.substr(0, path.find('@'));
+}
+
+std::string served_name(const RunPlan& plan) {
+  return plan.config.serve.model_name.value_or(tokenizer_name(plan));
 }
 
 ServerRun::ServerRun(const RunPlan& plan, const std::vector<std::string>& warnings)
@@ -46,8 +52,7 @@ ServerRun::ServerRun(const RunPlan& plan, const std::vector<std::string>& warnin
       network_(controller_network(plan.config.cluster)),
       keys_(folder_.keys(), network_.keys),
       saved_(folder_.path() / "models",
-             {.policy = plan.policy.source, .lora = plan.config.lora, .seed = plan.config.rl.seed},
-             served_name(plan.config)),
+             {.policy = plan.policy.source, .lora = plan.config.lora, .seed = plan.config.rl.seed}, served_name(plan)),
       last_step_(last_step_in(folder_.metrics())),
       monitor_(monitor_run(folder_.path(), network_, live_, nobody_)),
       recorder_(folder_, LogSamples::none, monitor_ ? *monitor_ : nobody_, plan.config.tensorboard) {
@@ -65,8 +70,8 @@ RunOutcome ServerRun::run(RoleLine& line, const std::stop_token& stop, const std
   const std::stop_token end = line.wound_down();
   RunOutcome outcome;
   try {
-    const std::unique_ptr<Company> company =
-        make_company(plan_, {.network = network_, .keys_file = folder_.keys(), .logs = folder_.logs()}, live_);
+    const std::unique_ptr<Company> company = make_company(
+        plan_, {.network = network_, .keys_file = with_real_paths(folder_.keys()), .logs = folder_.logs()}, live_);
     while (true) {
       Cast cast;
       const std::optional<RunOutcome> ended = company->assemble(cast, end);
@@ -81,7 +86,7 @@ RunOutcome ServerRun::run(RoleLine& line, const std::stop_token& stop, const std
     line.cut(error.what(), /*for_good=*/true);
     throw;
   } catch (const std::exception& error) {
-    outcome = {.ending = Ending::failed, .role = role::controller, .cause = error.what()};
+    outcome = {.ending = Ending::failed, .role = role::controller, .cause = with_real_paths(error.what())};
   }
   const bool failed = outcome.ending == Ending::failed;
   line.cut(failed ? describe_failure(outcome) : "the server was stopped", /*for_good=*/true);

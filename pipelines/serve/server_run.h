@@ -20,8 +20,10 @@ namespace troupe {
 
 class RoleLine;
 
+/// model.path without any revision: where clients find the tokenizer.
+std::string tokenizer_name(const RunPlan& plan);
 /// What clients must give as `base_model`.
-std::string served_name(const Config& config);
+std::string served_name(const RunPlan& plan);
 
 /// A server without its protocol: the run folder, the monitor and the roles.
 class ServerRun {

@@ -68,5 +68,14 @@ TEST_CASE_METHOD(ProgramFixture, "a message can neither steer a terminal from th
   }
 }
 
+TEST_CASE_METHOD(ProgramFixture, "samples.jsonl escapes what JSON would leave raw, and reads back the same") {
+  write_file(folder / "rows.jsonl", R"({"prompt": "1", "label": "2\u009b\u007f"})"
+                                    "\n");
+  succeed(tiny(
+      {"data.train=rows.jsonl", "data.eval=null", "reward.kind=length", "rollout.prompts_per_step=1", "run.steps=1"}));
+  CHECK(read_file(folder / "run/samples.jsonl").find_first_of("\x9b\x7f") == std::string::npos);
+  CHECK(rows("run/samples.jsonl").front()["label"] == "2\u009b\x7f");
+}
+
 }  // namespace
 }  // namespace troupe::testing

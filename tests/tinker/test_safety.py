@@ -189,6 +189,7 @@ def test_a_body_takes_a_few_times_its_size(start):
         ("forward_backward", empty_datums, PROTOBUF),
     ]:
         assert "more than 1000000 values" in server.http.post(route, content=content, headers=headers).text
+    assert "blank lines" in server.http.post("create_session", content=b"{" + b"\n" * (12 << 20) + b"x").text
     assert peak_mb(server) - before < 15 * 12
 
 
@@ -215,6 +216,26 @@ def test_samples_are_counted_by_what_they_ask_for(start):
     refused = server.http.post("asample", json=many)
     assert (refused.status_code, "with their results, fill 16 times" in refused.text) == (429, True)
     server.post("asample", **many | {"num_samples": 4})
+
+
+def test_a_revision_is_no_part_of_the_name_that_clients_give(start, model, tmp_path, monkeypatch):
+    commit = "a" * 40
+    shutil.copytree(model, tmp_path / "hub/models--made-up--tiny/snapshots" / commit)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    server = start(path=f"made-up/tiny@{commit}")
+    server.model = "made-up/tiny"
+    assert server.post("get_info", model_id=server.create())["model_data"]["tokenizer_id"] == "made-up/tiny"
+
+
+def test_a_server_saves_into_its_own_folder_when_that_is_moved(start, tmp_path):
+    server = start()
+    client = server.trainer(4)
+    server.run = server.run.rename(tmp_path / "moved")
+    folder = server.folder(client.save_state("a").result().path)
+    assert not (tmp_path / "run").exists()
+    (folder / "loop.json").write_text("{")
+    refusal = server.http.post("weights_info", json={"tinker_path": f"tinker://{client.model_id}/weights/a"})
+    assert f"{folder}/loop.json is damaged" in refusal.text
 
 
 def test_a_server_leaves_a_user_s_files_in_its_folder(start):
