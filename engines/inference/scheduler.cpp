@@ -15,15 +15,11 @@ bool awaits_first_token(const ActiveResponse& active) {
   return !active.finished && active.response.tokens.empty();
 }
 
-std::uint64_t id_of(const ActiveGroup& group) {
-  return group.request.id;
-}
-
 }  // namespace
 
 ActiveGroup& Scheduler::add(SampleRequest request, std::optional<WeightSnapshot> pinned) {
-  auto place = groups_.end();
-  while (place != groups_.begin() && std::prev(place)->request.priority > request.priority) --place;
+  const auto later = first_of_priority_.upper_bound(request.priority);
+  const auto place = later == first_of_priority_.end() ? groups_.end() : later->second;
   std::vector<ActiveResponse> responses(request.draws.size());
   for (std::size_t index = 0; index < responses.size(); ++index) {
     Draw& draw = request.draws[index];
@@ -32,10 +28,27 @@ ActiveGroup& Scheduler::add(SampleRequest request, std::optional<WeightSnapshot>
     active.keeps_cache = draw.episode != 0 && responses.size() == 1;
     active.response = std::exchange(draw.begun, {});
   }
-  ActiveGroup& group = *groups_.insert(
+  const auto group = groups_.insert(
       place, {.request = std::move(request), .pinned = std::move(pinned), .responses = std::move(responses)});
-  if (group.responses.front().keeps_cache) unpark(group);
-  return group;
+  by_id_.emplace(group->request.id, group);
+  first_of_priority_.try_emplace(group->request.priority, group);
+  may_have_finished_.push_back(group->request.id);
+  if (group->responses.front().keeps_cache) unpark(*group);
+  return *group;
+}
+
+void Scheduler::erase(GroupIterator group) {
+  drop(*group);
+  by_id_.erase(group->request.id);
+  const auto first = first_of_priority_.find(group->request.priority);
+  const bool was_first = first->second == group;
+  const auto next = groups_.erase(group);
+  if (!was_first) return;
+  if (next != groups_.end() && next->request.priority == first->first) {
+    first->second = next;
+  } else {
+    first_of_priority_.erase(first);
+  }
 }
 
 void Scheduler::park(ActiveGroup& group) {
@@ -77,14 +90,7 @@ void Scheduler::evict_parked() {
 }
 
 void Scheduler::remove(std::uint64_t id) {
-  const auto group = std::ranges::find(groups_, id, id_of);
-  if (group == groups_.end()) return;
-  drop(*group);
-  groups_.erase(group);
-}
-
-bool Scheduler::contains(std::uint64_t id) const {
-  return std::ranges::find(groups_, id, id_of) != groups_.end();
+  if (const auto found = by_id_.find(id); found != by_id_.end()) erase(found->second);
 }
 
 const BatchPlan& Scheduler::plan(const WeightSnapshot& latest) {
@@ -96,6 +102,7 @@ const BatchPlan& Scheduler::plan(const WeightSnapshot& latest) {
   plan_.next_tokens.clear();
   for (auto group = groups_.begin(); group != groups_.end(); ++group) {
     if (weights_of(*group)->fields() != plan_.weights->fields()) continue;
+    may_have_finished_.push_back(group->request.id);
     if (!plan_prompt(group) || !plan_responses(group)) break;
   }
   return plan_;
@@ -178,17 +185,16 @@ void Scheduler::finish(ActiveResponse& response) {
 
 std::vector<SampledGroup> Scheduler::take_finished() {
   std::vector<SampledGroup> finished;
-  for (auto group = groups_.begin(); group != groups_.end();) {
-    if (!std::ranges::all_of(group->responses, &ActiveResponse::finished)) {
-      ++group;
-      continue;
-    }
+  for (const std::uint64_t id : may_have_finished_) {
+    const auto found = by_id_.find(id);
+    if (found == by_id_.end() || !std::ranges::all_of(found->second->responses, &ActiveResponse::finished)) continue;
+    const auto group = found->second;
     if (group->responses.front().keeps_cache) park(*group);
     SampledGroup& sampled = finished.emplace_back(SampledGroup{.id = group->request.id});
     for (ActiveResponse& active : group->responses) sampled.responses.push_back(std::move(active.response));
-    drop(*group);
-    group = groups_.erase(group);
+    erase(group);
   }
+  may_have_finished_.clear();
   return finished;
 }
 

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "engines/inference/page_pool.h"
@@ -65,7 +67,7 @@ class Scheduler {
   /// Responses start from what their draws have begun.
   ActiveGroup& add(SampleRequest request, std::optional<WeightSnapshot> pinned);
   void remove(std::uint64_t id);
-  [[nodiscard]] bool contains(std::uint64_t id) const;
+  [[nodiscard]] bool contains(std::uint64_t id) const { return by_id_.contains(id); }
   [[nodiscard]] bool empty() const { return groups_.empty(); }
   [[nodiscard]] const PagePool& pool() const { return pool_; }
   [[nodiscard]] const std::list<ActiveGroup>& groups() const { return groups_; }
@@ -102,6 +104,7 @@ class Scheduler {
   };
   using ParkedIterator = std::list<Parked>::iterator;
 
+  void erase(GroupIterator group);
   void park(ActiveGroup& group);
   void unpark(ActiveGroup& group);
   ParkedIterator evict(ParkedIterator parked);
@@ -119,7 +122,11 @@ class Scheduler {
   SchedulerLimits limits_;
   PagePool pool_;
   std::list<ActiveGroup> groups_;
-  std::list<Parked> parked_;  ///< Oldest first.
+  // With these, neither a new group nor a pass has to walk the whole queue.
+  std::unordered_map<std::uint64_t, GroupIterator> by_id_;
+  std::map<std::int64_t, GroupIterator> first_of_priority_;
+  std::vector<std::uint64_t> may_have_finished_;  ///< The groups added or planned since `take_finished`.
+  std::list<Parked> parked_;                      ///< Oldest first.
   BatchPlan plan_;
 };
 

@@ -146,5 +146,29 @@ TEST_CASE("Under any limits, updates and cancellations, every group finishes and
   }
 }
 
+// At this size, walking the queue for each group or pass would outlast the test's time limit.
+TEST_CASE("a very long queue is served in order of priority and arrival") {
+  constexpr std::uint64_t groups = 300'000;
+  Scheduler scheduler({.pages = 64, .max_batch = 4, .prefill_tokens = 64});
+  for (std::uint64_t id = 0; id < groups; ++id) {
+    scheduler.add({.id = id, .priority = id % 2 == 0 ? 1 : 0, .prompt = {1}, .draws = {{.max_new_tokens = 1}}}, {});
+  }
+  const WeightSnapshot latest;
+  std::uint64_t served = 0;
+  std::uint64_t out_of_order = 0;
+  while (!scheduler.empty()) {
+    for (const BatchPlan::NextToken& next : scheduler.plan(latest).next_tokens)
+      scheduler.finish(next.group->responses[0]);
+    scheduler.commit();
+    for (const SampledGroup& group : scheduler.take_finished()) {
+      const std::uint64_t expected = served < groups / 2 ? 2 * served + 1 : 2 * served - groups;
+      out_of_order += group.id == expected ? 0 : 1;
+      ++served;
+    }
+  }
+  CHECK(served == groups);
+  CHECK(out_of_order == 0);
+}
+
 }  // namespace
 }  // namespace troupe
