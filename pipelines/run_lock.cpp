@@ -1,7 +1,7 @@
 #include "pipelines/run_lock.h"
 
 #include <fcntl.h>
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,6 +14,7 @@
 
 #include "actors/live_run.h"
 #include "engines/support/error.h"
+#include "pipelines/monitor/monitor_files.h"
 
 namespace troupe {
 namespace {
@@ -26,6 +27,11 @@ bool is_at(int descriptor, const std::filesystem::path& path) {
   struct stat opened{};
   struct stat named{};
   return ::fstat(descriptor, &opened) == 0 && ::stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
+}
+
+bool seems_live(const std::filesystem::path& folder) {
+  const std::optional<FoundAddress> found = read_address(folder);
+  return found && !is_dead(*found);
 }
 
 }  // namespace
@@ -59,11 +65,8 @@ bool RunLock::try_lock() {
   descriptor_ = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), path_.string() + ": cannot be created");
   const int refusal = ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
-  if (refusal != 0 && refusal != EWOULDBLOCK) {
-    spdlog::warn("{}: cannot be locked ({}), so make sure that no other run uses this folder", path_.string(),
-                 std::generic_category().message(refusal));
-    return true;
-  }
+  // Where the file system has no locks, a live run shows by the address file that it keeps fresh.
+  if (refusal != 0 && refusal != EWOULDBLOCK && !seems_live(path_.parent_path())) return true;
   // A holder removes the file as it leaves, and a lock on that file keeps nobody out.
   if (refusal == 0 && is_at(descriptor_, path_)) return true;
   ::close(descriptor_);

@@ -7,10 +7,12 @@
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <ctime>
 #include <fstream>
 #include <system_error>
 
+#include "actors/live_run.h"
 #include "engines/support/error.h"
 #include "engines/text/printable.h"
 
@@ -102,6 +104,17 @@ std::optional<FoundAddress> read_address(const fs::path& folder) {
     found.monitor = {object.at("address"), object.at("host"), object.at("pid"), object.at("encrypted")};
   });
   return exists ? std::optional(found) : std::nullopt;
+}
+
+bool is_dead(const FoundAddress& found) {
+  // Generous, since a shared file system caches times and its hosts' clocks differ.
+  constexpr double longest_silence_seconds = 120.0;
+  if (found.locked.value_or(false)) return false;
+  // Some shared file systems keep locks to one host, and some have none.
+  const bool is_here = found.monitor.host == host_name();
+  if (is_here && (found.locked || (::kill(static_cast<pid_t>(found.monitor.pid), 0) != 0 && errno == ESRCH)))
+    return true;
+  return found.age_seconds > longest_silence_seconds;
 }
 
 std::string status_json(const Pulse& pulse, const std::string& address) {

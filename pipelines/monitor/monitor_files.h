@@ -48,6 +48,9 @@ struct FoundAddress {
 
 std::optional<FoundAddress> read_address(const std::filesystem::path& folder);
 
+/// Whether the run that published the address is gone.
+bool is_dead(const FoundAddress& found);
+
 /// One line, which is also what `troupe status --json` prints.
 std::string status_json(const Pulse& pulse, const std::string& address = "");
 std::optional<Pulse> read_status(const std::filesystem::path& folder);

@@ -14,9 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Generous, since a shared file system caches times and its hosts' clocks differ.
-constexpr double longest_silence_seconds = 120.0;
-
 std::string parse_address(const std::string& run) {
   const std::string place = run.starts_with("tcp://") ? run.substr(6) : run;
   const std::size_t colon = place.rfind(':');
@@ -52,13 +49,6 @@ Pulse silenced(Pulse pulse, const char* state, std::string reason) {
   (has_ended(state) ? pulse.status.failure : pulse.status.stall) = std::move(reason);
   for (WorkerStatus& worker : pulse.status.workers) worker.state = run_state::unknown;
   return pulse;
-}
-
-bool is_dead(const FoundAddress& found) {
-  if (found.locked.value_or(false)) return false;
-  // Some shared file systems keep locks to one host.
-  const bool lock_would_show = found.locked.has_value() && found.monitor.host == host_name();
-  return lock_would_show || found.age_seconds > longest_silence_seconds;
 }
 
 }  // namespace
