@@ -132,6 +132,9 @@ std::vector<Effect> effects() {
       EFFECT("critic.aggregation=constant", c.rl.algorithm.critic_aggregation == Aggregation::constant),
       EFFECT("critic.path=a/b", c.critic_path == "a/b"),
       EFFECT("critic.value_clip=0", c.rl.algorithm.loss.value_clip == 0),
+      EFFECT("eval.max_rows=3", c.rl.eval.max_rows == 3),
+      EFFECT("eval.max_new_tokens=3", c.rl.eval.max_new_tokens == 3),
+      EFFECT("checkpoint.best=eval/accuracy", c.best_metric == "eval/accuracy"),
       EFFECT("eval.every=3", c.rl.eval.every == 3),
       EFFECT("eval.samples=3", c.rl.eval.samples == 3),
       EFFECT("eval.temperature=0.5", c.rl.eval.sampling.temperature == 0.5)};
