@@ -13,6 +13,7 @@ namespace troupe {
 namespace {
 
 /// PCRE2 lacks the long names of Unicode's categories, and means other sets by POSIX's names.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): only a lack of memory could throw.
 const std::map<std::string, std::string> sets_by_name{
     {"alpha", R"(\p{Alphabetic})"},
     {"alnum", R"(\p{Alphabetic}\p{Nd})"},

@@ -144,11 +144,26 @@ class ExpressionReader {
       const Value degree = take("[") ? closed_by("]") : number(2);
       return algebra_.power(nested_primary(), algebra_.quotient(number(1), degree));
     }
+    if (at_derivative()) return derivative();
     const bool is_fraction = take("\\frac");
     if (!is_fraction && !take("\\binom")) throw Unreadable();
     const Value above = argument();
     const Value below = argument();
     return is_fraction ? algebra_.quotient(above, below) : binomial(above, below);
+  }
+
+  /// `\frac{dy}{dx}`, whose d does not cancel.
+  [[nodiscard]] bool at_derivative() const {
+    const auto is_differential = [&](std::size_t at) {
+      return peek(at).text == "{" && peek(at + 1).text == "d" && is_variable(peek(at + 2)) && peek(at + 3).text == "}";
+    };
+    return peek().text == "\\frac" && is_differential(1) && is_differential(5);
+  }
+
+  Value derivative() {
+    const std::string name = "d" + peek(3).text + "/d" + peek(7).text;
+    next_ += 9;
+    return algebra_.symbol(name);
   }
 
   Value nested_primary() {

@@ -5,6 +5,8 @@
 
 #include "engines/rewards/math/answer.h"
 #include "engines/rewards/math/choice.h"
+#include "engines/rewards/math/names.h"
+#include "engines/rewards/math/units.h"
 #include "engines/support/error.h"
 #include "engines/text/regex.h"
 #include "engines/text/utf8.h"
@@ -48,12 +50,22 @@ std::string spelling_in_any_case(Span lexemes) {
   return spelling(lowered);
 }
 
+/// The `1:2` of `AB:CD = 1:2`.
+Span without_name(Span lexemes) {
+  const std::vector<Span> sides = split(lexemes, {"="});
+  return sides.size() == 2 && is_name(sides[0]) ? sides[1] : lexemes;
+}
+
 /// `whole` is the text of `given`, if they are the whole answer.
 bool means_the_same(Span given, Span label, std::optional<std::string_view> whole = std::nullopt) {
   if (spelling(given) == spelling(label)) return true;
   Algebra algebra;
   const std::optional<Answer> expected = read_label(algebra, label);
-  if (!expected) return spelling_in_any_case(given) == spelling_in_any_case(label);
+  if (!expected) {
+    const std::string spelt = spelling_in_any_case(given);
+    return spelt == spelling_in_any_case(without_name(label)) || spelt == spelling_in_any_case(label) ||
+           spelling_in_any_case(without_name(given)) == spelling_in_any_case(label);
+  }
   const auto reads_as_label = [&](Span lexemes, bool bare_units) {
     const std::optional<Answer> reading = try_reading(algebra, lexemes, bare_units);
     return reading && same_answer(algebra, *reading, *expected);
@@ -107,6 +119,7 @@ std::optional<std::string> why_no_answer(std::string_view label) {
 
 bool matches(std::string_view answer, std::string_view label) try {
   if (answer.size() > max_text_size) throw TooMuchWork();
+  if (in_other_money(answer, label)) return false;
   const Lexemes given = lex(answer, /*commas_group=*/true);
   const Lexemes expected = lex(label, /*commas_group=*/true);
   const std::optional<Choice> chosen = read_choice(given);

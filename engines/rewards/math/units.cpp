@@ -1,6 +1,7 @@
 #include "engines/rewards/math/units.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <set>
 #include <utility>
@@ -8,6 +9,7 @@
 #include "engines/rewards/math/algebra.h"
 #include "engines/rewards/math/brackets.h"
 #include "engines/text/regex.h"
+#include "engines/text/utf8.h"
 
 namespace troupe::math {
 namespace {
@@ -141,6 +143,18 @@ Unit read_unit(std::span<const Lexeme> lexemes) {
   return unit;
 }
 
+/// A bit for each kind of money that the text names.
+std::uint32_t kinds_of_money(std::string_view text) {
+  if (text.find_first_not_of("0123456789.,-") == std::string_view::npos) return 0;
+  static const Regex money(R"((?xi) (\\\$ | \A-?\$ (?!.*\$) | dollar) | (¢ | (?<![a-z])cents?\b) | (€ | euros?\b) | (£)
+      | (¥ | \byen\b) | (₹ | rupee))");
+  std::uint32_t kinds = 0;
+  money.for_each_match(repair_utf8(text), [&](const RegexMatch& match) {
+    for (std::size_t kind = 1; kind < match.groups.size(); ++kind) kinds |= match.groups[kind] ? 1U << kind : 0U;
+  });
+  return kinds;
+}
+
 /// As in `14 (pencils)`.
 Unit bracketed_unit(Span quantity, Span bracket, bool bare_words) {
   const Span inside = inside_of(bracket);
@@ -156,6 +170,12 @@ Unit bracketed_unit(Span quantity, Span bracket, bool bare_words) {
 }
 
 }  // namespace
+
+bool in_other_money(std::string_view one, std::string_view other) {
+  const std::uint32_t first = kinds_of_money(one);
+  const std::uint32_t second = kinds_of_money(other);
+  return first != 0 && second != 0 && (first & second) == 0;
+}
 
 Unit trailing_unit(std::span<const Lexeme> quantity, bool bare_words) {
   if (const Span bracket = last_bracket(quantity); !bracket.empty())

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "engines/rewards/math/lexer.h"
 
@@ -17,5 +18,8 @@ struct Unit {
 /// The unit at the end of a quantity. Letters outside `\text{}` can be one only if `bare_words`. Words that change the
 /// meaning ("or more", "squared") throw Unreadable.
 Unit trailing_unit(std::span<const Lexeme> quantity, bool bare_words);
+
+/// Whether both texts speak of money, and of none in common, as `5 cents` and `\$5` do. Lexemes have lost those signs.
+bool in_other_money(std::string_view one, std::string_view other);
 
 }  // namespace troupe::math
