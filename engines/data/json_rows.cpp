@@ -21,9 +21,9 @@ void skip_blanks(TextStream& text) {
 void read_lines(TextStream& text, const RowVisitor& visit) {
   for (skip_blanks(text); text.peek() != TextStream::end; skip_blanks(text)) {
     RawRow row{.line = text.line()};
-    for (int byte = text.take(); byte != '\n' && byte != TextStream::end; byte = text.take()) {
-      row.json += static_cast<char>(byte);
-      if (row.json.size() > max_row_bytes) limit_row(row.json.size(), row.line);
+    for (std::string_view piece = text.take_within_line(); !piece.empty(); piece = text.take_within_line()) {
+      row.json += piece;
+      limit_row(row.json.size(), row.line);
     }
     if (!unpadded(row.json).empty()) visit(std::move(row));
   }

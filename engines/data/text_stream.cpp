@@ -3,6 +3,7 @@
 #include <spdlog/fmt/fmt.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <memory>
 #include <system_error>
@@ -65,6 +66,15 @@ std::string_view TextStream::ahead(std::size_t size) {
   while (buffer_.size() - position_ < size && refill()) {
   }
   return std::string_view(buffer_).substr(position_, size);
+}
+
+std::string_view TextStream::take_within_line() {
+  if (peek() == end) return {};
+  const std::string_view rest = std::string_view(buffer_).substr(position_);
+  const auto line_end = std::ranges::find_if(rest, [](char byte) { return byte == '\n' || byte == '\r'; });
+  const std::string_view piece(rest.begin(), line_end);
+  position_ += piece.size();
+  return piece;
 }
 
 TextStream::Source file_source(const std::string& path) {

@@ -33,6 +33,9 @@ class TextStream {
     return byte;
   }
 
+  /// Takes some of the bytes before the line's end, and none if that comes next. They last until the next call.
+  std::string_view take_within_line();
+
   /// Of the next byte, from 1.
   [[nodiscard]] std::size_t line() const { return line_; }
 

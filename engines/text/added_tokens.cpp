@@ -49,7 +49,6 @@ void AddedTokenFinder::add(const AddedToken& token, Token id) {
 }
 
 const AddedTokenFinder::Entry* AddedTokenFinder::longest_prefix(std::string_view text, bool find_controls) const {
-  if (!first_bytes_[static_cast<unsigned char>(text.front())]) return nullptr;
   const Entry* longest = nullptr;
   std::size_t node = 0;
   for (const char byte : text) {
@@ -64,6 +63,10 @@ const AddedTokenFinder::Entry* AddedTokenFinder::longest_prefix(std::string_view
 void AddedTokenFinder::split(std::string_view text, const Visit& visit, bool find_controls) const {
   std::size_t done = 0;
   for (std::size_t position = 0; position < text.size();) {
+    if (!first_bytes_[static_cast<unsigned char>(text[position])]) {
+      ++position;
+      continue;
+    }
     const std::size_t begin = position;
     const Entry* entry = longest_prefix(text.substr(begin), find_controls);
     position += entry == nullptr ? 1 : entry->token.content.size();

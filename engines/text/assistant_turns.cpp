@@ -68,7 +68,7 @@ class TurnFinder {
     TracedChat chat = render_keeping_last_thought(messages_);
     for (std::size_t index = 0; index < messages_.size(); ++index) {
       if (!is_learnt(index) || keeps_thought(chat, index)) continue;
-      if (chat.generated.empty()) reprint_as_last(chat, index);
+      reprint_as_last(chat, index);
       if (keeps_thought(chat, index)) continue;
       throw InputError(
           "the chat template leaves out the reasoning of an assistant's message; put reasoning_content in the "
@@ -168,9 +168,18 @@ class TurnFinder {
     if (old.begin == old.end || fresh.begin == fresh.end) return;
     chat.text.replace(old.begin, old.end - old.begin, through.text, fresh.begin, fresh.end - fresh.begin);
     const std::size_t end = old.begin + (fresh.end - fresh.begin);
-    for (TextSpan& span : chat.messages) {
-      if (span.begin >= old.end) span = {span.begin - old.end + end, span.end - old.end + end};
+    std::erase_if(chat.generated,
+                  [&](const TextSpan& span) { return old.begin <= span.begin && span.begin < old.end; });
+    for (std::vector<TextSpan>* spans : {&chat.messages, &chat.generated}) {
+      for (TextSpan& span : *spans) {
+        if (span.begin >= old.end) span = {span.begin - old.end + end, span.end - old.end + end};
+      }
     }
+    for (const TextSpan& span : through.generated) {
+      if (span.begin < fresh.begin || span.begin >= fresh.end) continue;
+      chat.generated.push_back({span.begin - fresh.begin + old.begin, span.end - fresh.begin + old.begin});
+    }
+    std::ranges::sort(chat.generated, {}, &TextSpan::begin);
     chat.messages[index].end = end;
   }
 

@@ -96,7 +96,10 @@ TEST_CASE_METHOD(Examples, "a learnt turn keeps its thinking, or the row is bad"
   CHECK_THROWS_WITH(examples(R"({"prompt": "q", "completion": [)" + thinks + "]}"),
                     ContainsSubstring("reasoning_content"));
 
-  use("{% for m in messages %}{{ m.reasoning_content if loop.last }}{{ m.content }}~{% endfor %}");
+  const std::string turn = "{{ m.reasoning_content if loop.last }}{{ m.content }}~";
+  use("{% for m in messages %}{% if m.role == 'user' %}q~{% else %}" +
+      GENERATE_REF(as<std::string>(), turn, "{% generation %}" + turn + "{% endgeneration %}") +
+      "{% endif %}{% endfor %}");
   const std::string exchange = R"({"role": "user", "content": "q"}, )" + thinks;
   CHECK(shown(R"({"messages": [)" + exchange + ", " + exchange + "]}") == "q~[tx~]q~[tx~]");
   CHECK(shown(R"({"prompt": [)" + exchange + R"(], "completion": [)" + exchange + "]}") == "q~x~q~[tx~]");
