@@ -30,6 +30,7 @@ void troupe::read_arrow_rows(const std::string& /*path*/, const RowVisitor& /*vi
 #include <utility>
 
 #include "engines/data/json_text.h"
+#include "engines/data/key_names.h"
 #include "engines/support/interrupt.h"
 #include "engines/text/utf8.h"
 
@@ -74,7 +75,8 @@ class RowWriter {
       const Array& values = *array.field(field);
       if (!keep_nulls && values.IsNull(index)) continue;
       separate();
-      append_json_string(json_, array.type()->field(field)->name());
+      field_name_ = array.type()->field(field)->name();
+      append_json_string(json_, field_name_);
       json_ += ':';
       write(values, index);
     }
@@ -168,8 +170,9 @@ class RowWriter {
       throw InputError("has a column of the type " + repair_utf8(scalar.type->ToString()) + "; store it as JSON text");
     }
     if (const auto* binary = dynamic_cast<const arrow::BaseBinaryScalar*>(&scalar)) {
-      // Bytes that are not text, such as an image, mean nothing to a language model.
-      is_valid_utf8(binary->view()) ? append_json_string(json_, binary->view()) : void(json_ += "null");
+      if (is_valid_utf8(binary->view())) return append_json_string(json_, binary->view());
+      // Other bytes are left out. Media keep the form that `datasets` gives them, so that the row's check sees them.
+      json_ += media_kind(plain_name(field_name_)).empty() ? "null" : R"({"bytes":null})";
     } else if (arrow::is_integer(type) || type == Type::BOOL) {
       json_ += scalar.ToString();
     } else {
@@ -178,6 +181,7 @@ class RowWriter {
   }
 
   std::string& json_;
+  std::string_view field_name_;
 };
 
 std::unique_ptr<parquet::arrow::FileReader> open(const std::string& path) {

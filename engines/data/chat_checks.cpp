@@ -46,20 +46,36 @@ bool holds_media(const Json& value) {
   return text.starts_with('[') || text.starts_with('{') ? text.size() > 2 : address.search(text).has_value();
 }
 
+/// The form in which the `datasets` library stores a file.
+bool holds_file(const Json& value) {
+  if (value.is_array()) return std::ranges::any_of(value, holds_file);
+  return value.contains("bytes") && !value["bytes"].is_number();
+}
+
+/// Trainers read media from a few names. Under another, such as `img`, an address may be meant for the reward, so it
+/// counts only where the text has a place for it.
+bool loses_media(std::string_view name, std::string_view kind, const Json& value, const Json& messages) {
+  constexpr auto endings = std::to_array<std::string_view>({"", "s", "_url", "_urls", "_path", "_paths", "_1"});
+  const bool has_place = any_message_holds(messages, fmt::format("<{}>", kind));
+  if (name.starts_with(kind) && std::ranges::count(endings, name.substr(kind.size())) > 0) {
+    return has_place || holds_media(value);
+  }
+  const bool printed = value.is_string() && any_message_holds(messages, value.get_ref<const std::string&>());
+  return holds_file(value) || (has_place && !printed && holds_media(value));
+}
+
 void check_media_fields(const Json& fields, const Json& messages) {
   for (const auto& [key, value] : fields.get_ref<const Json::object_t&>()) {
     const std::string name = plain_name(key);
-    for (const std::string_view kind : {"image", "video", "audio"}) {
-      if (!name.starts_with(kind)) continue;
-      constexpr auto endings = std::to_array<std::string_view>({"", "s", "_url", "_urls", "_path", "_paths", "_1"});
-      if (std::ranges::count(endings, name.substr(kind.size())) == 0) continue;
-      if (holds_media(value) || any_message_holds(messages, fmt::format("<{}>", kind))) {
-        throw InputError(
-            fmt::format("'{}' holds {} data, and only text can be trained on; remove the row, or that key "
-                        "if the text is enough",
-                        key, kind));
-      }
+    const std::string_view kind = media_kind(name);
+    if (kind.empty()) continue;
+    if (loses_media(name, kind, value, messages)) {
+      throw InputError(
+          fmt::format("'{}' holds {} data, and only text can be trained on; remove the row, or that key "
+                      "if the text is enough",
+                      key, kind));
     }
+    if (name.starts_with("multi_modal") && value.is_object()) check_media_fields(value, messages);
   }
 }
 
@@ -123,16 +139,61 @@ void check_with_stand_ins(const TextCodec& codec, Json messages, const Json& var
   }
 }
 
-/// In lower case, and without the working that GSM8K puts before it or the fraction of a whole float.
+/// In lower case, with one spelling of a fraction and no separators of thousands.
+std::string comparable(std::string_view text) {
+  static const Regex ignored(R"((?<=\d)(?:,|\{,\}|\\,|,\\!)(?=\d{3}(?!\d))|(?<=\\)[dt](?=frac))");
+  const std::string lower = jinja::lower(text);
+  std::string kept;
+  const char* from = lower.data();
+  ignored.for_each_match(lower, [&](const RegexMatch& match) {
+    kept.append(from, match.groups[0]->data());
+    from = match.groups[0]->data() + match.groups[0]->size();
+  });
+  return kept.append(from, lower.data() + lower.size());
+}
+
+/// What the last closed box or pair of answer tags holds. Empty if there is none.
+std::string_view enclosed_answer(std::string_view text) {
+  std::string_view answer;
+  std::size_t begin = 0;
+  std::size_t depth = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '{' && depth > 0) {
+      ++depth;
+    } else if (text[at] == '{' && (text.substr(0, at).ends_with("\\boxed") || text.substr(0, at).ends_with("\\fbox"))) {
+      begin = at + 1;
+      depth = 1;
+    } else if (text[at] == '}' && depth > 0) {
+      if (--depth == 0) answer = text.substr(begin, at - begin);
+    }
+  }
+  constexpr std::string_view tag = "<answer>";
+  const std::size_t end = text.rfind("</answer>");
+  const std::size_t start = text.rfind(tag, end);
+  if (!answer.empty() || end == std::string_view::npos || start == std::string_view::npos) return answer;
+  return text.substr(start + tag.size(), end - start - tag.size());
+}
+
+/// Without the working around a marked answer, the dollar signs of a formula or the fraction of a whole float.
 std::string bare_answer(std::string_view label) {
+  if (const std::string_view enclosed = enclosed_answer(label); !enclosed.empty()) label = enclosed;
   if (const std::size_t mark = label.rfind("####"); mark != std::string_view::npos) label.remove_prefix(mark + 4);
   label = unpadded(label);
+  if (label.size() > 2 && label.starts_with('$') && label.ends_with('$')) label = label.substr(1, label.size() - 2);
   if (label.ends_with(".0")) label.remove_suffix(2);
-  return jinja::lower(label);
+  return comparable(label);
 }
 
 bool is_letter_or_digit(char byte) {
   return std::isalnum(static_cast<unsigned char>(byte)) != 0;
+}
+
+/// A box with only dots in it describes the format, and words after `####` are a Markdown heading.
+bool holds_marked_answer(std::string_view text) {
+  static const Regex final_number(R"(####\h*[-+$\\]*[\d.,/]*\d%?\h*(\r?\n|$))");
+  const std::string_view enclosed = unpadded(enclosed_answer(text));
+  return (std::ranges::any_of(enclosed, is_letter_or_digit) && enclosed != "answer") ||
+         final_number.search(text).has_value();
 }
 
 /// Whether the text on one side of a match, whose nearest bytes these are, continues its word or its number.
@@ -204,7 +265,7 @@ void check_prefill(const Json& messages, std::string_view label) {
   if (answer.empty()) return;
   const auto anywhere = [](std::string_view /*before*/, std::string_view /*after*/) { return true; };
   const bool in_question = std::any_of(messages.begin(), std::prev(messages.end()), [&](const Json& entry) {
-    return any_whole_match(jinja::lower(content_of(entry)), answer, anywhere);
+    return any_whole_match(comparable(content_of(entry)), answer, anywhere);
   });
   // A prefill may number a step, or repeat a choice or a figure from the question, without giving it as the answer.
   const auto gives_away = [&](std::string_view before, std::string_view after) {
@@ -215,7 +276,8 @@ void check_prefill(const Json& messages, std::string_view label) {
         before.ends_with("step ") || (answer == "1" && before.ends_with('\n') && after.starts_with(". "));
     return !numbers_step && (ends || !in_question);
   };
-  if (any_whole_match(jinja::lower(content_of(last)), answer, gives_away)) {
+  const std::string prefill = comparable(content_of(last));
+  if (holds_marked_answer(prefill) || any_whole_match(prefill, answer, gives_away)) {
     throw InputError(
         "the prompt ends with an assistant message that gives away the label; the model continues such a "
         "message, so remove it");

@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "engines/data/json_text.h"
@@ -84,6 +85,26 @@ void check_no_long_integer(const Json& value) {
   }
 }
 
+/// Null if `holder` has none.
+Json take_arguments(Json& holder) {
+  for (const char* key : {"arguments", "args", "input", "params", "parameters"}) {
+    Json arguments = parsed_if_text(take(holder, key), "a tool call's 'arguments'");
+    if (!arguments.is_null()) return arguments;
+  }
+  return {};
+}
+
+/// In a call that seems to have no arguments, an unknown key may be where they are.
+void check_no_stray_arguments(const Json& holder) {
+  static const std::set<std::string_view> known{"type",   "id",          "call_id",       "tool_call_id",     "index",
+                                                "status", "description", "extra_content", "thought_signature"};
+  for (const auto& [key, value] : holder.get_ref<const Json::object_t&>()) {
+    if (known.contains(key) || key == "name" || value.empty()) continue;
+    throw InputError(
+        fmt::format("a tool call has '{}' but no 'arguments'; rename it, or add empty arguments if it has none", key));
+  }
+}
+
 Json read_call(Json call, std::string_view name) {
   call = parsed_if_text(std::move(call), name);
   if (call.is_object()) drop_nulls(call);
@@ -96,8 +117,14 @@ Json read_call(Json call, std::string_view name) {
   }
   drop_nulls(holder);
   Json ordered{{"name", take(holder, "name")}};
-  const char* key = holder.contains("arguments") ? "arguments" : holder.contains("args") ? "args" : "parameters";
-  const Json arguments = parsed_if_text(take(holder, key), "a tool call's 'arguments'");
+  Json arguments = take_arguments(holder);
+  if (wrapped && arguments.empty()) {
+    if (Json beside = take_arguments(call); !beside.is_null()) arguments = std::move(beside);
+  }
+  if (arguments.is_null()) {
+    check_no_stray_arguments(function);
+    check_no_stray_arguments(call);
+  }
   if (!arguments.is_null() && !arguments.is_object()) {
     throw InputError(fmt::format("a tool call's 'arguments' are a JSON {}; give an object", arguments.type_name()));
   }
@@ -118,7 +145,28 @@ void add_calls(Json given, std::string_view name, Json& calls) {
 
 bool is_text_part(const Json& part) {
   if (!has_text(part, "text")) return part.is_string();
-  return !has_text(part, "type") || part["type"].get_ref<const std::string&>().ends_with("text");
+  if (!has_text(part, "type")) return true;
+  const Json& type = part["type"];
+  return type == "text" || type == "input_text" || type == "output_text";
+}
+
+/// Moves the parts of an assistant's content that are reasoning to where templates look for it.
+void lift_reasoning_parts(Json& entry) {
+  std::string reasoning;
+  Json others = Json::array();
+  for (Json& part : entry["content"]) {
+    const std::string type = has_text(part, "type") ? part["type"].get<std::string>() : "";
+    const char* key = has_text(part, "thinking") ? "thinking" : "text";
+    if ((type == "reasoning_text" || type == "reasoning" || type == "thinking") && has_text(part, key)) {
+      reasoning += part[key].get_ref<const std::string&>();
+    } else {
+      others.push_back(std::move(part));
+    }
+  }
+  entry["content"] = std::move(others);
+  if (reasoning.empty()) return;
+  if (has_reasoning(entry)) throw InputError("a message has reasoning both in its parts and beside them; keep one");
+  entry["reasoning_content"] = std::move(reasoning);
 }
 
 void read_content(Json& entry) {
@@ -126,6 +174,7 @@ void read_content(Json& entry) {
     if (has_text(entry, "refusal")) entry["content"] = Json(entry["refusal"]);
     return;
   }
+  if (entry["content"].is_array() && entry["role"] == "assistant") lift_reasoning_parts(entry);
   Json& content = entry["content"];
   const bool from_tool = entry["role"] == "tool" || entry["role"] == "ipython";
   const auto is_part = [](const Json& item) { return item.contains("type") || item.contains("text"); };
@@ -174,13 +223,19 @@ void read_message(Json& entry) {
 /// Calls that follow the assistant's text, or one another, are one turn in OpenAI's form.
 bool joins_turn(const Json& call, const Json& before) {
   return before["role"] == "assistant" && call.contains("tool_calls") && loss_mark(call) == loss_mark(before) &&
-         call["content"].get_ref<const std::string&>().empty() && !call.contains("reasoning_content");
+         call["content"].get_ref<const std::string&>().empty() && !has_reasoning(call);
 }
 
 }  // namespace
 
 bool has_text(const Json& object, const char* key) {
   return object.contains(key) && object[key].is_string();
+}
+
+bool has_reasoning(const Json& entry) {
+  return std::ranges::any_of(std::array{"reasoning_content", "thinking", "reasoning"}, [&](const char* key) {
+    return has_text(entry, key) && !unpadded(entry[key].get_ref<const std::string&>()).empty();
+  });
 }
 
 bool says_nothing(const Json& entry) {

@@ -10,6 +10,9 @@ namespace troupe {
 
 bool has_text(const nlohmann::ordered_json& object, const char* key);
 
+/// Whether a message has reasoning beside its content, under any of the usual keys.
+bool has_reasoning(const nlohmann::ordered_json& entry);
+
 /// Whether a message has neither text nor tool calls.
 bool says_nothing(const nlohmann::ordered_json& entry);
 

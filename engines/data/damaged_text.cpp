@@ -41,6 +41,17 @@ bool lies_in_formula(std::string_view before, std::string_view after) {
   return between_dollars || (before.rfind("\\(") + 1 > before.rfind("\\)") + 1);
 }
 
+/// `\ne` stands between two operands. Next to an operator, the e is Euler's number at the start of a wrapped line.
+bool is_operand(std::string_view before, std::string_view after) {
+  static const Regex operator_after(R"(^ *([_^=)/*]|\+ |\\cdot(?!s)))");
+  before = before.substr(0, before.find_last_not_of(" \r") + 1);
+  const bool is_script = before.size() > 1 && before[before.size() - 2] == '^';
+  const bool follows_operator =
+      !before.empty() && std::string_view("=+-*/").find(before.back()) != std::string_view::npos;
+  return (follows_operator && !is_script) || before.ends_with("\\cdot") || before.ends_with("\\times") ||
+         operator_after.search(after.substr(0, after.find('\n'))).has_value();
+}
+
 }  // namespace
 
 void check_latex_commands(std::string_view text) {
@@ -53,6 +64,7 @@ void check_latex_commands(std::string_view text) {
     if (command.size() == 1) continue;
     const std::string_view before = text.substr(0, at);
     const std::string_view after = text.substr(end);
+    if (command == "ne" && is_operand(before, after)) continue;
     const bool relates =
         command == "neq" && before.ends_with(' ') && after.starts_with(' ') && !after.starts_with(" =");
     if (is_telling_command(command) || relates || (command == "text" && after.starts_with('{')) ||

@@ -9,6 +9,7 @@
 #include "engines/data/chat_checks.h"
 #include "engines/data/chat_messages.h"
 #include "engines/data/damaged_text.h"
+#include "engines/data/json_text.h"
 #include "engines/data/key_names.h"
 #include "engines/data/prompt_format.h"
 #include "engines/data/row.h"
@@ -51,6 +52,68 @@ void check_no_token_masks(const Row& row) {
   }
 }
 
+/// A column called `weight` may also hold kilograms, so there only 0 is taken to speak of the loss.
+void check_row_weight(const Json& value, std::string_view key) {
+  const Json weight =
+      value.is_string() ? Json::parse(plain_name(value.get<std::string>()).substr(0, 24), nullptr, false) : value;
+  if (!weight.is_number() && !weight.is_boolean()) return;
+  const double number = weight.is_boolean() ? static_cast<double>(weight.get<bool>()) : weight.get<double>();
+  if (number == 1 || (number != 0 && key == "weight")) return;
+  throw InputError(
+      fmt::format("the row's '{}' is not 1, but every row is learnt alike; remove the row, or rename the column", key));
+}
+
+bool is_said_in(const Json& messages, std::string_view text) {
+  return std::ranges::any_of(messages, [&](const Json& entry) {
+    return std::ranges::any_of(entry, [&](const Json& field) {
+      return field.is_string() && field.get_ref<const std::string&>().find(unpadded(text)) != std::string::npos;
+    });
+  });
+}
+
+/// A `reasoning_content` column is the reasoning of the last turn.
+void add_reasoning(const Json& reasoning, const Lesson& lesson, Json& turns) {
+  if (!reasoning.is_string() || is_said_in(turns, reasoning.get_ref<const std::string&>())) return;
+  Json& last = turns.back();
+  if (lesson.plain || last["role"] != "assistant" || has_reasoning(last) ||
+      last["content"].get_ref<const std::string&>().find("</think>") != std::string::npos) {
+    throw InputError("the column 'reasoning_content' would not be learnt; put it in the answer, or rename it");
+  }
+  last["reasoning_content"] = reasoning;
+}
+
+/// LLaMA-Factory's pairs of a question and an answer, as messages. Empty if the column holds anything else.
+Json history_messages(const Json& value) try {
+  const bool spelt = value.is_string() && value.get_ref<const std::string&>().starts_with('[');
+  const Json pairs = spelt ? parse_json(value.get_ref<const std::string&>()) : value;
+  Json messages = Json::array();
+  if (!pairs.is_array()) return messages;
+  for (const Json& pair : pairs) {
+    if (!pair.is_array() || pair.size() != 2 || !pair[0].is_string() || !pair[1].is_string()) return Json::array();
+    messages.push_back({{"role", "user"}, {"content", pair[0]}});
+    messages.push_back({{"role", "assistant"}, {"content", pair[1]}});
+  }
+  return messages;
+} catch (const InputError&) {
+  return Json::array();
+}
+
+/// The earlier answers are learnt too, as in LLaMA-Factory, so the prompt becomes one of the turns.
+void add_history(const Json& history, Lesson& lesson, Json& turns) {
+  const auto is_repeated = [&](const Json& entry) {
+    const auto& text = entry["content"].get_ref<const std::string&>();
+    return is_said_in(lesson.prompt, text) || is_said_in(turns, text);
+  };
+  if (std::ranges::all_of(history, is_repeated)) return;
+  const auto is_answer = [](const Json& entry) { return entry["role"] == "assistant"; };
+  if (lesson.plain || std::ranges::any_of(lesson.prompt, is_answer)) {
+    throw InputError("the turns in the column 'history' would be lost; put them in the prompt, or rename it");
+  }
+  turns.insert(turns.cbegin(), lesson.prompt.cbegin(), lesson.prompt.cend());
+  lesson.prompt.clear();
+  turns.insert(turns.cbegin() + (turns[0]["role"] == "system" ? 1 : 0), history.cbegin(), history.cend());
+}
+
 /// Adds the messages that may be learnt. A prompt's final assistant message is continued, as in RL.
 void add_turns(Lesson& lesson, const Json& turns) {
   lesson.messages = lesson.prompt;
@@ -77,7 +140,7 @@ void add_turns(Lesson& lesson, const Json& turns) {
       }
     } else if (!marked.value_or(true)) {
       lesson.unlearnt.insert(messages.size());
-    } else if (says_nothing(turn) && !turn.contains("reasoning_content")) {
+    } else if (says_nothing(turn) && !has_reasoning(turn)) {
       throw InputError("what would be learnt is empty; fill it in or remove the row");
     }
     messages.push_back(turn);
@@ -116,7 +179,7 @@ void reopen_thoughts(Lesson& lesson, const TextCodec& codec) {
 class ExampleReader {
  public:
   ExampleReader(const DataSettings& settings, std::shared_ptr<const TextCodec> codec)
-      : format_(settings, std::move(codec)) {}
+      : format_(settings, std::move(codec)), used_names_(names_in_use(settings)) {}
 
   [[nodiscard]] Example read(const Row& row) const { return encode(lesson_of(row)); }
 
@@ -167,6 +230,20 @@ class ExampleReader {
         row.key_list());
   }
 
+  /// Applies the columns with which other trainers change what is learnt, unless the settings give them a meaning.
+  void apply_columns(const Row& row, Lesson& lesson, Json& turns) const {
+    for (const auto& [key, value] : row.fields().get_ref<const Json::object_t&>()) {
+      const std::string name = plain_name(key);
+      if (used_names_.contains(name)) continue;
+      if (name == "weight" || name == "sample_weight" || name == "loss_weight") check_row_weight(value, name);
+      if (name == "reasoning_content") add_reasoning(value, lesson, turns);
+      if (name != "history") continue;
+      const Json history = history_messages(value);
+      if (!lesson.plain) check_not_templated(format_.codec(), history);
+      add_history(history, lesson, turns);
+    }
+  }
+
   [[nodiscard]] Lesson lesson_of(const Row& row) const {
     const DataSettings& settings = format_.settings();
     const Form form = form_of(row);
@@ -196,6 +273,7 @@ class ExampleReader {
       check_only_text(row, turns);
       lesson.identity = "[]" + turns.dump();
     }
+    apply_columns(row, lesson, turns);
     add_turns(lesson, turns);
     if (!lesson.plain) reopen_thoughts(lesson, format_.codec());
     return lesson;
@@ -234,6 +312,7 @@ class ExampleReader {
   }
 
   PromptFormat format_;
+  std::set<std::string> used_names_;
 };
 
 class StoredExamples final : public ExampleSource {

@@ -1,6 +1,8 @@
 #include "engines/data/key_names.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "engines/text/regex.h"
 #include "engines/text/utf8.h"
@@ -33,6 +35,27 @@ std::string plain_name(std::string_view name) {
 
 bool same_name(std::string_view first, std::string_view second) {
   return std::ranges::equal(unpadded(first), unpadded(second), {}, plain, plain);
+}
+
+std::string_view media_kind(std::string_view name) {
+  using Word = std::pair<std::string_view, std::string_view>;
+  static constexpr auto words = std::to_array<Word>({{"image", "image"},
+                                                     {"img", "image"},
+                                                     {"picture", "image"},
+                                                     {"photo", "image"},
+                                                     {"png", "image"},
+                                                     {"jpg", "image"},
+                                                     {"multi_modal", "image"},
+                                                     {"video", "video"},
+                                                     {"audio", "audio"}});
+  for (const auto& [word, kind] : words) {
+    const std::size_t at = name.rfind(word);
+    if (at == std::string_view::npos || (at > 0 && name[at - 1] != '_')) continue;
+    static const Regex ending(R"(^s?_?(urls?|paths?|files?|bytes|data|inputs|base64|\d+)?$)");
+    const std::string_view rest = name.substr(at + word.size());
+    if (rest.empty() || (is_valid_utf8(rest) && ending.search(rest).has_value())) return kind;
+  }
+  return {};
 }
 
 std::set<std::string> names_in_use(const DataSettings& settings) {

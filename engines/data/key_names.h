@@ -17,6 +17,9 @@ std::string plain_name(std::string_view name);
 /// Whether two keys or column names have one plain name.
 bool same_name(std::string_view first, std::string_view second);
 
+/// "image", "video" or "audio" if a column of this plain name may hold one, as `decoded_image` may. Otherwise empty.
+std::string_view media_kind(std::string_view name);
+
 /// The plain names of the columns that the settings' keys and the prompt template may read.
 std::set<std::string> names_in_use(const DataSettings& settings);
 

@@ -51,11 +51,19 @@ Json with_row_variables(Json variables, const std::string& tools_key, const Row&
   return variables;
 }
 
+/// Templates compare a flag with `false`, which neither 0 nor a table's text equals.
+bool thinking_flag(const Json& value) {
+  const std::string word = plain_name(value.is_string() ? value.get<std::string>() : value.dump());
+  if (word == "true" || word == "yes" || word == "on" || word == "1" || word == "1.0") return true;
+  if (word == "false" || word == "no" || word == "off" || word == "0" || word == "0.0") return false;
+  throw InputError("'enable_thinking' is neither true nor false; write one of them, or leave it empty");
+}
+
 /// Adds what other trainers keep in columns of their own: OpenAI's older `functions`, and verl's `enable_thinking`.
 Json with_usual_forms(Json variables, const std::string& tools_key, const Row& row) {
   if (const Json* thinks = row.find("enable_thinking"); thinks != nullptr && !thinks->is_null()) {
-    const Json flag = thinks->is_string() ? Json(same_name(thinks->get_ref<const std::string&>(), "true")) : *thinks;
-    variables["enable_thinking"] = flag;
+    const bool blank = thinks->is_string() && unpadded(thinks->get_ref<const std::string&>()).empty();
+    if (!blank) variables["enable_thinking"] = thinking_flag(*thinks);
   }
   const Json* functions = tools_key == "tools" && !variables.contains("tools") ? row.find("functions") : nullptr;
   if (functions != nullptr && functions->dump().find("parameters") != std::string::npos) {
@@ -170,7 +178,7 @@ Json PromptFormat::messages(const Json& value, const char* role, std::string_vie
   if (settings_.chat_template) {
     check_not_templated(*codec_, chat);
   } else if (name == "chat" || chat.size() > 1 || chat[0]["role"] != role || chat[0].contains("tool_calls") ||
-             chat[0].contains("reasoning_content")) {
+             has_reasoning(chat[0])) {
     throw InputError(fmt::format("the {} is a list of messages; give text, or set data.chat_template: true", name));
   }
   return chat;

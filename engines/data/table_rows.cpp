@@ -104,6 +104,7 @@ class RecordReader {
 struct Layout {
   char separator;
   std::size_t header_line = 0;
+  std::ptrdiff_t wanted_cells = 0;
 };
 
 /// The first of the top lines that `is_header` accepts when it is cut at `separator`. Its line is 0 if there is none.
@@ -119,31 +120,47 @@ Record find_header(const std::string& sample, char separator, const auto& is_hea
   return {};  // The sample may end inside a cell. A real mistake is met again when the rows are read.
 }
 
-/// The header is the first line that names a column in use, so no row below it can be taken for it. Failing that, it is
-/// the first with several cells, whose names the complaint about the missing key then lists.
-Layout find_layout(const std::string& sample, char usual_separator, const DataSettings& settings) {
+std::set<std::string> wanted_names(const DataSettings& settings) {
   std::set<std::string> wanted = names_in_use(settings);
   wanted.insert({"text", "conversations"});
+  return wanted;
+}
+
+/// NumPy writes its header as a comment, whose mark is no part of the first name.
+std::string_view without_comment_mark(std::string_view cell, const std::set<std::string>& wanted) {
+  return cell.starts_with("# ") && wanted.contains(plain_name(cell.substr(2))) ? cell.substr(2) : cell;
+}
+
+/// The header is the first line that names a column in use, so no row below it can be taken for it. A comment is the
+/// header only if it names more of them. Failing both, it is the first line with several cells, whose names the
+/// complaint about the missing key then lists.
+Layout find_layout(const std::string& sample, char usual_separator, const std::set<std::string>& wanted) {
   const auto wanted_cells = [&](const Record& record) {
-    return std::ranges::count_if(record.cells,
-                                 [&](const std::string& cell) { return wanted.contains(plain_name(cell)); });
+    return std::ranges::count_if(record.cells, [&](const std::string& cell) {
+      return wanted.contains(plain_name(without_comment_mark(cell, wanted)));
+    });
   };
-  Layout layout{usual_separator};
-  for (const bool by_name : {true, false}) {
+  const auto first_line = [&](bool comment, bool by_name) {
+    Layout layout{usual_separator};
     std::pair<std::ptrdiff_t, std::size_t> best;
     for (const char separator : {usual_separator, ',', '\t', ';', '|'}) {
       const Record header = find_header(sample, separator, [&](const Record& record) {
-        return !record.cells[0].starts_with("# ") && (by_name ? wanted_cells(record) > 0 : record.filled() > 1);
+        return record.cells[0].starts_with("# ") == comment &&
+               (by_name ? wanted_cells(record) > 0 : record.filled() > 1);
       });
       const std::pair cells{wanted_cells(header), header.filled()};
       const bool earlier = layout.header_line == 0 || header.line < layout.header_line;
       if (header.line == 0 || !(earlier || (header.line == layout.header_line && cells > best))) continue;
       best = cells;
-      layout = {separator, header.line};
+      layout = {separator, header.line, cells.first};
     }
-    if (layout.header_line > 0) break;
-  }
-  return layout;
+    return layout;
+  };
+  const Layout named = first_line(/*comment=*/false, /*by_name=*/true);
+  const Layout commented = first_line(/*comment=*/true, /*by_name=*/true);
+  const bool comes_first = named.header_line == 0 || commented.header_line < named.header_line;
+  if (comes_first && commented.wanted_cells > named.wanted_cells) return commented;
+  return named.header_line > 0 ? named : first_line(/*comment=*/false, /*by_name=*/false);
 }
 
 std::string separator_name(char separator) {
@@ -257,12 +274,14 @@ std::string describe_table(char separator, const Record& header, const std::vect
 std::string read_table_rows(TextStream& text, char usual_separator, const DataSettings& settings,
                             const RowVisitor& visit) {
   const std::string sample(text.ahead(header_bytes));
-  const Layout layout = find_layout(sample, usual_separator, settings);
+  const std::set<std::string> wanted = wanted_names(settings);
+  const Layout layout = find_layout(sample, usual_separator, wanted);
   while (text.line() < layout.header_line && text.take() != TextStream::end) {
   }
   RecordReader reader(text, layout.separator);
   Record header;
   if (!reader.next(header)) return "empty";
+  header.cells[0] = std::string(without_comment_mark(header.cells[0], wanted));
   const std::vector<std::string> names = column_names(header);
   if (header.cells.size() > 1 && header.cells[1].starts_with(' ')) reader.drop_leading_spaces();
   Record last;

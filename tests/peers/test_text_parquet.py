@@ -80,7 +80,7 @@ def test_column_types(model, tmp_path):
         "flag": pa.array([True]),
         "exact": pa.array([decimal.Decimal("1.50")]),
         "day": pa.array([datetime.date(2024, 2, 1)]),
-        "image": pa.array([b"\xff\xd8"]),
+        "image_hash": pa.array([b"\xff\xd8"]),
         "view": pa.array(["v"], pa.string_view()),
         "map": pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int32())),
         "json": pa.array(['{"a": [1]}'], pa.json_()),
@@ -92,6 +92,13 @@ def test_column_types(model, tmp_path):
     assert (row["text"], row["label"]) == ("a", "18.0")
     values = [0.1, None, 2**64 - 1, -3, True, "1.50", "2024-02-01", None, "v", {"k": 1}, {"a": [1]}, [1, 2]]
     assert list(json.loads(row["columns"]).values()) == [*values, [{"a": 1}, {"b": [[2], None]}]]
+
+
+@pytest.mark.parametrize("column", ["image", "img", "image_bytes"])
+def test_a_binary_image_makes_a_row_bad(model, tmp_path, column):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"prompt": ["a", "b"], "label": [1, 2], column: [None, b"\x89PNG\r\n"]}), path)
+    assert f"row 2: '{column}' holds image data" in run(DATA_PROBE, model, "prompts", "{}", path, status=2).stderr
 
 
 def test_bad_rows_and_damage_are_named(model, tmp_path):

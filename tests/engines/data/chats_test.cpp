@@ -115,6 +115,97 @@ TEST_CASE_METHOD(Chats, "a final assistant message is continued, unless it gives
   }
 }
 
+TEST_CASE_METHOD(Chats, "a prefill gives away the label in any spelling, or with any marked answer") {
+  for (const auto& [prefill, label] : {std::pair{"It is 42.", R"(We get $\\boxed{42}$.)"},
+                                       {"It is 42.", "<answer>42</answer>"},
+                                       {"It is 1,000", "1000"},
+                                       {"It is 1000", "#### 1,000"},
+                                       {R"(So \\dfrac{1}{2})", R"($\\frac{1}{2}$)"},
+                                       {R"(\\boxed{\\frac{1}{2}})", "0.5"},
+                                       {"#### 0.5", "1/2"}}) {
+    CHECK_THROWS_WITH(begun(prefill, label), ContainsSubstring("gives away the label"));
+  }
+  for (const char* prefill : {R"(So \\boxed{)", R"(I will use \\boxed{}.)", "#### Step 1", "#### 1. Plan", "####"}) {
+    CHECK_NOTHROW(begun(prefill, "42"));
+  }
+}
+
+TEST_CASE_METHOD(Chats, "a call's arguments are found under any usual key, and never taken to be empty") {
+  const auto with = [&](const std::string& call) {
+    return example(R"({"prompt": "q", "completion": [{"role": "assistant", "tool_calls": [)" + call + "]}]}").text;
+  };
+  CHECK(with(R"({"name": "f", "input": {"a": 1}})") == example(calling).text);
+  CHECK(with(R"({"function": {"name": "f"}, "arguments": {"a": 1}})") == example(calling).text);
+  CHECK_THAT(with(R"({"id": "1", "function": {"name": "f"}})"), ContainsSubstring(R"("arguments": {})"));
+  CHECK_THROWS_WITH(with(R"({"name": "f", "with": {"a": 1}})"), ContainsSubstring("has 'with' but no 'arguments'"));
+}
+
+TEST_CASE_METHOD(Chats, "reasoning in a part, a column or a function_call turn is learnt as reasoning") {
+  use("[{{ m.reasoning_content }}]{{ m.content }}{% for c in m.tool_calls %}({{ c.function.name }}){% endfor %}");
+  const std::string column = R"({"prompt": "q", "completion": "x", "reasoning_content": "hmm"})";
+  CHECK(example(column).text == "<|user|>[]q~<|assistant|>[hmm]x~");
+  CHECK(example(R"({"prompt": "q", "completion": [{"role": "assistant", "content": [
+      {"type": "reasoning_text", "text": "hmm"}, {"type": "output_text", "text": "x"}]}]})")
+            .text == example(column).text);
+  CHECK(example(R"({"conversations": [{"from": "human", "value": "q"}, {"from": "gpt", "value": "x"},
+      {"from": "function_call", "value": "{\"name\": \"f\"}", "thinking": "hmm"}]})")
+            .text.ends_with("[hmm](f)~"));
+  settings.chat_template = false;
+  CHECK_THROWS_WITH(example(column), ContainsSubstring("'reasoning_content' would not be learnt"));
+}
+
+TEST_CASE_METHOD(Chats, "an example's history is learnt and its weight of 0 refused, unless they mean something else") {
+  const auto with = [](const std::string& fields) { return R"({"prompt": "q", "completion": "x", )" + fields + "}"; };
+  const std::string history = with(R"("system": "s", "history": [["p", "w"]], "label": 1)");
+  const Example found = example(history);
+  CHECK(found.text == "<|system|>s~<|user|>p~<|assistant|>w~<|user|>q~<|assistant|>x~");
+  CHECK(std::ranges::count(found.mask, 1) == 4);
+  CHECK(examples(history).summary.checksum == examples(with(R"("system": "s")")).summary.checksum);
+  for (const char* fields : {R"("weight": 0)", R"("weight": "0.0")", R"("sample_weight": 0.5)"}) {
+    CHECK_THROWS_WITH(example(with(fields)), ContainsSubstring("weight' is not 1"));
+  }
+  for (const char* fields : {R"("weight": 70, "history": "[old] Rome")", R"("history": [[1, 2]], "img": "ubuntu")"}) {
+    CHECK(example(with(fields)).text == "<|user|>q~<|assistant|>x~");
+  }
+  CHECK_NOTHROW(load(with(R"("weight": 0, "history": [["p", "w"]], "img": "a.png", "label": 1)")));
+  settings.prompt_template = "{{ weight }} {{ history[0][0] }}";
+  CHECK(example(with(R"("weight": 0, "history": [["p", "w"]])")).text == "<|user|>0 p~<|assistant|>x~");
+}
+
+TEST_CASE_METHOD(Chats, "an image that the prompt has a place for makes a row bad under any usual name") {
+  const std::string field = GENERATE(R"("decoded_image": {"path": "a.png"})", R"("img": "a.png")",
+                                     R"("multi_modal_data": {"image": ["a.png"]})");
+  CHECK_THROWS_WITH(load(R"({"prompt": "<image>q", "label": 1, )" + field + "}"),
+                    ContainsSubstring("holds image data"));
+  CHECK_NOTHROW(load(R"({"prompt": "What is <image> in SVG?", "label": 1, "img": "no", "url": "https://a.example"})"));
+}
+
+TEST_CASE_METHOD(Chats, "enable_thinking reaches the template as a flag") {
+  use("{{ m.content }}", "{{ enable_thinking | tojson }}");
+  const std::string start = "prompt,label,enable_thinking\nq,7,";
+  for (const char* word : {"1", "Yes", "TRUE"}) CHECK(first(start + word, "a.csv").text.starts_with("true"));
+  CHECK(first(R"({"prompt": "q", "label": 1, "enable_thinking": 0})").text.starts_with("false"));
+  CHECK_THROWS_WITH(load(start + "maybe", "a.csv"), ContainsSubstring("neither true nor false"));
+}
+
+TEST_CASE_METHOD(Data, "a formula may be wrapped before the letter e") {
+  const auto row = [](const std::string& prompt) { return R"({"label": 1, "prompt": ")" + prompt + "\"}"; };
+  for (const char* prompt : {R"(Let \\(f(x) =\ne^x\\).)", R"($$ x = 1 +\ne $$)", R"($2\ne^x$)"}) {
+    CHECK_NOTHROW(load(row(prompt)));
+  }
+  for (const char* prompt : {R"($x \ne -1$)", R"($x^* \ne y$)", R"(a $\ne$ b)"}) {
+    CHECK_THROWS_WITH(load(row(prompt)), ContainsSubstring("has lost its start"));
+  }
+}
+
+TEST_CASE_METHOD(Data, "a table's header may start as a comment does") {
+  const Prompt found = first(GENERATE("# id,prompt,label\n1,text,2\n", "# prompt,label\ntext,2\n",
+                                      "# Columns: id,prompt,label\nid,prompt,label\n1,text,2\n"),
+                             "a.csv");
+  CHECK(found.text == "text");
+  CHECK(found.label == "2");
+}
+
 TEST_CASE_METHOD(Chats, "a templated prompt is refused with a remedy that works") {
   const std::string text = "<|user|>q~<|assistant|>";
   const std::string row = R"({"label": 1, "prompt": )" +
