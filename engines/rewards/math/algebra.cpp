@@ -1,6 +1,9 @@
 #include "engines/rewards/math/algebra.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
 #include <utility>
 
 namespace troupe::math {
@@ -127,6 +130,25 @@ std::optional<mpq_class> Algebra::rational(const Value& value) {
   mpq_class ratio = value.numerator.begin()->second / value.denominator.begin()->second;
   if (multiply(value.denominator, constant(ratio)) != value.numerator) return std::nullopt;
   return ratio;
+}
+
+double Algebra::estimate(const Value& value) {
+  const auto of_atom = [&](const Meaning& atom) {
+    if (atom.name.empty()) return estimate(atom.arguments[0]);
+    if (atom.name == "pi") return std::numbers::pi;
+    return atom.name == "e" ? std::numbers::e : std::numeric_limits<double>::quiet_NaN();
+  };
+  const auto of_sum = [&](const Polynomial& polynomial) {
+    double total = 0;
+    for (const auto& [monomial, coefficient] : polynomial) {
+      spend(cost(monomial) + cost(coefficient));
+      double term = coefficient.get_d();
+      for (const auto& [atom, exponent] : monomial) term *= std::pow(of_atom(atoms_[atom]), exponent.get_d());
+      total += term;
+    }
+    return total;
+  };
+  return of_sum(value.numerator) / of_sum(value.denominator);
 }
 
 }  // namespace troupe::math

@@ -48,6 +48,8 @@ class Algebra {
   Value quotient(const Value& left, const Value& right);
   bool equal(const Value& left, const Value& right);
   std::optional<mpq_class> rational(const Value& value);
+  /// NaN unless the value is real and made of numbers, roots, pi and e. It may refute an answer, but never proves one.
+  double estimate(const Value& value);
 
   Value power(const Value& base, const Value& exponent);
   Value logarithm(const Value& value);

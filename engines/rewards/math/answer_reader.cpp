@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <utility>
 
@@ -29,6 +30,17 @@ bool is_rounded(Span lexemes) {
   const Span rest = lexemes.subspan(1, lexemes.size() - 1 - trailing_unit(lexemes, /*bare_words=*/true).lexemes);
   return rest.empty() || (rest.size() > 2 && rest[0].text == "*" && rest[1].text == "10") ||
          (rest.size() == 1 && rest[0].text == "\\ldots");
+}
+
+/// One in the last significant place: `0.01` for `3.10`, `0100` for `1200`, and `0.1e5` for `2.5e5`.
+std::string last_place(std::string numeral) {
+  const std::size_t end = std::min(numeral.find('e'), numeral.size());
+  const std::size_t nonzero = numeral.find_last_not_of('0', end - 1);
+  const bool whole = numeral.find('.') == std::string::npos && nonzero != std::string::npos;
+  for (std::size_t at = 0; at < end; ++at) {
+    if (numeral[at] != '.') numeral[at] = at == (whole ? nonzero : end - 1) ? '1' : '0';
+  }
+  return numeral;
 }
 
 class AnswerReader {
@@ -85,8 +97,11 @@ class AnswerReader {
   Answer statement(Span lexemes) {
     algebra_.spend(4 * lexemes.size());
     if (++depth_ > max_depth) throw TooMuchWork();
-    if (const Span aside = last_bracket(lexemes); aside.size() > 3 && aside[1].text == "\\approx") {
-      if (is_rounded(inside_of(aside).subspan(1))) lexemes = lexemes.first(lexemes.size() - aside.size());
+    Span decimals;
+    if (const Span aside = last_bracket(lexemes);
+        aside.size() > 3 && aside[1].text == "\\approx" && is_rounded(inside_of(aside).subspan(1))) {
+      decimals = inside_of(aside).subspan(1);
+      lexemes = lexemes.first(lexemes.size() - aside.size());
     }
     const auto sides = split(lexemes, {"=", "\\in", "<", ">", "\\le", "\\ge"});
     Answer answer;
@@ -100,6 +115,7 @@ class AnswerReader {
     } else {
       answer = is_order(mark_after(sides[0])) ? inequality(sides) : equation(sides);
     }
+    if (!decimals.empty()) check_rounding(answer, decimals);
     --depth_;
     return answer;
   }
@@ -107,20 +123,57 @@ class AnswerReader {
   /// Of an exact value and its decimals, the exact one counts.
   Answer approximation(const std::vector<Span>& forms) {
     if (!std::all_of(forms.begin() + 2, forms.end(), is_rounded)) throw Unreadable();
-    if (forms[0].empty()) return object(forms[1]);
-    if (is_name(forms[0])) return named(forms[0], object(forms[1]));
+    if (forms[0].empty() || is_name(forms[0])) {
+      Answer value = object(forms[1]);
+      for (std::size_t i = 2; i < forms.size(); ++i) check_rounding(value, forms[i]);
+      return forms[0].empty() ? value : named(forms[0], std::move(value));
+    }
     const bool exact_first = is_rounded(forms[1]);
     if (!exact_first && !is_rounded(forms[0])) throw Unreadable();
     Answer exact = statement(forms[exact_first ? 0 : 1]);
     const Unit unit = trailing_unit(forms[exact_first ? 1 : 0], bare_units_);
     if (exact.kind != Kind::quantity || unit.scale != 1) throw Unreadable();
+    check_rounding(exact, forms[exact_first ? 1 : 0]);
+    for (std::size_t i = 2; i < forms.size(); ++i) check_rounding(exact, forms[i]);
     if (exact.text.empty() && unit.name != "%" && unit.name != "°") exact.text = unit.name;
     return exact;
+  }
+
+  /// `5 \approx 7` gives two answers, so decimals must be the exact value, rounded or cut off.
+  void check_rounding(const Answer& exact, Span decimals) {
+    const Unit unit = trailing_unit(decimals, /*bare_words=*/true);
+    if (!exact.value || (!exact.text.empty() && !unit.name.empty() && exact.text != unit.name)) return;
+    Lexemes digits(decimals.begin(), decimals.end() - static_cast<std::ptrdiff_t>(unit.lexemes));
+    const bool endless = digits.back().text == "\\ldots";
+    if (endless) digits.pop_back();
+    const Value shown = expression(digits);
+    std::string& numeral = digits[digits.front().kind == Lexeme::Kind::number ? 0 : 1].text;
+    numeral = last_place(numeral);
+    const Value place = expression(digits);
+    const auto rounds = [&](const Value& factor) {
+      const Value value = algebra_.quotient(algebra_.product(*exact.value, factor), number(unit.scale));
+      const Value places_off = algebra_.quotient(algebra_.sum(value, negated(shown)), place);
+      if (const std::optional<mpq_class> off = algebra_.rational(places_off))
+        return *off >= mpq_class(-1, 2) && (*off < 1 || (endless && *off == 1));
+      // Decimals of an irrational value are often worked out from a rounded root or pi.
+      constexpr double slack = 0.01;
+      const double off = algebra_.estimate(places_off);
+      if (std::isnan(off) || (2 * off >= -1 && off < 1)) return true;
+      return std::abs(off) <= slack * std::abs(algebra_.estimate(algebra_.quotient(shown, place)));
+    };
+    if (rounds(number(1))) return;
+    const std::string& lone_unit = exact.text.empty() ? unit.name : exact.text;
+    if (exact.text == unit.name || (lone_unit != "%" && lone_unit != "°")) throw Unreadable();
+    const Value pi = algebra_.symbol("pi", {}, /*positive=*/true);
+    const Value factor = lone_unit == "%" ? number(100) : algebra_.quotient(number(180), pi);
+    if (!rounds(exact.text.empty() ? factor : algebra_.quotient(number(1), factor))) throw Unreadable();
   }
 
   Answer named(Span name, Answer answer) {
     answer.name = plain_name(name);
     if (!answer.value || (!is_variable(name.front()) && !is_function(name.front().text))) return answer;
+    // Before `=`, `y(1)` is a function's value, which an expression would take for a product.
+    if (name.size() > 1 && name[1].text == "(" && is_variable(name.front()) && name.front().text != "f") return answer;
     try {
       answer.difference = algebra_.sum(expression(name), negated(*answer.value));
     } catch (const Unreadable&) {
@@ -134,7 +187,10 @@ class AnswerReader {
   Value difference(Span left, Span right) { return algebra_.sum(expression(left), negated(expression(right))); }
 
   Answer equation(const std::vector<Span>& sides) {
-    const bool has_name = is_name(sides[0]);
+    const Span last = sides.back();
+    const bool has_name =
+        is_name(sides[0]) && (mark_after(sides[0]) != "=" ||
+                              !recurs_in(sides[0], last.first(last.size() - trailing_unit(last, bare_units_).lexemes)));
     for (std::size_t i = 0; i + 1 < sides.size(); ++i) {
       if (mark_after(sides[i]) != "=" && (!has_name || i != 0)) throw Unreadable();
     }

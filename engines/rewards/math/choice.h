@@ -9,10 +9,11 @@ namespace troupe::math {
 /// One option of a multiple-choice question.
 struct Choice {
   char letter = 0;
-  Span text;  ///< Empty if the letter stands alone.
+  Span text;            ///< Empty if the letter stands alone.
+  bool hedged = false;  ///< The text names another option, or denies this one.
 };
 
-/// Reads `B`, `(B)`, `Option B`, `(B) 36`, `B) 36`, `B: 36` or `B. 36`. None if another option is chosen too.
+/// Reads `B`, `(B)`, `Option B`, `(B) 36`, `B) 36`, `B: 36` or `B. 36`.
 std::optional<Choice> read_choice(Span lexemes);
 
 }  // namespace troupe::math

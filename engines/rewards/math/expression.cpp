@@ -243,8 +243,10 @@ class ExpressionReader {
     if (take("_")) return algebra_.symbol(name + "_", {subscript()});
     if (name == "i") return algebra_.power(number(-1), number(mpq_class(1, 2)));
     if (name == "e") return algebra_.euler();
-    // `g(2)` and `f(x + 1)` are no products, though `h(a + b)` may be.
-    const bool applied = peek().text == "(" && (name == "f" || name.ends_with('\'') || peek(2).text == ")");
+    // `f(x + 1)`, `g(2)`, `F(b)`, `\phi(n)` and `y(0)` are no products, though `a(b)` and `mg(h + x)` are.
+    const bool function_letter = name == "g" || name.front() < 'a' || peek(1).text == "0";
+    const bool applied =
+        peek().text == "(" && (name == "f" || name.ends_with('\'') || (function_letter && peek(2).text == ")"));
     return applied ? algebra_.symbol(name + "()", {nested_primary()}) : algebra_.symbol(name);
   }
 

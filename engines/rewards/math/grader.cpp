@@ -5,6 +5,7 @@
 
 #include "engines/rewards/math/answer.h"
 #include "engines/rewards/math/choice.h"
+#include "engines/rewards/math/expression.h"
 #include "engines/rewards/math/names.h"
 #include "engines/rewards/math/units.h"
 #include "engines/support/error.h"
@@ -79,6 +80,32 @@ bool means_the_same(Span given, Span label, std::optional<std::string_view> whol
          reads_as_label(given, /*bare_units=*/false);
 }
 
+/// Whether two texts after the same letter agree. A phrase may be retold, but a value or a single word may not.
+bool same_option_text(Span given, Span label) {
+  if (std::ranges::none_of(label, is_word) || (has_number(given) && has_number(label)))
+    return means_the_same(given, label);
+  const auto says = [](Span text, const std::string& word) {
+    return std::ranges::any_of(text, [&](const Lexeme& each) { return lower_case(each.text) == lower_case(word); });
+  };
+  const auto negates = [&](Span text) { return says(text, "not") || says(text, "no") || says(text, "false"); };
+  if (negates(given) != negates(label)) return false;
+  if (label.size() == 1) return says(given, label[0].text);
+  return given.size() > 1 || says(label, given[0].text) || means_the_same(given, label);
+}
+
+/// `\text{There are } 5` tells of an answer, while `n \text{ is a power of } 2` is one.
+bool is_sentence(Span lexemes) {
+  static const std::set<std::string> words{"answer", "ans", "about", "approximately", "\\approx"};
+  for (std::size_t at = 0; at < lexemes.size(); ++at) {
+    const std::string word = lower_case(lexemes[at].text);
+    if (words.contains(word)) return true;
+    if (word != "is" && word != "are") continue;
+    const bool gives_number = at + 1 < lexemes.size() && lexemes[at + 1].kind == Lexeme::Kind::number;
+    if (!lexemes[at].in_text || (gives_number && std::ranges::none_of(lexemes, is_variable))) return true;
+  }
+  return false;
+}
+
 /// For a label that is not mathematics, and so matches only an answer that repeats it.
 std::optional<std::string> why_never_repeated(Span lexemes) {
   const auto is_filler = [](const Lexeme& each) {
@@ -93,11 +120,7 @@ std::optional<std::string> why_never_repeated(Span lexemes) {
   if (dangles || (depth > 0 && !has_any(lexemes, {"\\{", "["})) || lexemes.back().text == "\\") {
     return "it is cut short; give the whole answer";
   }
-  const bool sentence = std::ranges::any_of(lexemes, [](const Lexeme& each) {
-    static const std::set<std::string> words{"answer", "ans", "is", "are", "about", "approximately", "\\approx"};
-    return words.contains(lower_case(each.text));
-  });
-  const bool wordy = has_number(lexemes) ? sentence || count_words(lexemes) > max_words_beside_number
+  const bool wordy = has_number(lexemes) ? is_sentence(lexemes) || count_words(lexemes) > max_words_beside_number
                                          : count_words(lexemes) > max_words;
   return wordy ? std::optional<std::string>(prose_problem) : std::nullopt;
 }
@@ -125,13 +148,15 @@ bool matches(std::string_view answer, std::string_view label) try {
   const std::optional<Choice> chosen = read_choice(given);
   const std::optional<Choice> right = read_choice(expected);
   if (chosen && right) {
-    // Words may be retold, but a value must agree: `C: x^2 = 1` may be a curve rather than an option.
-    const bool values = !chosen->text.empty() && !right->text.empty() && std::ranges::none_of(right->text, is_word);
-    return chosen->letter == right->letter && (!values || means_the_same(chosen->text, right->text));
+    if (chosen->letter != right->letter) return false;
+    const bool hedged = chosen->hedged || right->hedged;
+    if (chosen->text.empty() || right->text.empty()) return !hedged;
+    return hedged ? means_the_same(chosen->text, right->text) : same_option_text(chosen->text, right->text);
   }
   // If only one side has the option's letter, its text is compared.
-  if (chosen && !chosen->text.empty() && means_the_same(chosen->text, expected)) return true;
-  if (right && !right->text.empty() && means_the_same(given, right->text)) return true;
+  const auto has_text = [](const Choice& each) { return !each.hedged && !each.text.empty(); };
+  if (chosen && has_text(*chosen) && means_the_same(chosen->text, expected)) return true;
+  if (right && has_text(*right) && means_the_same(given, right->text)) return true;
   return means_the_same(given, expected, answer);
 } catch (const Undefined&) {
   return false;
@@ -165,7 +190,7 @@ std::optional<std::string> label_problem(std::string_view label) try {
     return "its final #### or \\boxed marks nothing";
   Algebra algebra;
   const std::optional<Answer> answer = read_label(algebra, lexemes);
-  if (read_choice(lexemes)) return std::nullopt;
+  if (const std::optional<Choice> choice = read_choice(lexemes); choice && !choice->hedged) return std::nullopt;
   if (!answer) return why_never_repeated(lexemes);
   if (!has_number(lexemes) && count_words(lexemes) > max_words) return prose_problem;
   return std::nullopt;

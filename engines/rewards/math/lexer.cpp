@@ -42,6 +42,7 @@ const std::map<std::string_view, std::string_view> synonyms{
     {"⌉", "\\rceil"}, {"∠", "\\angle"}, {"\\measuredangle", "\\angle"}, {"′", "'"}, {"’", "'"}, {"″", "''"},
     {"\\prime", "'"}, {"\\overrightarrow", "\\vec"}, {"\\widehat", "\\hat"}, {"\\rightarrow", "\\to"}, {"→", "\\to"},
     {"…", "\\ldots"}, {"\\dots", "\\ldots"}, {"\\cdots", "\\ldots"}, {"\\colon", ":"},
+    {"\u03a9", "\\Omega"}, {"\u2126", "\\Omega"},
     {"\\simeq", "\\approx"}, {"。", "."}, {"或", " or "}, {"和", " and "}, {"\\lor", " or "}, {"\\vee", " or "}};
 
 /// Replaced wherever the text goes on with them.
@@ -236,7 +237,11 @@ class Lexer {
   bool read_phrase(std::string_view& text) {
     if (constexpr std::string_view array = "\\begin{array}{"; text.starts_with(array)) {
       cut(text, array.size());
-      cut(text, span_of(text, "lcr| ") + 1);  // The columns' alignment.
+      // The columns' layout may hold braces of its own, as in `@{}c@{}`.
+      for (int depth = 1; depth > 0 && !text.empty(); text.remove_prefix(1)) {
+        if (text.front() == '{') ++depth;
+        if (text.front() == '}') --depth;
+      }
       add(Lexeme::Kind::mark, "\\array");
       return true;
     }

@@ -80,6 +80,15 @@ bool is_decorated(Span lexemes) {
           split(inside_of(rest).subspan(rest.size() > 2 ? 1 : 0), {"+", "-"}).size() == 1);
 }
 
+/// The `y` of `y`, `y''(x)`, `\dot y` or `\frac{dy}{dx}`. Empty for any other name.
+std::string unknown_of(Span name) {
+  if (is_variable(name.front()) && (name.size() == 1 || name[1].text == "'")) return name.front().text;
+  if (is_any(name.front(), {"\\dot", "\\ddot"}) && unbraced(name.subspan(1)).size() == 1)
+    return unbraced(name.subspan(1)).front().text;
+  const std::string above = name.front().text == "\\frac" ? plain_name(first_bracket(name.subspan(1))) : "";
+  return above.starts_with('d') ? above.substr(1) : "";
+}
+
 }  // namespace
 
 bool is_symbol(Span lexemes) {
@@ -115,6 +124,21 @@ bool is_name(Span lexemes) {
                       });
   return phrase || is_symbol(lexemes) || is_decorated(lexemes) || is_accented(lexemes) || is_measure(lexemes) ||
          is_named_ratio(lexemes);
+}
+
+bool recurs_in(Span name, Span value) {
+  const std::string unknown = unknown_of(name);
+  while (!unknown.empty() && !value.empty()) {
+    const Lexeme& lexeme = value.front();
+    value = value.subspan(1);
+    if (lexeme.text == "_") value = after_argument(value);
+    const bool product = lexeme.kind == Lexeme::Kind::letters && !lexeme.in_text && !is_word(lexeme);
+    if (lexeme.text != unknown && !product) continue;
+    const std::size_t at = lexeme.text.find(unknown);
+    const bool subscripted = !value.empty() && value.front().text == "_";
+    if (at != std::string::npos && (!subscripted || at + unknown.size() < lexeme.text.size())) return true;
+  }
+  return false;
 }
 
 std::string plain_name(Span name) {

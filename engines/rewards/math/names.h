@@ -14,6 +14,9 @@ bool is_symbol(Span lexemes);
 /// `|x|`, which make an equation.
 bool is_name(Span lexemes);
 
+/// Whether the unknown that `name` is, or is a derivative of, is in `value` too, as in `y' = ky` but not `v = v_0`.
+bool recurs_in(Span name, Span value);
+
 /// The same for `|PQ|` and `PQ`, or `m_{\max}` and `m_\text{max}`.
 std::string plain_name(Span name);
 

@@ -24,7 +24,7 @@ const std::map<std::string, std::string> abbreviations{
     {"kilogram", "kg"}, {"ounce", "oz"}, {"pound", "lb"}, {"milliliter", "ml"}, {"liter", "l"}, {"litre", "l"},
     {"second", "s"}, {"sec", "s"}, {"minute", "min"}, {"hour", "h"}, {"hr", "h"}, {"per", "/"}, {"sq", "square"},
     {"mph", "mi/h"}, {"kph", "km/h"}, {"usd", "dollar"}, {"piece", "pc"}, {"year", "yr"}, {"week", "wk"},
-    {"kilowatt", "kw"}, {"kwh", "kwh"}, {"hertz", "hz"}, {"kilojoule", "kj"}, {"度", "°"}};
+    {"kilowatt", "kw"}, {"kwh", "kwh"}, {"hertz", "hz"}, {"kilojoule", "kj"}, {"ohm", "\\omega"}, {"度", "°"}};
 const std::map<std::string, long> scales{
     {"dozen", 12}, {"hundred", 100}, {"thousand", 1'000}, {"million", 1'000'000}, {"billion", 1'000'000'000},
     {"trillion", 1'000'000'000'000}};
@@ -33,7 +33,7 @@ const std::set<std::string> meaningful{
     "halve", "third", "fourth", "fifth", "sixth", "eighth", "ninth", "twelfth", "hundredth", "thousandth", "one", "two", "three",
     "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve", "twenty", "thirty", "forty", "fifty",
     "incorrect", "false", "impossible", "never", "except", "than", "twice", "doubled", "tripled", "halved", "root",
-    "grand", "lakh", "crore", "mn", "bn"};
+    "grand", "lakh", "crore", "mn", "bn", "zero"};
 // clang-format on
 // NOLINTEND(bugprone-throwing-static-initialization)
 
@@ -50,6 +50,13 @@ bool changes_meaning(const std::string& word) {
   return meaningful.contains(word) || word.ends_with("enth") || word.ends_with("tieth") || word.ends_with("illionth");
 }
 
+/// In `5 incorrect answers`, the adjective denies nothing.
+bool counts_mistakes(Span unit) {
+  return unit.size() == 2 && is_any(unit[0], {"incorrect", "wrong", "false"}) &&
+         is_any(unit[1], {"answers", "responses", "questions", "problems", "statements", "guesses", "attempts", "items",
+                          "positives", "negatives", "alarms"});
+}
+
 bool is_known_unit(const std::string& text) {
   if (text.size() == 1) return std::string_view("mgshlL").find(text) != std::string::npos;
   const std::string word = singular(text);
@@ -59,6 +66,7 @@ bool is_known_unit(const std::string& text) {
 
 bool starts_unit(const Lexeme& lexeme, bool bare_words) {
   if (lexeme.text == "%" || lexeme.text == "°") return true;
+  if (lexeme.text == "\\Omega") return lexeme.in_text || (bare_words && lexeme.spaced);
   if (lexeme.kind != Lexeme::Kind::letters || lexeme.text == "i" || lexeme.text == "e") return false;
   if (lexeme.in_text) return true;
   if (!bare_words || (lexeme.text.size() == 1 && !lexeme.spaced)) return false;
@@ -75,9 +83,9 @@ bool is_unit_letter(Span unit, std::size_t at) {
   if (before == "°" || before == "degree") return std::string_view("CFKNESW").find(letter.text) != std::string::npos;
   if (letter.text == "a" && next.size() > 1) return at > 0 || letter.in_text;
   if (letter.in_text) {
-    const bool in_phrase = next == "." || next == "-" || before == "." || before == "'" ||
-                           (before.size() > 1 && letter.text != lower_case(letter.text));
-    return in_phrase || std::string_view("mgshltdACFJKLNTVW").find(letter.text) != std::string::npos;
+    const bool in_phrase = next == "." || next == "-" || (letter.text == "k" && next == "\\Omega") || before == "." ||
+                           before == "'" || (before.size() > 1 && letter.text != lower_case(letter.text));
+    return in_phrase || std::string_view("mgshltdACFHJKLMNTVW").find(letter.text) != std::string::npos;
   }
   if (!is_known_unit(letter.text)) return false;
   if (before == "/" || before == "per" || next == "/") return true;
@@ -115,6 +123,7 @@ bool continues_unit(std::span<const Lexeme> rest) {
   return std::ranges::all_of(rest, [&](const Lexeme& lexeme) {
     if (lexeme.kind == Lexeme::Kind::number) return std::exchange(in_exponent, false) && lexeme.text.size() == 1;
     if (lexeme.text == "^") in_exponent = true;
+    if (lexeme.text == "\\Omega") return &lexeme == rest.data() || rest.front().in_text;
     if (lexeme.text == "-") return in_exponent || lexeme.in_text;
     return lexeme.kind == Lexeme::Kind::letters ||
            std::string_view("% ° ^ { } / . '").find(lexeme.text) != std::string::npos;
@@ -126,9 +135,10 @@ Unit read_unit(std::span<const Lexeme> lexemes) {
   std::string exponent;
   bool complete = false;  // What follows "of" is no part of the name.
   for (const Lexeme& lexeme : lexemes) {
-    std::string word = singular(lexeme.text);
+    // A molar is no metre, nor a henry an hour.
+    std::string word = is_any(lexeme, {"M", "H"}) ? lexeme.text : singular(lexeme.text);
     if (const auto found = abbreviations.find(word); found != abbreviations.end()) word = found->second;
-    if (changes_meaning(word)) throw Unreadable();
+    if (changes_meaning(word) && !counts_mistakes(lexemes)) throw Unreadable();
     if (const auto scale = scales.find(word); scale != scales.end()) {
       if (!unit.name.empty() || unit.scale > 100) throw Unreadable();
       unit.scale *= scale->second;
@@ -146,8 +156,8 @@ Unit read_unit(std::span<const Lexeme> lexemes) {
 /// A bit for each kind of money that the text names.
 std::uint32_t kinds_of_money(std::string_view text) {
   if (text.find_first_not_of("0123456789.,-") == std::string_view::npos) return 0;
-  static const Regex money(R"((?xi) (\\\$ | \A-?\$ (?!.*\$) | dollar) | (¢ | (?<![a-z])cents?\b) | (€ | euros?\b) | (£)
-      | (¥ | \byen\b) | (₹ | rupee))");
+  static const Regex money(R"((?xi) (\\\$ | \A-?\$ (?!.*\$) | dollar | \bUSD\b) | (¢ | (?<![a-z])cents?\b)
+      | (€ | euros?\b | \bEUR\b) | (£ | \bGBP\b) | (¥ | \byen\b) | (₹ | rupee | \bINR\b))");
   std::uint32_t kinds = 0;
   money.for_each_match(repair_utf8(text), [&](const RegexMatch& match) {
     for (std::size_t kind = 1; kind < match.groups.size(); ++kind) kinds |= match.groups[kind] ? 1U << kind : 0U;
@@ -192,6 +202,9 @@ Unit trailing_unit(std::span<const Lexeme> quantity, bool bare_words) {
     // A lone letter can be a unit in `5 m`, but not in `2\pi h`.
     const bool bare = bare_words && (start == (quantity[0].text == "-" ? 2U : 1U) ||
                                      (rest[0].text.size() > 1 && rest[0].text != "mg"));
+    // In `2\pi \Omega`, it is a frequency.
+    const auto is_factor = [](const Lexeme& each) { return each.text == "\\pi" || each.kind == Lexeme::Kind::letters; };
+    if (rest[0].text == "\\Omega" && std::ranges::any_of(quantity.first(start), is_factor)) continue;
     if (ends_number(quantity[start - 1]) && starts_unit(rest[0], bare) && continues_unit(rest) &&
         has_only_unit_letters(rest)) {
       const auto count = [&](const char* brace) { return std::ranges::count(rest, brace, &Lexeme::text); };

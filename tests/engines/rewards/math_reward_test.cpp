@@ -214,6 +214,19 @@ TEST_CASE("near misses never match") {
       {"3 or 4", "3"},
       {"5 \\text{ is incorrect}", "5"},
       {"10_2", "10"},
+      {"5 \\approx 7", "5"},
+      {"5 (\\approx 7)", "5"},
+      {"\\frac13 \\approx 0.75", "1/3"},
+      {"\\frac13 \\approx 0.34", "1/3"},
+      {"\\frac13 \\approx -0.33", "1/3"},
+      {"\\frac13 \\approx 0.33 \\approx 9", "1/3"},
+      {"x \\approx 5 \\approx 7", "5"},
+      {"\\frac13 = 0.5\\ldots", "1/3"},
+      {"\\sqrt2 \\approx 100", "\\sqrt2"},
+      {"2\\pi \\approx 7.5", "2\\pi"},
+      {"(B) 12, maybe 13", "B"},
+      {"A) 12 B 13 C 14", "A"},
+      {"5 incorrect", "5"},
   }));
   CAPTURE(answer, label);
   CHECK(grade("#### " + answer, label).verdict == Verdict::wrong);
@@ -269,8 +282,9 @@ TEST_CASE("boxes side by side are one list, in a label and in a response") {
 }
 
 TEST_CASE("a label that no real answer would match is refused") {
-  for (const char* label : {R"(["72"])", "['72', '73']", R"({"answer": 72})", "'72'", "[]", "nan", "?", "x =", "(72",
-                            "about 72", "Answer 72", "72\\", "2\theta", "<think>So.</think>72"}) {
+  for (const char* label :
+       {R"(["72"])", "['72', '73']", R"({"answer": 72})", "'72'", "[]", "nan", "?", "x =", "(72", "about 72",
+        "\\text{There are } 72", "Answer 72", "72\\", "2\theta", "<think>So.</think>72"}) {
     CAPTURE(label);
     CHECK(grade("#### 72", label).verdict == Verdict::unreadable_label);
   }
