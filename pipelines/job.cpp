@@ -80,9 +80,8 @@ TrainResult Job::train(const TrainOptions& options) {
   fetch_weights();
   const bool resume = parts_->folder == RunFolderUse::resume;
   if (must_submit(plan.config)) {
-    TrainResult submitted{.slurm_job = submit_to_slurm(plan.config, resume)};
     remember_launch(plan.config.run_dir, plan.config);
-    return submitted;
+    return {.slurm_job = submit_to_slurm(plan.config, resume)};
   }
 
   RunObserver nobody;

@@ -100,7 +100,12 @@ void refuse_own_checkpoint(const Config& config, const std::string& key, const s
 
 }  // namespace
 
+bool was_submitted(const Config& config) {
+  return config.cluster.launcher == LauncherKind::slurm && config.file == "/dev/stdin";
+}
+
 void remember_launch(const fs::path& folder, const Config& config) {
+  fs::create_directories(folder);
   write_private_file(folder / run_overrides_file, render_overrides(config));
   if (!config.pins.empty()) write_file(folder / run_commits_file, nlohmann::json(config.pins).dump(2) + "\n");
 }
@@ -124,7 +129,7 @@ Config read_resumed_config(const fs::path& file, const std::vector<std::string>&
   const Config earlier =
       was_launched ? read_config(last_launch_file(folder), {}, Purpose::train, unreported) : Config();
   std::vector<Entry> remembered;
-  if (was_launched && earlier.kind != RunKind::serve) {
+  if (was_launched && earlier.kind != RunKind::serve && !was_submitted(given)) {
     remembered = fs::exists(folder / run_overrides_file) ? read_remembered(folder, earlier, findings)
                                                          : infer_overrides(folder, given, earlier);
   }

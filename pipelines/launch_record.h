@@ -9,6 +9,9 @@
 /// What a launch leaves in its run folder so that `--resume` continues the same run.
 namespace troupe {
 
+/// Whether this is a Slurm job. Its config is resolved, so only its submission deals with overrides.
+bool was_submitted(const Config& config);
+
 /// Keeps the overrides, and the commits that hub names stood for.
 void remember_launch(const std::filesystem::path& folder, const Config& config);
 

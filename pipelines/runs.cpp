@@ -26,10 +26,6 @@ RunOutcome controller_failure(const std::string& cause, std::int64_t step) {
   return {.ending = Ending::failed, .role = "controller", .cause = with_real_paths(cause), .step = step};
 }
 
-bool was_submitted(const Config& config) {
-  return config.cluster.launcher == LauncherKind::slurm && config.file == "/dev/stdin";
-}
-
 void publish_ending(LiveRun& live, const RunOutcome& outcome) {
   live.update([&](RunStatus& status) {
     status.step = outcome.step;
@@ -152,7 +148,6 @@ TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& optio
   const std::stop_callback on_stop(
       options.stop, [] { spdlog::info("saving, then stopping; a second Ctrl-C or SIGTERM exits at once"); });
   try {
-    // A job's config is resolved, so only its submission knew the overrides.
     if (!was_submitted(config)) remember_launch(folder.path(), config);
     if (earlier_model) {
       move_model(folder, *earlier_model);
