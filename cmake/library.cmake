@@ -31,6 +31,8 @@ add_custom_command(OUTPUT ${header_folder}/copied BYPRODUCTS ${header_copies}
   COMMENT "Copying the public headers" VERBATIM)
 add_custom_target(troupe_headers ALL DEPENDS ${header_folder}/copied)
 
+add_dependencies(troupe troupe_headers) # So that building the program makes all that is installed.
+
 add_library(troupe_api INTERFACE)
 add_library(troupe::troupe ALIAS troupe_api)
 add_dependencies(troupe_api troupe_headers)

@@ -2,6 +2,7 @@
 function(troupe_simd isa)
   add_library(troupe_${isa} OBJECT ${PROJECT_SOURCE_DIR}/engines/kernels/simd/routines.cpp)
   troupe_configure(troupe_${isa})
+  troupe_make_relocatable(troupe_${isa})
   target_compile_definitions(troupe_${isa} PRIVATE TROUPE_ISA=${isa} TROUPE_ISA_NAME="${isa}")
   # Without contraction a row rounds the same way in every copy of a loop that the compiler makes.
   target_compile_options(troupe_${isa} PRIVATE -O3 -ffp-contract=off -fno-math-errno ${ARGN})

@@ -20,6 +20,12 @@ function(troupe_configure target)
   endif()
 endfunction()
 
+# The libraries can go into a shared object. Nothing replaces their functions there, so those may still be inlined.
+function(troupe_make_relocatable target)
+  set_property(TARGET ${target} PROPERTY POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+endfunction()
+
 # Makes troupe_<last part of folder> from the folder's sources. The other arguments go to target_link_libraries.
 # Sources in cuda/ need a CUDA build of LibTorch. With one, a library that has them is compiled with TROUPE_CUDA defined.
 function(troupe_library folder)
@@ -30,6 +36,7 @@ function(troupe_library folder)
   list(REMOVE_ITEM sources ${cuda_sources})
   add_library(troupe_${name} STATIC ${sources})
   troupe_configure(troupe_${name})
+  troupe_make_relocatable(troupe_${name})
   troupe_join(troupe_${name} ${sources})
   target_link_libraries(troupe_${name} ${ARGN})
   if(TROUPE_CUDA AND cuda_sources)

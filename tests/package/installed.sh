@@ -14,9 +14,13 @@ cat >>project/CMakeLists.txt <<'CMAKE'
 add_library(wrong_message OBJECT EXCLUDE_FROM_ALL send_message.cpp)
 target_link_libraries(wrong_message PRIVATE troupe::troupe)
 target_compile_definitions(wrong_message PRIVATE MESSAGE=StepRequest)
+add_library(plugin SHARED hand_written_loop.cpp)
+target_link_libraries(plugin PRIVATE troupe::troupe)
 CMAKE
 configure project build -DCMAKE_PREFIX_PATH="$work/installed" -DCMAKE_LINKER_TYPE="$LINKER_TYPE"
 quietly "$CMAKE" --build build --parallel 2
+
+[[ -f build/libplugin.so ]] || fail "the library did not go into a shared object"
 
 quietly build/composed_ppo "$tiny" run.dir=ppo
 learned_in ppo

@@ -152,10 +152,10 @@ class HarmedRun : LiveCluster {
     });
   }
 
-  /// The three rarer kinds come first, so that a short test has them too.
+  /// The rarer kinds come first, so that a short test has them too.
   bool harm() {
     constexpr std::uint64_t kinds = 8;
-    const std::uint64_t kind = faults_ < 3 ? faults_ : draw(kinds);
+    const std::uint64_t kind = faults_ < 4 ? faults_ : draw(kinds);
     ++faults_;
     if (kind == 0) {
       interrupt_service();
@@ -163,7 +163,7 @@ class HarmedRun : LiveCluster {
       suspend();
     } else if (kind == 2) {
       return signal_all();
-    } else if (network_ != nullptr && draw(2) == 0) {
+    } else if (network_ != nullptr && (kind == 3 || draw(2) == 0)) {
       cut_link();
     } else {
       return harm_one_process();
