@@ -123,7 +123,8 @@ def _print_exception(kind: type[BaseException], error: BaseException, frames: Tr
 
 
 def _run_shadowed_sitecustomize() -> None:
-    spec = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != _ARCHIVE])
+    # The archive is on the path twice, by two names.
+    spec = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if not entry.startswith("/proc/")])
     if spec is not None and spec.loader is not None:
         from importlib.util import module_from_spec
 

@@ -39,12 +39,14 @@ fs::path search_path(const std::string& name) {
   throw InputError("the program '" + name + "' is not on PATH; install it, or give its path, as in ./" + name);
 }
 
-std::vector<std::string> child_environment(const fs::path& python_path) {
+std::vector<std::string> child_environment(int python_archive) {
+  // A child in a namespace of its own can open only the second, and its own children may lack that descriptor.
+  const std::string python_path = (fs::canonical("/proc/self") / "fd" / std::to_string(python_archive)).string() +
+                                  ":/proc/self/fd/" + std::to_string(passed_descriptor);
   const char* given = std::getenv("PYTHONPATH");
   const std::string after = given != nullptr && *given != '\0' ? ":" + std::string(given) : "";
   // Python would hold a reply back in its buffer, since its output is no terminal.
-  std::vector<std::string> variables{"PYTHONPATH=" + python_path.string() + after, "PYTHONUNBUFFERED=1",
-                                     "TROUPE_CHILD=1"};
+  std::vector<std::string> variables{"PYTHONPATH=" + python_path + after, "PYTHONUNBUFFERED=1", "TROUPE_CHILD=1"};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
     if (!variable.starts_with("PYTHONPATH=") && !variable.starts_with("PYTHONUNBUFFERED=")) {
@@ -90,15 +92,15 @@ void Pipe::close_writer() {
   close_once(ends_[1]);
 }
 
-ChildProcess::ChildProcess(const std::vector<std::string>& command, const fs::path& folder,
-                           const fs::path& python_path) {
+ChildProcess::ChildProcess(const std::vector<std::string>& command, const fs::path& folder, int python_archive) {
   const fs::path program = find_program(command, folder);
   try {
     pid_ = spawn_process({.program = program,
                           .arguments = command,
                           .streams = {input.reader(), output.writer(), errors.writer()},
-                          .variables = child_environment(python_path),
-                          .folder = folder});
+                          .variables = child_environment(python_archive),
+                          .folder = folder,
+                          .passed = python_archive});
   } catch (const std::system_error& error) {
     throw InputError(program.string() + " cannot be started: " + error.code().message() +
                      "; if it is a script, check its #! line");

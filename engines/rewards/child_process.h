@@ -32,9 +32,9 @@ class Pipe {
 /// group, so Ctrl-C spares it. That whole group is killed when this object or this process ends, even by SIGKILL.
 class ChildProcess {
  public:
-  /// `python_path` goes first in the child's PYTHONPATH. Throws InputError if the program cannot be started.
-  ChildProcess(const std::vector<std::string>& command, const std::filesystem::path& folder,
-               const std::filesystem::path& python_path);
+  /// The open file `python_archive` goes first in the child's PYTHONPATH. Throws InputError if the program cannot be
+  /// started.
+  ChildProcess(const std::vector<std::string>& command, const std::filesystem::path& folder, int python_archive);
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;

@@ -114,7 +114,7 @@ class JsonLinesChild::Session {
       : name_(short_name(command)),
         helpers_(scripts),
         command_(command, folder, scripts),
-        process_(command_.words(), folder, helpers_.path()) {}
+        process_(command_.words(), folder, helpers_.descriptor()) {}
 
   std::string exchange(std::string_view unsent, double timeout_seconds) {
     listen();

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstdint>
+#include <filesystem>
 #include <initializer_list>
 #include <string>
 #include <system_error>
@@ -80,10 +81,6 @@ PythonArchive::PythonArchive(const Scripts& scripts) : descriptor_(::memfd_creat
 
 PythonArchive::~PythonArchive() {
   ::close(descriptor_);
-}
-
-std::filesystem::path PythonArchive::path() const {
-  return std::filesystem::canonical("/proc/self") / "fd" / std::to_string(descriptor_);
 }
 
 }  // namespace troupe

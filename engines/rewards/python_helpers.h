@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <span>
 #include <string_view>
 
@@ -26,7 +25,7 @@ class PythonArchive {
   PythonArchive(const PythonArchive&) = delete;
   PythonArchive& operator=(const PythonArchive&) = delete;
 
-  [[nodiscard]] std::filesystem::path path() const;
+  [[nodiscard]] int descriptor() const { return descriptor_; }
 
  private:
   int descriptor_ = -1;

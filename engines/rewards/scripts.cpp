@@ -167,8 +167,10 @@ class ScriptFinder {
 
   void follow_python(std::string_view text, const fs::path& beside) {
     for (const std::string& statement : python_statements(text)) {
-      for (const std::string& piece : split_at(statement, "\"'")) {
-        if (piece.ends_with(".py")) quoted_files_.insert(fs::path(piece).filename());
+      // Prose, as in a docstring, has spaces or ends with its line.
+      for (const std::string& piece : split_at(statement + " ", "\"'")) {
+        if (piece.ends_with(".py") && piece.find(' ') == std::string::npos)
+          quoted_files_.insert(fs::path(piece).filename());
       }
       if (statement.find("sys.path") != std::string::npos) widen_search(statement, beside);
       for (const std::string& name : imported_modules(statement)) {

@@ -26,7 +26,12 @@ pid_t spawn_process(SpawnRequest request) {
   ::posix_spawn_file_actions_init(&actions);
   int stream = 0;
   for (const int descriptor : request.streams) ::posix_spawn_file_actions_adddup2(&actions, descriptor, stream++);
+  if (request.passed >= 0) ::posix_spawn_file_actions_adddup2(&actions, request.passed, stream++);
   ::posix_spawn_file_actions_addclosefrom_np(&actions, stream);
+  if (request.passed >= 0) {
+    ::posix_spawn_file_actions_adddup2(&actions, stream - 1, passed_descriptor);
+    ::posix_spawn_file_actions_addclose(&actions, stream - 1);
+  }
   if (!request.folder.empty()) ::posix_spawn_file_actions_addchdir_np(&actions, request.folder.c_str());
 
   posix_spawnattr_t attributes;

@@ -54,6 +54,14 @@ TEST_CASE_METHOD(ProgramFixture, "check shows a reward's traceback once, and spe
   CHECK(checked.err.find("Traceback") == checked.err.rfind("Traceback"));
 }
 
+TEST_CASE_METHOD(ProgramFixture, "a reward in namespaces of its own finds the Python helpers") {
+  const std::string isolate = "unshare --map-root-user --net --pid --fork --mount-proc";
+  if (Process(folder.path(), {"--version"}, isolate + " true").finish().status != 0) SKIP("this needs user namespaces");
+  write_file(folder / "score.py", "import troupe_reward\ntroupe_reward.serve(lambda response: 7)\n");
+  succeed(tiny({"reward.kind=command", "reward.command=" + isolate + " python3 score.py", "run.steps=1"}));
+  CHECK(rows("run/metrics.jsonl").back().at("reward/mean") == 7);
+}
+
 TEST_CASE_METHOD(ProgramFixture, "a row that lacks a column which a script names is refused before step 1") {
   write_file(folder / "first.jsonl", R"({"prompt": "1", "level": 1})");
   write_file(folder / "second.jsonl", R"({"prompt": "2"})");
