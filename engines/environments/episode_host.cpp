@@ -13,6 +13,7 @@
 #include "engines/data/chat_checks.h"
 #include "engines/data/prompt_format.h"
 #include "engines/rewards/trim.h"
+#include "engines/support/secrets.h"
 #include "engines/text/text_codec.h"
 #include "engines/text/utf8.h"
 
@@ -171,7 +172,9 @@ Episode EpisodeHost::answer(Episode episode) {
   std::shared_ptr<Environment> environment = std::exchange(environment_, nullptr);
   Response& response = episode.response;
   episode.last_turn = text_of(std::span(response.tokens).subspan(episode.turn_start), response.finish, *rules_->text);
-  const EnvironmentStep step = environment->step(episode.last_turn);
+  EnvironmentStep step = environment->step(episode.last_turn);
+  // A secret that a tool echoes would reach the samples, the checkpoints and the model.
+  for (Observation& observation : step.observations) observation.content = mask_registered_secrets(observation.content);
   record(step, episode);
 
   const bool has_turns = !step.done && episode.turns < rules_->environment.max_turns;

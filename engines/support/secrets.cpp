@@ -219,8 +219,12 @@ std::string shown_url(std::string_view url) {
   return shown;
 }
 
+std::string mask_registered_secrets(std::string_view text) {
+  return secret_list().masked(text);
+}
+
 std::string mask_secrets(std::string_view text) {
-  const std::string masked = secret_list().masked(text);
+  const std::string masked = mask_registered_secrets(text);
   std::string result;
   const char* done = masked.data();
   for (const std::string_view url : urls_in(masked)) {

@@ -4,6 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "engines/hub/tiny_model.h"
+#include "engines/support/secrets.h"
 #include "engines/text/text_codec.h"
 
 namespace troupe {
@@ -99,6 +100,14 @@ TEST_CASE_METHOD(Conversation, "an observation that spells a control token stays
   open();
   say({1});
   CHECK(episode.response.tokens == Tokens{1, 1, 2});
+}
+
+TEST_CASE_METHOD(Conversation, "a secret that an observation echoes is masked") {
+  register_secret("90817263");
+  addition = "908172632";
+  open();
+  say({1, eos});
+  CHECK(episode.response.tokens == Tokens{1, eos, plus, 1, 2, eos, equals});
 }
 
 TEST_CASE_METHOD(Conversation, "an environment reads every sampled token but the one that ends the turn") {
