@@ -138,7 +138,13 @@ std::optional<HttpResponse> Api::get(const std::vector<std::string>& parts) cons
 
 std::optional<HttpResponse> Api::post(const std::string& name, Request& request) {
   if (name == "forward" || name == "forward_backward") {
-    PassRequest pass = request.take_pass();
+    PassRequest pass;
+    try {
+      pass = request.take_pass();
+    } catch (const InputError&) {
+      note_unread_pass(request.path);
+      throw;
+    }
     return order(pass.model, pass.seq_id, request.receipt(), [&](std::int64_t) { return std::move(pass.order); });
   }
   const Field& body = request.json();
@@ -201,8 +207,26 @@ std::optional<HttpResponse> Api::post_order(const std::string& name, const Reque
   const auto reader = readers.find(name);
   if (reader == readers.end()) return std::nullopt;
   const Field& body = request.json();
+  if (name == "optim_step") before_step(body["model_id"].text(), seq_id_of(body));
   return order(body["model_id"].text(), seq_id_of(body), request.receipt(),
                [&](std::int64_t number) { return reader->second(body, std::to_string(number)); });
+}
+
+void Api::on_too_large(const HttpRequest& request) {
+  if (admit(request).status == 200) note_unread_pass(request.path);
+}
+
+void Api::note_unread_pass(const std::string& path) {
+  if (!path.ends_with("/forward_backward")) return;
+  for (const auto& [info, last_order] : models_.list()) may_lack_pass_.insert(info.id);
+}
+
+/// Where requests are numbered, the gap tells whose pass was lost.
+void Api::before_step(const std::string& model, std::int64_t seq_id) {
+  if (may_lack_pass_.erase(model) == 0 || seq_id != 0) return;
+  const RefusedOrder lost{.cause = "a forward_backward could not be read, and without a seq_id it may be this model's",
+                          .backward = true};
+  models_.submit(model, models_.missing(model), lost, [](const Result&) {});
 }
 
 HttpResponse Api::order(const std::string& model, std::int64_t seq_id, const Receipt& receipt,

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,7 @@ class Api final : public HttpHandler {
 
   [[nodiscard]] HttpResponse admit(const HttpRequest& request) const override;
   [[nodiscard]] Handling prepare(HttpRequest request, const std::string& body) override;
+  void on_too_large(const HttpRequest& request) override;
   void tick() override;
 
   /// Returns what it was before.
@@ -53,6 +55,10 @@ class Api final : public HttpHandler {
   HttpResponse sample(const Field& body, Receipt receipt);
   void retrieve(const Request& request, const Respond& respond);
 
+  /// For a pass whose model is not known, since it could not be read.
+  void note_unread_pass(const std::string& path);
+  void before_step(const std::string& model, std::int64_t seq_id);
+
   /// A 429, if the request's lane is full.
   [[nodiscard]] std::optional<HttpResponse> refusal_for_room(const Receipt& receipt) const;
   /// Opens a future, and fails it with any InputError from `start`.
@@ -73,6 +79,7 @@ class Api final : public HttpHandler {
   Samplers samplers_;
   Models models_;
   Catalogue catalogue_;
+  std::set<std::string> may_lack_pass_;  ///< The models whose next step may lack a pass that could not be read.
   std::map<std::string, std::optional<Stopwatch>> sessions_;  ///< How long each has been silent, unless it has ended.
   Stopwatch clock_;
   Stopwatch since_expiry_;

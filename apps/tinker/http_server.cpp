@@ -37,6 +37,8 @@ using Error = beast::error_code;
 
 /// For each read or write. Clients close idle connections sooner, so none is closed as a request sets out.
 constexpr std::chrono::minutes patience{10};
+/// A large body holds room that others wait for, so its client may not fall silent for long.
+constexpr std::chrono::seconds large_body_patience{15};
 constexpr std::chrono::seconds tick_interval{1};
 constexpr std::size_t drain_bytes = 1 << 16;
 /// A body up to this size takes milliseconds to decode.
@@ -180,6 +182,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   /// Any error but those of HTTP itself means that the client is gone.
   void on_error(Error error) {
+    if (error == http::error::body_limit) service_.handler.on_too_large(head_of(parser_->get()));
     release_body();
     if (error == http::error::body_limit) {
       send(http_error(413, fmt::format("the body is above serve.max_body_mb ({})", service_.max_body_bytes >> 20U)),
@@ -205,12 +208,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     room_taken_ = bytes;
     buffer_.reserve(drain_bytes);  // A read takes no more than the buffer holds.
-    service_.room.take(bytes, [self = shared_from_this()] { self->read_body(); });
+    service_.room.take(bytes, [self = shared_from_this()] {
+      self->parser_->eager(true);
+      self->read_body();
+    });
   }
 
   void read_body() {
-    stream_.expires_after(patience);
-    http::async_read(stream_, buffer_, *parser_, then(&Connection::on_body));
+    if (parser_->is_done()) {
+      on_body();
+      return;
+    }
+    stream_.expires_after(room_taken_ > 0 ? large_body_patience : patience);
+    http::async_read_some(stream_, buffer_, *parser_, then(&Connection::read_body));
   }
 
   void on_body() {

@@ -49,6 +49,8 @@ class HttpHandler {
   /// Does the work that grows with the body, on any thread. What it returns does the rest, on the server's.
   using Handling = std::function<void(const Respond&)>;
   [[nodiscard]] virtual Handling prepare(HttpRequest request, const std::string& body) = 0;
+  /// Of a request that is refused for the size of its body.
+  virtual void on_too_large(const HttpRequest& request) = 0;
   /// About once a second.
   virtual void tick() = 0;
 };

@@ -54,6 +54,19 @@ def test_an_unreadable_part_spoils_its_step_and_a_refused_forward_pass_does_not(
     assert step(server, made)["metrics"]["grad_norm"] > 0
 
 
+@pytest.mark.parametrize(
+    ("body", "status"), [(b'{"weights": NaN}', 422), (b"{}".ljust(3 << 20), 413)], ids=["nan", "large"]
+)
+def test_a_pass_that_cannot_be_read_at_all_spoils_an_unnumbered_step(start, body, status):
+    server = start("serve.max_body_mb=2")
+    made = server.create()
+    backward(server, made)
+    assert server.http.post("forward_backward", content=body).status_code == status
+    assert "could not be read" in step(server, made)["error"]
+    backward(server, made)
+    assert step(server, made)["metrics"]["grad_norm"] > 0
+
+
 @pytest.mark.parametrize("rank", [0, 4])
 def test_weights_that_are_not_finite_replace_no_checkpoint(server, rank):
     client = server.trainer(rank)
@@ -207,6 +220,17 @@ def test_large_bodies_wait_their_turn_and_small_ones_do_not(start):
         with line:
             line.sendall(body)
             assert line.recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_uploads_that_stall_give_up_their_room(start):
+    server = start("serve.max_body_mb=2")
+    lines = [connect(server) for _ in range(4)]
+    for line in lines:
+        line.sendall(b"POST /api/v1/create_session HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
+        server.post("create_session")
+    assert server.http.post("create_session", content=b"{}".ljust(2 << 20)).status_code == 200
+    for line in lines:
+        line.close()
 
 
 def test_samples_are_counted_by_what_they_ask_for(start):
