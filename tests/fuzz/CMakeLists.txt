@@ -29,11 +29,12 @@ endfunction()
 
 parts(base engines/support/files engines/support/durable engines/support/interrupt engines/support/secrets
   engines/text/utf8 engines/text/utf16 engines/text/regex engines/text/json_outline)
-parts(template engines/text/jinja/* engines/text/chat_template engines/text/assistant_turns)
+parts(template engines/text/jinja/* engines/text/chat_template engines/text/assistant_turns engines/text/verbatim)
 parts(tokenizer engines/text/*tokenizer engines/text/added_tokens engines/text/bpe engines/text/byte_alphabet
-  engines/text/decoder engines/text/normalizer engines/text/settings engines/text/word_cache)
+  engines/text/decoder engines/text/normalizer engines/text/settings engines/text/word_cache engines/text/oniguruma
+  engines/text/character_set)
 parts(data engines/data/json_* engines/data/table_rows engines/data/text_stream engines/data/key_names engines/data/row)
-parts(config pipelines/config/yaml pipelines/config/encoding)
+parts(config pipelines/config/yaml pipelines/config/yaml_escapes pipelines/config/yaml_layout pipelines/config/encoding)
 parts(safetensors engines/model/safetensors)
 parts(messages messages/*)
 parts(grader engines/rewards/math/*)
@@ -44,3 +45,4 @@ foreach(name IN ITEMS template tokenizer csv json config safetensors messages gr
   target_link_libraries(fuzz_${name} ${library} base)
 endforeach()
 target_link_libraries(template tokenizer base)
+target_link_libraries(data template)
