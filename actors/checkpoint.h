@@ -14,12 +14,14 @@ struct Checkpoint {
   std::string name;       ///< Given by a user, or else empty.
   TrainerState policy;
   std::optional<TrainerState> critic;
-  std::string loop;           ///< The driver's own state, as JSON.
-  bool only_if_best = false;  ///< It is saved only if its evaluation, which has been reported, is the best.
+  std::string loop;              ///< The driver's own state, as JSON.
+  bool only_if_best = false;     ///< It is saved only if its evaluation, which has been reported, is the best.
+  bool amid_evaluation = false;  ///< An earlier step may yet prove the best, so this one takes no other's place.
 
   // Of one that is resumed.
   bool reward_changed = false;
   bool environment_changed = false;
+  bool lost_rows = false;  ///< The data has fewer usable rows than it had, so positions stand for other prompts.
 };
 
 /// Where a run keeps its checkpoints. Calls block, and come from one thread at a time.
@@ -27,8 +29,8 @@ class Checkpoints {
  public:
   virtual ~Checkpoints() = default;
 
-  /// Every row and sample up to the checkpoint's step has been reported by now, except the row of that step if it
-  /// waits for an evaluation. If it throws, the earlier checkpoints are as they were.
+  /// Every row and sample up to the checkpoint's step has been reported by now, except rows that wait for an
+  /// evaluation, which the checkpoint holds. If it throws, the earlier checkpoints are as they were.
   virtual void save(const Checkpoint& checkpoint) = 0;
 
   /// The newest whole checkpoint, if there is one. It takes back what was recorded of the steps after it.

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdint>
 #include <ctime>
+#include <initializer_list>
 
 namespace troupe {
 namespace {
@@ -35,7 +36,7 @@ void on_signal(int number) {
   if (std::int64_t first = 0; first_signal_ms.compare_exchange_strong(first, now)) {
     first_signal = number;
     ::sem_post(&wake_watcher);
-  } else if (number != SIGHUP && now - first > same_request_ms) {
+  } else if ((number == SIGINT || number == SIGTERM) && now - first > same_request_ms) {
     ::_exit(killed_by + number);
   }
   errno = saved_errno;
@@ -53,9 +54,11 @@ void set_handler(int number, void (*handler)(int)) {
 void exit_on_signals() {
   set_handler(SIGINT, on_signal);
   set_handler(SIGTERM, on_signal);
-  struct sigaction hangup{};
-  ::sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) set_handler(SIGHUP, on_signal);
+  for (const int number : {SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU}) {
+    struct sigaction inherited{};
+    ::sigaction(number, nullptr, &inherited);
+    if (inherited.sa_handler != SIG_IGN) set_handler(number, on_signal);
+  }
   // A file size limit should fail the write, which is reported, and not kill the process.
   set_handler(SIGXFSZ, SIG_IGN);
 }

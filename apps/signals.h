@@ -5,10 +5,12 @@
 
 namespace troupe {
 
-/// Makes SIGINT, SIGTERM and SIGHUP (unless under nohup) end the process at once, with 128 plus the signal's number.
+/// Makes SIGINT and SIGTERM end the process at once, with 128 plus the signal's number. So do SIGHUP and the warnings
+/// that schedulers send (SIGUSR1, SIGUSR2 and SIGXCPU), unless they are ignored, as under nohup.
 void exit_on_signals();
 
-/// While it lives, the first of those signals only asks for a stop; a second still ends the process. One at a time.
+/// While it lives, the first of those signals only asks for a stop; a second SIGINT or SIGTERM still ends the process.
+/// One at a time.
 class StopOnSignal {
  public:
   StopOnSignal();

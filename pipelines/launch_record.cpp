@@ -39,7 +39,17 @@ fs::path last_launch_file(const fs::path& folder) {
   return fs::is_regular_file(folder / run_launch_file, ignored) ? folder / run_launch_file : folder / run_config_file;
 }
 
-/// Format 1 kept no overrides. A key that the config leaves out, and that had another value, must have been one.
+/// Whether `key` is given in a file that has changed since the launch in `folder`, for all that can be told.
+bool may_be_edited(const std::string& key, const fs::path& folder, const Config& config, const Config& earlier) {
+  const auto place = config.places.find(key);
+  if (place == config.places.end()) return false;
+  std::error_code no_file;
+  const auto edited = fs::last_write_time(place->second.substr(0, place->second.rfind(':')), no_file);
+  const bool has_moved = !is_same_file(earlier.run_dir, folder);
+  return no_file || has_moved || edited >= fs::last_write_time(folder / run_config_file);
+}
+
+/// Format 1 kept no overrides. A key that had another value, and has not been edited, must have been one.
 std::vector<Entry> infer_overrides(const fs::path& folder, const Config& config, const Config& earlier) {
   const std::vector<RenderedSetting> now = rendered_settings(render_config(config));
   std::vector<std::string> keys;
@@ -48,7 +58,8 @@ std::vector<Entry> infer_overrides(const fs::path& folder, const Config& config,
     // A command's folder follows from where the command is given.
     const std::string given =
         then.key.ends_with(".folder") ? then.key.substr(0, then.key.find('.')) + ".command" : then.key;
-    if (differs && !config.places.contains(then.key) && !config.places.contains(given)) keys.push_back(then.key);
+    if (differs && !may_be_edited(then.key, folder, config, earlier) && !may_be_edited(given, folder, config, earlier))
+      keys.push_back(then.key);
   }
   if (earlier.checkpoints_kept > config.checkpoints_kept) keys.emplace_back("checkpoint.keep");
   Findings unreported;

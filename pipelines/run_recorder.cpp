@@ -150,6 +150,8 @@ Metrics RunRecorder::initial_evaluation() const {
 }
 
 void RunRecorder::write_row(std::int64_t step, Metrics row) {
+  // A checkpoint may hold rows that were written after it was saved.
+  if (last_row_ && step < last_row_->step) return;
   if (step == 1) {
     for (const auto& [name, value] : initial_evaluation()) {
       row[std::string(name).insert(name.rfind('/') + 1, "initial_")] = value;

@@ -30,6 +30,7 @@ void EvalMetrics::Passes::add(std::int64_t samples, std::int64_t scored, std::in
 
 void EvalMetrics::add(std::span<const TrainedSample> group) {
   std::int64_t scored = 0;
+  std::int64_t judged = 0;
   std::int64_t correct = 0;
   std::int64_t ones = 0;
   for (const TrainedSample& sample : group) {
@@ -41,6 +42,8 @@ void EvalMetrics::add(std::span<const TrainedSample> group) {
     if (score.abstains) continue;
 
     ++scored;
+    // An episode that ends without a verdict has not solved its task.
+    judged += score.verdict != Verdict::scored || score.metrics.contains("episode/turns") ? 1 : 0;
     reward_.add(score.reward);
     for (const auto& [name, value] : score.metrics) extras_[name].add(value);
     if (score.verdict == Verdict::scored) {
@@ -53,8 +56,8 @@ void EvalMetrics::add(std::span<const TrainedSample> group) {
     }
   }
   samples_ = std::ssize(group);
-  by_verdict_.add(samples_, scored, correct);
-  by_reward_.add(samples_, scored, ones);
+  by_verdict_.add(samples_, judged, correct);
+  by_either_.add(samples_, scored, correct + ones);
 }
 
 void EvalMetrics::report(const std::string& prefix, Metrics& metrics) const {
@@ -68,7 +71,7 @@ void EvalMetrics::report(const std::string& prefix, Metrics& metrics) const {
   for (const auto& [name, mean] : extras_) metrics[prefix + score_metric_name(name)] = mean.value();
 
   const bool has_right_answers = has_verdicts_ || (has_plain_scores_ && is_binary_);
-  const Passes& passes = has_verdicts_ ? by_verdict_ : by_reward_;
+  const Passes& passes = is_binary_ ? by_either_ : by_verdict_;
   if (samples_ > 1) {
     metrics[prefix + "mean@" + std::to_string(samples_)] = (has_right_answers ? passes.accuracy : reward_).value();
   }

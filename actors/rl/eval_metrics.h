@@ -46,7 +46,7 @@ class EvalMetrics {
   Mean truncated_;
   std::map<std::string, Mean> extras_;  ///< The scores' own metrics.
   Passes by_verdict_;
-  Passes by_reward_;
+  Passes by_either_;  ///< A reward of 1 passes too.
   bool has_verdicts_ = false;
   bool has_plain_scores_ = false;
   bool is_binary_ = true;

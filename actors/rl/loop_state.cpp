@@ -19,6 +19,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int format = 1;
+constexpr const char* prompt_count = "data.train's number of prompts";
 
 template <class Enum, std::size_t Count>
 struct Names {
@@ -235,7 +236,7 @@ SupplyState read_supply(const Json& json, std::int64_t step, const RolloutSettin
 Json order_of(const RlSettings& settings, std::int64_t prompts) {
   return {{"run.seed", settings.seed},
           {"data.shuffle", settings.shuffle},
-          {"data.train's number of prompts", prompts},
+          {prompt_count, prompts},
           {"rollout.prompts_per_step", settings.rollout.prompts_per_step},
           {"rollout.samples_per_prompt", settings.rollout.samples_per_prompt}};
 }
@@ -291,12 +292,14 @@ void forget_unfit_work(SupplyState& supply, std::int64_t max_staleness, bool sam
   }
 }
 
-LoopState read_state(const Json& json, std::int64_t step, const RlSettings& settings, std::int64_t prompts) {
+LoopState read_state(const Json& json, std::int64_t step, const RlSettings& settings,
+                     std::optional<std::int64_t> prompts) {
   if (json.at("format") != format) {
     throw InputError("the checkpoint's loop state has format " + json.at("format").dump() +
                      ", which this release cannot read; resume with the release that wrote it, or a later one");
   }
-  check_order(json.at("order"), order_of(settings, prompts));
+  const Json& order = json.at("order");
+  check_order(order, order_of(settings, prompts.value_or(whole(order, prompt_count))));
   const Json& streaks = json.at("streaks");
   LoopState state{.supply = read_supply(json, step, settings.rollout),
                   .health = {whole(streaks, "policy"), whole(streaks, "critic"), whole(streaks, "flat")}};
@@ -305,6 +308,9 @@ LoopState read_state(const Json& json, std::int64_t step, const RlSettings& sett
     state.steered_lr = read_real(lr.at("steered"));
   }
   if (const Json& row = json.at("waiting_row"); !row.is_null()) state.waiting_row = read_metrics(row);
+  for (const Json& row : json.value("held_rows", Json::array())) {
+    state.held_rows[whole(row, "step")] = read_metrics(row.at("metrics"));
+  }
   return state;
 }
 
@@ -349,12 +355,15 @@ std::string write_loop_state(const LoopState& state, const RlSettings& settings,
                                 {"reward_sum", write_real(groups.reward_sum)},
                                 {"abstained", groups.abstained}});
   }
+  for (const auto& [step, row] : state.held_rows) {
+    json["held_rows"].push_back({{"step", step}, {"metrics", write_metrics(row)}});
+  }
   if (state.steered_lr) json["lr"] = {{"configured", settings.policy.optimizer.lr}, {"steered", *state.steered_lr}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 LoopState read_loop_state(const std::string& text, std::int64_t step, const RlSettings& settings,
-                          std::int64_t prompts) {
+                          std::optional<std::int64_t> prompts) {
   try {
     return read_state(Json::parse(text), step, settings, prompts);
   } catch (const Json::exception& error) {

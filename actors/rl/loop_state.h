@@ -37,6 +37,8 @@ struct LoopState {
   HealthStreaks health;
   std::optional<double> steered_lr;
   std::optional<Metrics> waiting_row;  ///< Of the checkpoint's step, if it still lacks its evaluation.
+  std::map<std::int64_t, Metrics>
+      held_rows;  ///< Of earlier steps, if a suspension could not wait for their evaluation.
 };
 
 /// As JSON of format 1, with the settings that give it its meaning. `prompts` is how many the data has.
@@ -44,6 +46,8 @@ std::string write_loop_state(const LoopState& state, const RlSettings& settings,
 
 /// Fits the state of `step` to `settings`: responses that they could not have given are forgotten, and so is a steered
 /// rate if `policy.lr` has changed. Throws InputError for damage, and for settings that would reorder the prompts.
-LoopState read_loop_state(const std::string& text, std::int64_t step, const RlSettings& settings, std::int64_t prompts);
+/// Without `prompts`, their number may have changed.
+LoopState read_loop_state(const std::string& text, std::int64_t step, const RlSettings& settings,
+                          std::optional<std::int64_t> prompts);
 
 }  // namespace troupe

@@ -23,6 +23,14 @@ std::optional<Metrics> MetricRows::waiting(std::int64_t step) const {
   return found == rows_.end() ? std::nullopt : std::optional(found->second.metrics);
 }
 
+std::map<std::int64_t, Metrics> MetricRows::held_before(std::int64_t step) const {
+  std::map<std::int64_t, Metrics> held;
+  for (const auto& [earlier, row] : rows_) {
+    if (earlier < step) held[earlier] = row.metrics;
+  }
+  return held;
+}
+
 void MetricRows::flush_before(std::int64_t step) {
   for (auto& [earlier, row] : rows_) row.awaits_evaluation = row.awaits_evaluation && earlier >= step;
   pass_on_complete();

@@ -26,6 +26,8 @@ class MetricRows {
   /// The step's metrics, if they wait for its evaluation.
   [[nodiscard]] std::optional<Metrics> waiting(std::int64_t step) const;
 
+  [[nodiscard]] std::map<std::int64_t, Metrics> held_before(std::int64_t step) const;
+
   /// These pass on what there is, for evaluations that will never end.
   void flush_before(std::int64_t step);
   void flush();

@@ -136,7 +136,7 @@ Task<> RlDriver::finish() {
   }
   enter(Phase::ending);
   if (!save_as_.empty() && weights_.version > 0) co_await start_save(*roles_);
-  if (saving_) co_await *saving_;
+  co_await finish_saves();
   co_return {};
 }
 
@@ -167,7 +167,9 @@ Task<> RlDriver::evaluate() {
   const Metrics metrics = co_await evaluation_.measure(*roles_, weights_, *observer_);
   observer_->on_evaluation(version, metrics);
   rows_.add_evaluation(version, metrics);
+  judged_.notify();
   row_completed_.notify();
+  ordered_.notify();
   co_return {};
 }
 

@@ -75,6 +75,7 @@ class RlDriver final : public Driver {
   Task<> restore_trainers();
   Task<> start_save(Roles& roles, bool only_if_best = false);
   Task<> save(Checkpoint checkpoint, std::set<std::string> names);
+  Task<> finish_saves();
   Task<> stop();
   Task<> suspend();
   Task<> give_way();
@@ -129,15 +130,18 @@ class RlDriver final : public Driver {
   Version evaluated_ = -1;  ///< Of the newest evaluation that was started.
   Version saved_ = -1;      ///< Likewise, of the saves that are sure to be written.
 
-  Signal ordered_;        ///< For the loop, while it is paused.
+  Signal ordered_;        ///< For the loop, while it is paused or waits to save.
   Signal may_return_;     ///< For `run`.
   Signal row_completed_;  ///< For a save.
+  Signal judged_;         ///< For `candidate_`.
   Gate may_go_on_;        ///< For the loop, wherever it is about to leave a completed step.
   Roles* all_roles_ = nullptr;
   std::optional<WatchedRoles> roles_;  ///< For all that a stop abandons.
   std::optional<Task<>> loop_;
   std::optional<Task<>> evaluating_;
   std::optional<Task<>> saving_;
+  std::optional<Task<>> candidate_;  ///< The save of a step that may prove the best, once it has been evaluated.
+  Version candidate_step_ = -1;
 };
 
 }  // namespace troupe

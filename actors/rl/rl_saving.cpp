@@ -12,16 +12,18 @@ void RlDriver::take_up(const Checkpoint& checkpoint) {
     throw InputError(std::string("algorithm.advantage: the checkpoint was saved ") +
                      (has_critic_ ? "without" : "with") + " a critic; change it back, or start a new run");
   }
-  LoopState state = read_loop_state(checkpoint.loop, checkpoint.step, settings_, prompts_);
-  if (checkpoint.environment_changed) state.supply.forget_responses();
+  LoopState state = read_loop_state(checkpoint.loop, checkpoint.step, settings_,
+                                    checkpoint.lost_rows ? std::nullopt : std::optional(prompts_));
+  if (checkpoint.environment_changed || checkpoint.lost_rows) state.supply.forget_responses();
   if (checkpoint.reward_changed) state.supply.forget_scores();
   weights_.version = saved_ = checkpoint.step;
   supply_.restore(std::move(state.supply));
   health_.restore(state.health);
   steered_lr_ = state.steered_lr;
   if (steered_lr_) algorithm_.set_policy_lr(*steered_lr_);
+  for (auto& [step, row] : state.held_rows) rows_.add_step(step, std::move(row), /*awaits_evaluation=*/false);
   if (!state.waiting_row) return;
-  evaluate_ = evaluation_.has_sources();
+  evaluate_ = state.held_rows.empty() ? evaluation_.has_sources() : evaluates(checkpoint.step);
   rows_.add_step(checkpoint.step, std::move(*state.waiting_row), evaluate_);
 }
 
@@ -36,16 +38,20 @@ Task<> RlDriver::restore_trainers() {
 /// Waits for the save before and for the trainers' copies. The rest goes on in the background.
 Task<> RlDriver::start_save(Roles& roles, bool only_if_best) {
   if (saving_) co_await *saving_;
+  // The trainers hold one copy at a time, except for a suspension, which cannot wait for an evaluation.
+  while (candidate_ && rows_.waits_before(candidate_step_ + 1) && !stop_ && !suspend_) co_await ordered_;
+  if (candidate_ && (only_if_best || !suspend_)) co_await *candidate_;
   Checkpoint checkpoint{.step = weights_.version, .only_if_best = only_if_best};
   const Reply<TrainerState> policy = roles.state(Trainer::policy);
   if (has_critic_) checkpoint.critic = with_finite_weights(co_await roles.state(Trainer::critic), role::critic);
   checkpoint.policy = with_finite_weights(co_await policy, role::policy);
-  std::set<std::string> names{""};
-  if (!only_if_best) {
-    names = std::exchange(save_as_, {});
+  if (only_if_best) {
+    candidate_step_ = weights_.version;
+    candidate_.emplace(save(std::move(checkpoint), {""})).start();
+  } else {
     saved_ = weights_.version;
+    saving_.emplace(save(std::move(checkpoint), std::exchange(save_as_, {}))).start();
   }
-  saving_.emplace(save(std::move(checkpoint), std::move(names))).start();
   co_return {};
 }
 
@@ -58,16 +64,18 @@ Task<> RlDriver::save(Checkpoint checkpoint, std::set<std::string> names) {
   GroupSupply::add_partial_groups(state.supply, std::move(partial));
 
   if (saved.only_if_best) {
-    while (!stop_ && rows_.waits_before(step + 1)) co_await row_completed_;
+    while (!stop_ && rows_.waits_before(step + 1)) co_await judged_;
     if (rows_.waits_before(step + 1)) co_return {};
   }
   // Older weights are not in the checkpoint, so their evaluations could not be run again.
-  while (!stop_ && rows_.waits_before(step)) co_await row_completed_;
-  if (rows_.waits_before(step)) {
+  while (!stop_ && !suspend_ && rows_.waits_before(step)) co_await row_completed_;
+  if (stop_ && rows_.waits_before(step)) {
     observer_->on_warning("the run stopped before the evaluation of version " + std::to_string(evaluated_) +
                           " ended, so that step's row goes without it");
     rows_.flush_before(step);
   }
+  state.held_rows = rows_.held_before(step);
+  saved.amid_evaluation = !state.held_rows.empty();
   state.waiting_row = rows_.waiting(step);
   saved.loop = write_loop_state(std::exchange(state, {}), settings_, prompts_);
 
@@ -76,6 +84,12 @@ Task<> RlDriver::save(Checkpoint checkpoint, std::set<std::string> names) {
     saved.name = name;
     co_await all_roles_->save(saved);
   }
+  co_return {};
+}
+
+Task<> RlDriver::finish_saves() {
+  if (candidate_) co_await *candidate_;
+  if (saving_) co_await *saving_;
   co_return {};
 }
 
@@ -144,7 +158,7 @@ Task<> RlDriver::stop() {
     save_as_.emplace();
     co_await start_save(*all_roles_);
   }
-  if (saving_) co_await *saving_;
+  co_await finish_saves();
   co_return {};
 }
 

@@ -51,8 +51,9 @@ OrderReply RlDriver::steer(Roles& roles, const Order& order) {
 }
 
 void RlDriver::notify_all() {
-  ordered_.notify();
+  judged_.notify();
   row_completed_.notify();
+  ordered_.notify();
   may_return_.notify();
 }
 

@@ -101,7 +101,7 @@ Task<> SftDriver::between_steps(Roles& roles) {
     const bool ends = stop_ || weights_.version == settings_.steps;
     if (suspend_ && !stop_ && row_.empty()) {
       co_await suspend(roles);
-    } else if (evaluate_ && !stop_) {
+    } else if (evaluate_ && !stop_ && !suspend_) {
       co_await evaluate(roles);
     } else if (!row_.empty()) {
       observer_->on_row(weights_.version, std::exchange(row_, {}));
@@ -119,7 +119,7 @@ Task<> SftDriver::between_steps(Roles& roles) {
   }
 }
 
-/// A stop leaves it pending, and the run that resumes completes the step's row.
+/// A stop or a suspension leaves it pending, and the step's row is completed when the run goes on.
 Task<> SftDriver::evaluate(Roles& roles) {
   Metrics metrics;
   LossSum all;
@@ -129,7 +129,7 @@ Task<> SftDriver::evaluate(Roles& roles) {
   };
   for (const EvalExamples& source : data_.eval) {
     const LossSum sum = co_await sum_loss(roles, *source.examples);
-    if (stop_) co_return {};
+    if (stop_ || suspend_) co_return {};
     if (data_.eval.size() > 1) report("eval/" + source.name + "/", sum);
     all = {.loss = all.loss + sum.loss, .tokens = all.tokens + sum.tokens};
   }
@@ -147,7 +147,7 @@ Task<SftDriver::LossSum> SftDriver::sum_loss(Roles& roles, const ExampleSource& 
   LossSum sum;
   const auto all = static_cast<std::int64_t>(examples.size());
   const std::int64_t size = std::min(all, settings_.eval_max_rows.value_or(all));
-  for (std::int64_t first = 0; first < size && !stop_; first += settings_.batch_size) {
+  for (std::int64_t first = 0; first < size && !stop_ && !suspend_; first += settings_.batch_size) {
     enter(Phase::evaluating);
     ExampleBatch part;
     for (std::int64_t index = first; index < std::min(size, first + settings_.batch_size); ++index) {

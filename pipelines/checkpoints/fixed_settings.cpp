@@ -27,6 +27,8 @@ constexpr const char* all_weights = ": weights, whole";
 constexpr const char* sampled_weights = ": weights";  ///< Format 1 has only these.
 constexpr const char* data_contents = "data.train: contents";
 constexpr const char* data_columns = "data.train: columns";
+constexpr const char* data_skipped = "data.train: skipped rows";
+constexpr const char* eval_conditions = "eval: conditions";
 constexpr const char* scripts = ": scripts";
 constexpr const char* has_critic = "algorithm.advantage: a critic";
 constexpr const char* max_staleness = "rollout.max_staleness";
@@ -149,6 +151,17 @@ void add_rl(Json& settings, const RunPlan& plan) {
   if (plan.critic) add_architecture(settings, "critic.path", plan.critic->source);
 }
 
+std::string describe_evaluation(const RunPlan& plan) {
+  const EvalSettings& eval = plan.config.rl.eval;
+  Checksum sum;
+  sum.add_field(fmt::format("{} {} {} {}", eval.samples, eval.max_new_tokens, eval.sampling.temperature,
+                            eval.max_rows.value_or(0)));
+  for (const auto& [key, data] : plan.data_summaries) {
+    if (is_within(key, "data.eval")) sum.add_field(fmt::format("{} {} {}", key, data.checksum, data.columns_checksum));
+  }
+  return fingerprint(sum);
+}
+
 void add_sft(Json& settings, const RunPlan& plan) {
   settings["run.kind"] = "sft";
   settings["sft.batch_size"] = plan.config.sft.batch_size;
@@ -192,6 +205,21 @@ bool may_have_changed(const std::string& section, const std::string& saved, cons
   return is_unknown || std::ranges::any_of(differing_names(before, now), is_in_section);
 }
 
+bool evaluate_alike(const std::string& first, const std::string& second) {
+  if (first == second) return true;
+  return std::ranges::none_of(differing_names(Json::parse(first), Json::parse(second)), [](const std::string& name) {
+    return name == eval_conditions || shapes_scores(name.substr(0, name.find(": ")));
+  });
+}
+
+bool has_lost_rows(const std::string& saved, const std::string& current) {
+  const Json before = Json::parse(saved);
+  const Json now = Json::parse(current);
+  const auto rows = [](const Json& settings) { return std::stoll(settings.at(data_contents).get<std::string>()); };
+  return !before.contains(data_columns) && rows(now) < rows(before) &&
+         rows(now) + now.at(data_skipped).get<std::int64_t>() >= rows(before);
+}
+
 std::string fixed_settings(const RunPlan& plan) {
   const Config& config = plan.config;
   Json settings;
@@ -204,6 +232,8 @@ std::string fixed_settings(const RunPlan& plan) {
   const DataSummary& data = plan.data_summaries.at("data.train");
   settings[data_contents] = fmt::format("{} rows, fingerprint {:016x}", data.rows, data.checksum);
   settings[data_columns] = fmt::format("fingerprint {:016x}", data.columns_checksum);
+  settings[data_skipped] = data.skipped;
+  settings[eval_conditions] = describe_evaluation(plan);
   settings["data.chat_template"] = config.data.chat_template;
   settings["data.system_prompt"] = config.data.system_prompt ? Json(*config.data.system_prompt) : Json();
   settings["data.shuffle"] = config.rl.shuffle;
@@ -218,14 +248,17 @@ std::string check_fixed_settings(const std::string& saved, const std::string& cu
   for (const std::string& name : differing_names(before, now)) {
     const Json& old = before.at(name);
     const Json value = now.at(name);
-    if (name == max_staleness && value > old) continue;
+    if ((name == max_staleness && value > old) || name == eval_conditions || name == data_skipped) continue;
     const std::size_t colon = name.find(": ");
     const std::string key = name.substr(0, colon);
     const std::string change =
         fmt::format("{}is {} but was {} in the checkpoint",
                     colon == std::string::npos ? "" : name.substr(colon + 2) + ": ", render(value), render(old));
     const bool is_starting_model = key == "model.path" && name.starts_with(key + sampled_weights);
-    if (shapes_scores(key)) {
+    if (name == data_contents && has_lost_rows(saved, current)) {
+      findings.warn(config.place(key), key,
+                    "has bad rows that the run's release trained on; the run goes on without them, in a new order");
+    } else if (shapes_scores(key)) {
       findings.warn(config.place(key), key,
                     fmt::format("has changed since the checkpoint{}, so the untrained groups are {} again",
                                 name.ends_with(scripts) ? " (" + describe_changed_scripts(old, value) + ")" : "",

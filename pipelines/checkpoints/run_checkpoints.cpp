@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <chrono>
 #include <system_error>
 #include <utility>
@@ -44,8 +45,9 @@ bool RunCheckpoints::check_resume(Findings& findings) {
 void RunCheckpoints::save(const Checkpoint& checkpoint) {
   if (checkpoint.only_if_best && !is_new_best(checkpoint.step)) return;
   const auto start = std::chrono::steady_clock::now();
+  std::filesystem::path folder;
   try {
-    newest_ = shelf_.add(checkpoint.step, checkpoint.name, [&](const std::filesystem::path& draft) {
+    folder = shelf_.add(checkpoint.step, checkpoint.name, [&](const std::filesystem::path& draft) {
       write_checkpoint(draft, checkpoint, models_,
                        {{settings_file, settings_},
                         {initial_evaluation_file, metrics_json(std::nullopt, recorder_->initial_evaluation())}});
@@ -57,12 +59,19 @@ void RunCheckpoints::save(const Checkpoint& checkpoint) {
         fmt::format("the checkpoint of step {} cannot be saved: {}; once that is mended, --resume will {}",
                     checkpoint.step, error.what(), fallback));
   }
-  newest_step_ = checkpoint.step;
-  spdlog::info("saved {} in {:.1f} s{}", with_real_paths(newest_),
+  settings_of_.erase(folder);
+  if (checkpoint.step >= newest_step_) {
+    newest_ = folder;
+    newest_step_ = checkpoint.step;
+  }
+  spdlog::info("saved {} in {:.1f} s{}", with_real_paths(folder),
                std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
                checkpoint.only_if_best ? ", as the best so far by " + config_.best_by() : "");
+  if (checkpoint.amid_evaluation) return;
   try {
-    shelf_.rotate(config_.checkpoints_kept, {best(), config_.model_path, config_.critic_path.value_or("")});
+    std::vector<std::filesystem::path> spared{config_.model_path, config_.critic_path.value_or("")};
+    for (const Best& best : find_bests()) spared.push_back(best.folder);
+    shelf_.rotate(config_.checkpoints_kept, spared);
   } catch (const std::system_error& error) {
     spdlog::warn("an old checkpoint cannot be removed: {}", with_real_paths(error.what()));
   }
@@ -76,12 +85,24 @@ std::optional<double> RunCheckpoints::merit(std::int64_t step) const {
   return value && less_is_better ? std::optional(-*value) : value;
 }
 
-RunCheckpoints::Best RunCheckpoints::find_best() const {
-  Best best;
+std::vector<RunCheckpoints::Best> RunCheckpoints::find_bests() {
+  std::vector<Best> bests{{.settings = settings_}};
+  std::map<std::filesystem::path, std::string> known = std::exchange(settings_of_, {});
   for (const auto& [folder, step] : shelf_.list()) {
-    if (const std::optional<double> own = merit(step); own > best.merit) best = {.folder = folder, .merit = own};
+    const std::optional<double> own = merit(step);
+    if (!own) continue;
+    try {
+      const std::string& settings = settings_of_[folder] =
+          known.contains(folder) ? known.at(folder) : read_file(folder / settings_file);
+      const auto alike =
+          std::ranges::find_if(bests, [&](const Best& best) { return evaluate_alike(best.settings, settings); });
+      Best& best = alike != bests.end() ? *alike : bests.emplace_back(Best{.settings = settings});
+      if (own > best.merit) best = {.folder = folder, .merit = own, .settings = best.settings};
+    } catch (const std::exception&) {
+      continue;  // A damaged checkpoint is not the best.
+    }
   }
-  return best;
+  return bests;
 }
 
 bool RunCheckpoints::is_new_best(std::int64_t step) {
@@ -119,6 +140,7 @@ std::optional<Checkpoint> RunCheckpoints::rewind() {
   const std::string saved = read_file(newest_ / settings_file);
   checkpoint.reward_changed = may_have_changed("reward", saved, settings_);
   checkpoint.environment_changed = may_have_changed("environment", saved, settings_);
+  checkpoint.lost_rows = has_lost_rows(saved, settings_);
   recorder_->rewind(checkpoint.step, parse_metrics(read_file(newest_ / initial_evaluation_file)));
   spdlog::info("resuming from {}", with_real_paths(newest_));
   return checkpoint;

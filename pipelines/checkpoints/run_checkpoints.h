@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "actors/checkpoint.h"
 #include "pipelines/checkpoints/checkpoint_files.h"
@@ -39,18 +41,22 @@ class RunCheckpoints final : public Checkpoints {
   [[nodiscard]] const std::filesystem::path& newest() const { return newest_; }
   [[nodiscard]] std::int64_t newest_step() const { return newest_step_; }
 
-  /// The best by `checkpoint.best`, and of equals the newest; empty if none has been evaluated.
-  [[nodiscard]] std::filesystem::path best() const { return find_best().folder; }
+  /// The best by `checkpoint.best`, and of equals the newest; empty if none has been evaluated as this launch does.
+  [[nodiscard]] std::filesystem::path best() { return find_best().folder; }
 
  private:
   struct Best {
     std::filesystem::path folder;
     std::optional<double> merit;
+    std::string settings;
   };
 
   /// The metric, with the sign that makes more better.
   [[nodiscard]] std::optional<double> merit(std::int64_t step) const;
-  [[nodiscard]] Best find_best() const;
+  /// One for each way in which the run has been evaluated, since their figures cannot be compared. This launch's is
+  /// first.
+  [[nodiscard]] std::vector<Best> find_bests();
+  [[nodiscard]] Best find_best() { return find_bests().front(); }
   [[nodiscard]] bool is_new_best(std::int64_t step);
 
   const Config& config_;
@@ -61,6 +67,7 @@ class RunCheckpoints final : public Checkpoints {
   std::optional<ShelfSearch> checked_;  ///< Spares the first rewind from reading every file again.
   std::filesystem::path newest_;
   std::int64_t newest_step_ = 0;
+  std::map<std::filesystem::path, std::string> settings_of_;  ///< Of the checkpoints that have been compared.
   bool told_of_missing_metric_ = false;
 };
 

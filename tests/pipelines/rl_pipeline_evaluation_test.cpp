@@ -95,6 +95,8 @@ TEST_CASE("accuracy and pass@k are reported only where there are right answers")
   CHECK(binary.at("eval/accuracy") == 0.5);
   CHECK(binary.at("eval/pass@2") == Catch::Approx(5.0 / 6));
   CHECK(evaluate({{0.1, Verdict::wrong}}).at("eval/pass@4") == 0.0);
+  CHECK(evaluate({{1.0, Verdict::correct}, {1.0}}).at("eval/accuracy") == 1.0);
+  CHECK(evaluate({{1.0, Verdict::correct}, {0.3}}).at("eval/accuracy") == 1.0);
 
   const Score abstention{.verdict = Verdict::abstained, .abstains = true};
   const Metrics partly = evaluate({{1.0}, abstention});

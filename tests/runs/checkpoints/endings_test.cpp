@@ -58,8 +58,9 @@ TEST_CASE_METHOD(SavedRun, "a signal to every process of a run saves its last st
   Process process(folder.path(),
                   resume(1'000'000, scored_by("response: len(response)", {any_launcher(), "checkpoint.every=0"})));
   wait_for_steps(3);
+  const int signal = GENERATE(SIGTERM, SIGUSR1);
   // The workers hear of it first.
-  for (const pid_t each : processes_in(folder.path()) | std::views::reverse) ::kill(each, SIGTERM);
+  for (const pid_t each : processes_in(folder.path()) | std::views::reverse) ::kill(each, signal);
   const Result result = process.finish();
   INFO(result.err);
   CHECK(result.status == 75);
@@ -85,6 +86,26 @@ TEST_CASE_METHOD(SavedRun, "Ctrl-Z saves the last step before the process is sus
   CHECK(process.finish().status == 75);
   CHECK_FALSE(fs::exists(run / "rolled-back"));
   if (kind != "run.kind=sft") check_records(saved_step());
+}
+
+TEST_CASE_METHOD(SavedRun, "Ctrl-Z does not wait for an evaluation, and the rows that do are not lost") {
+  // The evaluation of step 2 never ends, and that of step 4 waits for it.
+  Texts arguments =
+      resume(9, scored_by("response, step, evaluation: time.sleep(1000 * (evaluation and step == 2)) or 0",
+                          {"eval={every: 2, max_rows: 1}", "checkpoint.every=100"}));
+  arguments.insert(arguments.end(), {"reward.concurrency=2", "reward.timeout_seconds=1000"});
+  Process process(folder.path(), arguments, as_job);
+  wait_until([&] {
+    return fs::exists(run / "samples.jsonl") && std::ranges::count(read_file(run / "samples.jsonl"), '\n') == 256;
+  });
+  process.signal(SIGTSTP);
+  wait_until([&] { return process.is_suspended(); });
+  process.signal(SIGKILL);
+  process.finish();
+  CHECK(saved_step() == 4);
+  CHECK(recorded_steps() == 1);
+  succeed(resume(5, scored_by("response: 0")));
+  check_records(5);
 }
 
 TEST_CASE_METHOD(SavedRun, "the records of steps that no checkpoint holds are moved aside") {

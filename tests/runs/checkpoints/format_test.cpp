@@ -1,6 +1,7 @@
 #include <catch2/catch_approx.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
+#include <chrono>
 #include <span>
 
 #include "tests/runs/checkpoints/saved_run.h"
@@ -65,6 +66,28 @@ TEST_CASE_METHOD(SavedRun, "run folders of format 1 resume, with the overrides t
   const std::vector<Json> metrics = rows(name + "/metrics.jsonl");
   check_repeats(std::span(metrics).last(original.size()), original);
   CHECK(Json::parse(succeed({"status", name, "--json"}).out).at("state") == "done");
+}
+
+TEST_CASE_METHOD(SavedRun, "a run of format 1 goes on without the rows that are now bad") {
+  fs::copy(source_dir() / "tests/runs/checkpoints/format-1-project", folder.path(), fs::copy_options::recursive);
+  CHECK_THAT(troupe({"train", "bad-row.yaml", "--resume"}).err, ContainsSubstring("bad_rows"));
+  CHECK_THAT(succeed({"train", "bad-row.yaml", "--resume", "data.bad_rows=skip", "run.steps=3"}).err,
+             ContainsSubstring("the run goes on without them"));
+  CHECK_THAT(succeed({"train", "bad-row.yaml", "--resume", "run.steps=5"}).err, !ContainsSubstring("without them"));
+  CHECK(rows("bad-row/metrics.jsonl").size() == 5);
+  for (const Json& sample : rows("bad-row/samples.jsonl")) CHECK((sample.at("step") <= 2 || sample.at("row") != 1));
+}
+
+TEST_CASE_METHOD(SavedRun,
+                 "a run that kept no overrides still has those of keys that its file sets, until that is edited") {
+  const fs::path config = folder / "run.yaml";
+  write_file(config, "{extends: '" + tiny_config + "', run: {dir: run, steps: 3}}");
+  const bool is_edited = GENERATE(false, true);
+  succeed({"train", "run.yaml", "run.steps=2"});
+  fs::remove(run / "overrides.yaml");
+  fs::last_write_time(config, fs::last_write_time(run / "config.yaml") + std::chrono::hours(is_edited ? 1 : -1));
+  succeed({"train", "run.yaml", "--resume"});
+  CHECK(recorded_steps() == (is_edited ? 3 : 2));
 }
 
 }  // namespace

@@ -24,6 +24,14 @@ TEST_CASE_METHOD(SavedRun, "the best step by evaluation is kept, across resumes 
   CHECK(rows("run/rolled-back/after-step-4/metrics.jsonl").size() == 9);
 }
 
+TEST_CASE_METHOD(SavedRun, "after a change of the reward, the best from before stays beside the best since") {
+  succeed(
+      resume(3, scored_by("response, step: 100 + (step == 2)", {"eval.every=2", "checkpoint={every: 100, keep: 1}"})));
+  const Result result = succeed(resume(7, scored_by(peaks)));
+  CHECK(names_in(shelf) == Texts{"step-000002", "step-000004", "step-000007"});
+  CHECK_THAT(result.out, ContainsSubstring("best by evaluation: " + (shelf / "step-000004").string()));
+}
+
 TEST_CASE_METHOD(SavedRun, "checkpoint.best names its metric, or none") {
   const Texts settings = scored_by(peaks, {"eval.every=2", "checkpoint={every: 3, keep: 1}"});
   const auto with_best = [&](const std::string& best) {

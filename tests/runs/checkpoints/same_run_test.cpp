@@ -79,6 +79,16 @@ TEST_CASE_METHOD(SavedRun, "after an edit of the reward's script, no step is tra
   CHECK_THAT(succeed(resume(saved + 4)).err, !ContainsSubstring("has changed"));
 }
 
+TEST_CASE_METHOD(SavedRun, "an edit of a module is noticed, though a docstring names its file") {
+  write_file(folder / "score.py",
+             "\"\"\"\nThe rule is in rule.py\n\"\"\"\nimport rule, troupe_reward\ntroupe_reward.serve(lambda response: "
+             "rule.value)\n");
+  write_file(folder / "rule.py", "value = 1");
+  succeed(resume(1, {"reward={kind: command, command: python3 score.py}"}));
+  write_file(folder / "rule.py", "value = 200");
+  CHECK_THAT(succeed(resume(2)).err, ContainsSubstring("reward: has changed since the checkpoint (rule.py)"));
+}
+
 TEST_CASE_METHOD(SavedRun, "a change to any column, or to any byte of a LoRA base, is refused") {
   succeed({"train", tiny_config, "run.dir=base", "run.steps=1"});
   write_file(folder / "rows.jsonl", R"({"prompt": "1", "label": "2", "tests": 1})");
