@@ -56,7 +56,7 @@ function(troupe_install_program)
     PATTERN __pycache__ EXCLUDE)
   install(PROGRAMS scripts/follow_wandb.py DESTINATION ${CMAKE_INSTALL_DATADIR}/troupe/scripts ${ARGN})
   install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/troupe ${ARGN})
-  install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/troupe ${ARGN})
+  install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DATADIR}/troupe ${ARGN})
 endfunction()
 
 if(TARGET caffe2::mkl AND NOT MKL_ROOT)
