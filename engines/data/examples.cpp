@@ -71,6 +71,14 @@ bool is_said_in(const Json& messages, std::string_view text) {
   });
 }
 
+/// Alpaca's `input` is the second half of the question, and trainers join the two in different ways.
+void check_alpaca_input(const Json& input, const Json& prompt) {
+  if (!input.is_string() || unpadded(input.get_ref<const std::string&>()).empty()) return;
+  if (is_said_in(prompt, input.get_ref<const std::string&>())) return;
+  throw InputError(
+      R"(the column 'input' would be lost; set data.prompt_template to "{{ instruction }}\n\n{{ input }}", or rename it)");
+}
+
 /// A `reasoning_content` column is the reasoning of the last turn.
 void add_reasoning(const Json& reasoning, const Lesson& lesson, Json& turns) {
   if (!reasoning.is_string() || is_said_in(turns, reasoning.get_ref<const std::string&>())) return;
@@ -237,6 +245,7 @@ class ExampleReader {
       if (used_names_.contains(name)) continue;
       if (name == "weight" || name == "sample_weight" || name == "loss_weight") check_row_weight(value, name);
       if (name == "reasoning_content") add_reasoning(value, lesson, turns);
+      if (name == "input" && used_names_.contains("instruction")) check_alpaca_input(value, lesson.prompt);
       if (name != "history") continue;
       const Json history = history_messages(value);
       if (!lesson.plain) check_not_templated(format_.codec(), history);

@@ -164,6 +164,15 @@ TEST_CASE_METHOD(Chats, "an example's history is learnt and its weight of 0 refu
   for (const char* fields : {R"("weight": 0)", R"("weight": "0.0")", R"("sample_weight": 0.5)"}) {
     CHECK_THROWS_WITH(example(with(fields)), ContainsSubstring("weight' is not 1"));
   }
+  SECTION("Alpaca's input") {
+    settings.prompt_key = "instruction";
+    CHECK(example(R"({"instruction": "q", "input": "", "completion": "x"})").text == "<|user|>q~<|assistant|>x~");
+    const std::string row = R"({"instruction": "q", "input": "i", "completion": "x"})";
+    CHECK_THROWS_WITH(example(row), ContainsSubstring("the column 'input' would be lost"));
+    settings = {.prompt_template = "{{ instruction }} {{ input }}"};
+    CHECK(example(row).text == "<|user|>q i~<|assistant|>x~");
+    settings = {};
+  }
   for (const char* fields : {R"("weight": 70, "history": "[old] Rome")", R"("history": [[1, 2]], "img": "ubuntu")"}) {
     CHECK(example(with(fields)).text == "<|user|>q~<|assistant|>x~");
   }
