@@ -14,7 +14,9 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 std::vector<Token> tokenize(const PromptFormat& format, const Json& request) {
-  if (request.count("text") + request.count("prompt") + request.count("messages") != 1) {
+  // Beside either of these, a prompt is just another column.
+  const std::size_t forms = request.count("text") + request.count("messages");
+  if (forms > 1 || (forms == 0 && !request.contains("prompt"))) {
     throw InputError(R"(give one of the keys "text", "prompt" and "messages")");
   }
   if (request.contains("text")) {
@@ -22,7 +24,7 @@ std::vector<Token> tokenize(const PromptFormat& format, const Json& request) {
     return format.codec().encode(request["text"].get_ref<const std::string&>(), true);
   }
   const std::string fields = request.dump();
-  if (request.contains("prompt")) return format.make(request["prompt"], Row(fields)).tokens;
+  if (forms == 0) return format.make(request["prompt"], Row(fields)).tokens;
   if (!request["messages"].is_array()) {
     throw InputError(R"("messages" is not a list; write [{"role": "user", "content": "..."}])");
   }

@@ -56,7 +56,7 @@ void check_step_size(const RunPlan& plan, Findings& findings) {
   const auto steps = static_cast<double>(is_sft ? 1 : std::min(config.rl.steps, rollout.max_staleness + 1));
   const auto batch =
       static_cast<double>(is_sft ? config.sft.batch_size : rollout.prompts_per_step * rollout.samples_per_prompt);
-  const double room = static_cast<double>(plan.policy.summary.context_length - longest_prompt(plan));
+  const auto room = static_cast<double>(plan.policy.summary.context_length - longest_prompt(plan));
   const double tokens = !is_sft && rollout.sampling.ignore_eos ? std::min<double>(rollout.max_new_tokens, room) : 1.0;
   const double each = is_sft ? 2 * shortest * sizeof(Token) : response_bytes + tokens * response_token_bytes;
   const double least = batch * (steps * each + shortest * sizeof(Token));

@@ -146,7 +146,7 @@ std::string comparable(std::string_view text) {
   std::string kept;
   const char* from = lower.data();
   ignored.for_each_match(lower, [&](const RegexMatch& match) {
-    kept.append(from, match.groups[0]->data());
+    kept.append(from, match.groups[0]->data() - from);
     from = match.groups[0]->data() + match.groups[0]->size();
   });
   return kept.append(from, lower.data() + lower.size());

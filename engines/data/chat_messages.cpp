@@ -294,7 +294,8 @@ std::optional<bool> loss_mark(const Json& entry) {
     if (meaning == learnt_if.end()) continue;
     const Json mark =
         given.is_string() ? Json::parse(plain_name(given.get<std::string>()).substr(0, 8), nullptr, false) : given;
-    if (!mark.is_boolean() && !(mark.is_number() && (mark.get<double>() == 0 || mark.get<double>() == 1))) {
+    const bool is_bit = mark.is_number() && (mark.get<double>() == 0 || mark.get<double>() == 1);
+    if (!mark.is_boolean() && !is_bit) {
       throw InputError(fmt::format("a message's '{}' is neither 0 nor 1; a turn is learnt whole or not at all", key));
     }
     const bool set = mark.is_boolean() ? mark.get<bool>() : mark.get<double>() == 1;

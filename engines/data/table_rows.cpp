@@ -150,7 +150,8 @@ Layout find_layout(const std::string& sample, char usual_separator, const std::s
       });
       const std::pair cells{wanted_cells(header), header.filled()};
       const bool earlier = layout.header_line == 0 || header.line < layout.header_line;
-      if (header.line == 0 || !(earlier || (header.line == layout.header_line && cells > best))) continue;
+      const bool wider = header.line == layout.header_line && cells > best;
+      if (header.line == 0 || (!earlier && !wider)) continue;
       best = cells;
       layout = {separator, header.line, cells.first};
     }

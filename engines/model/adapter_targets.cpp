@@ -78,7 +78,7 @@ class PeftTargets {
       const auto match = search("layers_pattern", R"((?:^|\.))" + list + R"(\.(\d+)\.)", module);
       if (!match || !match->groups.back()) continue;
       const int layer = std::stoi(std::string(*match->groups.back()));
-      return std::any_of(layers.begin(), layers.end(), [layer](const nlohmann::json& one) { return one == layer; });
+      return std::ranges::any_of(layers, [layer](const nlohmann::json& one) { return one == layer; });
     }
     return false;
   }

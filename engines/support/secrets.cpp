@@ -50,7 +50,7 @@ bool looks_like_path(std::string_view value) {
 }
 
 bool is_named_secret(std::string_view name, std::string_view value) {
-  return suggests_secret(name) && !(value.starts_with('/') && ::access(std::string(value).c_str(), F_OK) == 0);
+  return suggests_secret(name) && (!value.starts_with('/') || ::access(std::string(value).c_str(), F_OK) != 0);
 }
 
 std::string percent_decoded(std::string_view text) {
@@ -228,7 +228,7 @@ std::string mask_secrets(std::string_view text) {
   std::string result;
   const char* done = masked.data();
   for (const std::string_view url : urls_in(masked)) {
-    result.append(done, url.data()).append(shown_url(url));
+    result.append(done, url.data() - done).append(shown_url(url));
     done = url.data() + url.size();
   }
   return result.append(done, masked.data() + masked.size());
