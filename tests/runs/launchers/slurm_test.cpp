@@ -17,6 +17,7 @@ SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0
 MessageTimeout=60
+KillWait=300
 GresTypes=gpu
 DefMemPerCPU=100
 NodeName=n1 CPUs=1 RealMemory=4000 Gres=gpu:made_up:3
@@ -135,6 +136,18 @@ TEST_CASE_METHOD(SlurmRun, "slurm: a submitted job spans hosts, and saves when i
   hosts.run("head", "scancel --batch --signal=TERM " + job);
   CHECK_THAT(await_job(job), ContainsSubstring("ExitCode=75:0"));
   CHECK_THAT(log("slurm"), ContainsSubstring("--resume goes on from"));
+  wait_until_nothing_is_left();
+}
+
+TEST_CASE_METHOD(SlurmRun, "slurm: a job that is cancelled saves its last step") {
+  use_two_hosts();
+  config["run"]["steps"] = 1'000'000;
+  config["checkpoint"]["every"] = 0;
+  const std::string job = submit();
+  wait_for_more_steps(2);
+  hosts.run("head", "scancel " + job);
+  CHECK_THAT(await_job(job), ContainsSubstring("JobState=CANCELLED"));
+  CHECK(std::filesystem::exists(run_file(fmt::format("checkpoints/step-{:06}/manifest.json", steps_done()))));
   wait_until_nothing_is_left();
 }
 
