@@ -182,7 +182,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   /// Any error but those of HTTP itself means that the client is gone.
   void on_error(Error error) {
-    if (error == http::error::body_limit) service_.handler.on_too_large(head_of(parser_->get()));
+    if (error == http::error::body_limit) service_.handler.on_too_large(head());
     release_body();
     if (error == http::error::body_limit) {
       send(http_error(413, fmt::format("the body is above serve.max_body_mb ({})", service_.max_body_bytes >> 20U)),
@@ -194,9 +194,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
+  [[nodiscard]] HttpRequest head() const {
+    HttpRequest request = head_of(parser_->get());
+    request.user = user_;
+    return request;
+  }
+
   void on_head() {
-    request_ = head_of(parser_->get());
-    request_.user = user_;
+    request_ = head();
     if (HttpResponse refusal = service_.handler.admit(request_); refusal.status != 200) {
       send(std::move(refusal), false);
       return;

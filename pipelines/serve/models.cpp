@@ -97,7 +97,8 @@ void Models::advance(Model& model) {
       advance(model);
     };
     try {
-      std::visit([&](auto order) { this->run(model, std::move(order), finish); }, std::move(next->order));
+      std::visit([&](auto&& order) { this->run(model, std::forward<decltype(order)>(order), finish); },
+                 std::move(next->order));
       model.busy = true;
     } catch (const InputError& error) {
       next->on_result(Problem{.text = error.what()});
