@@ -115,17 +115,21 @@ TEST_CASE_METHOD(ProgramFixture, "generate answers each line of a pipe before th
 }
 
 TEST_CASE_METHOD(ProgramFixture, "a bad line is named once the lines before it are answered") {
+  const auto check_named = [&](const char* command, const std::string& bad) {
+    const Result result =
+        troupe({command, "--model", "builtin:tiny"}, "{\"prompt\": \"1\", \"text\": \"1\"}\n\n" + bad + "\n");
+    CHECK(result.status == 2);
+    CHECK(parse_lines(result.out).size() == 1);
+    CHECK_THAT(result.err, ContainsSubstring("line 3"));
+  };
   for (const std::string& bad :
        Texts{"{\"prompt\": ", "[]", "{}", "{\"prompt\": " + std::string(20'000, '[') + std::string(20'000, ']') + "}",
-             R"({"prompt": 1.5, "text": 1})", "\xff", Json{{"prompt", std::string(100, '1')}}.dump()}) {
-    for (const char* command : {"generate", "tokenize"}) {
-      const Result result =
-          troupe({command, "--model", "builtin:tiny"}, "{\"prompt\": \"1\", \"text\": \"1\"}\n\n" + bad + "\n");
-      CHECK(result.status == 2);
-      CHECK(parse_lines(result.out).size() == 1);
-      CHECK_THAT(result.err, ContainsSubstring("line 3"));
-    }
+             R"({"prompt": 1.5, "text": 1})", "\xff"}) {
+    check_named("generate", bad);
+    check_named("tokenize", bad);
   }
+  // Only sampling needs a prompt to fit the model's context.
+  check_named("generate", Json{{"prompt", std::string(100, '1')}}.dump());
 }
 
 TEST_CASE_METHOD(ProgramFixture, "check shows the first prompt and tries the reward, and writes nothing") {

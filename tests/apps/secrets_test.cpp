@@ -38,7 +38,7 @@ TEST_CASE_METHOD(ProgramFixture, "secrets that a child repeats reach no shared f
   CHECK_THAT(read_file(folder / "run/logs/reward-0.log"), ContainsSubstring("*** *** *** http://***@grader.test/?***"));
   CHECK_THAT(result.out + result.err, !ContainsSubstring(secret_mark));
   CHECK_THAT(read_file(folder / "arguments"), ContainsSubstring("cluster.env=***") && !ContainsSubstring(secret_mark));
-  CHECK(leaking_files(folder / "run") == Texts{});
+  CHECK(leaking_files(folder / "run").empty());
 }
 
 TEST_CASE_METHOD(ProgramFixture, "a mistake in a setting that holds a secret is reported without it") {

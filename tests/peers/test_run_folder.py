@@ -18,7 +18,7 @@ from tiny_models import PROMPTS
 
 
 def train(folder, steps):
-    settings = [f"run.dir={folder}", f"run.steps={steps}", "checkpoint.every=3", "eval.every=2"]
+    settings = [f"run.dir={folder}", f"run.steps={steps}", "checkpoint={every: 3, best: null}", "eval.every=2"]
     run(TROUPE, "train", ROOT / "configs/tiny.yaml", *settings, "--resume")
     return json_lines((folder / "metrics.jsonl").read_text())
 

@@ -72,16 +72,19 @@ TEST_CASE_METHOD(SplitModel, "adapters on a split base take the steps that one p
 }
 
 TEST_CASE_METHOD(SplitModel, "a checkpoint of any layout resumes in any other, and in another compute type") {
-  const Texts resume = {"--resume"};
   std::int64_t steps = 0;
+  const auto resume = [&](std::int64_t more, const Texts& layout) {
+    if (steps > 0) write_file(folder / "run/overrides.yaml", "");  // The run would remember the layout before.
+    return train("run", steps += more, layout + Texts{"--resume"});
+  };
   for (const Texts& layout :
        {one_process, sharded_on_2, sharded_and_split, split_in_2 + split_generator, one_process}) {
-    train("run", steps += 2, layout + resume);
+    resume(2, layout);
   }
   check_alike(rows("run/metrics.jsonl"), train("alone", steps, one_process));
 
-  train("run", ++steps, sharded_on_2 + resume + Texts{"run.dtype=bf16"});
-  const std::vector<Json> metrics = train("run", ++steps, one_process + resume);
+  resume(1, sharded_on_2 + Texts{"run.dtype=bf16"});
+  const std::vector<Json> metrics = resume(1, one_process);
   CHECK(std::ssize(metrics) == steps);
 }
 

@@ -36,7 +36,7 @@ TEST_CASE_METHOD(SshRun, "ssh: hosts that share no files train together") {
     CHECK(metrics["offpolicy/logprob_gap"] < 1e-4);
     CHECK(metrics["reward/mean"] == 0.375);
   }
-  CHECK_THAT(log("reward-0"), ContainsSubstring(" on n2") && ContainsSubstring("score.sh"));
+  CHECK_THAT(log("reward-0"), ContainsSubstring(" on n2") && ContainsSubstring("scores.json"));
   CHECK_THAT(log("policy-0"), ContainsSubstring(" on n1") && ContainsSubstring("model.safetensors"));
   CHECK_THAT(log("policy-1"), ContainsSubstring(" on n2") && ContainsSubstring("policy 1 is ready"));
   CHECK_THAT(log(), ContainsSubstring("listens on 192.0.2.1:2950"));
