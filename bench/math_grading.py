@@ -95,7 +95,8 @@ def main() -> None:
     print(f"GSM8K: {verdicts.count('correct')} of {len(verdicts)} solutions match themselves as labels")
     sample = random.Random(0).sample(cases, arguments.sample) if arguments.sample else cases
     compare(arguments.program, "GSM8K", cases, sample)
-    rows = read_lines(ROOT / "tests/engines/rewards/math_cases.jsonl")
+    # math-verify may never return from a huge power.
+    rows = [row for row in read_lines(ROOT / "tests/engines/rewards/math_cases.jsonl") if row["kind"] != "huge"]
     notations = [Case(str(row["response"]), str(row["label"]), bool(row["correct"])) for row in rows]
     compare(arguments.program, "notations", notations * 100, notations)
 
