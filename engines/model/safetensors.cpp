@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <bit>
 #include <fstream>
 
@@ -37,6 +38,11 @@ std::vector<StoredTensor> list_header(const std::filesystem::path& file, const s
   std::vector<StoredTensor> tensors;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;
+    for (const char* key : {"data_offsets", "shape"}) {
+      if (!std::ranges::all_of(entry.at(key), &nlohmann::json::is_number_unsigned)) {
+        refuse(file, "tensor " + name + " has an offset or a size that is not a count");
+      }
+    }
     const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::int64_t, std::int64_t>>();
     if (begin < 0 || end < begin || end > data_bytes) refuse(file, "tensor " + name + " lies outside the file");
     const StoredTensor& tensor = tensors.emplace_back(StoredTensor{.name = name,

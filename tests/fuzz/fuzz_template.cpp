@@ -18,6 +18,6 @@ void troupe::fuzz(std::string_view input) {
   const ChatTemplate chat_template("fuzz", std::string(input), {{"eos_token", "</s>"}});
   constexpr std::size_t longest_tokenised = 1U << 16U;
   if (chat_template.render(messages, variables).size() > longest_tokenised) return;
-  const MaskedChat chat = mask_assistant_turns(chat_template, tokenizer, {2}, messages, variables);
+  const MaskedChat chat = mask_assistant_turns(chat_template, tokenizer, {2}, messages, variables, {});
   expect(chat.mask.size() == chat.tokens.size(), "each token has a mask");
 }

@@ -89,6 +89,11 @@ TEST_CASE("Tensors that do not fit the config are refused by name") {
     std::filesystem::resize_file(exported.file, std::filesystem::file_size(exported.file) - 1);
     expected = "lies outside the file";
   }
+  SECTION("a size that no integer holds") {
+    std::string bytes = read_file(exported.file);
+    write_file(exported.file, bytes.replace(bytes.find("[21,36]"), 7, "[1e300]"));
+    expected = "a size that is not a count";
+  }
   SECTION("a Git LFS pointer") {
     write_file(exported.file, "version 1\noid sha256:0\nsize 1\n");
     expected = "no safetensors header";
