@@ -1,3 +1,5 @@
+#include <catch2/generators/catch_generators.hpp>
+
 #include "tests/runs/launchers/multi_host_run.h"
 
 namespace troupe::testing {
@@ -139,12 +141,16 @@ TEST_CASE_METHOD(SlurmRun, "slurm: a submitted job spans hosts, and saves when i
   wait_until_nothing_is_left();
 }
 
-TEST_CASE_METHOD(SlurmRun, "slurm: a job that is cancelled saves its last step") {
+TEST_CASE_METHOD(SlurmRun, "slurm: a job that is cancelled or requeued saves its last step") {
   use_two_hosts();
   config["run"]["steps"] = 1'000'000;
   config["checkpoint"]["every"] = 0;
   const std::string job = submit();
   wait_for_more_steps(2);
+  if (const bool requeued_first = GENERATE(false, true); requeued_first) {
+    hosts.run("head", "scontrol requeuehold " + job);
+    wait_until_nothing_is_left();
+  }
   hosts.run("head", "scancel " + job);
   CHECK_THAT(await_job(job), ContainsSubstring("JobState=CANCELLED"));
   CHECK(std::filesystem::exists(run_file(fmt::format("checkpoints/step-{:06}/manifest.json", steps_done()))));
