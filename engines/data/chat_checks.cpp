@@ -14,6 +14,7 @@
 #include "engines/data/key_names.h"
 #include "engines/data/row.h"
 #include "engines/support/error.h"
+#include "engines/text/chat_template.h"
 #include "engines/text/jinja/limit_error.h"
 #include "engines/text/jinja/strings.h"
 #include "engines/text/regex.h"
@@ -142,14 +143,7 @@ void check_with_stand_ins(const TextCodec& codec, Json messages, const Json& var
 /// In lower case, with one spelling of a fraction and no separators of thousands.
 std::string comparable(std::string_view text) {
   static const Regex ignored(R"((?<=\d)(?:,|\{,\}|\\,|,\\!)(?=\d{3}(?!\d))|(?<=\\)[dt](?=frac))");
-  const std::string lower = jinja::lower(text);
-  std::string kept;
-  const char* from = lower.data();
-  ignored.for_each_match(lower, [&](const RegexMatch& match) {
-    kept.append(from, match.groups[0]->data() - from);
-    from = match.groups[0]->data() + match.groups[0]->size();
-  });
-  return kept.append(from, lower.data() + lower.size());
+  return ignored.replace(jinja::lower(text), [](const RegexMatch& /*match*/) { return ""; });
 }
 
 /// What the last closed box or pair of answer tags holds. Empty if there is none.
@@ -251,7 +245,7 @@ void check_nothing_left_out(const TextCodec& codec, const Json& messages, const 
   check_messages_printed(codec, messages, variables, rendered);
   check_tools_printed(codec, messages, variables, rendered);
   // Templates drop the reasoning of earlier turns on purpose, as they do in use.
-  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+  for (const char* key : reasoning_keys) {
     if (messages.back()["role"] != "assistant" || !has_text(messages.back(), key)) continue;
     if (holds_part(rendered, unpadded(messages.back()[key].get_ref<const std::string&>()))) continue;
     throw InputError(fmt::format("the chat template leaves out the last message's {}; put it in the content", key));

@@ -13,6 +13,7 @@
 #include "engines/data/json_text.h"
 #include "engines/data/key_names.h"
 #include "engines/support/error.h"
+#include "engines/text/chat_template.h"
 #include "engines/text/jinja/from_json.h"
 #include "engines/text/jinja/printing.h"
 
@@ -233,7 +234,7 @@ bool has_text(const Json& object, const char* key) {
 }
 
 bool has_reasoning(const Json& entry) {
-  return std::ranges::any_of(std::array{"reasoning_content", "thinking", "reasoning"}, [&](const char* key) {
+  return std::ranges::any_of(reasoning_keys, [&](const char* key) {
     return has_text(entry, key) && !unpadded(entry[key].get_ref<const std::string&>()).empty();
   });
 }

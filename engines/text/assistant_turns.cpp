@@ -39,7 +39,7 @@ std::string_view thought_of(const Json& message) {
     const auto field = message.find(key);
     return field != message.end() && field->is_string() ? std::string_view(field->get_ref<const std::string&>()) : "";
   };
-  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+  for (const char* key : reasoning_keys) {
     if (const std::string_view thought = jinja::strip(text_at(key)); !thought.empty()) return thought;
   }
   constexpr std::string_view opening = "<think>";

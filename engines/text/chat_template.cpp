@@ -22,7 +22,7 @@ jinja::Entries prepare_message(const ordered_json& message) {
   if (!message.is_object()) throw InputError(R"(each chat message must be an object with "role" and "content")");
   jinja::Entries fields = from_json(message).entries();
   std::erase_if(fields, [](const auto& field) { return field.second.is_none(); });
-  for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
+  for (const char* name : reasoning_keys) {
     if (const Value* reasoning = jinja::find_entry(fields, name)) {
       jinja::Entries aliased = {{"thinking", *reasoning}};
       for (const auto& [key, value] : fields) jinja::set_entry(aliased, key, value);

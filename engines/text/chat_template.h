@@ -2,6 +2,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <array>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,6 +11,9 @@
 #include "engines/text/jinja/template.h"
 
 namespace troupe {
+
+/// The keys under which a message may hold its reasoning. The first that is given counts.
+inline constexpr std::array reasoning_keys{"reasoning_content", "thinking", "reasoning"};
 
 struct TracedChat {
   std::string text;

@@ -135,4 +135,15 @@ void Regex::for_each_match(std::string_view text, const std::function<void(const
   }
 }
 
+std::string Regex::replace(std::string_view text,
+                           const std::function<std::string(const RegexMatch&)>& replacement) const {
+  std::string result;
+  std::size_t done = 0;
+  for_each_match(text, [&](const RegexMatch& match) {
+    result.append(text.substr(done, match.begin - done)).append(replacement(match));
+    done = match.end;
+  });
+  return result.append(text.substr(done));
+}
+
 }  // namespace troupe

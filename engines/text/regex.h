@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -31,6 +32,10 @@ class Regex {
 
   /// Visits the matches from left to right, without overlap. Faster than repeated searches.
   void for_each_match(std::string_view text, const std::function<void(const RegexMatch&)>& visit) const;
+
+  /// `text` with what `replacement` gives in place of each match.
+  [[nodiscard]] std::string replace(std::string_view text,
+                                    const std::function<std::string(const RegexMatch&)>& replacement) const;
 
  private:
   struct Program;

@@ -52,13 +52,13 @@ std::string launch_script(const ClusterConfig& cluster, const std::string& comma
                           std::int64_t launch) {
   std::string exports;
   for (const auto& [name, value] : cluster.env) exports += fmt::format("export {}={}; ", name, shell_word(value));
-  // A signal to all of the run's processes must leave the node time to be saved.
   // The shell's own word on a killed node, which its status also tells, goes to /dev/null.
-  const std::string script = fmt::format(
-      R"sh(trap '' HUP INT TERM USR1 USR2; read -r troupe_keys; echo "{}{} on $(uname -n)"; exec 3<&0 2>/dev/null; )sh"
-      R"sh({{ read -r troupe_end <&3; kill -s KILL -- -$$; }} >/dev/null & )sh"
-      R"sh(printf '%s\n' "$troupe_keys" | (exec 2>&1 3<&-; {}{}); exit $?)sh",
-      launch_banner, launch, exports, cluster.setup.empty() ? "exec " + command : after_setup(cluster.setup, command));
+  const std::string script =
+      fmt::format(R"sh({}read -r troupe_keys; echo "{}{} on $(uname -n)"; exec 3<&0 2>/dev/null; )sh"
+                  R"sh({{ read -r troupe_end <&3; kill -s KILL -- -$$; }} >/dev/null & )sh"
+                  R"sh(printf '%s\n' "$troupe_keys" | (exec 2>&1 3<&-; {}{}); exit $?)sh",
+                  ignore_stop_signals, launch_banner, launch, exports,
+                  cluster.setup.empty() ? "exec " + command : after_setup(cluster.setup, command));
   // It must fit on one line, so a variable stands for the newlines in its values.
   return fmt::format(R"sh(troupe_newline=$(printf '\n.'); eval {}{}{})sh",
                      replaced(shell_word(script), '\n', R"('"${troupe_newline%.}"')"), '\n',

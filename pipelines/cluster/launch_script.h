@@ -9,6 +9,9 @@
 /// The shell text that starts a node, on this host or another.
 namespace troupe {
 
+/// Starts a shell's script. A signal to all of the run's processes must leave the nodes time to be saved.
+inline constexpr const char* ignore_stop_signals = "trap '' HUP INT TERM USR1 USR2; ";
+
 /// One word that a POSIX shell reads back as `text`.
 std::string shell_word(const std::string& text);
 

@@ -37,7 +37,7 @@ std::vector<std::string> node_arguments(const LaunchSettings& settings, const No
 
 CommandLine ssh_command(const ClusterConfig& cluster, const NodePlan& node) {
   // ssh leaves ignored signals ignored, and so outlasts one that is sent to all of the run's processes.
-  CommandLine command = {"/bin/sh", "-c", R"(trap '' HUP INT TERM USR1 USR2; exec ssh "$@")", "ssh"};
+  CommandLine command = {"/bin/sh", "-c", std::string(ignore_stop_signals) + R"(exec ssh "$@")", "ssh"};
   // It keeps the first value that it is given, so the user's options come first.
   command.insert(command.end(), cluster.ssh_options.begin(), cluster.ssh_options.end());
   for (const char* option : {"BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=4", "ServerAliveCountMax=2",

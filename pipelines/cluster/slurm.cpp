@@ -21,7 +21,7 @@ namespace {
 
 /// Runs its arguments as an orphan in the same process group, and exits with their status. To end a job, Slurm may send
 /// SIGTERM to every descendant of its script, and srun answers that by killing its step before the run has saved.
-constexpr const char* as_orphan = R"sh(trap '' HUP INT TERM USR1 USR2; exec 3<&0 4>&1; )sh"
+constexpr const char* as_orphan = R"sh(exec 3<&0 4>&1; )sh"
                                   R"sh(status=$({ "$@" <&3 >&4 3<&- 4>&-; echo $?; } &); exit "${status:-1}")sh";
 
 /// Slurm expands the % in a file name, unless the name holds a backslash, which then escapes.
@@ -148,7 +148,7 @@ HostGpus allocated_gpus() try {
 }
 
 CommandLine step_command(const std::string& name, const std::string& host, const HostGpus& gpus) {
-  CommandLine command = {"/bin/sh", "-c", as_orphan, "srun", "env"};
+  CommandLine command = {"/bin/sh", "-c", std::string(ignore_stop_signals) + as_orphan, "srun", "env"};
   // srun would read what the whole job asked for as the request of this one task on one host.
   for (const char* variable :
        {"GPUS", "GPUS_PER_NODE", "GPUS_PER_SOCKET", "GPUS_PER_TASK", "GPU_BIND", "NTASKS_PER_GPU", "CPUS_PER_GPU",

@@ -13,17 +13,6 @@ namespace {
 /// A noncharacter, which Unicode sets aside for a program's own use.
 constexpr std::string_view pair_mark = "\ufdd0";
 
-template <class Replace>
-std::string replace_matches(const Regex& pattern, std::string_view text, const Replace& replace) {
-  std::string result;
-  std::size_t done = 0;
-  pattern.for_each_match(text, [&](const RegexMatch& match) {
-    result.append(text.substr(done, match.begin - done)).append(replace(match));
-    done = match.end;
-  });
-  return result.append(text.substr(done));
-}
-
 /// The number of empty lines before the closing quote, if `source` starts with a quoted text.
 std::size_t final_empty_lines(std::string_view source) {
   const auto skip = [&](std::size_t count) { source.remove_prefix(std::min(count, source.size())); };
@@ -49,7 +38,7 @@ std::size_t final_empty_lines(std::string_view source) {
 std::string with_pairs_joined(std::string_view document) {
   static const Regex pair(R"(\\u((?i)d[89ab][0-9a-f]{2})\\u((?i)d[c-f][0-9a-f]{2}))");
   if (document.find("\\u") == std::string_view::npos) return std::string(document);
-  return replace_matches(pair, document, [](const RegexMatch& match) {
+  return pair.replace(document, [](const RegexMatch& match) {
     const auto bits = [&](int group) { return std::stoul(std::string(*match.groups[group]), nullptr, 16) & 0x3FFU; };
     return fmt::format("\\U{:08X}{}{}{}", 0x10000 + (bits(1) << 10U) + bits(2), pair_mark, *match.groups[1],
                        *match.groups[2]);
@@ -67,7 +56,7 @@ std::string mended_scalar(std::string_view scalar, std::string_view source) {
   if (kept > 0 || text.empty()) text.append(std::max(final_empty_lines(source), kept) - kept, '\n');
   if (text.find(pair_mark) == std::string::npos) return text;
   static const Regex note(R"((\\U[0-9A-F]{8})?\x{fdd0}([[:xdigit:]]{4})([[:xdigit:]]{4}))");
-  return replace_matches(note, text, [](const RegexMatch& match) {
+  return note.replace(text, [](const RegexMatch& match) {
     return match.groups[1] ? fmt::format("\\u{}\\u{}", *match.groups[2], *match.groups[3]) : std::string();
   });
 }
