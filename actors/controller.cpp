@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "actors/driver/driver.h"
+#include "actors/caf_compat/many_requests.h"
+#include "actors/driver.h"
 #include "actors/runtime/engine_actor.h"
-#include "actors/runtime/many_requests.h"
 #include "actors/score_check.h"
 
 namespace troupe {
@@ -28,7 +28,7 @@ bool holds_training_state(std::string_view name) {
 class Controller final : public ManyRequests<Self::base>, private Roles {
  public:
   Controller(caf::actor_config& config, Cast cast, std::shared_ptr<Driver> driver, LiveRun* live,
-             std::vector<Order> standing)
+             std::vector<Command> standing)
       : ManyRequests(config),
         cast_(std::move(cast)),
         driver_(std::move(driver)),
@@ -45,9 +45,9 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     watch(role::critic, cast_.critic);
     announce("running");
     run_.emplace(drive()).start();
-    for (const Order& order : standing_) spdlog::info("as ordered before: {}", steer(order).text);
-    return {[this](const Order& order) { return steer(order); }, [this](StatusRequest) { return driver_->status(); },
-            [this](WorkHandedBack) { run_handed_back(); }};
+    for (const Command& command : standing_) spdlog::info("as ordered before: {}", steer(command).text);
+    return {[this](const Command& command) { return steer(command); },
+            [this](StatusRequest) { return driver_->status(); }, [this](WorkHandedBack) { run_handed_back(); }};
   }
 
   void on_exit() override {
@@ -64,10 +64,10 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     co_return {};
   }
 
-  OrderReply steer(const Order& order) {
-    OrderReply reply{.text = "the run has failed"};
-    enter_driver([&] { reply = driver_->steer(*this, order); });
-    told_to_stop_ = told_to_stop_ || (order.action == Action::stop && reply.accepted);
+  CommandReply steer(const Command& command) {
+    CommandReply reply{.text = "the run has failed"};
+    enter_driver([&] { reply = driver_->steer(*this, command); });
+    told_to_stop_ = told_to_stop_ || (command.action == Action::stop && reply.accepted);
     return reply;
   }
 
@@ -225,7 +225,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
   Cast cast_;
   std::shared_ptr<Driver> driver_;
   LiveRun* live_;
-  std::vector<Order> standing_;
+  std::vector<Command> standing_;
   std::map<caf::actor_addr, const char*> watched_;
   std::optional<Task<>> run_;
   std::deque<Worker> workers_;
@@ -240,7 +240,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
 }  // namespace
 
 ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver,
-                                 LiveRun* live, std::vector<Order> standing) {
+                                 LiveRun* live, std::vector<Command> standing) {
   return system.spawn<Controller>(cast, std::move(driver), live, std::move(standing));
 }
 

@@ -5,8 +5,8 @@
 
 #include "actors/broadcaster.h"
 #include "actors/generator.h"
-#include "actors/live_run.h"
 #include "actors/reward.h"
+#include "actors/runtime/live_run.h"
 #include "actors/saver.h"
 #include "actors/trainers.h"
 
@@ -25,12 +25,12 @@ struct Cast {
   std::int64_t incarnation = 0;  ///< How many controllers the generators have served before.
 };
 
-using ControllerActor = caf::typed_actor<Ask<Order, OrderReply>, AskStatus>;
+using ControllerActor = caf::typed_actor<Ask<Command, CommandReply>, AskStatus>;
 
 /// Runs `driver` and watches the cast. The controller ends normally when the driver is done, and with the first Failure
 /// when a request fails or an actor ends; while the trainers are sound, the driver may save first. An exit message
 /// stops it. The driver gets the `standing` orders before any answer from a role, so no step is made without them.
 ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver,
-                                 LiveRun* live = nullptr, std::vector<Order> standing = {});
+                                 LiveRun* live = nullptr, std::vector<Command> standing = {});
 
 }  // namespace troupe

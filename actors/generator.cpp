@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "actors/runtime/engine_actor.h"
-#include "actors/runtime/tick.h"
-#include "actors/sampler.h"
+#include "actors/runtime/protocol.h"
+#include "engines/inference/sampling_loop.h"
 
 namespace troupe {
 namespace {
@@ -21,14 +21,14 @@ constexpr std::chrono::seconds partials_deadline{5};
 class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
  public:
   Generator(caf::actor_config& config, std::shared_ptr<InferenceEngine> engine)
-      : EngineActor(config, role::generator), sampler_(std::move(engine)) {}
+      : EngineActor(config, role::generator), loop_(std::move(engine)) {}
 
   behavior_type make_behavior() override {
     return {
         [this](GenerateRequest& message) { return generate(std::move(message)); },
         [this](WeightSnapshot& weights) { return install(std::move(weights)); },
         [this](PartialsRequest) { return partial_groups(); },
-        [this](UsageRequest) { return sampler_.usage(); },
+        [this](UsageRequest) { return loop_.usage(); },
         [this](StatusRequest) { return status(); },
         [this](Tick) { answer_partials(overdue_partials_++, {}); },
         on_handed_back(),
@@ -56,7 +56,7 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
     }
     const std::uint64_t id = next_id_++;
     callers_.emplace(id, Caller{.id = std::exchange(group.sample.id, id), .promise = promise});
-    post([this, group = std::move(group)]() mutable { sampler_.add(std::move(group)); });
+    post([this, group = std::move(group)]() mutable { loop_.add(std::move(group)); });
     return promise;
   }
 
@@ -67,7 +67,7 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
       return promise;
     }
     post([this, promise, weights = std::move(weights)] {
-      sampler_.install(weights);
+      loop_.install(weights);
       worker().hand_back(
           [answer = promise, version = weights.version]() mutable { answer.deliver(Installed{version}); });
     });
@@ -79,7 +79,7 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
     if (incarnation > incarnation_) {
       incarnation_ = incarnation;
       drop_callers(superseded());
-      post([this] { sampler_.reset(); });
+      post([this] { loop_.reset(); });
     }
     return incarnation == incarnation_;
   }
@@ -98,7 +98,7 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
     partials_.emplace(number, promise);
     post([this, number] {
       worker().hand_back(
-          [this, number, groups = sampler_.partial_groups()]() mutable { answer_partials(number, std::move(groups)); });
+          [this, number, groups = loop_.partial_groups()]() mutable { answer_partials(number, std::move(groups)); });
     });
     delayed_send(this, partials_deadline, Tick{});
     return promise;
@@ -113,7 +113,7 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
   }
 
   [[nodiscard]] RoleStatus status() const {
-    RoleStatus status = sampler_.status();
+    RoleStatus status = loop_.status();
     status.pending = static_cast<std::int64_t>(callers_.size());
     return status;
   }
@@ -125,7 +125,7 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
       if (broken_) return;
       try {
         job();
-        if (sampler_.can_advance() && !std::exchange(step_queued_, true)) post([this] { advance(); });
+        if (loop_.can_advance() && !std::exchange(step_queued_, true)) post([this] { advance(); });
       } catch (...) {
         broken_ = true;
         worker().hand_back([this, error = to_error(role::generator, std::current_exception())] { quit(error); });
@@ -135,13 +135,13 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
 
   void advance() {
     step_queued_ = false;
-    if (!sampler_.can_advance()) return;
-    Sampler::Slice slice = sampler_.advance();
+    if (!loop_.can_advance()) return;
+    SamplingLoop::Slice slice = loop_.advance();
     if (slice.finished.empty() && slice.refused.empty()) return;
     worker().hand_back([this, slice = std::move(slice)]() mutable { answer_callers(slice); });
   }
 
-  void answer_callers(Sampler::Slice& slice) {
+  void answer_callers(SamplingLoop::Slice& slice) {
     for (SampledGroup& group : slice.finished) {
       const auto caller = callers_.extract(group.id);
       if (caller.empty()) continue;
@@ -162,7 +162,7 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
   std::uint64_t overdue_partials_ = 0;
 
   // The worker thread's.
-  Sampler sampler_;
+  SamplingLoop loop_;
   bool step_queued_ = false;
   bool broken_ = false;
 };

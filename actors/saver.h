@@ -2,8 +2,8 @@
 
 #include <caf/allowed_unsafe_message_type.hpp>
 
-#include "actors/checkpoint.h"
 #include "actors/runtime/protocol.h"
+#include "messages/checkpoint.h"
 #include "messages/requests.h"
 
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Checkpoint)

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "actors/driver/driver.h"
+#include "actors/driver.h"
 
 namespace troupe {
 

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "actors/runtime/engine_actor.h"
-#include "actors/serve/hosted_models.h"
 #include "engines/algorithms/loss_outputs.h"
 #include "engines/algorithms/loss_registry.h"
 #include "engines/training/training_engine.h"
+#include "pipelines/serve/hosted_models.h"
 
 namespace troupe {
 namespace {

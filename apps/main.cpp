@@ -1,4 +1,4 @@
-#include "apps/program.h"
+#include "apps/cli/program.h"
 
 int main(int argc, char** argv) {
   return troupe::main(argc, argv);

@@ -13,13 +13,13 @@
 #include <csignal>
 #include <ctime>
 
-#include "actors/cluster/network_stage.h"
+#include "actors/cluster/network_actor_system.h"
 #include "actors/cluster/pools.h"
-#include "actors/rl/rl_driver.h"
-#include "actors/runtime/stage.h"
-#include "engines/comm/tensor_exchange.h"
+#include "actors/runtime/actor_system.h"
 #include "engines/support/memory.h"
+#include "engines/weight_sync/tensor_exchange.h"
 #include "messages/stored_tensors.h"
+#include "pipelines/rl/rl_driver.h"
 
 namespace troupe {
 namespace {
@@ -67,9 +67,9 @@ std::vector<caf::actor> spawn_workers(caf::actor_system& system, int generators,
 
 [[noreturn]] void serve_workers(const Network& network, int generators, int tokens, int pipe) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  NetworkStage node(network);
-  node.route_through(std::make_shared<TensorExchange>(network), NetworkStage::Side::node);
-  caf::actor_system& system = node.stage().system();
+  NetworkActorSystem node(network);
+  node.route_through(std::make_shared<TensorExchange>(network), NetworkActorSystem::Side::node);
+  caf::actor_system& system = node.actor_system().system();
   const std::vector<caf::actor> workers = spawn_workers(system, generators, tokens);
   const auto directory = [](caf::event_based_actor*, const std::vector<caf::actor>& all) -> caf::behavior {
     return {[](Hello, std::int64_t version) { return greet(version); }, [all](Done) { return all; }};
@@ -87,18 +87,18 @@ struct Prompts final : PromptSource {
   }
 };
 
-std::vector<caf::actor> list_workers(Stage& stage, const caf::actor& directory) {
+std::vector<caf::actor> list_workers(ActorSystem& actor_system, const caf::actor& directory) {
   std::vector<caf::actor> workers;
-  const caf::scoped_actor self(stage.system());
+  const caf::scoped_actor self(actor_system.system());
   self->request(directory, std::chrono::seconds(30), Done{})
       .receive([&](std::vector<caf::actor>& all) { workers = std::move(all); }, [](const caf::error&) {});
   return workers;
 }
 
-Cast cast_of(Stage& stage, const std::vector<caf::actor>& workers) {
+Cast cast_of(ActorSystem& actor_system, const std::vector<caf::actor>& workers) {
   const auto generators =
-      stage.add(spawn_generator_pool(stage.system(), 2 * groups_per_generator * samples_per_prompt));
-  const auto rewards = stage.add(spawn_reward_pool(stage.system(), 64));
+      actor_system.add(spawn_generator_pool(actor_system.system(), 2 * groups_per_generator * samples_per_prompt));
+  const auto rewards = actor_system.add(spawn_reward_pool(actor_system.system(), 64));
   for (std::int64_t node = 1; node < std::ssize(workers); ++node) {
     if (node <= reward_workers) {
       caf::anon_send(rewards, Member{node}, caf::actor_cast<RewardActor>(workers[node]));
@@ -106,7 +106,7 @@ Cast cast_of(Stage& stage, const std::vector<caf::actor>& workers) {
       caf::anon_send(generators, Member{node}, caf::actor_cast<GeneratorActor>(workers[node]));
     }
   }
-  return {.broadcaster = stage.add(spawn_broadcaster(stage.system())),
+  return {.broadcaster = actor_system.add(spawn_broadcaster(actor_system.system())),
           .generator = generators,
           .reward = rewards,
           .policy = caf::actor_cast<PolicyActor>(workers.at(0))};
@@ -122,11 +122,11 @@ int measure(bool remote, int generators, int tokens, int steps) {
   if (remote && ::read(pipe[0], address.data(), address.size() - 1) <= 0) return 1;
 
   RunObserver observer;
-  NetworkStage controller(network);
-  controller.route_through(std::make_shared<TensorExchange>(network), NetworkStage::Side::controller);
-  Stage& stage = controller.stage();
-  const Cast cast = cast_of(stage, remote ? list_workers(stage, controller.connect(address.data()))
-                                          : spawn_workers(stage.system(), generators, tokens));
+  NetworkActorSystem controller(network);
+  controller.route_through(std::make_shared<TensorExchange>(network), NetworkActorSystem::Side::controller);
+  ActorSystem& actor_system = controller.actor_system();
+  const Cast cast = cast_of(actor_system, remote ? list_workers(actor_system, controller.connect(address.data()))
+                                                 : spawn_workers(actor_system.system(), generators, tokens));
   const RlSettings settings{
       .steps = steps,
       .rollout = {.prompts_per_step = generators * groups_per_generator, .samples_per_prompt = samples_per_prompt}};
@@ -134,7 +134,7 @@ int measure(bool remote, int generators, int tokens, int steps) {
 
   const Stopwatch time;
   const std::clock_t cpu_before = std::clock();
-  const RunOutcome outcome = stage.wait_for(spawn_controller(stage.system(), cast, driver), {});
+  const RunOutcome outcome = actor_system.wait_for(spawn_controller(actor_system.system(), cast, driver), {});
   const double seconds = time.seconds();
   if (outcome.ending != Ending::done) throw std::runtime_error(outcome.role + ": " + outcome.cause);
   const auto groups = static_cast<double>(steps * settings.rollout.prompts_per_step);

@@ -9,8 +9,8 @@
 
 #include "engines/algorithms/loss.h"
 #include "engines/algorithms/loss_registry.h"
+#include "engines/devices/devices.h"
 #include "engines/inference/inference_engine.h"
-#include "engines/model/devices.h"
 #include "engines/support/memory.h"
 #include "engines/text/text_codec.h"
 #include "engines/training/training_engine.h"

@@ -5,16 +5,16 @@
 
 #include <iostream>
 
-#include "pipelines/run_plan.h"
+#include "pipelines/plan/run_plan.h"
 
 int main(int argc, char** argv) {
   if (argc != 2) {
     std::cerr << "usage: held_out_rows CONFIG\n";
     return 2;
   }
-  troupe::Findings findings;
-  const troupe::RunPlan plan = troupe::plan_run(argv[1], {}, troupe::Purpose::evaluate, findings);
-  findings.report();
+  troupe::Diagnostics diagnostics;
+  const troupe::RunPlan plan = troupe::plan_run(argv[1], {}, troupe::Purpose::evaluate, diagnostics);
+  diagnostics.report();
 
   const troupe::PromptSource& prompts = *plan.data.eval.at(0).prompts;
   for (std::size_t row = 0; row < prompts.size(); ++row) {

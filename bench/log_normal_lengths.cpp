@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "apps/program.h"
+#include "apps/cli/program.h"
 #include "engines/inference/inference_engine.h"
 #include "engines/support/random.h"
 

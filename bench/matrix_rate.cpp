@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <chrono>
 
-#include "engines/kernels/compute_scope.h"
-#include "engines/kernels/dispatch.h"
-#include "engines/kernels/linear.h"
+#include "engines/ops/compute_scope.h"
+#include "engines/ops/dispatch.h"
+#include "engines/ops/linear.h"
 #include "engines/support/memory.h"
 
 namespace troupe {
@@ -20,7 +20,7 @@ double best_gflops(const std::string& kernels) {
   double best = 0;
   for (const auto& [rows, in, out] : {std::tuple{96, 576, 3072}, {1152, 576, 3072}, {2048, 2048, 2048}}) {
     const at::Tensor input = at::rand({rows, in});
-    const Affine layer = Affine{.weight = at::rand({out, in})}.packed();
+    const LinearWeights layer = LinearWeights{.weight = at::rand({out, in})}.packed();
     const double work = 2e-9 * rows * in * out;
     for (int trial = 0; trial < 5; ++trial) {
       const auto start = std::chrono::steady_clock::now();

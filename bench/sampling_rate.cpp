@@ -7,7 +7,7 @@
 #include <iostream>
 
 #include "engines/support/memory.h"
-#include "pipelines/run_engines.h"
+#include "pipelines/deploy/engines.h"
 
 namespace troupe {
 namespace {

@@ -14,10 +14,10 @@
 #include <functional>
 #include <system_error>
 
-#include "engines/comm/tensor_exchange.h"
 #include "engines/inference/inference_engine.h"
-#include "engines/model/model_io.h"
 #include "engines/support/memory.h"
+#include "engines/weight_sync/tensor_exchange.h"
+#include "engines/weights/model_io.h"
 
 namespace troupe {
 namespace {

@@ -19,7 +19,7 @@ function(troupe_join_now target)
     if("${options}${definitions}" STREQUAL "")
       cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE name)
       cmake_path(GET name PARENT_PATH folder)
-      # In quotes, apps/console.cpp would name the joined folder apps/console.
+      # In quotes, apps/cli/console.cpp would name the joined folder apps/console.
       string(APPEND text_of_${folder} "#include <${name}>\n")
       list(APPEND folders ${folder})
       list(APPEND members ${source})

@@ -6,14 +6,14 @@ include(GNUInstallDirs)
 # include only the first three. The codec is here because CAF instantiates it wherever a message is sent.
 set(public_headers
   include/troupe/troupe.h include/troupe/actors.h include/troupe/loss.h
-  apps/program.h pipelines/job.h
+  apps/cli/program.h pipelines/job.h
   actors/actor_factories.h actors/broadcaster.h actors/engine_maker.h actors/generator.h actors/reward.h
-  actors/run_observer.h actors/run_outcome.h actors/runtime/protocol.h actors/trainers.h
+  pipelines/driver/run_observer.h pipelines/driver/run_outcome.h actors/runtime/protocol.h actors/trainers.h
   engines/algorithms/advantage.h engines/algorithms/loss.h engines/algorithms/loss_registry.h
   engines/algorithms/policy_loss.h engines/algorithms/unmasked_tokens.h
   engines/data/prompt_source.h engines/environments/environment.h engines/environments/environment_settings.h
   engines/hub/model_source.h engines/inference/inference_engine.h engines/model/head.h
-  engines/model/lora_settings.h engines/model/placement.h
+  engines/weights/lora_settings.h engines/devices/placement.h
   engines/rewards/reward.h engines/support/error.h engines/support/interrupt.h engines/support/registry.h
   engines/text/text_codec.h engines/training/training_engine.h
   messages/codec.h messages/fields.h messages/options.h messages/packing.h messages/requests.h messages/sampling.h

@@ -9,7 +9,7 @@ function(troupe_embed_python target)
   endforeach()
   set(source ${PROJECT_BINARY_DIR}/embedded_python.cpp)
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT [[
-#include "engines/rewards/python_helpers.h"
+#include "engines/scripts/python_helpers.h"
 
 // NOLINTNEXTLINE(readability-function-size): its lines are the files' text.
 std::span<const troupe::EmbeddedFile> troupe::python_helpers() {

@@ -45,7 +45,7 @@ struct ShippedModel {
   TROUPE_FIELDS(name, files, weights, random_weights)
 };
 
-struct Part {
+struct WorkerSpec {
   std::string role;
   std::int64_t rank = 0;
   ShippedModel model;              ///< Of a generator or a trainer.
@@ -58,10 +58,10 @@ struct Part {
 struct Assignment {
   std::int64_t node = 0;  ///< Names this process in its later messages. Never used twice.
   std::string config;     ///< YAML.
-  std::vector<Part> parts;
+  std::vector<WorkerSpec> workers;
   std::int64_t nodes_on_host = 1;
 
-  TROUPE_FIELDS(node, config, parts, nodes_on_host)
+  TROUPE_FIELDS(node, config, workers, nodes_on_host)
 };
 
 /// Comes with one actor for each part.
@@ -73,9 +73,9 @@ struct Ready {
 
 struct Heartbeat {
   std::int64_t node = 0;
-  std::vector<RoleStatus> parts;  ///< Empty until it is ready.
+  std::vector<RoleStatus> workers;  ///< Empty until it is ready.
 
-  TROUPE_FIELDS(node, parts)
+  TROUPE_FIELDS(node, workers)
 };
 
 /// A node's last words.

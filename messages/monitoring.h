@@ -153,7 +153,7 @@ struct LogPage {
   TROUPE_FIELDS(names, name, lines, begin, end)
 };
 
-enum class Topic : std::uint8_t { greeting, pulse, order, timeline, history, samples, group, logs };
+enum class Topic : std::uint8_t { greeting, pulse, command, timeline, history, samples, group, logs };
 constexpr Topic last_value(Topic /*type*/) {
   return Topic::logs;
 }
@@ -161,11 +161,11 @@ constexpr Topic last_value(Topic /*type*/) {
 /// A request on the command socket. The reply has two frames: an error's text, or else nothing, and the answer.
 struct Question {
   Topic topic = Topic::greeting;
-  Order order;
+  Command command;
   SampleQuery samples;  ///< For `group`, `from` is the response's offset.
   LogQuery logs;
 
-  TROUPE_FIELDS(topic, order, samples, logs)
+  TROUPE_FIELDS(topic, command, samples, logs)
 };
 
 }  // namespace troupe

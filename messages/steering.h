@@ -17,7 +17,7 @@ constexpr Action last_value(Action /*type*/) {
 }
 
 /// What a user tells a live run to do.
-struct Order {
+struct Command {
   Action action = Action::pause;
   double lr = 0.0;   ///< For `set_lr`: the policy's rate before its schedule.
   std::string name;  ///< For `checkpoint`: a named one is never rotated out.
@@ -25,7 +25,7 @@ struct Order {
   TROUPE_FIELDS(action, lr, name)
 };
 
-struct OrderReply {
+struct CommandReply {
   bool accepted = false;
   std::string text;  ///< What will happen, or why nothing will.
 

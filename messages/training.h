@@ -20,6 +20,9 @@ inline constexpr const char* proximal_logprobs = "proximal_logprobs";
 inline constexpr const char* reference_logprobs = "reference_logprobs";
 inline constexpr const char* old_values = "old_values";
 inline constexpr const char* returns = "returns";
+/// The ids to score, where they are not the response's own tokens, which stay the model's input. A forward pass reads
+/// it too. Floats hold ids up to 2^24 exactly.
+inline constexpr const char* targets = "targets";
 }  // namespace column
 
 /// Every vector has one entry per token.
@@ -92,6 +95,9 @@ inline constexpr const char* tokens = "tokens";
 inline constexpr const char* entropy = "entropy";
 inline constexpr const char* clipped = "clipped";
 inline constexpr const char* logprob_gap = "logprob_gap";
+inline constexpr const char* kl = "kl";
+/// Tokens whose importance weight was truncated or dropped.
+inline constexpr const char* capped = "capped";
 /// Of the proximal policy to the sampler's, before truncation.
 inline constexpr const char* ratio = "ratio";
 inline constexpr const char* ratio_squared = "ratio_squared";

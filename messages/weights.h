@@ -46,11 +46,11 @@ struct TrainerState {
   TROUPE_FIELDS(weights, first_moments, second_moments, updates)
 };
 
-struct ShareAddress {
+struct ShardAddress {
   std::string endpoint;
   std::uint64_t id = 0;
 
-  bool operator==(const ShareAddress&) const = default;
+  bool operator==(const ShardAddress&) const = default;
 
   TROUPE_FIELDS(endpoint, id)
 };
@@ -59,11 +59,11 @@ struct ShareAddress {
 struct TensorsAddress {
   std::string endpoint;
   std::uint64_t id = 0;
-  std::vector<ShareAddress> other_shares;  ///< Of tensors that lie in pieces on several ranks.
+  std::vector<ShardAddress> other_shards;  ///< Of tensors that lie in pieces on several ranks.
 
   bool operator==(const TensorsAddress&) const = default;
 
-  TROUPE_FIELDS(endpoint, id, other_shares)
+  TROUPE_FIELDS(endpoint, id, other_shards)
 };
 
 }  // namespace troupe

@@ -2,22 +2,22 @@
 
 #include <utility>
 
-#include "pipelines/cluster/node_program.h"
-#include "pipelines/cluster/slurm.h"
-#include "pipelines/launch_record.h"
-#include "pipelines/run_engines.h"
-#include "pipelines/run_folder.h"
+#include "pipelines/deploy/engines.h"
+#include "pipelines/deploy/node_program.h"
+#include "pipelines/launch/slurm.h"
+#include "pipelines/run_folder/launch_record.h"
+#include "pipelines/run_folder/run_folder.h"
 #include "pipelines/runs.h"
 
 namespace troupe {
 namespace {
 
-void check_folder(const Config& config, bool resume, Findings& findings) {
-  if (findings.refused("run.dir")) return;
+void check_folder(const Config& config, bool resume, Diagnostics& diagnostics) {
+  if (diagnostics.refused("run.dir")) return;
   // A folder with a lock is judged once the lock is held, so that a live run can be named.
   const bool lenient = resume || !run_lock_holder(config.run_dir).empty();
   if (const auto problem = lenient ? resume_folder_problem(config.run_dir) : run_folder_problem(config.run_dir)) {
-    findings.refuse(config.place("run.dir"), "run.dir", *problem);
+    diagnostics.refuse(config.place("run.dir"), "run.dir", *problem);
   }
 }
 
@@ -42,14 +42,15 @@ struct Job::Parts {
 };
 
 Job::Job(const std::filesystem::path& config, const std::vector<std::string>& overrides, RunFolderUse folder) {
-  Findings findings;
-  RunPlan plan = plan_run(folder == RunFolderUse::resume ? read_resumed_config(config, overrides, findings)
-                                                         : read_config(config, overrides, Purpose::train, findings),
-                          Purpose::train, findings);
+  Diagnostics diagnostics;
+  RunPlan plan = plan_run(folder == RunFolderUse::resume ? read_resumed_config(config, overrides, diagnostics)
+                                                         : read_config(config, overrides, Purpose::train, diagnostics),
+                          Purpose::train, diagnostics);
   if (plan.config.kind == RunKind::serve) throw InputError("run.kind: this is a server's config; use troupe serve");
-  if (folder != RunFolderUse::none) check_folder(plan.config, folder == RunFolderUse::resume, findings);
-  findings.report();
-  parts_ = std::make_unique<Parts>(Parts{.plan = std::move(plan), .folder = folder, .warnings = findings.warnings()});
+  if (folder != RunFolderUse::none) check_folder(plan.config, folder == RunFolderUse::resume, diagnostics);
+  diagnostics.report();
+  parts_ =
+      std::make_unique<Parts>(Parts{.plan = std::move(plan), .folder = folder, .warnings = diagnostics.warnings()});
 }
 
 Job::~Job() = default;

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "actors/engine_maker.h"
-#include "actors/run_observer.h"
-#include "actors/run_outcome.h"
+#include "pipelines/driver/run_observer.h"
+#include "pipelines/driver/run_outcome.h"
 
 namespace caf {
 class actor_system;  // NOLINT(readability-identifier-naming)

@@ -6,11 +6,11 @@
 
 #include <system_error>
 
-#include "pipelines/append_file.h"
-#include "pipelines/run_engines.h"
-#include "pipelines/run_folder.h"
+#include "engines/support/append_file.h"
+#include "pipelines/deploy/engines.h"
+#include "pipelines/run_folder/run_folder.h"
+#include "pipelines/run_folder/sample_lines.h"
 #include "pipelines/runs.h"
-#include "pipelines/sample_lines.h"
 #include "pipelines/sft_pipeline.h"
 
 namespace troupe {

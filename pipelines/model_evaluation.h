@@ -1,7 +1,7 @@
 #pragma once
 
-#include "actors/run_observer.h"
-#include "pipelines/run_plan.h"
+#include "pipelines/driver/run_observer.h"
+#include "pipelines/plan/run_plan.h"
 
 namespace troupe {
 

@@ -4,21 +4,21 @@
 #include <utility>
 
 #include "actors/controller.h"
-#include "actors/rl/episodes.h"
-#include "actors/rl/evaluation.h"
-#include "actors/rl/rl_driver.h"
-#include "pipelines/attempts.h"
+#include "pipelines/deploy/attempts.h"
+#include "pipelines/rl/episodes.h"
+#include "pipelines/rl/evaluation.h"
+#include "pipelines/rl/rl_driver.h"
 
 namespace troupe {
 
-RunOutcome run_rl(const RlSettings& settings, Company& company, const RunData& data, RunObserver& observer,
+RunOutcome run_rl(const RlSettings& settings, Deployment& deployment, const RunData& data, RunObserver& observer,
                   const RunServices& services) {
   return run_attempts(
-      settings.steps, company, observer, services, [&](const Cast& cast, std::optional<Checkpoint> from) {
+      settings.steps, deployment, observer, services, [&](const Cast& cast, std::optional<Checkpoint> from) {
         const auto driver = std::make_shared<RlDriver>(
             settings, data, static_cast<bool>(cast.critic), observer,
             RlStart{.saves = services.checkpoints != nullptr, .from = std::exchange(from, std::nullopt)});
-        RunOutcome outcome = perform(driver, company, cast, services);
+        RunOutcome outcome = perform(driver, deployment, cast, services);
         if (outcome.ending == Ending::done && driver->stopped()) outcome.ending = Ending::stopped;
         try {
           driver->flush_rows();
@@ -40,10 +40,10 @@ EvalOutcome run_evaluation(const EvalSettings& settings, std::uint64_t seed, con
   RunObserver nobody;
   const auto driver = std::make_shared<EvalDriver>(Evaluation(settings, seed, sources, Episodes::under(episodes)),
                                                    weights, observer != nullptr ? *observer : nobody);
-  const std::unique_ptr<Company> company = inline_company(engines);
+  const std::unique_ptr<Deployment> deployment = inline_deployment(engines);
   Cast cast;
-  company->assemble(cast, stop);
-  return {.run = perform(driver, *company, cast, {.stop = stop}), .metrics = driver->metrics()};
+  deployment->start(cast, stop);
+  return {.run = perform(driver, *deployment, cast, {.stop = stop}), .metrics = driver->metrics()};
 }
 
 }  // namespace troupe

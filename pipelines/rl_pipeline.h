@@ -5,11 +5,11 @@
 #include <stop_token>
 #include <vector>
 
-#include "actors/company.h"
-#include "actors/rl/run_data.h"
-#include "actors/rl/settings.h"
-#include "actors/run_observer.h"
-#include "actors/run_outcome.h"
+#include "pipelines/config/rl_settings.h"
+#include "pipelines/deploy/deployment.h"
+#include "pipelines/driver/run_observer.h"
+#include "pipelines/driver/run_outcome.h"
+#include "pipelines/rl/run_data.h"
 
 namespace troupe {
 
@@ -28,7 +28,7 @@ struct RlEngines {
 };
 
 /// Runs every role in this process.
-std::unique_ptr<Company> inline_company(RlEngines engines);
+std::unique_ptr<Deployment> inline_deployment(RlEngines engines);
 
 /// What a run may use besides its roles.
 struct RunServices {
@@ -39,7 +39,7 @@ struct RunServices {
 
 /// Trains until the last step, a failure or a stop, and then dismisses the company.
 /// Settings that could never run throw InputError.
-RunOutcome run_rl(const RlSettings& settings, Company& company, const RunData& data, RunObserver& observer,
+RunOutcome run_rl(const RlSettings& settings, Deployment& deployment, const RunData& data, RunObserver& observer,
                   const RunServices& services);
 
 struct EvalOutcome {

@@ -3,19 +3,19 @@
 #include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
-#include "engines/comm/transfer_error.h"
+#include "engines/network/transfer_error.h"
+#include "pipelines/checkpoints/final_model.h"
 #include "pipelines/checkpoints/run_checkpoints.h"
-#include "pipelines/cluster/node_plan.h"
 #include "pipelines/config/changes.h"
+#include "pipelines/config/node_plan.h"
 #include "pipelines/config/render.h"
-#include "pipelines/final_model.h"
-#include "pipelines/launch_record.h"
+#include "pipelines/deploy/engines.h"
 #include "pipelines/monitor/run_monitor.h"
-#include "pipelines/run_engines.h"
-#include "pipelines/run_files.h"
-#include "pipelines/run_recorder.h"
+#include "pipelines/monitor/suspension.h"
+#include "pipelines/run_folder/launch_record.h"
+#include "pipelines/run_folder/run_files.h"
+#include "pipelines/run_folder/run_recorder.h"
 #include "pipelines/sft_pipeline.h"
-#include "pipelines/suspension.h"
 
 namespace troupe {
 namespace {
@@ -80,12 +80,12 @@ TrainingResult launch(const RunFolder& folder, const RunPlan& plan, const Networ
     RunRecorder recorder(folder, is_sft ? LogSamples::none : config.log_samples, monitor ? *monitor : observer,
                          config.tensorboard);
     checkpoints.keep_in_step(recorder);
-    const std::unique_ptr<Company> company = make_company(
+    const std::unique_ptr<Deployment> deployment = make_deployment(
         plan, {.network = network, .keys_file = with_real_paths(folder.keys()), .logs = folder.logs()}, live);
     TrainingResult result;
     const RunServices services{.checkpoints = &checkpoints, .live = &live, .stop = options.stop};
-    result.outcome = is_sft ? run_sft(plan, *company, recorder, services)
-                            : run_rl(config.rl, *company, plan.data, recorder, services);
+    result.outcome = is_sft ? run_sft(plan, *deployment, recorder, services)
+                            : run_rl(config.rl, *deployment, plan.data, recorder, services);
     result.outcome.cause = with_real_paths(result.outcome.cause);
     result.checkpoint = with_real_paths(checkpoints.newest());
     result.saved = result.outcome.step > 0 && checkpoints.newest_step() == result.outcome.step;
@@ -126,14 +126,14 @@ TrainingResult train_in_folder(const RunPlan& plan, const TrainingOptions& optio
   const std::string resolved = render_config(config);
   std::vector<std::string> changes;
   const RunFolder::ResumeCheck check_resume = [&](const RunFolder& earlier) {
-    Findings findings;
+    Diagnostics diagnostics;
     checkpoints.keep_in(earlier.checkpoints());
-    if (!checkpoints.check_resume(findings)) {
+    if (!checkpoints.check_resume(diagnostics)) {
       earlier_model = place_for_earlier_model(earlier);
-      findings.warn(config.place("run.dir"), "run.dir", "has no checkpoint, so the run starts again");
+      diagnostics.warn(config.place("run.dir"), "run.dir", "has no checkpoint, so the run starts again");
     }
-    findings.report();
-    warnings.insert(warnings.end(), findings.warnings().begin(), findings.warnings().end());
+    diagnostics.report();
+    warnings.insert(warnings.end(), diagnostics.warnings().begin(), diagnostics.warnings().end());
     changes = changed_settings(last_launch_config(earlier.path()), resolved);
   };
   RunFolder folder(config.run_dir, resolved, options.resume ? check_resume : nullptr);

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <stop_token>
 
+#include "pipelines/plan/run_plan.h"
 #include "pipelines/rl_pipeline.h"
-#include "pipelines/run_plan.h"
 
 namespace troupe {
 

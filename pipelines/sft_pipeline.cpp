@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "actors/controller.h"
-#include "actors/sft/sft_driver.h"
-#include "engines/kernels/cores.h"
-#include "pipelines/attempts.h"
-#include "pipelines/run_engines.h"
+#include "engines/ops/thread_pool.h"
+#include "pipelines/deploy/attempts.h"
+#include "pipelines/deploy/engines.h"
+#include "pipelines/sft/sft_driver.h"
 
 namespace troupe {
 namespace {
@@ -24,13 +24,13 @@ SftSettings settings_of(const Config& config) {
 }
 
 //  controller ─examples─▶ policy
-RunOutcome drive(const SftSettings& settings, const SftData& data, Company& company, RunObserver& observer,
+RunOutcome drive(const SftSettings& settings, const SftData& data, Deployment& deployment, RunObserver& observer,
                  const RunServices& services) {
   return run_attempts(
-      settings.steps, company, observer, services, [&](const Cast& cast, std::optional<Checkpoint> from) {
+      settings.steps, deployment, observer, services, [&](const Cast& cast, std::optional<Checkpoint> from) {
         const auto driver =
             std::make_shared<SftDriver>(settings, data, observer, services.checkpoints != nullptr, std::move(from));
-        RunOutcome outcome = perform(driver, company, cast, services);
+        RunOutcome outcome = perform(driver, deployment, cast, services);
         if (outcome.ending == Ending::done && driver->stopped()) outcome.ending = Ending::stopped;
         outcome.weights = driver->weights();
         return outcome;
@@ -45,8 +45,8 @@ struct EvaluationListener final : RunObserver {
 
 }  // namespace
 
-RunOutcome run_sft(const RunPlan& plan, Company& company, RunObserver& observer, const RunServices& services) {
-  return drive(settings_of(plan.config), plan.sft, company, observer, services);
+RunOutcome run_sft(const RunPlan& plan, Deployment& deployment, RunObserver& observer, const RunServices& services) {
+  return drive(settings_of(plan.config), plan.sft, deployment, observer, services);
 }
 
 EvalOutcome run_sft_evaluation(const RunPlan& plan) {
@@ -54,9 +54,9 @@ EvalOutcome run_sft_evaluation(const RunPlan& plan) {
   settings.steps = 0;
   EvaluationListener listener;
   limit_cores(plan.config.threads.value_or(0));
-  const std::unique_ptr<Company> company =
-      inline_company(RlEngines{.policy = make_frozen_policy(plan.config, plan.policy.source)});
-  return {.run = drive(settings, plan.sft, *company, listener, {}), .metrics = listener.heard};
+  const std::unique_ptr<Deployment> deployment =
+      inline_deployment(RlEngines{.policy = make_frozen_policy(plan.config, plan.policy.source)});
+  return {.run = drive(settings, plan.sft, *deployment, listener, {}), .metrics = listener.heard};
 }
 
 }  // namespace troupe

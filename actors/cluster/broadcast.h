@@ -13,12 +13,12 @@ namespace troupe {
 class TensorExchange;
 
 /// Passes a delivery on to its generator. It answers with an error if that one is lost.
-using CourierActor = caf::typed_actor<Ask<Delivery, TensorsAddress>>;
+using DeliveryActor = caf::typed_actor<Ask<Delivery, TensorsAddress>>;
 
 /// The broadcaster of a cluster. It says who fetches from whom, and holds no weights, so a new one loses nothing.
-using RelayActor = caf::typed_actor<Tell<WeightOffer>, Tell<Recipients>, AskStatus>;
+using ClusterBroadcasterActor = caf::typed_actor<Tell<WeightOffer>, Tell<Recipients>, AskStatus>;
 
-RelayActor spawn_relay(caf::actor_system& system, const CourierActor& courier);
+ClusterBroadcasterActor spawn_cluster_broadcaster(caf::actor_system& system, const DeliveryActor& proxy);
 
 /// A generator as other processes see it. It answers an offer, once it has fetched it, with its own.
 using ReceiverActor = GeneratorActor::extend<Ask<WeightOffer, TensorsAddress>>;
@@ -34,7 +34,7 @@ struct ReceiverSettings {
 
 /// Fetches weights, offered or pinned, on a thread of its own while `generator` samples, and publishes each offered
 /// version whole to `broadcaster`, which is the generator's.
-ReceiverActor spawn_receiver(caf::actor_system& system, const GeneratorActor& generator,
-                             const BroadcasterActor& broadcaster, const ReceiverSettings& settings);
+ReceiverActor spawn_weight_receiver(caf::actor_system& system, const GeneratorActor& generator,
+                                    const BroadcasterActor& broadcaster, const ReceiverSettings& settings);
 
 }  // namespace troupe

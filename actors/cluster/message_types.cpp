@@ -3,7 +3,7 @@
 
 #include <typeindex>
 
-#include "actors/cluster/network_stage.h"
+#include "actors/cluster/network_actor_system.h"
 #include "actors/runtime/protocol.h"
 #include "messages/cluster.h"
 #include "messages/requests.h"

@@ -35,7 +35,7 @@ class PoolActor : public Pool<Worker>::base {
   };
   using Jobs = std::map<Turn, Job>;
 
-  struct Colleague {
+  struct PoolWorker {
     Worker actor;
     Jobs jobs;
     std::int64_t load = 0;
@@ -81,7 +81,7 @@ class PoolActor : public Pool<Worker>::base {
     for (auto& [node, member] : members_) member = {.actor = member.actor};
   }
 
-  std::map<std::int64_t, Colleague>& members() { return members_; }
+  std::map<std::int64_t, PoolWorker>& members() { return members_; }
 
  private:
   void dispatch() {
@@ -127,7 +127,7 @@ class PoolActor : public Pool<Worker>::base {
   }
 
   std::int64_t capacity_;
-  std::map<std::int64_t, Colleague> members_;
+  std::map<std::int64_t, PoolWorker> members_;
   Jobs waiting_;
   std::uint64_t arrivals_ = 0;
 };

@@ -6,8 +6,8 @@
 #include <memory>
 #include <set>
 
+#include "actors/caf_compat/many_requests.h"
 #include "actors/cluster/pool_actor.h"
-#include "actors/runtime/many_requests.h"
 
 namespace troupe {
 namespace {

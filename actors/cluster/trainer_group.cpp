@@ -33,9 +33,9 @@ AccumulateResult combine(const std::vector<AccumulateResult>& parts) {
 template <class Answer>
 std::shared_ptr<const NamedTensors> join(const std::vector<Answer>& parts,
                                          std::shared_ptr<const NamedTensors> Answer::* member) {
-  JoinedTensors::Shares shares;
-  for (const Answer& part : parts) shares.push_back(part.*member);
-  return join_shares(std::move(shares));
+  JoinedTensors::Shards shards;
+  for (const Answer& part : parts) shards.push_back(part.*member);
+  return join_shards(std::move(shards));
 }
 
 WeightSnapshot combine(const std::vector<WeightSnapshot>& parts) {
@@ -62,17 +62,17 @@ class TrainerGroup final : public PolicyActor::base {
   TrainerGroup(caf::actor_config& config, std::vector<PolicyActor> ranks, TrainerLayout layout)
       : PolicyActor::base(config),
         ranks_(std::move(ranks)),
-        team_(layout.tensor_parallel),
-        holders_(layout.sharded ? ranks_.size() : team_) {}
+        tp_size_(layout.tensor_parallel),
+        holders_(layout.sharded ? ranks_.size() : tp_size_) {}
 
   behavior_type make_behavior() override {
     return {
         [this](ForwardRequest& message) {
-          return scatter<ForwardResult>(shares(message, split_batch(std::move(message.batch), teams())), team_);
+          return scatter<ForwardResult>(shards(message, split_batch(std::move(message.batch), dp_size())), tp_size_);
         },
         [this](AccumulateRequest& message) {
           return scatter<AccumulateResult>(
-              shares(message, split_batch(std::move(message.batch), teams(), &message.loss)), team_);
+              shards(message, split_batch(std::move(message.batch), dp_size(), &message.loss)), tp_size_);
         },
         [this](const StepRequest& message) { return scatter<StepResult>(std::vector(ranks_.size(), message)); },
         [this](StateRequest message) { return scatter<TrainerState>(std::vector(holders_, message)); },
@@ -86,18 +86,18 @@ class TrainerGroup final : public PolicyActor::base {
   void on_exit() override { ranks_.clear(); }
 
  private:
-  [[nodiscard]] std::size_t teams() const { return ranks_.size() / team_; }
+  [[nodiscard]] std::size_t dp_size() const { return ranks_.size() / tp_size_; }
 
   template <class Request>
-  static std::vector<Request> shares(const Request& whole, std::vector<TrainingBatch> batches) {
+  static std::vector<Request> shards(const Request& whole, std::vector<TrainingBatch> batches) {
     std::vector<Request> requests(batches.size(), whole);
     for (std::size_t rank = 0; rank < batches.size(); ++rank) requests[rank].batch = std::move(batches[rank]);
     return requests;
   }
 
-  /// Sends request i to the ith `team` of ranks, whose first answers for it. The first error is the answer.
+  /// Sends request i to the ith `tp_size` of ranks, whose first answers for it. The first error is the answer.
   template <class Answer, class Request>
-  caf::typed_response_promise<Answer> scatter(std::vector<Request> requests, std::size_t team = 1) {
+  caf::typed_response_promise<Answer> scatter(std::vector<Request> requests, std::size_t tp_size = 1) {
     struct Round {
       std::vector<Request> requests;  ///< Kept, so that any tensors in them stay on offer.
       std::vector<Answer> answers;
@@ -105,13 +105,13 @@ class TrainerGroup final : public PolicyActor::base {
       caf::typed_response_promise<Answer> promise;
     };
     const std::size_t count = requests.size();
-    const auto round = std::make_shared<Round>(std::move(requests), std::vector<Answer>(count), count * team,
+    const auto round = std::make_shared<Round>(std::move(requests), std::vector<Answer>(count), count * tp_size,
                                                make_response_promise<Answer>());
-    for (std::size_t rank = 0; rank < count * team; ++rank) {
-      request(ranks_[rank], caf::infinite, round->requests[rank / team])
+    for (std::size_t rank = 0; rank < count * tp_size; ++rank) {
+      request(ranks_[rank], caf::infinite, round->requests[rank / tp_size])
           .then(
-              [round, rank, team](Answer& answer) {
-                if (rank % team == 0) round->answers[rank / team] = std::move(answer);
+              [round, rank, tp_size](Answer& answer) {
+                if (rank % tp_size == 0) round->answers[rank / tp_size] = std::move(answer);
                 if (--round->missing == 0) round->promise.deliver(combine(std::move(round->answers)));
               },
               [round](caf::error& error) {
@@ -122,7 +122,7 @@ class TrainerGroup final : public PolicyActor::base {
   }
 
   std::vector<PolicyActor> ranks_;
-  std::size_t team_;
+  std::size_t tp_size_;
   std::size_t holders_;  ///< So many of the first ranks make up one model.
 };
 

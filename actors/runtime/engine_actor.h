@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "actors/runtime/protocol.h"
-#include "actors/runtime/stopwatch.h"
 #include "actors/runtime/worker.h"
+#include "engines/support/stopwatch.h"
 
 namespace troupe {
 

@@ -4,9 +4,9 @@
 #include <caf/atom.hpp>
 #include <caf/make_message.hpp>
 
-#include "actors/driver/driver.h"
+#include "actors/driver.h"
 #include "actors/runtime/failed_transfer.h"
-#include "engines/comm/tensor_exchange.h"
+#include "engines/weight_sync/tensor_exchange.h"
 
 namespace troupe {
 namespace {

@@ -25,6 +25,11 @@ using Tell = caf::reacts_to<Parts...>;
 /// Every role answers this at once, however busy its engine is.
 using AskStatus = Ask<StatusRequest, RoleStatus>;
 
+/// From an actor to itself, after a delay.
+struct Tick {
+  TROUPE_FIELDS()
+};
+
 caf::error to_error(const Failure& failure);
 
 /// Blames `role`, unless the exception is a RoleError.

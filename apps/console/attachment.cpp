@@ -9,8 +9,8 @@ constexpr double pulse_seconds = 0.25;
 constexpr double slow_seconds = 1.0;
 constexpr double notice_seconds = 10.0;
 
-OrderReply try_order(RunLink& link, const Order& order) try {
-  return link.order(order);
+CommandReply try_order(RunLink& link, const Command& command) try {
+  return link.command(command);
 } catch (const NoAnswer& error) {
   return {.text = std::string(error.what()) + "; the run may yet take the order"};
 } catch (const std::exception& error) {
@@ -42,13 +42,13 @@ bool Attachment::refresh() {
   return changed;
 }
 
-void Attachment::send(const Order& order) {
-  ++unanswered_orders_;
+void Attachment::send(const Command& command) {
+  ++unanswered_commands_;
   tell("sending the order…", Tone::faint);
   status.ask(
-      order_poll_, [order](RunLink& link) { return try_order(link, order); },
-      [this](const OrderReply& reply) {
-        --unanswered_orders_;
+      command_poll_, [command](RunLink& link) { return try_order(link, command); },
+      [this](const CommandReply& reply) {
+        --unanswered_commands_;
         tell((reply.accepted ? "✓ " : "✗ ") + reply.text, reply.accepted ? Tone::good : Tone::bad);
       });
 }

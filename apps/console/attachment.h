@@ -27,8 +27,8 @@ class Attachment {
   /// Asks what is due and takes in what has come. Returns whether the screen should be drawn again.
   bool refresh();
 
-  void send(const Order& order);
-  [[nodiscard]] bool is_sending() const { return unanswered_orders_ > 0; }
+  void send(const Command& command);
+  [[nodiscard]] bool is_sending() const { return unanswered_commands_ > 0; }
 
   /// Shows `text` in the bottom line for a while.
   void tell(const std::string& text, Tone tone);
@@ -51,8 +51,8 @@ class Attachment {
  private:
   Poll pulse_poll_;
   Poll history_poll_;
-  Poll order_poll_;
-  int unanswered_orders_ = 0;
+  Poll command_poll_;
+  int unanswered_commands_ = 0;
   Stopwatch notice_age_;
 };
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
-#include "actors/runtime/stopwatch.h"
 #include "actors/runtime/worker.h"
+#include "engines/support/stopwatch.h"
 #include "pipelines/monitor/run_link.h"
 
 namespace troupe::console {

@@ -6,10 +6,10 @@
 #include <array>
 #include <utility>
 
+#include "apps/console/progress.h"
 #include "apps/console/typed_input.h"
-#include "apps/progress.h"
 #include "engines/support/error.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::console {
 namespace {
@@ -128,7 +128,7 @@ void Frame::on_key(const Key& key) {
   } else if (key.size() == 1 && key[0] >= '1' && std::cmp_less(key[0] - '1', tabs.size())) {
     current_ = key[0] - '1';
     shows_help_ = false;
-  } else if (!give_order(key)) {
+  } else if (!give_command(key)) {
     shown().on_key(key);
   }
 }
@@ -153,11 +153,11 @@ void Frame::answer_prompt(const Key& key) {
   }
 }
 
-bool Frame::give_order(const Key& key) {
+bool Frame::give_command(const Key& key) {
   constexpr std::string_view order_keys = "prceCls";
   if (key.size() != 1 || order_keys.find(key) == std::string_view::npos) return false;
-  const auto ask_for = [this](const std::string& question, const char* order) {
-    run_.prompt = {question, [this, order](const std::string& value) { run_.send(parse_order(order, value)); }};
+  const auto ask_for = [this](const std::string& question, const char* command) {
+    run_.prompt = {question, [this, command](const std::string& value) { run_.send(parse_command(command, value)); }};
   };
   if (const std::string& state = run_.pulse.status.state; !is_live(state)) {
     run_.tell("✗ the run takes no orders, since its state is " + state, Tone::bad);

@@ -23,7 +23,7 @@ class Frame {
   [[nodiscard]] Line heading(int width) const;
   [[nodiscard]] Lines bottom(int width) const;
   void answer_prompt(const Key& key);
-  bool give_order(const Key& key);
+  bool give_command(const Key& key);
 
   Attachment& run_;
   std::vector<std::unique_ptr<View>> views_;

@@ -137,7 +137,7 @@ Element draw_pipeline(const std::vector<RoleSum>& sums, int width) {
   return show(std::move(lines));
 }
 
-Lines findings(const Attachment& run, int width) {
+Lines diagnostics(const Attachment& run, int width) {
   Lines lines;
   const auto say = [&](const char* sign, const std::string& text, Style style) {
     if (!text.empty()) append(lines, Line(sign, style).add(text, style).wrapped(width, 3));
@@ -164,7 +164,7 @@ class Overview final : public View {
       const auto draw_roles = [sums](int columns, int /*rows*/) { return draw_pipeline(sums, columns); };
       parts.push_back(with_height(panel(Line("pipeline", strong), draw_roles), static_cast<int>(sums.size()) + 2));
     }
-    parts.push_back(show(findings(run_, width - 1)));
+    parts.push_back(show(diagnostics(run_, width - 1)));
     return ftxui::vbox(std::move(parts));
   }
 

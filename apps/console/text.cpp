@@ -10,8 +10,8 @@
 #include <iterator>
 #include <utility>
 
-#include "apps/terminal.h"
-#include "engines/text/utf8.h"
+#include "apps/console/terminal.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::console {
 namespace {

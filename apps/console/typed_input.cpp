@@ -57,20 +57,20 @@ std::int64_t to_step(double value) {
 
 }  // namespace
 
-Order parse_order(const std::string& action, const std::optional<std::string>& value) {
-  Order order{.action = parse_action(action)};
-  if (order.action == Action::set_lr) {
+Command parse_command(const std::string& action, const std::optional<std::string>& value) {
+  Command command{.action = parse_action(action)};
+  if (command.action == Action::set_lr) {
     const std::optional<double> rate = parse_number(value.value_or(""));
     if (!rate || *rate < 0.0)
       throw InputError("lr: got '" + value.value_or("") + "'; give a number from 0, as in 1e-6");
-    order.lr = *rate;
-  } else if (order.action == Action::checkpoint) {
-    order.name = value.value_or("");
-    if (order.name.size() > 200) throw InputError("checkpoint: the name is too long; give at most 200 bytes");
+    command.lr = *rate;
+  } else if (command.action == Action::checkpoint) {
+    command.name = value.value_or("");
+    if (command.name.size() > 200) throw InputError("checkpoint: the name is too long; give at most 200 bytes");
   } else if (value) {
     throw InputError(action + ": takes no value, and got '" + *value + "'");
   }
-  return order;
+  return command;
 }
 
 SampleFilter parse_filter(const std::string& text) {

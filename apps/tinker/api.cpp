@@ -145,7 +145,8 @@ std::optional<HttpResponse> Api::post(const std::string& name, Request& request)
       note_unread_pass(request.path);
       throw;
     }
-    return order(pass.model, pass.seq_id, request.receipt(), [&](std::int64_t) { return std::move(pass.order); });
+    return operation(pass.model, pass.seq_id, request.receipt(),
+                     [&](std::int64_t) { return std::move(pass.operation); });
   }
   const Field& body = request.json();
   if (name == "client/config") {
@@ -180,36 +181,36 @@ std::optional<HttpResponse> Api::post(const std::string& name, Request& request)
   }
   if (name == "get_info") return model_info(body);
   if (name == "unload_model") return unload_model(body);
-  return post_order(name, request);
+  return post_command(name, request);
 }
 
-std::optional<HttpResponse> Api::post_order(const std::string& name, const Request& request) {
-  using Reader = ModelOrder (*)(const Field&, const std::string&);
+std::optional<HttpResponse> Api::post_command(const std::string& name, const Request& request) {
+  using Reader = ModelOperation (*)(const Field&, const std::string&);
   static const std::map<std::string, Reader> readers{
-      {"optim_step", [](const Field& in, const std::string&) -> ModelOrder { return read_optimizer(in); }},
+      {"optim_step", [](const Field& in, const std::string&) -> ModelOperation { return read_optimizer(in); }},
       {"load_weights",
-       [](const Field& in, const std::string&) -> ModelOrder {
-         return LoadOrder{SavedPath::parse(in["path"].text()), in["optimizer"].flag(false)};
+       [](const Field& in, const std::string&) -> ModelOperation {
+         return LoadOperation{SavedPath::parse(in["path"].text()), in["optimizer"].flag(false)};
        }},
       {"save_weights",
-       [](const Field& in, const std::string& number) -> ModelOrder {
+       [](const Field& in, const std::string& number) -> ModelOperation {
          return read_save(in, saved_kind::training, number);
        }},
       {"save_weights_external",
-       [](const Field& in, const std::string& number) -> ModelOrder {
+       [](const Field& in, const std::string& number) -> ModelOperation {
          return read_save(in, saved_kind::external, number);
        }},
-      {"save_weights_for_sampler", [](const Field& in, const std::string& number) -> ModelOrder {
+      {"save_weights_for_sampler", [](const Field& in, const std::string& number) -> ModelOperation {
          in["kind"].require("snapshot");
          if (in["path"]) return read_save(in, saved_kind::sampler, number);
-         return SamplerOrder{in["model_id"].text() + ":sample:" + number};
+         return SamplerOperation{in["model_id"].text() + ":sample:" + number};
        }}};
   const auto reader = readers.find(name);
   if (reader == readers.end()) return std::nullopt;
   const Field& body = request.json();
   if (name == "optim_step") before_step(body["model_id"].text(), seq_id_of(body));
-  return order(body["model_id"].text(), seq_id_of(body), request.receipt(),
-               [&](std::int64_t number) { return reader->second(body, std::to_string(number)); });
+  return operation(body["model_id"].text(), seq_id_of(body), request.receipt(),
+                   [&](std::int64_t number) { return reader->second(body, std::to_string(number)); });
 }
 
 void Api::on_too_large(const HttpRequest& request) {
@@ -218,19 +219,19 @@ void Api::on_too_large(const HttpRequest& request) {
 
 void Api::note_unread_pass(const std::string& path) {
   if (!path.ends_with("/forward_backward")) return;
-  for (const auto& [info, last_order] : models_.list()) may_lack_pass_.insert(info.id);
+  for (const auto& [info, last_command] : models_.list()) may_lack_pass_.insert(info.id);
 }
 
 /// Where requests are numbered, the gap tells whose pass was lost.
 void Api::before_step(const std::string& model, std::int64_t seq_id) {
   if (may_lack_pass_.erase(model) == 0 || seq_id != 0) return;
-  const RefusedOrder lost{.cause = "a forward_backward could not be read, and without a seq_id it may be this model's",
-                          .backward = true};
+  const RefusedOperation lost{
+      .cause = "a forward_backward could not be read, and without a seq_id it may be this model's", .backward = true};
   models_.submit(model, models_.missing(model), lost, [](const Result&) {});
 }
 
-HttpResponse Api::order(const std::string& model, std::int64_t seq_id, const Receipt& receipt,
-                        const std::function<ModelOrder(std::int64_t)>& read) {
+HttpResponse Api::operation(const std::string& model, std::int64_t seq_id, const Receipt& receipt,
+                            const std::function<ModelOperation(std::int64_t)>& read) {
   if (seq_id < 0) throw InputError("seq_id must not be negative");
   const std::int64_t missing = models_.missing(touch(model));
   // A client that missed the answer to a request cannot have polled for it.
@@ -247,11 +248,11 @@ HttpResponse Api::order(const std::string& model, std::int64_t seq_id, const Rec
   // What others wait for is always taken, since they make no room until it has come.
   const bool unblocks = number == missing && models_.is_stuck(model);
   if (const auto refusal = refusal_for_room(receipt); refusal && !unblocks) return *refusal;
-  ModelOrder what;
+  ModelOperation what;
   try {
     what = read(number);
   } catch (const InputError& error) {
-    what = RefusedOrder{.cause = error.what()};
+    what = RefusedOperation{.cause = error.what()};
   }
   begin(id, receipt, [&](const OnResult& on_result) { models_.submit(model, number, std::move(what), on_result); });
   return future(id);
@@ -303,8 +304,8 @@ HttpResponse Api::create_model(const Field& body, const Receipt& receipt, bool f
   begin(id, receipt, [&](const OnResult& on_result) {
     if (!from_checkpoint || body["base_model"]) check_base_model(body["base_model"]);
     body["optimizer_config"]["type"].require("adamw");
-    std::optional<LoadOrder> start;
-    if (from_checkpoint) start = LoadOrder{SavedPath::parse(body["path"].text()), body["optimizer"].flag(false)};
+    std::optional<LoadOperation> start;
+    if (from_checkpoint) start = LoadOperation{SavedPath::parse(body["path"].text()), body["optimizer"].flag(false)};
     info.recipe = start ? saved_.find(start->path).model.recipe : read_recipe(body);
     info.metadata = body["user_metadata"].texts();
     models_.create(info, start, on_result);
@@ -342,21 +343,21 @@ HttpResponse Api::sample(const Field& body, Receipt receipt) {
   const std::string sampler = session ? touch(*session) : "direct";
   const bool numbered = session && body["seq_id"];
   const std::string id = sampler + ":" + (numbered ? std::to_string(body["seq_id"].bits()) : random_id());
-  std::variant<RefusedOrder, SampleOrder> wanted;
+  std::variant<RefusedOperation, SampleOperation> wanted;
   std::size_t samples = 0;  // A request that fails has none, and may not even say how many it wants.
   try {
-    const SampleOrder& read = wanted.emplace<SampleOrder>(read_sample(body, std::hash<std::string>()(id)));
+    const SampleOperation& read = wanted.emplace<SampleOperation>(read_sample(body, std::hash<std::string>()(id)));
     samples = static_cast<std::size_t>(read.samples);
     receipt.bytes += result_bytes(read, limits_);
   } catch (const InputError& error) {
-    wanted = RefusedOrder{.cause = error.what()};
+    wanted = RefusedOperation{.cause = error.what()};
   }
   if (!futures_.is_open(id, receipt)) {
     if (const auto refusal = refusal_for_room(receipt)) return *refusal;
     begin(id, receipt, [&](const OnResult& on_result) {
       if (!session) open_sampler(sampler, body);
-      if (const auto* const refused = std::get_if<RefusedOrder>(&wanted)) throw InputError(refused->cause);
-      samplers_.sample(sampler, std::get<SampleOrder>(std::move(wanted)), on_result);
+      if (const auto* const refused = std::get_if<RefusedOperation>(&wanted)) throw InputError(refused->cause);
+      samplers_.sample(sampler, std::get<SampleOperation>(std::move(wanted)), on_result);
     });
   }
   Json sequences = Json::array();

@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "actors/runtime/stopwatch.h"
 #include "apps/tinker/catalogue.h"
 #include "apps/tinker/futures.h"
 #include "apps/tinker/http_server.h"
 #include "apps/tinker/request.h"
+#include "engines/support/stopwatch.h"
 #include "pipelines/config/config.h"
 #include "pipelines/serve/models.h"
 #include "pipelines/serve/samplers.h"
@@ -44,11 +44,11 @@ class Api final : public HttpHandler {
   std::optional<HttpResponse> route(Request& request, const Respond& respond);
   std::optional<HttpResponse> get(const std::vector<std::string>& parts) const;
   std::optional<HttpResponse> post(const std::string& name, Request& request);
-  std::optional<HttpResponse> post_order(const std::string& name, const Request& request);
+  std::optional<HttpResponse> post_command(const std::string& name, const Request& request);
 
   HttpResponse create_model(const Field& body, const Receipt& receipt, bool from_checkpoint);
-  HttpResponse order(const std::string& model, std::int64_t seq_id, const Receipt& receipt,
-                     const std::function<ModelOrder(std::int64_t)>& read);
+  HttpResponse operation(const std::string& model, std::int64_t seq_id, const Receipt& receipt,
+                         const std::function<ModelOperation(std::int64_t)>& read);
   HttpResponse unload_model(const Field& body);
   [[nodiscard]] HttpResponse model_info(const Field& body) const;
   void open_sampler(const std::string& id, const Field& body);

@@ -151,30 +151,30 @@ OptimizerSettings read_optimizer(const Field& body) {
           .grad_clip = read("grad_clip_norm", 0)};
 }
 
-SaveOrder read_save(const Field& body, const char* kind, const std::string& unnamed) {
+SaveOperation read_save(const Field& body, const char* kind, const std::string& unnamed) {
   body["age_encryption_recipients"].require_unused();
   const SavedPath path{body["model_id"].text(), kind, body["path"].optional_text().value_or(unnamed)};
-  SaveOrder order{.path = SavedPath::parse(path.uri()),
-                  .overwrite = body["overwrite"].flag(false),
-                  .metadata = body["user_metadata"].texts()};
-  if (body["ttl_seconds"]) order.ttl_seconds = body["ttl_seconds"].whole(1, longest_ttl);
-  return order;
+  SaveOperation operation{.path = SavedPath::parse(path.uri()),
+                          .overwrite = body["overwrite"].flag(false),
+                          .metadata = body["user_metadata"].texts()};
+  if (body["ttl_seconds"]) operation.ttl_seconds = body["ttl_seconds"].whole(1, longest_ttl);
+  return operation;
 }
 
-SampleOrder read_sample(const Field& body, std::uint64_t seed) {
+SampleOperation read_sample(const Field& body, std::uint64_t seed) {
   for (const char* name :
        {"topk_sample_logprobs", "target_prompt_logprobs", "prompt_alt_tokens_k", "record_stability_info"}) {
     body[name].require_unused();
   }
   const Field params = body["sampling_params"];
-  SampleOrder order{.request = {.prompt = read_input(body["prompt"]), .sampling = read_sampling(params)}};
-  order.seed = params["seed"] ? params["seed"].bits() : seed;
-  order.max_tokens = count(params["max_tokens"], any_count, 1);
-  order.samples = count(body["num_samples"], 1, 1, most_samples);
+  SampleOperation operation{.request = {.prompt = read_input(body["prompt"]), .sampling = read_sampling(params)}};
+  operation.seed = params["seed"] ? params["seed"].bits() : seed;
+  operation.max_tokens = count(params["max_tokens"], any_count, 1);
+  operation.samples = count(body["num_samples"], 1, 1, most_samples);
   const std::int32_t likeliest = count(body["topk_prompt_logprobs"], 0, 0, most_likeliest);
-  if (body["prompt_logprobs"].flag(false) || likeliest > 0) order.request.score_prompt = likeliest;
-  if (const Field last = body["prompt_logprobs_last_n"]) order.scored_tokens = last.whole(1);
-  return order;
+  if (body["prompt_logprobs"].flag(false) || likeliest > 0) operation.request.score_prompt = likeliest;
+  if (const Field last = body["prompt_logprobs_last_n"]) operation.scored_tokens = last.whole(1);
+  return operation;
 }
 
 std::string to_json_text(const Result& result) {

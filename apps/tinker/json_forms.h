@@ -15,10 +15,10 @@ Pass read_pass(const Field& input, bool backward);
 OptimizerSettings read_optimizer(const Field& body);
 
 /// `unnamed` is the name if the request gives none.
-SaveOrder read_save(const Field& body, const char* kind, const std::string& unnamed);
+SaveOperation read_save(const Field& body, const char* kind, const std::string& unnamed);
 
 /// `seed` serves if the request gives none.
-SampleOrder read_sample(const Field& body, std::uint64_t seed);
+SampleOperation read_sample(const Field& body, std::uint64_t seed);
 
 std::string to_json_text(const Result& result);
 

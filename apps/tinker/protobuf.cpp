@@ -130,9 +130,9 @@ PassRequest pass_from_protobuf(const std::string& bytes) {
   if (!message.ParseFromString(bytes)) throw InputError("the body is not a protobuf ForwardBackwardRequest");
   PassRequest request{.model = message.model_id(), .seq_id = message.seq_id(), .fingerprint = fingerprint_of(message)};
   try {
-    request.order = read_pass(message);
+    request.operation = read_pass(message);
   } catch (const InputError& error) {
-    request.order = RefusedOrder{.cause = error.what(), .backward = !message.forward_only()};
+    request.operation = RefusedOperation{.cause = error.what(), .backward = !message.forward_only()};
   }
   return request;
 }

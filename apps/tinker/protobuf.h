@@ -12,7 +12,7 @@ struct PassRequest {
   std::string model;
   std::int64_t seq_id = 0;
   std::size_t fingerprint = 0;
-  ModelOrder order;  ///< A Pass, or what is wrong with it.
+  ModelOperation operation;  ///< A Pass, or what is wrong with it.
 };
 
 /// Throws InputError only if the bytes are no such message, or one of too many fields.

@@ -34,9 +34,9 @@ void Request::decode(const std::string& body) {
   }
   pass_ = {.model = fields["model_id"].text(), .seq_id = seq_id_of(fields)};
   try {
-    pass_->order = read_pass(fields[name + "_input"], backward);
+    pass_->operation = read_pass(fields[name + "_input"], backward);
   } catch (const InputError& error) {
-    pass_->order = RefusedOrder{.cause = error.what(), .backward = backward};
+    pass_->operation = RefusedOperation{.cause = error.what(), .backward = backward};
   }
 }
 

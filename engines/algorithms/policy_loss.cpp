@@ -3,7 +3,7 @@
 #include <ATen/TensorOperators.h>
 
 #include "engines/algorithms/bounds.h"
-#include "engines/algorithms/policy_totals.h"
+#include "messages/training.h"
 
 namespace troupe {
 namespace {

@@ -32,7 +32,7 @@ void troupe::read_arrow_rows(const std::string& /*path*/, const RowVisitor& /*vi
 #include "engines/data/json_text.h"
 #include "engines/data/key_names.h"
 #include "engines/support/interrupt.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

@@ -17,8 +17,8 @@
 #include "engines/text/chat_template.h"
 #include "engines/text/jinja/limit_error.h"
 #include "engines/text/jinja/strings.h"
-#include "engines/text/regex.h"
 #include "engines/text/text_codec.h"
+#include "engines/text/unicode/regex.h"
 
 namespace troupe {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "engines/data/key_names.h"
 #include "engines/data/raw_row.h"
-#include "engines/text/json_outline.h"
+#include "engines/support/json_outline.h"
 
 namespace troupe {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "engines/data/key_names.h"
 #include "engines/support/error.h"
-#include "engines/text/regex.h"
+#include "engines/text/unicode/regex.h"
 
 namespace troupe {
 namespace {

@@ -191,7 +191,7 @@ class ExampleReader {
 
   [[nodiscard]] Example read(const Row& row) const { return encode(lesson_of(row)); }
 
-  [[nodiscard]] RowFindings check(const Row& row, std::size_t max_tokens) const {
+  [[nodiscard]] RowProblems check(const Row& row, std::size_t max_tokens) const {
     const Lesson lesson = lesson_of(row);
     const Example example = encode(lesson);
     const std::size_t tokens = example.tokens.size();
@@ -209,13 +209,13 @@ class ExampleReader {
     for (std::size_t i = 0; i < tokens && !learns_to_stop; ++i) {
       learns_to_stop = example.mask[i] != 0 && std::ranges::count(format_.codec().stop_tokens(), example.tokens[i]) > 0;
     }
-    RowFindings findings{.tokens = tokens, .identity = lesson.identity + format_.variables_identity(row)};
+    RowProblems diagnostics{.tokens = tokens, .identity = lesson.identity + format_.variables_identity(row)};
     if (!learns_to_stop) {
-      findings.warnings.emplace_back(
+      diagnostics.warnings.emplace_back(
           "no stop token is learnt, so the model will not learn to end its turn; make the chat template end the "
           "assistant's turn with one, inside any generation block");
     }
-    return findings;
+    return diagnostics;
   }
 
  private:

@@ -10,8 +10,8 @@
 #include "engines/data/key_names.h"
 #include "engines/data/raw_row.h"
 #include "engines/support/error.h"
-#include "engines/text/json_outline.h"
-#include "engines/text/utf8.h"
+#include "engines/support/json_outline.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

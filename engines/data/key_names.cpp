@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "engines/text/regex.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/regex.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

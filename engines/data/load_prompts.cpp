@@ -12,7 +12,7 @@
 #include "engines/data/row_checker.h"
 #include "engines/data/row_identity.h"
 #include "engines/support/error.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {
@@ -33,7 +33,7 @@ class PromptReader {
             .columns = other_columns(row)};
   }
 
-  [[nodiscard]] RowFindings check(const Row& row, std::size_t max_tokens) const {
+  [[nodiscard]] RowProblems check(const Row& row, std::size_t max_tokens) const {
     const Json given = format_.given_prompt(row);
     const PromptFormat::MadePrompt made = format_.make(given, row);
     const std::size_t tokens = made.tokens.size();
@@ -108,20 +108,20 @@ LoadedPrompts load_prompts(const DataSource& source, const DataSettings& setting
   PromptReader reader(settings, std::move(codec));
   std::mutex reward_mutex;
   CheckedRows checked = check_rows(source, settings, [&](const Row& row) {
-    RowFindings findings = reader.check(row, limits.max_prompt_tokens);
+    RowProblems diagnostics = reader.check(row, limits.max_prompt_tokens);
     for (const std::string& column : limits.needed_columns) {
       if (row.fields().contains(column)) continue;
       throw InputError(
           fmt::format("no key '{}', which the reward or the environment reads; add it to the row's keys: {}", column,
                       row.key_list()));
     }
-    if (!limits.label_problem) return findings;
+    if (!limits.label_problem) return diagnostics;
     const std::string label = required_label(row, settings.label_key);
     const std::scoped_lock lock(reward_mutex);
     if (const std::optional<std::string> problem = limits.label_problem(label)) {
       throw InputError(fmt::format("label {}: {}", excerpt(label), *problem));
     }
-    return findings;
+    return diagnostics;
   });
   return {.prompts = std::make_shared<StoredPrompts>(std::move(reader), std::move(checked.rows)),
           .warnings = std::move(checked.warnings),

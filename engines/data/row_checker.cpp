@@ -36,7 +36,7 @@ std::size_t thread_count() {
 struct PendingRow {
   const DataFile* file;
   RawRow raw;
-  RowFindings findings;
+  RowProblems diagnostics;
   std::uint64_t columns_checksum = 0;
 
   [[nodiscard]] std::string place() const { return place_in(file->name); }
@@ -168,7 +168,7 @@ class RowChecker {
       try {
         if (!row.raw.trouble.empty()) continue;
         const Row parsed(row.raw.json);
-        row.findings = check_(parsed);
+        row.diagnostics = check_(parsed);
         row.columns_checksum = columns_checksum(parsed.exact_fields());
       } catch (const jinja::LimitError& error) {
         throw jinja::LimitError(fmt::format("{}: {}; no more rows are tried", row.place(), error.what()));
@@ -192,13 +192,13 @@ class RowChecker {
       complaints_.add(row);
       return;
     }
-    const std::string& identity = row.findings.identity;
+    const std::string& identity = row.diagnostics.identity;
     checksum_ = XXH3_64bits_withSeed(identity.data(), identity.size(), checksum_ + rows());
     columns_checksum_ =
         XXH3_64bits_withSeed(&row.columns_checksum, sizeof row.columns_checksum, columns_checksum_ + rows());
     store_->add(rows(), row.raw.json);
-    ++lengths_[row.findings.tokens];
-    for (const std::string_view warning : row.findings.warnings) {
+    ++lengths_[row.diagnostics.tokens];
+    for (const std::string_view warning : row.diagnostics.warnings) {
       if (WarnedRows& warned = warned_[warning]; warned.count++ == 0) warned.first = row.place();
     }
   }

@@ -16,14 +16,14 @@ namespace troupe {
 class Row;
 
 /// What a check learnt about a usable row.
-struct RowFindings {
+struct RowProblems {
   std::size_t tokens = 0;
   std::string identity;                    ///< What would make it another row if it changed.
   std::vector<std::string_view> warnings;  ///< Constant texts.
 };
 
 /// Throws InputError for a bad row. It is called on several threads at once.
-using RowCheck = std::function<RowFindings(const Row&)>;
+using RowCheck = std::function<RowProblems(const Row&)>;
 
 struct CheckedRows {
   std::shared_ptr<const RowStore> rows;  ///< Never empty.

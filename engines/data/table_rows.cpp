@@ -11,8 +11,8 @@
 #include "engines/data/key_names.h"
 #include "engines/support/error.h"
 #include "engines/text/jinja/strings.h"
-#include "engines/text/regex.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/regex.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

@@ -12,7 +12,7 @@
 #include "engines/data/raw_row.h"
 #include "engines/support/error.h"
 #include "engines/support/interrupt.h"
-#include "engines/text/utf16.h"
+#include "engines/text/unicode/utf16.h"
 
 namespace troupe {
 namespace {

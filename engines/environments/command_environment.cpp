@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "engines/rewards/json_lines_child.h"
+#include "engines/scripts/json_lines_child.h"
 
 namespace troupe {
 namespace {

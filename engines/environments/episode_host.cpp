@@ -12,10 +12,10 @@
 
 #include "engines/data/chat_checks.h"
 #include "engines/data/prompt_format.h"
-#include "engines/rewards/trim.h"
 #include "engines/support/secrets.h"
+#include "engines/support/trim.h"
 #include "engines/text/text_codec.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "engines/devices/placement.h"
 #include "engines/hub/model_source.h"
-#include "engines/model/lora_settings.h"
-#include "engines/model/placement.h"
 #include "engines/support/registry.h"
+#include "engines/weights/lora_settings.h"
 #include "messages/options.h"
 #include "messages/sampling.h"
 #include "messages/weights.h"
@@ -38,7 +38,7 @@ struct InferenceEngineSettings {
   Options options;
   /// With two or more, these devices split each layer between them, and `placement.index` is the first.
   std::vector<std::int64_t> devices;
-  bool takes_turns = false;  ///< Gives its KV cache's memory back to the device whenever it has no work.
+  bool shares_device = false;  ///< Gives its KV cache's memory back to the device whenever it has no work.
 };
 
 struct InferenceProgress {

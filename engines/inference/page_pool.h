@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "engines/kernels/kv_pages.h"
+#include "engines/ops/kv_pages.h"
 
 namespace troupe {
 

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engines/inference/decoder.h"
+#include "engines/inference/model_runner.h"
 #include "engines/inference/scheduler.h"
 #include "engines/inference/weight_adopter.h"
-#include "engines/kernels/cores.h"
-#include "engines/kernels/dispatch.h"
+#include "engines/ops/dispatch.h"
+#include "engines/ops/thread_pool.h"
 #include "engines/support/error.h"
 #include "engines/support/random.h"
 #include "engines/text/text_codec.h"
@@ -31,7 +31,7 @@ class PagedEngine final : public InferenceEngine {
         scheduler_({.pages = cache_pages(settings, *layout_),
                     .max_batch = settings.max_batch,
                     .prefill_tokens = max_prefill_tokens}),
-        decoder_(settings, layout_, adopter_, scheduler_.pool().capacity()) {
+        runner_(settings, layout_, adopter_, scheduler_.pool().capacity()) {
     if (settings.max_batch < 1) throw InputError("the inference engine's max_batch must be at least 1");
     if (settings.quantization != Quantization::none && !can_quantize(settings.placement)) {
       throw InputError("generator.quantization: int8 needs the AVX2 or AVX-512 kernels, in fp32; set it to none");
@@ -60,7 +60,7 @@ class PagedEngine final : public InferenceEngine {
     std::optional<WeightSnapshot> adopted = pinned ? std::optional(adopt(*pinned)) : std::nullopt;
     if (request.score_prompt) {
       prompt_scores_[request.id] =
-          decoder_.score(*adopted.value_or(latest_).tensors, request.prompt, *request.score_prompt);
+          runner_.score(*adopted.value_or(latest_).tensors, request.prompt, *request.score_prompt);
     }
     ActiveGroup& group = scheduler_.add(std::move(request), std::move(adopted));
     for (ActiveResponse& active : group.responses) take_up(active, group.request.sampling);
@@ -185,8 +185,8 @@ class PagedEngine final : public InferenceEngine {
 
   void rest_if_idle() {
     if (!scheduler_.empty()) return;
-    if (settings_.takes_turns) scheduler_.evict_parked();
-    decoder_.rest(/*holds_pages=*/scheduler_.pool().available() < scheduler_.pool().capacity());
+    if (settings_.shares_device) scheduler_.evict_parked();
+    runner_.rest(/*holds_pages=*/scheduler_.pool().available() < scheduler_.pool().capacity());
   }
 
   std::vector<DrawnToken> run(const BatchPlan& plan) {
@@ -198,7 +198,7 @@ class PagedEngine final : public InferenceEngine {
                         .settings = &request.sampling,
                         .uniform = random_uniform({request.draws[next.response].seed, position})});
     }
-    return decoder_.run(plan, draws_);
+    return runner_.run(plan, draws_);
   }
 
   static std::string unusable(Version version) {
@@ -255,7 +255,7 @@ class PagedEngine final : public InferenceEngine {
   std::shared_ptr<const ModelLayout> layout_;
   WeightAdopter adopter_;
   Scheduler scheduler_;
-  Decoder decoder_;
+  ModelRunner runner_;
   WeightSnapshot latest_;
   std::vector<TokenDraw> draws_;
   std::map<std::uint64_t, PromptScores> prompt_scores_;  ///< Of unfinished groups.
@@ -264,7 +264,7 @@ class PagedEngine final : public InferenceEngine {
 }  // namespace
 
 bool can_quantize(Placement placement) {
-  return placement.device == DeviceKind::cpu && placement.dtype == ComputeType::fp32 && cpu_routines() != nullptr;
+  return placement.device == DeviceKind::cpu && placement.dtype == ComputeType::fp32 && cpu_kernels() != nullptr;
 }
 
 std::shared_ptr<InferenceEngine> make_paged_engine(const InferenceEngineSettings& settings) {

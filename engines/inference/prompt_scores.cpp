@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "engines/kernels/packed_attention.h"
-#include "engines/kernels/twins.h"
+#include "engines/ops/packed_attention.h"
+#include "engines/ops/twins.h"
 #include "engines/support/error.h"
 
 namespace troupe {

@@ -2,11 +2,11 @@
 
 #include <stdexcept>
 
-#include "engines/kernels/compute_scope.h"
-#include "engines/model/adapted_weights.h"
-#include "engines/model/adapter_config.h"
-#include "engines/model/shared_base.h"
+#include "engines/ops/compute_scope.h"
 #include "engines/support/tensor_pieces.h"
+#include "engines/weights/adapted_weights.h"
+#include "engines/weights/adapter_config.h"
+#include "engines/weights/shared_base.h"
 
 namespace troupe {
 
@@ -41,9 +41,9 @@ WeightAdopter::WeightAdopter(InferenceEngineSettings settings, std::shared_ptr<c
     : settings_(std::move(settings)), layout_(std::move(layout)) {
   const std::vector<Placement> placements = placements_of(settings_);
   for (const Placement placement : placements) {
-    const Split split{.in_team = {.rank = std::ssize(devices_), .size = std::ssize(placements)}};
-    Device& device =
-        devices_.emplace_back(Device{.placement = placement, .split = split, .layout = share_of(layout_, split)});
+    const Sharding sharding{.tp = {.rank = std::ssize(devices_), .size = std::ssize(placements)}};
+    Device& device = devices_.emplace_back(
+        Device{.placement = placement, .sharding = sharding, .layout = shard_of(layout_, sharding)});
     if (settings_.lora.rank == 0) continue;
     const ComputeScope scope(placement);
     device.held_base = base(device);
@@ -52,15 +52,15 @@ WeightAdopter::WeightAdopter(InferenceEngineSettings settings, std::shared_ptr<c
 
 std::shared_ptr<const ModelWeights> WeightAdopter::base(const Device& device) const {
   if (device.held_base) return device.held_base;
-  return shared_base(settings_.model, layout_, device.placement, settings_.seed, device.split);
+  return shared_base(settings_.model, layout_, device.placement, settings_.seed, device.sharding);
 }
 
 bool WeightAdopter::is_adopted(const NamedTensors& tensors) const {
   if (devices_.size() == 1) return devices_.front().can_use(tensors);
   const auto* const joined = dynamic_cast<const JoinedTensors*>(&tensors);
   return joined != nullptr &&
-         std::ranges::equal(devices_, joined->shares(),
-                            [](const Device& device, const auto& share) { return device.can_use(*share); });
+         std::ranges::equal(devices_, joined->shards(),
+                            [](const Device& device, const auto& shard) { return device.can_use(*shard); });
 }
 
 WeightAdopter::Adopted WeightAdopter::adopt(const std::shared_ptr<const NamedTensors>& tensors) const {
@@ -69,41 +69,41 @@ WeightAdopter::Adopted WeightAdopter::adopt(const std::shared_ptr<const NamedTen
 }
 
 WeightAdopter::Adopted WeightAdopter::copy_model(const NamedTensors& tensors) const {
-  const SlotReader reader = share_reader(*layout_, reader_of(tensors));
-  std::vector<std::vector<Affine>> modules(devices_.size());
+  const SlotReader reader = shard_reader(*layout_, reader_of(tensors));
+  std::vector<std::vector<LinearWeights>> modules(devices_.size());
   for (ModuleId id = 0; id < layout_->modules.size(); ++id) {
     for (std::size_t rank = 0; rank < devices_.size(); ++rank) {
       modules[rank].push_back(read_module(devices_[rank].layout->modules[id], reader, devices_[rank].placement));
     }
   }
-  JoinedTensors::Shares shares;
+  JoinedTensors::Shards shards;
   for (const Device& device : devices_) {
-    shares.push_back(std::make_shared<ModelWeights>(device.layout, std::move(modules[shares.size()])));
+    shards.push_back(std::make_shared<ModelWeights>(device.layout, std::move(modules[shards.size()])));
   }
-  return join_shares(std::move(shares));
+  return join_shards(std::move(shards));
 }
 
 WeightAdopter::Adopted WeightAdopter::copy_adapter(const NamedTensors& tensors) const {
   const AdapterCopy copy(*layout_, tensors, lora_alpha(settings_.model, settings_.lora));
-  const SlotReader reader = share_reader(*copy.layout, reader_of(*copy.tensors));
-  JoinedTensors::Shares shares;
+  const SlotReader reader = shard_reader(*copy.layout, reader_of(*copy.tensors));
+  JoinedTensors::Shards shards;
   for (const Device& device : devices_) {
-    const std::shared_ptr<const AdapterLayout> layout = share_of(*layout_, copy.layout, device.split);
-    shares.push_back(
+    const std::shared_ptr<const AdapterLayout> layout = shard_of(*layout_, copy.layout, device.sharding);
+    shards.push_back(
         std::make_shared<AdaptedWeights>(base(device), layout, ModelWeights(layout, reader, device.placement)));
   }
-  return join_shares(std::move(shares));
+  return join_shards(std::move(shards));
 }
 
 WeightAdopter::Adopted WeightAdopter::quantized(const NamedTensors& adopted) {
   const ComputeScope scope;
-  JoinedTensors::Shares shares;
-  for (Device& device : devices_) shares.push_back(device.quantized(share(adopted, shares.size())));
-  return join_shares(std::move(shares));
+  JoinedTensors::Shards shards;
+  for (Device& device : devices_) shards.push_back(device.quantized(shard(adopted, shards.size())));
+  return join_shards(std::move(shards));
 }
 
-const NamedWeights& WeightAdopter::share(const NamedTensors& adopted, std::size_t rank) const {
-  const NamedTensors& own = devices_.size() == 1 ? adopted : *static_cast<const JoinedTensors&>(adopted).shares()[rank];
+const NamedWeights& WeightAdopter::shard(const NamedTensors& adopted, std::size_t rank) const {
+  const NamedTensors& own = devices_.size() == 1 ? adopted : *static_cast<const JoinedTensors&>(adopted).shards()[rank];
   return static_cast<const NamedWeights&>(own);
 }
 

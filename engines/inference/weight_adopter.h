@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "engines/inference/inference_engine.h"
-#include "engines/model/layout_share.h"
-#include "engines/model/model_weights.h"
+#include "engines/weights/model_weights.h"
+#include "engines/weights/sharding.h"
 
 namespace troupe {
 
@@ -27,12 +27,12 @@ class WeightAdopter {
   /// With products in 8 bits. An adapter stays exact, so its base is rounded once for all its versions.
   [[nodiscard]] Adopted quantized(const NamedTensors& adopted);
 
-  [[nodiscard]] const NamedWeights& share(const NamedTensors& adopted, std::size_t rank) const;
+  [[nodiscard]] const NamedWeights& shard(const NamedTensors& adopted, std::size_t rank) const;
 
  private:
   struct Device {
     Placement placement;
-    Split split;
+    Sharding sharding;
     std::shared_ptr<const TensorLayout> layout;
     std::shared_ptr<const ModelWeights> held_base;  ///< If the settings promise adapters.
     std::shared_ptr<const ModelWeights> rounded_from;

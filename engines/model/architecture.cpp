@@ -15,7 +15,8 @@ struct Defaults {
   Index context = 0;
   Index head_dim = 0;  ///< 0 divides the width among the heads.
   double norm_eps = 1e-6;
-  std::optional<double> turned_share;  ///< Of a head. Only a family that has this can turn less than all of it.
+  std::optional<double>
+      partial_rotary_factor;  ///< Of a head. Only a family that has this can turn less than all of it.
 };
 
 Index layer_count(const ConfigReader& config, const std::string& key) {
@@ -45,16 +46,16 @@ Architecture llama_like(const ConfigReader& config, const Defaults& defaults) {
     const bool given_elsewhere = std::string_view(key) == "rope_theta" && config.has("rope_parameters/rope_theta");
     if (config.is_null(key) && !given_elsewhere) config.refuse(key, "must be a positive number");
   }
-  const Index width = config.size("hidden_size");
+  const Index hidden_size = config.size("hidden_size");
   const Index heads = config.size("num_attention_heads");
   const HeadShape attention{
       .heads = heads,
       .kv_heads = config.size("num_key_value_heads", heads),
-      .head_dim = config.size("head_dim", defaults.head_dim > 0 ? defaults.head_dim : width / heads)};
+      .head_dim = config.size("head_dim", defaults.head_dim > 0 ? defaults.head_dim : hidden_size / heads)};
   if (heads % attention.kv_heads != 0) config.refuse("num_key_value_heads", "must divide num_attention_heads");
   if (attention.head_dim == 0 || attention.head_dim % 2 != 0) config.refuse("head_dim", "must be even, to be rotated");
   const Index context = config.size("max_position_embeddings", defaults.context);
-  const Rotary rotary = read_rotary(config, attention.head_dim, context, defaults.turned_share);
+  const Rope rope = read_rope(config, attention.head_dim, context, defaults.partial_rotary_factor);
   return {.names = {.base = "model.",
                     .tokens = "embed_tokens",
                     .layers = "layers.",
@@ -67,13 +68,13 @@ Architecture llama_like(const ConfigReader& config, const Defaults& defaults) {
                     .final_norm = "norm",
                     .buffers = {".rotary_emb.inv_freq"}},
           .vocabulary = config.size("vocab_size"),
-          .context = std::max(context, rotary.stretched_context),
+          .context = std::max(context, rope.stretched_context),
           .layers = layer_count(config, "num_hidden_layers"),
-          .width = width,
-          .mlp_width = config.size("intermediate_size"),
+          .hidden_size = hidden_size,
+          .intermediate_size = config.size("intermediate_size"),
           .attention = attention,
           .norm_eps = config.positive("rms_norm_eps", defaults.norm_eps),
-          .rotary = rotary,
+          .rope = rope,
           .tied_head = config.flag("tie_word_embeddings", false)};
 }
 
@@ -114,9 +115,9 @@ Architecture qwen3(const ConfigReader& config) {
 
 Architecture glm(const ConfigReader& config) {
   Architecture model =
-      llama_like(config, {.context = 131072, .head_dim = 128, .norm_eps = 1.5625e-7, .turned_share = 0.5});
+      llama_like(config, {.context = 131072, .head_dim = 128, .norm_eps = 1.5625e-7, .partial_rotary_factor = 0.5});
   model.names.mlp_in = {"mlp.gate_up_proj"};
-  model.rotary.turns_neighbours = true;
+  model.rope.interleaved = true;
   model.qkv_bias = config.flag("attention_bias", true);
   return model;
 }
@@ -135,9 +136,9 @@ Architecture gpt2(const ConfigReader& config) {
   config.allow_only("add_cross_attention", {false});
   // transformers lets the names of the other families override GPT-2's own.
   const auto either = [&](const char* common, const char* own) { return config.has(common) ? common : own; };
-  const Index width = config.size(either("hidden_size", "n_embd"));
+  const Index hidden_size = config.size(either("hidden_size", "n_embd"));
   const Index heads = config.size(either("num_attention_heads", "n_head"));
-  if (width % heads != 0) config.refuse("n_head", "must divide n_embd");
+  if (hidden_size % heads != 0) config.refuse("n_head", "must divide n_embd");
   return {.names = {.base = "transformer.",
                     .tokens = "wte",
                     .positions = "wpe",
@@ -153,9 +154,9 @@ Architecture gpt2(const ConfigReader& config) {
           .vocabulary = config.size("vocab_size"),
           .context = config.size(either("max_position_embeddings", "n_positions"), 1024),
           .layers = layer_count(config, either("num_hidden_layers", "n_layer")),
-          .width = width,
-          .mlp_width = config.size("n_inner", 4 * width),
-          .attention = {.heads = heads, .kv_heads = heads, .head_dim = width / heads},
+          .hidden_size = hidden_size,
+          .intermediate_size = config.size("n_inner", 4 * hidden_size),
+          .attention = {.heads = heads, .kv_heads = heads, .head_dim = hidden_size / heads},
           .activation = Activation::gelu_tanh,
           .norm_eps = config.positive("layer_norm_epsilon", 1e-5),
           .layer_norm = true,

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "engines/hub/model_source.h"
-#include "engines/kernels/head_shape.h"
-#include "engines/kernels/routines.h"
-#include "engines/model/rotary.h"
+#include "engines/model/rope.h"
+#include "engines/ops/cpu_kernels.h"
+#include "engines/ops/head_shape.h"
 #include "messages/tokens.h"
 
 namespace troupe {
@@ -39,13 +39,13 @@ struct Architecture {
   Index vocabulary = 0;
   Index context = 0;
   Index layers = 0;
-  Index width = 0;
-  Index mlp_width = 0;
+  Index hidden_size = 0;
+  Index intermediate_size = 0;
   HeadShape attention;
-  Activation activation = Activation::gated_silu;
+  Activation activation = Activation::swiglu;
   double norm_eps = 0;
   bool layer_norm = false;  ///< With a bias; otherwise RMS norm, without.
-  Rotary rotary;
+  Rope rope;
   std::vector<Index> windows;  ///< By layer, how many keys a query sees, or 0 for all. Empty if no layer has a window.
   bool qkv_bias = false;
   bool attention_out_bias = false;

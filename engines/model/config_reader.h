@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engines/kernels/routines.h"
+#include "engines/ops/cpu_kernels.h"
 
 namespace troupe {
 

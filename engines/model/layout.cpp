@@ -37,8 +37,8 @@ ModuleId add_module(ModelLayout& layout, const std::string& prefix, const std::v
   return module;
 }
 
-ModuleId add_norm(ModelLayout& layout, const std::string& name, Index width) {
-  return add_module(layout, "", {name}, {.part_rows = {width}, .bias = layout.architecture.layer_norm});
+ModuleId add_norm(ModelLayout& layout, const std::string& name, Index hidden_size) {
+  return add_module(layout, "", {name}, {.part_rows = {hidden_size}, .bias = layout.architecture.layer_norm});
 }
 
 LayerModules add_layer(ModelLayout& layout, Index layer) {
@@ -50,22 +50,22 @@ LayerModules add_layer(ModelLayout& layout, Index layer) {
         layout, prefix, parts,
         {.part_rows = std::move(rows), .columns = columns, .bias = bias, .stored_transposed = model.stored_transposed});
   };
-  const auto optional_norm = [&](const std::string& name, Index width) {
-    return name.empty() ? std::nullopt : std::optional(add_norm(layout, prefix + name, width));
+  const auto optional_norm = [&](const std::string& name, Index hidden_size) {
+    return name.empty() ? std::nullopt : std::optional(add_norm(layout, prefix + name, hidden_size));
   };
   const Index queries = model.attention.query_width();
   const Index keys = model.attention.kv_heads * model.attention.head_dim;
-  const std::vector<Index> mlp_rows(model.activation == Activation::gated_silu ? 2 : 1, model.mlp_width);
-  return {.attention_norm = add_norm(layout, prefix + names.attention_norm, model.width),
-          .qkv = project(names.qkv, {queries, keys, keys}, model.width, model.qkv_bias),
+  const std::vector<Index> mlp_rows(model.activation == Activation::swiglu ? 2 : 1, model.intermediate_size);
+  return {.attention_norm = add_norm(layout, prefix + names.attention_norm, model.hidden_size),
+          .qkv = project(names.qkv, {queries, keys, keys}, model.hidden_size, model.qkv_bias),
           .query_norm = optional_norm(names.query_norm, model.attention.head_dim),
           .key_norm = optional_norm(names.key_norm, model.attention.head_dim),
-          .attention_out = project({names.attention_out}, {model.width}, queries, model.attention_out_bias),
-          .attention_out_norm = optional_norm(names.attention_out_norm, model.width),
-          .mlp_norm = add_norm(layout, prefix + names.mlp_norm, model.width),
-          .mlp_in = project(names.mlp_in, mlp_rows, model.width, model.mlp_bias),
-          .mlp_out = project({names.mlp_out}, {model.width}, model.mlp_width, model.mlp_bias),
-          .mlp_out_norm = optional_norm(names.mlp_out_norm, model.width)};
+          .attention_out = project({names.attention_out}, {model.hidden_size}, queries, model.attention_out_bias),
+          .attention_out_norm = optional_norm(names.attention_out_norm, model.hidden_size),
+          .mlp_norm = add_norm(layout, prefix + names.mlp_norm, model.hidden_size),
+          .mlp_in = project(names.mlp_in, mlp_rows, model.hidden_size, model.mlp_bias),
+          .mlp_out = project({names.mlp_out}, {model.hidden_size}, model.intermediate_size, model.mlp_bias),
+          .mlp_out_norm = optional_norm(names.mlp_out_norm, model.hidden_size)};
 }
 
 }  // namespace
@@ -77,12 +77,12 @@ std::vector<Index> TensorSlot::stored_shape() const {
 ModelLayout::ModelLayout(Architecture described, Head kind) : architecture(std::move(described)), head_kind(kind) {
   const ModuleNames& names = architecture.names;
   const auto add_table = [this](const std::string& name, Index rows, bool bias = false) {
-    return add_module(*this, "", {name}, {.part_rows = {rows}, .columns = architecture.width, .bias = bias});
+    return add_module(*this, "", {name}, {.part_rows = {rows}, .columns = architecture.hidden_size, .bias = bias});
   };
   tokens = add_table(names.base + names.tokens, architecture.vocabulary);
   if (!names.positions.empty()) positions = add_table(names.base + names.positions, architecture.context);
   for (Index layer = 0; layer < architecture.layers; ++layer) layers.push_back(add_layer(*this, layer));
-  final_norm = add_norm(*this, names.base + names.final_norm, architecture.width);
+  final_norm = add_norm(*this, names.base + names.final_norm, architecture.hidden_size);
   if (kind == Head::value) {
     head = add_table(value_head_name, 1, /*bias=*/true);
   } else {

@@ -14,12 +14,12 @@ namespace troupe {
 using ModuleId = std::size_t;
 
 /// How ranks split a module's weight or bias. Where they do not, each has a copy.
-struct Spread {
-  bool in_team = false;
-  bool among_teams = false;
-  bool answers = true;  ///< Of all the copies, this is the one that is read, and that counts in the gradient's norm.
+struct ShardSpec {
+  bool tp = false;
+  bool fsdp = false;
+  bool is_primary = true;  ///< Of all the copies, this is the one that is read, and that counts in the gradient's norm.
 
-  bool operator==(const Spread&) const = default;
+  bool operator==(const ShardSpec&) const = default;
 };
 
 /// A tensor of the checkpoint, as some rows of a module's weight or bias.
@@ -31,7 +31,7 @@ struct TensorSlot {
   std::vector<Index> shape;  ///< As the model computes with it: a projection is [out, in].
   bool stored_transposed = false;
   std::optional<TensorPiece> piece;  ///< In a rank's share, which names the slot after it. Padding has no name.
-  Spread spread;
+  ShardSpec shard;
 
   [[nodiscard]] std::vector<Index> stored_shape() const;
   bool operator==(const TensorSlot&) const = default;

@@ -11,8 +11,8 @@ namespace troupe {
 namespace {
 
 bool can_split(const Architecture& model, std::int64_t size) {
-  const Place last{.rank = size - 1, .size = size};
-  return size > 0 && model.attention.kv_heads % size == 0 && last.part_of(model.mlp_width).count > 0 &&
+  const GroupRank last{.rank = size - 1, .size = size};
+  return size > 0 && model.attention.kv_heads % size == 0 && last.part_of(model.intermediate_size).count > 0 &&
          last.part_of(model.vocabulary).count > 0;
 }
 
@@ -28,11 +28,11 @@ void check_tensor_parallel(const Architecture& model, std::int64_t size) {
                                model.attention.kv_heads, fmt::join(possible, " or ")));
 }
 
-Architecture team_member_of(Architecture model, Place place) {
+Architecture tp_shard_of(Architecture model, GroupRank place) {
   check_tensor_parallel(model, place.size);
   model.attention.heads /= place.size;
   model.attention.kv_heads /= place.size;
-  model.mlp_width = place.part_of(model.mlp_width).count;
+  model.intermediate_size = place.part_of(model.intermediate_size).count;
   model.vocabulary = place.part_of(model.vocabulary).count;
   return model;
 }

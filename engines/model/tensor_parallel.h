@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
+#include "engines/distributed/group_rank.h"
 #include "engines/model/architecture.h"
-#include "engines/ranks/place.h"
 
 namespace troupe {
 
@@ -11,6 +11,6 @@ namespace troupe {
 void check_tensor_parallel(const Architecture& model, std::int64_t size);
 
 /// The sizes with which one rank of such a team computes.
-Architecture team_member_of(Architecture model, Place place);
+Architecture tp_shard_of(Architecture model, GroupRank place);
 
 }  // namespace troupe

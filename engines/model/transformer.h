@@ -5,10 +5,10 @@
 #include <memory>
 #include <vector>
 
-#include "engines/kernels/heads.h"
-#include "engines/model/model_weights.h"
+#include "engines/distributed/tensor_parallel.h"
 #include "engines/model/packed_tokens.h"
-#include "engines/ranks/tensor_ranks.h"
+#include "engines/ops/heads.h"
+#include "engines/weights/model_weights.h"
 
 namespace troupe {
 
@@ -23,7 +23,7 @@ using BeforeLayer = std::function<void(Index layer, const at::Tensor& delta)>;
 class Transformer {
  public:
   Transformer(std::shared_ptr<const ModelLayout> layout, Placement placement, bool recompute_activations = false,
-              TensorRanks team = {});
+              TensorParallel tp = {});
 
   /// The last hidden state of each of `tokens.output_rows`. `weights` must outlive any backward pass.
   [[nodiscard]] at::Tensor hidden_states(const WeightProvider& weights, const PackedTokens& tokens,
@@ -36,19 +36,19 @@ class Transformer {
   [[nodiscard]] at::Tensor logits(const WeightProvider& weights, const at::Tensor& hidden) const;
 
   [[nodiscard]] const ModelLayout& layout() const { return *layout_; }
-  [[nodiscard]] const TensorRanks& team() const { return team_; }
+  [[nodiscard]] const TensorParallel& tp() const { return tp_; }
   [[nodiscard]] HeadShape own_heads() const { return own_heads_; }
 
  private:
-  [[nodiscard]] at::Tensor embed_tokens(const std::vector<std::int64_t>& ids, const Affine& table) const;
+  [[nodiscard]] at::Tensor embed_tokens(const std::vector<std::int64_t>& ids, const LinearWeights& table) const;
 
   /// Undefined for a model with learned positions.
-  [[nodiscard]] at::Tensor rotary_turns(const std::vector<std::int64_t>& positions) const;
+  [[nodiscard]] at::Tensor rope_cos_sin(const std::vector<std::int64_t>& positions) const;
 
   std::shared_ptr<const ModelLayout> layout_;
   at::TensorOptions options_;
   bool recompute_activations_;
-  TensorRanks team_;
+  TensorParallel tp_;
   HeadShape own_heads_;
 };
 

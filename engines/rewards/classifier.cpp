@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "engines/hub/adapter_source.h"
-#include "engines/model/model_io.h"
-#include "engines/model/safetensors.h"
 #include "engines/support/error.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
+#include "engines/weights/model_io.h"
+#include "engines/weights/safetensors.h"
 
 namespace troupe {
 namespace {

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "engines/rewards/built_in_rewards.h"
-#include "engines/rewards/json_lines_child.h"
 #include "engines/rewards/remote_reward.h"
+#include "engines/scripts/json_lines_child.h"
 
 namespace troupe {
 namespace {

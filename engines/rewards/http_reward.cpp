@@ -9,12 +9,12 @@
 
 #include "engines/hub/certificates.h"
 #include "engines/rewards/built_in_rewards.h"
-#include "engines/rewards/json_lines_child.h"
 #include "engines/rewards/remote_reward.h"
-#include "engines/rewards/trim.h"
+#include "engines/scripts/json_lines_child.h"
 #include "engines/support/interrupt.h"
 #include "engines/support/secrets.h"
-#include "engines/text/utf8.h"
+#include "engines/support/trim.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

@@ -8,9 +8,9 @@
 #include <string>
 #include <utility>
 
-#include "engines/rewards/json_lines_child.h"
 #include "engines/rewards/reward.h"
 #include "engines/rewards/reward_protocol.h"
+#include "engines/scripts/json_lines_child.h"
 
 namespace troupe {
 

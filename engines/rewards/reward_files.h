@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engines/rewards/reward.h"
-#include "engines/rewards/scripts.h"
+#include "engines/scripts/scripts.h"
 
 namespace troupe {
 

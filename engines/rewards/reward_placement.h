@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "engines/model/placement.h"
+#include "engines/devices/placement.h"
 #include "engines/rewards/reward.h"
 
 namespace troupe {

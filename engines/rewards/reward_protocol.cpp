@@ -5,9 +5,9 @@
 
 #include <cmath>
 
-#include "engines/rewards/json_lines_child.h"
 #include "engines/rewards/reward.h"
-#include "engines/text/utf8.h"
+#include "engines/scripts/json_lines_child.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "engines/rewards/built_in_rewards.h"
 #include "engines/rewards/rule_reward.h"
-#include "engines/rewards/trim.h"
-#include "engines/text/regex.h"
-#include "engines/text/utf8.h"
+#include "engines/support/trim.h"
+#include "engines/text/unicode/regex.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

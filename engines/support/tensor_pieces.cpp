@@ -55,12 +55,12 @@ const JoinedTensors::Listing& JoinedTensors::listing() const {
   if (listing_) return *listing_;
   Listing found;
   std::map<std::int64_t, std::string> in_order;
-  for (const auto& share : shares_) {
-    for (const std::string& name : share->names()) {
+  for (const auto& shard : shards_) {
+    for (const std::string& name : shard->names()) {
       const std::optional<TensorPiece> piece = TensorPiece::named(name);
       if (!piece) throw std::invalid_argument("a rank gave " + name + ", which is no piece of a tensor");
       in_order[piece->order] = piece->tensor;
-      found.sources[piece->tensor].push_back({.share = share.get(), .piece = *piece});
+      found.sources[piece->tensor].push_back({.shard = shard.get(), .piece = *piece});
     }
   }
   for (const auto& [order, name] : in_order) found.names.push_back(name);
@@ -85,8 +85,8 @@ TensorData JoinedTensors::read(const std::string& name) const {
   TensorData whole{.shape = all.front().piece.shape};
   const std::int64_t width = columns_of(whole.shape);
   whole.values.resize(whole.shape[0] * width);
-  for (const auto& [share, piece] : all) {
-    const TensorData part = share->read(piece.name());
+  for (const auto& [shard, piece] : all) {
+    const TensorData part = shard->read(piece.name());
     if (std::ssize(part.values) != piece.rows.count * piece.columns.count) refuse_pieces(name);
     for (std::int64_t row = 0; row < piece.rows.count; ++row) {
       std::copy_n(&part.values[row * piece.columns.count], piece.columns.count,
@@ -96,9 +96,9 @@ TensorData JoinedTensors::read(const std::string& name) const {
   return whole;
 }
 
-std::shared_ptr<const NamedTensors> join_shares(JoinedTensors::Shares shares) {
-  if (shares.size() == 1 || !shares.front()) return shares.front();
-  return std::make_shared<JoinedTensors>(std::move(shares));
+std::shared_ptr<const NamedTensors> join_shards(JoinedTensors::Shards shards) {
+  if (shards.size() == 1 || !shards.front()) return shards.front();
+  return std::make_shared<JoinedTensors>(std::move(shards));
 }
 
 }  // namespace troupe

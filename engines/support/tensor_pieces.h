@@ -44,18 +44,18 @@ struct TensorPiece {
 /// own order if it is read in the order of its names.
 class JoinedTensors final : public NamedTensors {
  public:
-  using Shares = std::vector<std::shared_ptr<const NamedTensors>>;
+  using Shards = std::vector<std::shared_ptr<const NamedTensors>>;
 
-  explicit JoinedTensors(Shares shares) : shares_(std::move(shares)) {}
+  explicit JoinedTensors(Shards shards) : shards_(std::move(shards)) {}
 
-  [[nodiscard]] const Shares& shares() const { return shares_; }
+  [[nodiscard]] const Shards& shards() const { return shards_; }
   [[nodiscard]] std::vector<std::string> names() const override { return listing().names; }
 
   /// Throws if the pieces do not make up the tensor.
   [[nodiscard]] TensorData read(const std::string& name) const override;
 
   struct Source {
-    const NamedTensors* share = nullptr;
+    const NamedTensors* shard = nullptr;
     TensorPiece piece;
   };
 
@@ -69,12 +69,12 @@ class JoinedTensors final : public NamedTensors {
 
   [[nodiscard]] const Listing& listing() const;
 
-  Shares shares_;
+  Shards shards_;
   mutable std::mutex mutex_;
   mutable std::optional<Listing> listing_;
 };
 
 /// A lone share is the whole.
-std::shared_ptr<const NamedTensors> join_shares(JoinedTensors::Shares shares);
+std::shared_ptr<const NamedTensors> join_shards(JoinedTensors::Shards shards);
 
 }  // namespace troupe

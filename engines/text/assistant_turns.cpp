@@ -9,8 +9,8 @@
 #include "engines/support/error.h"
 #include "engines/text/chat_template.h"
 #include "engines/text/jinja/strings.h"
-#include "engines/text/tokenizer.h"
-#include "engines/text/utf8.h"
+#include "engines/text/tokenizer/tokenizer.h"
+#include "engines/text/unicode/utf8.h"
 #include "engines/text/verbatim.h"
 
 namespace troupe {

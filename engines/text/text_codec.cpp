@@ -12,11 +12,11 @@
 #include "engines/text/assistant_turns.h"
 #include "engines/text/chat_template.h"
 #include "engines/text/jinja/strings.h"
-#include "engines/text/settings.h"
-#include "engines/text/tokenizer.h"
-#include "engines/text/tokenizer_files.h"
+#include "engines/text/tokenizer/settings.h"
+#include "engines/text/tokenizer/tokenizer.h"
+#include "engines/text/tokenizer/tokenizer_files.h"
 #include "engines/text/turn_marks.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 #include "engines/text/verbatim.h"
 
 namespace troupe {

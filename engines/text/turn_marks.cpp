@@ -9,8 +9,8 @@
 #include "engines/support/error.h"
 #include "engines/text/chat_template.h"
 #include "engines/text/jinja/strings.h"
-#include "engines/text/regex.h"
-#include "engines/text/tokenizer.h"
+#include "engines/text/tokenizer/tokenizer.h"
+#include "engines/text/unicode/regex.h"
 
 namespace troupe {
 namespace {

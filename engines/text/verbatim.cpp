@@ -4,7 +4,7 @@
 
 #include "engines/support/error.h"
 #include "engines/text/jinja/strings.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

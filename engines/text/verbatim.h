@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engines/text/text_span.h"
+#include "engines/text/unicode/text_span.h"
 
 /// Marks that pass through a chat template with a message, and show afterwards which part of the chat must stay text.
 namespace troupe {

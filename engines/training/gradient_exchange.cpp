@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "engines/kernels/backward.h"
+#include "engines/ops/backward.h"
 #include "engines/support/error.h"
 
 namespace troupe {
@@ -22,9 +22,9 @@ std::int64_t hash_of_shapes(const ModelWeights& weights) {
 
 GradientExchange::GradientExchange(Mesh mesh, const ModelWeights& weights)
     : mesh_(std::move(mesh)), modules_(weights.layout().modules.size()), unsent_(modules_) {
-  const bool peers_agree = all_agree(mesh_.peers.get(), hash_of_shapes(weights));
-  const bool team_agrees = all_agree(mesh_.team.get(), weights.module(0).weight.dim());
-  if (!peers_agree || !team_agrees) {
+  const bool dp_agrees = all_agree(mesh_.dp_group.get(), hash_of_shapes(weights));
+  const bool tp_agrees = all_agree(mesh_.tp_group.get(), weights.module(0).weight.dim());
+  if (!dp_agrees || !tp_agrees) {
     throw InputError(
         "the workers of one trainer lay out their weights differently; give them the same model, and "
         "processors that run the same kind of kernels");
@@ -33,15 +33,15 @@ GradientExchange::GradientExchange(Mesh mesh, const ModelWeights& weights)
 
 void GradientExchange::send_from(ModuleId first, const ModelWeights& weights) {
   while (unsent_ > first) {
-    weights.for_each_tensor(--unsent_, [this](const at::Tensor& parameter, Spread spread) {
-      RankGroup* const ranks = mesh_.copies(spread);
+    weights.for_each_tensor(--unsent_, [this](const at::Tensor& parameter, ShardSpec shard) {
+      RankGroup* const ranks = mesh_.copies(shard);
       if (ranks != nullptr) last_sent_[ranks] = ranks->all_reduce(gradient_of(parameter), Reduction::sum);
     });
   }
 }
 
 void GradientExchange::wait() {
-  for (const auto& [ranks, ticket] : last_sent_) ranks->wait(ticket);
+  for (const auto& [ranks, work] : last_sent_) ranks->wait(work);
 }
 
 bool GradientExchange::finish(bool loss_is_finite) {

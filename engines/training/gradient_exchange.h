@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "engines/model/model_weights.h"
 #include "engines/training/mesh.h"
+#include "engines/weights/model_weights.h"
 
 namespace troupe {
 
@@ -29,7 +29,7 @@ class GradientExchange {
   Mesh mesh_;
   ModuleId modules_;
   ModuleId unsent_;
-  std::map<RankGroup*, RankGroup::Ticket> last_sent_;
+  std::map<RankGroup*, RankGroup::Work> last_sent_;
 };
 
 }  // namespace troupe

@@ -2,13 +2,13 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/ones_like.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 
-#include "engines/kernels/backward.h"
-#include "engines/kernels/twins.h"
-#include "engines/training/targets.h"
-#include "engines/training/team_scores.h"
+#include "engines/ops/backward.h"
+#include "engines/ops/twins.h"
+#include "messages/training.h"
 
 namespace troupe {
 namespace {
@@ -45,6 +45,24 @@ void differentiate(const Loss& loss, const LossInput& input, Totals& totals) {
   for (const auto& [name, sum] : output.totals) totals[name] += sum;
 }
 
+/// As score_tokens, for vocabulary-parallel logits: this rank has those from `first_id` on. The ranks exchange four
+/// numbers a token, and all get the same scores.
+TokenScores score_tokens_vocab_parallel(const at::Tensor& logits, std::span<const Target> targets, double temperature,
+                                        const TensorParallel& tp, std::int64_t first_id) {
+  const at::Tensor dropped = dropped_ids(logits, targets, first_id);
+  at::Tensor z = tempered(logits, dropped, temperature);
+  z = z.sub(tp.max(z.detach().amax(1, /*keepdim=*/true)));
+  const at::Tensor masses = z.exp();
+  if (dropped.defined()) z = z.masked_fill(dropped, 0);
+
+  const at::Tensor ids = target_ids(targets, logits.device()).sub(first_id);
+  const at::Tensor columns = ids.clamp(0, logits.size(1) - 1);
+  const at::Tensor of_target = z.gather(1, columns).masked_fill(columns.ne(ids), 0).squeeze(1);
+  const std::vector<at::Tensor> sums = tp.sum(at::stack({masses.sum(1), masses.mul(z).sum(1), of_target})).unbind();
+  const at::Tensor log_total = sums[0].log();
+  return {.logprobs = sums[2].sub(log_total), .entropy = log_total.sub(sums[1].div(sums[0]))};
+}
+
 at::Tensor as_leaf(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.detach().requires_grad_() : tensor;
 }
@@ -69,7 +87,7 @@ HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights
   }
   const Index rows = hidden.size(0);
   const ModelLayout& layout = transformer.layout();
-  const Index outputs = transformer.team().place().largest_part(layout.rows(layout.head));
+  const Index outputs = transformer.tp().place().largest_part(layout.rows(layout.head));
   const Index chunk_logits = hidden.is_cpu() ? cpu_chunk_logits : gpu_chunk_logits;
   const Index step = ceil_div(rows, ceil_div(rows * outputs, chunk_logits));
   for (Index first = 0; first < rows; first += step) {
@@ -81,10 +99,10 @@ TokenScores HeadPass::score(const at::Tensor& hidden, Chunk chunk) const {
   const at::Tensor out = transformer_.head(weights_, hidden);
   if (transformer_.layout().head_kind == Head::value) return {.logprobs = out.squeeze(1)};
   const std::span<const Target> targets = std::span(targets_).subspan(chunk.first, chunk.rows);
-  const TensorRanks& team = transformer_.team();
-  if (team.is_alone()) return score_tokens(out, targets, temperature_);
-  const Span vocabulary = team.place().part_of(transformer_.layout().architecture.vocabulary);
-  return score_tokens_in_team(out, targets, temperature_, team, vocabulary.first);
+  const TensorParallel& tp = transformer_.tp();
+  if (tp.is_alone()) return score_tokens(out, targets, temperature_);
+  const Span vocabulary = tp.place().part_of(transformer_.layout().architecture.vocabulary);
+  return score_tokens_vocab_parallel(out, targets, temperature_, tp, vocabulary.first);
 }
 
 TokenScores HeadPass::outputs() const {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "engines/algorithms/loss.h"
-#include "engines/kernels/token_scores.h"
 #include "engines/model/transformer.h"
+#include "engines/ops/token_scores.h"
 #include "engines/training/micro_batch.h"
 
 namespace troupe {

@@ -29,22 +29,22 @@ Number reduced(RankGroup* ranks, Number own, Reduction reduction) {
 
 }  // namespace
 
-Mesh::Mesh(const std::shared_ptr<RankGroup>& ranks, std::int64_t team_size, Teams teams) {
+Mesh::Mesh(const std::shared_ptr<RankGroup>& ranks, std::int64_t tp_size, DataParallel data_parallel) {
   const std::int64_t rank = ranks ? ranks->rank() : 0;
   const std::int64_t size = ranks ? ranks->size() : 1;
-  if (team_size < 1 || size % team_size != 0) {
-    throw InputError(fmt::format("{} workers make up no whole number of tensor-parallel teams of {}", size, team_size));
+  if (tp_size < 1 || size % tp_size != 0) {
+    throw InputError(fmt::format("{} workers make up no whole number of tensor-parallel teams of {}", size, tp_size));
   }
-  split.in_team = {.rank = rank % team_size, .size = team_size};
-  if (teams == Teams::shard) split.among_teams = {.rank = rank / team_size, .size = size / team_size};
+  sharding.tp = {.rank = rank % tp_size, .size = tp_size};
+  if (data_parallel == DataParallel::fsdp) sharding.fsdp = {.rank = rank / tp_size, .size = size / tp_size};
   all = every(1, {.count = size}, ranks);
-  team = every(1, {.first = rank - split.in_team.rank, .count = team_size}, ranks);
-  peers = every(team_size, {.first = split.in_team.rank, .count = size / team_size}, ranks);
+  tp_group = every(1, {.first = rank - sharding.tp.rank, .count = tp_size}, ranks);
+  dp_group = every(tp_size, {.first = sharding.tp.rank, .count = size / tp_size}, ranks);
 }
 
-RankGroup* Mesh::copies(Spread spread) const {
-  if (spread.among_teams) return spread.in_team ? nullptr : team.get();
-  return spread.in_team ? peers.get() : all.get();
+RankGroup* Mesh::copies(ShardSpec shard) const {
+  if (shard.fsdp) return shard.tp ? nullptr : tp_group.get();
+  return shard.tp ? dp_group.get() : all.get();
 }
 
 std::int64_t largest(RankGroup* ranks, std::int64_t own) {

@@ -5,7 +5,7 @@
 #include <ranges>
 
 #include "engines/support/error.h"
-#include "engines/training/targets.h"
+#include "messages/training.h"
 
 namespace troupe {
 namespace {

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "engines/kernels/segment.h"
 #include "engines/model/architecture.h"
 #include "engines/model/packed_tokens.h"
+#include "engines/ops/segment.h"
 #include "messages/training.h"
 
 namespace troupe {

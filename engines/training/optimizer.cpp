@@ -33,10 +33,10 @@ Optimizer::Optimizer(const ModelWeights& parameters, Settings settings, ModelWei
   const std::vector<at::Tensor> firsts = first_.tensors();
   const std::vector<at::Tensor> seconds = second_.tensors();
   for (ModuleId id = 0; id < parameters.layout().modules.size(); ++id) {
-    parameters.for_each_tensor(id, [&](const at::Tensor& parameter, Spread spread) {
+    parameters.for_each_tensor(id, [&](const at::Tensor& parameter, ShardSpec shard) {
       const std::size_t index = states_.size();
       states_.push_back({.parameter = parameter.requires_grad_(), .first = firsts[index], .second = seconds[index]});
-      if (spread.answers) counted_.push_back(states_.back());
+      if (shard.is_primary) counted_.push_back(states_.back());
     });
   }
 }
@@ -44,7 +44,7 @@ Optimizer::Optimizer(const ModelWeights& parameters, Settings settings, ModelWei
 Optimizer::Optimizer(const ModelWeights& parameters, Settings settings)
     : Optimizer(parameters, settings, parameters.map(zeros), parameters.map(zeros), 0) {}
 
-void Optimizer::take_turn() {
+void Optimizer::onload() {
   if (std::exchange(on_device_, true)) return;
   for (const AdamState& state : states_) {
     move_to(settings_.device, state.parameter);
@@ -55,7 +55,7 @@ void Optimizer::take_turn() {
   }
 }
 
-bool Optimizer::end_turn() {
+bool Optimizer::offload() {
   if (settings_.offload != Offload::all) return false;
   on_device_ = false;
   old_weights_.clear();

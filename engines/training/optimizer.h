@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "engines/kernels/adamw.h"
-#include "engines/model/model_weights.h"
-#include "engines/ranks/rank_group.h"
+#include "engines/distributed/rank_group.h"
+#include "engines/ops/adamw.h"
+#include "engines/weights/model_weights.h"
 #include "messages/training.h"
 
 namespace troupe {
@@ -26,10 +26,10 @@ class Optimizer {
             std::int64_t steps);
 
   /// Brings to the device what belongs there, unless it is there.
-  void take_turn();
+  void onload();
 
   /// With Offload::all, leaves nothing on the device, and returns true. There must be no gradient to keep.
-  bool end_turn();
+  bool offload();
 
   /// Gives the gradient the memory of the weights before the last step, where nobody reads those any more. Freeing
   /// and allocating it instead would scatter the weights among the activations, and leave holes.

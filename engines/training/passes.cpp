@@ -4,8 +4,8 @@
 
 #include <exception>
 
-#include "engines/kernels/backward.h"
-#include "engines/kernels/packed_attention.h"
+#include "engines/ops/backward.h"
+#include "engines/ops/packed_attention.h"
 #include "engines/training/shared_prefix.h"
 
 namespace troupe {
@@ -48,11 +48,11 @@ void Passes::run(const std::vector<MicroBatch>& micros) const {
   }
 }
 
-void Passes::run_in_rounds(const std::vector<MicroBatch>& micros, RankGroup& peers) const {
-  const Index rounds = largest(&peers, std::ssize(micros));
+void Passes::run_in_rounds(const std::vector<MicroBatch>& micros, RankGroup& dp_group) const {
+  const Index rounds = largest(&dp_group, std::ssize(micros));
   if (rounds == 0) return;
   const MicroBatch idle{.tokens = {.ids = {0}, .positions = {0}, .output_rows = {0}}, .segments = {{.rows = 1}}};
-  GatheredWeights& gathered = *model.gathered();
+  FsdpWeights& gathered = *model.gathered();
   const auto gather = [&gathered](Index layer, const at::Tensor& delta) { gathered.before_layer(layer, delta); };
   std::exception_ptr failure;
   gathered.begin();

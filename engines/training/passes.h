@@ -22,7 +22,7 @@ struct Passes {
 
   /// For sharded weights, which all peers must gather together: they all make as many passes as the busiest. An error
   /// of `use` is passed on only after the last, so that nobody is left waiting.
-  void run_in_rounds(const std::vector<MicroBatch>& micros, RankGroup& peers) const;
+  void run_in_rounds(const std::vector<MicroBatch>& micros, RankGroup& dp_group) const;
 
  private:
   [[nodiscard]] at::Tensor hidden_states(const PackedTokens& tokens, const Attend& attend, bool last) const;

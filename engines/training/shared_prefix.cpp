@@ -4,8 +4,8 @@
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 
-#include "engines/kernels/backward.h"
-#include "engines/kernels/packed_attention.h"
+#include "engines/ops/backward.h"
+#include "engines/ops/packed_attention.h"
 
 namespace troupe {
 
@@ -15,7 +15,7 @@ SharedPrefix::SharedPrefix(std::span<const Token> tokens, const Forward& forward
   hidden_ = forward(packed, [this, records = c10::GradMode::is_enabled()](Index layer, const AttentionInput& input) {
     // Recomputation comes by a second time.
     if (layer == std::ssize(layers_)) {
-      layers_.push_back({.qkv = input.qkv.detach().requires_grad_(records), .turns = input.turns});
+      layers_.push_back({.qkv = input.qkv.detach().requires_grad_(records), .rope_cos_sin = input.rope_cos_sin});
       // Autograd would otherwise adopt a view of a whole micro-batch's gradient.
       if (records) gradient_of(layers_.back().qkv);
     }
@@ -32,7 +32,7 @@ Attend SharedPrefix::before(const std::vector<Segment>& segments) const {
     const AttentionInput& prefix = layers_[layer];
     AttentionInput joined = input;
     joined.qkv = at::cat({prefix.qkv, input.qkv});
-    if (input.turns.defined()) joined.turns = at::cat({prefix.turns, input.turns});
+    if (input.rope_cos_sin.defined()) joined.rope_cos_sin = at::cat({prefix.rope_cos_sin, input.rope_cos_sin});
     return packed_attention(joined, segments);
   };
 }

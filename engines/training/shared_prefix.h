@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "engines/kernels/segment.h"
 #include "engines/model/transformer.h"
+#include "engines/ops/segment.h"
 
 namespace troupe {
 

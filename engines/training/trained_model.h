@@ -3,11 +3,11 @@
 #include <memory>
 #include <optional>
 
-#include "engines/model/adapter_layout.h"
-#include "engines/model/model_weights.h"
-#include "engines/training/gathered_weights.h"
+#include "engines/training/fsdp_weights.h"
 #include "engines/training/mesh.h"
 #include "engines/training/training_engine.h"
+#include "engines/weights/adapter_layout.h"
+#include "engines/weights/model_weights.h"
 
 namespace troupe {
 
@@ -21,7 +21,7 @@ class TrainedModel {
   [[nodiscard]] bool trains_adapter() const { return adapter_ != nullptr; }
 
   /// What `weights` need before a pass, if they are sharded.
-  [[nodiscard]] GatheredWeights* gathered() const { return gathered_.get(); }
+  [[nodiscard]] FsdpWeights* gathered() const { return gathered_.get(); }
 
   /// What trains, which starts in host memory. A frozen model has none.
   [[nodiscard]] const ModelWeights& parameters() const { return parameters_.value(); }
@@ -37,7 +37,7 @@ class TrainedModel {
 
  private:
   [[nodiscard]] std::shared_ptr<const NamedWeights> complete(ModelWeights parameters) const;
-  void hold(std::shared_ptr<const NamedWeights> share);
+  void hold(std::shared_ptr<const NamedWeights> shard);
 
   std::shared_ptr<const ModelLayout> layout_;
   Mesh mesh_;
@@ -48,7 +48,7 @@ class TrainedModel {
   std::shared_ptr<const TensorLayout> trained_;
   std::optional<ModelWeights> parameters_;
   std::shared_ptr<const NamedWeights> held_;
-  std::unique_ptr<GatheredWeights> gathered_;
+  std::unique_ptr<FsdpWeights> gathered_;
   std::shared_ptr<const NamedWeights> weights_;
 };
 

@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <memory>
 
+#include "engines/devices/placement.h"
 #include "engines/hub/model_source.h"
 #include "engines/model/head.h"
-#include "engines/model/lora_settings.h"
-#include "engines/model/placement.h"
 #include "engines/support/registry.h"
+#include "engines/weights/lora_settings.h"
 #include "messages/training.h"
 #include "messages/weights.h"
 

@@ -6,10 +6,10 @@
 #include <stdexcept>
 #include <utility>
 
-#include "engines/kernels/backward.h"
-#include "engines/kernels/compute_scope.h"
-#include "engines/kernels/twins.h"
-#include "engines/model/devices.h"
+#include "engines/devices/devices.h"
+#include "engines/ops/backward.h"
+#include "engines/ops/compute_scope.h"
+#include "engines/ops/twins.h"
 #include "engines/support/error.h"
 #include "engines/training/gradient_exchange.h"
 #include "engines/training/head_pass.h"
@@ -21,11 +21,11 @@ namespace {
 
 class TransformerEngine final : public TrainingEngine {
  public:
-  TransformerEngine(const TrainingEngineSettings& settings, Teams teams)
+  TransformerEngine(const TrainingEngineSettings& settings, DataParallel data_parallel)
       : settings_(settings),
         layout_(std::make_shared<ModelLayout>(read_architecture(settings.model), settings.head)),
-        mesh_(settings.ranks, settings.tensor_parallel, teams),
-        transformer_(layout_, settings.placement, settings.recompute_activations, {mesh_.team, StreamRows::split}),
+        mesh_(settings.ranks, settings.tensor_parallel, data_parallel),
+        transformer_(layout_, settings.placement, settings.recompute_activations, {mesh_.tp_group, StreamRows::split}),
         model_(layout_, settings, mesh_) {
     if (settings.frozen) return;
     optimizer_.emplace(model_.parameters(), optimizer_settings());
@@ -89,7 +89,7 @@ class TransformerEngine final : public TrainingEngine {
     require_trainable();
     if (exchange_) finish_exchange();
     const ComputeScope scope(settings_.placement);
-    optimizer_->take_turn();
+    optimizer_->onload();
     const StepResult result = optimizer_->step(request, std::exchange(pending_, {}).loss_is_finite);
     settle();
     return result;
@@ -146,15 +146,15 @@ class TransformerEngine final : public TrainingEngine {
 
   /// Puts what trains where it stays between turns.
   void settle() {
-    if (optimizer_->end_turn()) {
+    if (optimizer_->offload()) {
       release_cached_memory(settings_.placement);
     } else {
-      optimizer_->take_turn();
+      optimizer_->onload();
     }
   }
 
   void send_whole_gradient() {
-    optimizer_->take_turn();
+    optimizer_->onload();
     optimizer_->recycle_old_weights();
     exchange_->send_from(0, model_.parameters());
   }
@@ -175,7 +175,7 @@ class TransformerEngine final : public TrainingEngine {
   }
 
   void run(const Passes& passes, const std::function<std::vector<MicroBatch>()>& make_micros) {
-    if (optimizer_) optimizer_->take_turn();
+    if (optimizer_) optimizer_->onload();
     if (!mesh_.shards()) {
       passes.run(make_micros());
       return;
@@ -188,7 +188,7 @@ class TransformerEngine final : public TrainingEngine {
     } catch (const InputError&) {
       refusal = std::current_exception();
     }
-    passes.run_in_rounds(micros, *mesh_.peers);
+    passes.run_in_rounds(micros, *mesh_.dp_group);
     if (refusal) std::rethrow_exception(refusal);
   }
 
@@ -206,12 +206,12 @@ class TransformerEngine final : public TrainingEngine {
 
 std::shared_ptr<TrainingEngine> make_replicated_engine(const TrainingEngineSettings& settings) {
   const ComputeScope scope(settings.placement);
-  return std::make_shared<TransformerEngine>(settings, Teams::replicate);
+  return std::make_shared<TransformerEngine>(settings, DataParallel::ddp);
 }
 
 std::shared_ptr<TrainingEngine> make_sharded_engine(const TrainingEngineSettings& settings) {
   const ComputeScope scope(settings.placement);
-  return std::make_shared<TransformerEngine>(settings, Teams::shard);
+  return std::make_shared<TransformerEngine>(settings, DataParallel::fsdp);
 }
 
 }  // namespace troupe

@@ -2,7 +2,7 @@
 
 /// Runs, engines and registries. It needs neither CAF's headers nor LibTorch's.
 
-#include "apps/program.h"
+#include "apps/cli/program.h"
 #include "engines/algorithms/advantage.h"
 #include "engines/algorithms/loss_registry.h"
 #include "engines/data/prompt_source.h"

@@ -5,12 +5,12 @@
 #include <set>
 
 #include "engines/hub/adapter_source.h"
-#include "engines/model/adapter_config.h"
-#include "engines/model/safetensors.h"
-#include "engines/model/tensor_files.h"
+#include "engines/support/append_file.h"
 #include "engines/support/durable.h"
 #include "engines/support/files.h"
-#include "pipelines/append_file.h"
+#include "engines/weights/adapter_config.h"
+#include "engines/weights/safetensors.h"
+#include "engines/weights/tensor_files.h"
 #include "pipelines/checkpoints/checksum.h"
 
 namespace troupe {

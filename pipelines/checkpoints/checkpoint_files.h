@@ -5,11 +5,11 @@
 #include <optional>
 #include <string>
 
-#include "actors/checkpoint.h"
 #include "engines/hub/model_source.h"
 #include "engines/model/head.h"
-#include "engines/model/lora_settings.h"
-#include "pipelines/checkpoints/shelf.h"
+#include "engines/weights/lora_settings.h"
+#include "messages/checkpoint.h"
+#include "pipelines/checkpoints/checkpoint_store.h"
 
 /// Between a Checkpoint and the files of its folder.
 namespace troupe {

@@ -9,9 +9,9 @@
 #include <numeric>
 #include <set>
 
-#include "engines/model/adapter_config.h"
 #include "engines/model/architecture.h"
 #include "engines/text/text_codec.h"
+#include "engines/weights/adapter_config.h"
 #include "pipelines/checkpoints/checksum.h"
 #include "pipelines/checkpoints/script_checksums.h"
 #include "pipelines/checkpoints/weights_checksum.h"
@@ -42,9 +42,9 @@ std::string render(const Json& value, int indent = -1) {
 }
 
 /// Rounded, since their last digits depend on the processor.
-std::string describe_rotary(const Rotary& rotary) {
-  return fmt::format("{} that sum to {:.4g}, times {:.4g}", rotary.frequencies.size(),
-                     std::accumulate(rotary.frequencies.begin(), rotary.frequencies.end(), 0.0), rotary.magnitude);
+std::string describe_rope(const Rope& rope) {
+  return fmt::format("{} that sum to {:.4g}, times {:.4g}", rope.frequencies.size(),
+                     std::accumulate(rope.frequencies.begin(), rope.frequencies.end(), 0.0), rope.magnitude);
 }
 
 void add_architecture(Json& settings, const std::string& key, const ModelSource& source) {
@@ -54,14 +54,14 @@ void add_architecture(Json& settings, const std::string& key, const ModelSource&
   add("vocabulary", model.vocabulary);
   add("context", model.context);
   add("layers", model.layers);
-  add("width", model.width);
-  add("MLP width", model.mlp_width);
+  add("width", model.hidden_size);
+  add("MLP width", model.intermediate_size);
   add("heads", model.attention.heads);
   add("KV heads", model.attention.kv_heads);
   add("head width", model.attention.head_dim);
   add("norm epsilon", model.norm_eps);
-  add("rotary base", model.rotary.theta);
-  add("rotary frequencies", describe_rotary(model.rotary));
+  add("rotary base", model.rope.theta);
+  add("rotary frequencies", describe_rope(model.rope));
   add("sliding windows", model.windows);
   add("QKV bias", model.qkv_bias);
   add("attention output bias", model.attention_out_bias);
@@ -242,7 +242,7 @@ std::string fixed_settings(const RunPlan& plan) {
 }
 
 std::string check_fixed_settings(const std::string& saved, const std::string& current, const Config& config,
-                                 Findings& findings) {
+                                 Diagnostics& diagnostics) {
   const Json before = Json::parse(saved);
   Json now = Json::parse(current);
   for (const std::string& name : differing_names(before, now)) {
@@ -256,21 +256,22 @@ std::string check_fixed_settings(const std::string& saved, const std::string& cu
                     colon == std::string::npos ? "" : name.substr(colon + 2) + ": ", render(value), render(old));
     const bool is_starting_model = key == "model.path" && name.starts_with(key + sampled_weights);
     if (name == data_contents && has_lost_rows(saved, current)) {
-      findings.warn(config.place(key), key,
-                    "has bad rows that the run's release trained on; the run goes on without them, in a new order");
+      diagnostics.warn(config.place(key), key,
+                       "has bad rows that the run's release trained on; the run goes on without them, in a new order");
     } else if (shapes_scores(key)) {
-      findings.warn(config.place(key), key,
-                    fmt::format("has changed since the checkpoint{}, so the untrained groups are {} again",
-                                name.ends_with(scripts) ? " (" + describe_changed_scripts(old, value) + ")" : "",
-                                is_within(key, "reward") ? "scored" : "played"));
+      diagnostics.warn(config.place(key), key,
+                       fmt::format("has changed since the checkpoint{}, so the untrained groups are {} again",
+                                   name.ends_with(scripts) ? " (" + describe_changed_scripts(old, value) + ")" : "",
+                                   is_within(key, "reward") ? "scored" : "played"));
     } else if (!is_starting_model || config.lora.rank > 0) {
-      findings.refuse(config.place(key), key, change + "; change it back, or start a new run with another run.dir");
+      diagnostics.refuse(config.place(key), key, change + "; change it back, or start a new run with another run.dir");
     } else if (config.rl.algorithm.kl.coef > 0.0) {
-      findings.refuse(config.place(key), key,
-                      change + "; the KL penalty's reference is the model that the run started from, so name that one");
+      diagnostics.refuse(
+          config.place(key), key,
+          change + "; the KL penalty's reference is the model that the run started from, so name that one");
     } else {
-      findings.warn(config.place(key), key,
-                    "is not the model that the run started from; the checkpoint's weights are used");
+      diagnostics.warn(config.place(key), key,
+                       "is not the model that the run started from; the checkpoint's weights are used");
       for (const std::string& weights : {key + all_weights, key + sampled_weights}) {
         now.erase(weights);
         if (before.contains(weights)) now[weights] = before.at(weights);

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "pipelines/run_plan.h"
+#include "pipelines/plan/run_plan.h"
 
 namespace troupe {
 
@@ -12,7 +12,7 @@ std::string fixed_settings(const RunPlan& plan);
 
 /// Refuses each setting that `saved` does not allow to be as it is in `current`. Returns what later checkpoints keep.
 std::string check_fixed_settings(const std::string& saved, const std::string& current, const Config& config,
-                                 Findings& findings);
+                                 Diagnostics& diagnostics);
 
 /// Whether the section "reward" or "environment" may now score or answer otherwise than it did for `saved`.
 bool may_have_changed(const std::string& section, const std::string& saved, const std::string& current);

@@ -7,10 +7,11 @@
 #include <stdexcept>
 #include <string>
 
+#include "pipelines/run_folder/run_folder.h"
+
 namespace troupe {
 
 inline constexpr std::int64_t checkpoint_format = 1;
-inline constexpr const char* manifest_file = "manifest.json";
 
 /// Its text starts with the file at fault.
 class DamagedCheckpoint : public std::runtime_error {

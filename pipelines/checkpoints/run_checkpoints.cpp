@@ -10,7 +10,7 @@
 #include "engines/support/files.h"
 #include "engines/support/open_folder.h"
 #include "pipelines/checkpoints/fixed_settings.h"
-#include "pipelines/run_recorder.h"
+#include "pipelines/run_folder/run_recorder.h"
 
 namespace troupe {
 namespace {
@@ -27,17 +27,17 @@ RunCheckpoints::RunCheckpoints(const RunPlan& plan)
   if (plan.critic) models_.critic = plan.critic->source;
 }
 
-bool RunCheckpoints::check_resume(Findings& findings) {
-  checked_ = shelf_.search();
+bool RunCheckpoints::check_resume(Diagnostics& diagnostics) {
+  checked_ = store_.search();
   if (!checked_->newest) return false;
   const auto& [folder, manifest] = *checked_->newest;
-  settings_ = check_fixed_settings(read_file(folder / settings_file), settings_, config_, findings);
+  settings_ = check_fixed_settings(read_file(folder / settings_file), settings_, config_, diagnostics);
   if (config_.rl.steps < manifest.step) {
     const char* key =
         config_.kind == RunKind::sft && !config_.places.contains("run.steps") ? "sft.epochs" : "run.steps";
-    findings.refuse(config_.place(key), key,
-                    fmt::format("ends the run at step {} but the checkpoint is of step {}; raise it", config_.rl.steps,
-                                manifest.step));
+    diagnostics.refuse(config_.place(key), key,
+                       fmt::format("ends the run at step {} but the checkpoint is of step {}; raise it",
+                                   config_.rl.steps, manifest.step));
   }
   return true;
 }
@@ -47,7 +47,7 @@ void RunCheckpoints::save(const Checkpoint& checkpoint) {
   const auto start = std::chrono::steady_clock::now();
   std::filesystem::path folder;
   try {
-    folder = shelf_.add(checkpoint.step, checkpoint.name, [&](const std::filesystem::path& draft) {
+    folder = store_.add(checkpoint.step, checkpoint.name, [&](const std::filesystem::path& draft) {
       write_checkpoint(draft, checkpoint, models_,
                        {{settings_file, settings_},
                         {initial_evaluation_file, metrics_json(std::nullopt, recorder_->initial_evaluation())}});
@@ -71,7 +71,7 @@ void RunCheckpoints::save(const Checkpoint& checkpoint) {
   try {
     std::vector<std::filesystem::path> spared{config_.model_path, config_.critic_path.value_or("")};
     for (const Best& best : find_bests()) spared.push_back(best.folder);
-    shelf_.rotate(config_.checkpoints_kept, spared);
+    store_.rotate(config_.checkpoints_kept, spared);
   } catch (const std::system_error& error) {
     spdlog::warn("an old checkpoint cannot be removed: {}", with_real_paths(error.what()));
   }
@@ -88,7 +88,7 @@ std::optional<double> RunCheckpoints::merit(std::int64_t step) const {
 std::vector<RunCheckpoints::Best> RunCheckpoints::find_bests() {
   std::vector<Best> bests{{.settings = settings_}};
   std::map<std::filesystem::path, std::string> known = std::exchange(settings_of_, {});
-  for (const auto& [folder, step] : shelf_.list()) {
+  for (const auto& [folder, step] : store_.list()) {
     const std::optional<double> own = merit(step);
     if (!own) continue;
     try {
@@ -115,19 +115,19 @@ bool RunCheckpoints::is_new_best(std::int64_t step) {
 }
 
 std::shared_ptr<const NamedTensors> RunCheckpoints::policy_weights(std::int64_t step) {
-  const ShelfSearch search = shelf_.search();
+  const CheckpointSearch search = store_.search();
   if (!search.newest) return nullptr;
   const Checkpoint checkpoint = read_checkpoint(*search.newest, models_);
   return checkpoint.step == step ? checkpoint.policy.weights : nullptr;
 }
 
 std::optional<Checkpoint> RunCheckpoints::rewind() {
-  ShelfSearch search = checked_ ? *std::exchange(checked_, std::nullopt) : shelf_.search();
+  CheckpointSearch search = checked_ ? *std::exchange(checked_, std::nullopt) : store_.search();
   for (const auto& [folder, problem] : search.passed_over) {
     spdlog::warn("passing over {}, which is damaged: {}; it is kept under a name that starts with damaged-",
                  with_real_paths(folder), with_real_paths(problem));
   }
-  shelf_.tidy(search);
+  store_.tidy(search);
   if (!search.newest) {
     newest_.clear();
     newest_step_ = 0;

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "actors/checkpoint.h"
+#include "messages/checkpoint.h"
 #include "pipelines/checkpoints/checkpoint_files.h"
-#include "pipelines/run_plan.h"
+#include "pipelines/plan/run_plan.h"
 
 namespace troupe {
 
@@ -22,11 +22,11 @@ class RunCheckpoints final : public Checkpoints {
   explicit RunCheckpoints(const RunPlan& plan);
 
   /// Before any other call. It touches nothing in `folder` until it saves or rewinds.
-  void keep_in(const std::filesystem::path& folder) { shelf_ = CheckpointShelf(folder); }
+  void keep_in(const std::filesystem::path& folder) { store_ = CheckpointStore(folder); }
 
   /// Finds where the run would go on from, and refuses settings that do not fit that checkpoint. False if there is
   /// none. Throws if all are damaged.
-  bool check_resume(Findings& findings);
+  bool check_resume(Diagnostics& diagnostics);
 
   /// It must be given before a save or a rewind, and outlive them.
   void keep_in_step(RunRecorder& recorder) { recorder_ = &recorder; }
@@ -60,11 +60,11 @@ class RunCheckpoints final : public Checkpoints {
   [[nodiscard]] bool is_new_best(std::int64_t step);
 
   const Config& config_;
-  CheckpointShelf shelf_{""};
+  CheckpointStore store_{""};
   CheckpointModels models_;
   std::string settings_;
   RunRecorder* recorder_ = nullptr;
-  std::optional<ShelfSearch> checked_;  ///< Spares the first rewind from reading every file again.
+  std::optional<CheckpointSearch> checked_;  ///< Spares the first rewind from reading every file again.
   std::filesystem::path newest_;
   std::int64_t newest_step_ = 0;
   std::map<std::filesystem::path, std::string> settings_of_;  ///< Of the checkpoints that have been compared.

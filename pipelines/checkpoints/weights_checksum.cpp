@@ -4,8 +4,8 @@
 #include <iterator>
 #include <vector>
 
-#include "engines/model/safetensors.h"
 #include "engines/support/interrupt.h"
+#include "engines/weights/safetensors.h"
 #include "pipelines/checkpoints/checksum.h"
 
 namespace troupe {

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <set>
 
-#include "pipelines/cluster/placement.h"
 #include "pipelines/config/key_table.h"
+#include "pipelines/config/placement.h"
 
 namespace troupe {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "pipelines/cluster/node_plan.h"
-#include "pipelines/cluster/placement.h"
 #include "pipelines/config/key_table.h"
+#include "pipelines/config/node_plan.h"
+#include "pipelines/config/placement.h"
 
 namespace troupe {
 namespace {
@@ -16,36 +16,36 @@ constexpr std::int64_t controller_ports = 4;
 
 class ClusterRules {
  public:
-  ClusterRules(const Config& config, Findings& findings)
-      : config_(config), cluster_(config.cluster), findings_(findings) {}
+  ClusterRules(const Config& config, Diagnostics& diagnostics)
+      : config_(config), cluster_(config.cluster), diagnostics_(diagnostics) {}
 
   void check() {
-    if (findings_.refused("cluster.launcher")) return;
+    if (diagnostics_.refused("cluster.launcher")) return;
     warn_of_open_ports();
     if (cluster_.launcher == LauncherKind::in_process) {
       check_one_process();
       return;
     }
     check_shell_text();
-    if (findings_.refused("cluster")) return;
+    if (diagnostics_.refused("cluster")) return;
     for (const auto& [name, pool] : cluster_.pools) check_pool(name, pool);
     for (const auto& [role, pool] : cluster_.place) check_place(role, pool);
     for (const auto& group : cluster_.colocate) check_group(group);
-    if (findings_.refused("cluster")) return;
+    if (diagnostics_.refused("cluster")) return;
     for (const char* role : node_roles) check_devices(role);
     if (cluster_.launcher == LauncherKind::ssh && named_hosts(cluster_).empty()) {
       warn("cluster.launcher", "no role is placed on a host, so ssh is not used; see cluster.pools and cluster.place");
     }
-    if (cluster_.ports.first != 0 && !findings_.refused("cluster")) check_ports();
+    if (cluster_.ports.first != 0 && !diagnostics_.refused("cluster")) check_ports();
   }
 
  private:
   /// `member` is the part of a map that is at fault.
   void refuse(const std::string& key, const std::string& text, const std::string& member = "") {
-    findings_.refuse(config_.place(key), member.empty() ? key : key + "." + member, text);
+    diagnostics_.refuse(config_.place(key), member.empty() ? key : key + "." + member, text);
   }
   void warn(const std::string& key, const std::string& text, const std::string& member = "") {
-    findings_.warn(config_.place(key), member.empty() ? key : key + "." + member, text);
+    diagnostics_.warn(config_.place(key), member.empty() ? key : key + "." + member, text);
   }
 
   void warn_of_open_ports() {
@@ -129,7 +129,7 @@ class ClusterRules {
              fmt::format(
                  "{} workers need a device each, and the pool '{}' has {}; add hosts or devices, or give at most {}",
                  workers, *name, places, places));
-    } else if (!findings_.refused("generator.tensor_parallel")) {
+    } else if (!diagnostics_.refused("generator.tensor_parallel")) {
       refuse("generator.tensor_parallel",
              fmt::format("{}.workers: {} need {} devices of one host each, and the pool '{}' has enough for {}; add "
                          "hosts or devices, or lower either key",
@@ -154,13 +154,13 @@ class ClusterRules {
 
   const Config& config_;
   const ClusterConfig& cluster_;
-  Findings& findings_;
+  Diagnostics& diagnostics_;
 };
 
 }  // namespace
 
-void check_cluster_keys(const Config& config, Findings& findings) {
-  ClusterRules(config, findings).check();
+void check_cluster_keys(const Config& config, Diagnostics& diagnostics) {
+  ClusterRules(config, diagnostics).check();
 }
 
 std::optional<std::string> why_cluster_key_idle(const std::string& key, const Config& config) {

@@ -28,47 +28,49 @@ std::vector<const Entry*> standing_entries(const Key& key, const std::vector<Ent
   return standing;
 }
 
-void read_entry(const Key& key, const Entry& entry, Findings& findings) {
+void read_entry(const Key& key, const Entry& entry, Diagnostics& diagnostics) {
   if (entry.key != key.name && !key.field.takes_names) {
-    findings.refuse(entry.place, key.name, "got a map; give " + key.field.accepts + ", in quotes if it holds a colon");
+    diagnostics.refuse(entry.place, key.name,
+                       "got a map; give " + key.field.accepts + ", in quotes if it holds a colon");
     return;
   }
   try {
     key.field.read(entry);
   } catch (const InputError& error) {
-    findings.refuse(entry.place, entry.key, error.what());
+    diagnostics.refuse(entry.place, entry.key, error.what());
   }
 }
 
 /// For an entry that belongs to no key.
-void refuse_stray(const Entry& entry, const std::vector<std::string>& names, Findings& findings) {
+void refuse_stray(const Entry& entry, const std::vector<std::string>& names, Diagnostics& diagnostics) {
   const auto member = std::ranges::find_if(names, [&](const std::string& name) { return is_within(name, entry.key); });
   if (member != names.end()) {
     if (entry.value.kind == Kind::null || entry.value.kind == Kind::map) return;
-    findings.refuse(entry.place, entry.key, "is a section, not a value; set its keys, such as " + *member);
+    diagnostics.refuse(entry.place, entry.key, "is a section, not a value; set its keys, such as " + *member);
   } else if (const auto kind = missing_parallelism(entry.key)) {
     if (entry.value.text == "1") return;
-    findings.refuse(entry.place, entry.key,
-                    *kind +
-                        " parallelism is not supported in this version; remove the key, and split the model with "
-                        "tensor_parallel or the sharded engine");
+    diagnostics.refuse(entry.place, entry.key,
+                       *kind +
+                           " parallelism is not supported in this version; remove the key, and split the model with "
+                           "tensor_parallel or the sharded engine");
   } else if (entry.key == "extends") {
-    findings.refuse(entry.place, entry.key, "belongs in a config file; move it there");
+    diagnostics.refuse(entry.place, entry.key, "belongs in a config file; move it there");
   } else {
-    findings.refuse(entry.place, entry.key, "unknown key; " + suggest_key(entry.key, names));
+    diagnostics.refuse(entry.place, entry.key, "unknown key; " + suggest_key(entry.key, names));
   }
 }
 
-void read_keys(const std::vector<Key>& keys, const std::vector<Entry>& entries, Config& config, Findings& findings) {
+void read_keys(const std::vector<Key>& keys, const std::vector<Entry>& entries, Config& config,
+               Diagnostics& diagnostics) {
   std::vector<std::string> names(keys.size());
   std::ranges::transform(keys, names.begin(), &Key::name);
   for (const Entry& entry : entries) {
     const auto key = std::ranges::find_if(keys, [&](const Key& known) { return is_within(entry.key, known.name); });
     if (key == keys.end()) {
-      refuse_stray(entry, names, findings);
+      refuse_stray(entry, names, diagnostics);
     } else if (const auto standing = standing_entries(*key, entries); std::ranges::count(standing, &entry) > 0) {
       config.places[key->name] = entry.place;
-      read_entry(*key, entry, findings);
+      read_entry(*key, entry, diagnostics);
     }
   }
 }
@@ -95,36 +97,36 @@ std::string Config::best_by() const {
 }
 
 Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
-                   Findings& findings) {
-  return config_from_entries(file, read_entries(file, overrides, findings), purpose, findings);
+                   Diagnostics& diagnostics) {
+  return config_from_entries(file, read_entries(file, overrides, diagnostics), purpose, diagnostics);
 }
 
 Config config_from_entries(const std::filesystem::path& file, std::vector<Entry> entries, Purpose purpose,
-                           Findings& findings) {
+                           Diagnostics& diagnostics) {
   Config config{.file = file};
   const std::vector<Key> keys = bind_keys(config);
   for (Entry& entry : entries) {
     if (entry.key == "reward" && entry.value.kind == Kind::list) entry.key = "reward.kind";
     if (entry.place == command_line_place) config.overridden.insert(entry.key);
   }
-  read_keys(keys, entries, config, findings);
+  read_keys(keys, entries, config, diagnostics);
   register_config_secrets(config);
   const bool serves = config.kind == RunKind::serve;
   for (const Key& key : keys) {
     if (serves && key.name == "data.train") continue;
-    if (is_required(key.name, purpose) && !config.places.contains(key.name) && !findings.refused(key.name)) {
-      findings.refuse(config.file, key.name, "is required; add it to the file, or pass " + key.name + "=PATH");
+    if (is_required(key.name, purpose) && !config.places.contains(key.name) && !diagnostics.refused(key.name)) {
+      diagnostics.refuse(config.file, key.name, "is required; add it to the file, or pass " + key.name + "=PATH");
     }
   }
   if (serves) derive_server(config);
   derive_settings(config);
-  if (serves) check_serve_keys(config, findings);
-  check_combinations(config, purpose, findings);
+  if (serves) check_serve_keys(config, diagnostics);
+  check_combinations(config, purpose, diagnostics);
 
   // After a mistake, a key may only seem idle because another has kept its default.
-  if (!findings.mistakes().empty()) return config;
+  if (!diagnostics.mistakes().empty()) return config;
   for (const auto& [key, place] : config.places) {
-    if (const auto why = why_idle(key, config)) findings.warn(place, key, "has no effect: " + *why);
+    if (const auto why = why_idle(key, config)) diagnostics.warn(place, key, "has no effect: " + *why);
   }
   return config;
 }

@@ -8,14 +8,14 @@
 #include <string>
 #include <vector>
 
-#include "actors/rl/settings.h"
 #include "engines/data/load_prompts.h"
 #include "engines/inference/inference_engine.h"
-#include "engines/model/lora_settings.h"
-#include "engines/model/model_io.h"
 #include "engines/rewards/reward.h"
-#include "pipelines/cluster/cluster_config.h"
-#include "pipelines/config/findings.h"
+#include "engines/weights/lora_settings.h"
+#include "engines/weights/model_io.h"
+#include "pipelines/config/cluster_config.h"
+#include "pipelines/config/diagnostics.h"
+#include "pipelines/config/rl_settings.h"
 
 namespace troupe {
 
@@ -123,12 +123,12 @@ enum class Purpose : std::uint8_t { train, evaluate };
 /// A refused key keeps its default, so that the caller can go on to find the mistakes in the model and the data.
 /// Only a file that cannot be read or parsed throws InputError.
 Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
-                   Findings& findings);
+                   Diagnostics& diagnostics);
 
 struct Entry;
 
 /// The same, from entries that have been read. Later ones replace earlier ones.
 Config config_from_entries(const std::filesystem::path& file, std::vector<Entry> entries, Purpose purpose,
-                           Findings& findings);
+                           Diagnostics& diagnostics);
 
 }  // namespace troupe

@@ -1,7 +1,7 @@
 #include "pipelines/config/encoding.h"
 
-#include "engines/text/utf16.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf16.h"
+#include "engines/text/unicode/utf8.h"
 #include "pipelines/config/yaml.h"
 
 namespace troupe {

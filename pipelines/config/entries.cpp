@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "engines/support/files.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 #include "pipelines/config/encoding.h"
 #include "pipelines/config/override_value.h"
 #include "pipelines/config/paths.h"
@@ -31,8 +31,8 @@ bool has_dotted_variable(const std::string& key, const YamlValue& map) {
 class Flattener {
  public:
   /// An empty `file` stands for the command line.
-  Flattener(std::string file, fs::path folder, Findings& findings)
-      : file_(std::move(file)), folder_(std::move(folder)), findings_(findings) {}
+  Flattener(std::string file, fs::path folder, Diagnostics& diagnostics)
+      : file_(std::move(file)), folder_(std::move(folder)), diagnostics_(diagnostics) {}
 
   void add(const std::string& key, const YamlValue& value, int line, bool merged = false) {
     if (value.kind == Kind::map && !value.items.empty() && !has_dotted_variable(key, value)) {
@@ -48,7 +48,7 @@ class Flattener {
     for (std::size_t i = 0; i < map.items.size(); i += 2) {
       const YamlValue& name = map.items[i];
       if (name.kind != Kind::scalar) {
-        findings_.refuse(place(name.line), "", "a key must be a name; write `name: value`");
+        diagnostics_.refuse(place(name.line), "", "a key must be a name; write `name: value`");
       } else {
         const bool repeated = !note(member_lines, prefix + name.text, name.line);
         add(prefix + name.text, map.items[i + 1], name.line, merged || repeated || name.merged);
@@ -62,8 +62,8 @@ class Flattener {
   bool note(std::map<std::string, int>& lines, const std::string& key, int line) {
     const auto [first, is_new] = lines.emplace(key, line);
     if (!is_new) {
-      findings_.refuse(place(line), key,
-                       "is given twice, first on line " + std::to_string(first->second) + "; keep one");
+      diagnostics_.refuse(place(line), key,
+                          "is given twice, first on line " + std::to_string(first->second) + "; keep one");
     }
     return is_new;
   }
@@ -74,7 +74,7 @@ class Flattener {
 
   std::string file_;
   fs::path folder_;
-  Findings& findings_;
+  Diagnostics& diagnostics_;
   std::map<std::string, int> value_lines_;
   std::vector<Entry> entries_;
 };
@@ -92,12 +92,12 @@ YamlValue parse_file(const fs::path& file, const std::string& bytes) {
 
 class EntryReader {
  public:
-  explicit EntryReader(Findings& findings) : findings_(findings) {}
+  explicit EntryReader(Diagnostics& diagnostics) : diagnostics_(diagnostics) {}
 
   void read(const fs::path& file, const std::string& bytes) {
     // A pipe, as in `troupe train <(make-config)`, has no folder of its own.
     const fs::path folder = fs::is_regular_file(file) ? fs::absolute(file).parent_path() : fs::current_path();
-    Flattener flattener(file, folder, findings_);
+    Flattener flattener(file, folder, diagnostics_);
     flattener.add_members("", parse_file(file, bytes));
     const std::vector<Entry> own = flattener.take();
     chain_.push_back(file);
@@ -111,16 +111,16 @@ class EntryReader {
   void read_override(const std::string& argument) {
     const std::size_t equals = argument.find('=');
     if (equals == 0 || equals == std::string::npos || !is_valid_utf8(argument)) {
-      findings_.refuse(command_line, repair_utf8(argument), "is not a setting; write key=value, as in run.steps=20");
+      diagnostics_.refuse(command_line, repair_utf8(argument), "is not a setting; write key=value, as in run.steps=20");
       return;
     }
     const std::string key = argument.substr(0, equals);
     try {
-      Flattener flattener("", fs::current_path(), findings_);
+      Flattener flattener("", fs::current_path(), diagnostics_);
       flattener.add(key, read_override_value(key, argument.substr(equals + 1)), 1);
       std::ranges::move(flattener.take(), std::back_inserter(entries_));
     } catch (const YamlError& error) {
-      findings_.refuse(command_line, key, error.what() + ("; in a shell, text is quoted as " + key + "=\"'text'\""));
+      diagnostics_.refuse(command_line, key, error.what() + ("; in a shell, text is quoted as " + key + "=\"'text'\""));
     }
   }
 
@@ -153,15 +153,16 @@ class EntryReader {
     throw InputError("the files form a cycle (" + cycle + base.string() + "); remove one `extends`");
   }
 
-  Findings& findings_;
+  Diagnostics& diagnostics_;
   std::vector<fs::path> chain_;
   std::vector<Entry> entries_;
 };
 
 }  // namespace
 
-std::vector<Entry> read_entries(const fs::path& file, const std::vector<std::string>& overrides, Findings& findings) {
-  EntryReader reader(findings);
+std::vector<Entry> read_entries(const fs::path& file, const std::vector<std::string>& overrides,
+                                Diagnostics& diagnostics) {
+  EntryReader reader(diagnostics);
   reader.read(file, read_file(file));
   for (const std::string& argument : overrides) reader.read_override(argument);
   return reader.take();

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "pipelines/config/findings.h"
+#include "pipelines/config/diagnostics.h"
 #include "pipelines/config/yaml.h"
 
 namespace troupe {
@@ -20,6 +20,6 @@ struct Entry {
 /// Lists the entries of the files that `file` extends, then its own, then those of the `key=value` overrides.
 /// Throws InputError if a file cannot be read or parsed, since nothing could then be said about the rest.
 std::vector<Entry> read_entries(const std::filesystem::path& file, const std::vector<std::string>& overrides,
-                                Findings& findings);
+                                Diagnostics& diagnostics);
 
 }  // namespace troupe

@@ -59,12 +59,12 @@ void add_environment_keys(KeyTable& table, Config& config) {
             "the run unless it was None.");
 }
 
-void check_environment_keys(const Config& config, Findings& findings) {
+void check_environment_keys(const Config& config, Diagnostics& diagnostics) {
   const EnvironmentSettings& environment = config.rl.environment;
-  if (!environment.is_on() || findings.refused("environment")) return;
+  if (!environment.is_on() || diagnostics.refused("environment")) return;
   if (environment.kind == "calculator" && !environment.uses_reward()) {
-    findings.refuse(config.place("environment.use_reward"), "environment.use_reward",
-                    "the calculator gives no reward of its own, so nothing could be learnt; give true");
+    diagnostics.refuse(config.place("environment.use_reward"), "environment.use_reward",
+                       "the calculator gives no reward of its own, so nothing could be learnt; give true");
   }
 }
 

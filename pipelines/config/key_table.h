@@ -37,17 +37,17 @@ std::optional<std::string> why_data_key_idle(const std::string& key, const Confi
 Field failure_reward_field(std::optional<double>& reward, bool& abstains);
 
 void add_reward_keys(KeyTable& table, Config& config);
-void check_reward_keys(const Config& config, Findings& findings);
+void check_reward_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_reward_key_idle(const std::string& key, const Config& config);
 
 void add_environment_keys(KeyTable& table, Config& config);
-void check_environment_keys(const Config& config, Findings& findings);
+void check_environment_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_environment_key_idle(const std::string& key, const Config& config);
 
 void add_generator_layout(KeyTable& table, GeneratorConfig& generator);
 void add_trainer_layout(KeyTable& table, TrainerConfig& trainer);
 void derive_turns(Config& config);
-void check_layout_keys(const Config& config, Findings& findings);
+void check_layout_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_layout_key_idle(const std::string& key, const Config& config);
 /// "pipeline" for policy.pipeline_parallel, and so on for the kinds that Troupe does not have.
 std::optional<std::string> missing_parallelism(const std::string& key);
@@ -56,7 +56,7 @@ void add_sft_keys(KeyTable& table, SftConfig& sft);
 std::optional<std::string> why_idle_in_kind_of_run(const std::string& key, const Config& config);
 
 void add_cluster_keys(KeyTable& table, ClusterConfig& cluster);
-void check_cluster_keys(const Config& config, Findings& findings);
+void check_cluster_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_cluster_key_idle(const std::string& key, const Config& config);
 
 }  // namespace troupe

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "engines/training/training_engine.h"
-#include "pipelines/cluster/placement.h"
 #include "pipelines/config/key_table.h"
+#include "pipelines/config/placement.h"
 
 namespace troupe {
 namespace {
@@ -25,13 +25,13 @@ void add_workers(KeyTable& table, std::int64_t& workers, Options& engine_options
   table.add("workers", whole(workers, 1, max_count), "Processes in this role.");
 }
 
-void check_trainer(const std::string& role, const Config& config, Findings& findings) {
+void check_trainer(const std::string& role, const Config& config, Diagnostics& diagnostics) {
   const TrainerConfig& trainer = trainer_of(config, role);
   const auto refuse = [&](const std::string& key, const std::string& text) {
-    findings.refuse(config.place(role + key), role + key, text);
+    diagnostics.refuse(config.place(role + key), role + key, text);
   };
 
-  if (trainer.workers % trainer.tensor_parallel != 0 && !findings.refused(role + ".workers")) {
+  if (trainer.workers % trainer.tensor_parallel != 0 && !diagnostics.refused(role + ".workers")) {
     refuse(".tensor_parallel",
            fmt::format("teams of {0} cannot be made of {1}.workers: {2}; make that a multiple of {0}",
                        trainer.tensor_parallel, role, trainer.workers));
@@ -39,7 +39,7 @@ void check_trainer(const std::string& role, const Config& config, Findings& find
   if (trainer.offload != Offload::all) return;
   if (config.kind != RunKind::rl) {
     refuse(".offload", "all is for taking turns with the generators of run.kind: rl; give optimizer");
-  } else if (config.rl.rollout.max_staleness > 0 && !findings.refused("rollout.max_staleness")) {
+  } else if (config.rl.rollout.max_staleness > 0 && !diagnostics.refused("rollout.max_staleness")) {
     refuse(".offload", "with all, training and sampling take turns; set rollout.max_staleness to 0, or give optimizer");
   }
 }
@@ -67,14 +67,14 @@ void add_trainer_layout(KeyTable& table, TrainerConfig& trainer) {
 
 void derive_turns(Config& config) {
   // The rules refuse it for a critic that the run has, unless sampling and training take turns already.
-  config.rl.takes_turns =
+  config.rl.shares_device =
       config.kind == RunKind::rl && config.rl.rollout.max_staleness == 0 &&
       (config.policy.offload == Offload::all || (config.critic.offload == Offload::all && config.has_critic()));
 }
 
-void check_layout_keys(const Config& config, Findings& findings) {
+void check_layout_keys(const Config& config, Diagnostics& diagnostics) {
   for (const char* role : trainer_roles) {
-    if (worker_count(config, role) > 0) check_trainer(role, config, findings);
+    if (worker_count(config, role) > 0) check_trainer(role, config, diagnostics);
   }
 }
 

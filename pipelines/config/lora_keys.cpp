@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "engines/hub/adapter_source.h"
-#include "engines/model/adapter_config.h"
+#include "engines/weights/adapter_config.h"
 #include "pipelines/config/key_table.h"
 
 namespace troupe {
@@ -33,20 +33,21 @@ std::optional<std::string> why_lora_key_idle(const std::string& key, const Confi
   return "model.lora.rank is 0";
 }
 
-void check_lora_keys(const Config& config, const ModelSource& model, Head head, Findings& findings) {
-  if (findings.refused("model.lora")) return;
+void check_lora_keys(const Config& config, const ModelSource& model, Head head, Diagnostics& diagnostics) {
+  if (diagnostics.refused("model.lora")) return;
   try {
     plan_adapter(model, ModelLayout(read_architecture(model), head), config.lora);
   } catch (const LoraSettingError& error) {
     const std::string key = "model.lora." + error.setting();
-    findings.refuse(config.place(key), key, error.problem());
+    diagnostics.refuse(config.place(key), key, error.problem());
     return;
   }
   if (head == Head::policy && has_adapter(model) && !config.places.contains("model.lora.rank")) {
-    findings.warn(config.place("model.path"), "model.path",
-                  fmt::format("is an adapter, which is merged so that every weight trains; model.lora.rank: {} goes on "
-                              "with the adapter, and 0 says that this is meant",
-                              read_adapter_config(model).rank));
+    diagnostics.warn(
+        config.place("model.path"), "model.path",
+        fmt::format("is an adapter, which is merged so that every weight trains; model.lora.rank: {} goes on "
+                    "with the adapter, and 0 says that this is meant",
+                    read_adapter_config(model).rank));
   }
 }
 

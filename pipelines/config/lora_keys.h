@@ -18,6 +18,6 @@ void derive_lora_rates(Config& config);
 std::optional<std::string> why_lora_key_idle(const std::string& key, const Config& config);
 
 /// Checks the keys against a model that is to be trained, and any adapter that it has.
-void check_lora_keys(const Config& config, const ModelSource& model, Head head, Findings& findings);
+void check_lora_keys(const Config& config, const ModelSource& model, Head head, Diagnostics& diagnostics);
 
 }  // namespace troupe

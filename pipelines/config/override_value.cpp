@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "engines/text/regex.h"
+#include "engines/text/unicode/regex.h"
 #include "pipelines/config/keys.h"
 
 namespace troupe {

@@ -260,11 +260,11 @@ void add_reward_keys(KeyTable& table, Config& config) {
   table.add("workers", whole(config.reward_workers, 1, max_count), "Processes that score.");
 }
 
-void check_reward_keys(const Config& config, Findings& findings) {
+void check_reward_keys(const Config& config, Diagnostics& diagnostics) {
   const auto required = required_keys.find(config.reward.kind);
   if (required == required_keys.end() || config.places.contains("reward." + required->second)) return;
-  findings.refuse(config.place("reward.kind"), "reward." + required->second,
-                  "is required by reward.kind: " + config.reward.kind + "; add it");
+  diagnostics.refuse(config.place("reward.kind"), "reward." + required->second,
+                     "is required by reward.kind: " + config.reward.kind + "; add it");
 }
 
 std::optional<std::string> why_reward_key_idle(const std::string& key, const Config& config) {

@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "engines/algorithms/loss_registry.h"
-#include "engines/kernels/dispatch.h"
+#include "engines/ops/dispatch.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/lora_keys.h"
 
@@ -33,22 +33,22 @@ bool has_built_in_loss(const AlgorithmSettings& algorithm) {
 }
 
 /// False if the estimator or the loss refuses its settings.
-bool check_pieces(const Config& config, Findings& findings) {
+bool check_pieces(const Config& config, Diagnostics& diagnostics) {
   const AlgorithmSettings& algorithm = config.rl.algorithm;
   try {
     std::ignore = advantage_estimators().make(algorithm.advantage.name, algorithm.advantage);
     std::ignore = losses().make(algorithm.loss.name, algorithm.loss);
     return true;
   } catch (const InputError& error) {
-    findings.refuse(config.place("algorithm.options"), "algorithm.options", error.what());
+    diagnostics.refuse(config.place("algorithm.options"), "algorithm.options", error.what());
     return false;
   }
 }
 
-void check_objective(const Config& config, Findings& findings) {
+void check_objective(const Config& config, Diagnostics& diagnostics) {
   const AlgorithmSettings& algorithm = config.rl.algorithm;
   const auto refuse = [&](const std::string& key, const std::string& text) {
-    findings.refuse(config.place(key), key, text);
+    diagnostics.refuse(config.place(key), key, text);
   };
 
   if (algorithm.loss.dual_clip > 0.0 && algorithm.loss.dual_clip <= 1.0) {
@@ -58,25 +58,25 @@ void check_objective(const Config& config, Findings& findings) {
     refuse("algorithm.correction.cap", "mask would drop tokens on which sampler and policy agree; give more than 1");
   }
   const std::int64_t max_length = config.rl.rollout.max_new_tokens;
-  if (algorithm.overlong.tokens > max_length && !findings.refused("rollout.max_new_tokens")) {
+  if (algorithm.overlong.tokens > max_length && !diagnostics.refused("rollout.max_new_tokens")) {
     refuse("algorithm.overlong.tokens",
            fmt::format("is more than rollout.max_new_tokens; give at most {}", max_length));
   }
   if (algorithm.kl.coef > 0.0 && algorithm.kl.place == KlPlace::loss && algorithm.kl.estimator == KlEstimator::k1) {
-    findings.warn(config.place("algorithm.kl.estimator"), "algorithm.kl.estimator",
-                  "k1's gradient in the loss is zero on average; give k2 or k3, or set algorithm.kl.in to reward");
+    diagnostics.warn(config.place("algorithm.kl.estimator"), "algorithm.kl.estimator",
+                     "k1's gradient in the loss is zero on average; give k2 or k3, or set algorithm.kl.in to reward");
   }
 }
 
-void check_training(const Config& config, Findings& findings) {
+void check_training(const Config& config, Diagnostics& diagnostics) {
   const RolloutSettings& rollout = config.rl.rollout;
   const AlgorithmSettings& algorithm = config.rl.algorithm;
   const auto refuse = [&](const std::string& key, const std::string& text) {
-    findings.refuse(config.place(key), key, text);
+    diagnostics.refuse(config.place(key), key, text);
   };
 
   const int least = advantage_estimators().make(algorithm.advantage.name, algorithm.advantage)->min_group_size();
-  if (rollout.samples_per_prompt < least && !findings.refused("algorithm.advantage")) {
+  if (rollout.samples_per_prompt < least && !diagnostics.refused("algorithm.advantage")) {
     refuse("rollout.samples_per_prompt",
            fmt::format("{} compares the responses to a prompt, so it learns nothing from {}; give at least {}, or set "
                        "algorithm.advantage to gae",
@@ -88,9 +88,9 @@ void check_training(const Config& config, Findings& findings) {
   if (config.rl.deterministic && config.generator.quantization != Quantization::none) {
     refuse("generator.quantization", "a deterministic run samples from exact weights; give none");
   }
-  if (config.rl.deterministic && cpu_routines() == nullptr) {
-    findings.warn(config.place("run.deterministic"), "run.deterministic",
-                  "without the AVX2 or AVX-512 kernels a response depends on its batch, so runs may still differ");
+  if (config.rl.deterministic && cpu_kernels() == nullptr) {
+    diagnostics.warn(config.place("run.deterministic"), "run.deterministic",
+                     "without the AVX2 or AVX-512 kernels a response depends on its batch, so runs may still differ");
   }
   if (config.rl.deterministic && config.cluster.bf16_weights) {
     refuse("cluster.weight_dtype", "a deterministic run samples from exact weights; give fp32");
@@ -105,16 +105,16 @@ void check_training(const Config& config, Findings& findings) {
     refuse("rollout.top_k", fmt::format("with rollout.top_p below 1, give at most {}", max_top_k_with_top_p));
   }
   const std::int64_t responses = rollout.prompts_per_step * rollout.samples_per_prompt;
-  if (algorithm.minibatches > responses && !findings.refused("rollout")) {
+  if (algorithm.minibatches > responses && !diagnostics.refused("rollout")) {
     refuse("algorithm.minibatches",
            fmt::format("a step has only {0} responses (prompts_per_step x samples_per_prompt); give at most {0}",
                        responses));
   }
-  if (algorithm.critic_only_steps > 0 && !config.has_critic() && !findings.refused("algorithm.advantage")) {
+  if (algorithm.critic_only_steps > 0 && !config.has_critic() && !diagnostics.refused("algorithm.advantage")) {
     refuse("algorithm.critic_only_steps", "there is no critic to train; give 0, or set algorithm.advantage to gae");
   } else if (algorithm.critic_only_steps >= config.rl.steps) {
-    findings.warn(config.place("algorithm.critic_only_steps"), "algorithm.critic_only_steps",
-                  "covers all of run.steps, so the policy is never trained");
+    diagnostics.warn(config.place("algorithm.critic_only_steps"), "algorithm.critic_only_steps",
+                     "covers all of run.steps, so the policy is never trained");
   }
 }
 
@@ -136,12 +136,12 @@ bool is_eval_metric(std::string metric, const Config& config) {
          metric.starts_with("reward/") || metric.starts_with("episode/");
 }
 
-void check_best_metric(const Config& config, Findings& findings) {
+void check_best_metric(const Config& config, Diagnostics& diagnostics) {
   const std::string metric = config.best_by();
-  if (metric.empty() || is_eval_metric(metric, config) || findings.refused("eval")) return;
-  findings.refuse(config.place("checkpoint.best"), "checkpoint.best",
-                  fmt::format("this run's evaluation does not report '{}'; give a metric such as {}, or null", metric,
-                              config.kind == RunKind::sft ? "eval/loss" : "eval/reward or eval/accuracy"));
+  if (metric.empty() || is_eval_metric(metric, config) || diagnostics.refused("eval")) return;
+  diagnostics.refuse(config.place("checkpoint.best"), "checkpoint.best",
+                     fmt::format("this run's evaluation does not report '{}'; give a metric such as {}, or null",
+                                 metric, config.kind == RunKind::sft ? "eval/loss" : "eval/reward or eval/accuracy"));
 }
 
 std::optional<std::string> why_nothing_is_clipped(const AlgorithmSettings& algorithm) {
@@ -230,19 +230,19 @@ void derive_settings(Config& config) {
   eval.sampling.temperature = temperature;
 }
 
-void check_combinations(const Config& config, Purpose purpose, Findings& findings) {
+void check_combinations(const Config& config, Purpose purpose, Diagnostics& diagnostics) {
   const bool is_rl = config.kind == RunKind::rl;
-  if (is_rl) check_reward_keys(config, findings);
-  if (is_rl) check_environment_keys(config, findings);
+  if (is_rl) check_reward_keys(config, diagnostics);
+  if (is_rl) check_environment_keys(config, diagnostics);
   if (purpose == Purpose::train) {
-    check_layout_keys(config, findings);
-    check_cluster_keys(config, findings);
-    if (config.kind != RunKind::serve) check_best_metric(config, findings);
+    check_layout_keys(config, diagnostics);
+    check_cluster_keys(config, diagnostics);
+    if (config.kind != RunKind::serve) check_best_metric(config, diagnostics);
     if (!is_rl) return;
-    check_objective(config, findings);
-    if (check_pieces(config, findings)) check_training(config, findings);
-  } else if (config.eval_data.empty() && !findings.refused("data.eval")) {
-    findings.refuse(config.place("data.eval"), "data.eval", "names no prompts to evaluate on; give a path");
+    check_objective(config, diagnostics);
+    if (check_pieces(config, diagnostics)) check_training(config, diagnostics);
+  } else if (config.eval_data.empty() && !diagnostics.refused("data.eval")) {
+    diagnostics.refuse(config.place("data.eval"), "data.eval", "names no prompts to evaluate on; give a path");
   }
 }
 

@@ -14,7 +14,7 @@ bool is_required(const std::string& key, Purpose purpose);
 void derive_settings(Config& config);
 
 /// Refuses settings that are fine alone but cannot work together.
-void check_combinations(const Config& config, Purpose purpose, Findings& findings);
+void check_combinations(const Config& config, Purpose purpose, Diagnostics& diagnostics);
 
 /// Why `key` can have no effect in this run, if it cannot.
 std::optional<std::string> why_idle(const std::string& key, const Config& config);

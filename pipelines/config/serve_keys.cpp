@@ -58,13 +58,13 @@ void derive_server(Config& config) {
   config.lora.rank = std::max<std::int64_t>(config.lora.rank, 1);
 }
 
-void check_serve_keys(const Config& config, Findings& findings) {
+void check_serve_keys(const Config& config, Diagnostics& diagnostics) {
   const auto refuse = [&](const std::string& key, const std::string& problem) {
-    findings.refuse(config.place(key), key, problem);
+    diagnostics.refuse(config.place(key), key, problem);
   };
   const std::optional<bool> loopback = is_loopback(config.serve.host);
   if (!loopback) refuse("serve.host", "is not an IP address; give one of this machine's, or 0.0.0.0 for all");
-  if (!loopback.value_or(true) && !config.serve.api_key_file && !findings.refused("serve.api_key_file")) {
+  if (!loopback.value_or(true) && !config.serve.api_key_file && !diagnostics.refused("serve.api_key_file")) {
     refuse("serve.host", "can be reached from other machines, so it needs a key; set serve.api_key_file");
   }
 }

@@ -12,7 +12,7 @@ class KeyTable;
 void add_serve_keys(KeyTable& table, ServeConfig& serve);
 /// Sets aside what a config says of training, which is up to the clients.
 void derive_server(Config& config);
-void check_serve_keys(const Config& config, Findings& findings);
+void check_serve_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_idle_in_server(const std::string& key, const Config& config);
 
 /// Throws InputError for a file that holds no key.

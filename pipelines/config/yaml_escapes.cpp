@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "engines/text/regex.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/regex.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cstdint>
 
-#include "engines/text/regex.h"
+#include "engines/text/unicode/regex.h"
 
 namespace troupe {
 namespace {

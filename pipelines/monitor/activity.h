@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "actors/run_observer.h"
 #include "messages/monitoring.h"
+#include "pipelines/driver/run_observer.h"
 
 namespace troupe {
 

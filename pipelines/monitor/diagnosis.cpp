@@ -120,14 +120,14 @@ class Pace {
           "environment.concurrency, or rollout.max_staleness to have more episodes under way.",
           percent(both_idle));
     }
-    const bool must_take_turns = is("policy.offload", "all") || is("critic.offload", "all");
-    if (staleness == 0 && resting >= notable_share && !must_take_turns) {
+    const bool must_share_device = is("policy.offload", "all") || is("critic.offload", "all");
+    if (staleness == 0 && resting >= notable_share && !must_share_device) {
       return fmt::format(
           "The generator and the trainer take turns, idle for {} and {} of each step; raise rollout.max_staleness "
           "from 0 to overlap them.",
           percent(resting), percent(waiting));
     }
-    if (const auto wanted = staleness_for_longest_response(); wanted && *wanted > staleness && !must_take_turns) {
+    if (const auto wanted = staleness_for_longest_response(); wanted && *wanted > staleness && !must_share_device) {
       return fmt::format(
           "Long responses hold up the trainer, which waits for {} of each step; raise rollout.max_staleness from "
           "{:.0f} to {:.0f}.",

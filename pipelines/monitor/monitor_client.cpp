@@ -3,7 +3,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "engines/comm/secure_sockets.h"
+#include "engines/network/secure_sockets.h"
 #include "engines/support/error.h"
 #include "engines/support/interrupt.h"
 #include "messages/codec.h"
@@ -54,7 +54,9 @@ class Client final : public MonitorClient {
   }
 
   Timeline timeline() override { return ask<Timeline>({.topic = Topic::timeline}); }
-  OrderReply order(const Order& order) override { return ask<OrderReply>({.topic = Topic::order, .order = order}); }
+  CommandReply command(const Command& command) override {
+    return ask<CommandReply>({.topic = Topic::command, .command = command});
+  }
   History history() override { return ask<History>({.topic = Topic::history}); }
   LogPage logs(const LogQuery& query) override { return ask<LogPage>({.topic = Topic::logs, .logs = query}); }
 

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "engines/comm/run_keys.h"
+#include "engines/network/run_keys.h"
 #include "pipelines/monitor/run_records.h"
 
 namespace troupe {
@@ -24,7 +24,7 @@ class MonitorClient : public RunRecords {
 
   virtual Pulse pulse() = 0;
   virtual Timeline timeline() = 0;
-  virtual OrderReply order(const Order& order) = 0;
+  virtual CommandReply command(const Command& command) = 0;
 };
 
 std::unique_ptr<MonitorClient> connect_to_monitor(const std::string& address, const std::optional<RunKeys>& keys);

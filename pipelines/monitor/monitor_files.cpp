@@ -12,9 +12,9 @@
 #include <fstream>
 #include <system_error>
 
-#include "actors/live_run.h"
+#include "actors/runtime/live_run.h"
 #include "engines/support/error.h"
-#include "engines/text/printable.h"
+#include "engines/text/unicode/printable.h"
 
 namespace troupe {
 namespace {
@@ -187,13 +187,13 @@ const char* action_name(Action action) {
   return names.at(static_cast<std::size_t>(action));
 }
 
-void record_order(const fs::path& folder, std::int64_t step, const Order& order, const OrderReply& reply) {
-  Json row = {{"time", utc_now()}, {"step", step}, {"order", action_name(order.action)}};
-  if (order.action == Action::set_lr) row["lr"] = order.lr;
-  if (!order.name.empty()) row["name"] = order.name;
+void record_command(const fs::path& folder, std::int64_t step, const Command& command, const CommandReply& reply) {
+  Json row = {{"time", utc_now()}, {"step", step}, {"order", action_name(command.action)}};
+  if (command.action == Action::set_lr) row["lr"] = command.lr;
+  if (!command.name.empty()) row["name"] = command.name;
   row["accepted"] = reply.accepted;
   row["reply"] = reply.text;
-  const fs::path path = folder / monitor_file::orders;
+  const fs::path path = folder / monitor_file::commands;
   std::ofstream stream(path, std::ios::app);
   if (!(stream << json_line(row) << std::flush)) {
     throw std::system_error(errno, std::generic_category(), path.string() + ": cannot be written");

@@ -14,7 +14,7 @@ namespace monitor_file {
 inline constexpr const char* address = "monitor.json";
 inline constexpr const char* status = "status.json";
 inline constexpr const char* timeline = "timeline.json";
-inline constexpr const char* orders = "orders.jsonl";
+inline constexpr const char* commands = "orders.jsonl";
 }  // namespace monitor_file
 
 struct MonitorAddress {
@@ -62,6 +62,7 @@ Timeline read_timeline(const std::filesystem::path& folder);
 const char* action_name(Action action);
 
 /// Appends to the folder's orders. Throws std::system_error.
-void record_order(const std::filesystem::path& folder, std::int64_t step, const Order& order, const OrderReply& reply);
+void record_command(const std::filesystem::path& folder, std::int64_t step, const Command& command,
+                    const CommandReply& reply);
 
 }  // namespace troupe

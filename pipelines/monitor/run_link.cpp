@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "actors/live_run.h"
+#include "actors/runtime/live_run.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
 #include "pipelines/monitor/line_file.h"
@@ -77,9 +77,9 @@ Timeline RunLink::timeline() {
   return has_folder() && !(last_ && is_live(last_->status.state)) ? read_timeline(folder_) : client_->timeline();
 }
 
-OrderReply RunLink::order(const Order& order) {
+CommandReply RunLink::command(const Command& command) {
   const RunStatus status = look().status;
-  if (is_live(status.state)) return client_->order(order);
+  if (is_live(status.state)) return client_->command(command);
   return {.text = "the run takes no orders, since its state is " + status.state +
                   (status.stall.empty() ? "" : ": " + status.stall)};
 }

@@ -23,7 +23,7 @@ class RunLink {
   Timeline timeline();
 
   /// A run that is not live refuses. Throws NoAnswer.
-  OrderReply order(const Order& order);
+  CommandReply command(const Command& command);
 
   RunRecords& records() { return folder_records_ ? *folder_records_ : *client_; }
   [[nodiscard]] bool has_folder() const { return folder_records_ != nullptr; }

@@ -12,11 +12,11 @@
 #include <thread>
 #include <utility>
 
-#include "actors/runtime/stopwatch.h"
-#include "engines/comm/secure_sockets.h"
+#include "engines/network/secure_sockets.h"
 #include "engines/support/files.h"
 #include "engines/support/open_folder.h"
 #include "engines/support/secrets.h"
+#include "engines/support/stopwatch.h"
 #include "messages/codec.h"
 #include "pipelines/monitor/activity.h"
 #include "pipelines/monitor/monitor_files.h"
@@ -164,7 +164,7 @@ class Monitor final : public RunObserver {
     if (!left_no_trace) {
       save(last);
     } else if (!had_status_) {
-      fs::remove(folder_ / monitor_file::orders);
+      fs::remove(folder_ / monitor_file::commands);
     }
   }
 
@@ -210,8 +210,8 @@ class Monitor final : public RunObserver {
         break;
       case Topic::pulse:
         return encode_message(pulse());
-      case Topic::order:
-        return encode_message(obey(question.order));
+      case Topic::command:
+        return encode_message(obey(question.command));
       case Topic::timeline:
         return encode_message(timeline());
       case Topic::history:
@@ -226,10 +226,10 @@ class Monitor final : public RunObserver {
     return encode_message(greeting_);
   }
 
-  OrderReply obey(const Order& order) {
+  CommandReply obey(const Command& command) {
     const std::int64_t step = pulse().status.step;
-    const OrderReply reply = live_.steer(order);
-    guarded([&] { record_order(folder_, step, order, reply); });
+    const CommandReply reply = live_.steer(command);
+    guarded([&] { record_command(folder_, step, command, reply); });
     return reply;
   }
 

@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <memory>
 
-#include "actors/live_run.h"
-#include "actors/run_observer.h"
-#include "engines/comm/network.h"
+#include "actors/runtime/live_run.h"
+#include "engines/network/network.h"
+#include "pipelines/driver/run_observer.h"
 
 namespace troupe {
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <utility>
 
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 #include "pipelines/monitor/line_file.h"
 
 namespace troupe {

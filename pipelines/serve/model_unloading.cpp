@@ -7,7 +7,7 @@
 #include <system_error>
 #include <utility>
 
-#include "engines/model/finite_weights.h"
+#include "engines/weights/finite_weights.h"
 #include "pipelines/serve/models.h"
 
 /// How a model leaves the server, and what is saved of it first.
@@ -134,7 +134,7 @@ void Models::remove(Model& model, const Problem& reason) {
   line_.drop(model.number);
   samplers_.end_model(model.info.id, reason);
   spdlog::info("unloaded the model {}: {}", model.info.id, reason.text);
-  for (const Queued& queued : model.orders.abandon()) queued.on_result(reason);
+  for (const Queued& queued : model.operations.abandon()) queued.on_result(reason);
   for (const OnResult& on_left : std::exchange(model.on_left, {})) on_left(unloaded(model.info.id));
   report_if_closed();
 }

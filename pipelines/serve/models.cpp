@@ -33,16 +33,16 @@ const Models::Model& Models::find(const std::string& id) const {
 }
 
 bool Models::has_seen(const std::string& id, std::int64_t number) const {
-  return find(id).orders.has_seen(number);
+  return find(id).operations.has_seen(number);
 }
 
 std::vector<std::pair<ModelInfo, std::int64_t>> Models::list() const {
   std::vector<std::pair<ModelInfo, std::int64_t>> all;
-  for (const Model& model : models_ | std::views::values) all.emplace_back(model.info, model.last_order);
+  for (const Model& model : models_ | std::views::values) all.emplace_back(model.info, model.last_command);
   return all;
 }
 
-void Models::create(const ModelInfo& info, const std::optional<LoadOrder>& start, const OnResult& on_result) {
+void Models::create(const ModelInfo& info, const std::optional<LoadOperation>& start, const OnResult& on_result) {
   if (closed_) throw InputError(closed_->text);
   const auto stays = [](const auto& entry) { return !entry.second.gone && !entry.second.leaving; };
   if (std::ranges::count_if(models_, stays) >= settings_.most) {
@@ -50,7 +50,7 @@ void Models::create(const ModelInfo& info, const std::optional<LoadOrder>& start
         "the server already holds serve.max_models ({}) models; close a client, unload a model or raise that key",
         settings_.most));
   }
-  Model& model = models_[info.id] = {.info = info, .number = line_.new_model(), .last_order = microseconds_now()};
+  Model& model = models_[info.id] = {.info = info, .number = line_.new_model(), .last_command = microseconds_now()};
   const OnResult finish = [this, &model, on_result](Result result) {
     if (const auto* const problem = std::get_if<Problem>(&result)) remove(model, *problem);
     on_result(std::move(result));
@@ -70,22 +70,22 @@ void Models::create(const ModelInfo& info, const std::optional<LoadOrder>& start
   line_.create(model.number, info.recipe, created, finish);
 }
 
-void Models::submit(const std::string& id, std::int64_t number, ModelOrder order, OnResult on_result) {
+void Models::submit(const std::string& id, std::int64_t number, ModelOperation operation, OnResult on_result) {
   Model& model = models_.at(find(id).info.id);
-  model.orders.add(number, {std::move(order), std::move(on_result)});
+  model.operations.add(number, {std::move(operation), std::move(on_result)});
   model.quiet = {};
   model.overstays.reset();
-  model.last_order = microseconds_now();
+  model.last_command = microseconds_now();
   advance(model);
 }
 
 void Models::advance(Model& model) {
   if (model.gone) {
-    for (const Queued& queued : model.orders.abandon()) queued.on_result(*model.gone);
+    for (const Queued& queued : model.operations.abandon()) queued.on_result(*model.gone);
     return;
   }
   while (!model.busy) {
-    std::optional<Queued> next = closed_ ? std::nullopt : model.orders.take();
+    std::optional<Queued> next = closed_ ? std::nullopt : model.operations.take();
     if (!next) {
       if (model.leaving) leave(model);
       return;
@@ -97,8 +97,8 @@ void Models::advance(Model& model) {
       advance(model);
     };
     try {
-      std::visit([&](auto&& order) { this->run(model, std::forward<decltype(order)>(order), finish); },
-                 std::move(next->order));
+      std::visit([&](auto&& operation) { this->run(model, std::forward<decltype(operation)>(operation), finish); },
+                 std::move(next->operation));
       model.busy = true;
     } catch (const InputError& error) {
       next->on_result(Problem{.text = error.what()});
@@ -110,12 +110,12 @@ void Models::advance(Model& model) {
 
 void Models::abandon_gaps(double seconds) {
   for (Model& model : models_ | std::views::values) {
-    if (!model.orders.is_stuck() || model.quiet.seconds() < seconds) continue;
+    if (!model.operations.is_stuck() || model.quiet.seconds() < seconds) continue;
     const Problem problem{.text = fmt::format("the request with seq_id {} never came, so those after it did not run",
-                                              model.orders.missing())};
+                                              model.operations.missing())};
     bool loses_gradient = true;  // What never came may have been part of the next step's batch.
-    for (const Queued& queued : model.orders.abandon()) {
-      loses_gradient = !std::holds_alternative<OptimizerSettings>(queued.order);
+    for (const Queued& queued : model.operations.abandon()) {
+      loses_gradient = !std::holds_alternative<OptimizerSettings>(queued.operation);
       queued.on_result(problem);
     }
     if (loses_gradient || model.busy || model.sums.datums > 0) model.sums.spoilt = problem;

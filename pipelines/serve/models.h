@@ -9,39 +9,40 @@
 #include <variant>
 #include <vector>
 
-#include "actors/run_observer.h"
-#include "actors/runtime/stopwatch.h"
-#include "actors/serve/datums.h"
-#include "actors/serve/sequencer.h"
+#include "engines/support/stopwatch.h"
+#include "pipelines/driver/run_observer.h"
+#include "pipelines/serve/datums.h"
 #include "pipelines/serve/results.h"
 #include "pipelines/serve/samplers.h"
 #include "pipelines/serve/saved_models.h"
+#include "pipelines/serve/sequencer.h"
 
 namespace troupe {
 
-struct SaveOrder {
+struct SaveOperation {
   SavedPath path;
   bool overwrite = false;
   std::optional<std::int64_t> ttl_seconds;
   Metadata metadata;
 };
 
-struct SamplerOrder {
+struct SamplerOperation {
   std::string id;
 };
 
-struct LoadOrder {
+struct LoadOperation {
   SavedPath path;
   bool optimizer = false;
 };
 
 /// A request that was refused still takes its turn.
-struct RefusedOrder {
+struct RefusedOperation {
   std::string cause;
   bool backward = false;  ///< It was to be part of the next step's batch.
 };
 
-using ModelOrder = std::variant<RefusedOrder, Pass, OptimizerSettings, SaveOrder, SamplerOrder, LoadOrder>;
+using ModelOperation =
+    std::variant<RefusedOperation, Pass, OptimizerSettings, SaveOperation, SamplerOperation, LoadOperation>;
 
 /// Of the models that had unsaved steps when the server began to stop. One that had diverged is no loss.
 struct ClosingTally {
@@ -64,14 +65,14 @@ class Models {
   [[nodiscard]] bool contains(const std::string& id) const { return models_.contains(id); }
   [[nodiscard]] const ModelInfo& info(const std::string& id) const { return find(id).info; }
   [[nodiscard]] bool has_seen(const std::string& id, std::int64_t number) const;
-  [[nodiscard]] std::int64_t missing(const std::string& id) const { return find(id).orders.missing(); }
-  [[nodiscard]] bool is_stuck(const std::string& id) const { return find(id).orders.is_stuck(); }
+  [[nodiscard]] std::int64_t missing(const std::string& id) const { return find(id).operations.missing(); }
+  [[nodiscard]] bool is_stuck(const std::string& id) const { return find(id).operations.is_stuck(); }
   /// With the time of each one's last order.
   [[nodiscard]] std::vector<std::pair<ModelInfo, std::int64_t>> list() const;
 
   /// The id must be new. Throws InputError if there is no room.
-  void create(const ModelInfo& info, const std::optional<LoadOrder>& start, const OnResult& on_result);
-  void submit(const std::string& id, std::int64_t number, ModelOrder order, OnResult on_result);
+  void create(const ModelInfo& info, const std::optional<LoadOperation>& start, const OnResult& on_result);
+  void submit(const std::string& id, std::int64_t number, ModelOperation operation, OnResult on_result);
 
   /// These wait for the orders that can run. `unload` is what a client asks for, and so saves nothing. The end of a
   /// session first saves each model that has unsaved steps, and keeps it loaded while the disk refuses.
@@ -90,7 +91,7 @@ class Models {
 
  private:
   struct Queued {
-    ModelOrder order;
+    ModelOperation operation;
     OnResult on_result;
   };
 
@@ -105,7 +106,7 @@ class Models {
   struct Model {
     ModelInfo info;
     std::int64_t number = 0;
-    Sequencer<Queued> orders;
+    Sequencer<Queued> operations;
     bool busy = true;
     bool has_stepped = false;           ///< Since it was made or loaded.
     std::optional<SavedPath> saved_as;  ///< A lasting checkpoint of its present state.
@@ -115,7 +116,7 @@ class Models {
     std::vector<OnResult> on_left;
     std::optional<Problem> gone;
     Stopwatch quiet;
-    std::int64_t last_order = 0;
+    std::int64_t last_command = 0;
     Sums sums;
   };
 
@@ -126,14 +127,14 @@ class Models {
   void remove(Model& model, const Problem& reason);
   void report_if_closed();
 
-  static void run(Model& model, const RefusedOrder& order, const OnResult& finish);
+  static void run(Model& model, const RefusedOperation& operation, const OnResult& finish);
   void run(Model& model, Pass pass, const OnResult& finish);
   void compute(Model& model, const std::shared_ptr<PassPlan>& plan, bool backward, const OnResult& finish,
                const OnProblem& fail);
   void run(Model& model, const OptimizerSettings& optimizer, const OnResult& finish);
-  void run(Model& model, const SaveOrder& order, const OnResult& finish);
-  void run(Model& model, const SamplerOrder& order, const OnResult& finish);
-  void run(Model& model, const LoadOrder& order, const OnResult& finish);
+  void run(Model& model, const SaveOperation& operation, const OnResult& finish);
+  void run(Model& model, const SamplerOperation& operation, const OnResult& finish);
+  void run(Model& model, const LoadOperation& operation, const OnResult& finish);
   void record_step(const Model& model, const Sums& sums, double lr, double grad_norm);
 
   RoleLine& line_;

@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "actors/serve/role_line.h"
 #include "messages/sampling.h"
+#include "pipelines/serve/role_line.h"
 
 /// How the requests of a server's clients end.
 namespace troupe {

@@ -15,8 +15,8 @@ namespace {
 /// What the protocol puts in the places of a row that was not scored.
 constexpr float no_logprob = -99999;
 
-void check_order(const SampleOrder& order, ModelLimits limits) {
-  const SampleRequest& request = order.request;
+void check_order(const SampleOperation& operation, ModelLimits limits) {
+  const SampleRequest& request = operation.request;
   const SamplingSettings& sampling = request.sampling;
   if (request.prompt.empty()) throw InputError("prompt has no tokens");
   if (std::ssize(request.prompt) >= limits.context) {
@@ -45,11 +45,12 @@ PromptScores padded(PromptScores scores, std::size_t width, std::optional<std::i
 
 }  // namespace
 
-std::int64_t result_bytes(const SampleOrder& order, ModelLimits limits) {
-  const std::int64_t prompt = std::min(std::ssize(order.request.prompt), limits.context);
-  const std::int64_t tokens = std::min<std::int64_t>(order.max_tokens, limits.context - prompt);
-  const std::int64_t scores = order.request.score_prompt ? prompt * (1 + *order.request.score_prompt) : 0;
-  return (order.samples * (bytes_of_response + (tokens * bytes_of_scored_token))) + (scores * bytes_of_scored_token);
+std::int64_t result_bytes(const SampleOperation& operation, ModelLimits limits) {
+  const std::int64_t prompt = std::min(std::ssize(operation.request.prompt), limits.context);
+  const std::int64_t tokens = std::min<std::int64_t>(operation.max_tokens, limits.context - prompt);
+  const std::int64_t scores = operation.request.score_prompt ? prompt * (1 + *operation.request.score_prompt) : 0;
+  return (operation.samples * (bytes_of_response + (tokens * bytes_of_scored_token))) +
+         (scores * bytes_of_scored_token);
 }
 
 const Samplers::Sampler& Samplers::find(const std::string& id) const {
@@ -104,12 +105,12 @@ void Samplers::release(const std::function<bool(const Weights&)>& which, const P
   std::erase_if(held_, [](const std::shared_ptr<Weights>& weights) { return !weights->snapshot; });
 }
 
-void Samplers::sample(const std::string& id, SampleOrder order, OnResult on_result) {
+void Samplers::sample(const std::string& id, SampleOperation operation, OnResult on_result) {
   const std::shared_ptr<Weights> weights = find(id).weights;
-  check_order(order, settings_.limits);
+  check_order(operation, settings_.limits);
   ++weights->users;
   weights->last_use = ++uses_;
-  queue_.push_back({session_of(id), weights, std::move(order), std::move(on_result)});
+  queue_.push_back({session_of(id), weights, std::move(operation), std::move(on_result)});
   dispatch();
 }
 
@@ -130,10 +131,10 @@ void Samplers::dispatch() {
 }
 
 void Samplers::send(Job job) {
-  const std::int64_t responses = job.order.samples;
+  const std::int64_t responses = job.operation.samples;
   for (std::uint64_t index = 0; std::cmp_less(index, responses); ++index) {
-    job.order.request.draws.push_back(
-        {.seed = random_bits({job.order.seed, index}), .max_new_tokens = job.order.max_tokens});
+    job.operation.request.draws.push_back(
+        {.seed = random_bits({job.operation.seed, index}), .max_new_tokens = job.operation.max_tokens});
   }
   in_flight_ += responses;
   const auto finish = [this, responses, weights = job.weights, on_result = std::move(job.on_result)](Result result) {
@@ -142,8 +143,8 @@ void Samplers::send(Job job) {
     if (--weights->users == 0) evict(weights->owner);
     dispatch();
   };
-  const auto then = [finish, width = job.order.request.score_prompt,
-                     scored = job.order.scored_tokens](SampledGroup group) {
+  const auto then = [finish, width = job.operation.request.score_prompt,
+                     scored = job.operation.scored_tokens](SampledGroup group) {
     SampleResult result;
     result.responses.reserve(group.responses.size());
     for (const Response& response : group.responses) {
@@ -152,7 +153,7 @@ void Samplers::send(Job job) {
     if (width) result.prompt = padded(std::move(group.prompt), static_cast<std::size_t>(*width), scored);
     finish(std::move(result));
   };
-  line_.generate({.sample = std::move(job.order.request), .pinned = job.weights->snapshot}, then, finish);
+  line_.generate({.sample = std::move(job.operation.request), .pinned = job.weights->snapshot}, then, finish);
 }
 
 /// A checkpoint passes through a trainer, and so reaches the generators as any other weights do.

@@ -7,13 +7,13 @@
 #include <optional>
 #include <string>
 
-#include "actors/serve/datums.h"
+#include "pipelines/serve/datums.h"
 #include "pipelines/serve/results.h"
 #include "pipelines/serve/saved_models.h"
 
 namespace troupe {
 
-struct SampleOrder {
+struct SampleOperation {
   SampleRequest request;  ///< Its draws are made only when it is sent, since they dwarf a waiting request.
   std::int32_t samples = 1;
   std::uint64_t seed = 0;
@@ -22,7 +22,7 @@ struct SampleOrder {
 };
 
 /// The most memory that an order's result can take.
-std::int64_t result_bytes(const SampleOrder& order, ModelLimits limits);
+std::int64_t result_bytes(const SampleOperation& operation, ModelLimits limits);
 
 struct SamplerSettings {
   ModelLimits limits;
@@ -44,7 +44,7 @@ class Samplers {
 
   /// These throw NotFound for an unknown id, and `sample` throws InputError for a bad order.
   [[nodiscard]] const std::optional<std::string>& path_of(const std::string& id) const { return find(id).path; }
-  void sample(const std::string& id, SampleOrder order, OnResult on_result);
+  void sample(const std::string& id, SampleOperation operation, OnResult on_result);
 
   /// Frees the weights that were adopted from `model`, and fails what is queued for them.
   void end_model(const std::string& model, const Problem& reason);
@@ -71,7 +71,7 @@ class Samplers {
   struct Job {
     std::string session;
     std::shared_ptr<Weights> weights;
-    SampleOrder order;
+    SampleOperation operation;
     OnResult on_result;
   };
 

@@ -10,11 +10,11 @@
 #include <sstream>
 #include <utility>
 
-#include "actors/driver/saving.h"
-#include "engines/model/adapter_config.h"
 #include "engines/support/durable.h"
 #include "engines/support/files.h"
+#include "engines/weights/adapter_config.h"
 #include "pipelines/checkpoints/weights_checksum.h"
+#include "pipelines/driver/saving.h"
 
 namespace troupe {
 namespace {

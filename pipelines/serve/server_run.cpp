@@ -6,17 +6,17 @@
 #include <fstream>
 #include <utility>
 
-#include "actors/company.h"
 #include "actors/controller.h"
-#include "actors/serve/role_line.h"
 #include "engines/support/open_folder.h"
-#include "pipelines/attempts.h"
-#include "pipelines/cluster/node_plan.h"
+#include "pipelines/config/node_plan.h"
 #include "pipelines/config/render.h"
+#include "pipelines/deploy/attempts.h"
+#include "pipelines/deploy/deployment.h"
+#include "pipelines/deploy/engines.h"
 #include "pipelines/monitor/run_monitor.h"
-#include "pipelines/run_engines.h"
+#include "pipelines/plan/server_checks.h"
 #include "pipelines/runs.h"
-#include "pipelines/serve/server_checks.h"
+#include "pipelines/serve/role_line.h"
 
 namespace troupe {
 namespace {
@@ -66,22 +66,22 @@ RunOutcome ServerRun::run(RoleLine& line, const std::stop_token& stop, const std
     line.wind_down();
   };
   const std::stop_callback on_signal(stop, wind_down);
-  const std::stop_callback on_order(live_.stop_ordered(), wind_down);
+  const std::stop_callback on_command(live_.stop_requested(), wind_down);
   const std::stop_token end = line.wound_down();
   RunOutcome outcome;
   try {
-    const std::unique_ptr<Company> company = make_company(
+    const std::unique_ptr<Deployment> deployment = make_deployment(
         plan_, {.network = network_, .keys_file = with_real_paths(folder_.keys()), .logs = folder_.logs()}, live_);
     while (true) {
       Cast cast;
-      const std::optional<RunOutcome> ended = company->assemble(cast, end);
-      outcome = ended ? *ended : perform(line.make_driver(on_ready), *company, cast, {.live = &live_, .stop = end});
-      if (outcome.ending != Ending::failed || !company->recover(outcome)) break;
+      const std::optional<RunOutcome> ended = deployment->start(cast, end);
+      outcome = ended ? *ended : perform(line.make_driver(on_ready), *deployment, cast, {.live = &live_, .stop = end});
+      if (outcome.ending != Ending::failed || !deployment->recover(outcome)) break;
       line.cut(describe_failure(outcome) + "; the server goes on without its models, so load a checkpoint",
                /*for_good=*/false);
       saved_.require_unchanged_base();  // The new workers read it again.
     }
-    company->dismiss();
+    deployment->shutdown();
   } catch (const InputError& error) {
     line.cut(error.what(), /*for_good=*/true);
     throw;

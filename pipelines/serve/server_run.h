@@ -7,13 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "actors/live_run.h"
-#include "actors/run_outcome.h"
-#include "engines/comm/network.h"
-#include "pipelines/run_files.h"
-#include "pipelines/run_folder.h"
-#include "pipelines/run_plan.h"
-#include "pipelines/run_recorder.h"
+#include "actors/runtime/live_run.h"
+#include "engines/network/network.h"
+#include "pipelines/driver/run_outcome.h"
+#include "pipelines/plan/run_plan.h"
+#include "pipelines/run_folder/run_files.h"
+#include "pipelines/run_folder/run_folder.h"
+#include "pipelines/run_folder/run_recorder.h"
 #include "pipelines/serve/saved_models.h"
 
 namespace troupe {

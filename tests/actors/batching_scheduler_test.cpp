@@ -5,8 +5,8 @@
 #include <chrono>
 #include <thread>
 
-#include "actors/runtime/stage.h"
-#include "actors/runtime/stopwatch.h"
+#include "actors/runtime/actor_system.h"
+#include "engines/support/stopwatch.h"
 
 namespace troupe {
 namespace {
@@ -30,7 +30,7 @@ void attend(caf::event_based_actor* self, Meeting* meeting) {
 
 TEST_CASE("actors that block their threads hold up no other") {
   Meeting meeting;
-  Stage().system().spawn(attend, &meeting);
+  ActorSystem().system().spawn(attend, &meeting);
   CHECK(meeting.saw_all == attendees);
 }
 

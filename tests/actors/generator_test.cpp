@@ -4,7 +4,7 @@
 #include <caf/send.hpp>
 #include <catch2/catch_test_macros.hpp>
 
-#include "actors/runtime/stage.h"
+#include "actors/runtime/actor_system.h"
 #include "tests/helpers/scripted_engines.h"
 
 namespace troupe {
@@ -18,10 +18,10 @@ TEST_CASE("the generator gives partial groups under their callers' ids, and serv
   std::atomic<int> steps = 0;
   engine->yields = [&] { return ++steps > 2 && engine->held == 5; };
   {
-    Stage stage;
-    const GeneratorActor generator =
-        stage.add(spawn_generator(stage.system(), engine, stage.add(spawn_broadcaster(stage.system()))));
-    const caf::scoped_actor self(stage.system());
+    ActorSystem actor_system;
+    const GeneratorActor generator = actor_system.add(
+        spawn_generator(actor_system.system(), engine, actor_system.add(spawn_broadcaster(actor_system.system()))));
+    const caf::scoped_actor self(actor_system.system());
     const auto install = [&](Version version, std::int64_t incarnation) {
       self->request(generator, deadline, WeightSnapshot{version, scripted::weights(version).tensors, incarnation})
           .receive([](Installed) {}, [](caf::error&) { FAIL(); });

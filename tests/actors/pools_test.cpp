@@ -6,7 +6,7 @@
 #include <array>
 #include <vector>
 
-#include "actors/runtime/stage.h"
+#include "actors/runtime/actor_system.h"
 #include "tests/helpers/scripted_engines.h"
 
 namespace troupe {
@@ -24,7 +24,7 @@ struct Pooled {
   }
 
   void add(std::int64_t node) {
-    self->send(pool, Member{node}, stage.add(spawn_reward(stage.system(), scorers.at(node))));
+    self->send(pool, Member{node}, actor_system.add(spawn_reward(actor_system.system(), scorers.at(node))));
   }
 
   auto score(int number) {
@@ -42,9 +42,9 @@ struct Pooled {
   std::atomic<bool> stuck = false;
   std::array<std::shared_ptr<scripted::Scorer>, 2> scorers{std::make_shared<scripted::Scorer>(),
                                                            std::make_shared<scripted::Scorer>()};
-  Stage stage;
-  Pool<RewardActor> pool = stage.add(spawn_reward_pool(stage.system(), /*capacity=*/1));
-  caf::scoped_actor self{stage.system()};
+  ActorSystem actor_system;
+  Pool<RewardActor> pool = actor_system.add(spawn_reward_pool(actor_system.system(), /*capacity=*/1));
+  caf::scoped_actor self{actor_system.system()};
 };
 
 TEST_CASE_METHOD(Pooled, "work goes round a worker that is full, and what a lost one held is issued again once") {
@@ -62,7 +62,7 @@ TEST_CASE_METHOD(Pooled, "work goes round a worker that is full, and what a lost
 }
 
 TEST_CASE_METHOD(Pooled, "each of many requests that are out at once gets its own answer") {
-  pool = stage.add(spawn_reward_pool(stage.system(), /*capacity=*/300));
+  pool = actor_system.add(spawn_reward_pool(actor_system.system(), /*capacity=*/300));
   std::vector<decltype(score(0))> requests;
   requests.reserve(500);
   for (int number = 0; number < 500; ++number) requests.push_back(score(number));

@@ -8,8 +8,8 @@
 
 #include <limits>
 
-#include "actors/rl/rl_driver.h"
-#include "actors/runtime/stage.h"
+#include "actors/runtime/actor_system.h"
+#include "pipelines/rl/rl_driver.h"
 #include "tests/helpers/scripted_run.h"
 
 namespace troupe {
@@ -18,18 +18,18 @@ namespace {
 using scripted::wait_until;
 
 template <class Answer, class Handle, class Request>
-Answer ask(Stage& stage, const Handle& actor, Request request) {
-  const caf::scoped_actor self(stage.system());
+Answer ask(ActorSystem& actor_system, const Handle& actor, Request request) {
+  const caf::scoped_actor self(actor_system.system());
   Answer answer;
   self->request(actor, std::chrono::seconds(60), std::move(request))
       .receive([&](Answer& value) { answer = std::move(value); },
-               [&](caf::error& error) { FAIL(to_failure(stage.system(), "", error).cause); });
+               [&](caf::error& error) { FAIL(to_failure(actor_system.system(), "", error).cause); });
   return answer;
 }
 
 template <class Handle>
-RoleStatus status_of(Stage& stage, const Handle& actor) {
-  return ask<RoleStatus>(stage, actor, StatusRequest{});
+RoleStatus status_of(ActorSystem& actor_system, const Handle& actor) {
+  return ask<RoleStatus>(actor_system, actor, StatusRequest{});
 }
 
 /// A PPO run whose policy never finishes its first update, and whose other engines then block too.
@@ -41,19 +41,19 @@ struct StuckRun {
       if (stuck) wait_until([] { return false; });
     };
     const RlEngines engines = run.engines();
-    cast.broadcaster = stage.add(spawn_broadcaster(stage.system()));
-    cast.generator = stage.add(spawn_generator(stage.system(), engines.inference, cast.broadcaster));
-    cast.reward = stage.add(spawn_reward(stage.system(), engines.reward));
-    cast.policy = stage.add(spawn_policy(stage.system(), engines.policy));
-    cast.critic = stage.add(spawn_critic(stage.system(), engines.critic));
+    cast.broadcaster = actor_system.add(spawn_broadcaster(actor_system.system()));
+    cast.generator = actor_system.add(spawn_generator(actor_system.system(), engines.inference, cast.broadcaster));
+    cast.reward = actor_system.add(spawn_reward(actor_system.system(), engines.reward));
+    cast.policy = actor_system.add(spawn_policy(actor_system.system(), engines.policy));
+    cast.critic = actor_system.add(spawn_critic(actor_system.system(), engines.critic));
     const auto driver = std::make_shared<RlDriver>(run.settings, run.data, true, run);
-    controller = stage.add(spawn_controller(stage.system(), cast, driver));
+    controller = actor_system.add(spawn_controller(actor_system.system(), cast, driver));
     wait_until([this] { return stuck.load(); });
   }
 
   std::atomic<bool> stuck = false;
   scripted::Run run;
-  Stage stage;
+  ActorSystem actor_system;
   Cast cast;
   ControllerActor controller;
 };
@@ -63,12 +63,12 @@ TEST_CASE_METHOD(StuckRun, "every actor answers a status request while its engin
   caf::anon_send(cast.critic, ForwardRequest{});
   caf::anon_send(cast.generator, GenerateRequest{.sample = {.prompt = {0}}});
 
-  CHECK(status_of(stage, CriticActor(cast.policy)).activity == "optimiser step");
-  CHECK(status_of(stage, cast.critic).pending >= 1);
-  CHECK(status_of(stage, cast.reward).activity == "scoring");
-  CHECK(status_of(stage, cast.generator).pending >= 1);
-  CHECK(status_of(stage, cast.broadcaster).activity == "holding version 0");
-  CHECK(status_of(stage, controller).pending == 9);
+  CHECK(status_of(actor_system, CriticActor(cast.policy)).activity == "optimiser step");
+  CHECK(status_of(actor_system, cast.critic).pending >= 1);
+  CHECK(status_of(actor_system, cast.reward).activity == "scoring");
+  CHECK(status_of(actor_system, cast.generator).pending >= 1);
+  CHECK(status_of(actor_system, cast.broadcaster).activity == "holding version 0");
+  CHECK(status_of(actor_system, controller).pending == 9);
 }
 
 TEST_CASE_METHOD(StuckRun, "the controller notices that an actor has ended, and names it") {
@@ -79,24 +79,24 @@ TEST_CASE_METHOD(StuckRun, "the controller notices that an actor has ended, and 
                                                  {role::critic, caf::actor_cast<caf::actor>(cast.critic)}};
   const std::string victim = GENERATE("broadcaster", "generator", "reward", "policy", "critic");
   caf::anon_send_exit(actors.at(victim), caf::exit_reason::kill);
-  CHECK_THAT(scripted::ending_of(stage.wait_for(controller, {})),
+  CHECK_THAT(scripted::ending_of(actor_system.wait_for(controller, {})),
              Catch::Matchers::StartsWith(victim + ": ") && Catch::Matchers::ContainsSubstring("kill"));
 }
 
 TEST_CASE("standing orders hold from the first step") {
   scripted::Run run;
-  Stage stage;
+  ActorSystem actor_system;
   Cast cast;
   const RlEngines engines = run.engines();
-  cast.broadcaster = stage.add(spawn_broadcaster(stage.system()));
-  cast.generator = stage.add(spawn_generator(stage.system(), engines.inference, cast.broadcaster));
-  cast.reward = stage.add(spawn_reward(stage.system(), engines.reward));
-  cast.policy = stage.add(spawn_policy(stage.system(), engines.policy));
+  cast.broadcaster = actor_system.add(spawn_broadcaster(actor_system.system()));
+  cast.generator = actor_system.add(spawn_generator(actor_system.system(), engines.inference, cast.broadcaster));
+  cast.reward = actor_system.add(spawn_reward(actor_system.system(), engines.reward));
+  cast.policy = actor_system.add(spawn_policy(actor_system.system(), engines.policy));
   const auto driver = std::make_shared<RlDriver>(run.settings, run.data, false, run);
-  const ControllerActor controller =
-      stage.add(spawn_controller(stage.system(), cast, driver, nullptr, {Order{.action = Action::pause}}));
-  wait_until([&] { return status_of(stage, controller).activity.starts_with("paused"); });
-  CHECK(status_of(stage, controller).activity == "paused after step 0");
+  const ControllerActor controller = actor_system.add(
+      spawn_controller(actor_system.system(), cast, driver, nullptr, {Command{.action = Action::pause}}));
+  wait_until([&] { return status_of(actor_system, controller).activity.starts_with("paused"); });
+  CHECK(status_of(actor_system, controller).activity == "paused after step 0");
 }
 
 TEST_CASE("a slow generator skips to the newest version, and a new one is given the current") {
@@ -105,16 +105,16 @@ TEST_CASE("a slow generator skips to the newest version, and a new one is given 
   std::atomic<bool> released = false;
   slow->hook = [&](const std::string&) { wait_until([&] { return released.load(); }); };
   {
-    Stage stage;
-    const BroadcasterActor broadcaster = stage.add(spawn_broadcaster(stage.system()));
-    stage.add(spawn_generator(stage.system(), slow, broadcaster));
+    ActorSystem actor_system;
+    const BroadcasterActor broadcaster = actor_system.add(spawn_broadcaster(actor_system.system()));
+    actor_system.add(spawn_generator(actor_system.system(), slow, broadcaster));
     std::vector<std::weak_ptr<const NamedTensors>> published;
     for (Version version = 0; version <= 5; ++version) {
       WeightSnapshot weights = scripted::weights(version);
       published.push_back(weights.tensors);
       caf::anon_send(broadcaster, std::move(weights));
     }
-    stage.add(spawn_generator(stage.system(), late, broadcaster));
+    actor_system.add(spawn_generator(actor_system.system(), late, broadcaster));
     wait_until([&] { return late->held == 5; });
     for (std::size_t version = 1; version < 5; ++version) CHECK(published[version].expired());
     released = true;
@@ -136,10 +136,11 @@ TEST_CASE("in one process a message is neither serialised nor copied") {
     }
   };
   const auto spy = std::make_shared<Spy>();
-  Stage stage;
+  ActorSystem actor_system;
   ScoreRequest request{.responses = {"a", "b"}};
   const void* const sent = request.responses.data();
-  const auto answer = ask<GroupScores>(stage, stage.add(spawn_reward(stage.system(), spy)), std::move(request));
+  const auto answer =
+      ask<GroupScores>(actor_system, actor_system.add(spawn_reward(actor_system.system(), spy)), std::move(request));
   CHECK(spy->received == sent);
   CHECK(spy->returned == answer.scores.data());
 }

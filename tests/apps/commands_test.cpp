@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "apps/progress.h"
-#include "apps/terminal.h"
-#include "engines/kernels/dispatch.h"
+#include "apps/console/progress.h"
+#include "apps/console/terminal.h"
+#include "engines/ops/dispatch.h"
 #include "tests/helpers/program.h"
 
 namespace troupe::testing {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "engines/model/safetensors.h"
+#include "engines/weights/safetensors.h"
 #include "tests/helpers/program.h"
 
 namespace troupe::testing {

@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "engines/model/devices.h"
+#include "engines/devices/devices.h"
 #include "engines/support/error.h"
 
 int main() {

@@ -28,14 +28,12 @@ function(parts name)
 endfunction()
 
 parts(base engines/support/files engines/support/durable engines/support/interrupt engines/support/secrets
-  engines/text/utf8 engines/text/utf16 engines/text/regex engines/text/json_outline)
+  engines/support/json_outline engines/text/unicode/*)
 parts(template engines/text/jinja/* engines/text/chat_template engines/text/assistant_turns engines/text/verbatim)
-parts(tokenizer engines/text/*tokenizer engines/text/added_tokens engines/text/bpe engines/text/byte_alphabet
-  engines/text/decoder engines/text/normalizer engines/text/settings engines/text/word_cache engines/text/oniguruma
-  engines/text/character_set)
+parts(tokenizer engines/text/tokenizer/*)
 parts(data engines/data/json_* engines/data/table_rows engines/data/text_stream engines/data/key_names engines/data/row)
 parts(config pipelines/config/yaml pipelines/config/yaml_escapes pipelines/config/yaml_layout pipelines/config/encoding)
-parts(safetensors engines/model/safetensors)
+parts(safetensors engines/weights/safetensors)
 parts(messages messages/*)
 parts(grader engines/rewards/math/*)
 

@@ -1,6 +1,6 @@
 #include "engines/data/row.h"
 #include "engines/data/table_rows.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 #include "tests/fuzz/fuzzer.h"
 
 void troupe::fuzz(std::string_view input) {

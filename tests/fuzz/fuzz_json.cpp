@@ -1,6 +1,6 @@
 #include "engines/data/json_rows.h"
 #include "engines/data/row.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 #include "tests/fuzz/fuzzer.h"
 
 void troupe::fuzz(std::string_view input) {

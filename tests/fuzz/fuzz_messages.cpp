@@ -46,7 +46,7 @@ void fuzz(std::string_view input) {
   read_as(ScoreRequest{.responses = {"a"}}, input);
   read_as(Join{}, input);
   read_as(Assignment{}, input);
-  read_as(Order{}, input);
+  read_as(Command{}, input);
   read_as(Question{}, input);
   read_as(RunStatus{}, input);
 }

@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "engines/model/safetensors.h"
+#include "engines/weights/safetensors.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace {

@@ -2,7 +2,7 @@
 
 #include "engines/text/assistant_turns.h"
 #include "engines/text/chat_template.h"
-#include "engines/text/tokenizer.h"
+#include "engines/text/tokenizer/tokenizer.h"
 #include "tests/fuzz/fuzzer.h"
 
 void troupe::fuzz(std::string_view input) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engines/text/tokenizer.h"
+#include "engines/text/tokenizer/tokenizer.h"
 #include "tests/fuzz/fuzzer.h"
 
 /// The first line is a tokenizer.json, and the rest is a text.

@@ -7,8 +7,8 @@
 #include <list>
 #include <map>
 
-#include "pipelines/cluster/launch_script.h"
-#include "pipelines/cluster/launched_process.h"
+#include "pipelines/launch/launch_script.h"
+#include "pipelines/launch/launched_process.h"
 #include "tests/helpers/program.h"
 
 namespace troupe::testing {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "actors/live_run.h"
+#include "actors/runtime/live_run.h"
 #include "engines/support/random.h"
 #include "pipelines/rl_pipeline.h"
 #include "tests/helpers/scripted_engines.h"
@@ -66,7 +66,7 @@ struct Run final : RunObserver {
   }
 
   RunOutcome train() {
-    return run_rl(settings, *inline_company(engines()), data, *this,
+    return run_rl(settings, *inline_deployment(engines()), data, *this,
                   {.checkpoints = checkpoints, .live = &live, .stop = stop.get_token()});
   }
 

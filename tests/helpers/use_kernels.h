@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "engines/kernels/dispatch.h"
+#include "engines/ops/dispatch.h"
 
 namespace troupe::testing {
 

@@ -45,7 +45,7 @@ TEST_CASE("a message is its wire version and a map by field name, as the Message
         "applied\xc3"s);
   CHECK(encode_message(ForwardResult{{{1.0F}}}) == "\x92\x03\x81\xa7outputs\x91\xc4\x04\0\0\x80\x3f"s);
   CHECK(encode_message(StatusRequest{}) == "\x92\x03\x80");
-  CHECK(decode_message<ShareAddress>("\x92\x03\x82\xa2id\x06\xa8"
+  CHECK(decode_message<ShardAddress>("\x92\x03\x82\xa2id\x06\xa8"
                                      "endpoint\xa0")
             .id == 6);
 }

@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 
-#include "pipelines/cluster/memory_estimate.h"
-#include "pipelines/cluster/node_plan.h"
-#include "pipelines/cluster/placement.h"
-#include "pipelines/cluster/slurm.h"
 #include "pipelines/config/keys.h"
+#include "pipelines/config/node_plan.h"
+#include "pipelines/config/placement.h"
 #include "pipelines/config/render.h"
+#include "pipelines/launch/slurm.h"
+#include "pipelines/plan/memory_estimate.h"
 #include "tests/pipelines/config_fixture.h"
 
 namespace troupe::testing {
@@ -32,11 +32,11 @@ cluster:
 Texts layout(const Config& config) {
   Texts lines;
   for (const NodePlan& node : plan_nodes(config)) {
-    const Seat& seat = node.seats.front();
-    const bool listed = !seat.devices.empty() && lists_devices(config.cluster, seat.role);
+    const WorkerSlot& slot = node.slots.front();
+    const bool listed = !slot.devices.empty() && lists_devices(config.cluster, slot.role);
     std::string line = fmt::format("{} {}{}/{}", node.name, node.host,
-                                   listed ? fmt::format(":{}", seat.devices.front()) : "", node.nodes_on_host);
-    for (std::size_t i = 1; i < node.seats.size(); ++i) line += "+" + node.seats[i].role;
+                                   listed ? fmt::format(":{}", slot.devices.front()) : "", node.nodes_on_host);
+    for (std::size_t i = 1; i < node.slots.size(); ++i) line += "+" + node.slots[i].role;
     lines.push_back(line);
   }
   return lines;
@@ -82,7 +82,7 @@ TEST_CASE_METHOD(ConfigFixture, "every cluster key sets its member, and is writt
   for (const std::string launcher : {"inline", "local", "slurm", "manual"}) {
     const std::string rendered = render_config(accept(minimal_config, {"cluster.launcher=" + launcher}));
     CHECK(render_config(accept(rendered)) == rendered);
-    CHECK(joined(findings.warnings()).empty());
+    CHECK(joined(diagnostics.warnings()).empty());
   }
 }
 
@@ -121,7 +121,7 @@ TEST_CASE_METHOD(ConfigFixture, "a cluster that cannot be is refused by name") {
 
 TEST_CASE_METHOD(ConfigFixture, "cluster settings that are idle or unsafe draw a warning") {
   accept(example);
-  CHECK(joined(findings.warnings()).empty());
+  CHECK(joined(diagnostics.warnings()).empty());
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"cluster.network.encrypt=false", "anyone who can reach"},
       {"cluster.pools.spare.hosts=n4", "cluster.pools.spare: has no effect"},
@@ -132,12 +132,12 @@ TEST_CASE_METHOD(ConfigFixture, "cluster settings that are idle or unsafe draw a
       {"cluster.place=null", "ssh is not used"}};
   for (const auto& [setting, expected] : cases) {
     accept(example, {setting});
-    CHECK_THAT(joined(findings.warnings()), ContainsSubstring(expected));
+    CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring(expected));
   }
   accept(minimal_config, {"cluster.max_restarts=1"});
-  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("cluster.launcher is inline"));
+  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("cluster.launcher is inline"));
   accept(minimal_config, {"cluster={launcher: local, network.encrypt: false}"});
-  CHECK(joined(findings.warnings()).empty());
+  CHECK(joined(diagnostics.warnings()).empty());
 }
 
 TEST_CASE_METHOD(ConfigFixture, "workers are spread over their pools") {
@@ -188,9 +188,9 @@ struct MemoryFixture : ConfigFixture {
     write_file(folder / "run.yaml",
                minimal_config + "rollout: {prompts_per_step: 4, max_new_tokens: 128, max_staleness: 0}\n");
     overrides.insert(overrides.end(), {"data.chat_template=false", "run.device=cpu"});
-    findings = {};
-    RunPlan planned = plan_run(folder / "run.yaml", overrides, Purpose::train, findings);
-    REQUIRE(joined(findings.mistakes()).empty());
+    diagnostics = {};
+    RunPlan planned = plan_run(folder / "run.yaml", overrides, Purpose::train, diagnostics);
+    REQUIRE(joined(diagnostics.mistakes()).empty());
     OpenModel& model = planned.policy;
     model.source.files["config.json"] = R"({"model_type": "llama", "architectures": ["LlamaForCausalLM"],
         "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9,
@@ -219,13 +219,13 @@ TEST_CASE_METHOD(MemoryFixture, "the memory estimate is near the peaks that were
 TEST_CASE_METHOD(MemoryFixture, "workers that cannot fit this machine are refused, unless they go elsewhere") {
   RunPlan local = plan({"cluster.launcher=local"});
   local.config.policy.workers = 20000;
-  check_placement(local, findings);
-  CHECK_THAT(joined(findings.mistakes()), ContainsSubstring("place them on other hosts"));
+  check_placement(local, diagnostics);
+  CHECK_THAT(joined(diagnostics.mistakes()), ContainsSubstring("place them on other hosts"));
 
   const RunPlan remote = plan({"policy.workers=20000", "cluster={launcher: ssh, pools.far.hosts: n1}",
                                "cluster.place={policy: far, generator: far}"});
-  check_placement(remote, findings);
-  CHECK(joined(findings.mistakes()).empty());
+  check_placement(remote, diagnostics);
+  CHECK(joined(diagnostics.mistakes()).empty());
   CHECK_THAT(describe_placement(plan({"cluster={launcher: ssh, pools.far.hosts: n1, place.policy: far}"})),
              ContainsSubstring("policy-0") && ContainsSubstring("memory on n1: about "));
 }

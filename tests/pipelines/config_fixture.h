@@ -26,18 +26,18 @@ inline std::string joined(const Texts& lines) {
 
 struct ConfigFixture {
   TempFolder folder;
-  Findings findings;
+  Diagnostics diagnostics;
 
   Config read(const std::string& yaml, const Texts& overrides = {}, Purpose purpose = Purpose::train) {
-    findings = {};
+    diagnostics = {};
     write_file(folder / "run.yaml", yaml);
-    return read_config(folder / "run.yaml", overrides, purpose, findings);
+    return read_config(folder / "run.yaml", overrides, purpose, diagnostics);
   }
 
   Config accept(const std::string& yaml, const Texts& overrides = {}) {
     Config config = read(yaml, overrides);
-    CAPTURE(findings.mistakes());
-    REQUIRE(findings.mistakes().empty());
+    CAPTURE(diagnostics.mistakes());
+    REQUIRE(diagnostics.mistakes().empty());
     return config;
   }
 
@@ -47,7 +47,7 @@ struct ConfigFixture {
     } catch (const InputError& error) {
       return error.what();
     }
-    return joined(findings.mistakes());
+    return joined(diagnostics.mistakes());
   }
 };
 

@@ -29,7 +29,7 @@ algorithm: {advantage: grop2}
   CHECK_THAT(report, ContainsSubstring("run.yaml:12: algorithm.advantage: got 'grop2'; give dr_grpo, gae, grpo, "));
   CHECK_THAT(report, ContainsSubstring("command line: eval.every: got a list"));
   CHECK_THAT(report, ContainsSubstring("command line: seed: is not a setting; write key=value"));
-  CHECK_THROWS_WITH(findings.report(), ContainsSubstring("7 mistakes"));
+  CHECK_THROWS_WITH(diagnostics.report(), ContainsSubstring("7 mistakes"));
 }
 
 TEST_CASE_METHOD(ConfigFixture, "impossible values and combinations are refused") {
@@ -79,9 +79,9 @@ TEST_CASE_METHOD(ConfigFixture, "what is required depends on the command") {
     CHECK_THAT(report, ContainsSubstring(key + ": is required"));
 
   read("model.path: a/b\ndata.eval: e.jsonl\nrollout.temperature: 0\n", {}, Purpose::evaluate);
-  CHECK(findings.mistakes().empty());
+  CHECK(diagnostics.mistakes().empty());
   read(minimal_config, {"data.eval=null"}, Purpose::evaluate);
-  CHECK_THAT(joined(findings.mistakes()), ContainsSubstring("data.eval: names no prompts"));
+  CHECK_THAT(joined(diagnostics.mistakes()), ContainsSubstring("data.eval: names no prompts"));
 }
 
 TEST_CASE_METHOD(ConfigFixture, "harmless variations read alike") {
@@ -209,24 +209,24 @@ TEST_CASE_METHOD(ConfigFixture, "a setting draws a warning exactly when it can h
       {{"eval.samples=4", "data.eval=e.jsonl"}, "eval.temperature=1"}};
   for (auto [overrides, cure] : cases) {
     accept(minimal_config, overrides);
-    CHECK_THAT(joined(findings.warnings()),
+    CHECK_THAT(joined(diagnostics.warnings()),
                ContainsSubstring(overrides[0].substr(0, overrides[0].find('=')) + ": has no effect"));
     overrides.push_back(cure);
     accept(minimal_config, overrides);
-    CAPTURE(findings.warnings());
-    CHECK(findings.warnings().empty());
+    CAPTURE(diagnostics.warnings());
+    CHECK(diagnostics.warnings().empty());
   }
   for (const std::string role : {"generator", "policy", "critic"}) {
     accept(minimal_config, {role + ".options.a=1", "algorithm.advantage=gae"});
-    CHECK_THAT(joined(findings.warnings()), ContainsSubstring("the built-in engines take no options"));
+    CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("the built-in engines take no options"));
   }
 }
 
 TEST_CASE_METHOD(ConfigFixture, "k1 in the loss draws a warning") {
   accept(minimal_config, {"algorithm.kl={coef: 0.1, estimator: k1}"});
-  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("algorithm.kl.estimator: k1's gradient"));
+  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("algorithm.kl.estimator: k1's gradient"));
   accept(minimal_config, {"algorithm.kl={coef: 0.1, estimator: k1, in: reward}"});
-  CHECK(findings.warnings().empty());
+  CHECK(diagnostics.warnings().empty());
 }
 
 TEST_CASE_METHOD(ConfigFixture, "a registered estimator or loss may read any key, and may refuse its options") {
@@ -238,12 +238,12 @@ TEST_CASE_METHOD(ConfigFixture, "a registered estimator or loss may read any key
   for (const char* setting : {"algorithm={advantage: users, gamma: 0.9, lambda: 0.9, options: {a: 1}}",
                               "algorithm={loss: users, clip_low: 0.1, dual_clip: 3, options: {a: 1}}"}) {
     accept(minimal_config, {setting});
-    CHECK(joined(findings.warnings()).empty());
+    CHECK(joined(diagnostics.warnings()).empty());
   }
   CHECK_THAT(mistakes(minimal_config, {"algorithm={loss: users, options: {wrong: 1}}"}),
              ContainsSubstring("algorithm.options: has no option 'wrong'"));
   accept(minimal_config, {"algorithm.options.a=1"});
-  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("algorithm.options: has no effect"));
+  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("algorithm.options: has no effect"));
 }
 
 TEST_CASE_METHOD(ConfigFixture, "the resolved config reads back the same, with no new warning") {
@@ -254,12 +254,12 @@ TEST_CASE_METHOD(ConfigFixture, "the resolved config reads back the same, with n
            {"algorithm.advantage=gae", "algorithm.epochs=2", "rollout.top_p=0.3", "policy.lr=1.2345678901234e-7"},
            {R"(rollout.stop=["\n\n", "null", "\" # \\", "\e\u2028"])", "data.system_prompt='null'"}}) {
     const Config config = accept(minimal_config, overrides);
-    const std::size_t warnings = findings.warnings().size();
+    const std::size_t warnings = diagnostics.warnings().size();
     const Config again = accept(render_config(config));
     CHECK(render_config(again) == render_config(config));
     CHECK(again.rl.rollout.sampling.stop == config.rl.rollout.sampling.stop);
     CHECK(again.rl.policy.optimizer.lr == config.rl.policy.optimizer.lr);
-    CHECK(findings.warnings().size() == warnings);
+    CHECK(diagnostics.warnings().size() == warnings);
   }
 }
 

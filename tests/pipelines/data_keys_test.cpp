@@ -25,7 +25,7 @@ TEST_CASE_METHOD(ConfigFixture, "mistakes in the data keys get a remedy") {
     CHECK_THAT(mistakes(minimal_config, {sources}), ContainsSubstring("give a name without /"));
   }
   accept(minimal_config, {"data.chat_template_kwargs.a=1", "data.chat_template=false"});
-  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("has no effect"));
+  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("has no effect"));
 }
 
 TEST_CASE_METHOD(ConfigFixture, "a config past a limit is refused") {

@@ -11,7 +11,7 @@ TEST_CASE_METHOD(ConfigFixture, "every environment key reaches the settings, and
 environment: {kind: command, command: [cat, -u], folder: tools, timeout_seconds: 3, options: {a: b}, max_turns: 4,
               max_turn_tokens: 5, observations: text, use_reward: true, concurrency: 6, retries: 7, failure_reward: -8}
 )");
-  CHECK(findings.warnings().empty());
+  CHECK(diagnostics.warnings().empty());
   for (const Key& key : bind_keys(given)) {
     if (is_within(key.name, "environment")) CHECK(given.places.contains(key.name));
   }
@@ -49,9 +49,9 @@ TEST_CASE_METHOD(ConfigFixture, "an environment that could not run is refused, a
   CHECK_THAT(mistakes(minimal_config, {"environment={kind: calculator, use_reward: false}"}),
              ContainsSubstring("environment.use_reward: "));
   accept(minimal_config, {"environment.max_turns=2"});
-  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("environment.kind is none"));
+  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("environment.kind is none"));
   accept(minimal_config, {"environment={kind: command, command: cat}", "reward.kind=exact"});
-  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("environment.use_reward: true"));
+  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("environment.use_reward: true"));
 }
 
 }  // namespace

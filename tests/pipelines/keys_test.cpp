@@ -181,8 +181,8 @@ policy: {engine: auto, workers: 1, tensor_parallel: 1, lr: 1.0e-6, betas: [0.9, 
          grad_clip: 1.0, micro_batch_tokens: 2048}
 cluster: {launcher: inline}
 )");
-  CAPTURE(findings.warnings());
-  CHECK(findings.warnings().empty());
+  CAPTURE(diagnostics.warnings());
+  CHECK(diagnostics.warnings().empty());
   CHECK(render_config(spelt_out) == render_config(accept(minimal_config)));
 }
 

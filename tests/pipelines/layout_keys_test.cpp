@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "pipelines/cluster/memory_estimate.h"
 #include "pipelines/config/render.h"
+#include "pipelines/plan/memory_estimate.h"
 #include "tests/pipelines/config_fixture.h"
 
 namespace troupe::testing {
@@ -11,13 +11,13 @@ namespace {
 const std::string local = std::string(minimal_config) + "cluster: {launcher: local}\n";
 
 /// Each seat that computes as NAME HOST:GPUS, on hosts with `gpus` of them.
-Texts seating(const Config& config, std::int64_t gpus) {
+Texts slots(const Config& config, std::int64_t gpus) {
   Texts lines;
   for (const NodePlan& node : plan_processes(config)) {
-    for (const Seat& seat : node.seats) {
-      if (seat.devices.empty()) continue;
+    for (const WorkerSlot& slot : node.slots) {
+      if (slot.devices.empty()) continue;
       lines.push_back(
-          fmt::format("{}-{} {}:{}", seat.role, seat.rank, node.host, fmt::join(gpus_of(config, seat, gpus), ",")));
+          fmt::format("{}-{} {}:{}", slot.role, slot.rank, node.host, fmt::join(gpus_of(config, slot, gpus), ",")));
     }
   }
   return lines;
@@ -38,24 +38,23 @@ TEST_CASE_METHOD(ConfigFixture, "a layout that cannot be is refused by name") {
   accept(local, {"policy.pipeline_parallel=1"});
 
   accept(local, {"policy={engine: sharded, workers: 2, tensor_parallel: 2}"});
-  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("policy.engine: has no effect: one team"));
+  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("policy.engine: has no effect: one team"));
 }
 
 TEST_CASE_METHOD(ConfigFixture, "workers take their pools' GPUs, or else the host's in turn") {
   const Config unlisted = accept(local, {"policy.workers=3", "generator.tensor_parallel=2"});
-  CHECK(seating(unlisted, 8) == Texts{"policy-0 :0", "policy-1 :1", "policy-2 :2", "generator-0 :3,4"});
-  CHECK(seating(unlisted, 2) == Texts{"policy-0 :0", "policy-1 :1", "policy-2 :0", "generator-0 :1,0"});
-  CHECK(seating(accept(minimal_config, {"generator.tensor_parallel=2"}), 8) ==
-        Texts{"policy-0 :0", "generator-0 :0,1"});
-  CHECK(seating(accept(local, {"cluster={pools.a.devices: [2], place.generator: a}"}), 4) ==
+  CHECK(slots(unlisted, 8) == Texts{"policy-0 :0", "policy-1 :1", "policy-2 :2", "generator-0 :3,4"});
+  CHECK(slots(unlisted, 2) == Texts{"policy-0 :0", "policy-1 :1", "policy-2 :0", "generator-0 :1,0"});
+  CHECK(slots(accept(minimal_config, {"generator.tensor_parallel=2"}), 8) == Texts{"policy-0 :0", "generator-0 :0,1"});
+  CHECK(slots(accept(local, {"cluster={pools.a.devices: [2], place.generator: a}"}), 4) ==
         Texts{"policy-0 :3", "generator-0 :2"});
 
   // No team spans hosts, and a generator takes what is still free.
-  CHECK(seating(accept(local, {"cluster={launcher: ssh, pools.all: {hosts: [a, b], devices: [0, 1, 2, 3]}}",
-                               "cluster.place={policy: all, generator: all}", "generator.tensor_parallel=2",
-                               "policy={workers: 6, tensor_parallel: 2}"}),
-                4) == Texts{"policy-0 a:0", "policy-1 a:1", "policy-2 a:2", "policy-3 a:3", "policy-4 b:0",
-                            "policy-5 b:1", "generator-0 b:2,3"});
+  CHECK(slots(accept(local, {"cluster={launcher: ssh, pools.all: {hosts: [a, b], devices: [0, 1, 2, 3]}}",
+                             "cluster.place={policy: all, generator: all}", "generator.tensor_parallel=2",
+                             "policy={workers: 6, tensor_parallel: 2}"}),
+              4) == Texts{"policy-0 a:0", "policy-1 a:1", "policy-2 a:2", "policy-3 a:3", "policy-4 b:0",
+                          "policy-5 b:1", "generator-0 b:2,3"});
 }
 
 /// A model of 6.7 billion parameters, known only by its config.
@@ -73,13 +72,13 @@ struct LargeModel : ConfigFixture {
   }
 
   RunPlan plan(const Texts& overrides) {
-    findings = {};
-    return plan_run(folder / "run.yaml", overrides, Purpose::train, findings);
+    diagnostics = {};
+    return plan_run(folder / "run.yaml", overrides, Purpose::train, diagnostics);
   }
 
   MemoryEstimate first_gpu(const Texts& overrides) { return estimate_run(plan(overrides)).gpus.at({"", 0}).memory; }
 
-  [[nodiscard]] std::string said() const { return joined(findings.mistakes()) + joined(findings.warnings()); }
+  [[nodiscard]] std::string said() const { return joined(diagnostics.mistakes()) + joined(diagnostics.warnings()); }
 };
 
 TEST_CASE_METHOD(LargeModel, "the estimate knows sharding, tensor parallelism, bf16, recomputation and offloading") {
@@ -136,7 +135,7 @@ TEST_CASE_METHOD(LargeModel, "auto shards what would not fit, and what cannot fi
   CHECK_THAT(render_config(sharded.config), !ContainsSubstring("engine: sharded"));
 
   plan({"policy={workers: 8, engine: replicated}"});
-  CHECK_THAT(joined(findings.mistakes()), ContainsSubstring("on GPU 0 of this host (policy), which has 80.0"));
+  CHECK_THAT(joined(diagnostics.mistakes()), ContainsSubstring("on GPU 0 of this host (policy), which has 80.0"));
 }
 
 TEST_CASE_METHOD(LargeModel, "a generator that shares its GPU gets the KV cache that the others leave") {

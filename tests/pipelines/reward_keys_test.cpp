@@ -29,7 +29,7 @@ TEST_CASE_METHOD(ConfigFixture, "a list of rewards is read, and read again from 
     CHECK_FALSE(parts[4].failure_reward);
     CHECK((parts[5].url == "http://127.0.0.1:1/a" && parts[5].token_env == "KEY" && parts[5].failure_reward == -1.0));
   }
-  CHECK(findings.warnings().empty());
+  CHECK(diagnostics.warnings().empty());
   CHECK(accept(listed, {"reward.kind=exact"}).reward.parts.empty());
   CHECK(accept(minimal_config + "reward: [math, length]").reward.parts.size() == 2);
 }
@@ -60,7 +60,7 @@ TEST_CASE_METHOD(ConfigFixture, "mistakes in a reward's keys are named") {
   for (const auto& [setting, complaint] : cases)
     CHECK_THAT(mistakes(minimal_config, {setting}), ContainsSubstring(complaint));
   accept(listed, {"reward.retries=1"});
-  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("reward.retries: has no effect"));
+  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("reward.retries: has no effect"));
 }
 
 }  // namespace

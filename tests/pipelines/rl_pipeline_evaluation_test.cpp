@@ -1,7 +1,7 @@
 #include <catch2/catch_approx.hpp>
 #include <catch2/catch_test_macros.hpp>
 
-#include "actors/rl/evaluation.h"
+#include "pipelines/rl/evaluation.h"
 #include "tests/helpers/scripted_run.h"
 
 namespace troupe::scripted {

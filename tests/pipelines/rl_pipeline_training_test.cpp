@@ -33,7 +33,7 @@ std::shared_ptr<Trainer> train_with_reference(Run& run) {
   const auto reference = std::make_shared<Trainer>("reference");
   RlEngines engines = run.engines();
   engines.reference = reference;
-  REQUIRE(ending_of(run_rl(run.settings, *inline_company(engines), run.data, run, {})) == "done");
+  REQUIRE(ending_of(run_rl(run.settings, *inline_deployment(engines), run.data, run, {})) == "done");
   return reference;
 }
 
@@ -183,7 +183,7 @@ TEST_CASE("the trainer is told which batch a step follows") {
   }
   RlEngines engines = run.engines();
   engines.policy = policy;
-  REQUIRE(ending_of(run_rl(run.settings, *inline_company(engines), run.data, run, {})) == "done");
+  REQUIRE(ending_of(run_rl(run.settings, *inline_deployment(engines), run.data, run, {})) == "done");
   CHECK(policy->calls == expected);
 }
 

@@ -1,4 +1,4 @@
-#include "pipelines/run_folder.h"
+#include "pipelines/run_folder/run_folder.h"
 
 #include <atomic>
 #include <barrier>
@@ -6,7 +6,7 @@
 #include <limits>
 #include <thread>
 
-#include "pipelines/run_recorder.h"
+#include "pipelines/run_folder/run_recorder.h"
 #include "tests/pipelines/config_fixture.h"
 
 namespace troupe::testing {

@@ -4,9 +4,9 @@
 #include <array>
 #include <optional>
 
-#include "engines/rewards/trim.h"
-#include "engines/text/regex.h"
-#include "engines/text/utf8.h"
+#include "engines/support/trim.h"
+#include "engines/text/unicode/regex.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

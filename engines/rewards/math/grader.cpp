@@ -9,8 +9,8 @@
 #include "engines/rewards/math/names.h"
 #include "engines/rewards/math/units.h"
 #include "engines/support/error.h"
-#include "engines/text/regex.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/regex.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::math {
 namespace {

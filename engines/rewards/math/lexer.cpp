@@ -5,8 +5,8 @@
 #include <set>
 #include <utility>
 
-#include "engines/text/regex.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/regex.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::math {
 namespace {

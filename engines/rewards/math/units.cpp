@@ -8,8 +8,8 @@
 
 #include "engines/rewards/math/algebra.h"
 #include "engines/rewards/math/brackets.h"
-#include "engines/text/regex.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/regex.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::math {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "engines/rewards/math/final_answer.h"
 #include "engines/rewards/math/grader.h"
-#include "engines/rewards/trim.h"
+#include "engines/support/trim.h"
 
 namespace troupe {
 

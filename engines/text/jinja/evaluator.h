@@ -10,7 +10,7 @@
 
 #include "engines/text/jinja/object.h"
 #include "engines/text/jinja/syntax.h"
-#include "engines/text/text_span.h"
+#include "engines/text/unicode/text_span.h"
 
 namespace troupe::jinja {
 

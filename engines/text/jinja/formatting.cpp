@@ -10,8 +10,8 @@
 #include "engines/text/jinja/builtins.h"
 #include "engines/text/jinja/operators.h"
 #include "engines/text/jinja/printing.h"
-#include "engines/text/regex.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/regex.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::jinja {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "engines/support/error.h"
 #include "engines/text/jinja/strings.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::jinja {
 namespace {

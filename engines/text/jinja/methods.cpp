@@ -7,7 +7,7 @@
 #include "engines/text/jinja/builtins.h"
 #include "engines/text/jinja/formatting.h"
 #include "engines/text/jinja/strings.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::jinja {
 namespace {

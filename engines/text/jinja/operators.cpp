@@ -9,7 +9,7 @@
 #include "engines/text/jinja/object.h"
 #include "engines/text/jinja/printing.h"
 #include "engines/text/jinja/strings.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::jinja {
 namespace {

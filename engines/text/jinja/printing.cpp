@@ -8,7 +8,7 @@
 #include <cmath>
 #include <utility>
 
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::jinja {
 namespace {

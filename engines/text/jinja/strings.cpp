@@ -8,7 +8,7 @@
 
 #include "engines/support/error.h"
 #include "engines/text/jinja/value.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe::jinja {
 namespace {

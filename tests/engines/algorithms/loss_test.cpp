@@ -12,8 +12,8 @@
 
 #include "engines/algorithms/aggregation.h"
 #include "engines/algorithms/loss_registry.h"
-#include "engines/algorithms/policy_totals.h"
 #include "engines/algorithms/reward_shaping.h"
+#include "messages/training.h"
 #include "tests/engines/algorithms/verl_vectors.h"
 
 namespace troupe {

@@ -5,7 +5,7 @@
 
 #include "engines/data/raw_row.h"
 #include "engines/data/table_rows.h"
-#include "engines/text/utf8.h"
+#include "engines/text/unicode/utf8.h"
 #include "tests/engines/data/data_fixture.h"
 
 namespace troupe {

@@ -1,8 +1,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "engines/model/devices.h"
-#include "engines/model/gpu_survey.h"
+#include "engines/devices/devices.h"
+#include "engines/devices/gpu_survey.h"
 
 namespace troupe {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "engines/inference/inference_engine.h"
-#include "engines/model/model_io.h"
 #include "engines/text/text_codec.h"
+#include "engines/weights/model_io.h"
 #include "tests/engines/training/training_cases.h"
 
 namespace troupe::testing {

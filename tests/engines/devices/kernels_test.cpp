@@ -8,14 +8,14 @@
 #include <numeric>
 #include <string_view>
 
-#include "engines/kernels/adamw.h"
-#include "engines/kernels/gathering_cache.h"
-#include "engines/kernels/packed_attention.h"
-#include "engines/kernels/sampler.h"
-#include "engines/model/model_weights.h"
+#include "engines/ops/adamw.h"
+#include "engines/ops/gathering_cache.h"
+#include "engines/ops/packed_attention.h"
+#include "engines/ops/sampler.h"
 #include "engines/support/random.h"
+#include "engines/weights/model_weights.h"
 #include "tests/engines/devices/tested_devices.h"
-#include "tests/engines/kernels/twin_check.h"
+#include "tests/engines/ops/kernel_check.h"
 #include "tests/helpers/allocated_bytes.h"
 
 // What is expected comes from the best kernels of the CPU, in fp32.
@@ -49,13 +49,13 @@ AttentionInput each_attention_input(Index rows) {
   const at::Tensor angles = random_tensor({rows, shape.head_dim / 2}, 2);
   return {.shape = shape,
           .qkv = exact_in_bf16(random_tensor({rows, shape.qkv_width()}, 1)),
-          .turns = at::cat({angles.cos(), angles.sin()}, 1),
+          .rope_cos_sin = at::cat({angles.cos(), angles.sin()}, 1),
           .window = GENERATE(0, 27)};
 }
 
 AttentionInput moved(AttentionInput input, const at::TensorOptions& options) {
   input.qkv = input.qkv.to(options);
-  input.turns = input.turns.to(options.device());
+  input.rope_cos_sin = input.rope_cos_sin.to(options.device());
   return input;
 }
 
@@ -121,7 +121,7 @@ TEMPLATE_TEST_CASE("Attention over the KV cache matches the CPU's over whole seq
   const auto pass = [&](const std::vector<CachedSegment>& segments, const auto& pick_rows) {
     AttentionInput input = all;
     input.qkv = pick_rows(all.qkv);
-    input.turns = pick_rows(all.turns);
+    input.rope_cos_sin = pick_rows(all.rope_cos_sin);
     AttentionInput other_layer = input;
     other_layer.qkv = input.qkv.neg();
     other_layer.window = 5;

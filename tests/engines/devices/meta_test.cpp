@@ -1,7 +1,7 @@
 #include <ATen/ops/zeros.h>
 #include <catch2/generators/catch_generators.hpp>
 
-#include "engines/kernels/adamw.h"
+#include "engines/ops/adamw.h"
 #include "tests/engines/devices/engine_cases.h"
 #include "tests/engines/devices/meta_watch.h"
 

@@ -3,7 +3,7 @@
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
-#include "engines/model/devices.h"
+#include "engines/devices/devices.h"
 #include "engines/support/error.h"
 
 namespace troupe::testing {

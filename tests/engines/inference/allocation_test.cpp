@@ -2,9 +2,9 @@
 #include <new>
 
 #include "engines/inference/inference_engine.h"
-#include "engines/kernels/dispatch.h"
-#include "engines/model/model_io.h"
+#include "engines/ops/dispatch.h"
 #include "engines/text/text_codec.h"
+#include "engines/weights/model_io.h"
 #include "tests/helpers/small_model.h"
 
 namespace {
@@ -31,7 +31,7 @@ namespace troupe {
 namespace {
 
 TEST_CASE("A steady decode step allocates only its list of drawn tokens") {
-  if (cpu_routines() == nullptr) SKIP("LibTorch's operations allocate their results");
+  if (cpu_kernels() == nullptr) SKIP("LibTorch's operations allocate their results");
   for (const char* family : {"llama", "qwen3", "gpt2"}) {
     INFO(family);
     const ModelSource model = testing::small_model(family);

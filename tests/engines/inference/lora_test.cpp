@@ -6,10 +6,10 @@
 
 #include "engines/algorithms/loss_registry.h"
 #include "engines/inference/inference_engine.h"
-#include "engines/model/adapted_weights.h"
-#include "engines/model/adapter_io.h"
 #include "engines/text/text_codec.h"
 #include "engines/training/training_engine.h"
+#include "engines/weights/adapted_weights.h"
+#include "engines/weights/adapter_io.h"
 #include "messages/stored_tensors.h"
 #include "tests/helpers/small_model.h"
 #include "tests/helpers/temp_folder.h"
@@ -141,7 +141,7 @@ TEST_CASE("LoRA: one sampler serves several adapters and the bare base at once, 
 }
 
 TEST_CASE("LoRA: the 8-bit sampler applies the adapter") {
-  if (cpu_routines() == nullptr) SKIP("needs CPU kernels");
+  if (cpu_kernels() == nullptr) SKIP("needs CPU kernels");
   const Trainer trainer = trainer_of({.model = small_model(), .lora = {.rank = 4}});
   const auto sampler = sampler_of({.model = small_model(), .quantization = Quantization::int8});
   for (Version version = 0; version < 2; ++version) {

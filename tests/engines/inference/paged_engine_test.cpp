@@ -7,10 +7,10 @@
 #include <set>
 
 #include "engines/inference/inference_engine.h"
-#include "engines/kernels/cores.h"
-#include "engines/model/model_io.h"
+#include "engines/ops/thread_pool.h"
 #include "engines/text/text_codec.h"
 #include "engines/training/training_engine.h"
+#include "engines/weights/model_io.h"
 #include "tests/helpers/small_model.h"
 #include "tests/helpers/use_kernels.h"
 
@@ -112,7 +112,7 @@ TEST_CASE("A generator in bf16 is near the trainer's distribution") {
 }
 
 TEST_CASE("Responses depend on their seeds, and not on batch, threads or preemption") {
-  if (cpu_routines() == nullptr) SKIP("LibTorch's products depend on the batch");
+  if (cpu_kernels() == nullptr) SKIP("LibTorch's products depend on the batch");
   const std::int64_t least = min_kv_cache_bytes(inspect_model(small_model()).kv_bytes_per_token, 30, 50);
   const auto run = [](const Sampler& sampler) {
     for (std::uint64_t id = 1; id <= 4; ++id) sampler.engine->submit(request_of(id, 26 + id, 4, 50), {});
@@ -190,7 +190,7 @@ TEST_CASE("A pinned group keeps its weights beside others, and lets go of them a
 }
 
 TEST_CASE("The int8 sampler is near the trainer, and leaves pinned weights exact") {
-  if (cpu_routines() == nullptr) SKIP("needs CPU kernels");
+  if (cpu_kernels() == nullptr) SKIP("needs CPU kernels");
   const InferenceEngineSettings settings{.model = small_model(), .quantization = Quantization::int8};
   const Sampler sampler(settings);
   const SampleRequest request = request_of(1, 10, 1, 30);

@@ -9,8 +9,8 @@
 #include <fstream>
 #include <thread>
 
-#include "engines/rewards/json_lines_child.h"
 #include "engines/rewards/reward_files.h"
+#include "engines/scripts/json_lines_child.h"
 #include "engines/support/files.h"
 #include "engines/support/interrupt.h"
 #include "tests/helpers/temp_folder.h"

@@ -1,4 +1,4 @@
-#include "engines/text/regex.h"
+#include "engines/text/unicode/regex.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "engines/support/error.h"
-#include "engines/text/oniguruma.h"
-#include "engines/text/utf8.h"
+#include "engines/text/tokenizer/oniguruma.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 

@@ -10,9 +10,9 @@
 #include <random>
 
 #include "engines/support/error.h"
-#include "engines/text/byte_alphabet.h"
 #include "engines/text/chat_template.h"
-#include "engines/text/utf8.h"
+#include "engines/text/tokenizer/byte_alphabet.h"
+#include "engines/text/unicode/utf8.h"
 
 namespace troupe {
 namespace {

@@ -35,7 +35,7 @@ TEST_CASE("bf16: the gradient is near fp32's in every layout") {
   settings.placement = bf16;
   settings.micro_batch_tokens = 30;  // Groups then span micro-batches.
   const SplitModel split(settings, layout);
-  split.accumulate(split_batch(batch_of(), split.teams()), *loss);
+  split.accumulate(split_batch(batch_of(), split.dp_size()), *loss);
   const std::vector<float> rounded = flattened(*split.gradients());
   CHECK(rounded != exact);
   CHECK(cosine(rounded, exact) > 0.99);

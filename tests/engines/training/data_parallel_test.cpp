@@ -7,7 +7,7 @@
 #include <csignal>
 #include <limits>
 
-#include "engines/kernels/twins.h"
+#include "engines/ops/twins.h"
 #include "engines/support/interrupt.h"
 #include "engines/training/batch_split.h"
 #include "tests/engines/training/ranks.h"
@@ -23,8 +23,8 @@ using std::chrono::seconds;
 constexpr StepRequest step_request{.optimizer = {.lr = 1e-2}, .denominator = 72};
 
 /// One engine for each rank, driven as a trainer group drives them.
-struct Team {
-  Team(const TrainingEngineSettings& settings, std::size_t size) {
+struct Replicas {
+  Replicas(const TrainingEngineSettings& settings, std::size_t size) {
     const auto groups = join_all({.size = static_cast<std::int64_t>(size)});
     engines = on_each_rank(size, [&](std::size_t rank) {
       TrainingEngineSettings own = settings;
@@ -33,10 +33,10 @@ struct Team {
     });
   }
 
-  void accumulate(const std::vector<TrainingBatch>& shares, const Loss& loss, bool last) const {
+  void accumulate(const std::vector<TrainingBatch>& parts, const Loss& loss, bool last) const {
     on_each_rank(engines.size(), [&](std::size_t rank) {
       if (last) engines[rank]->expect_last_batch();
-      return engines[rank]->accumulate(shares[rank], loss);
+      return engines[rank]->accumulate(parts[rank], loss);
     });
   }
 
@@ -58,31 +58,31 @@ TEST_CASE("1, 2 and 3 ranks give one process's gradient, also when one gets no s
   TrainingEngineSettings settings{.model = small_model(size == 2 ? "gpt2" : "qwen2"), .head = head};
   const auto alone = engine_of(settings);
   settings.micro_batch_tokens = 30;
-  const Team team(settings, size);
+  const Replicas replicas(settings, size);
   const TrainingBatch early = batch_of(Aggregation::token_mean, {4, 9});
   for (int step = 0; step < 2; ++step) {
-    alone->restore(team.engines[0]->state());
+    alone->restore(replicas.engines[0]->state());
     for (const bool last : {false, true}) {
       const TrainingBatch batch = last ? batch_of() : early;
-      std::vector<TrainingBatch> shares = split_batch(batch, size - (idle ? 1 : 0));
-      if (idle) shares.emplace(shares.begin() + step);
-      team.accumulate(shares, *loss_for(head), last);
+      std::vector<TrainingBatch> parts = split_batch(batch, size - (idle ? 1 : 0));
+      if (idle) parts.emplace(parts.begin() + step);
+      replicas.accumulate(parts, *loss_for(head), last);
       alone->accumulate(batch, *loss_for(head));
     }
-    for (const auto& engine : team.engines) check_gradients_match(*engine->gradients(), *alone->gradients());
+    for (const auto& engine : replicas.engines) check_gradients_match(*engine->gradients(), *alone->gradients());
     const double norm = alone->step(step_request).grad_norm;
-    for (const StepResult& result : team.step()) CHECK(std::abs(result.grad_norm / norm - 1) < 1e-4);
-    CHECK(team.all_hold(*team.engines[0]->snapshot()));
+    for (const StepResult& result : replicas.step()) CHECK(std::abs(result.grad_norm / norm - 1) < 1e-4);
+    CHECK(replicas.all_hold(*replicas.engines[0]->snapshot()));
   }
 }
 
 TEST_CASE("Ranks repeat their results bit for bit, with or without overlap") {
-  const Team overlapped({.model = small_model()}, 3);
-  const Team serial({.model = small_model()}, 3);
+  const Replicas overlapped({.model = small_model()}, 3);
+  const Replicas serial({.model = small_model()}, 3);
   for (int step = 0; step < 3; ++step) {
-    for (const Team* team : {&overlapped, &serial}) {
-      team->accumulate(split_batch(batch_of(), 3), *loss_for(), team == &overlapped);
-      CHECK(team->step()[0].applied);
+    for (const Replicas* replicas : {&overlapped, &serial}) {
+      replicas->accumulate(split_batch(batch_of(), 3), *loss_for(), replicas == &overlapped);
+      CHECK(replicas->step()[0].applied);
     }
   }
   CHECK(overlapped.all_hold(*serial.engines[0]->snapshot()));
@@ -96,27 +96,28 @@ struct OverflowingLoss : Loss {
 };
 
 TEST_CASE("A loss that is not finite on one rank makes all skip that step") {
-  const Team team({.model = small_model()}, 3);
-  const auto before = team.engines[0]->snapshot();
+  const Replicas replicas({.model = small_model()}, 3);
+  const auto before = replicas.engines[0]->snapshot();
   const bool last = GENERATE(false, true);
-  team.accumulate({batch_of(), batch_of(Aggregation::token_mean, {5}), {}}, OverflowingLoss(), last);
-  for (const StepResult& result : team.step()) CHECK((!result.applied && std::isfinite(result.grad_norm)));
-  CHECK(team.all_hold(*before));
-  team.accumulate({batch_of(), {}, {}}, OverflowingLoss(), last);
-  for (const StepResult& result : team.step()) CHECK(result.applied);
+  replicas.accumulate({batch_of(), batch_of(Aggregation::token_mean, {5}), {}}, OverflowingLoss(), last);
+  for (const StepResult& result : replicas.step()) CHECK((!result.applied && std::isfinite(result.grad_norm)));
+  CHECK(replicas.all_hold(*before));
+  replicas.accumulate({batch_of(), {}, {}}, OverflowingLoss(), last);
+  for (const StepResult& result : replicas.step()) CHECK(result.applied);
 }
 
 TEST_CASE("Ranks go back to a state together, even after one refused its last batch") {
-  const Team team({.model = small_model()}, 2);
-  const TrainerState state = team.engines[0]->state();
-  CHECK_THROWS_AS(team.accumulate({batch_of(), {.temperature = 0}}, *loss_for(), true), InputError);
-  CHECK_THROWS_AS(team.engines[0]->accumulate(batch_of(), *loss_for()), std::logic_error);
+  const Replicas replicas({.model = small_model()}, 2);
+  const TrainerState state = replicas.engines[0]->state();
+  CHECK_THROWS_AS(replicas.accumulate({batch_of(), {.temperature = 0}}, *loss_for(), true), InputError);
+  CHECK_THROWS_AS(replicas.engines[0]->accumulate(batch_of(), *loss_for()), std::logic_error);
   on_each_rank(2, [&](std::size_t rank) {
-    team.engines[rank]->restore(state);
+    replicas.engines[rank]->restore(state);
     return true;
   });
-  team.accumulate(split_batch(batch_of(), 2), *loss_for(), true);
-  check_gradients_match(*team.engines[1]->gradients(), *gradient_of({.model = small_model()}, batch_of(), *loss_for()));
+  replicas.accumulate(split_batch(batch_of(), 2), *loss_for(), true);
+  check_gradients_match(*replicas.engines[1]->gradients(),
+                        *gradient_of({.model = small_model()}, batch_of(), *loss_for()));
 }
 
 TEST_CASE("Ranks with different models are refused at the start") {
@@ -129,18 +130,18 @@ TEST_CASE("Ranks with different models are refused at the start") {
 
 /// Acts as if a second rank had the same gradient, and answered at once.
 struct Mirror : RankGroup {
-  Ticket all_reduce(const at::Tensor& tensor, Reduction reduction) override {
+  Work all_reduce(const at::Tensor& tensor, Reduction reduction) override {
     if (reduction == Reduction::sum) {
       tensor.mul_(2);
       summed.request_stop();
     }
     return 0;
   }
-  void wait(Ticket /*ticket*/) override {}
+  void wait(Work /*work*/) override {}
   [[nodiscard]] std::int64_t rank() const override { return 0; }
   [[nodiscard]] std::int64_t size() const override { return 2; }
-  Ticket all_gather(const at::Tensor& /*own*/, const at::Tensor& /*whole*/) override { unused(); }
-  Ticket reduce_scatter(const at::Tensor& /*whole*/, const at::Tensor& /*own*/) override { unused(); }
+  Work all_gather(const at::Tensor& /*own*/, const at::Tensor& /*whole*/) override { unused(); }
+  Work reduce_scatter(const at::Tensor& /*whole*/, const at::Tensor& /*own*/) override { unused(); }
   std::shared_ptr<RankGroup> subgroup(const std::vector<std::int64_t>& /*members*/) override { unused(); }
   [[noreturn]] static void unused() { throw std::logic_error("replicas only sum their gradients"); }
   std::stop_source summed;
@@ -165,7 +166,7 @@ TEST_CASE("No gradient is sent before it is complete") {
 }
 
 TEST_CASE("The exchange begins while the last backward pass still runs") {
-  if (cpu_routines() == nullptr) SKIP("LibTorch's own backward pass cannot be interrupted");
+  if (cpu_kernels() == nullptr) SKIP("LibTorch's own backward pass cannot be interrupted");
   const auto mirror = std::make_shared<Mirror>();
   const auto engine =
       engine_of({.model = small_model(), .recompute_activations = GENERATE(false, true), .ranks = mirror});

@@ -4,8 +4,8 @@
 
 #include "engines/algorithms/aggregation.h"
 #include "engines/algorithms/loss_registry.h"
-#include "engines/algorithms/policy_totals.h"
 #include "engines/training/training_engine.h"
+#include "messages/training.h"
 #include "tests/helpers/small_model.h"
 #include "tests/helpers/use_kernels.h"
 

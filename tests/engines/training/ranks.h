@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "engines/ranks/rank_group.h"
+#include "engines/distributed/rank_group.h"
 #include "engines/support/files.h"
 #include "tests/helpers/temp_folder.h"
 

@@ -28,10 +28,10 @@ void check_matches_one_process(TrainingEngineSettings settings, const Layout& la
   const SplitModel split(settings, layout);
   REQUIRE(same_tensors(*split.state().weights, *alone->snapshot()));
   for (std::size_t step = 0; step < 2; ++step) {
-    std::vector<TrainingBatch> uneven(split.teams());
+    std::vector<TrainingBatch> uneven(split.dp_size());
     const TrainingBatch& early = uneven[step % uneven.size()] = batch_of(Aggregation::token_mean, {4});
     split.accumulate(uneven, loss, /*last=*/false);
-    split.accumulate(split_batch(batch, split.teams()), loss);
+    split.accumulate(split_batch(batch, split.dp_size()), loss);
     alone->accumulate(early, loss);
     alone->accumulate(batch, loss);
     check_gradients_match(*split.gradients(), *alone->gradients());
@@ -101,7 +101,7 @@ TEST_CASE("Split layouts: the state of any goes whole into any other") {
   std::vector<SplitModel> models{SplitModel(settings, {"replicated", 1, 1})};
   for (const Layout& layout : layouts) models.emplace_back(settings, layout);
   for (const SplitModel& from : models) {
-    from.accumulate(split_batch(batch_of(), from.teams()), *loss_for());
+    from.accumulate(split_batch(batch_of(), from.dp_size()), *loss_for());
     REQUIRE(from.step(layout_step).front().applied);
     const TrainerState saved = from.state();
     for (const SplitModel& to : models) {

@@ -36,22 +36,23 @@ class SplitModel {
     });
   }
 
-  [[nodiscard]] std::size_t teams() const { return layout_.workers / layout_.tensor_parallel; }
+  [[nodiscard]] std::size_t dp_size() const { return layout_.workers / layout_.tensor_parallel; }
 
   [[nodiscard]] std::vector<std::vector<float>> forward(const TrainingBatch& batch) const {
-    const std::vector<TrainingBatch> shares = split_batch(batch, teams());
-    const auto answers = each([&](TrainingEngine& rank, std::size_t team) { return rank.forward(shares[team]); });
+    const std::vector<TrainingBatch> shards = split_batch(batch, dp_size());
+    const auto is_primary =
+        each([&](TrainingEngine& rank, std::size_t tp_size) { return rank.forward(shards[tp_size]); });
     std::vector<std::vector<float>> outputs;
-    for (std::size_t rank = 0; rank < answers.size(); rank += layout_.tensor_parallel) {
-      outputs.insert(outputs.end(), answers[rank].outputs.begin(), answers[rank].outputs.end());
+    for (std::size_t rank = 0; rank < is_primary.size(); rank += layout_.tensor_parallel) {
+      outputs.insert(outputs.end(), is_primary[rank].outputs.begin(), is_primary[rank].outputs.end());
     }
     return outputs;
   }
 
-  void accumulate(const std::vector<TrainingBatch>& shares, const Loss& loss, bool last = true) const {
-    each([&](TrainingEngine& rank, std::size_t team) {
+  void accumulate(const std::vector<TrainingBatch>& shards, const Loss& loss, bool last = true) const {
+    each([&](TrainingEngine& rank, std::size_t tp_size) {
       if (last) rank.expect_last_batch();
-      return rank.accumulate(shares[team], loss);
+      return rank.accumulate(shards[tp_size], loss);
     });
   }
 
@@ -88,9 +89,9 @@ class SplitModel {
 
   template <class Read>
   std::shared_ptr<const NamedTensors> joined(const Read& read) const {
-    JoinedTensors::Shares shares(layout_.engine == "sharded" ? layout_.workers : layout_.tensor_parallel);
-    for (std::size_t rank = 0; rank < shares.size(); ++rank) shares[rank] = read(*ranks[rank]);
-    return join_shares(shares);
+    JoinedTensors::Shards shards(layout_.engine == "sharded" ? layout_.workers : layout_.tensor_parallel);
+    for (std::size_t rank = 0; rank < shards.size(); ++rank) shards[rank] = read(*ranks[rank]);
+    return join_shards(shards);
   }
 
   Layout layout_;

@@ -190,7 +190,7 @@ struct StoppingLoss : LinearLoss {
 };
 
 TEST_CASE("A stop request does not wait for the micro-batch to end") {
-  if (cpu_routines() == nullptr) SKIP("LibTorch's own backward pass cannot be interrupted");
+  if (cpu_kernels() == nullptr) SKIP("LibTorch's own backward pass cannot be interrupted");
   const auto engine = engine_of();
   const StoppingLoss loss;
   const InterruptScope scope(loss.stop.get_token());

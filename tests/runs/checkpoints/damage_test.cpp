@@ -42,7 +42,7 @@ TEST_CASE_METHOD(SavedRun, "the program is killed at each stage of a save and an
   for (int stage = 1;; ++stage) {
     CAPTURE(stage);
     // Each launch clears up after the kill before, trains a step, and is killed one stage further on.
-    const fs::path draft = shelf / (".draft-" + step_folder(saved + 1));
+    const fs::path draft = store / (".draft-" + step_folder(saved + 1));
     bool cleared = false;
     int stages = 0;
     std::uint64_t previous = 0;
@@ -62,19 +62,19 @@ TEST_CASE_METHOD(SavedRun, "the program is killed at each stage of a save and an
     if (fate == Fate::untraceable) SKIP("ptrace is not allowed here");
     REQUIRE_THAT(
         read_file(folder / "err"),
-        ContainsSubstring("resuming from " + (shelf / step_folder(saved)).string()) && !ContainsSubstring("damaged"));
+        ContainsSubstring("resuming from " + (store / step_folder(saved)).string()) && !ContainsSubstring("damaged"));
     REQUIRE(fs::exists(run / "model/model.safetensors"));
     if (fs::exists(draft)) seen.insert(fs::exists(draft / "manifest.json") ? "whole draft" : "half a draft");
-    if (fs::exists(shelf / step_folder(saved + 1))) {
-      if (fs::exists(shelf / step_folder(saved))) seen.insert("old and new");
-      if (fs::exists(shelf / (".draft-" + step_folder(saved) + ".spent"))) seen.insert("half removed");
+    if (fs::exists(store / step_folder(saved + 1))) {
+      if (fs::exists(store / step_folder(saved))) seen.insert("old and new");
+      if (fs::exists(store / (".draft-" + step_folder(saved) + ".spent"))) seen.insert("half removed");
       if (fs::exists(run / ".draft-model")) seen.insert("exporting");
       ++saved;
     }
     if (fate == Fate::finished) break;
   }
   CHECK(seen == std::set<std::string>{"half a draft", "whole draft", "old and new", "half removed", "exporting"});
-  CHECK(names_in(shelf) == Texts{step_folder(saved)});
+  CHECK(names_in(store) == Texts{step_folder(saved)});
   check_records(saved);
 }
 
@@ -84,9 +84,9 @@ TEST_CASE_METHOD(SavedRun, "the program names each file that is removed, shorten
   // Each checkpoint gets one fault, from the newest down, so one resume meets them all.
   int step = steps;
   Texts reports;
-  for (const auto& [file, unused] : contents_of(shelf / step_folder(1))) {
+  for (const auto& [file, unused] : contents_of(store / step_folder(1))) {
     for (const std::string damage : {"removed", "shortened", "altered"}) {
-      const fs::path checkpoint = shelf / step_folder(step--);
+      const fs::path checkpoint = store / step_folder(step--);
       std::string content = read_file(checkpoint / file);
       fs::remove(checkpoint / file);
       if (damage == "shortened") content.pop_back();
@@ -96,7 +96,7 @@ TEST_CASE_METHOD(SavedRun, "the program names each file that is removed, shorten
     }
   }
   REQUIRE(step >= 1);
-  reports.push_back("resuming from " + (shelf / step_folder(step)).string());
+  reports.push_back("resuming from " + (store / step_folder(step)).string());
   const std::string log = succeed(resume(steps)).err;
   for (const std::string& report : reports) CHECK_THAT(log, ContainsSubstring(report));
   check_records(steps);
@@ -104,8 +104,8 @@ TEST_CASE_METHOD(SavedRun, "the program names each file that is removed, shorten
 
 TEST_CASE_METHOD(SavedRun, "when every checkpoint is damaged, the run fails and changes nothing") {
   succeed(resume(2, {"checkpoint.every=1"}));
-  fs::remove(shelf / "step-000001/loop.json");
-  fs::resize_file(shelf / "step-000002/model.safetensors", 100);
+  fs::remove(store / "step-000001/loop.json");
+  fs::resize_file(store / "step-000002/model.safetensors", 100);
   const auto before = contents_of(run);
   const Result result = troupe(resume(4));
   CHECK(result.status == 1);

@@ -27,7 +27,7 @@ void check_repeats(std::span<const Json> metrics, const std::vector<Json>& origi
 // Never change the files in format-1/ and format-1-project/: they stand for the checkpoints that users have.
 TEST_CASE_METHOD(SavedRun, "a checkpoint of format 1 resumes, with its critic and its half-generated responses") {
   fs::copy(source_dir() / "tests/runs/checkpoints/format-1", run, fs::copy_options::recursive);
-  const Json loop = Json::parse(read_file(shelf / names_in(shelf).front() / "loop.json"));
+  const Json loop = Json::parse(read_file(store / names_in(store).front() / "loop.json"));
   const int saved = loop.at("step");
   succeed({"train", "run/config.yaml", "--resume", "run.steps=" + std::to_string(saved + 4)});
 

@@ -10,11 +10,11 @@ namespace {
 TEST_CASE_METHOD(SavedRun, "retention spans restarts, and the first --resume starts afresh") {
   const Texts saving = {"checkpoint={every: 2, keep: 3, best: null}"};
   CHECK_THAT(succeed(resume(3, saving)).err, !ContainsSubstring("resuming") && !ContainsSubstring("warning"));
-  CHECK(names_in(shelf) == Texts{"step-000002", "step-000003"});
-  CHECK_THAT(succeed(resume(5, saving)).err, ContainsSubstring("resuming from " + (shelf / "step-000003").string()));
-  CHECK(names_in(shelf) == Texts{"step-000003", "step-000004", "step-000005"});
+  CHECK(names_in(store) == Texts{"step-000002", "step-000003"});
+  CHECK_THAT(succeed(resume(5, saving)).err, ContainsSubstring("resuming from " + (store / "step-000003").string()));
+  CHECK(names_in(store) == Texts{"step-000003", "step-000004", "step-000005"});
   succeed(resume(8, saving));
-  CHECK(names_in(shelf) == Texts{"step-000005", "step-000006", "step-000008"});
+  CHECK(names_in(store) == Texts{"step-000005", "step-000006", "step-000008"});
   check_records(8);
 
   const std::string metrics = read_file(run / "metrics.jsonl");
@@ -36,7 +36,7 @@ TEST_CASE_METHOD(SavedRun, "a signal saves the last step, and the run goes on fr
     process.signal(signal);
     const Result result = process.finish();
     REQUIRE(result.status == 75);
-    const fs::path newest = shelf / names_in(shelf).back();
+    const fs::path newest = store / names_in(store).back();
     CHECK_THAT(result.out, ContainsSubstring("--resume goes on from " + newest.string()));
     step = Json::parse(read_file(newest / "manifest.json")).at("step");
     CHECK(rows("run/samples.jsonl").back().at("step") == step);
@@ -71,7 +71,7 @@ TEST_CASE_METHOD(SavedRun, "a named checkpoint outlasts rotation, and any checkp
   succeed({"control", "run", "stop"});
   REQUIRE(process.finish().status == 0);
 
-  const Texts kept = names_in(shelf);
+  const Texts kept = names_in(store);
   REQUIRE(kept.size() == 2);
   CHECK(kept.front().ends_with("-best"));
   const auto score = [&](const fs::path& model) {
@@ -79,8 +79,8 @@ TEST_CASE_METHOD(SavedRun, "a named checkpoint outlasts rotation, and any checkp
                     "model.path=" + model.string()})
         .out;
   };
-  CHECK(score(shelf / kept.back()) == score(run / "model"));
-  succeed({"train", tiny_config, "run.dir=next", "run.steps=1", "model.path=" + (shelf / kept.front()).string()});
+  CHECK(score(store / kept.back()) == score(run / "model"));
+  succeed({"train", tiny_config, "run.dir=next", "run.steps=1", "model.path=" + (store / kept.front()).string()});
 }
 
 TEST_CASE_METHOD(SavedRun, "two runs cannot share a folder, and a killed one frees it") {
@@ -151,7 +151,7 @@ TEST_CASE_METHOD(SavedRun, "without a checkpoint, a failed run starts again and 
   CHECK(contents_of(run / ("model-step-" + failed_step)) == failed_model);
   check_records(2);
 
-  fs::remove_all(shelf);
+  fs::remove_all(store);
   const auto finished = contents_of(run);
   const Result result = troupe(resume(4));
   CHECK(result.status == 2);
@@ -173,7 +173,7 @@ TEST_CASE_METHOD(SavedRun, "a run goes on with other numbers of workers") {
   succeed(resume(6, {ppo, "cluster.launcher=local", "policy.workers=2", "generator.workers=2"}));
   succeed(resume(9, {"cluster.launcher=inline", "policy.workers=1", "generator.workers=1"}));
   check_records(9);
-  const Json updates = Json::parse(read_file(shelf / "step-000009/manifest.json")).at("updates");
+  const Json updates = Json::parse(read_file(store / "step-000009/manifest.json")).at("updates");
   CHECK(updates == Json{{"policy", 9}, {"critic", 9}});
 }
 

@@ -11,7 +11,7 @@ TEST_CASE_METHOD(SavedRun, "overrides are remembered until they are given again,
   CHECK_THAT(succeed(resume(4)).err,
              ContainsSubstring("changed since the launch before: run.steps from 3 to 4\n") &&
                  ContainsSubstring("as on an earlier command line: algorithm.entropy_coef, checkpoint.every, "));
-  CHECK(names_in(shelf).size() == 4);
+  CHECK(names_in(store).size() == 4);
   CHECK_THAT(succeed(resume(5, {"policy.schedule=linear"})).err,
              ContainsSubstring("run.steps from 4 to 5, policy.schedule from cosine to linear\n"));
 
@@ -22,7 +22,7 @@ TEST_CASE_METHOD(SavedRun, "overrides are remembered until they are given again,
   CHECK_THAT(succeed({"train", "run/config.yaml", "--resume"}).err,
              ContainsSubstring("changed since the launch before: algorithm.entropy_coef from 0.25 to 0.5\n"));
   CHECK_THAT(succeed(resume(6)).err, ContainsSubstring("changed since the launch before: run.steps from 5 to 6\n"));
-  CHECK(names_in(shelf).size() == 6);
+  CHECK(names_in(store).size() == 6);
 }
 
 TEST_CASE_METHOD(SavedRun,
@@ -65,8 +65,8 @@ TEST_CASE_METHOD(SavedRun, "after an edit of the reward's script, no step is tra
   succeed({"control", "run", "pause"});
   wait_until([&] {
     succeed({"control", "run", "checkpoint"});
-    return fs::exists(shelf) && !names_in(shelf).empty() && names_in(shelf).back().starts_with("step-") &&
-           read_file(shelf / names_in(shelf).back() / "loop.json").find(R"("state":"scored")") != std::string::npos;
+    return fs::exists(store) && !names_in(store).empty() && names_in(store).back().starts_with("step-") &&
+           read_file(store / names_in(store).back() / "loop.json").find(R"("state":"scored")") != std::string::npos;
   });
   succeed({"control", "run", "stop"});
   REQUIRE(first.finish().status == 0);
@@ -137,7 +137,7 @@ TEST_CASE_METHOD(SavedRun, "a resume refuses a model among its own checkpoints, 
   const Result result = troupe(resume(6, {"model.path=run/checkpoints/step-000002"}));
   CHECK(result.status == 2);
   CHECK_THAT(result.err, ContainsSubstring("model.path: is one of this run's checkpoints") &&
-                             ContainsSubstring("move the later checkpoints out of " + shelf.string()));
+                             ContainsSubstring("move the later checkpoints out of " + store.string()));
   CHECK((contents_of(run) == before));
 }
 

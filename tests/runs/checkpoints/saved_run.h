@@ -9,7 +9,7 @@ namespace troupe::testing {
 /// The real program on the tiny task, in run/.
 struct SavedRun : ProgramFixture {
   fs::path run = folder / "run";
-  fs::path shelf = run / "checkpoints";
+  fs::path store = run / "checkpoints";
 
   static Texts resume(int steps, Texts overrides = {}) {
     overrides.insert(overrides.begin(), {"--resume", "run.steps=" + std::to_string(steps)});
@@ -32,7 +32,7 @@ struct SavedRun : ProgramFixture {
 
   /// Of the newest checkpoint.
   [[nodiscard]] int saved_step() const {
-    return Json::parse(read_file(shelf / names_in(shelf).back() / "manifest.json")).at("step");
+    return Json::parse(read_file(store / names_in(store).back() / "manifest.json")).at("step");
   }
 
   /// Each step has one row, and 64 different samples.

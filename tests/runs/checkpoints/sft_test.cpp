@@ -63,7 +63,7 @@ TEST_CASE_METHOD(SftRun, "sft that is stopped, killed and steered ends with the 
   wait_until([&] { return Json::parse(succeed({"status", "run", "--json"}).out).at("state") == "paused"; });
   succeed({"control", "run", "checkpoint", "paused"});
   wait_until(
-      [&] { return fs::exists(shelf) && !names_in(shelf).empty() && names_in(shelf).back().ends_with("-paused"); });
+      [&] { return fs::exists(store) && !names_in(store).empty() && names_in(store).back().ends_with("-paused"); });
   succeed({"control", "run", "resume"});
   stopped.signal(SIGTERM);
   REQUIRE(stopped.finish().status == 75);
@@ -96,8 +96,8 @@ TEST_CASE_METHOD(SftRun, "sft has a default rate of its own, and keeps the step 
                "checkpoint.keep=1"}));
   const std::vector<double> losses = column("run", "eval/loss");
   const auto best = std::ranges::min_element(losses) - losses.begin() + 1;
-  REQUIRE(names_in(shelf).size() == 2);
-  CHECK(Json::parse(read_file(shelf / names_in(shelf).front() / "manifest.json")).at("step") == best);
+  REQUIRE(names_in(store).size() == 2);
+  CHECK(Json::parse(read_file(store / names_in(store).front() / "manifest.json")).at("step") == best);
 }
 
 TEST_CASE_METHOD(SftRun, "a learning rate that sft is steered to outlasts a resume") {
@@ -149,7 +149,7 @@ TEST_CASE_METHOD(SftRun, "sft whose loss is not finite fails, and saves no such 
   const Result result = troupe(sft({"sft.epochs=100", "policy.lr=1e30"}));
   CHECK(result.status == 1);
   CHECK_THAT(result.err, ContainsSubstring("the policy failed") && ContainsSubstring("not finite"));
-  CHECK_FALSE(fs::exists(shelf));
+  CHECK_FALSE(fs::exists(store));
 }
 
 }  // namespace

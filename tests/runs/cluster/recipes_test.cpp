@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "engines/model/model_io.h"
+#include "engines/weights/model_io.h"
 #include "tests/helpers/program.h"
 #include "tests/helpers/small_model.h"
 

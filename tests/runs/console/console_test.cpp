@@ -110,9 +110,9 @@ TEST_CASE_METHOD(WatchedRun, "the console's keys steer a run at an address, and 
   console.shows({" stopped "});
 
   CHECK(rows("run/metrics.jsonl").back()["policy/lr"] == 2e-5);
-  Texts orders;
-  for (const Json& order : rows("run/orders.jsonl")) orders.push_back(order["order"]);
-  CHECK(orders == Texts{"pause", "pause", "lr", "evaluate", "checkpoint", "checkpoint", "resume", "stop"});
+  Texts commands;
+  for (const Json& command : rows("run/orders.jsonl")) commands.push_back(command["order"]);
+  CHECK(commands == Texts{"pause", "pause", "lr", "evaluate", "checkpoint", "checkpoint", "resume", "stop"});
 }
 
 TEST_CASE_METHOD(WatchedRun, "the console outlives a run that freezes, dies and is resumed") {

@@ -3,7 +3,7 @@
 #include <set>
 #include <thread>
 
-#include "engines/comm/secure_sockets.h"
+#include "engines/network/secure_sockets.h"
 #include "messages/codec.h"
 #include "messages/monitoring.h"
 #include "pipelines/monitor/monitor_client.h"
@@ -140,13 +140,13 @@ TEST_CASE_METHOD(WatchedRun, "control steers a run, and each order is recorded",
   CHECK(rows("run/metrics.jsonl").back()["policy/lr"] == 2e-5);
 
   Texts names;
-  const std::vector<Json> orders = rows("run/orders.jsonl");
-  for (const Json& order : orders) {
-    names.push_back(order["order"]);
-    CHECK((order["accepted"] == true && order["time"].is_string() && order["reply"].is_string()));
+  const std::vector<Json> commands = rows("run/orders.jsonl");
+  for (const Json& command : commands) {
+    names.push_back(command["order"]);
+    CHECK((command["accepted"] == true && command["time"].is_string() && command["reply"].is_string()));
   }
   REQUIRE(names == Texts{"pause", "lr", "evaluate", "checkpoint", "resume", "stop"});
-  CHECK((orders[1]["lr"] == 2e-5 && orders[1]["step"] == paused_at && orders[3]["name"] == "mine"));
+  CHECK((commands[1]["lr"] == 2e-5 && commands[1]["step"] == paused_at && commands[3]["name"] == "mine"));
 }
 
 }  // namespace

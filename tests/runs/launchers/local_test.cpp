@@ -5,9 +5,9 @@
 #include <csignal>
 #include <thread>
 
+#include "engines/support/descriptor.h"
 #include "engines/support/memory.h"
-#include "pipelines/cluster/descriptor.h"
-#include "pipelines/cluster/launcher.h"
+#include "pipelines/launch/launcher.h"
 #include "tests/runs/launchers/processes.h"
 
 namespace troupe::testing {

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "engines/comm/run_keys.h"
+#include "engines/network/run_keys.h"
 
 namespace troupe::testing {
 namespace {

@@ -12,12 +12,12 @@ TEST_CASE_METHOD(ConfigFixture, "a server needs no data, and says what it leaves
   const Config config =
       accept(server_config, {"policy.lr=1", "algorithm.advantage=gae", "policy.micro_batch_tokens=9"});
   CHECK_FALSE(config.has_critic());
-  CHECK(findings.warnings().size() == 2);
-  CHECK_THAT(joined(findings.warnings()), ContainsSubstring("policy.lr: has no effect: a server leaves this"));
+  CHECK(diagnostics.warnings().size() == 2);
+  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("policy.lr: has no effect: a server leaves this"));
 
   const std::string resolved = render_config(accept(server_config));
   CHECK(render_config(accept(resolved)) == resolved);
-  CHECK(findings.warnings().empty());
+  CHECK(diagnostics.warnings().empty());
 }
 
 TEST_CASE_METHOD(ConfigFixture, "only loopback does without a key") {

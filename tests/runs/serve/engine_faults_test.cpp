@@ -54,10 +54,10 @@ RunPlan frail_plan(const TempFolder& folder) {
     training_engines().add("frail", [](const auto& settings) { return std::make_shared<FrailEngine>(settings); });
   });
   write_file(folder / "serve.yaml", "run: {dir: run, kind: serve}\nmodel: {path: builtin:tiny}\n");
-  Findings findings;
+  Diagnostics diagnostics;
   RunPlan plan =
-      plan_run(folder / "serve.yaml", {"policy.engine=frail", "serve.max_models=2"}, Purpose::train, findings);
-  findings.report();
+      plan_run(folder / "serve.yaml", {"policy.engine=frail", "serve.max_models=2"}, Purpose::train, diagnostics);
+  diagnostics.report();
   fetch_weights(plan);
   return plan;
 }

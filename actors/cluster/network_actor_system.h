@@ -1,0 +1,62 @@
+#pragma once
+
+#include <caf/actor.hpp>
+#include <caf/atom.hpp>
+#include <caf/fwd.hpp>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "engines/network/network.h"
+
+namespace troupe {
+
+class ActorSystem;
+class TensorExchange;
+
+/// Opens a conversation, with a wire version. It and its answer use only CAF's own types, so any release can read them.
+using Hello = caf::atom_constant<caf::atom("hello")>;
+
+/// The answer to a Hello: this program's wire version.
+std::int64_t greet(std::int64_t peer_wire_version);
+
+/// A stage whose actors can reach other processes: by mutual TLS, if the network has keys.
+class NetworkActorSystem {
+ public:
+  /// The controller's process decides how long tensors live: what it is sent stays on offer until it lets go, and
+  /// what it sends stays on offer while it holds on.
+  enum class Side : std::uint8_t { controller, node };
+
+  explicit NetworkActorSystem(Network network);
+  ~NetworkActorSystem();
+  NetworkActorSystem(const NetworkActorSystem&) = delete;
+  NetworkActorSystem& operator=(const NetworkActorSystem&) = delete;
+
+  ActorSystem& actor_system() { return *actor_system_; }
+
+  /// From now on, tensors in messages travel through `exchange`.
+  void route_through(std::shared_ptr<TensorExchange> exchange, Side side);
+
+  /// `report` hears of a message that is too large to send.
+  void report_unsendable(std::function<void(const std::string& cause)> report);
+
+  /// Returns ADDRESS:PORT. Throws if no port is free.
+  std::string publish(const caf::actor& actor);
+
+  /// Finds the actor that is published at ADDRESS:PORT. Throws if there is none, or it has another wire version.
+  caf::actor connect(const std::string& address);
+
+ private:
+  class SecretFile;
+
+  Network network_;
+  std::unique_ptr<SecretFile> credentials_;
+  std::unique_ptr<ActorSystem> actor_system_;
+};
+
+/// Names every message that crosses between processes.
+void add_message_types(caf::actor_system_config& config);
+
+}  // namespace troupe

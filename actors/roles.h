@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <stdexcept>
+
+#include "actors/runtime/reply.h"
+#include "messages/checkpoint.h"
+#include "messages/requests.h"
+
+namespace troupe {
+
+/// The reference is frozen, and takes only `forward`.
+enum class Trainer : std::uint8_t { policy, critic, reference };
+
+/// The actors as a driver sees them, without CAF. Their headers say what each request does. A request that fails is
+/// never answered: the controller ends the run instead, unless the reply has an `otherwise`. The generator's partial
+/// groups and usage are answered even so, since a driver needs them to complete its step and save.
+class Roles {
+ public:
+  virtual ~Roles() = default;
+
+  virtual Reply<SampledGroup> generate(GenerateRequest request) = 0;
+  virtual Reply<PartialGroups> partial_groups() = 0;
+  virtual Reply<GeneratorUsage> generator_usage() = 0;
+  virtual Reply<GroupScores> score(ScoreRequest request) = 0;
+
+  virtual Reply<ForwardResult> forward(Trainer trainer, TrainingBatch batch) = 0;
+  virtual Reply<AccumulateResult> accumulate(Trainer trainer, AccumulateRequest request) = 0;
+  virtual Reply<StepResult> step(Trainer trainer, const StepRequest& request) = 0;
+  virtual Reply<TrainerState> state(Trainer trainer) = 0;
+  virtual Reply<Done> restore(Trainer trainer, TrainerState state) = 0;
+
+  /// Among the models that a server's policy workers host.
+  virtual Reply<Done> choose_model(const ModelChoice& /*choice*/) { throw std::logic_error("there is one model"); }
+
+  /// Of the policy.
+  virtual Reply<WeightSnapshot> snapshot(Version version) = 0;
+  virtual void publish(const WeightSnapshot& weights) = 0;
+
+  /// Answers once the checkpoint is whole on disk. Saves are made in order.
+  virtual Reply<Done> save(Checkpoint checkpoint) = 0;
+
+  /// Runs `job`, which must not throw, on a thread that has nothing else to do. The end of the run interrupts it.
+  virtual Reply<Done> in_background(std::function<void()> job) = 0;
+
+  /// Says whether the run is "running", "paused", "suspended" or "stopping".
+  virtual void announce(const char* state) = 0;
+};
+
+}  // namespace troupe

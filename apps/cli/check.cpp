@@ -1,0 +1,105 @@
+#include <fmt/format.h>
+
+#include <ranges>
+
+#include "apps/cli/commands.h"
+#include "apps/console/terminal.h"
+#include "engines/rewards/trial.h"
+#include "pipelines/plan/episode_rules.h"
+#include "pipelines/plan/memory_estimate.h"
+#include "pipelines/plan/run_plan.h"
+#include "pipelines/plan/sft_plan.h"
+#include "pipelines/rl/rollout.h"
+#include "pipelines/run_folder/run_folder.h"
+
+namespace troupe {
+namespace {
+
+/// One line on a source, such as `data.train`: its rows, which are `things`, and their lengths.
+std::string describe_data(const std::string& key, const DataSummary& summary, const char* things) {
+  std::string text =
+      fmt::format("{}: {} {}{}{}; tokens: min {}, median {}, p90 {}, p99 {}, max {}\n", key, summary.rows, things,
+                  summary.files > 1 ? fmt::format(" in {} files", summary.files) : "",
+                  summary.skipped > 0 ? fmt::format(", and {} skipped", summary.skipped) : "", summary.shortest,
+                  summary.median, summary.p90, summary.p99, summary.longest);
+  for (const std::string& format : summary.formats) text += "  " + format + "\n";
+  return text;
+}
+
+std::string describe_first(const Prompt& prompt) {
+  return fmt::format("first prompt, as the model sees it ({} tokens):\n-----\n{}\n-----\n", prompt.tokens.size(),
+                     prompt.text);
+}
+
+/// A config that names prompts to evaluate on and none to train on is meant for `troupe eval`.
+Purpose purpose_of(const ConfigArguments& arguments) {
+  Diagnostics unreported;
+  const Config config = read_config(arguments.file, arguments.overrides, Purpose::evaluate, unreported);
+  return config.places.contains("data.train") || config.eval_data.empty() ? Purpose::train : Purpose::evaluate;
+}
+
+std::string describe_model(const char* role, const OpenModel& model) {
+  const bool unseen = model.source.weight_files.empty() && !model.source.random_weights;
+  return fmt::format("{}: {}: {} parameters, a context of {} tokens{}\n", role, model.source.name,
+                     fmt::group_digits(model.summary.parameters), model.summary.context_length,
+                     unseen ? "; its weights are not downloaded, so they were not checked" : "");
+}
+
+std::string describe_inputs(const RunPlan& plan) {
+  std::string text = describe_model("model", plan.policy);
+  if (plan.critic) text += describe_model("critic", *plan.critic);
+  for (const auto& [key, summary] : std::views::reverse(plan.data_summaries))
+    text += describe_data(key, summary, plan.config.kind == RunKind::sft ? "examples" : "prompts");
+  return text;
+}
+
+std::string describe_reward(const RunPlan& plan, const Prompt& prompt) {
+  const ScoreRequest request = score_request(prompt, {}, {.step = 1});
+  return fmt::format("label: '{}'\n{}", prompt.label, try_reward(plan.config.reward, request, plan.policy.text.get()));
+}
+
+}  // namespace
+
+int check_command(const ConfigArguments& arguments) {
+  const Purpose purpose = purpose_of(arguments);
+  Diagnostics diagnostics;
+  RunPlan plan = plan_run(arguments.file, arguments.overrides, purpose, diagnostics);
+  // It shows why a model does not fit, and what one would take whose weights are not there.
+  if (purpose == Purpose::train && !diagnostics.mistakes().empty() && can_estimate(plan, diagnostics)) {
+    print_result(describe_placement(plan));
+  }
+  if (plan.config.kind == RunKind::serve) {
+    diagnostics.report();
+    print_result(describe_inputs(plan) + describe_placement(plan) + "no mistakes found\n");
+    return exit_status::done;
+  }
+  if (purpose == Purpose::train && !diagnostics.refused("run.dir")) {
+    // The config of a run that is under way, or over, is not mistaken.
+    if (const auto problem = run_folder_problem(plan.config.run_dir)) {
+      std::error_code ignored;
+      const bool resumable = std::filesystem::exists(plan.config.run_dir + "/config.yaml", ignored);
+      diagnostics.warn(
+          plan.config.place("run.dir"), "run.dir",
+          resumable
+              ? "holds a run already; go on with it with `troupe train --resume`, or choose another with run.dir=PATH"
+              : *problem);
+    }
+  }
+  diagnostics.report();
+
+  print_result(describe_inputs(plan));
+  if (purpose == Purpose::train) print_result(describe_placement(plan));
+  if (plan.config.kind == RunKind::sft) {
+    print_result(describe_examples(plan));
+  } else {
+    const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);
+    print_result(describe_first(first));
+    plan.reward.reset();  // Its script may hold memory that the trial's needs.
+    if (plan.data.episodes) print_result(try_environment(plan, first));
+    if (plan.config.rl.environment.uses_reward()) print_result(describe_reward(plan, first));
+  }
+  print_result("no mistakes found\n");
+  return exit_status::done;
+}
+
+}  // namespace troupe

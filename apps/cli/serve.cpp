@@ -1,0 +1,62 @@
+#include <spdlog/spdlog.h>
+
+#include <chrono>
+#include <thread>
+
+#include "apps/cli/commands.h"
+#include "apps/cli/signals.h"
+#include "apps/console/terminal.h"
+#include "apps/tinker/api.h"
+#include "apps/tinker/http_server.h"
+#include "pipelines/config/serve_keys.h"
+#include "pipelines/serve/role_line.h"
+#include "pipelines/serve/server_run.h"
+
+namespace troupe {
+namespace {
+
+/// The SDK waits for ever for a server that is gone, so one that has failed first tells its clients why.
+constexpr std::chrono::seconds farewell_after_failure{5};
+constexpr std::chrono::milliseconds farewell_after_stop{100};
+/// For a client that was training to hear where its model is.
+constexpr std::chrono::seconds farewell_after_saving{1};
+
+}  // namespace
+
+int serve_command(const ConfigArguments& arguments) {
+  std::vector<std::string> overrides = arguments.overrides;
+  overrides.emplace_back("run.kind=serve");
+  Diagnostics diagnostics;
+  RunPlan plan = plan_run(arguments.file, overrides, Purpose::train, diagnostics);
+  diagnostics.report();
+  const ServeConfig& config = plan.config.serve;
+  tinker::HttpServer server(config.host, static_cast<std::uint16_t>(config.port),
+                            static_cast<std::uint64_t>(config.max_body_mb) << 20U);
+  const std::string url = server.url();
+  fetch_weights(plan);
+
+  const StopOnSignal stop;
+  ServerRun run(plan, diagnostics.warnings());
+  RoleLine line([&server](RoleLine::Job job) { server.post(std::move(job)); });
+  tinker::Api api(run, line, read_api_key(config));
+  const std::jthread serving([&](const std::stop_token& token) {
+    const std::stop_callback on_stop(token, [&] { server.stop(); });
+    server.run(api);
+  });
+  const RunOutcome outcome = run.run(line, stop.token(), [&] {
+    spdlog::info("serving {} at {}", served_name(plan), url);
+    if (!api.set_ready(true)) print_result(url + "\n");
+  });
+  const bool had_clients = api.set_ready(false);
+  const bool failed = outcome.ending == Ending::failed;
+  const ClosingTally tally = api.tally();
+  if (tally.lost > 0) spdlog::error("{} of the models could not be saved", tally.lost);
+  if (failed && had_clients) {
+    std::this_thread::sleep_for(farewell_after_failure);
+  } else {
+    std::this_thread::sleep_for(tally.saved + tally.lost > 0 ? farewell_after_saving : farewell_after_stop);
+  }
+  return failed || tally.lost > 0 ? exit_status::failed : exit_status::done;
+}
+
+}  // namespace troupe

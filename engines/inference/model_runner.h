@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engines/distributed/thread_group.h"
+#include "engines/inference/scheduler.h"
+#include "engines/inference/weight_adopter.h"
+#include "engines/model/transformer.h"
+#include "engines/ops/paged_attention.h"
+#include "engines/ops/recycler.h"
+#include "engines/ops/sampler.h"
+
+namespace troupe {
+
+/// How many pages the KV cache's budget holds. Throws InputError.
+Index cache_pages(const InferenceEngineSettings& settings, const ModelLayout& layout);
+
+/// Runs a generator's passes on its devices. Each has a thread, a share of the weights, and its heads' part of every
+/// page of the KV cache. All weights must have been adopted by `adopter`.
+class ModelRunner {
+ public:
+  ModelRunner(const InferenceEngineSettings& settings, const std::shared_ptr<const ModelLayout>& layout,
+              const WeightAdopter& adopter, Index pages);
+
+  std::vector<DrawnToken> run(const BatchPlan& plan, std::span<const TokenDraw> draws);
+
+  /// Outside the KV cache. Throws InputError.
+  PromptScores score(const NamedTensors& weights, std::span<const Token> prompt, Index likeliest);
+
+  /// Frees what passes reuse, and the cache too unless it `holds_pages`.
+  void rest(bool holds_pages);
+
+ private:
+  struct Device {
+    Placement placement;
+    Transformer transformer;
+    KvCache cache;
+    Recycler recycler;
+  };
+
+  const WeightAdopter& adopter_;
+  bool shares_device_;
+  ThreadGroup threads_;
+  std::deque<Device> devices_;
+};
+
+}  // namespace troupe

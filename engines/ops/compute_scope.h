@@ -1,0 +1,27 @@
+#pragma once
+
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/GradMode.h>
+
+#include <optional>
+
+#include "engines/devices/placement.h"
+#include "engines/ops/thread_pool.h"
+
+namespace troupe {
+
+/// Wraps each slice of an engine's work. On a CPU it takes a core, and fits LibTorch's own threads into the budget.
+/// A GPU it makes the thread's current one.
+class ComputeScope {
+ public:
+  explicit ComputeScope(Placement placement, bool record_gradients = false);
+  /// For fp32 on the CPU.
+  explicit ComputeScope(bool record_gradients = false) : ComputeScope(Placement{}, record_gradients) {}
+
+ private:
+  std::optional<CoreLease> lease_;
+  c10::OptionalDeviceGuard device_;
+  c10::AutoGradMode grad_mode_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "engines/weight_sync/transfer_protocol.h"
+#include "messages/weights.h"
+
+namespace troupe::transfer {
+
+struct Item;
+
+/// An offer while it is being sent. Streams that are at the same tensor share one dense copy of it.
+class PinnedOffer {
+ public:
+  explicit PinnedOffer(std::shared_ptr<const NamedTensors> tensors) : tensors_(std::move(tensors)) {}
+
+  /// Null past the last one.
+  std::shared_ptr<const Item> load(std::uint64_t index);
+
+  /// True if the tensors would be freed but for this pin.
+  [[nodiscard]] bool is_last_holder() const { return tensors_.use_count() == 1; }
+
+ private:
+  std::shared_ptr<const NamedTensors> tensors_;
+  std::mutex mutex_;
+  std::optional<std::vector<std::string>> names_;
+  std::map<std::uint64_t, std::weak_ptr<Item>> items_;
+};
+
+/// Reads tensors and cuts them into one stream's chunks, on a thread of its own so that nobody else waits for that.
+class ChunkSource {
+ public:
+  /// `wake` is called, from that thread, whenever there is something to take.
+  ChunkSource(std::shared_ptr<PinnedOffer> offer, std::function<void()> wake);
+
+  /// Drops what was made for the last opening.
+  void open(const Request& request);
+  void raise_limit(std::uint64_t limit);
+  std::vector<Chunk> take();
+
+  /// Does not wait, as the destructor would until `stopped`.
+  void stop() { thread_.request_stop(); }
+  [[nodiscard]] bool stopped() const { return stopped_; }
+
+ private:
+  struct Cursor {
+    Request position;
+    std::uint64_t sequence = 0;
+    bool ended = true;
+  };
+
+  void run(std::shared_ptr<PinnedOffer> offer, std::stop_token stop);
+  std::optional<Cursor> wait_for_credit(std::stop_token stop);
+  void publish(std::uint64_t epoch, std::optional<Chunk> chunk);
+
+  std::function<void()> wake_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  Cursor cursor_;
+  std::vector<Chunk> ready_;
+  std::atomic<bool> stopped_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace troupe::transfer

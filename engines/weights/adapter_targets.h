@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "engines/hub/model_source.h"
+#include "engines/weights/adapter_layout.h"
+
+namespace troupe {
+
+/// Throws InputError if peft, given the source's adapter_config.json, would not compute what the matrices of
+/// `stored` do: it leaves one of them out, or fills another layer with random ones.
+void check_adapter_targets(const ModelSource& source, const ModelLayout& model, const Projections& stored);
+
+}  // namespace troupe

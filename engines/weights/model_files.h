@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "engines/weights/adapter_layout.h"
+#include "engines/weights/model_io.h"
+#include "engines/weights/model_weights.h"
+
+/// Between a model's tensors and a Hugging Face folder.
+namespace troupe {
+
+inline constexpr const char* weights_file = "model.safetensors";
+
+/// Reads the source's tensors, without its adapter. Those it lacks, which are a built-in model's or a new value head,
+/// are drawn from `seed`. Here and below, a reader needs its layouts to stay alive.
+SlotReader base_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed);
+
+/// The same with any adapter added in, for training every weight.
+SlotReader slot_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed);
+
+/// Reads the source's adapter. If it has none, draws one that changes nothing yet from `adapter_seed`.
+SlotReader adapter_reader(const ModelSource& source, const ModelLayout& model, const AdapterLayout& adapter,
+                          std::uint64_t seed, std::uint64_t adapter_seed);
+
+SlotReader merged_reader(SlotReader base, std::shared_ptr<const AdapterLayout> layout, SlotReader adapter);
+
+/// Throws NotFiniteError, and then leaves no file.
+void write_weights(const std::filesystem::path& file, const TensorLayout& layout, const SlotReader& reader,
+                   StorageType type);
+
+/// Writes small files, by their paths within `folder`.
+void write_texts(const std::filesystem::path& folder, const std::map<std::string, std::string>& texts);
+
+/// Writes the weights with the source's config and tokenizer into an existing folder.
+void write_model(const std::filesystem::path& folder, const ModelSource& source, const ModelLayout& layout,
+                 const SlotReader& reader, StorageType type);
+
+}  // namespace troupe

@@ -1,0 +1,239 @@
+#include "engines/weights/model_weights.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <stdexcept>
+
+#include "engines/ops/matrix_product.h"
+#include "engines/ops/twins.h"
+#include "engines/support/interrupt.h"
+
+namespace troupe {
+namespace {
+
+[[noreturn]] void refuse_shape(const TensorSlot& slot) {
+  throw std::invalid_argument("tensor " + slot.name + " belongs to another model");
+}
+
+/// Keeps clear of LibTorch's threads where it can, since weights also arrive on threads that have no share of the
+/// cores.
+void copy_values(const at::Tensor& from, const at::Tensor& to) {
+  if (from.is_cpu() && to.is_cpu() && from.dtype() == to.dtype() && from.is_contiguous()) {
+    std::memcpy(to.data_ptr(), from.data_ptr(), to.nbytes());
+  } else {
+    to.copy_(from);
+  }
+}
+
+/// Whether each of a module's matrices can go straight into its own panels.
+bool packs_in_place(const std::vector<TensorSlot>& slots) {
+  return slots.front().shape.size() == 2 &&
+         std::ranges::all_of(slots, [](const TensorSlot& slot) { return slot.first_row % panel_width == 0; });
+}
+
+void pack_slot(const TensorSlot& slot, const at::Tensor& values, const LinearWeights& module) {
+  const at::Tensor dense = values.to(at::kCPU, at::kFloat).contiguous();
+  const Index columns = slot.shape[1];
+  pack_weight({.data = floats(dense), .rows = slot.shape[0], .columns = columns},
+              {.kernels = module.packed_by,
+               .data = floats(module.weight) + slot.first_row * columns,
+               .outputs = slot.shape[0],
+               .inputs = columns});
+}
+
+using Four = float __attribute__((vector_size(4 * sizeof(float))));
+
+/// Turns four lanes of a panel, at four inputs, into a piece of four rows.
+void transpose_block(const float* lanes, float* rows, Index row_step) {
+  const auto load = [lanes](Index input) {
+    Four values;
+    std::memcpy(&values, lanes + input * panel_width, sizeof values);
+    return values;
+  };
+  const auto store = [rows, row_step](Index row, Four values) {
+    std::memcpy(rows + row * row_step, &values, sizeof values);
+  };
+  const auto low = [](Four a, Four b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
+  const auto high = [](Four a, Four b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
+  const Four low_even = low(load(0), load(2));
+  const Four low_odd = low(load(1), load(3));
+  const Four high_even = high(load(0), load(2));
+  const Four high_odd = high(load(1), load(3));
+  store(0, low(low_even, low_odd));
+  store(1, high(low_even, low_odd));
+  store(2, low(high_even, high_odd));
+  store(3, high(high_even, high_odd));
+}
+
+void unpack_panel(const float* panel, Index columns, float* rows) {
+  constexpr Index prefetched_inputs = 32;
+  Index input = 0;
+  for (; input + 4 <= columns; input += 4) {
+    for (Index lane = 0; lane < panel_width; lane += 4) {
+      __builtin_prefetch(panel + std::min(input + prefetched_inputs + lane / 4, columns) * panel_width);
+      transpose_block(panel + input * panel_width + lane, rows + lane * columns + input, columns);
+    }
+  }
+  for (; input < columns; ++input) {
+    for (Index lane = 0; lane < panel_width; ++lane) rows[lane * columns + input] = panel[input * panel_width + lane];
+  }
+}
+
+/// Goes through a panel's worth of cache, so that the result is written only once.
+std::vector<float> unpack_slot(const TensorSlot& slot, const LinearWeights& module) {
+  const Index columns = slot.shape[1];
+  const Index end = slot.first_row + slot.shape[0];
+  std::vector<float> values;
+  values.reserve(slot.shape[0] * columns);
+  Buffer buffer;
+  float* const rows = buffer.reserve(panel_width * columns);
+  for (Index first = slot.first_row - slot.first_row % panel_width; first < end; first += panel_width) {
+    unpack_panel(floats(module.weight) + first * columns, columns, rows);
+    values.insert(values.end(), rows + std::max<Index>(slot.first_row - first, 0) * columns,
+                  rows + std::min<Index>(end - first, panel_width) * columns);
+  }
+  return values;
+}
+
+}  // namespace
+
+at::TensorOptions tensor_options(Placement placement) {
+  at::Device device = placement.device == DeviceKind::meta ? at::kMeta : at::kCPU;
+  if (placement.device == DeviceKind::cuda) device = {at::kCUDA, static_cast<at::DeviceIndex>(placement.index)};
+  return at::device(device).dtype(placement.dtype == ComputeType::bf16 ? at::kBFloat16 : at::kFloat);
+}
+
+LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader& reader, Placement placement,
+                          Keep keep) {
+  throw_if_interrupted();
+  at::TensorOptions options = tensor_options(placement);
+  const CpuKernels* const kernels = cpu_kernels_for(at::empty({0}, options));
+  if (keep == Keep::fp32_on_host) options = at::device(at::kCPU).dtype(at::kFloat);
+  const Index rows = slots.back().first_row + slots.back().shape[0];
+  LinearWeights module{.packed_by = packs_in_place(slots) ? kernels : nullptr};
+  std::vector<Index> shape = slots.front().shape;
+  shape[0] = rows;
+  if (module.packed_by != nullptr) {
+    module.packed_rows = rows;
+    shape = {ceil_div(rows, panel_width), shape[1], panel_width};
+  }
+  module.weight = at::empty(shape, options);
+  if (slots.back().is_bias) module.bias = at::empty({rows}, options);
+  for (const TensorSlot& slot : slots) {
+    const at::Tensor values = reader(slot);
+    if (values.sizes() != at::IntArrayRef(slot.shape)) refuse_shape(slot);
+    if (slot.is_bias || module.packed_by == nullptr) {
+      copy_values(values, (slot.is_bias ? module.bias : module.weight).narrow(0, slot.first_row, slot.shape[0]));
+    } else {
+      pack_slot(slot, values, module);
+    }
+  }
+  return module.packed_by != nullptr || kernels == nullptr ? module : module.packed();
+}
+
+ModelWeights::ModelWeights(std::shared_ptr<const TensorLayout> layout, const SlotReader& reader, Placement placement,
+                           Keep keep)
+    : layout_(std::move(layout)) {
+  for (const std::vector<TensorSlot>& slots : layout_->modules) {
+    modules_.push_back(read_module(slots, reader, placement, keep));
+  }
+}
+
+ModelWeights::ModelWeights(std::shared_ptr<const TensorLayout> layout, std::vector<LinearWeights> modules)
+    : layout_(std::move(layout)), modules_(std::move(modules)) {}
+
+bool ModelWeights::suits(const TensorLayout& layout, Placement placement) const {
+  const at::TensorOptions options = tensor_options(placement);
+  const at::Tensor& first = modules_.front().weight;
+  return first.device() == options.device() && first.dtype() == options.dtype() &&
+         (layout_.get() == &layout || layout_->modules == layout.modules);
+}
+
+void ModelWeights::for_each_tensor(ModuleId id, const std::function<void(const at::Tensor&, ShardSpec)>& visit) const {
+  visit(modules_[id].weight, layout_->modules[id].front().shard);
+  if (modules_[id].bias.defined()) visit(modules_[id].bias, layout_->modules[id].back().shard);
+}
+
+std::vector<at::Tensor> ModelWeights::tensors() const {
+  std::vector<at::Tensor> all;
+  for (const LinearWeights& module : modules_) {
+    all.push_back(module.weight);
+    if (module.bias.defined()) all.push_back(module.bias);
+  }
+  return all;
+}
+
+ModelWeights ModelWeights::map(const std::function<at::Tensor(const at::Tensor&)>& change) const {
+  ModelWeights result = *this;
+  for (LinearWeights& module : result.modules_) {
+    module.weight = change(module.weight);
+    if (module.bias.defined()) module.bias = change(module.bias);
+  }
+  return result;
+}
+
+ModelWeights ModelWeights::with_quantized() const {
+  ModelWeights result = *this;
+  for (LinearWeights& module : result.modules_) module = module.with_quantized();
+  return result;
+}
+
+std::vector<std::string> ModelWeights::names() const {
+  std::vector<std::string> all;
+  for (const TensorSlot& slot : layout_->slots()) {
+    if (slot.shard.is_primary && !slot.name.empty()) all.push_back(slot.name);
+  }
+  return all;
+}
+
+const TensorSlot& ModelWeights::slot_named(const std::string& name) const {
+  for (const std::vector<TensorSlot>& slots : layout_->modules) {
+    const auto slot = std::ranges::find(slots, name, &TensorSlot::name);
+    if (slot != slots.end()) return *slot;
+  }
+  throw std::out_of_range("the model has no tensor " + name);
+}
+
+bool ModelWeights::is_packed(const TensorSlot& slot) const {
+  return !slot.is_bias && modules_[slot.module].packed_by != nullptr;
+}
+
+TensorData ModelWeights::read(const std::string& name) const {
+  const TensorSlot& slot = slot_named(name);
+  if (!is_packed(slot)) return DeviceTensors::read(name);
+  return {.shape = slot.shape, .values = unpack_slot(slot, modules_[slot.module])};
+}
+
+at::Tensor ModelWeights::tensor(const std::string& name) const {
+  const TensorSlot& slot = slot_named(name);
+  if (is_packed(slot)) return as_tensor(read(name));
+  const LinearWeights& module = modules_[slot.module];
+  return (slot.is_bias ? module.bias : module.weight).detach().narrow(0, slot.first_row, slot.shape[0]);
+}
+
+SlotReader reader_of(const NamedTensors& tensors) {
+  return [&tensors](const TensorSlot& slot) {
+    at::Tensor values = read_tensor(tensors, slot.name);
+    if (values.sizes() != at::IntArrayRef(slot.shape)) refuse_shape(slot);
+    return values;
+  };
+}
+
+SlotReader shard_reader(const TensorLayout& whole, SlotReader reader) {
+  const auto held = std::make_shared<std::map<Index, at::Tensor>>();
+  return [slots = whole.slots(), reader = std::move(reader), held](const TensorSlot& slot) {
+    if (slot.name.empty()) return at::zeros(slot.shape, at::device(at::kCPU).dtype(at::kFloat));
+    if (!slot.piece) return reader(slot);
+    const TensorPiece& piece = *slot.piece;
+    std::erase_if(*held, [&](const auto& entry) { return slots[entry.first].module != slot.module; });
+    if (!held->contains(piece.order)) held->emplace(piece.order, reader(slots[piece.order]));
+    const at::Tensor rows = held->at(piece.order).narrow(0, piece.rows.first, piece.rows.count);
+    return rows.dim() == 2 ? rows.narrow(1, piece.columns.first, piece.columns.count) : rows;
+  };
+}
+
+}  // namespace troupe

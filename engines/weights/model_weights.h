@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "engines/devices/placement.h"
+#include "engines/model/layout.h"
+#include "engines/ops/linear.h"
+#include "engines/weights/device_tensors.h"
+#include "messages/weights.h"
+
+namespace troupe {
+
+at::TensorOptions tensor_options(Placement placement);
+
+/// Where the transformer gets a module's parameters, just before it uses them.
+class WeightProvider {
+ public:
+  virtual ~WeightProvider() = default;
+  [[nodiscard]] virtual const LinearWeights& module(ModuleId id) const = 0;
+};
+
+/// Weights that an engine computes with, and that can be sent and saved.
+class NamedWeights : public WeightProvider, public DeviceTensors {};
+
+/// Gives a slot's values in the slot's `shape`, in any type and on any device.
+using SlotReader = std::function<at::Tensor(const TensorSlot&)>;
+
+/// `compute` is the placement's own type and device. What trains is in fp32 whatever the compute type, and is read into
+/// host memory, so that a device never holds two states of it.
+enum class Keep : std::uint8_t { compute, fp32_on_host };
+
+/// Packs the module's matrix if the CPU kernels run at that placement.
+LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader& reader, Placement placement,
+                          Keep keep = Keep::compute);
+
+/// A tensor for each weight and bias of a layout: the parameters themselves, their gradients or a moment. Its named
+/// tensors are those that this rank answers for.
+class ModelWeights final : public NamedWeights {
+ public:
+  ModelWeights(std::shared_ptr<const TensorLayout> layout, const SlotReader& reader, Placement placement,
+               Keep keep = Keep::compute);
+  ModelWeights(std::shared_ptr<const TensorLayout> layout, std::vector<LinearWeights> modules);
+
+  /// True if an engine with that layout and placement can compute with these as they are.
+  [[nodiscard]] bool suits(const TensorLayout& layout, Placement placement) const;
+
+  [[nodiscard]] const TensorLayout& layout() const { return *layout_; }
+  [[nodiscard]] const LinearWeights& module(ModuleId id) const override { return modules_[id]; }
+
+  /// Every weight and bias, in a fixed order.
+  [[nodiscard]] std::vector<at::Tensor> tensors() const;
+
+  /// Calls `visit` with a module's weight, and then with its bias if it has one.
+  void for_each_tensor(ModuleId id, const std::function<void(const at::Tensor&, ShardSpec)>& visit) const;
+
+  /// Applies `change` to every weight and bias.
+  [[nodiscard]] ModelWeights map(const std::function<at::Tensor(const at::Tensor&)>& change) const;
+
+  /// The same weights, with products in 8 bits.
+  [[nodiscard]] ModelWeights with_quantized() const;
+
+  [[nodiscard]] std::vector<std::string> names() const override;
+  [[nodiscard]] TensorData read(const std::string& name) const override;
+  [[nodiscard]] at::Tensor tensor(const std::string& name) const override;
+
+ private:
+  [[nodiscard]] const TensorSlot& slot_named(const std::string& name) const;
+  [[nodiscard]] bool is_packed(const TensorSlot& slot) const;
+
+  std::shared_ptr<const TensorLayout> layout_;
+  std::vector<LinearWeights> modules_;
+};
+
+/// `tensors` must outlive it. It throws if a tensor's shape is not the slot's.
+SlotReader reader_of(const NamedTensors& tensors);
+
+/// Reads the slots of any share of `whole`, given a reader of `whole` itself. It keeps the tensors of one module, so
+/// each is read once if all who need it come before the next module.
+SlotReader shard_reader(const TensorLayout& whole, SlotReader reader);
+
+}  // namespace troupe

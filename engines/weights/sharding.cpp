@@ -1,0 +1,156 @@
+#include "engines/weights/sharding.h"
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "engines/model/tensor_parallel.h"
+
+namespace troupe {
+namespace {
+
+using SlotList = std::vector<TensorSlot>;
+
+/// What a rank keeps of a module. Whatever is left out here, it keeps whole.
+struct Cut {
+  std::vector<Span> rows;
+  std::optional<Span> columns;
+};
+
+std::vector<Cut> tp_cuts(const ModelLayout& layout, GroupRank place) {
+  std::vector<Cut> cuts(layout.modules.size());
+  if (place.size == 1) return cuts;
+  const Architecture& model = layout.architecture;
+  check_tensor_parallel(model, place.size);
+  const auto parts_of = [place](const std::vector<Index>& sections) {
+    Cut cut;
+    Index first = 0;
+    for (const Index rows : sections) {
+      cut.rows.push_back({.first = first + place.part_of(rows).first, .count = place.part_of(rows).count});
+      first += rows;
+    }
+    return cut;
+  };
+  const Index queries = model.attention.query_width();
+  const Index keys = model.attention.kv_heads * model.attention.head_dim;
+  for (const LayerModules& layer : layout.layers) {
+    cuts[layer.qkv] = parts_of({queries, keys, keys});
+    cuts[layer.attention_out].columns = place.part_of(queries);
+    cuts[layer.mlp_in] =
+        parts_of(std::vector<Index>(layout.rows(layer.mlp_in) / model.intermediate_size, model.intermediate_size));
+    cuts[layer.mlp_out].columns = place.part_of(model.intermediate_size);
+  }
+  cuts[layout.tokens] = parts_of({model.vocabulary});
+  if (layout.head_kind == Head::policy) cuts[layout.head] = cuts[layout.tokens];
+  return cuts;
+}
+
+/// Lays the module's `kept` rows end to end.
+SlotList keep_rows(const SlotList& slots, const std::vector<Span>& kept, bool ShardSpec::* how) {
+  SlotList result;
+  for (const TensorSlot& slot : slots) {
+    Index offset = 0;
+    for (const Span span : kept) {
+      const Span rows = overlap(span, {.first = slot.first_row, .count = slot.shape[0]});
+      if (rows.count > 0) {
+        TensorSlot& part = result.emplace_back(slot);
+        Span& in_tensor = part.piece.value().rows;
+        in_tensor = {.first = in_tensor.first + rows.first - slot.first_row, .count = rows.count};
+        part.first_row = offset + rows.first - span.first;
+        part.shape[0] = rows.count;
+        part.shard.*how = true;
+      }
+      offset += span.count;
+    }
+  }
+  return result;
+}
+
+/// Every slot becomes a piece, if only one that is the whole tensor.
+std::vector<SlotList> cut_for_tp(const TensorLayout& whole, const std::vector<Cut>& cuts) {
+  std::vector<SlotList> modules = whole.modules;
+  Index order = 0;
+  for (ModuleId id = 0; id < modules.size(); ++id) {
+    const Cut& cut = cuts[id];
+    for (TensorSlot& slot : modules[id]) {
+      Span columns{.count = slot.shape.size() == 2 ? slot.shape[1] : 1};
+      slot.shard.tp = cut.columns && !slot.is_bias;
+      if (cut.columns && !slot.is_bias) columns = *cut.columns;
+      slot.piece = {.tensor = slot.name,
+                    .order = order++,
+                    .shape = slot.shape,
+                    .rows = {.count = slot.shape[0]},
+                    .columns = columns};
+      if (slot.shape.size() == 2) slot.shape[1] = columns.count;
+    }
+    if (!cut.rows.empty()) modules[id] = keep_rows(modules[id], cut.rows, &ShardSpec::tp);
+  }
+  return modules;
+}
+
+/// All teams get as many rows, since that is what collectives need.
+SlotList cut_for_fsdp(const SlotList& slots, Index rows, GroupRank place) {
+  const Index each = whole_panels(place.largest_part(rows));
+  const Span own{.first = place.rank * each, .count = each};
+  SlotList result = keep_rows(slots, {own}, &ShardSpec::fsdp);
+  const Index filled = overlap(own, {.count = rows}).count;
+  const auto pad = [&](const TensorSlot& like) {
+    result.push_back({.module = like.module,
+                      .is_bias = like.is_bias,
+                      .first_row = filled,
+                      .shape = like.shape,
+                      .shard = {.tp = like.shard.tp, .fsdp = true}});
+    result.back().shape[0] = each - filled;
+  };
+  if (filled < each) pad(slots.front());
+  if (filled < each && slots.back().is_bias) pad(slots.back());
+  return result;
+}
+
+void name_pieces(TensorLayout& shard, Sharding sharding) {
+  for (SlotList& slots : shard.modules) {
+    for (TensorSlot& slot : slots) {
+      if (slot.piece) slot.name = slot.piece->name();
+      slot.shard.is_primary = (slot.shard.tp || sharding.tp.rank == 0) && (slot.shard.fsdp || sharding.fsdp.rank == 0);
+    }
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const TensorLayout> shard_of(const std::shared_ptr<const ModelLayout>& model, Sharding sharding) {
+  if (sharding.is_whole()) return model;
+  TensorLayout shard{cut_for_tp(*model, tp_cuts(*model, sharding.tp))};
+  for (ModuleId id = 0; id < shard.modules.size() && sharding.fsdp.size > 1; ++id) {
+    const bool is_value_head = id == model->head && model->head_kind == Head::value;
+    SlotList& slots = shard.modules[id];
+    if (slots.front().shape.size() == 2 && !is_value_head) {
+      slots = cut_for_fsdp(slots, shard.rows(id), sharding.fsdp);
+    }
+  }
+  name_pieces(shard, sharding);
+  return std::make_shared<TensorLayout>(std::move(shard));
+}
+
+std::shared_ptr<const AdapterLayout> shard_of(const ModelLayout& model,
+                                              const std::shared_ptr<const AdapterLayout>& adapter, Sharding sharding) {
+  if (sharding.is_whole()) return adapter;
+  const std::vector<Cut> of_model = tp_cuts(model, sharding.tp);
+  std::vector<Cut> cuts(adapter->modules.size());
+  for (const AdapterLayout::Update& update : adapter->updates) {
+    cuts[update.down].columns = of_model[update.target].columns;
+    for (const auto& [up, first_row] : update.parts) {
+      for (const Span rows : of_model[update.target].rows) {
+        const Span own = overlap({.first = rows.first - first_row, .count = rows.count}, {.count = adapter->rows(up)});
+        if (own.count > 0) cuts[up].rows.push_back(own);
+      }
+    }
+  }
+  const ModelLayout member(tp_shard_of(model.architecture, sharding.tp), model.head_kind);
+  const auto shard = std::make_shared<AdapterLayout>(member, adapter->projections, adapter->rank, adapter->alpha);
+  shard->modules = cut_for_tp(*adapter, cuts);
+  name_pieces(*shard, sharding);
+  return shard;
+}
+
+}  // namespace troupe

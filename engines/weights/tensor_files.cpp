@@ -1,0 +1,134 @@
+#include "engines/weights/tensor_files.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <map>
+#include <stdexcept>
+#include <system_error>
+
+#include "engines/support/interrupt.h"
+#include "engines/weights/finite_weights.h"
+#include "engines/weights/safetensors.h"
+
+namespace troupe {
+namespace {
+
+constexpr const char* stored_type = "F32";
+
+class Slots {
+ public:
+  explicit Slots(const TensorLayout& layout) {
+    for (const TensorSlot& slot : layout.slots()) slots_.emplace(slot.name, slot);
+  }
+
+  [[nodiscard]] const TensorSlot& at(const std::string& name) const {
+    const auto found = slots_.find(name);
+    if (found == slots_.end()) throw std::out_of_range("the model has no tensor " + name);
+    return found->second;
+  }
+
+ private:
+  std::map<std::string, TensorSlot> slots_;
+};
+
+TensorData transposed(const TensorData& matrix) {
+  constexpr Index band = 16;  // Rows that are moved together, so that whole cache lines are written.
+  const Index rows = matrix.shape[0];
+  const Index columns = matrix.shape[1];
+  TensorData result{.shape = {columns, rows}, .values = std::vector<float>(matrix.values.size())};
+  const float* const from = matrix.values.data();
+  float* const to = result.values.data();
+  for (Index first = 0; first < rows; first += band) {
+    const Index last = std::min(rows, first + band);
+    for (Index column = 0; column < columns; ++column) {
+      for (Index row = first; row < last; ++row) to[column * rows + row] = from[row * columns + column];
+    }
+  }
+  return result;
+}
+
+class TensorFile final : public NamedTensors {
+ public:
+  TensorFile(const std::filesystem::path& file, const TensorLayout& layout) : slots_(layout) {
+    std::vector<StoredTensor> listed = list_safetensors(file);
+    std::ranges::sort(listed, {}, &StoredTensor::offset);
+    for (const StoredTensor& tensor : listed) {
+      if (tensor.dtype != stored_type || tensor.shape != slots_.at(tensor.name).stored_shape()) {
+        throw std::runtime_error(file.string() + ": tensor " + tensor.name + " belongs to another model");
+      }
+      names_.push_back(tensor.name);
+      stored_.emplace(tensor.name, tensor);
+    }
+    // NOLINTNEXTLINE(cppcoreguidelines-prefer-member-initializer): last, so that no exception leaks it.
+    descriptor_ = ::open(file.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), file.string() + ": cannot be read");
+  }
+  ~TensorFile() override { ::close(descriptor_); }
+  TensorFile(const TensorFile&) = delete;
+  TensorFile& operator=(const TensorFile&) = delete;
+
+  [[nodiscard]] std::vector<std::string> names() const override { return names_; }
+
+  [[nodiscard]] TensorData read(const std::string& name) const override {
+    const auto found = stored_.find(name);
+    if (found == stored_.end()) throw std::out_of_range("the checkpoint has no tensor " + name);
+    const StoredTensor& stored = found->second;
+    TensorData data{.shape = stored.shape,
+                    .values = std::vector<float>(static_cast<std::size_t>(stored.bytes) / sizeof(float))};
+    char* const bytes = reinterpret_cast<char*>(data.values.data());
+    for (std::int64_t done = 0; done < stored.bytes;) {
+      const ssize_t count =
+          ::pread(descriptor_, bytes + done, static_cast<std::size_t>(stored.bytes - done), stored.offset + done);
+      if (count > 0) {
+        done += count;
+      } else if (const int reason = count == 0 ? ENODATA : errno; reason != EINTR) {
+        throw std::system_error(reason, std::generic_category(),
+                                stored.file.string() + ": tensor " + name + " cannot be read");
+      }
+    }
+    if (slots_.at(name).stored_transposed) return transposed(data);
+    return data;
+  }
+
+ private:
+  Slots slots_;
+  std::vector<std::string> names_;
+  std::map<std::string, StoredTensor> stored_;
+  int descriptor_ = -1;
+};
+
+}  // namespace
+
+void stream_tensors(const TensorLayout& layout, const NamedTensors& tensors, const ByteSink& sink) {
+  const Slots slots(layout);
+  const std::vector<std::string> names = tensors.names();
+  std::vector<StoredTensor> header;
+  header.reserve(names.size());
+  for (const std::string& name : names) {
+    header.push_back({.name = name, .dtype = stored_type, .shape = slots.at(name).stored_shape()});
+  }
+  sink(safetensors_header(header));
+  for (const std::string& name : names) {
+    throw_if_interrupted();
+    const TensorSlot& slot = slots.at(name);
+    TensorData data = tensors.read(name);
+    Index count = 1;
+    for (const Index size : slot.shape) count *= size;
+    if (data.shape != slot.shape || std::ssize(data.values) != count) {
+      throw std::invalid_argument("tensor " + name + " belongs to another model");
+    }
+    if (!std::ranges::all_of(data.values, [](float value) { return std::isfinite(value); })) throw NotFiniteError(name);
+    if (slot.stored_transposed) data = transposed(data);
+    sink({reinterpret_cast<const char*>(data.values.data()), data.values.size() * sizeof(float)});
+  }
+}
+
+std::shared_ptr<const NamedTensors> open_tensors(const std::filesystem::path& file, const TensorLayout& layout) {
+  return std::make_shared<TensorFile>(file, layout);
+}
+
+}  // namespace troupe

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engines/model/layout.h"
+#include "engines/weights/safetensors.h"
+
+namespace troupe {
+
+/// Safetensors files that have been checked to hold exactly the tensors of a layout. Only a value head may be absent.
+class WeightFiles {
+ public:
+  /// Reads the headers alone. Throws InputError.
+  WeightFiles(const std::vector<std::filesystem::path>& files, const ModelLayout& layout);
+
+  /// Null if there is none.
+  [[nodiscard]] const StoredTensor* find(const std::string& name) const;
+
+ private:
+  std::string base_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+}  // namespace troupe

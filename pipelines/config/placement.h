@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pipelines/config/cluster_config.h"
+
+/// What a config says of where its roles run.
+namespace troupe {
+
+struct Config;
+struct TrainerConfig;
+
+/// In the order in which they are placed.
+inline constexpr std::array node_roles = {"policy", "critic", "generator", "reward", "broadcaster"};
+
+inline constexpr std::array trainer_roles = {"policy", "critic"};
+
+inline constexpr const char* sharded_engine = "sharded";
+
+const TrainerConfig& trainer_of(const Config& config, const std::string& role);
+
+/// 0 for a critic that the run does not have.
+std::int64_t worker_count(const Config& config, const std::string& role);
+
+/// Only such a role takes a device.
+bool holds_model(const Config& config, const std::string& role);
+
+/// Only a generator may have several.
+std::int64_t devices_per_worker(const Config& config, const std::string& role);
+
+/// Of a process that these roles share.
+std::int64_t devices_per_process(const Config& config, const std::vector<std::string>& roles);
+
+/// Whether the role's pool says which devices to use.
+bool lists_devices(const ClusterConfig& cluster, const std::string& role);
+
+/// `role` and those that are colocated with it, in the order of `node_roles`.
+std::vector<std::string> process_group(const ClusterConfig& cluster, const std::string& role);
+
+/// That of the first role which is placed.
+std::optional<std::string> pool_of(const ClusterConfig& cluster, const std::vector<std::string>& roles);
+
+/// A pool with no hosts has the controller's.
+std::int64_t host_count(const PoolConfig& pool);
+
+/// As a NodePlan names it. Under Slurm it is the allocation's first host, also for a controller on a login node.
+std::string controller_host(const ClusterConfig& cluster);
+
+/// Those of the pools in which roles are placed, unless the launcher keeps to this machine.
+std::vector<std::string> named_hosts(const ClusterConfig& cluster);
+
+/// False if every port stays on loopback.
+bool reaches_other_hosts(const ClusterConfig& cluster);
+
+}  // namespace troupe

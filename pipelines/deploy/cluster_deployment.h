@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "pipelines/deploy/engines.h"
+
+namespace troupe {
+
+/// Listens, and launches the plan's nodes. Destroying the company ends them all.
+std::unique_ptr<Deployment> cluster_deployment(const RunPlan& plan, const DeploymentSettings& settings, LiveRun& live);
+
+}  // namespace troupe

@@ -1,0 +1,136 @@
+#include "pipelines/deploy/engines.h"
+
+#include "engines/devices/devices.h"
+#include "engines/ops/thread_pool.h"
+#include "engines/training/training_engine.h"
+#include "pipelines/deploy/cluster_deployment.h"
+#include "pipelines/deploy/inline_deployment.h"
+#include "pipelines/plan/memory_estimate.h"
+#include "pipelines/serve/hosted_models.h"
+
+namespace troupe {
+namespace {
+
+TrainingEngineSettings trainer_settings(const Config& config, const TrainerConfig& trainer, const ModelSource& model,
+                                        std::shared_ptr<RankGroup> ranks) {
+  const std::int64_t tensor_parallel = ranks ? trainer.tensor_parallel : 1;
+  return {.model = model,
+          .placement = config.placement,
+          .seed = config.rl.seed,
+          .micro_batch_tokens = trainer.micro_batch_tokens,
+          .recompute_activations = trainer.recompute_activations,
+          .ranks = std::move(ranks),
+          .lora = config.lora,
+          .options = trainer.options,
+          .tensor_parallel = tensor_parallel,
+          .offload = trainer.offload};
+}
+
+InferenceEngineSettings generator_settings(const OpenModel& model, const GeneratorConfig& generator,
+                                           Placement placement) {
+  return {.model = model.source,
+          .text = model.text,
+          .placement = placement,
+          .kv_cache_bytes = generator.kv_cache_bytes(),
+          .max_batch = generator.max_batch,
+          .kv_on_update = generator.kv_on_update,
+          .quantization = generator.quantization,
+          .options = generator.options};
+}
+
+std::shared_ptr<TrainingEngine> make_hosted_models(const std::string& engine, const TrainingEngineSettings& common) {
+  TrainingEngineSettings base = common;
+  base.frozen = true;
+  return std::make_shared<HostedModels>(training_engines().make(engine, base), [=](const ModelRecipe& recipe) {
+    TrainingEngineSettings settings = common;
+    settings.head = recipe.critic ? Head::value : Head::policy;
+    settings.lora = {recipe.lora_rank, common.lora.alpha, recipe.lora_targets, recipe.lora_seed};
+    return training_engines().make(engine, settings);
+  });
+}
+
+class PlannedEngines final : public EngineMaker {
+ public:
+  explicit PlannedEngines(const RunPlan& plan) : plan_(plan), config_(workers_config(plan)) {
+    config_.placement = choose_placement(config_.device, config_.dtype);
+  }
+
+  std::shared_ptr<InferenceEngine> make_inference_engine() override {
+    return make_generator(config_, plan_.policy, take_devices(config_, {.role = "generator"}));
+  }
+
+  std::shared_ptr<Reward> make_reward() override { return plan_.reward; }
+
+  std::shared_ptr<TrainingEngine> make_policy() override { return troupe::make_policy(config_, plan_.policy.source); }
+
+  std::shared_ptr<TrainingEngine> make_critic() override {
+    if (!plan_.critic) throw InputError("the config has no critic; algorithm.advantage: gae adds one");
+    return troupe::make_critic(config_, plan_.critic->source);
+  }
+
+  std::shared_ptr<TrainingEngine> make_reference() override {
+    return troupe::make_reference(config_, plan_.policy.source);
+  }
+
+ private:
+  const RunPlan& plan_;
+  Config config_;
+};
+
+}  // namespace
+
+std::shared_ptr<TrainingEngine> make_policy(const Config& config, const ModelSource& model,
+                                            std::shared_ptr<RankGroup> ranks) {
+  const TrainingEngineSettings settings = trainer_settings(config, config.policy, model, std::move(ranks));
+  if (config.kind == RunKind::serve) return make_hosted_models(config.policy.engine, settings);
+  return training_engines().make(config.policy.engine, settings);
+}
+
+std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSource& model,
+                                            std::shared_ptr<RankGroup> ranks) {
+  TrainingEngineSettings settings = trainer_settings(config, config.critic, model, std::move(ranks));
+  settings.head = Head::value;
+  return training_engines().make(config.critic.engine, settings);
+}
+
+std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model,
+                                               std::shared_ptr<RankGroup> ranks) {
+  return config.rl.algorithm.kl.coef == 0.0 ? nullptr : make_frozen_policy(config, model, std::move(ranks));
+}
+
+std::shared_ptr<TrainingEngine> make_frozen_policy(const Config& config, const ModelSource& model,
+                                                   std::shared_ptr<RankGroup> ranks) {
+  TrainingEngineSettings settings = trainer_settings(config, config.policy, model, std::move(ranks));
+  settings.frozen = true;
+  return training_engines().make(config.policy.engine, settings);
+}
+
+std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, const GeneratorConfig& generator,
+                                                       Placement placement) {
+  return inference_engines().make(generator.engine, generator_settings(model, generator, placement));
+}
+
+std::shared_ptr<InferenceEngine> make_generator(const Config& config, const OpenModel& model,
+                                                const WorkerDevices& devices) {
+  InferenceEngineSettings settings = generator_settings(model, config.generator, devices.placement);
+  settings.lora = config.lora;
+  settings.seed = config.rl.seed;
+  settings.devices = devices.devices;
+  settings.shares_device = config.rl.shares_device;
+  return inference_engines().make(config.generator.engine, settings);
+}
+
+std::shared_ptr<EngineMaker> planned_engines(const RunPlan& plan) {
+  limit_cores(plan.config.threads.value_or(0));
+  return std::make_shared<PlannedEngines>(plan);
+}
+
+std::unique_ptr<Deployment> make_deployment(const RunPlan& plan, const DeploymentSettings& settings, LiveRun& live) {
+  if (plan.config.cluster.launcher != LauncherKind::in_process) return cluster_deployment(plan, settings, live);
+  const RoleSet role_set{.samples = plan.config.kind != RunKind::sft,
+                         .critic = plan.critic.has_value(),
+                         .scores = plan.config.kind == RunKind::rl};
+  return plan.compose ? inline_deployment(plan.compose, role_set) : inline_deployment(planned_engines(plan), role_set);
+}
+
+}  // namespace troupe

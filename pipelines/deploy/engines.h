@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+
+#include "actors/engine_maker.h"
+#include "engines/network/network.h"
+#include "pipelines/plan/run_plan.h"
+#include "pipelines/rl_pipeline.h"
+
+namespace troupe {
+
+class RankGroup;
+struct WorkerDevices;
+
+/// For a program that has no config.
+std::shared_ptr<InferenceEngine> make_inference_engine(const OpenModel& model, const GeneratorConfig& generator,
+                                                       Placement placement);
+
+std::shared_ptr<InferenceEngine> make_generator(const Config& config, const OpenModel& model,
+                                                const WorkerDevices& devices);
+
+/// Without `ranks`, these hold the whole model, whatever layout the config gives.
+std::shared_ptr<TrainingEngine> make_policy(const Config& config, const ModelSource& model,
+                                            std::shared_ptr<RankGroup> ranks = nullptr);
+std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSource& model,
+                                            std::shared_ptr<RankGroup> ranks = nullptr);
+
+/// It has no gradients or moments, and only runs forward passes.
+std::shared_ptr<TrainingEngine> make_frozen_policy(const Config& config, const ModelSource& model,
+                                                   std::shared_ptr<RankGroup> ranks = nullptr);
+
+/// Null if the run has no KL penalty.
+std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model,
+                                               std::shared_ptr<RankGroup> ranks = nullptr);
+
+/// Makes engines in this process, within `run.threads`. `plan` must outlive it.
+std::shared_ptr<EngineMaker> planned_engines(const RunPlan& plan);
+
+struct DeploymentSettings {
+  Network network;
+  std::filesystem::path keys_file;
+  std::filesystem::path logs;
+};
+
+/// The roles of a training run, where its `cluster` section puts them. `live` must outlive them.
+std::unique_ptr<Deployment> make_deployment(const RunPlan& plan, const DeploymentSettings& settings, LiveRun& live);
+
+}  // namespace troupe

@@ -1,0 +1,307 @@
+#include "pipelines/deploy/node_process.h"
+
+#include <caf/scoped_actor.hpp>
+#include <caf/send.hpp>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <utility>
+
+#include "actors/actor_factories.h"
+#include "actors/cluster/broadcast.h"
+#include "actors/cluster/network_actor_system.h"
+#include "actors/cluster/node_agent.h"
+#include "actors/cluster/shipped_files.h"
+#include "actors/runtime/actor_system.h"
+#include "engines/devices/devices.h"
+#include "engines/distributed/rank_group.h"
+#include "engines/ops/thread_pool.h"
+#include "engines/rewards/reward_files.h"
+#include "engines/rewards/reward_placement.h"
+#include "engines/support/files.h"
+#include "engines/support/memory.h"
+#include "engines/text/text_codec.h"
+#include "engines/weight_sync/tensor_exchange.h"
+#include "engines/weight_sync/weight_links.h"
+#include "messages/stored_tensors.h"
+#include "pipelines/config/node_plan.h"
+#include "pipelines/config/placement.h"
+#include "pipelines/deploy/engines.h"
+#include "pipelines/plan/hardware.h"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::seconds join_patience{30};
+/// In silence timeouts. The controller must notice a dead link first, or it would take the node for one that crashed.
+constexpr double controller_patience = 2.5;
+
+/// Blocking requests to the supervisor, from any thread. The agent ends the process if that one is gone.
+class SupervisorClient final : public Rendezvous {
+ public:
+  SupervisorClient(caf::actor_system& system, caf::actor supervisor)
+      : system_(&system), supervisor_(std::move(supervisor)) {}
+
+  Assignment join(const Join& request, const caf::actor& agent) {
+    auto assignment = ask<Assignment>(caf::duration(join_patience), request, agent);
+    node_ = assignment.node;
+    return assignment;
+  }
+
+  std::string fetch(const FileRequest& file) { return ask<Bytes>(caf::infinite, file).bytes; }
+
+  /// The table of one role's ranks.
+  [[nodiscard]] std::shared_ptr<SupervisorClient> table_of(const std::string& role) const {
+    auto table = std::make_shared<SupervisorClient>(*this);
+    table->prefix_ = role + "/";
+    return table;
+  }
+
+  void set(const std::string& key, const std::string& value) override {
+    caf::anon_send(supervisor_, SetEntry{.node = node_, .key = prefix_ + key, .value = value});
+  }
+
+  std::string get(const std::string& key) override { return ask<Bytes>(caf::infinite, GetEntry{prefix_ + key}).bytes; }
+
+ private:
+  template <class Answer, class... Parts>
+  Answer ask(const caf::duration& patience, const Parts&... workers) {
+    const caf::scoped_actor self(*system_);
+    Answer answer;
+    self->request(supervisor_, patience, workers...)
+        .receive([&](Answer& value) { answer = std::move(value); },
+                 [&](caf::error& error) { throw std::runtime_error(to_failure(*system_, "", error).cause); });
+    return answer;
+  }
+
+  caf::actor_system* system_;
+  caf::actor supervisor_;
+  std::int64_t node_ = 0;
+  std::string prefix_;
+};
+
+Config parse_config(const std::string& yaml) {
+  std::string path = fs::temp_directory_path() / "troupe-config-XXXXXX";
+  const int descriptor = ::mkstemp(path.data());
+  if (descriptor < 0) throw std::system_error(errno, std::generic_category(), "cannot create " + path);
+  const bool written = ::write(descriptor, yaml.data(), yaml.size()) == std::ssize(yaml);
+  ::close(descriptor);
+  Diagnostics diagnostics;
+  Config config = written ? read_config(path, {}, Purpose::train, diagnostics) : Config{};
+  fs::remove(path);
+  if (!written) throw std::runtime_error("cannot write " + path);
+  // The controller has shown the warnings. A mistake means that this program lacks a piece that the other has.
+  if (!diagnostics.mistakes().empty()) diagnostics.report();
+  return config;
+}
+
+/// Makes the actors of a node's parts.
+class WorkerFactory final : public EngineMaker {
+ public:
+  WorkerFactory(NetworkActorSystem& network, SupervisorClient& client, const Assignment& assignment, Config config,
+                const Network& listening)
+      : system_(network.actor_system().system()),
+        client_(client),
+        config_(std::move(config)),
+        address_(listening.address),
+        neighbours_(static_cast<int>(assignment.nodes_on_host)),
+        exchange_(std::make_shared<TensorExchange>(listening)) {
+    network.route_through(exchange_, NetworkActorSystem::Side::node);
+    limit_cores(config_.threads.value_or(std::max(1, core_budget() / neighbours_)));
+  }
+
+  caf::actor spawn(const WorkerSpec& worker, const caf::actor& supervisor, const caf::actor& agent) {
+    worker_ = &worker;
+    ranks_ = nullptr;
+    if (holds_model(config_, worker.role)) {
+      const WorkerSlot slot{.role = worker.role, .rank = worker.rank, .devices = worker.devices};
+      devices_ = take_devices(config_, slot);
+      config_.placement = devices_.placement;
+      if (config_.placement.device == DeviceKind::cuda) check_gpu_slot(config_, slot);
+    }
+    if (worker.role == role::generator || (worker.role == role::policy && !links_)) open_links();
+    const Workplace here{.system = system_, .engines = *this, .rank = worker.rank};
+    if (worker.role == role::generator) return caf::actor_cast<caf::actor>(generator(here, agent));
+    if (worker.role == role::reward) return caf::actor_cast<caf::actor>(actor_factories().reward(here));
+    if (worker.role == role::policy) return caf::actor_cast<caf::actor>(actor_factories().policy(here));
+    if (worker.role == role::critic) return caf::actor_cast<caf::actor>(actor_factories().critic(here));
+    return caf::actor_cast<caf::actor>(spawn_cluster_broadcaster(system_, caf::actor_cast<DeliveryActor>(supervisor)));
+  }
+
+  std::shared_ptr<InferenceEngine> make_inference_engine() override {
+    const ModelSource source = model_of(role::generator);
+    const OpenModel model{.source = source, .text = std::make_shared<const TextCodec>(source.name, source.files)};
+    if (!config_.generator.kv_cache_gb && config_.placement.device == DeviceKind::cpu) {
+      config_.generator.kv_cache_gb = static_cast<double>(available_memory_bytes()) / 4 / neighbours_ / bytes_per_gib;
+    }
+    return inference_ = make_generator(config_, model, devices_);
+  }
+
+  std::shared_ptr<Reward> make_reward() override {
+    RewardSettings settings = config_.reward;
+    give_scripts(settings, shipped_scripts(worker_of(role::reward).files));
+    if (const auto root = mirror(worker_of(role::reward).files)) relocate_reward(settings, *root);
+    return make_reward_on(settings, config_.placement);
+  }
+
+  std::shared_ptr<TrainingEngine> make_policy() override {
+    const ModelSource model = model_of(role::policy);
+    return troupe::make_policy(config_, model, join_ranks(config_.policy));
+  }
+
+  std::shared_ptr<TrainingEngine> make_critic() override {
+    const ModelSource model = model_of(role::critic);
+    return troupe::make_critic(config_, model, join_ranks(config_.critic));
+  }
+
+  std::shared_ptr<TrainingEngine> make_reference() override {
+    const ModelSource model = model_of(role::policy);
+    return troupe::make_reference(config_, model, join_ranks(config_.policy));
+  }
+
+ private:
+  std::optional<fs::path> mirror(const std::vector<ShippedFile>& files) {
+    return mirror_files(files, [this](const FileRequest& file) { return client_.fetch(file); });
+  }
+
+  /// A node is sent only the files of its own roles.
+  const WorkerSpec& worker_of(const std::string& role) const {
+    if (worker_->role != role)
+      throw InputError("in a cluster, a " + worker_->role + " cannot make a " + role + "'s engine");
+    return *worker_;
+  }
+
+  ModelSource model_of(const std::string& role) {
+    const ShippedModel& model = worker_of(role).model;
+    ModelSource source{.name = model.name, .files = model.files, .random_weights = model.random_weights};
+    const fs::path root = mirror(model.weights).value_or("/");
+    for (const ShippedFile& file : model.weights)
+      source.weight_files.push_back(root / fs::path(file.path).relative_path());
+    return source;
+  }
+
+  [[nodiscard]] std::chrono::milliseconds collective_timeout() const {
+    return std::chrono::ceil<std::chrono::milliseconds>(
+        std::chrono::duration<double>(config_.cluster.collective_timeout_seconds));
+  }
+
+  /// The policy and its reference compute on one thread, and share a group.
+  std::shared_ptr<RankGroup> join_ranks(const TrainerConfig& trainer) {
+    if (trainer.workers == 1 || ranks_) return ranks_;
+    return ranks_ = join_rank_group({.rank = worker_->rank,
+                                     .size = trainer.workers,
+                                     .address = address_,
+                                     .rendezvous = client_.table_of(worker_->role),
+                                     .placement = config_.placement,
+                                     .device_timeout = collective_timeout(),
+                                     .device_identity = device_identity(config_.placement)});
+  }
+
+  void open_links() {
+    const ClusterConfig& cluster = config_.cluster;
+    if (cluster.weight_transport == WeightTransport::zeromq) return;
+    const std::chrono::duration<double> patience(cluster.transfer_patience_seconds());
+    LinkSettings settings{.placement = config_.placement,
+                          .device_identity = device_identity(config_.placement),
+                          .address = address_,
+                          .between_cpus = cluster.weight_transport == WeightTransport::collective,
+                          .timeout = std::chrono::ceil<std::chrono::milliseconds>(patience)};
+    // NCCL may take minutes over its first connection between hosts.
+    if (config_.placement.device == DeviceKind::cuda) settings.connect_timeout = collective_timeout();
+    if (config_.lora.rank > 0) settings.placement.dtype = ComputeType::fp32;
+    links_ = std::make_shared<WeightLinks>(exchange_, std::move(settings));
+  }
+
+  /// An engine that computes in bf16 would round a whole model's weights anyway. A deterministic run pins every
+  /// version, and pinned ones come in fp32.
+  [[nodiscard]] bool receives_bf16() const {
+    return config_.cluster.bf16_weights ||
+           (config_.placement.dtype == ComputeType::bf16 && config_.lora.rank == 0 && !config_.rl.deterministic);
+  }
+
+  ReceiverActor generator(const Workplace& here, const caf::actor& agent) {
+    const BroadcasterActor broadcaster = actor_factories().broadcaster(here);
+    const GeneratorActor sampler = actor_factories().generator(here, broadcaster);
+    caf::anon_send(agent, caf::actor_cast<caf::actor>(sampler));
+    const auto prepare = [engine = std::exchange(inference_, nullptr),
+                          links = links_](const ReceiverSettings::Tensors& claim) {
+      const ReceiverSettings::Tensors tensors = links ? links->route(claim) : claim;
+      return engine ? engine->prepare(tensors) : store_tensors(*tensors);
+    };
+    const RlSettings& rl = config_.rl;
+    return spawn_weight_receiver(
+        system_, sampler, broadcaster,
+        {.exchange = exchange_,
+         .prepare = prepare,
+         .bf16 = receives_bf16(),
+         .versions_kept = rl.deterministic ? static_cast<std::size_t>(rl.rollout.max_staleness) + 1 : 1});
+  }
+
+  caf::actor_system& system_;
+  SupervisorClient& client_;
+  Config config_;
+  std::string address_;
+  int neighbours_;
+  std::shared_ptr<TensorExchange> exchange_;
+  std::shared_ptr<WeightLinks> links_;
+  const WorkerSpec* worker_ = nullptr;
+  WorkerDevices devices_;
+  std::shared_ptr<RankGroup> ranks_;
+  std::shared_ptr<InferenceEngine> inference_;  ///< If the generator's factory made one.
+};
+
+[[noreturn]] void play(const NodeSettings& settings, NetworkActorSystem& network) {
+  caf::actor_system& system = network.actor_system().system();
+  const caf::actor supervisor = network.connect(settings.controller);
+  const caf::actor agent = spawn_node_agent(system, supervisor);
+  const auto fail = [agent](const std::string& cause) { caf::anon_send(agent, Failure{.cause = cause}); };
+  network.report_unsendable(fail);
+  SupervisorClient client(system, supervisor);
+  const Assignment assignment =
+      client.join({.name = settings.name, .launch = settings.launch, .host = host_name(), .pid = ::getpid()}, agent);
+
+  Config config = parse_config(assignment.config);
+  // Loopback cannot be cut, so there a silent controller is only suspended. If it dies, its connection closes.
+  const double patience = settings.controller.starts_with("127.") && config.cluster.launcher == LauncherKind::local
+                              ? std::numeric_limits<double>::infinity()
+                              : controller_patience * config.cluster.silence_timeout_seconds;
+  caf::anon_send(agent, Ready{assignment.node}, patience);
+  const std::stop_callback on_signal(settings.catch_signals(), [&] {
+    caf::anon_send(agent, NodeFailure{.node = assignment.node, .cause = "it was sent a signal", .signalled = true});
+  });
+  try {
+    const Network listening{
+        .address = node_address(config.cluster, settings.controller.substr(0, settings.controller.rfind(':'))),
+        .ports = config.cluster.ports,
+        .keys = settings.keys,
+        .patience_seconds = config.cluster.transfer_patience_seconds()};
+    WorkerFactory factory(network, client, assignment, std::move(config), listening);
+    std::vector<caf::actor> workers;
+    for (const WorkerSpec& worker : assignment.workers) {
+      workers.push_back(factory.spawn(worker, supervisor, agent));
+      spdlog::info("{} {} is ready", worker.role, worker.rank);
+    }
+    caf::anon_send(agent, std::move(workers));
+  } catch (const std::exception& error) {
+    fail(error.what());
+  }
+  while (true) ::pause();
+}
+
+}  // namespace
+
+void run_node(const NodeSettings& settings) {
+  NetworkActorSystem network({.keys = settings.keys});
+  try {
+    play(settings, network);
+  } catch (const std::exception& error) {
+    end_node(error.what());
+  }
+}
+
+}  // namespace troupe

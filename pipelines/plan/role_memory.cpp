@@ -1,0 +1,242 @@
+#include "pipelines/plan/role_memory.h"
+
+#include <fmt/format.h>
+
+#include <functional>
+#include <numeric>
+
+#include "engines/model/layout.h"
+#include "engines/ops/fused_heads.h"
+#include "engines/ops/segment.h"
+#include "pipelines/config/placement.h"
+#include "pipelines/plan/trained_bytes.h"
+
+namespace troupe {
+namespace {
+
+constexpr std::int64_t fp32 = 4;
+/// The head scores so many logits at a time, as in engines/training/head_pass.cpp.
+constexpr std::int64_t cpu_chunk_logits = std::int64_t{1} << 25;
+constexpr std::int64_t gpu_chunk_logits = 4 * cpu_chunk_logits;
+/// ATen's softmax, entropy and their gradients each take a chunk's worth, where Troupe's kernels work in place.
+constexpr std::int64_t plain_logit_copies = 6;
+constexpr std::size_t measured_prompts = 1000;
+/// The one that computes, and the one that is fetched meanwhile.
+constexpr std::int64_t gathered_layers = 2;
+
+std::int64_t reward_parameters(const RewardSettings& reward) {
+  std::int64_t parameters = 0;
+  for (const RewardSettings& part : reward.parts) parameters += reward_parameters(part);
+  if (!reward.parts.empty() || reward.kind != "model") return parameters;
+  ModelSource source = open_model(reward.path, WeightAccess::if_present);
+  source.weight_files.clear();
+  return inspect_model(source, Head::value).parameters;
+}
+
+struct Parameters {
+  std::int64_t all = 0;
+  std::int64_t in_use = 0;  ///< The most that a pass needs at once: the embedding, the head and a few layers.
+};
+
+Parameters count_parameters(const ModelLayout& layout) {
+  Parameters count;
+  std::int64_t outer = 0;
+  for (const TensorSlot& slot : layout.slots()) {
+    const auto size = std::accumulate(slot.shape.begin(), slot.shape.end(), std::int64_t{1}, std::multiplies());
+    count.all += size;
+    if (slot.module == layout.tokens || slot.module == layout.head) outer += size;
+  }
+  count.in_use = std::min(count.all, outer + gathered_layers * (count.all - outer) / layout.architecture.layers);
+  return count;
+}
+
+class Estimator {
+ public:
+  Estimator(const RunPlan& plan, const Hardware& hardware)
+      : plan_(plan), config_(plan.config), rollout_(plan.config.rl.rollout), hardware_(hardware) {
+    const std::int64_t context = plan.policy.summary.context_length;
+    if (serves()) {
+      prompt_ = std::min(context, config_.policy.micro_batch_tokens) / 2;
+      response_ = prompt_;
+    } else if (plan.sft.train) {
+      prompt_ = static_cast<std::int64_t>(plan.data_summaries.at("data.train").longest);
+    } else {
+      const PromptSource& prompts = *plan.data.train;
+      for (std::size_t i = 0; i < prompts.size(); i += 1 + prompts.size() / measured_prompts) {
+        prompt_ = std::max(prompt_, static_cast<std::int64_t>(prompts.at(i).tokens.size()));
+      }
+      response_ = std::min<std::int64_t>(rollout_.max_new_tokens, context - prompt_);
+    }
+  }
+
+  [[nodiscard]] std::map<std::string, RoleMemory> roles() const {
+    std::map<std::string, RoleMemory> roles = {{"policy", trainer(plan_.policy, Head::policy, config_.policy)},
+                                               {"generator", generator()},
+                                               {"reward", {}},
+                                               {"broadcaster", {}},
+                                               {"controller", {}}};
+    if (plan_.critic) roles["critic"] = trainer(*plan_.critic, Head::value, config_.critic);
+    if (worker_count(config_, "reward") > 0) {
+      roles["reward"].device.weights = hardware_.value_bytes() * reward_parameters(config_.reward);
+    }
+    // The controller writes a checkpoint a tensor at a time.
+    if (!one_process())
+      roles["controller"].host.copies = std::min(trained(plan_.policy, Head::policy), 2 * embedding());
+    return roles;
+  }
+
+ private:
+  [[nodiscard]] bool one_process() const { return config_.cluster.launcher == LauncherKind::in_process; }
+  [[nodiscard]] bool serves() const { return config_.kind == RunKind::serve; }
+  [[nodiscard]] bool adapts() const { return config_.lora.rank > 0; }
+
+  /// What a server's clients will train is not known.
+  [[nodiscard]] std::int64_t trained(const OpenModel& model, Head head) const {
+    return serves() ? 0 : trained_bytes(model, head, config_.lora);
+  }
+
+  [[nodiscard]] std::int64_t embedding() const {
+    const Architecture shape = read_architecture(plan_.policy.source);
+    return fp32 * shape.vocabulary * shape.hidden_size;
+  }
+
+  [[nodiscard]] RoleMemory trainer(const OpenModel& model, Head head, const TrainerConfig& settings) const {
+    const ModelLayout layout(read_architecture(model.source), head);
+    const Parameters parameters = count_parameters(layout);
+    const std::int64_t tp_size = settings.tensor_parallel;
+    const bool sharded = settings.engine == sharded_engine && settings.workers > tp_size;
+    const std::int64_t pieces = sharded ? settings.workers : tp_size;
+    const std::int64_t frozen = hardware_.value_bytes() * parameters.all / pieces;
+    const std::int64_t own = adapts() ? trained(model, head) / tp_size : fp32 * parameters.all / pieces;
+
+    RoleMemory memory{.device = {.weights = own, .gradients = own}};
+    MemoryEstimate& device = memory.device;
+    if (adapts()) {
+      memory.base = pieces == 1 ? model.source.name : fmt::format("{} in {} pieces", model.source.name, pieces);
+      memory.base_bytes = frozen;
+    } else if (head == Head::policy && config_.rl.algorithm.kl.coef > 0.0) {
+      device.reference = frozen;
+    }
+    const bool casts = !adapts() && hardware_.value_bytes() != fp32;
+    if (sharded || casts) device.weights += hardware_.value_bytes() * parameters.in_use / tp_size;
+    if (sharded && !adapts()) device.gradients += fp32 * parameters.in_use / tp_size;
+    device.activations = activations(layout.architecture, settings);
+
+    (settings.offload == Offload::none ? device : memory.host).moments = 2 * own;
+    // Only the first team of replicas is read for a checkpoint. A host's total needs the mean, and a GPU the most.
+    const std::int64_t saved = sharded && !adapts() ? own : own * tp_size / settings.workers;
+    memory.host.copies = 2 * saved;
+    if (settings.offload == Offload::all && hardware_.on_gpu()) {
+      memory.host.weights = own;
+      memory.host.copies += saved;
+      device.released = 2 * own + device.activations;
+    } else {
+      device.copies = hardware_.on_gpu() ? own : saved;
+    }
+    // Weights and moments pass through the host when a run resumes.
+    if (hardware_.on_gpu()) {
+      memory.host.copies = std::max(memory.host.copies, 3 * own - memory.host.weights - memory.host.moments);
+    }
+    return memory;
+  }
+
+  [[nodiscard]] std::int64_t activations(const Architecture& shape, const TrainerConfig& settings) const {
+    // What the backward pass keeps of each token in each layer.
+    const bool plain = hardware_.on_gpu() || hardware_.value_bytes() != fp32;
+    const std::int64_t stream = 2 * shape.hidden_size;
+    const std::int64_t mlp_copies = (shape.activation == Activation::swiglu ? 2 : 1) + (plain ? 1 : 0);
+    const std::int64_t layer = stream + shape.attention.qkv_width() + shape.attention.query_width() +
+                               mlp_copies * shape.intermediate_size + (plain ? kept_keys(shape.attention) : 0);
+    const std::int64_t kept = settings.recompute_activations ? shape.layers * stream + layer : shape.layers * layer;
+    const std::int64_t group = std::max<std::int64_t>(prompt_ + rollout_.samples_per_prompt * response_, 1);
+    const std::int64_t per_step = plan_.sft.train ? config_.sft.batch_size : rollout_.prompts_per_step;
+    const std::int64_t groups = std::clamp<std::int64_t>(settings.micro_batch_tokens / group, 1, per_step);
+    const std::int64_t tokens = std::max(std::min(settings.micro_batch_tokens, groups * group), prompt_ + response_);
+    const std::int64_t logits =
+        std::min(hardware_.on_gpu() ? gpu_chunk_logits : cpu_chunk_logits, tokens * shape.vocabulary);
+    const std::int64_t attending = plain ? attending_keys(shape.attention, tokens, per_step) : 0;
+    return hardware_.value_bytes() * (tokens * kept + attending) / settings.tensor_parallel +
+           fp32 * logits * (plain ? plain_logit_copies : 1);
+  }
+
+  /// The gathered keys and values that each layer keeps for a token.
+  [[nodiscard]] std::int64_t kept_keys(const HeadShape& heads) const {
+    const bool flash = suits_flash_attention(hardware_.value_bytes(), heads.head_dim);
+    return kept_copies_per_row * 2 * (flash ? heads.kv_heads : heads.heads) * heads.head_dim;
+  }
+
+  /// Those of the layer at work, with their gradients, when responses are so short that prompts fill a micro-batch.
+  [[nodiscard]] std::int64_t attending_keys(const HeadShape& heads, std::int64_t tokens, std::int64_t groups) const {
+    const std::int64_t responses = plan_.sft.train ? 1 : rollout_.samples_per_prompt;
+    const std::int64_t rows = tokens + responses * std::min(tokens, groups * prompt_);
+    return rows * 2 * (2 * heads.heads + 3 * heads.kv_heads) * heads.head_dim;
+  }
+
+  [[nodiscard]] RoleMemory generator() const {
+    const GeneratorConfig& settings = config_.generator;
+    const std::int64_t tp_size = settings.tensor_parallel;
+    const auto on_each_device = [&](std::int64_t in_fp32) {
+      return in_fp32 / fp32 * hardware_.value_bytes() / tp_size;
+    };
+    const std::int64_t version = on_each_device(trained(plan_.policy, Head::policy));
+
+    RoleMemory memory;
+    MemoryEstimate& device = memory.device;
+    if (adapts()) {
+      memory.base = tp_size == 1 ? plan_.policy.source.name : "of a generator";
+      memory.base_bytes = on_each_device(fp32 * plan_.policy.summary.parameters);
+    }
+    const bool uses_trainers_weights =
+        one_process() && tp_size == 1 && !config_.rl.shares_device && hardware_.value_bytes() == fp32;
+    if (!uses_trainers_weights) device.weights = device.copies = version;
+    if (settings.quantization == Quantization::int8) device.weights += plan_.policy.summary.parameters / tp_size;
+    if (!plan_.data.eval.empty()) device.copies += version;
+
+    const std::int64_t per_token = on_each_device(plan_.policy.summary.kv_bytes_per_token);
+    const std::int64_t samples = rollout_.samples_per_prompt;
+    const std::int64_t in_flight = rollout_.prompts_per_step * samples * (rollout_.max_staleness + 1);
+    const std::int64_t rows = serves() ? settings.max_batch : std::min(settings.max_batch, in_flight);
+    memory.least_kv_cache = least_kv_cache(per_token);
+    // On a CPU, pages are touched only when they are used.
+    device.kv_cache = hardware_.on_gpu() ? rows * memory.least_kv_cache
+                                         : per_token * (rows * response_ + (rows + samples - 1) / samples * prompt_);
+    return memory;
+  }
+
+  [[nodiscard]] std::int64_t least_kv_cache(std::int64_t per_token) const {
+    const std::int64_t context = plan_.policy.summary.context_length;
+    if (serves()) return min_kv_cache_bytes(per_token, context / 2, context / 2 + 1);
+    std::size_t longest = 0;
+    for (const auto& [key, summary] : plan_.data_summaries) longest = std::max(longest, summary.longest);
+    return min_kv_cache_bytes(per_token, static_cast<std::int64_t>(longest),
+                              std::min<std::int64_t>(rollout_.max_new_tokens, context));
+  }
+
+  const RunPlan& plan_;
+  const Config& config_;
+  const RolloutSettings& rollout_;
+  Hardware hardware_;
+  std::int64_t prompt_ = 0;
+  std::int64_t response_ = 0;
+};
+
+}  // namespace
+
+MemoryEstimate& MemoryEstimate::operator+=(const MemoryEstimate& other) {
+  weights += other.weights;
+  gradients += other.gradients;
+  moments += other.moments;
+  reference += other.reference;
+  copies += other.copies;
+  activations += other.activations;
+  kv_cache += other.kv_cache;
+  program += other.program;
+  released += other.released;
+  return *this;
+}
+
+std::map<std::string, RoleMemory> estimate_roles(const RunPlan& plan, const Hardware& hardware) {
+  return Estimator(plan, hardware).roles();
+}
+
+}  // namespace troupe

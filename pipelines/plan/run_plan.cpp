@@ -1,0 +1,241 @@
+#include "pipelines/plan/run_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "engines/environments/environment.h"
+#include "engines/model/architecture.h"
+#include "engines/model/tensor_parallel.h"
+#include "engines/rewards/reward_files.h"
+#include "engines/rewards/reward_placement.h"
+#include "engines/text/text_codec.h"
+#include "pipelines/config/lora_keys.h"
+#include "pipelines/plan/budgets.h"
+#include "pipelines/plan/episode_rules.h"
+#include "pipelines/plan/hub_pins.h"
+#include "pipelines/plan/memory_estimate.h"
+#include "pipelines/plan/server_checks.h"
+#include "pipelines/plan/sft_plan.h"
+
+namespace troupe {
+namespace {
+
+bool share_tokens(const TextCodec& first, const TextCodec& second) {
+  if (first.vocabulary_size() != second.vocabulary_size()) return false;
+  for (Token token = 0; std::cmp_less(token, first.vocabulary_size()); ++token) {
+    if (first.token_bytes(token) != second.token_bytes(token)) return false;
+  }
+  return true;
+}
+
+class Planner {
+ public:
+  Planner(RunPlan& plan, Diagnostics& diagnostics) : plan_(plan), config_(plan.config), diagnostics_(diagnostics) {}
+
+  void check(Purpose purpose) {
+    const bool trains = purpose == Purpose::train;
+    if (!trains) plan_.config.cluster.launcher = LauncherKind::in_process;
+    settle_hardware(plan_.config, diagnostics_);
+    if (config_.kind == RunKind::serve) {
+      open_policy();
+      check_server(config_, diagnostics_);
+      if (plan_.policy.text) check_layouts(purpose);
+      return;
+    }
+    if (trains) apply_pins(plan_.config, diagnostics_);
+    const bool is_sft = config_.kind == RunKind::sft;
+    if (!is_sft && !diagnostics_.refused("reward")) {
+      attempt(config_.reward.kind == "regex" ? "reward.pattern" : "reward.kind", [&] {
+        keep_scripts(plan_.config.reward);
+        plan_.reward = make_reward_on(config_.reward, config_.placement);
+      });
+    }
+    if (EnvironmentSettings& environment = plan_.config.rl.environment; !is_sft && environment.kind == "command") {
+      attempt("environment.command",
+              [&] { environment.scripts = read_scripts(environment.command, environment.folder); });
+    }
+    open_policy();
+    if (!plan_.policy.text) return;
+    if (trains) check_lora_keys(config_, plan_.policy.source, Head::policy, diagnostics_);
+    if (trains && config_.has_critic()) attempt("critic.path", [&] { open_critic(); });
+    if (!refused_row_settings()) {
+      do_without_missing_template();
+      if (is_sft) {
+        plan_examples(plan_, purpose, diagnostics_);
+      } else {
+        learn_needed_columns();
+        if (trains) plan_.data.train = load("data.train", config_.train_data);
+        load_evaluation();
+        plan_.data.episodes = plan_episodes(plan_, diagnostics_);
+      }
+    }
+    check_budgets(plan_, purpose, diagnostics_);
+    check_layouts(purpose);
+  }
+
+ private:
+  /// Blames `key` for an InputError. A key that is already refused is not tried.
+  template <class Check>
+  void attempt(const std::string& key, const Check& run) {
+    if (diagnostics_.refused(key)) return;
+    try {
+      run();
+    } catch (const InputError& error) {
+      diagnostics_.refuse(config_.place(key), key, error.what());
+    }
+  }
+
+  [[nodiscard]] OpenModel open_pinned(const std::string& path, Head head) const {
+    return open_checked_model(path, WeightAccess::if_present, head, pinned_base_commit(config_, path));
+  }
+
+  void open_policy() {
+    if (diagnostics_.refused("model.path")) return;
+    attempt("model.path", [&] { plan_.policy = open_pinned(config_.model_path, Head::policy); });
+    if (std::error_code ignored; plan_.policy.text || !std::filesystem::is_directory(config_.model_path, ignored))
+      return;
+    // The weights may be all that is wrong with the folder, and no other check needs them.
+    try {
+      plan_.policy = open_checked_model(config_.model_path, WeightAccess::none);
+    } catch (const InputError&) {
+      plan_.policy = {};
+    }
+  }
+
+  void check_layouts(Purpose purpose) {
+    const auto check_split = [&](const std::string& role, const OpenModel& model, std::int64_t ways) {
+      if (ways > 1)
+        attempt(role + ".tensor_parallel", [&] { check_tensor_parallel(read_architecture(model.source), ways); });
+    };
+    if (config_.kind != RunKind::sft) check_split("generator", plan_.policy, config_.generator.tensor_parallel);
+    if (purpose != Purpose::train) return;
+    check_split("policy", plan_.policy, config_.policy.tensor_parallel);
+    if (plan_.critic) check_split("critic", *plan_.critic, config_.critic.tensor_parallel);
+    if (!can_estimate(plan_, diagnostics_)) return;
+    choose_engines(plan_);
+    check_placement(plan_, diagnostics_);
+  }
+
+  void open_critic() {
+    plan_.critic = config_.critic_path ? open_pinned(*config_.critic_path, Head::value) : plan_.policy;
+    if (config_.critic_path && !share_tokens(*plan_.critic->text, *plan_.policy.text)) {
+      throw InputError(
+          "its tokenizer differs from the policy's, whose tokens it must read; choose a model of the same family");
+    }
+    if (plan_.critic->summary.vocabulary_size < plan_.policy.summary.vocabulary_size) {
+      throw InputError("its vocab_size is below the policy's, whose ids it must read; choose one at least as large");
+    }
+    check_lora_keys(config_, plan_.critic->source, Head::value, diagnostics_);
+  }
+
+  /// A config that asks for a template, or for a system prompt, is refused when its rows are loaded.
+  void do_without_missing_template() {
+    if (plan_.policy.text->has_chat_template() || config_.places.contains("data.chat_template") ||
+        config_.data.system_prompt)
+      return;
+    plan_.config.data.chat_template = false;
+    diagnostics_.warn(config_.place("model.path"), "model.path",
+                      "has no chat template, so prompts are used as they are; data.chat_template: false says so");
+  }
+
+  /// Read with a default in place of a refused setting, good rows would look bad.
+  [[nodiscard]] bool refused_row_settings() const {
+    constexpr std::array keys{"prompt_key",      "label_key",     "messages_key",         "completion_key", "tools_key",
+                              "prompt_template", "chat_template", "chat_template_kwargs", "bad_rows"};
+    return std::ranges::any_of(keys, [&](const std::string& key) { return diagnostics_.refused("data." + key); });
+  }
+
+  /// This starts a Python script, which stays only if this process is the one that scores.
+  void learn_needed_columns() {
+    const auto add = [this](const std::vector<std::string>& names) {
+      needed_columns_.insert(names.begin(), names.end());
+    };
+    const EnvironmentSettings& environment = config_.rl.environment;
+    if (plan_.reward && environment.uses_reward()) {
+      const bool scores_here = config_.cluster.launcher == LauncherKind::in_process;
+      attempt("reward.kind", [&] {
+        add((scores_here ? plan_.reward : make_reward_on(config_.reward, config_.placement))->needed_columns());
+      });
+    }
+    if (!environment.is_on() || diagnostics_.refused("environment")) return;
+    // This also checks it, which the config's rules cannot: other hosts apply them, and need not have the command.
+    attempt(environment.kind == "command" ? "environment.command" : "environment.options",
+            [&] { add(environments().make(environment.kind, environment)->needed_columns()); });
+  }
+
+  std::shared_ptr<const PromptSource> load(const std::string& key, const DataSource& source,
+                                           const std::string& name = "") {
+    PromptLimits limits{.max_prompt_tokens = static_cast<std::size_t>(plan_.policy.summary.context_length - 1)};
+    if (plan_.reward && plan_.reward->needs_label() && config_.rl.environment.uses_reward()) {
+      limits.label_problem = [reward = plan_.reward](const std::string& label) { return reward->label_problem(label); };
+    }
+    limits.needed_columns.assign(needed_columns_.begin(), needed_columns_.end());
+    LoadedPrompts loaded;
+    attempt(key, [&] { loaded = load_prompts(source, config_.data, plan_.policy.text, limits); });
+    for (const std::string& warning : loaded.warnings) diagnostics_.warn(config_.place(key), key, warning);
+    plan_.data_summaries[name.empty() ? key : key + "." + name] = loaded.summary;
+    return loaded.prompts;
+  }
+
+  void load_evaluation() {
+    for (const auto& [name, source] : config_.eval_data) {
+      if (auto prompts = load("data.eval", source, name)) plan_.data.eval.push_back({name, std::move(prompts)});
+    }
+  }
+
+  RunPlan& plan_;
+  const Config& config_;
+  Diagnostics& diagnostics_;
+  std::set<std::string> needed_columns_;
+};
+
+void fetch(OpenModel& model, const std::string& path, Head head, const std::string& base_commit) {
+  model.source = open_model(path, WeightAccess::download, base_commit);
+  model.summary = inspect_model(model.source, head);
+}
+
+}  // namespace
+
+OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head head, const std::string& base_commit) {
+  const WeightAccess at_first = weights == WeightAccess::download ? WeightAccess::if_present : weights;
+  OpenModel model{.source = open_model(path, at_first, base_commit)};
+  if (!model.source.files.contains("config.json")) throw InputError(model.source.name + ": has no config.json");
+  model.summary = inspect_model(model.source, head);
+  model.text = std::make_shared<const TextCodec>(model.source.name, model.source.files);
+  if (std::cmp_greater(model.text->vocabulary_size(), model.summary.vocabulary_size)) {
+    throw InputError(
+        fmt::format("{}: the tokenizer has {} ids but config.json's vocab_size is {}; use the model's own tokenizer, "
+                    "or resize its embeddings",
+                    model.source.name, model.text->vocabulary_size(), model.summary.vocabulary_size));
+  }
+  if (weights == WeightAccess::download) fetch(model, path, head, base_commit);
+  return model;
+}
+
+RunPlan plan_run(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
+                 Diagnostics& diagnostics) {
+  return plan_run(read_config(file, overrides, purpose, diagnostics), purpose, diagnostics);
+}
+
+RunPlan plan_run(Config config, Purpose purpose, Diagnostics& diagnostics) {
+  RunPlan plan{.config = std::move(config)};
+  Planner(plan, diagnostics).check(purpose);
+  return plan;
+}
+
+void fetch_weights(RunPlan& plan) {
+  const Config& config = plan.config;
+  fetch(plan.policy, config.model_path, Head::policy, pinned_base_commit(config, config.model_path));
+  if (plan.critic && config.critic_path) {
+    fetch(*plan.critic, *config.critic_path, Head::value, pinned_base_commit(config, *config.critic_path));
+  } else if (plan.critic) {
+    plan.critic = plan.policy;
+  }
+  // A server's clients ask for the model by its name in the config.
+  if (config.kind != RunKind::serve) pin_models(plan);
+}
+
+}  // namespace troupe

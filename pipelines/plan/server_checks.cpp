@@ -1,0 +1,36 @@
+#include "pipelines/plan/server_checks.h"
+
+#include "engines/support/files.h"
+#include "pipelines/config/serve_keys.h"
+#include "pipelines/launch/slurm.h"
+#include "pipelines/run_folder/run_folder.h"
+
+namespace troupe {
+
+std::optional<std::string> server_folder_problem(const std::filesystem::path& path) {
+  if (!holds_run(path)) return run_folder_problem(path);
+  const std::filesystem::path config = path / run_config_file;
+  if (!std::filesystem::exists(config) || read_file(config).find("kind: serve\n") != std::string::npos) {
+    return std::nullopt;
+  }
+  return path.string() + " holds a training run; choose another with run.dir=PATH";
+}
+
+void check_server(const Config& config, Diagnostics& diagnostics) {
+  const auto refuse = [&](const std::string& key, const std::string& problem) {
+    diagnostics.refuse(config.place(key), key, problem);
+  };
+  if (!diagnostics.refused("run.dir")) {
+    if (const auto problem = server_folder_problem(config.run_dir)) refuse("run.dir", *problem);
+  }
+  try {
+    read_api_key(config.serve);
+  } catch (const InputError& error) {
+    refuse("serve.api_key_file", error.what());
+  }
+  if (must_submit(config)) {
+    refuse("cluster.launcher", "a server does not submit itself to Slurm; start it inside salloc or sbatch");
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,70 @@
+#include "pipelines/plan/sft_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engines/data/examples.h"
+#include "engines/support/error.h"
+#include "engines/text/text_codec.h"
+#include "pipelines/sft/batches.h"
+
+namespace troupe {
+namespace {
+
+std::string describe_learnt_parts(const Example& example, const TextCodec& codec) {
+  std::string text;
+  const auto& mask = example.mask;
+  for (auto first = std::ranges::find(mask, 1); first != mask.end();) {
+    const auto end = std::find(first, mask.end(), 0);
+    const std::span<const Token> part = std::span(example.tokens).subspan(first - mask.begin(), end - first);
+    const auto stop = std::ranges::find_first_of(part, codec.stop_tokens());
+    const std::string rest = codec.decode(std::span(stop, part.end()));
+    text += fmt::format("learnt: '{}{}'{}\n", codec.spell(std::span(part.begin(), stop)), rest,
+                        stop != part.end() ? " and a stop token" : "");
+    first = std::find(end, mask.end(), 1);
+  }
+  return text;
+}
+
+}  // namespace
+
+void plan_examples(RunPlan& plan, Purpose purpose, Diagnostics& diagnostics) {
+  Config& config = plan.config;
+  const std::int64_t context = plan.policy.summary.context_length;
+  if (config.sft.max_tokens > context) {
+    diagnostics.refuse(config.place("sft.max_tokens"), "sft.max_tokens",
+                       fmt::format("is more than the model's context; give at most {}", context));
+  }
+  const auto max_tokens = static_cast<std::size_t>(std::min(context, config.sft.max_tokens.value_or(context)));
+  const auto load = [&](const std::string& key, const DataSource& source, const std::string& name) {
+    LoadedExamples loaded;
+    try {
+      if (!diagnostics.refused(key)) loaded = load_examples(source, config.data, plan.policy.text, max_tokens);
+    } catch (const InputError& error) {
+      diagnostics.refuse(config.place(key), key, error.what());
+    }
+    for (const std::string& warning : loaded.warnings) diagnostics.warn(config.place(key), key, warning);
+    plan.data_summaries[name.empty() ? key : key + "." + name] = loaded.summary;
+    return loaded.examples;
+  };
+
+  if (purpose == Purpose::train) plan.sft.train = load("data.train", config.train_data, "");
+  if (plan.sft.train && !config.places.contains("run.steps")) {
+    config.rl.steps = config.sft.epochs * steps_per_epoch(*plan.sft.train, config.sft.batch_size);
+  }
+  for (const auto& [name, source] : config.eval_data) {
+    if (auto examples = load("data.eval", source, name)) plan.sft.eval.push_back({name, std::move(examples)});
+  }
+}
+
+std::string describe_examples(const RunPlan& plan) {
+  const SftData& data = plan.sft;
+  std::string text = data.train ? fmt::format("steps: {}\n", plan.config.rl.steps) : "";
+  const Example first = (data.train ? data.train : data.eval.front().examples)->at(0);
+  text += fmt::format("first example, as the model sees it ({} tokens):\n-----\n{}\n-----\n", first.tokens.size(),
+                      first.text);
+  return text + describe_learnt_parts(first, *plan.policy.text);
+}
+
+}  // namespace troupe

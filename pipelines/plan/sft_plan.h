@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "pipelines/plan/run_plan.h"
+
+namespace troupe {
+
+/// Checks every example against the plan's model, and counts the steps unless the config gives them.
+void plan_examples(RunPlan& plan, Purpose purpose, Diagnostics& diagnostics);
+
+/// For `troupe check`: the steps, and the first example as the model sees it, with what is learnt of it.
+std::string describe_examples(const RunPlan& plan);
+
+}  // namespace troupe

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include "pipelines/plan/run_plan.h"
+
+namespace troupe {
+
+/// Of what trains, and so of what is sent and saved: the adapter, or else every weight.
+std::int64_t trained_bytes(const OpenModel& model, Head head, const LoraSettings& lora);
+
+}  // namespace troupe

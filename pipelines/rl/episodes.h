@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "actors/roles.h"
+#include "actors/runtime/task.h"
+#include "engines/environments/episode_host.h"
+#include "pipelines/rl/health.h"
+#include "pipelines/rl/rollout.h"
+
+namespace troupe {
+
+/// Plays episodes between the generator and the environment, `environment.concurrency` at a time and lower priorities
+/// first. Each has an environment to itself, called in the background, so none waits for another's tool.
+class Episodes {
+ public:
+  explicit Episodes(std::shared_ptr<const EpisodeRules> rules) : rules_(std::move(rules)) {}
+
+  /// Null without rules.
+  static std::shared_ptr<Episodes> under(const std::shared_ptr<const EpisodeRules>& rules) {
+    return rules ? std::make_shared<Episodes>(rules) : nullptr;
+  }
+
+  /// The id under which the generator knows an episode's turns. It is odd.
+  static std::uint64_t id_of(std::uint64_t group, std::size_t sample);
+
+  /// Plays an episode for each of the request's draws, and keeps `episodes` up to date after every turn. It holds none,
+  /// or those of a checkpoint, of which one at least is not done. It and `prompt` must live until `on_done` is called.
+  /// Throws RoleError, later, for an environment that keeps failing.
+  void play(Roles& roles, const Prompt& prompt, GenerateRequest request, std::vector<Episode>& episodes,
+            std::function<void()> on_done);
+
+  /// Gives the environment's rewards for finished episodes, with the reward's score of their last turns if it is used.
+  void score(Roles& roles, const Prompt& prompt, const std::vector<Episode>& episodes,
+             const std::vector<Response>& responses, Occasion occasion,
+             std::function<void(GroupScores)> on_scored) const;
+
+  [[nodiscard]] const EnvironmentSettings& settings() const { return rules_->environment; }
+
+  /// How many calls the environments have yet to answer.
+  [[nodiscard]] std::int64_t calls() const { return calls_; }
+
+  /// Of episodes that started again because their environment failed, since the last call.
+  Failures take_restarts() { return std::exchange(restarts_, {}); }
+
+ private:
+  struct Group {
+    Roles* roles;
+    const Prompt* prompt;
+    GenerateRequest request;
+    std::vector<Episode>* episodes;
+    std::function<void()> on_done;
+  };
+
+  struct Job {
+    std::shared_ptr<const Group> group;
+    std::size_t sample = 0;
+  };
+
+  struct Slot {
+    EpisodeHost host;
+    std::optional<Task<>> task;
+  };
+
+  using Trouble = std::optional<std::string>;
+
+  Task<> serve(Slot& slot);
+  Task<> play_to_end(EpisodeHost& host, const Group& group, std::size_t sample);
+  Task<Trouble> attempt(EpisodeHost& host, const Group& group, std::size_t sample);
+  Task<Trouble> update(Roles& roles, Episode& episode, std::function<Episode(Episode)> call);
+
+  std::shared_ptr<const EpisodeRules> rules_;
+  std::multimap<std::int64_t, Job> waiting_;  ///< By priority.
+  std::deque<Slot> slots_;
+  std::vector<Slot*> idle_;
+  std::int64_t calls_ = 0;
+  Failures restarts_;
+};
+
+}  // namespace troupe

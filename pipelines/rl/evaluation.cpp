@@ -1,0 +1,140 @@
+#include "pipelines/rl/evaluation.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "engines/support/error.h"
+#include "engines/support/random.h"
+#include "pipelines/rl/eval_metrics.h"
+#include "pipelines/rl/rollout.h"
+
+namespace troupe {
+namespace {
+
+/// Keeps evaluation's random streams apart from training's.
+constexpr std::uint64_t evaluation_stream = 0x6576616c;
+
+std::vector<TrainedSample> samples_of(Rollout rollout, std::size_t index) {
+  std::vector<TrainedSample> samples;
+  for (std::size_t i = 0; i < rollout.responses.size(); ++i) {
+    Response& response = rollout.responses[i];
+    std::vector<std::uint8_t> mask = response.mask;
+    mask.resize(response.tokens.size(), 1);
+    const bool is_episode = !rollout.episodes.empty();
+    // A prompt's row is never before its index, which stands in for it where a source has no file.
+    samples.push_back({.row = static_cast<std::int64_t>(std::max(rollout.prompt.row, index)),
+                       .sample = static_cast<std::int64_t>(i),
+                       .prompt = is_episode ? rollout.episodes[i].prompt : rollout.prompt.text,
+                       .label = rollout.prompt.label,
+                       .prompt_ids = is_episode ? rollout.episodes[i].prompt_ids : rollout.prompt.tokens,
+                       .response = std::move(response),
+                       .score = std::move(rollout.scores[i]),
+                       .mask = std::move(mask)});
+  }
+  return samples;
+}
+
+/// Takes scored prompts as they arrive, and sums and reports them in order, so that no digit depends on the arrival.
+class OrderedResults {
+ public:
+  OrderedResults(const std::vector<EvalSource>& sources, Version version, RunObserver& observer)
+      : sources_(sources), version_(version), observer_(observer), parts_(sources.size()) {}
+
+  /// `number` counts the prompts of all sources.
+  void add(std::int64_t number, std::size_t source, std::vector<TrainedSample> group) {
+    early_.emplace(number, std::pair(source, std::move(group)));
+    for (; !early_.empty() && early_.begin()->first == reported_; ++reported_) {
+      const auto [index, samples] = std::move(early_.extract(early_.begin()).mapped());
+      parts_[index].add(samples);
+      whole_.add(samples);
+      observer_.on_eval_samples(version_, sources_[index].name, samples);
+    }
+  }
+
+  [[nodiscard]] Metrics metrics() const {
+    Metrics metrics;
+    whole_.report("eval/", metrics);
+    if (sources_.size() == 1) return metrics;
+    for (std::size_t index = 0; index < parts_.size(); ++index) {
+      parts_[index].report("eval/" + sources_[index].name + "/", metrics);
+    }
+    return metrics;
+  }
+
+ private:
+  const std::vector<EvalSource>& sources_;
+  Version version_;
+  RunObserver& observer_;
+  std::map<std::int64_t, std::pair<std::size_t, std::vector<TrainedSample>>> early_;
+  std::int64_t reported_ = 0;
+  std::vector<EvalMetrics> parts_;
+  EvalMetrics whole_;
+};
+
+}  // namespace
+
+Evaluation::Evaluation(EvalSettings settings, std::uint64_t seed, std::vector<EvalSource> sources,
+                       std::shared_ptr<Episodes> episodes)
+    : settings_(std::move(settings)), seed_(seed), sources_(std::move(sources)), episodes_(std::move(episodes)) {
+  if (settings_.samples < 1) throw InputError("eval.samples: must be at least 1");
+  for (const EvalSource& source : sources_) {
+    if (source.prompts->size() == 0) throw InputError("data.eval: '" + source.name + "' has no prompts; add some");
+  }
+}
+
+Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights, RunObserver& observer) const {
+  const WeightSnapshot pinned = std::move(weights);  // A parameter would pin it until the task is destroyed.
+  const std::int64_t window = std::max<std::int64_t>(1, max_responses_in_flight / settings_.samples);
+  OrderedResults results(sources_, pinned.version, observer);
+  std::int64_t issued = 0;
+  std::int64_t in_flight = 0;
+  Signal scored;
+  for (std::size_t source = 0; source < sources_.size(); ++source) {
+    const PromptSource& prompts = *sources_[source].prompts;
+    const std::size_t rows = std::min<std::size_t>(prompts.size(), settings_.max_rows.value_or(prompts.size()));
+    for (std::size_t row = 0; row < rows; ++row) {
+      while (in_flight >= window) co_await scored;
+      ++in_flight;
+      const auto record = [&results, &in_flight, &scored, number = issued++, source, row](Rollout rollout) {
+        results.add(number, source, samples_of(std::move(rollout), row));
+        --in_flight;
+        scored.notify();
+      };
+      roll_out(roles, episodes_.get(), prompts.at(row), request_for(source, row, pinned),
+               {.step = pinned.version, .evaluation = true}, record);
+    }
+  }
+  while (in_flight > 0) co_await scored;
+  co_return results.metrics();
+}
+
+GenerateRequest Evaluation::request_for(std::size_t source, std::size_t row, const WeightSnapshot& weights) const {
+  // Training's ids are even.
+  const std::uint64_t id =
+      random_bits({evaluation_stream, static_cast<std::uint64_t>(weights.version), source, row}) | 1U;
+  // It goes ahead of every untrained step, to let go of its version soon. By waiting for that version to be installed,
+  // it lets the engine use one copy of the weights for both.
+  GenerateRequest request{.sample = {.id = id, .priority = weights.version, .sampling = settings_.sampling},
+                          .min_version = weights.version,
+                          .pinned = weights};
+  for (std::uint64_t sample = 0; std::cmp_less(sample, settings_.samples); ++sample) {
+    request.sample.draws.push_back({.seed = random_bits({seed_, evaluation_stream, source, row, sample}),
+                                    .max_new_tokens = settings_.max_new_tokens});
+  }
+  return request;
+}
+
+EvalDriver::EvalDriver(Evaluation evaluation, WeightSnapshot weights, RunObserver& observer)
+    : evaluation_(std::move(evaluation)), weights_(std::move(weights)), observer_(&observer) {
+  if (!evaluation_.has_sources()) throw InputError("data.eval: is not set; name the prompts to evaluate on");
+}
+
+Task<> EvalDriver::run(Roles& roles) {
+  roles.publish(weights_);
+  metrics_ = co_await evaluation_.measure(roles, weights_, *observer_);
+  co_return {};
+}
+
+}  // namespace troupe

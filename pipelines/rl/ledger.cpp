@@ -1,0 +1,110 @@
+#include "pipelines/rl/ledger.h"
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace troupe {
+namespace {
+
+std::int64_t& count_of(LedgerCounts& counts, GroupState state) {
+  if (state == GroupState::issued) return counts.issued;
+  return state == GroupState::finished ? counts.finished : counts.scored;
+}
+
+}  // namespace
+
+void Ledger::restore(LedgerRecord record) {
+  record_ = std::move(record);
+  in_flight_.clear();
+  for (auto& [position, entry] : record_.untrained) {
+    entry.ticket.group = order_.at(position);
+    ++count_of(in_flight_[entry.ticket.step], entry.state);
+  }
+}
+
+std::vector<Ticket> Ledger::issue_through(std::int64_t step) {
+  std::vector<Ticket> tickets;
+  while (record_.issued_steps < step) {
+    ++record_.issued_steps;
+    for (std::int64_t group = 0; group < groups_per_step_; ++group) tickets.push_back(replace(record_.issued_steps));
+  }
+  return tickets;
+}
+
+Ticket Ledger::replace(std::int64_t step) {
+  const std::int64_t position = record_.next_position++;
+  const Ticket ticket{.position = position, .group = order_.at(position), .step = step};
+  record_.untrained.emplace(position, LedgerEntry{ticket});
+  ++in_flight_[step].issued;
+  return ticket;
+}
+
+bool Ledger::finish(const Ticket& ticket) {
+  return change(ticket, GroupState::issued, GroupState::finished);
+}
+
+bool Ledger::score(const Ticket& ticket) {
+  return change(ticket, GroupState::finished, GroupState::scored);
+}
+
+bool Ledger::filter(const Ticket& ticket, std::optional<double> reward) {
+  if (!score(ticket)) return false;
+  --in_flight_.at(ticket.step).scored;
+  FilteredGroups& groups = record_.filtered[ticket.step];
+  ++groups.count;
+  groups.reward_sum += reward.value_or(0.0);
+  if (!reward) ++groups.abstained;
+  const std::int64_t position = ticket.position;  // `ticket` may be the entry's own.
+  record_.untrained.erase(position);
+  return true;
+}
+
+void Ledger::train(std::int64_t step) {
+  if (step != record_.trained_steps + 1 || counts(step).scored != groups_per_step_) {
+    throw std::logic_error("step " + std::to_string(step) + " was trained out of turn, or before it was scored");
+  }
+  std::erase_if(record_.untrained, [step](const auto& entry) { return entry.second.ticket.step == step; });
+  record_.filtered.erase(step);
+  in_flight_.erase(step);
+  record_.trained_steps = step;
+}
+
+LedgerCounts Ledger::counts() const {
+  LedgerCounts counts{.trained = record_.trained_steps * groups_per_step_};
+  for (const auto& [step, of_step] : in_flight_) {
+    counts.issued += of_step.issued;
+    counts.finished += of_step.finished;
+    counts.scored += of_step.scored;
+  }
+  counts.filtered = record_.next_position - counts.trained - counts.in_flight();
+  return counts;
+}
+
+LedgerCounts Ledger::counts(std::int64_t step) const {
+  const auto found = in_flight_.find(step);
+  LedgerCounts counts = found == in_flight_.end() ? LedgerCounts{} : found->second;
+  counts.filtered = filtered(step).count;
+  return counts;
+}
+
+FilteredGroups Ledger::filtered(std::int64_t step) const {
+  const auto found = record_.filtered.find(step);
+  return found == record_.filtered.end() ? FilteredGroups{} : found->second;
+}
+
+bool Ledger::change(const Ticket& ticket, GroupState from, GroupState to) {
+  const auto found = record_.untrained.find(ticket.position);
+  if (found == record_.untrained.end() || found->second.ticket.attempt != ticket.attempt) return false;
+  if (found->second.state != from) {
+    throw std::logic_error("row " + std::to_string(ticket.group.row) + " of epoch " +
+                           std::to_string(ticket.group.epoch) + " changed its state out of order");
+  }
+  found->second.state = to;
+  LedgerCounts& counts = in_flight_.at(ticket.step);
+  --count_of(counts, from);
+  ++count_of(counts, to);
+  return true;
+}
+
+}  // namespace troupe

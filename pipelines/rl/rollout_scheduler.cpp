@@ -1,0 +1,374 @@
+#include "pipelines/rl/rollout_scheduler.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "actors/driver.h"
+#include "engines/support/random.h"
+#include "pipelines/rl/episodes.h"
+#include "pipelines/rl/rollout.h"
+
+namespace troupe {
+namespace {
+
+/// Evaluations and episodes have the odd ids.
+std::uint64_t id_of(std::int64_t position) {
+  return 2 * static_cast<std::uint64_t>(position);
+}
+
+/// Each switch of version computes a response's KV cache again, so there are few. Equal segments keep short the end of
+/// a round, when only the longest responses are left.
+std::int64_t segment_tokens(const RolloutSettings& rollout) {
+  constexpr std::int32_t short_response = 256;
+  const std::int64_t segments =
+      1 + std::min<std::int64_t>(rollout.max_staleness, rollout.max_new_tokens > short_response ? 2 : 1);
+  return (rollout.max_new_tokens + segments - 1) / segments;
+}
+
+std::size_t tokens_of(const std::vector<Response>& responses) {
+  std::size_t tokens = 0;
+  for (const Response& response : responses) tokens += response.tokens.size();
+  return tokens;
+}
+
+/// Whether `sampled` is the episode's response, with more of the turn under way.
+bool extends_turn(const Response& sampled, const Episode& episode) {
+  const std::vector<Token>& known = episode.response.tokens;
+  return !episode.done && !episode.prompt_ids.empty() && sampled.tokens.size() > known.size() &&
+         std::equal(known.begin(), known.end(), sampled.tokens.begin()) &&
+         std::ranges::count(sampled.mask, 0) == std::ranges::count(episode.response.mask, 0);
+}
+
+std::string count_groups(std::int64_t count) {
+  return fmt::format("{} group{}", count, count == 1 ? "" : "s");
+}
+
+}  // namespace
+
+RolloutScheduler::RolloutScheduler(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts,
+                                   std::shared_ptr<Episodes> episodes)
+    : settings_(settings),
+      prompts_(std::move(prompts)),
+      episodes_(std::move(episodes)),
+      ledger_({.rows = static_cast<std::int64_t>(prompts_->size()), .seed = settings.seed, .shuffle = settings.shuffle},
+              settings.rollout.prompts_per_step) {}
+
+void RolloutScheduler::restore(RolloutState state) {
+  ledger_.restore(std::move(state.ledger));
+  for (const auto& [position, entry] : ledger_.record().untrained)
+    add(entry.ticket, std::move(state.work.at(position)));
+}
+
+void RolloutScheduler::issue(Roles& roles, const WeightSnapshot& weights) {
+  roles_ = &roles;
+  if (settings_.deterministic && round_.version >= 0) {
+    next_round_ = weights;
+  } else {
+    open(weights);
+  }
+  advance();
+}
+
+Task<> RolloutScheduler::settle() {
+  while (next_round_) co_await changed_;
+  co_return {};
+}
+
+Task<ScoredGroups> RolloutScheduler::take(std::int64_t step) {
+  awaited_step_ = step;
+  ScoredGroups taken = ready(step);
+  while (taken.empty()) {
+    check_filtered(step);
+    time_reward_wait();
+    co_await changed_;
+    taken = ready(step);
+  }
+  awaited_step_.reset();
+  time_reward_wait();
+  for (const IssuedGroup* group : taken) untaken_.at(step).erase(group->ticket.position);
+  co_return taken;
+}
+
+std::vector<IssuedGroup> RolloutScheduler::mark_trained(std::int64_t step) {
+  ledger_.train(step);
+  untaken_.erase(step);
+  std::vector<IssuedGroup> trained;
+  trained.reserve(settings_.rollout.prompts_per_step);
+  for (auto& [position, group] : groups_) {
+    if (group.ticket.step == step) trained.push_back(std::move(group));
+  }
+  for (const IssuedGroup& group : trained) groups_.erase(group.ticket.position);
+  return trained;
+}
+
+RolloutState RolloutScheduler::state() const {
+  RolloutState state{.ledger = ledger_.record()};
+  for (const auto& [position, group] : groups_) state.work.emplace(position, group.work);
+  return state;
+}
+
+void RolloutScheduler::add_partial_groups(RolloutState& state, PartialGroups partial) {
+  const auto is_newer = [&](const Response& response) {
+    return !response.versions.empty() && response.versions.back() > state.ledger.trained_steps;
+  };
+  std::map<std::uint64_t, Episode*> episodes;
+  for (auto& [position, work] : state.work) {
+    for (std::size_t sample = 0; sample < work.episodes.size(); ++sample) {
+      episodes[Episodes::id_of(id_of(position), sample)] = &work.episodes[sample];
+    }
+  }
+  for (SampledGroup& group : partial.groups) {
+    if (const auto episode = episodes.find(group.id); episode != episodes.end()) {
+      Response& turn = group.responses.at(0);
+      if (extends_turn(turn, *episode->second) && !is_newer(turn)) episode->second->response = std::move(turn);
+      continue;
+    }
+    const auto position = static_cast<std::int64_t>(group.id / 2);
+    const auto entry = state.ledger.untrained.find(position);
+    if (group.id != id_of(position) || entry == state.ledger.untrained.end()) continue;
+    std::vector<Response>& known = state.work.at(position).responses;
+    if (entry->second.state == GroupState::issued && tokens_of(group.responses) > tokens_of(known) &&
+        std::ranges::none_of(group.responses, is_newer)) {
+      known = std::move(group.responses);
+    }
+  }
+}
+
+std::string RolloutScheduler::awaited() const {
+  if (!awaited_step_ && !next_round_) return "";
+  std::int64_t sampling = 0;
+  std::int64_t scoring = 0;
+  for (const auto& [position, group] : groups_) {
+    const bool holds_up_round = next_round_ || filters_in_order();
+    if (!holds_up_round && group.ticket.step != awaited_step_) continue;
+    sampling += group.place == Place::generator ? 1 : 0;
+    scoring += group.place == Place::reward ? 1 : 0;
+  }
+  const std::string which = next_round_ || filters_in_order() ? fmt::format("under version {}", round_.version)
+                                                              : fmt::format("of step {}", *awaited_step_);
+  if (sampling == 0) return fmt::format("{} {} from the reward", count_groups(scoring), which);
+  const std::int64_t calls = episodes_ ? episodes_->calls() : 0;
+  return fmt::format("{} {} from the generator{}{}", count_groups(sampling), which,
+                     calls > 0 ? fmt::format(" and the environment (unanswered calls: {})", calls) : "",
+                     scoring > 0 ? fmt::format(" and {} from the reward", scoring) : "");
+}
+
+double RolloutScheduler::take_reward_wait() {
+  return std::exchange(reward_wait_seconds_, 0.0);
+}
+
+void RolloutScheduler::open(const WeightSnapshot& weights) {
+  round_ = settings_.deterministic ? weights : WeightSnapshot{.version = weights.version};
+  worked_off_ = 0;
+  early_scored_ = 0;
+  const std::int64_t next_step = weights.version + 1;
+  const std::int64_t last_step = next_step + std::min(settings_.rollout.max_staleness, settings_.steps - next_step);
+  for (const Ticket& ticket : ledger_.issue_through(last_step)) add(ticket);
+  // A resumed run may hold groups beyond `last_step`. They wait, so that no prompt is skipped.
+  for (const auto& [position, entry] : ledger_.record().untrained) {
+    if (entry.ticket.step <= last_step) send(entry.ticket);
+  }
+  for (const auto& [step, filtered] : ledger_.record().filtered) {
+    if (step <= last_step) refill(step);
+  }
+}
+
+void RolloutScheduler::add(const Ticket& ticket, GroupWork work) {
+  const GroupState state = ledger_.record().untrained.at(ticket.position).state;
+  // Only groups that wait their turn to be filtered are finished and yet have scores.
+  if (state == GroupState::finished && !filters_in_order()) work.scores.clear();
+  if (state == GroupState::scored) untaken_[ticket.step].insert(ticket.position);
+  groups_.emplace(ticket.position,
+                  Group{{.ticket = ticket, .prompt = prompts_->at(ticket.group.row), .work = std::move(work)}});
+}
+
+void RolloutScheduler::send(const Ticket& ticket) {
+  const Group& group = groups_.at(ticket.position);
+  if (group.place != Place::here || !group.work.scores.empty()) return;
+  if (ledger_.record().untrained.at(ticket.position).state == GroupState::finished) {
+    score(ticket);
+  } else if (!settings_.deterministic || group.work.round < round_.version) {
+    sample(ticket);
+  }
+}
+
+void RolloutScheduler::sample(const Ticket& ticket) {
+  const RolloutSettings& rollout = settings_.rollout;
+  Group& group = groups_.at(ticket.position);
+  GenerateRequest request{.sample = {.id = id_of(ticket.position),
+                                     .priority = ticket.step,
+                                     .prompt = group.prompt.tokens,
+                                     .sampling = rollout.sampling},
+                          .min_version = std::max<Version>(0, ticket.step - 1 - rollout.max_staleness)};
+  if (settings_.deterministic) {
+    request.min_version = round_.version;
+    request.pinned = round_;
+  }
+  const auto epoch = static_cast<std::uint64_t>(ticket.group.epoch);
+  const auto row = static_cast<std::uint64_t>(ticket.group.row);
+  request.sample.draws.reserve(rollout.samples_per_prompt);
+  for (std::uint64_t index = 0; std::cmp_less(index, rollout.samples_per_prompt); ++index) {
+    request.sample.draws.push_back({.seed = random_bits({settings_.seed, epoch, row, index}),
+                                    .max_new_tokens = token_limit(ticket),
+                                    .begun = group.work.responses.empty() ? Response{} : group.work.responses[index]});
+  }
+  group.place = Place::generator;
+  if (episodes_) {
+    episodes_->play(*roles_, group.prompt, std::move(request), group.work.episodes,
+                    [this, ticket, &group] { on_sampled(ticket, take_responses(group.work.episodes)); });
+    return;
+  }
+  roles_->generate(std::move(request)).then([this, ticket](SampledGroup sampled) {
+    on_sampled(ticket, std::move(sampled.responses));
+  });
+}
+
+void RolloutScheduler::score(const Ticket& ticket) {
+  Group& group = groups_.at(ticket.position);
+  group.place = Place::reward;
+  const auto receive = [this, ticket](GroupScores scored) { on_scored(ticket, std::move(scored.scores)); };
+  if (episodes_) {
+    episodes_->score(*roles_, group.prompt, group.work.episodes, group.work.responses, {.step = ticket.step}, receive);
+  } else {
+    roles_->score(score_request(group.prompt, group.work.responses, {.step = ticket.step})).then(receive);
+  }
+}
+
+void RolloutScheduler::on_sampled(const Ticket& ticket, std::vector<Response> responses) {
+  const std::int32_t limit = token_limit(ticket);
+  const auto was_cut = [limit](const Response& response) {
+    return response.finish == Finish::length && std::ssize(response.tokens) >= limit;
+  };
+  const bool goes_on = limit < settings_.rollout.max_new_tokens && std::ranges::any_of(responses, was_cut);
+  Group& group = groups_.at(ticket.position);
+  group.place = Place::here;
+  group.work.responses = std::move(responses);
+  if (settings_.deterministic) {
+    ++group.work.segments;
+    group.work.round = round_.version;
+  }
+  if (!goes_on && ledger_.finish(ticket)) score(ticket);
+  advance();
+}
+
+void RolloutScheduler::on_scored(const Ticket& ticket, std::vector<Score> scores) {
+  Group& group = groups_.at(ticket.position);
+  group.place = Place::here;
+  group.work.scores = std::move(scores);
+  for (const Score& given : group.work.scores) {
+    if (given.verdict == Verdict::grader_error)
+      grader_errors_.add(given.error.empty() ? "none was given" : given.error);
+  }
+  if (!filters_in_order()) keep_or_filter(ticket);
+  advance();
+}
+
+void RolloutScheduler::keep_or_filter(Ticket ticket) {
+  const std::vector<Score>& scores = groups_.at(ticket.position).work.scores;
+  const auto first = std::ranges::find(scores, false, &Score::abstains);
+  const auto like_first = [&](const Score& other) { return other.abstains || other.reward == first->reward; };
+  if (!settings_.rollout.filter_uniform || !std::ranges::all_of(scores, like_first)) {
+    if (ledger_.score(ticket)) untaken_[ticket.step].insert(ticket.position);
+  } else if (ledger_.filter(ticket, first == scores.end() ? std::nullopt : std::optional(first->reward))) {
+    groups_.erase(ticket.position);
+    refill(ticket.step);
+  }
+}
+
+void RolloutScheduler::refill(std::int64_t step) {
+  while (may_filter_more(step) && ledger_.counts(step).in_flight() < settings_.rollout.prompts_per_step) {
+    const Ticket ticket = ledger_.replace(step);
+    add(ticket);
+    sample(ticket);
+  }
+}
+
+/// Returns whether the round has no work left. It filters in the ledger's order, since that decides which prompt goes
+/// to which step.
+bool RolloutScheduler::work_off_round() {
+  for (auto group = groups_.lower_bound(worked_off_); group != groups_.end();) {
+    const std::int64_t position = worked_off_ = group->first;
+    const Place place = group->second.place;
+    if (place == Place::generator || (place == Place::reward && filters_in_order())) return false;
+    const LedgerEntry& entry = ledger_.record().untrained.at(position);
+    if (entry.state == GroupState::finished && !group->second.work.scores.empty() &&
+        entry.ticket.step <= settings_.steps) {
+      keep_or_filter(entry.ticket);
+    }
+    group = groups_.upper_bound(position);
+  }
+  return true;
+}
+
+void RolloutScheduler::advance() {
+  while (settings_.deterministic && work_off_round() && next_round_) open(*std::exchange(next_round_, {}));
+  changed_.notify();
+}
+
+bool RolloutScheduler::may_filter_more(std::int64_t step) const {
+  return ledger_.filtered(step).count / settings_.rollout.prompts_per_step < settings_.rollout.max_filtered;
+}
+
+std::int32_t RolloutScheduler::token_limit(const Ticket& ticket) const {
+  const std::int32_t most = settings_.rollout.max_new_tokens;
+  if (!settings_.deterministic || episodes_ || round_.version >= ticket.step - 1) return most;
+  const std::int64_t segments = groups_.at(ticket.position).work.segments + 1;
+  return static_cast<std::int32_t>(std::min<std::int64_t>(most, segments * segment_tokens(settings_.rollout)));
+}
+
+ScoredGroups RolloutScheduler::untaken(std::int64_t step) const {
+  const auto positions = untaken_.find(step);
+  if (positions == untaken_.end()) return {};
+  ScoredGroups scored;
+  for (const std::int64_t position : positions->second) scored.push_back(&groups_.at(position));
+  return scored;
+}
+
+/// A group is early if it ended in a round before its step's last.
+ScoredGroups RolloutScheduler::ready(std::int64_t step) {
+  if (!settings_.deterministic) return untaken(step);
+  if (next_round_) return {};
+  if (early_scored_) {
+    const auto is_early = [step](const IssuedGroup* group) { return group->work.round < step - 1; };
+    const auto& untrained = ledger_.record().untrained;
+    const auto unscored = std::find_if(untrained.lower_bound(*early_scored_), untrained.end(), [&](const auto& each) {
+      const LedgerEntry& entry = each.second;
+      return entry.ticket.step == step && entry.state == GroupState::finished && is_early(&groups_.at(each.first));
+    });
+    if (unscored != untrained.end()) {
+      early_scored_ = unscored->first;
+      return {};
+    }
+    early_scored_.reset();
+    ScoredGroups early = untaken(step);
+    std::erase_if(early, std::not_fn(is_early));
+    if (!early.empty()) return early;
+  }
+  return ledger_.counts(step).scored == settings_.rollout.prompts_per_step ? untaken(step) : ScoredGroups{};
+}
+
+void RolloutScheduler::check_filtered(std::int64_t step) const {
+  const LedgerCounts counts = ledger_.counts(step);
+  if (may_filter_more(step) || counts.in_flight() == settings_.rollout.prompts_per_step) return;
+  const std::optional<double> reward = ledger_.filtered(step).mean_reward();
+  throw RoleError(
+      role::controller,
+      fmt::format(
+          "step {} has filtered {} whose responses all had the same reward ({}), and kept {} of the {} that "
+          "it needs; unless the task is solved, check the reward, the labels and rollout.max_new_tokens, or raise "
+          "rollout.max_filtered",
+          step, count_groups(counts.filtered),
+          reward ? fmt::format("{:.3g} on average", *reward) : "none, since it abstained", counts.scored,
+          settings_.rollout.prompts_per_step));
+}
+
+void RolloutScheduler::time_reward_wait() {
+  if (reward_wait_) reward_wait_seconds_ += reward_wait_->seconds();
+  reward_wait_.reset();
+  if (awaited_step_ && ledger_.counts(*awaited_step_).issued == 0) reward_wait_.emplace();
+}
+
+}  // namespace troupe

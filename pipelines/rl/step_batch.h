@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "actors/roles.h"
+#include "pipelines/config/rl_settings.h"
+#include "pipelines/driver/run_observer.h"
+#include "pipelines/rl/rollout_scheduler.h"
+
+namespace troupe {
+
+/// Responses `begin` to `end` of a step's batch.
+struct ResponseRange {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+};
+
+struct WeightedBatch {
+  TrainingBatch batch;
+  double denominator = 0.0;  ///< Its part of the update's.
+};
+
+/// The responses of one step, from their arrival to the batches that the trainers are sent. Those whose reward
+/// abstained are not among them.
+class StepBatch {
+ public:
+  StepBatch(const RlSettings& settings, std::int64_t step) : settings_(&settings), step_(step) {}
+
+  /// The groups must outlive the batch. Throws if a token is outside the staleness bound, or a per-token list has the
+  /// wrong length.
+  ResponseRange add(const ScoredGroups& groups);
+
+  [[nodiscard]] std::size_t size() const { return items_.size(); }
+  [[nodiscard]] bool is_whole() const { return groups_ >= settings_->rollout.prompts_per_step; }
+
+  [[nodiscard]] TrainingBatch forward_batch(Trainer trainer, ResponseRange range) const;
+
+  /// Keeps what a trainer gave before its first update: values, or proximal or reference log-probabilities.
+  void set_outputs(Trainer trainer, ResponseRange range, ForwardResult result);
+
+  /// Takes the KL to the reference off the rewards. It needs the policy's and the reference's outputs.
+  void penalise_kl(ResponseRange range, KlEstimator estimator, double coef);
+
+  /// `range` holds whole groups.
+  void estimate_advantages(const AdvantageEstimator& estimator, ResponseRange range);
+  void whiten();
+
+  /// Puts the groups in the ledger's order, so that minibatches do not depend on which group finished first.
+  void sort();
+
+  [[nodiscard]] WeightedBatch loss_batch(Trainer trainer, ResponseRange range) const;
+
+  [[nodiscard]] double critic_explained_variance() const;
+
+  /// Adds the metrics of the penalties and of the staleness mask, for those that are on.
+  void report(Metrics& metrics) const;
+
+  std::vector<Trajectory> take_trajectories() && { return std::move(trajectories_); }
+
+ private:
+  struct Item {
+    std::int64_t position = 0;  ///< Of its group.
+    const std::vector<Token>* prompt = nullptr;
+    const Response* response = nullptr;
+    std::vector<float> proximal_logprobs;
+    std::vector<float> reference_logprobs;
+    double overlong_penalty = 0.0;
+    double kl = 0.0;  ///< Summed over its tokens, if the reward is penalised.
+  };
+
+  void add_response(const IssuedGroup& group, std::size_t sample);
+  void check_staleness(const Response& response) const;
+
+  /// True if the token is left out of the policy's loss for its age.
+  [[nodiscard]] bool is_too_stale(const Response& response, std::size_t token) const;
+
+  const RlSettings* settings_;
+  std::int64_t step_;
+  std::int64_t groups_ = 0;
+  std::vector<Item> items_;
+  std::vector<Trajectory> trajectories_;  ///< One for each item.
+};
+
+/// Joins a step's groups with the trajectories of the responses that have a reward, which are in the same order.
+std::vector<TrainedSample> trained_samples(std::vector<IssuedGroup> groups, std::vector<Trajectory> trajectories);
+
+}  // namespace troupe

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "pipelines/driver/run_observer.h"
+
+namespace troupe {
+
+/// The lines of samples.jsonl.
+std::string sample_lines(std::int64_t step, std::span<const TrainedSample> samples, bool with_tokens);
+
+/// Those of eval_samples.jsonl. A lone source has the empty name, and is written as "eval".
+std::string eval_sample_lines(std::int64_t step, const std::string& source, std::span<const TrainedSample> samples,
+                              bool with_tokens);
+
+/// As it is spelt in both.
+const char* finish_name(Finish finish);
+
+}  // namespace troupe

@@ -1,0 +1,191 @@
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "engines/algorithms/loss_outputs.h"
+#include "pipelines/serve/models.h"
+
+/// What each of a model's orders does.
+namespace troupe {
+namespace {
+
+std::vector<float> end_to_end(const ForwardResult& result) {
+  std::vector<float> all;
+  for (const std::vector<float>& outputs : result.outputs) all.insert(all.end(), outputs.begin(), outputs.end());
+  return all;
+}
+
+void forward(RoleLine& line, std::int64_t model, TrainingBatch batch, const RoleLine::Then<std::vector<float>>& then,
+             const OnProblem& otherwise) {
+  line.forward(model, std::move(batch), [then](const ForwardResult& result) { then(end_to_end(result)); }, otherwise);
+}
+
+std::string describe(const ModelRecipe& recipe) {
+  std::string text = fmt::format("a {} of LoRA rank {}", recipe.critic ? "critic" : "policy", recipe.lora_rank);
+  for (const std::string& target : recipe.lora_targets) text += ", " + target;
+  return text;
+}
+
+}  // namespace
+
+void Models::run(Model& model, const RefusedOperation& operation, const OnResult& /*finish*/) {
+  if (operation.backward) model.sums.spoilt = Problem{.text = operation.cause};
+  throw InputError(operation.cause);
+}
+
+void Models::run(Model& model, Pass pass, const OnResult& finish) {
+  const bool backward = pass.backward;
+  // The SDK sends a large batch as several requests, and nothing says which belong together.
+  const OnProblem fail = [finish, backward, &model](const Problem& problem) {
+    if (backward) model.sums.spoilt = problem;
+    finish(problem);
+  };
+  const auto plan = std::make_shared<PassPlan>();
+  const auto make_plan = [plan, given = std::make_shared<Pass>(std::move(pass)), limits = settings_.limits,
+                          critic = model.info.recipe.critic] {
+    *plan = plan_pass(std::exchange(*given, {}), limits, critic);
+  };
+  line_.in_background(make_plan, [=, this, &model](Done) { compute(model, plan, backward, finish, fail); }, fail);
+}
+
+void Models::compute(Model& model, const std::shared_ptr<PassPlan>& plan, bool backward, const OnResult& finish,
+                     const OnProblem& fail) {
+  const bool critic = model.info.recipe.critic;
+  const auto unweighted = std::make_shared<std::vector<float>>();
+  const auto report = [=](std::span<const float> weighted, double loss) {
+    PassResult result{.name = critic ? "values" : "logprobs", .outputs = plan->outputs_by_datum(*unweighted, weighted)};
+    if (plan->has_loss) result.metrics["loss:sum"] = loss;
+    if (plan->has_loss && critic) result.metrics["loss:mean"] = loss / static_cast<double>(plan->pieces.size());
+    finish(std::move(result));
+  };
+  const auto without_gradient = [=](const std::vector<float>& outputs) {
+    report(outputs, plan->has_loss ? loss_of_outputs(plan->loss, plan->weighted, outputs) : 0.0);
+  };
+  const auto with_gradient = [=, &model](AccumulateResult result) {
+    model.sums.loss += result.totals[total::loss];
+    model.sums.tokens += plan->tokens;
+    model.sums.datums += std::ssize(plan->pieces);
+    report(result.outputs, result.totals[total::loss]);
+  };
+  const auto weigh = [=, this, number = model.number](std::vector<float> outputs) {
+    *unweighted = std::move(outputs);
+    if (backward) {
+      line_.accumulate(number, {.batch = std::move(plan->weighted), .loss = plan->loss, .with_outputs = true},
+                       with_gradient, fail);
+    } else {
+      forward(line_, number, plan->weighted, without_gradient, fail);
+    }
+  };
+  if (plan->unweighted.groups.empty()) {
+    weigh({});
+  } else {
+    forward(line_, model.number, std::move(plan->unweighted), weigh, fail);
+  }
+}
+
+void Models::run(Model& model, const OptimizerSettings& optimizer, const OnResult& finish) {
+  const Sums sums = std::exchange(model.sums, {});
+  if (sums.spoilt) {
+    const Problem skipped{
+        .by_user = sums.spoilt->by_user,
+        .text =
+            "the step was skipped and its gradient dropped, so send its whole batch again; a backward pass failed: " +
+            sums.spoilt->text};
+    const auto clear = [=, this, number = model.number](TrainerState state) {
+      line_.restore(number, std::move(state), [=](Done) { finish(skipped); }, finish);
+    };
+    line_.state(model.number, clear, finish);
+    return;
+  }
+  const auto report = [=, this, &model](StepResult result) {
+    if (!result.applied) {
+      throw InputError("the loss or the gradient was not finite, so the step was skipped and its gradient dropped");
+    }
+    model.has_stepped = true;
+    model.saved_as.reset();
+    record_step(model, sums, optimizer.lr, result.grad_norm);
+    finish(StepMetrics{{{"grad_norm", result.grad_norm}}});
+  };
+  const double denominator = model.info.recipe.critic ? static_cast<double>(sums.datums) : 1.0;
+  line_.step(model.number, {.optimizer = optimizer, .denominator = denominator}, report, finish);
+}
+
+void Models::record_step(const Model& model, const Sums& sums, double lr, double grad_norm) {
+  const bool critic = model.info.recipe.critic;
+  const std::string role = critic ? "critic/" : "policy/";
+  const double count = critic ? static_cast<double>(std::max<std::int64_t>(sums.datums, 1)) : 1.0;
+  const Metrics metrics{{role + "loss", sums.loss / count},
+                        {role + "grad_norm", grad_norm},
+                        {role + "lr", lr},
+                        {"tokens/trained", static_cast<double>(sums.tokens)},
+                        {"time/step", std::exchange(step_time_, {}).seconds()}};
+  line_.report_step(++step_);
+  try {
+    observer_.on_step(step_, metrics, {});
+    observer_.on_row(step_, metrics);
+  } catch (const std::exception& error) {
+    // The step has been applied, and its client must not think otherwise.
+    spdlog::warn("the metrics of step {} were not recorded: {}", step_, error.what());
+  }
+}
+
+void Models::run(Model& model, const SaveOperation& operation, const OnResult& finish) {
+  const bool is_training = operation.path.kind == saved_kind::training;
+  if (!operation.overwrite && saved_.contains(operation.path)) {
+    throw InputError(operation.path.uri() + " exists; choose another name, or " +
+                     (is_training ? "pass overwrite=True" : "delete it first"));
+  }
+  SavedEntry entry{
+      .path = operation.path, .model = model.info, .metadata = operation.metadata, .time = microseconds_now()};
+  if (operation.ttl_seconds) entry.expires = entry.time + (*operation.ttl_seconds * 1'000'000);
+  const auto report = [=, &model](Done) {
+    if (is_training && !entry.expires) model.saved_as = entry.path;
+    finish(TextResult{{"path", entry.path.uri()}});
+  };
+  const auto write = [=, this](const TrainerState& state) {
+    line_.in_background([this, entry, state] { saved_.save(entry, state); }, report, finish);
+  };
+  if (is_training) {
+    line_.state(model.number, write, finish);
+  } else {
+    line_.snapshot(model.number, [write](const WeightSnapshot& taken) { write({.weights = taken.tensors}); }, finish);
+  }
+}
+
+void Models::run(Model& model, const SamplerOperation& operation, const OnResult& finish) {
+  if (model.info.recipe.critic) throw InputError("a critic cannot sample");
+  const auto adopt = [=, this, &model](WeightSnapshot snapshot) {
+    if (model.leaving) throw InputError(model.leaving->text);
+    samplers_.adopt(operation.id, model.info.id, std::move(snapshot));
+    finish(TextResult{{"sampling_session_id", operation.id}});
+  };
+  line_.snapshot(model.number, adopt, finish);
+}
+
+void Models::run(Model& model, const LoadOperation& operation, const OnResult& finish) {
+  const SavedEntry entry = saved_.find(operation.path);
+  const std::string uri = operation.path.uri();
+  if (describe(entry.model.recipe) != describe(model.info.recipe)) {
+    throw InputError(fmt::format("{} holds {}, and this model is {}", uri, describe(entry.model.recipe),
+                                 describe(model.info.recipe)));
+  }
+  if (operation.optimizer && operation.path.kind != saved_kind::training) {
+    throw InputError(uri + " has no optimiser state; load it without, or load what save_state wrote");
+  }
+  const auto state = std::make_shared<TrainerState>();
+  const auto report = [=, &model](Done) {
+    model.sums = {};
+    model.has_stepped = false;
+    model.saved_as.reset();
+    finish(TextResult{{"type", "load_weights"}, {"path", uri}, {"model_id", model.info.id}});
+  };
+  const auto restore = [=, this, number = model.number](Done) {
+    line_.restore(number, operation.optimizer ? *state : TrainerState{.weights = state->weights}, report, finish);
+  };
+  line_.in_background([this, state, entry] { *state = saved_.load(entry); }, restore, finish);
+}
+
+}  // namespace troupe

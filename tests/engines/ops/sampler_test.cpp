@@ -1,0 +1,71 @@
+#include "engines/ops/sampler.h"
+
+#include <catch2/generators/catch_generators_range.hpp>
+
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "engines/ops/twins.h"
+#include "tests/engines/ops/kernel_check.h"
+
+namespace troupe {
+namespace {
+
+DrawnToken draw_one(const at::Tensor& logits, const SamplingSettings& settings, double uniform) {
+  const TokenDraw draw{.settings = &settings, .uniform = uniform};
+  return draw_tokens(logits.view({1, -1}), {&draw, 1}).front();
+}
+
+std::set<Token> kept_by(const DrawnToken& drawn) {
+  return {drawn.kept.begin(), drawn.kept.end()};
+}
+
+at::Tensor logits_of(const std::vector<float>& probabilities) {
+  return to_tensor(probabilities, at::kCPU).log();
+}
+
+TEST_CASE("Evenly spread draws follow the distribution at its temperature") {
+  const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
+  constexpr int draw_count = 2000;
+  const at::Tensor logits = testing::random_tensor({1301}, 1).mul(2);
+  const at::Tensor expected = logits.div(0.7).log_softmax(0);
+  std::vector<float> shares(1301);
+  for (int draw = 0; draw < draw_count; ++draw) {
+    const DrawnToken drawn = draw_one(logits, {.temperature = 0.7}, (draw + 0.5) / draw_count);
+    REQUIRE(std::abs(drawn.logprob - floats(expected)[drawn.token]) < 1e-5);
+    shares[drawn.token] += 1.0F / draw_count;
+  }
+  CHECK(to_tensor(shares, at::kCPU).sub(expected.exp()).abs().max().item<double>() < 1.1 / draw_count);
+}
+
+TEST_CASE("Sampling corners") {
+  const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
+  const at::Tensor logits = logits_of({0.0F, 0.1F, 0.4F, 0.2F, 0.3F, 0.0F});
+
+  SECTION("an impossible token is never drawn") {
+    CHECK(draw_one(logits, {}, 0.0).token == 1);
+    CHECK(draw_one(logits, {}, std::nextafter(1.0, 0.0)).token == 4);
+  }
+  SECTION("greedy reports the probability at temperature 1") {
+    const DrawnToken drawn = draw_one(logits, {.temperature = 0, .top_k = 2}, 0.99);
+    CHECK(drawn.token == 2);
+    CHECK(std::abs(drawn.logprob - std::log(0.4F)) < 1e-6);
+  }
+  SECTION("top-p applies to what top-k leaves, and the rest is renormalised") {
+    CHECK(kept_by(draw_one(logits, {.top_p = 0.75}, 0.5)) == std::set<Token>{2, 3, 4});
+    const DrawnToken drawn = draw_one(logits, {.top_k = 3, .top_p = 0.75}, 0.99);
+    CHECK(kept_by(drawn) == std::set<Token>{2, 4});
+    CHECK(drawn.token == 4);
+    CHECK(std::abs(drawn.logprob - std::log(0.3F / 0.7F)) < 1e-6);
+  }
+  SECTION("logits that are not finite give NaN") {
+    floats(logits)[3] = GENERATE(std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity());
+    CHECK(std::isnan(draw_one(logits, {}, 0.5).logprob));
+    CHECK(std::isnan(draw_one(logits, {.temperature = 0}, 0.5).logprob));
+    CHECK(std::isnan(draw_one(logits, {.top_k = 2}, 0.5).logprob));
+  }
+}
+
+}  // namespace
+}  // namespace troupe

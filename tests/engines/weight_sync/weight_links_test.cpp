@@ -1,0 +1,278 @@
+#include "engines/weight_sync/weight_links.h"
+
+#include <ATen/ops/arange.h>
+#include <c10/util/accumulate.h>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <sstream>
+#include <thread>
+#include <utility>
+
+#include "engines/support/tensor_pieces.h"
+#include "engines/weights/device_tensors.h"
+
+namespace troupe::testing {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using std::chrono::milliseconds;
+using Tensors = std::shared_ptr<const NamedTensors>;
+
+constexpr milliseconds timeout{1000};
+
+at::Tensor ramp(at::IntArrayRef shape) {
+  return at::arange(c10::multiply_integers(shape), at::kFloat).mul_(0.37).view(shape);
+}
+
+/// A link reads them where they lie, on its own thread, and ZeroMQ through `read`.
+struct Offered final : DeviceTensors {
+  explicit Offered(std::map<std::string, at::Tensor> values) : tensors(std::move(values)) {}
+
+  [[nodiscard]] std::vector<std::string> names() const override {
+    std::vector<std::string> all;
+    all.reserve(tensors.size());
+    for (const auto& [name, values] : tensors) all.push_back(name);
+    return all;
+  }
+
+  [[nodiscard]] at::Tensor tensor(const std::string& name) const override {
+    reader = ::gettid();
+    if (on_read) on_read();
+    return tensors.at(name);
+  }
+
+  [[nodiscard]] TensorData read(const std::string& name) const override {
+    went_over_zeromq = true;
+    return DeviceTensors::read(name);
+  }
+
+  std::map<std::string, at::Tensor> tensors;
+  std::function<void()> on_read;
+  mutable std::atomic<pid_t> reader = 0;
+  mutable std::atomic<bool> went_over_zeromq = false;
+};
+
+std::shared_ptr<Offered> offered(std::map<std::string, at::Tensor> tensors = {{"w", ramp({5, 7})}}) {
+  return std::make_shared<Offered>(std::move(tensors));
+}
+
+LinkSettings on(const std::string& device, ComputeType type = ComputeType::fp32) {
+  return {.placement = {.dtype = type}, .device_identity = device, .between_cpus = true, .timeout = timeout};
+}
+
+struct Process {
+  explicit Process(const LinkSettings& settings = on(""), const Network& network = {.patience_seconds = 1})
+      : exchange(std::make_shared<TensorExchange>(network)), links(exchange, settings) {}
+
+  TensorsAddress offer(const Tensors& tensors) const { return exchange->offer(tensors, Hold::while_alive); }
+
+  Tensors claim(const TensorsAddress& address, TransferType type = TransferType::fp32) {
+    return links.route(exchange->claim(address, {.type = type}));
+  }
+
+  bool gets_ramp(const TensorsAddress& address) { return read_tensor(*claim(address), "w").equal(ramp({5, 7})); }
+
+  std::shared_ptr<TensorExchange> exchange;
+  WeightLinks links;
+};
+
+bool eventually(const std::function<bool()>& holds) {
+  for (int attempt = 0; attempt < 2000 && !holds(); ++attempt) std::this_thread::sleep_for(milliseconds(5));
+  return holds();
+}
+
+TEST_CASE("Tensors cross a link exactly, in the receiver's type") {
+  const auto [compute, transfer] =
+      GENERATE(table<ComputeType, TransferType>({{ComputeType::fp32, TransferType::fp32},
+                                                 {ComputeType::bf16, TransferType::fp32},
+                                                 {ComputeType::fp32, TransferType::bf16}}));
+  const bool exact = compute == ComputeType::fp32 && transfer == TransferType::fp32;
+  const Network secured{.keys = RunKeys::generate()};
+  const auto patient = [](LinkSettings settings) {
+    settings.timeout = std::chrono::minutes(1);  // A slice is 64 MiB.
+    return settings;
+  };
+  const Process trainer(patient(on("")), secured);
+  Process generator(patient(on("", compute)), secured);
+  const auto weights = offered({{"strided", ramp({5, 7}).t()},
+                                {"empty", ramp({0, 3})},
+                                {"half", ramp({9}).to(at::kBFloat16)},
+                                {"two slices", ramp({exact ? 4097 : 3, 4096})}});
+  const Tensors claim = generator.claim(trainer.offer(weights), transfer);
+  CHECK(claim->names() == weights->names());
+  for (const auto& [name, values] : weights->tensors) {
+    const at::Tensor arrived = read_tensor(*claim, name);
+    REQUIRE(arrived.scalar_type() == (exact ? at::kFloat : at::kBFloat16));
+    CHECK(arrived.equal(values.to(arrived.scalar_type())));
+  }
+  CHECK_FALSE(weights->went_over_zeromq);
+}
+
+TEST_CASE("Shares are joined, and only those on another GPU come over a link") {
+  const at::Tensor whole = ramp({4, 6});
+  const std::array<Process, 3> ranks{Process(on("same GPU")), Process(on("other GPU")), Process(on(""))};
+  std::vector<std::shared_ptr<Offered>> shards;
+  std::vector<ShardAddress> addresses;
+  for (std::int64_t rank = 0; rank < 3; ++rank) {
+    const TensorPiece piece{.tensor = "w", .shape = {4, 6}, .rows = {0, 4}, .columns = {2 * rank, 2}};
+    shards.push_back(offered({{piece.name(), whole.narrow(1, 2 * rank, 2)}}));
+    const TensorsAddress address = ranks[rank].offer(shards.back());
+    addresses.push_back({address.endpoint, address.id});
+  }
+  Process generator(on("same GPU", ComputeType::bf16));
+  const Tensors claim = generator.claim({addresses[0].endpoint, addresses[0].id, {addresses[1], addresses[2]}});
+  CHECK(claim->names() == std::vector<std::string>{"w"});
+  CHECK(read_tensor(*claim, "w").equal(whole.to(at::kBFloat16)));
+  for (int rank = 0; rank < 3; ++rank) CHECK(shards[rank]->went_over_zeromq == (rank != 1));
+}
+
+TEST_CASE("CPUs are linked only if that is asked for") {
+  const Process trainer;
+  Process generator(LinkSettings{});
+  const auto weights = offered();
+  CHECK(generator.gets_ramp(trainer.offer(weights)));
+  CHECK(weights->went_over_zeromq);
+}
+
+TEST_CASE("One link serves version after version, and keeps each only while it is read") {
+  const Process trainer;
+  Process generator;
+  auto first = offered();
+  const std::weak_ptr<Offered> watched = first;
+  const TensorsAddress address = trainer.offer(first);
+  Tensors claim = generator.claim(address);
+  CHECK_THROWS_AS(read_tensor(*claim, "missing"), TransferError);
+  const pid_t link = std::exchange(first, nullptr)->reader;
+  CHECK(claim->read("w").shape == std::vector<std::int64_t>{5, 7});
+  claim.reset();
+  CHECK_THROWS_WITH(generator.gets_ramp(address), ContainsSubstring("no longer holds"));
+  CHECK(watched.expired());
+
+  const auto second = offered();
+  CHECK(generator.gets_ramp(trainer.offer(second)));
+  CHECK(second->reader == link);
+}
+
+TEST_CASE("A sender that is busy for longer than the timeouts is waited for") {
+  const Process trainer;
+  Process generator;
+  const auto weights = offered();
+  weights->on_read = [] { std::this_thread::sleep_for(timeout * 3 / 2); };
+  CHECK(generator.gets_ramp(trainer.offer(weights)));
+}
+
+TEST_CASE("A link that the sender dropped while it was idle is made again") {
+  LinkSettings impatient = on("");
+  impatient.idle_lifetime = milliseconds(200);
+  const Process trainer(impatient);
+  Process generator;
+  const auto weights = offered();
+  CHECK(generator.gets_ramp(trainer.offer(weights)));
+  const pid_t link = weights->reader;
+  REQUIRE(eventually([link] { return ::access(("/proc/self/task/" + std::to_string(link)).c_str(), F_OK) != 0; }));
+  CHECK(generator.gets_ramp(trainer.offer(weights)));
+  CHECK(weights->reader != link);
+}
+
+/// Its standard input is the pipe on which it tells its own address.
+TEST_CASE("peer", "[.]") {
+  const char* const told = std::getenv("TROUPE_TEST_OFFER");
+  if (told == nullptr) SKIP("another test starts this one");
+  TensorsAddress address;
+  std::istringstream(told) >> address.endpoint >> address.id;
+  Process self;
+  const auto weights = offered();
+  const TensorsAddress own = self.offer(weights);
+  const std::string line = own.endpoint + " " + std::to_string(own.id);
+  REQUIRE(::write(STDIN_FILENO, line.data(), line.size()) > 0);
+  if (address.id != 0) read_tensor(*self.claim(address), "w");
+  std::this_thread::sleep_for(std::chrono::seconds(60));
+}
+
+/// Another process, which offers the ramp and fetches `wanted`, if that is given.
+class Peer {
+ public:
+  explicit Peer(const TensorsAddress& wanted = {.endpoint = "none"}) {
+    std::string program = "/proc/self/exe";
+    std::string test = "peer";
+    std::string variable = "TROUPE_TEST_OFFER=" + wanted.endpoint + " " + std::to_string(wanted.id);
+    const std::array<char*, 3> arguments{program.data(), test.data()};
+    const std::array<char*, 2> environment{variable.data()};
+    std::array<int, 2> pipe{};
+    REQUIRE(::pipe(pipe.data()) == 0);
+    posix_spawn_file_actions_t actions;
+    ::posix_spawn_file_actions_init(&actions);
+    ::posix_spawn_file_actions_adddup2(&actions, pipe[1], STDIN_FILENO);
+    REQUIRE(::posix_spawn(&pid_, program.c_str(), &actions, nullptr, arguments.data(), environment.data()) == 0);
+    ::posix_spawn_file_actions_destroy(&actions);
+    ::close(pipe[1]);
+    std::array<char, 100> line{};
+    REQUIRE(::read(pipe[0], line.data(), line.size() - 1) > 0);
+    ::close(pipe[0]);
+    std::istringstream(line.data()) >> address.endpoint >> address.id;
+  }
+  ~Peer() {
+    ::kill(pid_, SIGKILL);
+    ::waitpid(pid_, nullptr, 0);
+  }
+  Peer(const Peer&) = delete;
+  Peer& operator=(const Peer&) = delete;
+
+  /// Returns once it has died or frozen.
+  void halt(int signal) const {
+    ::kill(pid_, signal);
+    siginfo_t ignored;
+    ::waitid(P_PID, pid_, &ignored, WEXITED | WSTOPPED | WNOWAIT);
+  }
+
+  void resume() const { ::kill(pid_, SIGCONT); }
+
+  TensorsAddress address;
+
+ private:
+  pid_t pid_ = 0;
+};
+
+TEST_CASE("A receiver that dies or freezes in a transfer holds up no other, and the sender lets go of its version") {
+  const Process trainer;
+  Process other;
+  auto weights = offered();
+  const std::weak_ptr<Offered> watched = weights;
+  std::atomic<bool> halted = false;
+  weights->on_read = [&] { eventually([&] { return halted.load(); }); };
+  const Peer lost(trainer.offer(weights));
+  REQUIRE(eventually([&] { return weights->reader != 0; }));
+  lost.halt(GENERATE(SIGKILL, SIGSTOP));
+  halted = true;
+  weights.reset();
+
+  const auto next = offered();
+  CHECK(other.gets_ramp(trainer.offer(next)));
+  CHECK(eventually([&] { return watched.expired(); }));
+  CHECK(other.gets_ramp(trainer.offer(next)));
+}
+
+TEST_CASE("A sender that dies or freezes gives an error, and one that comes back gets a new link") {
+  const int signal = GENERATE(SIGKILL, SIGSTOP);
+  const Peer trainer;
+  Process generator;
+  const Tensors claim = generator.claim(trainer.address);
+  CHECK(claim->names().size() == 1);
+  trainer.halt(signal);
+  CHECK_THROWS_AS(read_tensor(*claim, "w"), TransferError);
+  CHECK_THROWS_WITH(read_tensor(*claim, "w"), ContainsSubstring("has failed"));
+  if (signal == SIGKILL) return;
+  trainer.resume();
+  CHECK(generator.gets_ramp(trainer.address));
+}
+
+}  // namespace
+}  // namespace troupe::testing
