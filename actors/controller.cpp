@@ -13,8 +13,8 @@
 
 #include "actors/caf_compat/many_requests.h"
 #include "actors/driver.h"
+#include "actors/reward.h"
 #include "actors/runtime/engine_actor.h"
-#include "actors/score_check.h"
 
 namespace troupe {
 namespace {
@@ -27,22 +27,23 @@ bool holds_training_state(std::string_view name) {
 
 class Controller final : public ManyRequests<Self::base>, private Roles {
  public:
-  Controller(caf::actor_config& config, Cast cast, std::shared_ptr<Driver> driver, LiveRun* live,
-             std::vector<Command> standing)
+  Controller(caf::actor_config& config, std::shared_ptr<Driver> driver, ControllerSettings settings)
       : ManyRequests(config),
-        cast_(std::move(cast)),
         driver_(std::move(driver)),
-        live_(live),
-        standing_(std::move(standing)) {}
+        actors_(std::move(settings.actors)),
+        saver_(std::move(settings.saver)),
+        incarnation_(settings.incarnation),
+        live_(settings.live),
+        standing_(std::move(settings.standing)) {}
 
   behavior_type make_behavior() override {
     set_exception_handler([](std::exception_ptr& exception) { return to_error(role::controller, exception); });
     set_down_handler([this](const caf::down_msg& down) { fail(watched_.at(down.source), down.reason); });
-    watch(role::broadcaster, cast_.broadcaster);
-    watch(role::generator, cast_.generator);
-    watch(role::reward, cast_.reward);
-    watch(role::policy, cast_.policy);
-    watch(role::critic, cast_.critic);
+    watch(role::broadcaster, actors_.broadcaster);
+    watch(role::generator, actors_.generator);
+    watch(role::reward, actors_.reward);
+    watch(role::policy, actors_.policy);
+    watch(role::critic, actors_.critic);
     announce("running");
     run_.emplace(drive()).start();
     for (const Command& command : standing_) spdlog::info("as ordered before: {}", steer(command).text);
@@ -54,7 +55,8 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     workers_.clear();  // Their jobs use what the driver owns.
     run_.reset();
     driver_.reset();
-    cast_ = {};
+    actors_ = {};
+    saver_ = nullptr;
   }
 
  private:
@@ -76,7 +78,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     try {
       work();
     } catch (const RoleError& error) {
-      const Failure failure{.role = error.role(), .cause = error.what()};
+      const Failure failure = error.failure();
       holds_training_state(failure.role) ? end_at_once(failure) : save_and_end(failure);
     }
   }
@@ -134,22 +136,22 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
 
   template <class Answer, class Request>
   Reply<Answer> ask(Trainer trainer, Request message) {
-    if (trainer == Trainer::critic) return ask<Answer>(role::critic, cast_.critic, std::move(message));
-    return ask<Answer>(role::policy, CriticActor(cast_.policy), std::move(message));
+    if (trainer == Trainer::critic) return ask<Answer>(role::critic, actors_.critic, std::move(message));
+    return ask<Answer>(role::policy, TrainerActor(actors_.policy), std::move(message));
   }
 
   Reply<SampledGroup> generate(GenerateRequest message) override {
-    message.incarnation = cast_.incarnation;
-    return ask<SampledGroup>(role::generator, cast_.generator, std::move(message));
+    message.incarnation = incarnation_;
+    return ask<SampledGroup>(role::generator, actors_.generator, std::move(message));
   }
 
   Reply<PartialGroups> partial_groups() override {
-    return ask<PartialGroups>(role::generator, cast_.generator, PartialsRequest{}, PartialGroups{});
+    return ask<PartialGroups>(role::generator, actors_.generator, PartialsRequest{}, PartialGroups{});
   }
 
   Reply<GeneratorUsage> generator_usage() override {
     Reply<GeneratorUsage> reply;
-    ask<GeneratorUsage>(role::generator, cast_.generator, UsageRequest{}, usage_)
+    ask<GeneratorUsage>(role::generator, actors_.generator, UsageRequest{}, usage_)
         .then([this, reply](GeneratorUsage usage) { reply.deliver(usage_ = usage); });
     return reply;
   }
@@ -161,12 +163,13 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
       check_scores(group.scores, responses, label);
       checked.deliver(std::move(group));
     };
-    ask<GroupScores>(role::reward, cast_.reward, std::move(message)).then(pass_on);
+    ask<GroupScores>(role::reward, actors_.reward, std::move(message)).then(pass_on);
     return checked;
   }
 
-  Reply<ForwardResult> forward(Trainer trainer, TrainingBatch batch) override {
-    return ask<ForwardResult>(trainer, ForwardRequest{std::move(batch), trainer == Trainer::reference});
+  Reply<ForwardResult> forward(Trainer trainer, ForwardRequest message) override {
+    message.reference = trainer == Trainer::reference;
+    return ask<ForwardResult>(trainer, std::move(message));
   }
 
   Reply<AccumulateResult> accumulate(Trainer trainer, AccumulateRequest message) override {
@@ -177,22 +180,24 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     return ask<StepResult>(trainer, message);
   }
 
-  Reply<TrainerState> state(Trainer trainer) override { return ask<TrainerState>(trainer, StateRequest{}); }
+  Reply<TrainerState> state(Trainer trainer, StateRequest message) override {
+    return ask<TrainerState>(trainer, message);
+  }
 
   Reply<Done> restore(Trainer trainer, TrainerState state) override { return ask<Done>(trainer, std::move(state)); }
 
-  Reply<Done> choose_model(const ModelChoice& choice) override { return ask<Done>(Trainer::policy, choice); }
+  Reply<Done> change_models(const ModelChoice& choice) override { return ask<Done>(Trainer::policy, choice); }
 
-  Reply<WeightSnapshot> snapshot(Version version) override {
-    return ask<WeightSnapshot>(role::policy, cast_.policy, SnapshotRequest{version});
+  Reply<WeightSnapshot> snapshot(SnapshotRequest message) override {
+    return ask<WeightSnapshot>(role::policy, actors_.policy, message);
   }
 
   void publish(const WeightSnapshot& weights) override {
-    send(cast_.broadcaster, WeightSnapshot{weights.version, weights.tensors, cast_.incarnation});
+    send(actors_.broadcaster, WeightSnapshot{weights.version, weights.tensors, incarnation_});
   }
 
   Reply<Done> save(Checkpoint checkpoint) override {
-    return ask<Done>(role::controller, cast_.saver, std::move(checkpoint));
+    return ask<Done>(role::controller, saver_, std::move(checkpoint));
   }
 
   Reply<Done> in_background(std::function<void()> job) override {
@@ -222,8 +227,10 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     if (live_ != nullptr) live_->update([state](RunStatus& status) { status.state = state; });
   }
 
-  Cast cast_;
   std::shared_ptr<Driver> driver_;
+  Actors actors_;
+  SaverActor saver_;
+  std::int64_t incarnation_;
   LiveRun* live_;
   std::vector<Command> standing_;
   std::map<caf::actor_addr, const char*> watched_;
@@ -239,9 +246,9 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
 
 }  // namespace
 
-ControllerActor spawn_controller(caf::actor_system& system, const Cast& cast, std::shared_ptr<Driver> driver,
-                                 LiveRun* live, std::vector<Command> standing) {
-  return system.spawn<Controller>(cast, std::move(driver), live, std::move(standing));
+ControllerActor spawn_controller(caf::actor_system& system, std::shared_ptr<Driver> driver,
+                                 ControllerSettings settings) {
+  return system.spawn<Controller>(std::move(driver), std::move(settings));
 }
 
 }  // namespace troupe

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <stdexcept>
 #include <string>
 
 #include "actors/roles.h"
+#include "actors/runtime/role_error.h"
 #include "actors/runtime/task.h"
 #include "messages/steering.h"
+#include "messages/train_result.h"
 
 namespace troupe {
 
@@ -20,7 +21,7 @@ class Driver {
   /// Its activity completes "the controller has been ...", and its version is the last completed step.
   [[nodiscard]] virtual RoleStatus status() const = 0;
 
-  /// Takes an order, to be carried out as soon as it can be.
+  /// Takes a command, to be carried out as soon as it can be.
   virtual CommandReply steer(Roles& /*roles*/, const Command& /*command*/) {
     return {.text = "this run takes no orders"};
   }
@@ -28,18 +29,9 @@ class Driver {
   /// A role that holds no training state has failed. Returns whether `run` will now save and return; if not, the run
   /// ends at once.
   virtual bool save_after(Roles& /*roles*/, const Failure& /*failure*/) { return false; }
-};
 
-/// Fails the run in the name of a role. Unless that is a trainer, the driver must be left fit to save. Any other
-/// exception from a driver is the controller's, and ends the run at once.
-class RoleError : public std::runtime_error {
- public:
-  RoleError(const char* role, const std::string& cause) : std::runtime_error(cause), role_(role) {}
-
-  [[nodiscard]] const char* role() const { return role_; }
-
- private:
-  const char* role_;
+  /// Adds what the driver knows to the result, once the controller has ended. An exception fails the run.
+  virtual void complete(TrainResult& /*result*/) {}
 };
 
 }  // namespace troupe

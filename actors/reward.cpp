@@ -2,10 +2,13 @@
 
 #include <caf/actor_system.hpp>
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
 #include "actors/runtime/engine_actor.h"
-#include "actors/score_check.h"
+#include "actors/runtime/role_error.h"
 #include "engines/rewards/reward.h"
 
 namespace troupe {
@@ -41,6 +44,22 @@ class Scorer final : public EngineActor<RewardActor> {
 };
 
 }  // namespace
+
+void check_scores(std::span<const Score> scores, std::size_t responses, const std::string& label) {
+  if (scores.size() != responses) {
+    throw RoleError(role::reward, "gave " + std::to_string(scores.size()) + " scores for " + std::to_string(responses) +
+                                      " responses");
+  }
+  const auto fits = [](double reward) { return std::abs(reward) <= std::numeric_limits<float>::max(); };
+  for (const Score& score : scores) {
+    if (score.verdict == Verdict::abstained && !score.abstains) {
+      throw RoleError(role::reward, "gave the verdict abstained to a score that does not set `abstains`");
+    }
+    if (!fits(score.reward) || !std::ranges::all_of(score.token_rewards, fits)) {
+      throw RoleError(role::reward, "gave a reward that is not finite, for the label '" + label + "'");
+    }
+  }
+}
 
 RewardActor spawn_reward(caf::actor_system& system, std::shared_ptr<Reward> reward) {
   return system.spawn<Scorer>(std::move(reward));

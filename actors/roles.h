@@ -25,17 +25,17 @@ class Roles {
   virtual Reply<GeneratorUsage> generator_usage() = 0;
   virtual Reply<GroupScores> score(ScoreRequest request) = 0;
 
-  virtual Reply<ForwardResult> forward(Trainer trainer, TrainingBatch batch) = 0;
+  virtual Reply<ForwardResult> forward(Trainer trainer, ForwardRequest request) = 0;
   virtual Reply<AccumulateResult> accumulate(Trainer trainer, AccumulateRequest request) = 0;
   virtual Reply<StepResult> step(Trainer trainer, const StepRequest& request) = 0;
-  virtual Reply<TrainerState> state(Trainer trainer) = 0;
+  virtual Reply<TrainerState> state(Trainer trainer, StateRequest request) = 0;
   virtual Reply<Done> restore(Trainer trainer, TrainerState state) = 0;
 
-  /// Among the models that a server's policy workers host.
-  virtual Reply<Done> choose_model(const ModelChoice& /*choice*/) { throw std::logic_error("there is one model"); }
+  /// Creates or frees one of the models that a server's policy workers host.
+  virtual Reply<Done> change_models(const ModelChoice& /*choice*/) { throw std::logic_error("there is one model"); }
 
   /// Of the policy.
-  virtual Reply<WeightSnapshot> snapshot(Version version) = 0;
+  virtual Reply<WeightSnapshot> snapshot(SnapshotRequest request) = 0;
   virtual void publish(const WeightSnapshot& weights) = 0;
 
   /// Answers once the checkpoint is whole on disk. Saves are made in order.

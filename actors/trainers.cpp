@@ -2,13 +2,13 @@
 
 #include <caf/actor_system.hpp>
 
+#include <map>
 #include <utility>
 
 #include "actors/runtime/engine_actor.h"
 #include "engines/algorithms/loss_outputs.h"
 #include "engines/algorithms/loss_registry.h"
 #include "engines/training/training_engine.h"
-#include "pipelines/serve/hosted_models.h"
 
 namespace troupe {
 namespace {
@@ -18,7 +18,7 @@ class EngineTrainer final : public EngineActor<PolicyActor> {
  public:
   EngineTrainer(caf::actor_config& config, const char* role, std::shared_ptr<TrainingEngine> engine,
                 std::shared_ptr<TrainingEngine> reference)
-      : EngineActor(config, role), engine_(std::move(engine)), reference_(std::move(reference)) {}
+      : EngineActor(config, role), models_{{0, std::move(engine)}}, reference_(std::move(reference)) {}
 
   behavior_type make_behavior() override {
     return {
@@ -29,22 +29,26 @@ class EngineTrainer final : public EngineActor<PolicyActor> {
           return compute("forward and backward pass", [this, work = std::move(message)] { return accumulate(work); });
         },
         [this](const StepRequest& message) {
-          return compute("optimiser step", [this, message] { return engine_->step(message); });
+          return compute("optimiser step", [this, message] { return model(message.model).step(message); });
         },
-        [this](StateRequest) { return compute("copying its state", [this] { return engine_->state(); }); },
+        [this](StateRequest message) {
+          return compute("copying its state", [this, message] { return model(message.model).state(); });
+        },
         [this](TrainerState& message) {
           return compute("restoring its state", [this, state = std::move(message)] {
-            engine_->restore(state);
+            model(state.model).restore(state);
             return Done{};
           });
         },
         [this](ModelChoice& message) {
-          return compute("choosing a model", [this, choice = std::move(message)] { return choose(choice); });
+          return compute("creating or freeing a model",
+                         [this, choice = std::move(message)] { return change_models(choice); });
         },
         on_status(),
         [this](SnapshotRequest message) {
           report_version(message.version);
-          return compute("snapshot", [this, message] { return WeightSnapshot{message.version, engine_->snapshot()}; });
+          return compute("snapshot",
+                         [this, message] { return WeightSnapshot{message.version, model(message.model).snapshot()}; });
         },
         on_handed_back(),
     };
@@ -53,26 +57,33 @@ class EngineTrainer final : public EngineActor<PolicyActor> {
  private:
   ForwardResult forward(const ForwardRequest& work) {
     if (work.reference && !reference_) throw std::logic_error("there is no reference model");
-    return (work.reference ? reference_ : engine_)->forward(work.batch);
+    return (work.reference ? *reference_ : model(work.model)).forward(work.batch);
   }
 
   AccumulateResult accumulate(const AccumulateRequest& work) {
-    if (work.last) engine_->expect_last_batch();
+    TrainingEngine& engine = model(work.model);
+    if (work.last) engine.expect_last_batch();
     const std::shared_ptr<const Loss> loss = losses().make(work.loss.name, work.loss);
-    if (!work.with_outputs) return {engine_->accumulate(work.batch, *loss)};
+    if (!work.with_outputs) return {engine.accumulate(work.batch, *loss)};
     AccumulateResult result;
-    result.totals = engine_->accumulate(work.batch, *recording_outputs(loss, result.outputs));
+    result.totals = engine.accumulate(work.batch, *recording_outputs(loss, result.outputs));
     return result;
   }
 
-  Done choose(const ModelChoice& choice) {
-    auto* const models = dynamic_cast<HostedModels*>(engine_.get());
-    if (models == nullptr) throw std::logic_error("this trainer has only one model");
-    models->choose(choice);
+  Done change_models(const ModelChoice& choice) {
+    if (choice.drop) models_.erase(choice.model);
+    if (choice.create) models_.emplace(choice.model, model(0).make_model(*choice.create));
     return {};
   }
 
-  std::shared_ptr<TrainingEngine> engine_;
+  TrainingEngine& model(ModelId id) {
+    const auto found = models_.find(id);
+    if (found == models_.end()) throw std::logic_error("the model is not loaded");
+    return *found->second;
+  }
+
+  // The worker thread's.
+  std::map<ModelId, std::shared_ptr<TrainingEngine>> models_;
   std::shared_ptr<TrainingEngine> reference_;
 };
 

@@ -10,7 +10,7 @@ namespace troupe {
 class TrainingEngine;
 
 /// A trainer serves its requests in the order in which they come. One that its engine fails is answered with an error.
-using CriticActor = caf::typed_actor<
+using TrainerActor = caf::typed_actor<
     // Per-token outputs under the present weights.
     Ask<ForwardRequest, ForwardResult>,
     // Adds to the gradient summed since the last step.
@@ -21,11 +21,13 @@ using CriticActor = caf::typed_actor<
     Ask<StateRequest, TrainerState>,
     // Goes back to such a state, and clears the gradient.
     Ask<TrainerState, Done>,
-    // Only a server sends it. A trainer with one model answers with an error.
+    // Creates or frees a server's model. A trainer that hosts no models answers with an error.
     Ask<ModelChoice, Done>, AskStatus>;
 
+using CriticActor = TrainerActor;
+
 /// The policy also gives snapshots of its weights, which later steps leave alone.
-using PolicyActor = CriticActor::extend<Ask<SnapshotRequest, WeightSnapshot>>;
+using PolicyActor = TrainerActor::extend<Ask<SnapshotRequest, WeightSnapshot>>;
 
 /// `reference` answers the forward requests that ask for it.
 PolicyActor spawn_policy(caf::actor_system& system, std::shared_ptr<TrainingEngine> engine,

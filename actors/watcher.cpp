@@ -1,7 +1,7 @@
 #include "actors/watcher.h"
 
 #include <caf/actor_system.hpp>
-#include <caf/event_based_actor.hpp>
+#include <caf/typed_event_based_actor.hpp>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
@@ -15,12 +15,12 @@ namespace {
 
 constexpr std::chrono::milliseconds interval{250};
 
-class Watcher final : public caf::event_based_actor {
+class Watcher final : public WatcherActor::base {
  public:
   Watcher(caf::actor_config& config, std::map<std::string, StatusActor> roles, LiveRun* live)
-      : caf::event_based_actor(config), roles_(std::move(roles)), live_(live) {}
+      : WatcherActor::base(config), roles_(std::move(roles)), live_(live) {}
 
-  caf::behavior make_behavior() override {
+  behavior_type make_behavior() override {
     look();
     return {[this](Tick) { look(); }};
   }
@@ -55,7 +55,7 @@ class Watcher final : public caf::event_based_actor {
 
 }  // namespace
 
-caf::actor spawn_watcher(caf::actor_system& system, const std::map<std::string, StatusActor>& roles, LiveRun& live) {
+WatcherActor spawn_watcher(caf::actor_system& system, const std::map<std::string, StatusActor>& roles, LiveRun& live) {
   return system.spawn<Watcher>(roles, &live);
 }
 

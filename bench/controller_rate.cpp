@@ -15,11 +15,12 @@
 
 #include "actors/cluster/network_actor_system.h"
 #include "actors/cluster/pools.h"
+#include "actors/controller.h"
 #include "actors/runtime/actor_system.h"
 #include "engines/support/memory.h"
 #include "engines/weight_sync/tensor_exchange.h"
 #include "messages/stored_tensors.h"
-#include "pipelines/rl/rl_driver.h"
+#include "pipelines/rl.h"
 
 namespace troupe {
 namespace {
@@ -95,7 +96,7 @@ std::vector<caf::actor> list_workers(ActorSystem& actor_system, const caf::actor
   return workers;
 }
 
-Cast cast_of(ActorSystem& actor_system, const std::vector<caf::actor>& workers) {
+Actors actors_of(ActorSystem& actor_system, const std::vector<caf::actor>& workers) {
   const auto generators =
       actor_system.add(spawn_generator_pool(actor_system.system(), 2 * groups_per_generator * samples_per_prompt));
   const auto rewards = actor_system.add(spawn_reward_pool(actor_system.system(), 64));
@@ -125,18 +126,21 @@ int measure(bool remote, int generators, int tokens, int steps) {
   NetworkActorSystem controller(network);
   controller.route_through(std::make_shared<TensorExchange>(network), NetworkActorSystem::Side::controller);
   ActorSystem& actor_system = controller.actor_system();
-  const Cast cast = cast_of(actor_system, remote ? list_workers(actor_system, controller.connect(address.data()))
-                                                 : spawn_workers(actor_system.system(), generators, tokens));
+  const Actors actors = actors_of(actor_system, remote ? list_workers(actor_system, controller.connect(address.data()))
+                                                       : spawn_workers(actor_system.system(), generators, tokens));
   const RlSettings settings{
       .steps = steps,
       .rollout = {.prompts_per_step = generators * groups_per_generator, .samples_per_prompt = samples_per_prompt}};
-  const auto driver = std::make_shared<RlDriver>(settings, RunData{std::make_shared<Prompts>()}, false, observer);
+  const auto driver = std::make_shared<RlPipeline>(settings, RunData{std::make_shared<Prompts>()}, false, observer);
 
   const Stopwatch time;
   const std::clock_t cpu_before = std::clock();
-  const RunOutcome outcome = actor_system.wait_for(spawn_controller(actor_system.system(), cast, driver), {});
+  const caf::scoped_actor self(actor_system.system());
+  self->monitor(spawn_controller(actor_system.system(), driver, {.actors = actors}));
+  self->receive([&](const caf::down_msg& down) {
+    if (down.reason) throw std::runtime_error(to_failure(actor_system.system(), role::controller, down.reason).cause);
+  });
   const double seconds = time.seconds();
-  if (outcome.ending != Ending::done) throw std::runtime_error(outcome.role + ": " + outcome.cause);
   const auto groups = static_cast<double>(steps * settings.rollout.prompts_per_step);
   fmt::println("{} generators, {} responses of {} tokens a group: {:.0f} groups/s, {:.3g} tokens/s", generators,
                samples_per_prompt, tokens, groups / seconds, groups * samples_per_prompt * tokens / seconds);

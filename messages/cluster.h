@@ -108,7 +108,7 @@ struct Bytes {
   TROUPE_FIELDS(bytes)
 };
 
-/// Sets an entry of the table through which trainer ranks find each other.
+/// Sets an entry of the rendezvous table, through which trainer ranks, and the two ends of a link, find each other.
 struct SetEntry {
   std::int64_t node = 0;
   std::string key;

@@ -66,8 +66,9 @@ struct GroupScores {
 struct ForwardRequest {
   TrainingBatch batch;
   bool reference = false;  ///< Under the policy's frozen reference model.
+  ModelId model = 0;
 
-  TROUPE_FIELDS(batch, reference)
+  TROUPE_FIELDS(batch, reference, model)
 };
 
 struct AccumulateRequest {
@@ -75,8 +76,9 @@ struct AccumulateRequest {
   LossSettings loss;
   bool last = false;          ///< A step follows, so ranks may exchange gradients while they compute this batch.
   bool with_outputs = false;  ///< Asks for what a forward pass would give too; then no response is skipped.
+  ModelId model = 0;
 
-  TROUPE_FIELDS(batch, loss, last, with_outputs)
+  TROUPE_FIELDS(batch, loss, last, with_outputs, model)
 };
 
 struct AccumulateResult {
@@ -96,23 +98,26 @@ struct ModelRecipe {
   TROUPE_FIELDS(critic, lora_rank, lora_targets, lora_seed)
 };
 
-/// Says which of a server's models the requests after it concern. Model 0 is the frozen base.
+/// Creates or frees one of a server's models.
 struct ModelChoice {
-  std::int64_t model = 0;
-  std::optional<ModelRecipe> create;  ///< Makes that model first.
-  bool drop = false;                  ///< Frees it instead.
+  ModelId model = 0;
+  std::optional<ModelRecipe> create;  ///< Makes the model.
+  bool drop = false;                  ///< Frees the model.
 
   TROUPE_FIELDS(model, create, drop)
 };
 
 struct SnapshotRequest {
   Version version = 0;  ///< What to call the weights as they are now.
+  ModelId model = 0;
 
-  TROUPE_FIELDS(version)
+  TROUPE_FIELDS(version, model)
 };
 
 struct StateRequest {
-  TROUPE_FIELDS()
+  ModelId model = 0;
+
+  TROUPE_FIELDS(model)
 };
 
 struct Done {

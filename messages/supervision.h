@@ -31,12 +31,20 @@ struct RoleStatus {
   TROUPE_FIELDS(activity, pending, seconds, busy_seconds, version, stall)
 };
 
+/// `transfer` means that tensors could not be fetched from another process, so starting the trainers again may help.
+enum class FailureKind : std::uint8_t { error, transfer };
+
+constexpr FailureKind last_value(FailureKind /*type*/) {
+  return FailureKind::transfer;
+}
+
 struct Failure {
   std::string role;
   std::string cause;
   std::string host;  ///< Empty for the controller's own.
+  FailureKind kind = FailureKind::error;
 
-  TROUPE_FIELDS(role, cause, host)
+  TROUPE_FIELDS(role, cause, host, kind)
 };
 
 }  // namespace troupe

@@ -13,6 +13,9 @@ using Token = std::int32_t;
 /// Version 0 is the starting model; step s turns version s - 1 into version s.
 using Version = std::int64_t;
 
+/// Which of a server's models a request concerns. Model 0 is a server's frozen base, and any other run's only model.
+using ModelId = std::int64_t;
+
 /// For each response token, the ids that top-k and top-p left to choose from. Empty when neither was on.
 struct KeptTokens {
   std::vector<Token> ids;

@@ -117,8 +117,9 @@ struct OptimizerSettings {
 struct StepRequest {
   OptimizerSettings optimizer;
   double denominator = 1.0;  ///< Divides the gradient summed since the last step.
+  ModelId model = 0;
 
-  TROUPE_FIELDS(optimizer, denominator)
+  TROUPE_FIELDS(optimizer, denominator, model)
 };
 
 struct StepResult {

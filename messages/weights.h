@@ -42,8 +42,9 @@ struct TrainerState {
   std::shared_ptr<const NamedTensors> first_moments;
   std::shared_ptr<const NamedTensors> second_moments;
   std::int64_t updates = 0;
+  ModelId model = 0;
 
-  TROUPE_FIELDS(weights, first_moments, second_moments, updates)
+  TROUPE_FIELDS(weights, first_moments, second_moments, updates, model)
 };
 
 struct ShardAddress {

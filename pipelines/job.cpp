@@ -5,9 +5,12 @@
 #include "pipelines/deploy/engines.h"
 #include "pipelines/deploy/node_program.h"
 #include "pipelines/launch/slurm.h"
+#include "pipelines/plan/sft_plan.h"
+#include "pipelines/rl.h"
 #include "pipelines/run_folder/launch_record.h"
 #include "pipelines/run_folder/run_folder.h"
-#include "pipelines/runs.h"
+#include "pipelines/run_session.h"
+#include "pipelines/sft.h"
 
 namespace troupe {
 namespace {
@@ -30,6 +33,17 @@ void check_launcher(const RunPlan& plan) {
   if (!program_can_be_node && !cluster.program) {
     throw InputError("cluster.launcher: this program cannot be a node; run troupe::main, or give cluster.program");
   }
+}
+
+/// The loop that the run's kind asks for.
+MakeDriver pipeline_of(const RunPlan& plan, RunObserver& observer) {
+  return [&plan, &observer](std::optional<Checkpoint> from) -> std::shared_ptr<Driver> {
+    const DriverStart start{.saves = true, .from = std::move(from)};
+    if (plan.config.kind == RunKind::sft) {
+      return std::make_shared<SftPipeline>(sft_settings(plan.config), plan.sft, observer, start);
+    }
+    return std::make_shared<RlPipeline>(plan.config.rl, plan.data, plan.critic.has_value(), observer, start);
+  };
 }
 
 }  // namespace
@@ -85,22 +99,16 @@ TrainResult Job::train(const TrainOptions& options) {
     return {.slurm_job = submit_to_slurm(plan.config, resume)};
   }
 
-  RunObserver nobody;
-  const TrainingResult result = train_in_folder(plan,
-                                                {.resume = resume,
-                                                 .warnings = parts_->warnings,
-                                                 .stop = options.stop,
-                                                 .saves_on_suspend = options.saves_on_suspend},
-                                                options.observer != nullptr ? *options.observer : nobody);
-  const RunOutcome& outcome = result.outcome;
-  return {.ending = outcome.ending,
-          .step = outcome.step,
-          .failure = outcome.ending == Ending::failed ? describe_failure(outcome) : "",
-          .model = result.model,
-          .checkpoint = result.checkpoint,
-          .initial_evaluation = result.initial_evaluation,
-          .saved = result.saved,
-          .best_checkpoint = result.best_checkpoint};
+  RunSession session(plan, resume, parts_->warnings, options);
+  TrainResult result;
+  try {
+    const std::unique_ptr<Deployment> deployment = session.deploy();
+    result = session.finish(run_driver(*deployment, pipeline_of(plan, session.observer()), session.services()));
+  } catch (const std::exception&) {
+    result = session.fail(std::current_exception());
+  }
+  session.close(result);
+  return result;
 }
 
 std::shared_ptr<Reward> Job::make_reward() {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "actors/engine_maker.h"
+#include "messages/train_result.h"
 #include "pipelines/driver/run_observer.h"
-#include "pipelines/driver/run_outcome.h"
 
 namespace caf {
 class actor_system;  // NOLINT(readability-identifier-naming)
@@ -35,18 +35,6 @@ struct TrainOptions {
   RunObserver* observer = nullptr;  ///< Hears what the run folder records.
   std::stop_token stop;             ///< Has the run save and stop.
   bool saves_on_suspend = false;    ///< Handles SIGTSTP for the whole process, to save before it is suspended.
-};
-
-struct TrainResult {
-  Ending ending = Ending::done;
-  std::int64_t step = 0;                  ///< The last that was completed.
-  std::string failure;                    ///< The first cause, with its role and host.
-  std::filesystem::path model;            ///< Empty if none was exported.
-  std::filesystem::path checkpoint;       ///< The newest; empty if there is none.
-  Metrics initial_evaluation;             ///< Also if an earlier launch made it.
-  std::string slurm_job;                  ///< If not empty, the run was only submitted, under this id.
-  bool saved = false;                     ///< Whether `checkpoint` is of `step`.
-  std::filesystem::path best_checkpoint;  ///< By `checkpoint.best`; empty if there is none.
 };
 
 /// A config that has been checked, with its model and data. Its engines may outlive it.

@@ -6,12 +6,17 @@
 
 #include <system_error>
 
+#include "engines/ops/thread_pool.h"
 #include "engines/support/append_file.h"
 #include "pipelines/deploy/engines.h"
+#include "pipelines/deploy/inline_deployment.h"
+#include "pipelines/deploy/run_driver.h"
+#include "pipelines/plan/sft_plan.h"
+#include "pipelines/rl/episodes.h"
+#include "pipelines/rl/evaluation.h"
 #include "pipelines/run_folder/run_folder.h"
 #include "pipelines/run_folder/sample_lines.h"
-#include "pipelines/runs.h"
-#include "pipelines/sft_pipeline.h"
+#include "pipelines/sft.h"
 
 namespace troupe {
 namespace {
@@ -48,25 +53,45 @@ class EvalSampleWriter final : public RunObserver {
   std::optional<AppendFile> file_;
 };
 
-EvalOutcome run_rl_evaluation(const RunPlan& plan) {
+TrainResult evaluate_rl(const RunPlan& plan) {
   const Config& config = plan.config;
   const std::shared_ptr<EngineMaker> maker = planned_engines(plan);
-  const RlEngines engines{.inference = maker->make_inference_engine(), .reward = maker->make_reward()};
+  const GivenEngines engines{.inference = maker->make_inference_engine(), .reward = maker->make_reward()};
   // A model that is split over GPUs may fit none of them whole.
   const Placement loaded =
       config.generator.tensor_parallel > 1 ? Placement{.dtype = config.placement.dtype} : config.placement;
   const WeightSnapshot weights{.tensors = load_policy(plan.policy.source, loaded, config.rl.seed)};
   EvalSampleWriter writer(config);
-  return run_evaluation(config.rl.eval, config.rl.seed, engines, plan.data.eval, weights, {}, plan.data.episodes,
-                        &writer);
+  return run_driver(*inline_deployment(engines), [&](const auto& /*checkpoint*/) {
+    return std::make_shared<EvalDriver>(
+        Evaluation(config.rl.eval, config.rl.seed, plan.data.eval, Episodes::under(plan.data.episodes)), weights,
+        writer);
+  });
+}
+
+/// A supervised run of no steps, with a frozen trainer.
+TrainResult evaluate_sft(const RunPlan& plan) {
+  struct Listener final : RunObserver {
+    void on_evaluation(std::int64_t /*step*/, const Metrics& metrics) override { heard = metrics; }
+    Metrics heard;
+  } listener;
+  SftSettings settings = sft_settings(plan.config);
+  settings.steps = 0;
+  limit_cores(plan.config.threads.value_or(0));
+  const GivenEngines engines{.policy = make_frozen_policy(plan.config, plan.policy.source)};
+  TrainResult result = run_driver(*inline_deployment(engines), [&](const auto& /*checkpoint*/) {
+    return std::make_shared<SftPipeline>(settings, plan.sft, listener);
+  });
+  result.initial_evaluation = listener.heard;
+  return result;
 }
 
 }  // namespace
 
 Metrics evaluate_model(const RunPlan& plan) {
-  const EvalOutcome outcome = plan.config.kind == RunKind::sft ? run_sft_evaluation(plan) : run_rl_evaluation(plan);
-  if (outcome.run.ending != Ending::done) throw std::runtime_error(describe_failure(outcome.run));
-  return outcome.metrics;
+  const TrainResult result = plan.config.kind == RunKind::sft ? evaluate_sft(plan) : evaluate_rl(plan);
+  if (result.ending != Ending::done) throw std::runtime_error(result.failure);
+  return result.initial_evaluation;
 }
 
 }  // namespace troupe

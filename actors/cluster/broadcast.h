@@ -37,4 +37,20 @@ struct ReceiverSettings {
 ReceiverActor spawn_weight_receiver(caf::actor_system& system, const GeneratorActor& generator,
                                     const BroadcasterActor& broadcaster, const ReceiverSettings& settings);
 
+/// What the broadcast tells the supervisor: each version that is published, and a generator that keeps failing.
+using BroadcastListener = caf::typed_actor<Tell<Installed>, Tell<NodeFailure>>;
+
+using BroadcastProxyActor = BroadcasterActor::extend<
+    // Without a source: withdraws the offer, and every later one of an earlier incarnation.
+    Tell<WeightOffer>,
+    // A new broadcaster, which is told all that the last one knew.
+    Tell<Subscribe, ClusterBroadcasterActor>,
+    // A generator that is ready, and one whose node is gone.
+    Tell<Recipient, ReceiverActor>, Tell<Member>, Ask<Delivery, TensorsAddress>>;
+
+/// The broadcaster as the controller sees it. Nodes talk only to the controller's process, so this stands between the
+/// controller, the cluster's broadcaster and the generators. The weights that it is sent stay in the trainers'
+/// processes, so it takes no WeightSubscriber.
+BroadcastProxyActor spawn_broadcast_proxy(caf::actor_system& system, const BroadcastListener& supervisor);
+
 }  // namespace troupe

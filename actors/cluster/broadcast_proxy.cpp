@@ -1,8 +1,7 @@
-#include "actors/cluster/broadcast_proxy.h"
 
 #include <caf/actor_system.hpp>
-#include <caf/event_based_actor.hpp>
 #include <caf/response_promise.hpp>
+#include <caf/typed_event_based_actor.hpp>
 
 #include <map>
 #include <utility>
@@ -16,25 +15,27 @@ namespace {
 /// Together these outlast a frozen trainer's detection, so that its fault is not taken for the generator's.
 constexpr int max_failures = 8;
 
-class BroadcastProxy final : public caf::event_based_actor {
+class BroadcastProxy final : public BroadcastProxyActor::base {
  public:
-  BroadcastProxy(caf::actor_config& config, caf::actor supervisor)
-      : caf::event_based_actor(config), supervisor_(std::move(supervisor)) {}
+  BroadcastProxy(caf::actor_config& config, BroadcastListener supervisor)
+      : BroadcastProxyActor::base(config), supervisor_(std::move(supervisor)) {}
 
-  caf::behavior make_behavior() override {
+  behavior_type make_behavior() override {
     return {
         [this](WeightSnapshot& weights) { publish(std::move(weights)); },
+        [](Subscribe, const WeightSubscriber&) -> caf::result<void> { return caf::sec::unexpected_message; },
+        [this](StatusRequest) { return RoleStatus{.activity = "passing versions on", .version = newest_.version}; },
         [this](const WeightOffer& withdrawal) {
           newest_ = {};
           announce(withdrawal);
         },
-        [this](Subscribe, const caf::actor& broadcaster) {
-          broadcaster_ = caf::actor_cast<ClusterBroadcasterActor>(broadcaster);
+        [this](Subscribe, const ClusterBroadcasterActor& broadcaster) {
+          broadcaster_ = broadcaster;
           announce_recipients();
           announce(offer_);
         },
-        [this](const Recipient& recipient, const caf::actor& receiver) {
-          generators_[recipient.node] = {.host = recipient.host, .receiver = caf::actor_cast<ReceiverActor>(receiver)};
+        [this](const Recipient& recipient, const ReceiverActor& receiver) {
+          generators_[recipient.node] = {.host = recipient.host, .receiver = receiver};
           announce_recipients();
         },
         [this](Member gone) {
@@ -98,7 +99,7 @@ class BroadcastProxy final : public caf::event_based_actor {
     send(supervisor_, NodeFailure{.node = delivery.node, .cause = to_failure(system(), role::generator, error).cause});
   }
 
-  caf::actor supervisor_;
+  BroadcastListener supervisor_;
   ClusterBroadcasterActor broadcaster_;
   std::map<std::int64_t, Generator> generators_;
   WeightSnapshot newest_;  ///< Keeps the offer standing.
@@ -107,7 +108,7 @@ class BroadcastProxy final : public caf::event_based_actor {
 
 }  // namespace
 
-caf::actor spawn_broadcast_proxy(caf::actor_system& system, const caf::actor& supervisor) {
+BroadcastProxyActor spawn_broadcast_proxy(caf::actor_system& system, const BroadcastListener& supervisor) {
   return system.spawn<BroadcastProxy>(supervisor);
 }
 

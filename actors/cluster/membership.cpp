@@ -41,9 +41,9 @@ bool Node::trains() const {
   return std::ranges::any_of(plan.slots, is_trainer);
 }
 
-Membership::Membership(const std::vector<NodePlan>& plans, ClusterConfig settings, Launcher& launcher,
+Membership::Membership(const std::vector<NodePlan>& plans, SupervisionLimits limits, Launcher& launcher,
                        Listener& listener)
-    : settings_(std::move(settings)), launcher_(&launcher), listener_(&listener) {
+    : limits_(limits), launcher_(&launcher), listener_(&listener) {
   for (const NodePlan& plan : plans)
     nodes_[plan.name] = {.plan = plan, .host = plan.host.empty() ? host_name() : plan.host};
 }
@@ -70,14 +70,14 @@ void Membership::check_timer(Node& node) {
       lose(node, error.what());
     }
   } else if (node.state == State::launched) {
-    if (launcher_->starts_nodes() && node.timer > settings_.join_timeout_seconds) {
+    if (launcher_->starts_nodes() && node.timer > limits_.join_timeout_seconds) {
       lose(node,
-           fmt::format("it did not reach the controller within {} s of its launch", settings_.join_timeout_seconds));
+           fmt::format("it did not reach the controller within {} s of its launch", limits_.join_timeout_seconds));
     }
   } else if (node.id != 0 && node.disconnected) {
     if (node.timer > exit_report_seconds) lose(node, "its connection closed");
-  } else if (node.id != 0 && node.timer > settings_.silence_timeout_seconds) {
-    lose(node, fmt::format("it has been silent for {} s", settings_.silence_timeout_seconds));
+  } else if (node.id != 0 && node.timer > limits_.silence_timeout_seconds) {
+    lose(node, fmt::format("it has been silent for {} s", limits_.silence_timeout_seconds));
   }
 }
 
@@ -156,7 +156,7 @@ void Membership::lose(Node& node, const std::string& cause) {
   const Failure failure{.role = (node.trains() ? *trainer : node.plan.slots.front()).role,
                         .cause = node.plan.name + (node.was_ready ? ": " : " could not start: ") + cause,
                         .host = node.host};
-  if (node.was_ready && node.strikes >= settings_.max_restarts && is_covered(node)) {
+  if (node.was_ready && node.strikes >= limits_.max_restarts && is_covered(node)) {
     spdlog::warn("lost {} on {}: {}; its restarts are spent, and the run goes on without it", node.plan.name, node.host,
                  cause);
     restart(node, cause, 0.0);
@@ -193,7 +193,7 @@ void Membership::lose_trainers(const Failure& cause) {
 /// Returns false, having failed the run, if the node may not be started again.
 bool Membership::strike(Node& node, const Failure& cause) {
   if (node.strikes++ == 0) node.first_cause = cause.cause;
-  if (node.was_ready && node.strikes <= settings_.max_restarts) return true;
+  if (node.was_ready && node.strikes <= limits_.max_restarts) return true;
   Failure failure = cause;
   if (node.strikes > 1) {
     failure.cause = fmt::format("{} (restarted {} times in vain, which is cluster.max_restarts; then {})",

@@ -6,11 +6,19 @@
 #include <string>
 #include <vector>
 
+#include "actors/cluster/launcher.h"
 #include "messages/cluster.h"
 #include "messages/steering.h"
-#include "pipelines/launch/launcher.h"
+#include "messages/supervision.h"
 
 namespace troupe {
+
+/// As the config's `cluster` section gives them.
+struct SupervisionLimits {
+  std::int64_t max_restarts = 0;       ///< Of one process, with no step completed in between.
+  double join_timeout_seconds = 0;     ///< For a launched node to call in. Loading its model may take any time.
+  double silence_timeout_seconds = 0;  ///< After which a node counts as dead.
+};
 
 /// A place in the cluster, and the process that now fills it.
 struct Node {
@@ -51,7 +59,7 @@ class Membership {
     virtual void on_failure(const Failure& cause) = 0;
   };
 
-  Membership(const std::vector<NodePlan>& plans, ClusterConfig settings, Launcher& launcher, Listener& listener);
+  Membership(const std::vector<NodePlan>& plans, SupervisionLimits limits, Launcher& launcher, Listener& listener);
 
   /// Lets time pass, and launches what is due.
   void advance(double seconds);
@@ -98,7 +106,7 @@ class Membership {
 
   std::map<std::string, Node> nodes_;          ///< By name.
   std::map<std::int64_t, std::string> names_;  ///< Of the processes that are part of the run.
-  ClusterConfig settings_;
+  SupervisionLimits limits_;
   Launcher* launcher_;
   Listener* listener_;
   std::int64_t last_id_ = 0;

@@ -3,38 +3,21 @@
 
 #include <typeindex>
 
+#include "actors/caf_compat/type_registration.h"
 #include "actors/cluster/network_actor_system.h"
+#include "actors/cluster/supervisor_protocol.h"
 #include "actors/runtime/protocol.h"
 #include "messages/cluster.h"
 #include "messages/requests.h"
 
 namespace troupe {
-namespace {
-
-/// As CAF's `add_message_type`, without the vector and the stream of each type, which would triple the build time.
-template <class... Types>
-void add_types(caf::actor_system_config& config, std::string_view names) {
-  const auto add = [&](const std::type_info& type, std::string_view name, caf::type_erased_value_ptr (*make)()) {
-    config.type_names_by_rtti.emplace(type, name);
-    config.value_factories_by_name.emplace(name, make);
-    config.value_factories_by_rtti.emplace(type, make);
-  };
-  const std::vector<std::string_view> each = codec::split_names(names);
-  auto name = each.begin();
-  (add(typeid(Types), *name++, &caf::make_type_erased_value<Types>), ...);
-}
-
-#define TROUPE_ADD_TYPES(config, ...) add_types<__VA_ARGS__>(config, #__VA_ARGS__)
-
-}  // namespace
-
 void add_message_types(caf::actor_system_config& config) {
   TROUPE_ADD_TYPES(config, GenerateRequest, SampledGroup, PartialsRequest, PartialGroups, UsageRequest, GeneratorUsage,
                    WeightSnapshot, Installed, ScoreRequest, GroupScores, ForwardRequest, ForwardResult,
                    AccumulateRequest, AccumulateResult, StepRequest, StepResult, SnapshotRequest, StateRequest,
                    TrainerState, Done, StatusRequest, RoleStatus, Failure, ModelChoice);
   TROUPE_ADD_TYPES(config, Join, Assignment, Ready, Heartbeat, NodeFailure, Dismissal, FileRequest, Bytes, SetEntry,
-                   GetEntry, WeightOffer, Recipients, Delivery, TensorsAddress);
+                   GetEntry, WeightOffer, Recipients, Delivery, TensorsAddress, NodeActors, NodeHandle);
 }
 
 }  // namespace troupe

@@ -3,12 +3,8 @@
 #include <caf/io/middleman.hpp>
 #include <caf/io/network/default_multiplexer.hpp>
 #include <caf/openssl/manager.hpp>
-#include <caf/openssl/publish.hpp>
 #include <caf/scoped_actor.hpp>
-#include <dlfcn.h>
 #include <fmt/format.h>
-#include <openssl/err.h>
-#include <openssl/ssl.h>
 #include <spdlog/spdlog.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -16,25 +12,11 @@
 #include <charconv>
 #include <utility>
 
+#include "actors/caf_compat/tls_middleman.h"
 #include "actors/runtime/actor_system.h"
 #include "engines/support/error.h"
 #include "engines/weight_sync/tensor_exchange.h"
 #include "messages/tensor_route.h"
-
-namespace {
-thread_local bool is_network_thread = false;
-}  // namespace
-
-/// CAF 0.17 leaves a broken connection's error in OpenSSL's queue, and OpenSSL then reports it for the next healthy
-/// connection on that thread. So one dead node, or one stranger, would disconnect others. Only CAF's thread is
-/// affected.
-// NOLINTNEXTLINE(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
-extern "C" int SSL_get_error(const SSL* connection, int result) {
-  static const auto original = reinterpret_cast<decltype(&SSL_get_error)>(::dlsym(RTLD_NEXT, "SSL_get_error"));
-  const int error = original(connection, result);
-  if (is_network_thread) ERR_clear_error();
-  return error;
-}
 
 namespace troupe {
 namespace {
@@ -83,7 +65,8 @@ NetworkActorSystem::NetworkActorSystem(Network network) : network_(std::move(net
     config.load<caf::openssl::manager>();
     config.openssl_certificate = config.openssl_key = config.openssl_cafile = credentials_->path();
   });
-  actor_system_->system().middleman().backend().post([] { is_network_thread = true; });
+  caf::actor_system& system = actor_system_->system();
+  middleman_ = credentials_ ? actor_system_->add(spawn_tls_middleman(system)) : system.middleman().actor_handle();
 }
 
 NetworkActorSystem::~NetworkActorSystem() = default;
@@ -105,13 +88,15 @@ void NetworkActorSystem::report_unsendable(std::function<void(const std::string&
   actor_system_->system().middleman().backend().post([handler = std::move(report)] { codec::on_unsendable = handler; });
 }
 
-std::string NetworkActorSystem::publish(const caf::actor& actor) {
-  const char* address = network_.address.c_str();
+std::string NetworkActorSystem::publish_untyped(const caf::strong_actor_ptr& actor) {
+  const std::string& address = network_.address;
+  const caf::scoped_actor self(actor_system_->system());
   for (std::int32_t next = network_.ports.first; next <= network_.ports.last; ++next) {
-    const auto wanted = static_cast<std::uint16_t>(next);
-    const auto port = credentials_ ? caf::openssl::publish(actor, wanted, address, /*reuse=*/true)
-                                   : actor_system_->system().middleman().publish(actor, wanted, address, /*ru=*/true);
-    if (port) return fmt::format("{}:{}", address, *port);
+    std::string published;
+    self->request(middleman_, caf::infinite, caf::publish_atom::value, static_cast<std::uint16_t>(next), actor,
+                  std::set<std::string>(), address, /*reuse=*/true)
+        .receive([&](std::uint16_t port) { published = fmt::format("{}:{}", address, port); }, [](caf::error&) {});
+    if (!published.empty()) return published;
   }
   throw std::runtime_error(
       fmt::format("cannot listen on {}, ports {}-{}: they are in use, or the address is not "
@@ -119,7 +104,7 @@ std::string NetworkActorSystem::publish(const caf::actor& actor) {
                   address, network_.ports.first, network_.ports.last));
 }
 
-caf::actor NetworkActorSystem::connect(const std::string& address) {
+caf::actor NetworkActorSystem::connect_untyped(const std::string& address) {
   const std::size_t colon = address.rfind(':');
   std::uint16_t port = 0;
   const char* end = address.data() + address.size();
@@ -136,8 +121,7 @@ caf::actor NetworkActorSystem::connect(const std::string& address) {
     throw std::runtime_error(fmt::format("cannot reach the controller at {}: {}", address, cause));
   };
   caf::actor peer;
-  const auto& middleman = credentials_ ? system.openssl_manager().actor_handle() : system.middleman().actor_handle();
-  self->request(middleman, connect_patience, caf::connect_atom::value, address.substr(0, colon), port)
+  self->request(middleman_, connect_patience, caf::connect_atom::value, address.substr(0, colon), port)
       .receive([&](const caf::node_id&, const caf::strong_actor_ptr& found,
                    const std::set<std::string>&) { peer = caf::actor_cast<caf::actor>(found); },
                fail);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <caf/actor.hpp>
+#include <caf/actor_cast.hpp>
 #include <caf/atom.hpp>
 #include <caf/fwd.hpp>
+#include <caf/io/middleman_actor.hpp>
 
 #include <cstdint>
 #include <functional>
@@ -16,7 +18,8 @@ namespace troupe {
 class ActorSystem;
 class TensorExchange;
 
-/// Opens a conversation, with a wire version. It and its answer use only CAF's own types, so any release can read them.
+/// A node's first message, with its wire version. It and its answer use only CAF's own types, so any release can read
+/// them.
 using Hello = caf::atom_constant<caf::atom("hello")>;
 
 /// The answer to a Hello: this program's wire version.
@@ -43,17 +46,28 @@ class NetworkActorSystem {
   void report_unsendable(std::function<void(const std::string& cause)> report);
 
   /// Returns ADDRESS:PORT. Throws if no port is free.
-  std::string publish(const caf::actor& actor);
+  template <class Handle>
+  std::string publish(const Handle& actor) {
+    return publish_untyped(caf::actor_cast<caf::strong_actor_ptr>(actor));
+  }
 
   /// Finds the actor that is published at ADDRESS:PORT. Throws if there is none, or it has another wire version.
-  caf::actor connect(const std::string& address);
+  /// That version stands for the actor's type, which CAF is not asked to compare.
+  template <class Handle = caf::actor>
+  Handle connect(const std::string& address) {
+    return caf::actor_cast<Handle>(connect_untyped(address));
+  }
 
  private:
   class SecretFile;
 
+  std::string publish_untyped(const caf::strong_actor_ptr& actor);
+  caf::actor connect_untyped(const std::string& address);
+
   Network network_;
   std::unique_ptr<SecretFile> credentials_;
   std::unique_ptr<ActorSystem> actor_system_;
+  caf::io::middleman_actor middleman_;
 };
 
 /// Names every message that crosses between processes.

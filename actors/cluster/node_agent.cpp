@@ -1,7 +1,7 @@
 #include "actors/cluster/node_agent.h"
 
 #include <caf/actor_system.hpp>
-#include <caf/event_based_actor.hpp>
+#include <caf/typed_event_based_actor.hpp>
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
@@ -21,34 +21,34 @@ constexpr std::chrono::milliseconds beat{250};
 /// A signal to all the run's processes may reach the controller after its nodes.
 constexpr std::chrono::seconds signal_grace{3};
 
-class NodeAgent final : public caf::event_based_actor {
+class NodeAgent final : public NodeAgentActor::base {
  public:
-  NodeAgent(caf::actor_config& config, caf::actor supervisor)
-      : caf::event_based_actor(config), supervisor_(std::move(supervisor)) {}
+  NodeAgent(caf::actor_config& config, SupervisorHandle supervisor)
+      : NodeAgentActor::base(config), supervisor_(std::move(supervisor)) {}
 
-  caf::behavior make_behavior() override {
+  behavior_type make_behavior() override {
     monitor(supervisor_);
     set_down_handler([this](const caf::down_msg& down) {
-      if (down.source == supervisor_) end_node("the controller is gone");
+      if (down.source == supervisor_.address()) end_node("the controller is gone");
       fail(to_failure(system(), "", down.reason).cause);
     });
     return {
-        [this](Ready self, double patience_seconds) {
-          heartbeat_.node = self.node;
-          patience_seconds_ = patience_seconds;
+        [](const Dismissal& dismissal) { end_node(dismissal.reason.empty() ? "" : "dismissed: " + dismissal.reason); },
+        [this](StartHeartbeats start) {
+          heartbeat_.node = start.node;
+          patience_seconds_ = start.patience_seconds;
           send_heartbeat();
         },
-        [this](std::vector<caf::actor>& workers) {
-          for (const caf::actor& worker : workers) monitor(worker);
+        [this](NodeActors& actors, std::vector<StatusActor>& workers) {
+          for (const StatusActor& worker : workers) monitor(worker);
           workers_ = std::move(workers);
           heartbeat_.workers.resize(workers_.size());
-          send(supervisor_, Ready{heartbeat_.node}, workers_);
+          send(supervisor_, Ready{heartbeat_.node}, std::move(actors));
         },
-        [this](const caf::actor& hidden_worker) { monitor(hidden_worker); },
-        [this](Tick) { send_heartbeat(); },
+        [this](const StatusActor& other) { monitor(other); },
         [this](const Failure& failure) { fail(failure.cause); },
         [this](NodeFailure& signal) { delayed_send(supervisor_, signal_grace, std::move(signal)); },
-        [](const Dismissal& dismissal) { end_node(dismissal.reason.empty() ? "" : "dismissed: " + dismissal.reason); },
+        [this](Tick) { send_heartbeat(); },
     };
   }
 
@@ -79,8 +79,8 @@ class NodeAgent final : public caf::event_based_actor {
     send(supervisor_, NodeFailure{.node = heartbeat_.node, .cause = mask_secrets(cause)});
   }
 
-  caf::actor supervisor_;
-  std::vector<caf::actor> workers_;
+  SupervisorHandle supervisor_;
+  std::vector<StatusActor> workers_;
   Heartbeat heartbeat_;
   double patience_seconds_ = 0.0;
   std::int64_t unanswered_ = 0;
@@ -94,7 +94,7 @@ void end_node(const std::string& cause) {
   std::_Exit(cause.empty() ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-caf::actor spawn_node_agent(caf::actor_system& system, const caf::actor& supervisor) {
+NodeAgentActor spawn_node_agent(caf::actor_system& system, const SupervisorHandle& supervisor) {
   return system.spawn<NodeAgent>(supervisor);
 }
 

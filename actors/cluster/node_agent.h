@@ -1,9 +1,9 @@
 #pragma once
 
-#include <caf/actor.hpp>
-#include <caf/fwd.hpp>
-
 #include <string>
+#include <vector>
+
+#include "actors/cluster/supervisor_protocol.h"
 
 namespace troupe {
 
@@ -11,13 +11,24 @@ namespace troupe {
 /// and its engines may be blocked on peers that are gone.
 [[noreturn]] void end_node(const std::string& cause);
 
+struct StartHeartbeats {
+  std::int64_t node = 0;
+  double patience_seconds = 0.0;  ///< How long the controller may be silent.
+
+  TROUPE_FIELDS(node, patience_seconds)
+};
+
+using NodeAgentActor = NodeHandle::extend<Tell<StartHeartbeats>,
+                                          // The node's workers, for the supervisor, and the same in the assignment's
+                                          // order, for the heartbeats.
+                                          Tell<NodeActors, std::vector<StatusActor>>,
+                                          // Another actor whose end is the node's.
+                                          Tell<StatusActor>,
+                                          // Why the node cannot go on, and a signal that it was sent.
+                                          Tell<Failure>, Tell<NodeFailure>, Tell<Tick>>;
+
 /// A node's link to the supervisor. It sends heartbeats however busy the engines are, and ends the process when it is
-/// dismissed, the controller is gone or silent, or one of the node's actors ends. It takes:
-///
-/// - Ready with a number of seconds: the node's id, and how long the controller may be silent. Heartbeats begin.
-/// - A vector of actors: the node's parts, which it passes on to the supervisor.
-/// - One actor: another whose end is the node's.
-/// - Failure: the node's last words.
-caf::actor spawn_node_agent(caf::actor_system& system, const caf::actor& supervisor);
+/// dismissed, the controller is gone or silent, or one of the node's actors ends.
+NodeAgentActor spawn_node_agent(caf::actor_system& system, const SupervisorHandle& supervisor);
 
 }  // namespace troupe

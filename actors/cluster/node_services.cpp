@@ -1,8 +1,8 @@
 #include "actors/cluster/node_services.h"
 
 #include <caf/actor_system.hpp>
-#include <caf/event_based_actor.hpp>
 #include <caf/response_promise.hpp>
+#include <caf/typed_event_based_actor.hpp>
 
 #include <optional>
 #include <utility>
@@ -19,12 +19,12 @@ struct Served {
   std::optional<std::string> content;
 };
 
-class NodeServices final : public caf::event_based_actor {
+class NodeServices final : public NodeServicesActor::base {
  public:
   NodeServices(caf::actor_config& config, std::map<std::string, Served> files)
-      : caf::event_based_actor(config), files_(std::move(files)) {}
+      : NodeServicesActor::base(config), files_(std::move(files)) {}
 
-  caf::behavior make_behavior() override {
+  behavior_type make_behavior() override {
     return {
         [this](const FileRequest& file) { return read(file); },
         [this](const SetEntry& entry) {
@@ -33,7 +33,7 @@ class NodeServices final : public caf::event_based_actor {
         },
         [this](const GetEntry& entry) -> caf::result<Bytes> {
           if (const auto found = entries_.find(entry.key); found != entries_.end()) return Bytes{found->second};
-          return waiters_.emplace(entry.key, make_response_promise())->second;
+          return waiters_.emplace(entry.key, make_response_promise<Bytes>())->second;
         },
         [this](ClearEntries) {
           entries_.clear();
@@ -58,12 +58,12 @@ class NodeServices final : public caf::event_based_actor {
 
   std::map<std::string, Served> files_;
   std::map<std::string, std::string> entries_;
-  std::multimap<std::string, caf::response_promise> waiters_;
+  std::multimap<std::string, caf::typed_response_promise<Bytes>> waiters_;
 };
 
 }  // namespace
 
-caf::actor spawn_node_services(caf::actor_system& system, const std::map<std::string, WorkerSpec>& workers) {
+NodeServicesActor spawn_node_services(caf::actor_system& system, const std::map<std::string, WorkerSpec>& workers) {
   std::map<std::string, Served> files;
   for (const auto& [role, worker] : workers) {
     for (const ShippedFile& file : worker.files) {

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <caf/actor.hpp>
-#include <caf/fwd.hpp>
-
 #include <map>
 #include <string>
 
+#include "actors/runtime/protocol.h"
 #include "messages/cluster.h"
 
 namespace troupe {
@@ -15,7 +13,10 @@ struct ClearEntries {
   TROUPE_FIELDS()
 };
 
-/// What nodes need as they start: the files of `workers` and no others (FileRequest), and the trainers' table.
-caf::actor spawn_node_services(caf::actor_system& system, const std::map<std::string, WorkerSpec>& workers);
+using NodeServicesActor =
+    caf::typed_actor<Ask<FileRequest, Bytes>, Tell<SetEntry>, Ask<GetEntry, Bytes>, Tell<ClearEntries>>;
+
+/// What nodes need as they start: the files of `workers` and no others (FileRequest), and the rendezvous table.
+NodeServicesActor spawn_node_services(caf::actor_system& system, const std::map<std::string, WorkerSpec>& workers);
 
 }  // namespace troupe

@@ -1,20 +1,19 @@
 #include "actors/cluster/supervisor.h"
 
 #include <caf/actor_system.hpp>
-#include <caf/event_based_actor.hpp>
 #include <caf/response_promise.hpp>
+#include <caf/typed_event_based_actor.hpp>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <ranges>
 #include <utility>
 
-#include "actors/cluster/broadcast_proxy.h"
+#include "actors/cluster/broadcast.h"
 #include "actors/cluster/membership.h"
 #include "actors/cluster/network_actor_system.h"
 #include "actors/cluster/node_services.h"
 #include "actors/cluster/pools.h"
-#include "actors/runtime/failed_transfer.h"
 #include "actors/runtime/protocol.h"
 #include "engines/support/stopwatch.h"
 
@@ -26,27 +25,25 @@ constexpr std::chrono::milliseconds tick{100};
 constexpr double longest_tick_seconds = 0.5;
 constexpr double first_notice_seconds = 20.0;
 
-class Supervisor final : public caf::event_based_actor, private Membership::Listener {
+class Supervisor final : public SupervisorActor::base, private Membership::Listener {
  public:
   Supervisor(caf::actor_config& config, SupervisorSettings settings)
-      : caf::event_based_actor(config), settings_(std::move(settings)) {}
+      : SupervisorActor::base(config), settings_(std::move(settings)) {}
 
-  caf::behavior make_behavior() override {
+  behavior_type make_behavior() override {
     generators_ = spawn_generator_pool(system(), settings_.generator_capacity);
     rewards_ = spawn_reward_pool(system(), settings_.reward_capacity);
-    proxy_ = spawn_broadcast_proxy(system(), caf::actor_cast<caf::actor>(this));
+    proxy_ = spawn_broadcast_proxy(system(), SupervisorActor(this));
     services_ = spawn_node_services(system(), settings_.workers);
     set_down_handler([this](const caf::down_msg& down) {
-      const auto found =
-          std::ranges::find_if(processes_, [&](const auto& entry) { return entry.second.agent == down.source; });
+      const auto found = std::ranges::find_if(
+          processes_, [&](const auto& entry) { return entry.second.agent.address() == down.source; });
       if (found != processes_.end()) membership_->disconnect(found->first);
     });
     return {
-        [this](Begin& begin) { start(std::move(begin.launcher)); },
-        [this](Tick) { advance(); },
         [](Hello, std::int64_t version) { return greet(version); },
-        [this](const Join& join, const caf::actor& agent) { return admit(join, agent); },
-        [this](Ready ready, std::vector<caf::actor>& workers) { slot(ready.node, std::move(workers)); },
+        [this](const Join& join, const NodeHandle& agent) { return admit(join, agent); },
+        [this](Ready ready, const NodeActors& actors) { add_workers(ready.node, actors); },
         [this](const Heartbeat& heartbeat) -> caf::result<Done> {
           if (membership_->hear(heartbeat) != nullptr) return Done{};
           return to_error({.cause = "the controller has given this node up"});
@@ -60,18 +57,20 @@ class Supervisor final : public caf::event_based_actor, private Membership::List
         [this](GetEntry& entry) { return delegate(services_, std::move(entry)); },
         [this](FileRequest& file) { return delegate(services_, std::move(file)); },
         [this](const Delivery& delivery) { return delegate(proxy_, delivery); },
+        [this](LaunchNodes& launch) { start(std::move(launch.launcher)); },
+        [this](const AwaitRoles&) { return await_roles(); },
+        [this](const DiagnoseFailure& question) { return diagnose(question.failure); },
+        [this](const ReleaseNodes& release) { return release_nodes(release.all); },
         [this](const Installed& published) { membership_->note_version(published.version); },
         [this](const Failure& failure) { on_failure(failure); },
-        [this](const Assemble&) { return assemble(); },
-        [this](const Inquire& inquiry) { return inquire(inquiry.failure); },
-        [this](const Release& release) { return release_nodes(release.all); },
+        [this](Tick) { advance(); },
     };
   }
 
   void on_exit() override {
     end_roles(caf::exit_reason::user_shutdown);
-    for (caf::actor* helper : {&proxy_, &services_})
-      send_exit(std::exchange(*helper, nullptr), caf::exit_reason::user_shutdown);
+    send_exit(std::exchange(proxy_, nullptr), caf::exit_reason::user_shutdown);
+    send_exit(std::exchange(services_, nullptr), caf::exit_reason::user_shutdown);
     generators_ = nullptr;
     rewards_ = nullptr;
     processes_.clear();
@@ -81,14 +80,14 @@ class Supervisor final : public caf::event_based_actor, private Membership::List
 
  private:
   struct Process {
-    caf::actor agent;
-    std::vector<caf::actor> workers;
-    std::int64_t heartbeats_at_inquiry = -1;
+    NodeHandle agent;
+    NodeActors actors;
+    std::int64_t heartbeats_at_failure = -1;
   };
 
   void start(std::shared_ptr<Launcher> launcher) {
     launcher_ = std::move(launcher);
-    membership_.emplace(settings_.nodes, settings_.cluster, *launcher_, static_cast<Membership::Listener&>(*this));
+    membership_.emplace(settings_.nodes, settings_.limits, *launcher_, static_cast<Membership::Listener&>(*this));
     advance();
   }
 
@@ -111,23 +110,23 @@ class Supervisor final : public caf::event_based_actor, private Membership::List
     });
   }
 
-  /// Until the roles are assembled there is no controller, whose watcher explains any other stall.
+  /// Until the roles are ready there is no controller, whose watcher explains any other stall.
   void explain_wait() {
     if (policy_ || failure_ || membership_->is_ready()) {
-      assembling_ = {};
+      starting_ = {};
       next_notice_seconds_ = first_notice_seconds;
       return;
     }
-    if (assembling_.seconds() < first_notice_seconds) return;
-    const std::string text = fmt::format("for {:.0f} s the controller has been waiting for {}", assembling_.seconds(),
-                                         membership_->awaited());
+    if (starting_.seconds() < first_notice_seconds) return;
+    const std::string text =
+        fmt::format("for {:.0f} s the controller has been waiting for {}", starting_.seconds(), membership_->awaited());
     if (settings_.live != nullptr) settings_.live->update([&](RunStatus& status) { status.stall = text; });
-    if (assembling_.seconds() < next_notice_seconds_) return;
+    if (starting_.seconds() < next_notice_seconds_) return;
     next_notice_seconds_ *= 2;
     spdlog::warn(text);
   }
 
-  caf::result<Assignment> admit(const Join& join, const caf::actor& agent) {
+  caf::result<Assignment> admit(const Join& join, const NodeHandle& agent) {
     try {
       if (!membership_) throw std::runtime_error("the run has not begun");
       const Node& node = membership_->join(join);
@@ -145,62 +144,61 @@ class Supervisor final : public caf::event_based_actor, private Membership::List
     }
   }
 
-  void slot(std::int64_t id, std::vector<caf::actor> workers) {
+  void add_workers(std::int64_t id, const NodeActors& actors) {
     const Node* node = membership_->mark_ready(id);
     if (node == nullptr) return;
-    for (std::size_t index = 0; index < node->plan.slots.size(); ++index) {
-      const std::string& role = node->plan.slots[index].role;
-      const caf::actor& actor = workers.at(index);
-      if (role == role::generator) {
-        send(generators_, Member{id}, caf::actor_cast<GeneratorActor>(actor));
-        send(proxy_, Recipient{.node = id, .host = node->host}, actor);
-      } else if (role == role::reward) {
-        send(rewards_, Member{id}, caf::actor_cast<RewardActor>(actor));
-      } else if (role == role::broadcaster) {
-        send(proxy_, Subscribe{}, actor);
-      }
+    if (actors.generator) {
+      send(generators_, Member{id}, GeneratorActor(actors.generator));
+      send(proxy_, Recipient{.node = id, .host = node->host}, actors.generator);
     }
-    processes_.at(id).workers = std::move(workers);
+    if (actors.reward) send(rewards_, Member{id}, actors.reward);
+    if (actors.broadcaster) send(proxy_, Subscribe{}, actors.broadcaster);
+    processes_.at(id).actors = actors;
   }
 
-  ClusterStatus assemble() {
+  ClusterStatus await_roles() {
     if (failure_ || !membership_->is_ready()) return {.settled = failure_.has_value(), .failure = failure_};
     report_workers();  // A first step can end before the next tick.
     trainers_lost_ = false;
-    policy_ = group_of(role::policy);
-    critic_ = group_of(role::critic);
+    if (const auto ranks = ranks_of(role::policy, &NodeActors::policy); !ranks.empty()) {
+      policy_ = spawn_policy_group(system(), ranks, settings_.layouts.at(role::policy));
+    }
+    if (const auto ranks = ranks_of(role::critic, &NodeActors::critic); !ranks.empty()) {
+      critic_ = spawn_critic_group(system(), ranks, settings_.layouts.at(role::critic));
+    }
     return {.settled = true,
-            .cast = {.broadcaster = caf::actor_cast<BroadcasterActor>(proxy_),
-                     .generator = generators_,
-                     .reward = rewards_,
-                     .policy = policy_,
-                     .critic = critic_,
-                     .incarnation = incarnation_}};
+            .actors = {.broadcaster = proxy_,
+                       .generator = generators_,
+                       .reward = rewards_,
+                       .policy = policy_,
+                       .critic = critic_},
+            .incarnation = incarnation_};
   }
 
-  PolicyActor group_of(const char* role) {
-    std::vector<PolicyActor> ranks;
+  template <class Handle>
+  std::vector<Handle> ranks_of(const char* role, Handle NodeActors::* actor) const {
+    std::vector<Handle> ranks;
     for (const auto& [id, process] : processes_) {
       const std::vector<WorkerSlot>& slots = membership_->find(id)->plan.slots;
       const auto slot = std::ranges::find(slots, std::string(role), &WorkerSlot::role);
       if (slot == slots.end()) continue;
       ranks.resize(std::max(ranks.size(), static_cast<std::size_t>(slot->rank) + 1));
-      ranks[slot->rank] = caf::actor_cast<PolicyActor>(process.workers.at(slot - slots.begin()));
+      ranks[slot->rank] = process.actors.*actor;
     }
-    return ranks.empty() ? PolicyActor() : spawn_trainer_group(system(), ranks, settings_.layouts.at(role));
+    return ranks;
   }
 
   /// A rank's error may be only the echo of another's death. So every trainer must first show that it lives.
-  ClusterStatus inquire(const Failure& failure) {
+  ClusterStatus diagnose(const Failure& failure) {
     if (!failure_ && !trainers_lost_) {
       bool all_live = true;
       for (auto& [id, process] : processes_) {
         const Node& node = *membership_->find(id);
-        if (process.heartbeats_at_inquiry < 0) process.heartbeats_at_inquiry = node.heartbeats;
-        if (node.trains() && node.heartbeats < process.heartbeats_at_inquiry + 2) all_live = false;
+        if (process.heartbeats_at_failure < 0) process.heartbeats_at_failure = node.heartbeats;
+        if (node.trains() && node.heartbeats < process.heartbeats_at_failure + 2) all_live = false;
       }
       if (!all_live) return {};
-      if (failure.cause.find(failed_transfer) != std::string::npos) membership_->lose_trainers(failure);
+      if (failure.kind == FailureKind::transfer) membership_->lose_trainers(failure);
     }
     return {.settled = true, .can_recover = !failure_ && trainers_lost_, .failure = failure_};
   }
@@ -220,7 +218,7 @@ class Supervisor final : public caf::event_based_actor, private Membership::List
   void on_gone(const Node& node, const std::string& reason) override {
     const auto process = processes_.extract(node.id);
     send(process.mapped().agent, Dismissal{reason});
-    demonitor(process.mapped().agent);
+    demonitor(process.mapped().agent.address());
     send(generators_, Member{node.id});
     send(rewards_, Member{node.id});
     send(proxy_, Member{node.id});
@@ -250,9 +248,8 @@ class Supervisor final : public caf::event_based_actor, private Membership::List
 
   /// The controller monitors these, and ends for the same reason.
   void end_trainers(const caf::error& reason) {
-    for (PolicyActor* group : {&policy_, &critic_}) {
-      if (*group) send_exit(std::exchange(*group, nullptr), reason);
-    }
+    if (policy_) send_exit(std::exchange(policy_, nullptr), reason);
+    if (critic_) send_exit(std::exchange(critic_, nullptr), reason);
   }
 
   void end_roles(const caf::error& reason) {
@@ -270,15 +267,15 @@ class Supervisor final : public caf::event_based_actor, private Membership::List
   std::optional<Membership> membership_;
   std::map<std::int64_t, Process> processes_;
   Stopwatch since_tick_;
-  Stopwatch assembling_;
+  Stopwatch starting_;
   double next_notice_seconds_ = first_notice_seconds;
 
   Pool<GeneratorActor> generators_;
   Pool<RewardActor> rewards_;
   PolicyActor policy_;
-  PolicyActor critic_;
-  caf::actor proxy_;
-  caf::actor services_;
+  CriticActor critic_;
+  BroadcastProxyActor proxy_;
+  NodeServicesActor services_;
 
   std::int64_t incarnation_ = 0;
   bool trainers_lost_ = false;
@@ -287,7 +284,7 @@ class Supervisor final : public caf::event_based_actor, private Membership::List
 
 }  // namespace
 
-caf::actor spawn_supervisor(caf::actor_system& system, const SupervisorSettings& settings) {
+SupervisorActor spawn_supervisor(caf::actor_system& system, const SupervisorSettings& settings) {
   return system.spawn<Supervisor>(settings);
 }
 

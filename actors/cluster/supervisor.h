@@ -1,6 +1,5 @@
 #pragma once
 
-#include <caf/actor.hpp>
 #include <caf/allowed_unsafe_message_type.hpp>
 
 #include <map>
@@ -9,15 +8,17 @@
 #include <string>
 #include <vector>
 
+#include "actors/actor_factories.h"
+#include "actors/cluster/membership.h"
+#include "actors/cluster/supervisor_protocol.h"
 #include "actors/cluster/trainer_group.h"
-#include "actors/controller.h"
+#include "actors/runtime/live_run.h"
 #include "messages/cluster.h"
-#include "pipelines/launch/launcher.h"
 
 namespace troupe {
 
 struct SupervisorSettings {
-  ClusterConfig cluster;
+  SupervisionLimits limits;
   std::vector<NodePlan> nodes;
   std::string config;                         ///< For the nodes, as YAML.
   std::map<std::string, WorkerSpec> workers;  ///< What a worker of each role is sent, but for its rank and devices.
@@ -28,36 +29,48 @@ struct SupervisorSettings {
 };
 
 /// Has the nodes launched. It comes once the supervisor has an address.
-struct Begin {
+struct LaunchNodes {
   std::shared_ptr<Launcher> launcher;
 };
 
-/// These three are answered at once with a Muster, which may say to ask again.
-struct Assemble {};
+/// Asks for the roles' handles, which are there once every node is ready.
+struct AwaitRoles {};
+
 /// Asks whether a controller's failure came from a lost trainer or a failed transfer.
-struct Inquire {
+struct DiagnoseFailure {
   Failure failure;
 };
+
 /// Ends the nodes: those that hold the weights only if `all`. The answer is settled when they have gone.
-struct Release {
+struct ReleaseNodes {
   bool all = false;
 };
 
+/// The answer comes at once. Until it is settled, ask again.
 struct ClusterStatus {
   bool settled = false;
-  Cast cast;                       ///< For Assemble.
-  bool can_recover = false;        ///< For Inquire.
+  Actors actors;                   ///< For AwaitRoles.
+  std::int64_t incarnation = 0;    ///< For AwaitRoles: how many times the trainers have been replaced.
+  bool can_recover = false;        ///< For DiagnoseFailure.
   std::optional<Failure> failure;  ///< Of the cluster, for good.
 };
 
+/// Its whole interface, which only the controller's process uses.
+using SupervisorActor = SupervisorHandle::extend<Tell<LaunchNodes>, Ask<AwaitRoles, ClusterStatus>,
+                                                 Ask<DiagnoseFailure, ClusterStatus>, Ask<ReleaseNodes, ClusterStatus>,
+                                                 // A version has been published.
+                                                 Tell<Installed>,
+                                                 // Fails the cluster for good.
+                                                 Tell<Failure>, Tell<Tick>>;
+
 /// The one actor that nodes can reach. It gives them their assignments, keeps the roles' handles up to date as they
 /// come and go, and ends every actor that it made when it is sent an exit.
-caf::actor spawn_supervisor(caf::actor_system& system, const SupervisorSettings& settings);
+SupervisorActor spawn_supervisor(caf::actor_system& system, const SupervisorSettings& settings);
 
 }  // namespace troupe
 
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Begin)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Assemble)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Inquire)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Release)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::LaunchNodes)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::AwaitRoles)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::DiagnoseFailure)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::ReleaseNodes)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::ClusterStatus)

@@ -59,45 +59,54 @@ Answer combine(const std::vector<Answer>& parts) {
 
 class TrainerGroup final : public PolicyActor::base {
  public:
-  TrainerGroup(caf::actor_config& config, std::vector<PolicyActor> ranks, TrainerLayout layout)
+  TrainerGroup(caf::actor_config& config, std::vector<TrainerActor> ranks, std::vector<PolicyActor> policies,
+               TrainerLayout layout)
       : PolicyActor::base(config),
         ranks_(std::move(ranks)),
+        policies_(std::move(policies)),
         tp_size_(layout.tensor_parallel),
         holders_(layout.sharded ? ranks_.size() : tp_size_) {}
 
   behavior_type make_behavior() override {
     return {
         [this](ForwardRequest& message) {
-          return scatter<ForwardResult>(shards(message, split_batch(std::move(message.batch), dp_size())), tp_size_);
+          return scatter<ForwardResult>(
+              ranks_, split_requests(message, split_batch(std::move(message.batch), dp_size())), tp_size_);
         },
         [this](AccumulateRequest& message) {
           return scatter<AccumulateResult>(
-              shards(message, split_batch(std::move(message.batch), dp_size(), &message.loss)), tp_size_);
+              ranks_, split_requests(message, split_batch(std::move(message.batch), dp_size(), &message.loss)),
+              tp_size_);
         },
-        [this](const StepRequest& message) { return scatter<StepResult>(std::vector(ranks_.size(), message)); },
-        [this](StateRequest message) { return scatter<TrainerState>(std::vector(holders_, message)); },
-        [this](const TrainerState& message) { return scatter<Done>(std::vector(ranks_.size(), message)); },
-        [this](const ModelChoice& message) { return scatter<Done>(std::vector(ranks_.size(), message)); },
-        [this](StatusRequest message) { return scatter<RoleStatus>(std::vector{message}); },
-        [this](SnapshotRequest message) { return scatter<WeightSnapshot>(std::vector(holders_, message)); },
+        [this](const StepRequest& message) { return scatter<StepResult>(ranks_, std::vector(ranks_.size(), message)); },
+        [this](StateRequest message) { return scatter<TrainerState>(ranks_, std::vector(holders_, message)); },
+        [this](const TrainerState& message) { return scatter<Done>(ranks_, std::vector(ranks_.size(), message)); },
+        [this](const ModelChoice& message) { return scatter<Done>(ranks_, std::vector(ranks_.size(), message)); },
+        [this](StatusRequest message) { return scatter<RoleStatus>(ranks_, std::vector{message}); },
+        [this](SnapshotRequest message) { return scatter<WeightSnapshot>(policies_, std::vector(holders_, message)); },
     };
   }
 
-  void on_exit() override { ranks_.clear(); }
+  void on_exit() override {
+    ranks_.clear();
+    policies_.clear();
+  }
 
  private:
   [[nodiscard]] std::size_t dp_size() const { return ranks_.size() / tp_size_; }
 
   template <class Request>
-  static std::vector<Request> shards(const Request& whole, std::vector<TrainingBatch> batches) {
+  static std::vector<Request> split_requests(const Request& whole, std::vector<TrainingBatch> batches) {
     std::vector<Request> requests(batches.size(), whole);
     for (std::size_t rank = 0; rank < batches.size(); ++rank) requests[rank].batch = std::move(batches[rank]);
     return requests;
   }
 
-  /// Sends request i to the ith `tp_size` of ranks, whose first answers for it. The first error is the answer.
-  template <class Answer, class Request>
-  caf::typed_response_promise<Answer> scatter(std::vector<Request> requests, std::size_t tp_size = 1) {
+  /// Sends request i to the ith group of `tp_size` ranks, whose first rank answers for it. The first error is the
+  /// answer.
+  template <class Answer, class Handle, class Request>
+  caf::typed_response_promise<Answer> scatter(const std::vector<Handle>& ranks, std::vector<Request> requests,
+                                              std::size_t tp_size = 1) {
     struct Round {
       std::vector<Request> requests;  ///< Kept, so that any tensors in them stay on offer.
       std::vector<Answer> answers;
@@ -108,7 +117,7 @@ class TrainerGroup final : public PolicyActor::base {
     const auto round = std::make_shared<Round>(std::move(requests), std::vector<Answer>(count), count * tp_size,
                                                make_response_promise<Answer>());
     for (std::size_t rank = 0; rank < count * tp_size; ++rank) {
-      request(ranks_[rank], caf::infinite, round->requests[rank / tp_size])
+      request(ranks.at(rank), caf::infinite, round->requests[rank / tp_size])
           .then(
               [round, rank, tp_size](Answer& answer) {
                 if (rank % tp_size == 0) round->answers[rank / tp_size] = std::move(answer);
@@ -121,16 +130,21 @@ class TrainerGroup final : public PolicyActor::base {
     return round->promise;
   }
 
-  std::vector<PolicyActor> ranks_;
+  std::vector<TrainerActor> ranks_;
+  std::vector<PolicyActor>
+      policies_;  ///< The same ranks. A critic's group has none, and its handle takes no SnapshotRequest.
   std::size_t tp_size_;
-  std::size_t holders_;  ///< So many of the first ranks make up one model.
+  std::size_t holders_;  ///< The first so many ranks hold one whole copy of the model between them.
 };
 
 }  // namespace
 
-PolicyActor spawn_trainer_group(caf::actor_system& system, const std::vector<PolicyActor>& ranks,
-                                TrainerLayout layout) {
-  return system.spawn<TrainerGroup>(ranks, layout);
+PolicyActor spawn_policy_group(caf::actor_system& system, const std::vector<PolicyActor>& ranks, TrainerLayout layout) {
+  return system.spawn<TrainerGroup>(std::vector<TrainerActor>(ranks.begin(), ranks.end()), ranks, layout);
+}
+
+CriticActor spawn_critic_group(caf::actor_system& system, const std::vector<CriticActor>& ranks, TrainerLayout layout) {
+  return system.spawn<TrainerGroup>(ranks, std::vector<PolicyActor>(), layout);
 }
 
 }  // namespace troupe

@@ -8,12 +8,15 @@ namespace troupe {
 
 struct TrainerLayout {
   std::size_t tensor_parallel = 1;  ///< So many neighbouring ranks get the same batch.
-  bool sharded = false;             ///< All ranks hold pieces of the model, and not just the first of those teams.
+  bool sharded =
+      false;  ///< With FSDP every rank holds a shard. Without, the first tensor-parallel group is a whole model.
 };
 
-/// A trainer's ranks behind one handle. It shares out each batch by tokens, has them all take each step, and joins the
-/// pieces of their weights. A group of critics must not be asked for a snapshot.
-PolicyActor spawn_trainer_group(caf::actor_system& system, const std::vector<PolicyActor>& ranks,
-                                TrainerLayout layout = {});
+/// A trainer's ranks behind one handle. It splits each batch by tokens among the data-parallel ranks, has them all take
+/// each step, and joins the shards of their weights.
+PolicyActor spawn_policy_group(caf::actor_system& system, const std::vector<PolicyActor>& ranks,
+                               TrainerLayout layout = {});
+CriticActor spawn_critic_group(caf::actor_system& system, const std::vector<CriticActor>& ranks,
+                               TrainerLayout layout = {});
 
 }  // namespace troupe

@@ -6,11 +6,7 @@
 #include <caf/actor_system_config.hpp>
 
 #include <functional>
-#include <stop_token>
 #include <vector>
-
-#include "actors/controller.h"
-#include "pipelines/driver/run_outcome.h"
 
 namespace troupe {
 
@@ -32,17 +28,15 @@ class ActorSystem {
     return actor;
   }
 
-  /// Blocks until the controller has ended, which a request on `stop` makes it do: by an order if there is something
-  /// to save, and otherwise at once. The outcome has no weights.
-  RunOutcome wait_for(const ControllerActor& controller, const std::stop_token& stop, bool saves = false);
-
-  /// Gives an order from a thread that is no actor's.
-  CommandReply steer(const ControllerActor& controller, const Command& command);
-
   /// Ends an actor, and waits until it has.
-  void end(const caf::actor& actor);
+  template <class Handle>
+  void end(const Handle& actor) {
+    end_untyped(caf::actor_cast<caf::actor>(actor));
+  }
 
  private:
+  void end_untyped(const caf::actor& actor);
+
   caf::actor_system_config config_;
   caf::actor_system system_;
   std::vector<caf::actor> actors_;

@@ -4,16 +4,17 @@
 #include <caf/atom.hpp>
 #include <caf/make_message.hpp>
 
-#include "actors/driver.h"
-#include "actors/runtime/failed_transfer.h"
-#include "engines/weight_sync/tensor_exchange.h"
+#include "actors/runtime/role_error.h"
+#include "engines/network/transfer_error.h"
 
 namespace troupe {
 namespace {
 constexpr caf::atom_value failure_category = caf::atom("troupe");
 }  // namespace
 
-thread_local std::function<void(const std::string& cause)> codec::on_unsendable;
+caf::error codec::refusal(const CodecError& error) {
+  return to_error({.cause = error.what()});
+}
 
 caf::error to_error(const Failure& failure) {
   return {1, failure_category, caf::make_message(failure)};
@@ -23,9 +24,11 @@ caf::error to_error(const char* role, const std::exception_ptr& exception) {
   try {
     std::rethrow_exception(exception);
   } catch (const RoleError& error) {
-    return to_error({.role = error.role(), .cause = error.what()});
+    return to_error(error.failure());
   } catch (const TransferError& error) {
-    return to_error({.role = role, .cause = std::string(failed_transfer) + error.what()});
+    return to_error({.role = role,
+                     .cause = std::string("a transfer of tensors failed: ") + error.what(),
+                     .kind = FailureKind::transfer});
   } catch (const std::exception& error) {
     return to_error({.role = role, .cause = error.what()});
   } catch (...) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <coroutine>
+#include <list>
 #include <utility>
 #include <variant>
 
@@ -64,6 +65,23 @@ class [[nodiscard]] Task {
 
   Handle handle_;
   bool started_ = false;
+};
+
+/// Owns tasks that nobody awaits.
+class BackgroundTasks {
+ public:
+  void start(Task<> task) {
+    // Sweeping only when the list has doubled keeps a start at constant cost.
+    if (tasks_.size() >= sweep_at_) {
+      tasks_.remove_if([](const Task<>& each) { return each.done(); });
+      sweep_at_ = 2 * tasks_.size() + 1;
+    }
+    tasks_.emplace_back(std::move(task)).start();
+  }
+
+ private:
+  std::list<Task<>> tasks_;
+  std::size_t sweep_at_ = 0;
 };
 
 }  // namespace troupe

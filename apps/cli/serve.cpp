@@ -9,7 +9,7 @@
 #include "apps/tinker/api.h"
 #include "apps/tinker/http_server.h"
 #include "pipelines/config/serve_keys.h"
-#include "pipelines/serve/role_line.h"
+#include "pipelines/serve/role_client.h"
 #include "pipelines/serve/server_run.h"
 
 namespace troupe {
@@ -37,13 +37,13 @@ int serve_command(const ConfigArguments& arguments) {
 
   const StopOnSignal stop;
   ServerRun run(plan, diagnostics.warnings());
-  RoleLine line([&server](RoleLine::Job job) { server.post(std::move(job)); });
-  tinker::Api api(run, line, read_api_key(config));
+  RoleClient roles([&server](RoleClient::Job job) { server.post(std::move(job)); });
+  tinker::Api api(run, roles, read_api_key(config));
   const std::jthread serving([&](const std::stop_token& token) {
     const std::stop_callback on_stop(token, [&] { server.stop(); });
     server.run(api);
   });
-  const RunOutcome outcome = run.run(line, stop.token(), [&] {
+  const TrainResult outcome = run.run(roles, stop.token(), [&] {
     spdlog::info("serving {} at {}", served_name(plan), url);
     if (!api.set_ready(true)) print_result(url + "\n");
   });

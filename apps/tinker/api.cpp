@@ -46,7 +46,7 @@ HttpResponse encode(const Result* result, bool as_protobuf) {
 
 }  // namespace
 
-Api::Api(ServerRun& run, RoleLine& line, std::optional<std::string> key)
+Api::Api(ServerRun& run, RoleClient& line, std::optional<std::string> key)
     : config_(run.plan().config.serve),
       key_(std::move(key)),
       base_model_(served_name(run.plan())),
@@ -66,7 +66,7 @@ Api::Api(ServerRun& run, RoleLine& line, std::optional<std::string> key)
     models_.lose_all(reason);
     samplers_.lose_weights(reason);
   });
-  line.on_wind_down([this](RoleLine::Job done) {
+  line.on_wind_down([this](RoleClient::Job done) {
     models_.close({.by_user = false, .text = "the server was stopped"}, std::move(done));
   });
 }

@@ -26,7 +26,7 @@ namespace troupe::tinker {
 /// The Tinker API's routes. All but `prepare`, `set_ready` and `tally` runs on the HTTP server's thread.
 class Api final : public HttpHandler {
  public:
-  Api(ServerRun& run, RoleLine& line, std::optional<std::string> key);
+  Api(ServerRun& run, RoleClient& line, std::optional<std::string> key);
 
   [[nodiscard]] HttpResponse admit(const HttpRequest& request) const override;
   [[nodiscard]] Handling prepare(HttpRequest request, const std::string& body) override;

@@ -64,7 +64,7 @@ std::string random_id() {
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
 }
 
-Catalogue::Catalogue(const SavedModels& saved, const Models& models, RoleLine& line, std::string base_model,
+Catalogue::Catalogue(const SavedModels& saved, const Models& models, RoleClient& line, std::string base_model,
                      fs::path scratch)
     : saved_(saved), models_(models), line_(line), base_model_(std::move(base_model)), scratch_(std::move(scratch)) {
   remove_archives(scratch_);

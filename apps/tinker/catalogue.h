@@ -23,7 +23,7 @@ std::string random_id();
 class Catalogue {
  public:
   /// It keeps archives in `scratch` while their links last.
-  Catalogue(const SavedModels& saved, const Models& models, RoleLine& line, std::string base_model,
+  Catalogue(const SavedModels& saved, const Models& models, RoleClient& line, std::string base_model,
             std::filesystem::path scratch);
   ~Catalogue();
   Catalogue(const Catalogue&) = delete;
@@ -62,7 +62,7 @@ class Catalogue {
 
   const SavedModels& saved_;
   const Models& models_;
-  RoleLine& line_;
+  RoleClient& line_;
   std::string base_model_;
   std::filesystem::path scratch_;
   std::map<std::string, Link> links_;        ///< By the paths of their URLs.

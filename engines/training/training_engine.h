@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
 
 #include "engines/devices/placement.h"
 #include "engines/hub/model_source.h"
 #include "engines/model/head.h"
 #include "engines/support/registry.h"
 #include "engines/weights/lora_settings.h"
+#include "messages/requests.h"
 #include "messages/training.h"
 #include "messages/weights.h"
 
@@ -64,6 +66,11 @@ class TrainingEngine {
 
   /// Also clears the summed gradient.
   virtual void restore(const TrainerState& state) = 0;
+
+  /// A new model on this one's starting weights. Only a server's base model makes any.
+  [[nodiscard]] virtual std::shared_ptr<TrainingEngine> make_model(const ModelRecipe& /*recipe*/) {
+    throw std::logic_error("this trainer has only one model");
+  }
 };
 
 /// Built in: `replicated` and `sharded`.

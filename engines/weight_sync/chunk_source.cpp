@@ -45,6 +45,10 @@ Chunk cut(const SharedItem& item, const Request& position) {
   return chunk;
 }
 
+Chunk failure_chunk(const std::exception& error) {
+  return {.header = {.answer = Answer::failed, .problem = std::string(error.what()).substr(0, max_problem_bytes)}};
+}
+
 }  // namespace
 
 SharedItem PinnedOffer::load(std::uint64_t index) {
@@ -70,8 +74,17 @@ SharedItem PinnedOffer::load(std::uint64_t index) {
   return item;
 }
 
-ChunkSource::ChunkSource(std::shared_ptr<PinnedOffer> offer, std::function<void()> wake)
-    : wake_(std::move(wake)), thread_([this, pin = std::move(offer)](std::stop_token stop) mutable {
+std::string PinnedOffer::name_of(std::uint64_t index) {
+  const std::scoped_lock lock(mutex_);
+  if (!names_) names_ = tensors_->names();
+  return names_->at(index - 1);
+}
+
+ChunkSource::ChunkSource(std::shared_ptr<PinnedOffer> offer, std::function<void()> wake,
+                         std::shared_ptr<LinkSender> links)
+    : wake_(std::move(wake)),
+      links_(std::move(links)),
+      thread_([this, pin = std::move(offer)](std::stop_token stop) mutable {
         run(std::move(pin), std::move(stop));
         stopped_ = true;
       }) {}
@@ -101,6 +114,11 @@ void ChunkSource::run(std::shared_ptr<PinnedOffer> offer, std::stop_token stop) 
   std::future<SharedItem> ahead;  // Holding it keeps it among the offer's loaded items.
   while (const std::optional<Cursor> cursor = wait_for_credit(stop)) {
     const Request& position = cursor->position;
+    const bool linked = position.link_device && links_ && links_->can_link(*position.link_device);
+    if (linked && position.item != names_item) {
+      if (!send_over_link(*offer, position)) return;
+      continue;
+    }
     std::optional<Chunk> chunk;
     try {
       if (!item || item->index != position.item) {
@@ -108,17 +126,34 @@ void ChunkSource::run(std::shared_ptr<PinnedOffer> offer, std::stop_token stop) 
         item = offer->load(position.item);
         ahead = {};
         // Behind a smaller tensor, the window lets this thread read the next one in time.
-        if (item && item->count() * sizeof(float) > window * chunk_bytes) {
+        if (item && !position.link_device && item->count() * sizeof(float) > window * chunk_bytes) {
           ahead = std::async(std::launch::async, &PinnedOffer::load, offer, position.item + 1);
         }
       }
       if (item) chunk = cut(item, position);
+      if (chunk) chunk->header.can_link = linked;
     } catch (const std::exception& error) {
-      chunk = Chunk{
-          .header = {.answer = Answer::failed, .problem = std::string(error.what()).substr(0, max_problem_bytes)}};
+      chunk = failure_chunk(error);
     }
     publish(position.epoch, std::move(chunk));
   }
+}
+
+/// Returns false if the link failed after the receiver was told to expect the values. It then finds that out itself.
+bool ChunkSource::send_over_link(PinnedOffer& offer, const Request& position) {
+  try {
+    links_->send(position, offer.tensors(), offer.name_of(position.item), [&](Reply header) {
+      on_link_ = true;
+      header.item = position.item;
+      header.checksum = checksum({});
+      publish(position.epoch, Chunk{.header = std::move(header)});
+    });
+  } catch (const std::exception& error) {
+    if (on_link_) return false;
+    publish(position.epoch, failure_chunk(error));
+  }
+  on_link_ = false;
+  return true;
 }
 
 std::optional<ChunkSource::Cursor> ChunkSource::wait_for_credit(std::stop_token stop) {
@@ -142,6 +177,7 @@ void ChunkSource::publish(std::uint64_t epoch, std::optional<Chunk> chunk) {
     if (position.offset == chunk->header.count) {
       ++position.item;
       position.offset = 0;
+      if (position.link_device) cursor_.ended = true;
     }
     ready_.push_back(std::move(*chunk));
   }

@@ -24,6 +24,10 @@ class PinnedOffer {
   /// Null past the last one.
   std::shared_ptr<const Item> load(std::uint64_t index);
 
+  /// For a link, which reads a tensor where it lies. Throws std::out_of_range past the last one.
+  std::string name_of(std::uint64_t index);
+  [[nodiscard]] const NamedTensors& tensors() const { return *tensors_; }
+
   /// True if the tensors would be freed but for this pin.
   [[nodiscard]] bool is_last_holder() const { return tensors_.use_count() == 1; }
 
@@ -37,8 +41,8 @@ class PinnedOffer {
 /// Reads tensors and cuts them into one stream's chunks, on a thread of its own so that nobody else waits for that.
 class ChunkSource {
  public:
-  /// `wake` is called, from that thread, whenever there is something to take.
-  ChunkSource(std::shared_ptr<PinnedOffer> offer, std::function<void()> wake);
+  /// `wake` is called, from that thread, whenever there is something to take. `links` may be null.
+  ChunkSource(std::shared_ptr<PinnedOffer> offer, std::function<void()> wake, std::shared_ptr<LinkSender> links);
 
   /// Drops what was made for the last opening.
   void open(const Request& request);
@@ -47,7 +51,11 @@ class ChunkSource {
 
   /// Does not wait, as the destructor would until `stopped`.
   void stop() { thread_.request_stop(); }
+  /// Also true once a link has failed under it.
   [[nodiscard]] bool stopped() const { return stopped_; }
+
+  /// While values cross a link, the receiver says nothing here.
+  [[nodiscard]] bool is_on_link() const { return on_link_; }
 
  private:
   struct Cursor {
@@ -57,15 +65,18 @@ class ChunkSource {
   };
 
   void run(std::shared_ptr<PinnedOffer> offer, std::stop_token stop);
+  bool send_over_link(PinnedOffer& offer, const Request& position);
   std::optional<Cursor> wait_for_credit(std::stop_token stop);
   void publish(std::uint64_t epoch, std::optional<Chunk> chunk);
 
   std::function<void()> wake_;
+  std::shared_ptr<LinkSender> links_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   Cursor cursor_;
   std::vector<Chunk> ready_;
   std::atomic<bool> stopped_ = false;
+  std::atomic<bool> on_link_ = false;
   std::jthread thread_;
 };
 

@@ -73,6 +73,8 @@ void ChunkStream::fetch(std::uint64_t item, const Take& take) {
     request_.offset = 0;
     open(/*reconnect=*/!socket_);
   }
+  // If the item must be asked for again, its first values may be on the link already, so that takes a new link.
+  request_.link = 0;
   for (int retries = 0; request_.item == item;) {
     const std::vector<zmq::message_t> frames = receive();
     const std::optional<Reply> reply = frames.size() == 2 ? unseal_reply(frames[0]) : std::nullopt;
@@ -86,7 +88,12 @@ void ChunkStream::fetch(std::uint64_t item, const Take& take) {
       take(*reply, frames[1]);
     }
   }
-  flowing_ = true;
+  flowing_ = !request_.link_device;
+}
+
+void ChunkStream::use_link(std::string device, std::uint64_t link) {
+  request_.link_device = std::move(device);
+  request_.link = link;
 }
 
 void ChunkStream::open(bool reconnect) {

@@ -4,94 +4,53 @@
 #include <c10/core/StreamGuard.h>
 #include <spdlog/spdlog.h>
 
+#include <utility>
+
 #include "engines/support/interrupt.h"
 
 namespace troupe::links {
 
-std::optional<std::vector<std::string>> ReceivingEnd::begin(std::uint64_t offer) {
+std::optional<std::vector<std::string>> ReceivingEnd::names(transfer::ChunkStream& stream) {
   const std::scoped_lock lock(mutex_);
-  const Note request{.topic = Topic::names, .offer = offer};
-  Note reply;
-  try {
-    if (connection_) guarded([&] { reply = ask(request); });
-  } catch (const TransferError&) {  // NOLINT(bugprone-empty-catch): the sender may have dropped it since its last use.
-  }
-  if (!connection_ && !declined_) {
-    guarded([&] {
-      connect();
-      if (!declined_) reply = ask(request);
-    });
-  }
   if (declined_) return std::nullopt;
-  if (reply.topic == Topic::refusal) fail(reply.value);
-  return std::move(reply.names);
-}
-
-at::Tensor ReceivingEnd::fetch(std::uint64_t offer, const std::string& name, ComputeType type) {
-  const std::scoped_lock lock(mutex_);
-  if (!connection_) fail("the link has failed");
-  const bool bf16 = type == ComputeType::bf16;
-  Note reply;
-  at::Tensor tensor;
-  guarded([&] {
-    reply = ask({.topic = Topic::tensor, .offer = offer, .name = name, .bf16 = bf16});
-    if (reply.topic == Topic::refusal) return;
-    Wire& wire = *connection_->wire;
-    const c10::StreamGuard on_wire(wire.stream());
-    tensor = at::empty(reply.shape, at::device(wire.stream().device()).dtype(bf16 ? at::kBFloat16 : at::kFloat));
-    for_each_slice(tensor, [&](const at::Tensor& slice) { wire.pass(slice, settings_.timeout); });
-    // Or else the next tensor could get its memory before the engine has read it.
-    if (tensor.is_cuda()) tensor.record_stream(engines_stream(wire));
+  std::string bytes;
+  stream.use_link(settings_.device_identity, link_);
+  stream.fetch(transfer::names_item, [&](const transfer::Reply& header, const zmq::message_t& payload) {
+    declined_ = !header.can_link;
+    bytes += payload.to_string_view();
   });
-  if (reply.topic == Topic::refusal) fail(reply.value);
-  return tensor;
+  return declined_ ? std::nullopt : std::optional(transfer::decode_names(bytes));
 }
 
-void ReceivingEnd::finish(std::uint64_t offer) noexcept {
+at::Tensor ReceivingEnd::fetch(transfer::ChunkStream& stream, std::uint64_t item, at::ScalarType type) {
   const std::scoped_lock lock(mutex_);
+  transfer::Reply header;
   try {
-    if (connection_) connection_->notes->say({.topic = Topic::finish, .offer = offer});
-  } catch (const std::exception&) {
-    connection_.reset();
-  }
-}
-
-void ReceivingEnd::connect() {
-  connection_ = std::make_unique<Connection>();
-  connection_->conversation = exchange_->call(endpoint_);
-  connection_->notes = std::make_shared<Notes>(*connection_->conversation, settings_.connect_timeout);
-  declined_ = ask({.topic = Topic::hello, .name = settings_.device_identity}).topic == Topic::refusal;
-  if (declined_) {
-    connection_.reset();
-    return;
-  }
-  connection_->wire = connect_wire(settings_, receiver_rank, connection_->notes);
-  spdlog::info("weights from {} come over {}", endpoint_,
-               settings_.placement.device == DeviceKind::cuda ? "NCCL" : "Gloo");
-}
-
-Note ReceivingEnd::ask(const Note& request) {
-  connection_->notes->say(request);
-  // A sender that is alive may have to wait long for its own device.
-  std::optional<Note> reply = connection_->notes->hear(settings_.idle_lifetime);
-  if (!reply) throw TransferError("it has not answered");
-  return std::move(*reply);
-}
-
-void ReceivingEnd::guarded(const std::function<void()>& step) {
-  try {
-    step();
-  } catch (const Interrupted&) {
-    connection_.reset();
-    throw;
+    stream.use_link(settings_.device_identity, link_);
+    stream.fetch(item, [&](const transfer::Reply& reply, const zmq::message_t& /*payload*/) { header = reply; });
+    return receive(header, type);
   } catch (const std::exception& error) {
-    connection_.reset();
-    fail(error.what());
+    link_ = 0;
+    wire_.reset();
+    if (dynamic_cast<const Interrupted*>(&error) != nullptr) throw;
+    throw TransferError("cannot fetch tensors over the link to " + endpoint_ + ": " + error.what());
   }
 }
 
-void ReceivingEnd::fail(const std::string& problem) const {
-  throw TransferError("cannot fetch tensors over the link to " + endpoint_ + ": " + problem);
+at::Tensor ReceivingEnd::receive(const transfer::Reply& header, at::ScalarType type) {
+  if (header.link == 0) throw TransferError("it no longer offers a link");
+  if (std::exchange(link_, header.link) != header.link) {
+    wire_.reset();
+    wire_ = connect_wire(settings_, receiver_rank, link_);
+    spdlog::info("weights from {} come over {}", endpoint_,
+                 settings_.placement.device == DeviceKind::cuda ? "NCCL" : "Gloo");
+  }
+  const c10::StreamGuard on_wire(wire_->stream());
+  at::Tensor tensor = at::empty(header.shape, at::device(wire_->stream().device()).dtype(type));
+  for_each_slice(tensor, [&](const at::Tensor& slice) { wire_->pass(slice, settings_.timeout); });
+  // Otherwise the next tensor could get this one's memory before the engine has read it.
+  if (tensor.is_cuda()) tensor.record_stream(engines_stream(tensor.device()));
+  return tensor;
 }
 
 }  // namespace troupe::links

@@ -4,93 +4,83 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/StreamGuard.h>
 
+#include <map>
+#include <mutex>
 #include <utility>
 
-#include "engines/weight_sync/notes.h"
 #include "engines/weight_sync/wire.h"
 #include "engines/weights/device_tensors.h"
+#include "engines/weights/model_weights.h"
 
 namespace troupe::links {
 namespace {
 
-/// In timeouts: how long a silent receiver keeps an offer in memory.
-constexpr int pin_lifetime = 3;
-
-/// NCCL refuses two ranks on one GPU.
-bool can_link(const std::string& own_device, const std::string& other_device) {
-  if (own_device.empty() || other_device.empty()) return own_device == other_device;
-  return own_device != other_device;
-}
-
-class SendingEnd {
+class SendingEnd final : public transfer::LinkSender {
  public:
-  SendingEnd(const LinkSettings& settings, const std::shared_ptr<Notes>& notes, FindOffer find)
-      : settings_(settings), notes_(notes), find_(std::move(find)), wire_(connect_wire(settings, sender_rank, notes)) {}
+  explicit SendingEnd(LinkSettings settings) : settings_(std::move(settings)) {}
 
-  void serve() {
-    const c10::StreamGuard on_wire(wire_->stream());
-    // A receiver does not retry a new link, so its first request counts as a part of connecting.
-    for (auto patience = settings_.connect_timeout;; patience = settings_.idle_lifetime) {
-      const std::optional<Note> note = notes_->hear(pinned_ ? pin_lifetime * settings_.timeout : patience);
-      if (!note && !pinned_) return;
-      if (note && note->topic != Topic::finish) {
-        answer(*note);
-      } else if (!note || note->offer == offer_) {
-        pinned_.reset();
-      }
-    }
+  /// NCCL refuses two ranks on one GPU.
+  [[nodiscard]] bool can_link(const std::string& device) const override {
+    const std::string& own = settings_.device_identity;
+    return own.empty() || device.empty() ? own == device : own != device;
+  }
+
+  void send(const transfer::Request& request, const NamedTensors& tensors, const std::string& name,
+            const std::function<void(transfer::Reply)>& announce) override {
+    const c10::AutoGradMode off(false);
+    if (at::get_num_threads() != 1) at::set_num_threads(1);  // This thread has no share of the cores.
+    Link link = take(request.link);
+    const c10::Stream engines = engines_stream(tensor_options(settings_.placement).device());
+    // The kernels that make an offer's tensors may not have run yet.
+    if (std::exchange(link.offer, request.offer) != request.offer) engines.synchronize();
+
+    c10::StreamGuard on_stream(link.wire ? link.wire->stream() : engines);
+    const at::Tensor tensor = read_tensor(tensors, name).contiguous();
+    on_stream.current_stream().synchronize();  // The receiver's timeout begins with the announcement.
+    announce({.shape = tensor.sizes().vec(), .link = link.id});
+
+    if (!link.wire) link.wire = connect_wire(settings_, sender_rank, link.id);
+    on_stream.reset_stream(link.wire->stream());
+    for_each_slice(tensor, [&](const at::Tensor& slice) {
+      link.wire->pass(slice.to(engines.device(), request.bf16 ? at::kBFloat16 : at::kFloat), settings_.timeout);
+    });
+    put_back(std::move(link));
   }
 
  private:
-  void answer(const Note& request) {
-    Note reply{.topic = request.topic};
-    at::Tensor tensor;
-    try {
-      pin(request.offer);
-      if (request.topic == Topic::names) {
-        reply.names = pinned_->names();
-      } else {
-        tensor = read_tensor(*pinned_, request.name).contiguous();
-        reply.shape = tensor.sizes().vec();
-        wire_->stream().synchronize();  // The receiver's timeout begins with the reply.
-      }
-    } catch (const std::exception& error) {
-      notes_->say({.topic = Topic::refusal, .value = error.what()});
-      return;
-    }
-    notes_->say(reply);
-    if (!tensor.defined()) return;
-    for_each_slice(tensor, [&](const at::Tensor& slice) {
-      wire_->pass(slice.to(wire_->stream().device(), request.bf16 ? at::kBFloat16 : at::kFloat), settings_.timeout);
-    });
+  using Clock = std::chrono::steady_clock;
+
+  struct Link {
+    std::uint64_t id = 0;
+    std::unique_ptr<Wire> wire;          ///< Null until it is connected.
+    std::optional<std::uint64_t> offer;  ///< The last that it sent from.
+    Clock::time_point used;
+  };
+
+  /// A link is out of `idle_` while it sends, so one that fails is dropped. An unknown id gives a new link.
+  Link take(std::uint64_t id) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(idle_, [&](const auto& entry) { return Clock::now() - entry.second.used > settings_.idle_lifetime; });
+    auto known = idle_.extract(id);
+    return known ? std::move(known.mapped()) : Link{.id = transfer::random_id() | 1U};
   }
 
-  void pin(std::uint64_t offer) {
-    if (pinned_ && offer == offer_) return;
-    offer_ = offer;
-    pinned_ = find_(offer);
-    if (!pinned_) throw std::runtime_error("it no longer holds them");
-    engines_stream(*wire_).synchronize();  // The kernels that make the tensors may not have run yet.
+  void put_back(Link link) {
+    const std::scoped_lock lock(mutex_);
+    link.used = Clock::now();
+    const std::uint64_t id = link.id;
+    idle_.emplace(id, std::move(link));
   }
 
   LinkSettings settings_;
-  std::shared_ptr<Notes> notes_;
-  FindOffer find_;
-  std::unique_ptr<Wire> wire_;
-  std::uint64_t offer_ = 0;
-  std::shared_ptr<const NamedTensors> pinned_;
+  std::mutex mutex_;
+  std::map<std::uint64_t, Link> idle_;
 };
 
 }  // namespace
 
-void serve_link(const LinkSettings& settings, Conversation& conversation, const FindOffer& find) {
-  const c10::AutoGradMode off(false);
-  at::set_num_threads(1);  // This thread has no share of the cores.
-  const auto notes = std::make_shared<Notes>(conversation, settings.connect_timeout);
-  const std::optional<Note> hello = notes->hear(settings.timeout);
-  const bool agreed = hello && can_link(settings.device_identity, hello->name);
-  notes->say({.topic = agreed ? Topic::hello : Topic::refusal});
-  if (agreed) SendingEnd(settings, notes, find).serve();
+std::shared_ptr<transfer::LinkSender> make_sending_end(LinkSettings settings) {
+  return std::make_shared<SendingEnd>(std::move(settings));
 }
 
 }  // namespace troupe::links

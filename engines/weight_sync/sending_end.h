@@ -1,10 +1,13 @@
 #pragma once
 
-#include "engines/weight_sync/weight_links.h"
+#include <memory>
+
+#include "engines/weight_sync/link_settings.h"
+#include "engines/weight_sync/transfer_protocol.h"
 
 namespace troupe::links {
 
-/// Sends what one receiver asks for, until it hangs up or has been idle too long. Throws if the link fails.
-void serve_link(const LinkSettings& settings, Conversation& conversation, const FindOffer& find);
+/// Keeps this process's links to its receivers, and sends over them what their streams ask for.
+std::shared_ptr<transfer::LinkSender> make_sending_end(LinkSettings settings);
 
 }  // namespace troupe::links

@@ -160,12 +160,12 @@ std::optional<TransferType> TensorExchange::type_of(const NamedTensors& tensors)
   return claim != nullptr ? std::optional(claim->type()) : std::nullopt;
 }
 
-void TensorExchange::host_conversations(ConversationHost host) {
-  parts_->server.host_conversations(std::move(host));
+void TensorExchange::set_link_sender(std::shared_ptr<transfer::LinkSender> links) {
+  parts_->server.set_link_sender(std::move(links));
 }
 
-std::unique_ptr<Conversation> TensorExchange::call(const std::string& endpoint) {
-  return std::make_unique<transfer::CallersEnd>(parts_->dialer, endpoint);
+std::unique_ptr<ChunkStream> TensorExchange::open_stream(const TensorsAddress& address, TransferType type) {
+  return std::make_unique<ChunkStream>(parts_->dialer, address, type);
 }
 
 }  // namespace troupe

@@ -6,10 +6,14 @@
 
 #include "engines/network/network.h"
 #include "engines/network/transfer_error.h"
-#include "engines/weight_sync/conversation.h"
 #include "messages/weights.h"
 
 namespace troupe {
+
+namespace transfer {
+class ChunkStream;
+class LinkSender;
+}  // namespace transfer
 
 /// How long an offer stands. A transfer that has begun also keeps its tensors, until it ends or goes silent.
 enum class Hold : std::uint8_t { while_alive, until_released };
@@ -48,9 +52,9 @@ class TensorExchange {
   /// In which type a claim on another process fetches. Nothing for any other tensors, joined ones too.
   static std::optional<TransferType> type_of(const NamedTensors& tensors);
 
-  /// For agreeing on some other way to move tensors. Until there is a host, calls fail.
-  void host_conversations(ConversationHost host);
-  std::unique_ptr<Conversation> call(const std::string& endpoint);
+  /// These two are for WeightLinks. Until there is a sender, this process tells receivers that it cannot link.
+  void set_link_sender(std::shared_ptr<transfer::LinkSender> links);
+  std::unique_ptr<transfer::ChunkStream> open_stream(const TensorsAddress& address, TransferType type);
 
  private:
   struct Parts;

@@ -7,6 +7,8 @@
 #include <array>
 #include <system_error>
 
+#include "engines/weight_sync/chunk_stream.h"
+
 namespace troupe::transfer {
 namespace {
 
@@ -33,15 +35,13 @@ TensorServer::~TensorServer() {
   wake();
   thread_.join();
   close_where([](std::uint64_t, const Stream&) { return true; });
-  for (auto& [id, call] : calls_) call.end->stop();
   stopping_.clear();
-  calls_.clear();
   ::close(wakeups_);
 }
 
-void TensorServer::host_conversations(ConversationHost host) {
-  const std::scoped_lock lock(host_mutex_);
-  host_ = std::move(host);
+void TensorServer::set_link_sender(std::shared_ptr<LinkSender> links) {
+  const std::scoped_lock lock(links_mutex_);
+  links_ = std::move(links);
 }
 
 void TensorServer::wake() const {
@@ -55,25 +55,24 @@ void TensorServer::serve(std::stop_token stop) {
     eventfd_t wakeups = 0;
     if (events[1].revents != 0) ::eventfd_read(wakeups_, &wakeups);
 
-    for (int turn = 0; turn < requests_per_poll; ++turn) {
+    for (int handled = 0; handled < requests_per_poll; ++handled) {
       const std::vector<zmq::message_t> frames = receive_frames(socket_, {});
       if (frames.empty()) break;
-      const std::optional<Request> request = unseal_request(frames.back());
-      if (request && request->ask == Ask::say) {
-        hear(frames.front().to_string(), *request, frames[1].to_string());
-      } else if (request) {
+      if (const std::optional<Request> request = unseal_request(frames.back()))
         handle(frames.front().to_string(), *request);
-      }
     }
-    pass_on_words();
     for (auto& [id, stream] : streams_) {
       for (Chunk& chunk : stream.source->take()) {
         ++stream.sent;
         send(stream.peer, std::move(chunk));
       }
     }
+    for (auto& [id, stream] : streams_) {
+      if (stream.source->is_on_link()) stream.heard = Clock::now();
+    }
     const Clock::time_point idle_since = Clock::now() - limits_.idle_timeout;
-    close_where([&](std::uint64_t, const Stream& stream) { return stream.heard < idle_since; });
+    close_where(
+        [&](std::uint64_t, const Stream& stream) { return stream.heard < idle_since || stream.source->stopped(); });
     limit_lingering_offers();
     std::erase_if(stopping_, [](const auto& source) { return source->stopped(); });
   }
@@ -82,11 +81,6 @@ void TensorServer::serve(std::stop_token stop) {
 void TensorServer::handle(const std::string& peer, const Request& request) {
   if (request.ask == Ask::open) {
     open(peer, request);
-    return;
-  }
-  if (const auto call = calls_.find(request.stream); call != calls_.end()) {
-    if (request.ask == Ask::close) call->second.end->stop();
-    answer(peer, request, {.answer = peer == call->second.peer ? Answer::status : Answer::lost});
     return;
   }
   if (request.ask == Ask::close || request.ask == Ask::release) {
@@ -105,35 +99,6 @@ void TensorServer::handle(const std::string& peer, const Request& request) {
   stream.heard = Clock::now();
   stream.source->raise_limit(std::min(request.limit, stream.sent + window));
   if (request.ask == Ask::probe) answer(peer, request, {.answer = Answer::status, .sequence = stream.sent});
-}
-
-void TensorServer::hear(const std::string& peer, const Request& request, std::string words) {
-  if (request.epoch == 0 && !calls_.contains(request.stream)) {
-    const std::scoped_lock lock(host_mutex_);
-    if (!host_ || calls_.size() >= limits_.streams) {
-      answer(peer, request, {.answer = Answer::failed, .problem = "it takes no calls"});
-      return;
-    }
-    const auto find = [this](std::uint64_t id) { return offers_.find(id); };
-    calls_[request.stream] = {.peer = peer, .end = std::make_unique<HostsEnd>(host_, find, [this] { wake(); })};
-  }
-  const auto call = calls_.find(request.stream);
-  // A new connection is a new peer, and words may have been lost with the old one.
-  if (call == calls_.end() || call->second.peer != peer) {
-    answer(peer, request, {.answer = Answer::lost});
-    return;
-  }
-  call->second.end->deliver(std::move(words));
-}
-
-void TensorServer::pass_on_words() {
-  for (auto& [id, call] : calls_) {
-    for (Chunk& chunk : call.end->take()) {
-      if (chunk.header.answer == Answer::failed) call.end.reset();
-      send(call.peer, std::move(chunk));
-    }
-  }
-  std::erase_if(calls_, [](const auto& entry) { return !entry.second.end; });
 }
 
 void TensorServer::open(const std::string& peer, const Request& request) {
@@ -166,7 +131,8 @@ TensorServer::Stream TensorServer::start_stream(std::uint64_t offer) {
     if (!tensors) throw std::runtime_error("it no longer holds them");
     pin = std::make_shared<PinnedOffer>(std::move(tensors));
   }
-  return {.offer = offer, .pin = pin, .source = std::make_unique<ChunkSource>(pin, [this] { wake(); })};
+  const std::scoped_lock lock(links_mutex_);
+  return {.offer = offer, .pin = pin, .source = std::make_unique<ChunkSource>(pin, [this] { wake(); }, links_)};
 }
 
 void TensorServer::send(const std::string& peer, Chunk chunk) {

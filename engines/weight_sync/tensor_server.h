@@ -10,7 +10,6 @@
 
 #include "engines/network/secure_sockets.h"
 #include "engines/weight_sync/chunk_source.h"
-#include "engines/weight_sync/conversation_ends.h"
 #include "engines/weight_sync/offers.h"
 
 namespace troupe::transfer {
@@ -33,7 +32,8 @@ class TensorServer {
 
   [[nodiscard]] const std::string& endpoint() const { return endpoint_; }
 
-  void host_conversations(ConversationHost host);
+  /// For the streams that start from now on.
+  void set_link_sender(std::shared_ptr<LinkSender> links);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -48,16 +48,9 @@ class TensorServer {
     Clock::time_point heard;
   };
 
-  struct Call {
-    std::string peer;
-    std::unique_ptr<HostsEnd> end;
-  };
-
   void serve(std::stop_token stop);
   void wake() const;
   void handle(const std::string& peer, const Request& request);
-  void hear(const std::string& peer, const Request& request, std::string words);
-  void pass_on_words();
   void open(const std::string& peer, const Request& request);
   Stream start_stream(std::uint64_t offer);
   void send(const std::string& peer, Chunk chunk);
@@ -72,9 +65,8 @@ class TensorServer {
   int wakeups_;  ///< An eventfd.
   std::map<std::uint64_t, Stream> streams_;
   std::vector<std::unique_ptr<ChunkSource>> stopping_;
-  std::mutex host_mutex_;
-  ConversationHost host_;
-  std::map<std::uint64_t, Call> calls_;
+  std::mutex links_mutex_;
+  std::shared_ptr<LinkSender> links_;
   std::jthread thread_;
 };
 

@@ -5,12 +5,14 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "messages/fields.h"
+#include "messages/weights.h"
 
 /// How tensors cross between processes. An offer is a row of items: first the list of names, in bytes, then each
 /// tensor. A receiver opens a stream somewhere in that row, and the sender goes on from there as far as its credit
@@ -32,10 +34,9 @@ enum class Ask : std::uint8_t {
   probe,   ///< The same, and asks for the status.
   close,
   release,
-  say,  ///< In a conversation, whose words are the frame before. `epoch` counts them, and 0 begins it.
 };
 constexpr Ask last_value(Ask /*type*/) {
-  return Ask::say;
+  return Ask::release;
 }
 
 struct Request {
@@ -47,8 +48,11 @@ struct Request {
   std::uint64_t item = 0;
   std::uint64_t offset = 0;  ///< In values.
   bool bf16 = false;
+  /// Asks for tensors' values over a link, and for one item an opening. It is the receiver's device; empty for a CPU.
+  std::optional<std::string> link_device;
+  std::uint64_t link = 0;  ///< The one that the receiver has to this sender, or 0.
 
-  TROUPE_FIELDS(ask, offer, stream, epoch, limit, item, offset, bf16)
+  TROUPE_FIELDS(ask, offer, stream, epoch, limit, item, offset, bf16, link_device, link)
 };
 
 enum class Answer : std::uint8_t {
@@ -73,13 +77,29 @@ struct Reply {
   std::vector<std::int64_t> shape;
   std::uint64_t checksum = 0;  ///< Of the payload, which is the next frame.
   std::string problem;
+  bool can_link = false;  ///< With the names, if the request has a `link_device`.
+  /// If not 0, the chunk has only its tensor's shape, and the values follow on this link. Both ends first connect it,
+  /// unless it is the request's.
+  std::uint64_t link = 0;
 
-  TROUPE_FIELDS(answer, stream, epoch, sequence, item, offset, count, shape, checksum, problem)
+  TROUPE_FIELDS(answer, stream, epoch, sequence, item, offset, count, shape, checksum, problem, can_link, link)
 };
 
 struct Chunk {
   Reply header;
   zmq::message_t payload;
+};
+
+/// Sends tensors' values from device to device, in place of chunks. It is called on the streams' threads.
+class LinkSender {
+ public:
+  virtual ~LinkSender() = default;
+
+  [[nodiscard]] virtual bool can_link(const std::string& device) const = 0;
+
+  /// Calls `announce` with the tensor's shape and link, and then sends the values. Throws if either fails.
+  virtual void send(const Request& request, const NamedTensors& tensors, const std::string& name,
+                    const std::function<void(Reply)>& announce) = 0;
 };
 
 constexpr std::size_t value_bytes(std::uint64_t item, bool bf16) {

@@ -1,5 +1,6 @@
 #include "engines/weight_sync/weight_links.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engines/support/tensor_pieces.h"
@@ -14,31 +15,30 @@ namespace {
 /// A claim that is read over a link, or by itself if the other end declines one.
 class LinkedTensors final : public DeviceTensors {
  public:
-  LinkedTensors(std::shared_ptr<const NamedTensors> claim, std::uint64_t offer,
+  LinkedTensors(std::shared_ptr<const NamedTensors> claim, std::unique_ptr<transfer::ChunkStream> stream,
                 std::shared_ptr<links::ReceivingEnd> link, Placement placement)
-      : claim_(std::move(claim)), offer_(offer), link_(std::move(link)), placement_(placement) {}
-
-  ~LinkedTensors() override { link_->finish(offer_); }
-  LinkedTensors(const LinkedTensors&) = delete;
-  LinkedTensors& operator=(const LinkedTensors&) = delete;
+      : claim_(std::move(claim)), stream_(std::move(stream)), link_(std::move(link)), placement_(placement) {}
 
   [[nodiscard]] std::vector<std::string> names() const override { return is_linked() ? *names_ : claim_->names(); }
 
   [[nodiscard]] at::Tensor tensor(const std::string& name) const override {
-    if (is_linked()) return link_->fetch(offer_, name, placement_.dtype);
-    return read_tensor(*claim_, name).to(tensor_options(placement_));
+    const at::TensorOptions options = tensor_options(placement_);
+    if (!is_linked()) return read_tensor(*claim_, name).to(options);
+    const auto found = std::ranges::find(*names_, name);
+    if (found == names_->end()) throw TransferError("the offer has no tensor " + name);
+    return link_->fetch(*stream_, transfer::names_item + 1 + (found - names_->begin()), options.dtype().toScalarType());
   }
 
  private:
   [[nodiscard]] bool is_linked() const {
     const std::scoped_lock lock(mutex_);
-    if (!begun_) names_ = link_->begin(offer_);
+    if (!begun_) names_ = link_->names(*stream_);
     begun_ = true;
     return names_.has_value();
   }
 
   std::shared_ptr<const NamedTensors> claim_;
-  std::uint64_t offer_;
+  std::unique_ptr<transfer::ChunkStream> stream_;  ///< The sender keeps the offer until this ends.
   std::shared_ptr<links::ReceivingEnd> link_;
   Placement placement_;
   mutable std::mutex mutex_;
@@ -50,9 +50,7 @@ class LinkedTensors final : public DeviceTensors {
 
 WeightLinks::WeightLinks(std::shared_ptr<TensorExchange> exchange, LinkSettings settings)
     : exchange_(std::move(exchange)), settings_(std::move(settings)) {
-  exchange_->host_conversations([own = settings_](Conversation& conversation, const FindOffer& find) {
-    links::serve_link(own, conversation, find);
-  });
+  exchange_->set_link_sender(links::make_sending_end(settings_));
 }
 
 std::shared_ptr<const NamedTensors> WeightLinks::route(const std::shared_ptr<const NamedTensors>& tensors) {
@@ -67,7 +65,9 @@ std::shared_ptr<const NamedTensors> WeightLinks::route(const std::shared_ptr<con
   if (!type || !origin) return tensors;
   Placement placement = settings_.placement;
   if (type == TransferType::bf16) placement.dtype = ComputeType::bf16;
-  return std::make_shared<LinkedTensors>(tensors, origin->id, link_to(origin->endpoint), placement);
+  const TransferType sent = placement.dtype == ComputeType::bf16 ? TransferType::bf16 : TransferType::fp32;
+  return std::make_shared<LinkedTensors>(tensors, exchange_->open_stream(*origin, sent), link_to(origin->endpoint),
+                                         placement);
 }
 
 std::shared_ptr<links::ReceivingEnd> WeightLinks::link_to(const std::string& endpoint) {
@@ -75,7 +75,7 @@ std::shared_ptr<links::ReceivingEnd> WeightLinks::link_to(const std::string& end
   const auto now = std::chrono::steady_clock::now();
   std::erase_if(links_, [&](const auto& entry) { return now - entry.second.used > settings_.idle_lifetime; });
   Cached& cached = links_[endpoint];
-  if (!cached.link) cached.link = std::make_shared<links::ReceivingEnd>(exchange_, endpoint, settings_);
+  if (!cached.link) cached.link = std::make_shared<links::ReceivingEnd>(endpoint, settings_);
   cached.used = now;
   return cached.link;
 }

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "engines/devices/placement.h"
+#include "engines/weight_sync/link_settings.h"
 #include "engines/weight_sync/tensor_exchange.h"
 
 namespace troupe {
@@ -15,19 +15,10 @@ namespace links {
 class ReceivingEnd;
 }  // namespace links
 
-struct LinkSettings {
-  Placement placement;                ///< Tensors arrive on its device, in its type.
-  std::string device_identity;        ///< Of `placement`, as engines/devices/devices.h gives it.
-  std::string address = "127.0.0.1";  ///< Where this end listens.
-  bool between_cpus = false;          ///< Whether to link those too, over Gloo.
-  std::chrono::milliseconds timeout = std::chrono::seconds(10);  ///< For each slice of a tensor, of 64 MiB at most.
-  std::chrono::milliseconds connect_timeout = std::chrono::minutes(1);
-  std::chrono::milliseconds idle_lifetime = std::chrono::minutes(10);  ///< Nothing else frees a dead peer's link.
-};
-
-/// Moves weights from device to device, over a group of two ranks for each pair of processes. The exchange carries only
-/// what they agree on. A link is made when it is first needed, and again after it has failed. Each has its own thread
-/// and stream in the sender, which therefore outlives any receiver. One a process; safe to share between threads.
+/// Moves weights from device to device, over a group of two ranks for each pair of processes. The exchange's streams
+/// still carry the names and shapes. A link is made when it is first needed, and again after it has failed. Each has a
+/// GPU stream of its own in the sender, which therefore outlives any receiver. One a process; safe to share between
+/// threads.
 class WeightLinks {
  public:
   /// From now on, whatever the exchange offers can be fetched over a link.

@@ -11,20 +11,25 @@
 namespace troupe::links {
 namespace {
 
+/// A write to a dead peer must not end the process.
+void block_sigpipe() {
+  sigset_t blocked;
+  ::sigemptyset(&blocked);
+  ::sigaddset(&blocked, SIGPIPE);
+  ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+}
+
 class GlooWire final : public Wire {
  public:
   explicit GlooWire(const RankGroupSettings& ends) {
-    // A write to a dead peer must not end the process. Gloo's threads inherit the mask.
-    sigset_t blocked;
-    ::sigemptyset(&blocked);
-    ::sigaddset(&blocked, SIGPIPE);
-    ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+    block_sigpipe();  // Gloo's threads inherit the mask.
     backend_ = connect_gloo(ends);
   }
 
   [[nodiscard]] c10::Stream stream() const override { return c10::Stream(c10::Stream::DEFAULT, at::kCPU); }
 
   void pass(const at::Tensor& values, std::chrono::milliseconds timeout) override {
+    block_sigpipe();  // Each transfer has a thread of its own.
     std::vector tensors{values};
     const bool sends = backend_->getRank() == sender_rank;
     (sends ? backend_->send(tensors, receiver_rank, 0) : backend_->recv(tensors, sender_rank, 0))->wait(timeout);
@@ -43,11 +48,11 @@ std::unique_ptr<Wire> make_wire(const RankGroupSettings& ends) {
 
 }  // namespace
 
-std::unique_ptr<Wire> connect_wire(const LinkSettings& settings, int rank, std::shared_ptr<Rendezvous> rendezvous) {
+std::unique_ptr<Wire> connect_wire(const LinkSettings& settings, int rank, std::uint64_t link) {
   std::unique_ptr<Wire> wire = make_wire({.rank = rank,
                                           .size = 2,
                                           .address = settings.address,
-                                          .rendezvous = std::move(rendezvous),
+                                          .rendezvous = settings.rendezvous(link),
                                           .silence_timeout = settings.connect_timeout,
                                           .placement = settings.placement});
   // NCCL does half of its connecting at the first transfer.

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "engines/distributed/rank_group.h"
-#include "engines/weight_sync/weight_links.h"
+#include "engines/weight_sync/link_settings.h"
 
 namespace troupe::links {
 
@@ -27,7 +27,7 @@ class Wire {
 };
 
 /// NCCL on a GPU, and Gloo on a CPU. Blocks until a value has crossed.
-std::unique_ptr<Wire> connect_wire(const LinkSettings& settings, int rank, std::shared_ptr<Rendezvous> rendezvous);
+std::unique_ptr<Wire> connect_wire(const LinkSettings& settings, int rank, std::uint64_t link);
 
 /// Only in a CUDA build.
 std::unique_ptr<Wire> connect_nccl_wire(const RankGroupSettings& ends);
@@ -41,8 +41,8 @@ void for_each_slice(const at::Tensor& tensor, const Visit& visit) {
 }
 
 /// The stream on which engines compute.
-inline c10::Stream engines_stream(const Wire& wire) {
-  return c10::Stream(c10::Stream::DEFAULT, wire.stream().device());
+inline c10::Stream engines_stream(c10::Device device) {
+  return c10::Stream(c10::Stream::DEFAULT, device);
 }
 
 }  // namespace troupe::links

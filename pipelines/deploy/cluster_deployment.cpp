@@ -18,6 +18,8 @@
 #include "engines/weight_sync/tensor_exchange.h"
 #include "pipelines/config/placement.h"
 #include "pipelines/config/render.h"
+#include "pipelines/deploy/engines.h"
+#include "pipelines/launch/launchers.h"
 #include "pipelines/plan/memory_estimate.h"
 
 namespace troupe {
@@ -37,7 +39,8 @@ ShippedModel ship(const ModelSource& model, bool with_weights) {
 SupervisorSettings supervisor_settings(const RunPlan& plan, LiveRun& live) {
   const Config& config = plan.config;
   SupervisorSettings settings{
-      .cluster = config.cluster,
+      .limits = {config.cluster.max_restarts, config.cluster.join_timeout_seconds,
+                 config.cluster.silence_timeout_seconds},
       .nodes = plan_nodes(config),
       .config = render_config(workers_config(plan)),
       // A second batch's worth waits in the engine, to take the place of responses as they end.
@@ -59,10 +62,6 @@ SupervisorSettings supervisor_settings(const RunPlan& plan, LiveRun& live) {
   return settings;
 }
 
-RunOutcome failed(const Failure& failure) {
-  return {.ending = Ending::failed, .role = failure.role, .cause = failure.cause, .host = failure.host};
-}
-
 class ClusterDeployment final : public Deployment {
  public:
   ClusterDeployment(const RunPlan& plan, const DeploymentSettings& settings, LiveRun& live)
@@ -72,19 +71,19 @@ class ClusterDeployment final : public Deployment {
     const std::string address = network_.publish(supervisor_);
     network_.route_through(std::make_shared<TensorExchange>(settings.network), NetworkActorSystem::Side::controller);
     network_.report_unsendable([supervisor = supervisor_.address()](const std::string& cause) {
-      caf::anon_send(caf::actor_cast<caf::actor>(supervisor), Failure{.role = role::controller, .cause = cause});
+      caf::anon_send(caf::actor_cast<SupervisorActor>(supervisor), Failure{.role = role::controller, .cause = cause});
     });
     spdlog::info("the controller listens on {}", address);
-    caf::anon_send(supervisor_, Begin{make_launcher({.cluster = plan.config.cluster,
-                                                     .controller = address,
-                                                     .keys = settings.network.keys,
-                                                     .keys_file = settings.keys_file,
-                                                     .logs = settings.logs})});
+    caf::anon_send(supervisor_, LaunchNodes{make_launcher({.cluster = plan.config.cluster,
+                                                           .controller = address,
+                                                           .keys = settings.network.keys,
+                                                           .keys_file = settings.keys_file,
+                                                           .logs = settings.logs})});
   }
 
   ~ClusterDeployment() override {
     const Stopwatch waiting;
-    ask_until_settled(Release{.all = true}, [&] { return waiting.seconds() > farewell_seconds; });
+    ask_until_settled(ReleaseNodes{.all = true}, [&] { return waiting.seconds() > farewell_seconds; });
     actor_system().end(supervisor_);
   }
 
@@ -93,27 +92,28 @@ class ClusterDeployment final : public Deployment {
 
   ActorSystem& actor_system() override { return network_.actor_system(); }
 
-  std::optional<RunOutcome> start(Cast& cast, const std::stop_token& stop) override {
-    const ClusterStatus status = ask_until_settled(Assemble{}, [&] { return stop.stop_requested(); });
-    if (status.failure) return failed(*status.failure);
-    if (!status.settled) return RunOutcome{.ending = Ending::stopped};
-    cast = status.cast;
-    return std::nullopt;
+  std::optional<TrainResult> start(Actors& actors, const std::stop_token& stop) override {
+    const ClusterStatus status = ask_until_settled(AwaitRoles{}, [&] { return stop.stop_requested(); });
+    if (status.settled && !status.failure) {
+      actors = status.actors;
+      incarnation_ = status.incarnation;
+      return std::nullopt;
+    }
+    TrainResult ended{.ending = Ending::stopped};
+    if (status.failure) mark_failed(ended, *status.failure);
+    return ended;
   }
 
-  bool recover(RunOutcome& failure) override {
-    const Inquire inquiry{{.role = failure.role, .cause = failure.cause, .host = failure.host}};
-    const ClusterStatus status = ask_until_settled(inquiry, [] { return false; });
-    if (status.failure) {
-      failure.role = status.failure->role;
-      failure.cause = status.failure->cause;
-      failure.host = status.failure->host;
-    }
+  [[nodiscard]] std::int64_t incarnation() const override { return incarnation_; }
+
+  bool recover(Failure& failure) override {
+    const ClusterStatus status = ask_until_settled(DiagnoseFailure{failure}, [] { return false; });
+    if (status.failure) failure = *status.failure;
     return status.can_recover;
   }
 
   void shutdown() override {
-    ask_until_settled(Release{}, [] { return true; });
+    ask_until_settled(ReleaseNodes{}, [] { return true; });
   }
 
   [[nodiscard]] bool is_inline() const override { return false; }
@@ -134,7 +134,8 @@ class ClusterDeployment final : public Deployment {
   }
 
   NetworkActorSystem network_;
-  caf::actor supervisor_;
+  SupervisorActor supervisor_;
+  std::int64_t incarnation_ = 0;
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "pipelines/deploy/engines.h"
+#include "pipelines/deploy/deployment.h"
 
 namespace troupe {
 

@@ -2,11 +2,9 @@
 
 #include "engines/devices/devices.h"
 #include "engines/ops/thread_pool.h"
+#include "engines/training/model_host.h"
 #include "engines/training/training_engine.h"
-#include "pipelines/deploy/cluster_deployment.h"
-#include "pipelines/deploy/inline_deployment.h"
 #include "pipelines/plan/memory_estimate.h"
-#include "pipelines/serve/hosted_models.h"
 
 namespace troupe {
 namespace {
@@ -36,17 +34,6 @@ InferenceEngineSettings generator_settings(const OpenModel& model, const Generat
           .kv_on_update = generator.kv_on_update,
           .quantization = generator.quantization,
           .options = generator.options};
-}
-
-std::shared_ptr<TrainingEngine> make_hosted_models(const std::string& engine, const TrainingEngineSettings& common) {
-  TrainingEngineSettings base = common;
-  base.frozen = true;
-  return std::make_shared<HostedModels>(training_engines().make(engine, base), [=](const ModelRecipe& recipe) {
-    TrainingEngineSettings settings = common;
-    settings.head = recipe.critic ? Head::value : Head::policy;
-    settings.lora = {recipe.lora_rank, common.lora.alpha, recipe.lora_targets, recipe.lora_seed};
-    return training_engines().make(engine, settings);
-  });
 }
 
 class PlannedEngines final : public EngineMaker {
@@ -82,7 +69,7 @@ class PlannedEngines final : public EngineMaker {
 std::shared_ptr<TrainingEngine> make_policy(const Config& config, const ModelSource& model,
                                             std::shared_ptr<RankGroup> ranks) {
   const TrainingEngineSettings settings = trainer_settings(config, config.policy, model, std::move(ranks));
-  if (config.kind == RunKind::serve) return make_hosted_models(config.policy.engine, settings);
+  if (config.kind == RunKind::serve) return make_model_host(config.policy.engine, settings);
   return training_engines().make(config.policy.engine, settings);
 }
 
@@ -123,14 +110,6 @@ std::shared_ptr<InferenceEngine> make_generator(const Config& config, const Open
 std::shared_ptr<EngineMaker> planned_engines(const RunPlan& plan) {
   limit_cores(plan.config.threads.value_or(0));
   return std::make_shared<PlannedEngines>(plan);
-}
-
-std::unique_ptr<Deployment> make_deployment(const RunPlan& plan, const DeploymentSettings& settings, LiveRun& live) {
-  if (plan.config.cluster.launcher != LauncherKind::in_process) return cluster_deployment(plan, settings, live);
-  const RoleSet role_set{.samples = plan.config.kind != RunKind::sft,
-                         .critic = plan.critic.has_value(),
-                         .scores = plan.config.kind == RunKind::rl};
-  return plan.compose ? inline_deployment(plan.compose, role_set) : inline_deployment(planned_engines(plan), role_set);
 }
 
 }  // namespace troupe

@@ -3,9 +3,8 @@
 #include <memory>
 
 #include "actors/engine_maker.h"
-#include "engines/network/network.h"
+#include "engines/training/training_engine.h"
 #include "pipelines/plan/run_plan.h"
-#include "pipelines/rl_pipeline.h"
 
 namespace troupe {
 
@@ -35,14 +34,5 @@ std::shared_ptr<TrainingEngine> make_reference(const Config& config, const Model
 
 /// Makes engines in this process, within `run.threads`. `plan` must outlive it.
 std::shared_ptr<EngineMaker> planned_engines(const RunPlan& plan);
-
-struct DeploymentSettings {
-  Network network;
-  std::filesystem::path keys_file;
-  std::filesystem::path logs;
-};
-
-/// The roles of a training run, where its `cluster` section puts them. `live` must outlive them.
-std::unique_ptr<Deployment> make_deployment(const RunPlan& plan, const DeploymentSettings& settings, LiveRun& live);
 
 }  // namespace troupe

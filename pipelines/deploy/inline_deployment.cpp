@@ -7,16 +7,12 @@
 #include "actors/actor_factories.h"
 #include "actors/runtime/actor_system.h"
 #include "engines/support/error.h"
-#include "pipelines/rl_pipeline.h"
 
 namespace troupe {
 namespace {
 
 using Compose = std::function<Actors(caf::actor_system&)>;
 
-//  controller ─prompts─▶ generator ─groups─▶ reward ─scores─▶ advantages ─┬─▶ critic
-//                            ▲                                            └─▶ policy
-//                            └─────────────── broadcaster ◀───── version s ─────┘
 Actors spawn_actors(ActorSystem& actor_system, EngineMaker& engines, RoleSet role_set) {
   const ActorFactories& spawn = actor_factories();
   const Workplace here{.system = actor_system.system(), .engines = engines};
@@ -54,9 +50,8 @@ class InlineDeployment final : public Deployment {
 
   ActorSystem& actor_system() override { return *actor_system_; }
 
-  std::optional<RunOutcome> start(Cast& cast, const std::stop_token& /*stop*/) override {
-    const Actors actors = spawn_(*actor_system_);
-    cast = {actors.broadcaster, actors.generator, actors.reward, actors.policy, actors.critic};
+  std::optional<TrainResult> start(Actors& actors, const std::stop_token& /*stop*/) override {
+    actors = spawn_(*actor_system_);
     return std::nullopt;
   }
 
@@ -69,9 +64,9 @@ class InlineDeployment final : public Deployment {
   std::optional<ActorSystem> actor_system_{std::in_place};
 };
 
-class GivenEngines final : public EngineMaker {
+class GivenEngineMaker final : public EngineMaker {
  public:
-  explicit GivenEngines(RlEngines engines) : engines_(std::move(engines)) {}
+  explicit GivenEngineMaker(GivenEngines engines) : engines_(std::move(engines)) {}
 
   std::shared_ptr<InferenceEngine> make_inference_engine() override { return engines_.inference; }
   std::shared_ptr<Reward> make_reward() override { return engines_.reward; }
@@ -80,7 +75,7 @@ class GivenEngines final : public EngineMaker {
   std::shared_ptr<TrainingEngine> make_reference() override { return engines_.reference; }
 
  private:
-  RlEngines engines_;
+  GivenEngines engines_;
 };
 
 }  // namespace
@@ -97,11 +92,11 @@ std::unique_ptr<Deployment> inline_deployment(Compose compose, RoleSet role_set)
   });
 }
 
-std::unique_ptr<Deployment> inline_deployment(RlEngines engines) {
+std::unique_ptr<Deployment> inline_deployment(GivenEngines engines) {
   const RoleSet role_set{.samples = engines.inference != nullptr,
                          .policy = engines.policy != nullptr,
                          .critic = engines.critic != nullptr};
-  return inline_deployment(std::make_shared<GivenEngines>(std::move(engines)), role_set);
+  return inline_deployment(std::make_shared<GivenEngineMaker>(std::move(engines)), role_set);
 }
 
 }  // namespace troupe

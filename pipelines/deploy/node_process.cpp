@@ -30,6 +30,7 @@
 #include "pipelines/config/node_plan.h"
 #include "pipelines/config/placement.h"
 #include "pipelines/deploy/engines.h"
+#include "pipelines/launch/addresses.h"
 #include "pipelines/plan/hardware.h"
 
 namespace troupe {
@@ -44,10 +45,10 @@ constexpr double controller_patience = 2.5;
 /// Blocking requests to the supervisor, from any thread. The agent ends the process if that one is gone.
 class SupervisorClient final : public Rendezvous {
  public:
-  SupervisorClient(caf::actor_system& system, caf::actor supervisor)
+  SupervisorClient(caf::actor_system& system, SupervisorHandle supervisor)
       : system_(&system), supervisor_(std::move(supervisor)) {}
 
-  Assignment join(const Join& request, const caf::actor& agent) {
+  Assignment join(const Join& request, const NodeHandle& agent) {
     auto assignment = ask<Assignment>(caf::duration(join_patience), request, agent);
     node_ = assignment.node;
     return assignment;
@@ -55,10 +56,12 @@ class SupervisorClient final : public Rendezvous {
 
   std::string fetch(const FileRequest& file) { return ask<Bytes>(caf::infinite, file).bytes; }
 
-  /// The table of one role's ranks.
-  [[nodiscard]] std::shared_ptr<SupervisorClient> table_of(const std::string& role) const {
+  /// A rendezvous table of its own, for one role's ranks or one link's ends.
+  [[nodiscard]] std::shared_ptr<SupervisorClient> table_of(const std::string& name,
+                                                           caf::duration patience = caf::infinite) const {
     auto table = std::make_shared<SupervisorClient>(*this);
-    table->prefix_ = role + "/";
+    table->prefix_ = name + "/";
+    table->entry_patience_ = patience;
     return table;
   }
 
@@ -66,23 +69,26 @@ class SupervisorClient final : public Rendezvous {
     caf::anon_send(supervisor_, SetEntry{.node = node_, .key = prefix_ + key, .value = value});
   }
 
-  std::string get(const std::string& key) override { return ask<Bytes>(caf::infinite, GetEntry{prefix_ + key}).bytes; }
+  std::string get(const std::string& key) override {
+    return ask<Bytes>(entry_patience_, GetEntry{prefix_ + key}).bytes;
+  }
 
  private:
   template <class Answer, class... Parts>
-  Answer ask(const caf::duration& patience, const Parts&... workers) {
+  Answer ask(const caf::duration& patience, const Parts&... message) {
     const caf::scoped_actor self(*system_);
     Answer answer;
-    self->request(supervisor_, patience, workers...)
+    self->request(supervisor_, patience, message...)
         .receive([&](Answer& value) { answer = std::move(value); },
                  [&](caf::error& error) { throw std::runtime_error(to_failure(*system_, "", error).cause); });
     return answer;
   }
 
   caf::actor_system* system_;
-  caf::actor supervisor_;
+  SupervisorHandle supervisor_;
   std::int64_t node_ = 0;
   std::string prefix_;
+  caf::duration entry_patience_;
 };
 
 Config parse_config(const std::string& yaml) {
@@ -115,7 +121,9 @@ class WorkerFactory final : public EngineMaker {
     limit_cores(config_.threads.value_or(std::max(1, core_budget() / neighbours_)));
   }
 
-  caf::actor spawn(const WorkerSpec& worker, const caf::actor& supervisor, const caf::actor& agent) {
+  /// Adds the worker to `actors`.
+  StatusActor spawn(const WorkerSpec& worker, const SupervisorHandle& supervisor, const NodeAgentActor& agent,
+                    NodeActors& actors) {
     worker_ = &worker;
     ranks_ = nullptr;
     if (holds_model(config_, worker.role)) {
@@ -126,11 +134,11 @@ class WorkerFactory final : public EngineMaker {
     }
     if (worker.role == role::generator || (worker.role == role::policy && !links_)) open_links();
     const Workplace here{.system = system_, .engines = *this, .rank = worker.rank};
-    if (worker.role == role::generator) return caf::actor_cast<caf::actor>(generator(here, agent));
-    if (worker.role == role::reward) return caf::actor_cast<caf::actor>(actor_factories().reward(here));
-    if (worker.role == role::policy) return caf::actor_cast<caf::actor>(actor_factories().policy(here));
-    if (worker.role == role::critic) return caf::actor_cast<caf::actor>(actor_factories().critic(here));
-    return caf::actor_cast<caf::actor>(spawn_cluster_broadcaster(system_, caf::actor_cast<DeliveryActor>(supervisor)));
+    if (worker.role == role::generator) return actors.generator = generator(here, agent);
+    if (worker.role == role::reward) return actors.reward = actor_factories().reward(here);
+    if (worker.role == role::policy) return actors.policy = actor_factories().policy(here);
+    if (worker.role == role::critic) return actors.critic = actor_factories().critic(here);
+    return actors.broadcaster = spawn_cluster_broadcaster(system_, supervisor);
   }
 
   std::shared_ptr<InferenceEngine> make_inference_engine() override {
@@ -214,6 +222,9 @@ class WorkerFactory final : public EngineMaker {
     // NCCL may take minutes over its first connection between hosts.
     if (config_.placement.device == DeviceKind::cuda) settings.connect_timeout = collective_timeout();
     if (config_.lora.rank > 0) settings.placement.dtype = ComputeType::fp32;
+    settings.rendezvous = [client = client_, wait = caf::duration(settings.connect_timeout)](std::uint64_t link) {
+      return client.table_of("link " + std::to_string(link), wait);
+    };
     links_ = std::make_shared<WeightLinks>(exchange_, std::move(settings));
   }
 
@@ -224,10 +235,10 @@ class WorkerFactory final : public EngineMaker {
            (config_.placement.dtype == ComputeType::bf16 && config_.lora.rank == 0 && !config_.rl.deterministic);
   }
 
-  ReceiverActor generator(const Workplace& here, const caf::actor& agent) {
+  ReceiverActor generator(const Workplace& here, const NodeAgentActor& agent) {
     const BroadcasterActor broadcaster = actor_factories().broadcaster(here);
     const GeneratorActor sampler = actor_factories().generator(here, broadcaster);
-    caf::anon_send(agent, caf::actor_cast<caf::actor>(sampler));
+    caf::anon_send(agent, StatusActor(sampler));
     const auto prepare = [engine = std::exchange(inference_, nullptr),
                           links = links_](const ReceiverSettings::Tensors& claim) {
       const ReceiverSettings::Tensors tensors = links ? links->route(claim) : claim;
@@ -255,10 +266,10 @@ class WorkerFactory final : public EngineMaker {
   std::shared_ptr<InferenceEngine> inference_;  ///< If the generator's factory made one.
 };
 
-[[noreturn]] void play(const NodeSettings& settings, NetworkActorSystem& network) {
+[[noreturn]] void join_and_work(const NodeSettings& settings, NetworkActorSystem& network) {
   caf::actor_system& system = network.actor_system().system();
-  const caf::actor supervisor = network.connect(settings.controller);
-  const caf::actor agent = spawn_node_agent(system, supervisor);
+  const auto supervisor = network.connect<SupervisorHandle>(settings.controller);
+  const NodeAgentActor agent = spawn_node_agent(system, supervisor);
   const auto fail = [agent](const std::string& cause) { caf::anon_send(agent, Failure{.cause = cause}); };
   network.report_unsendable(fail);
   SupervisorClient client(system, supervisor);
@@ -270,7 +281,7 @@ class WorkerFactory final : public EngineMaker {
   const double patience = settings.controller.starts_with("127.") && config.cluster.launcher == LauncherKind::local
                               ? std::numeric_limits<double>::infinity()
                               : controller_patience * config.cluster.silence_timeout_seconds;
-  caf::anon_send(agent, Ready{assignment.node}, patience);
+  caf::anon_send(agent, StartHeartbeats{assignment.node, patience});
   const std::stop_callback on_signal(settings.catch_signals(), [&] {
     caf::anon_send(agent, NodeFailure{.node = assignment.node, .cause = "it was sent a signal", .signalled = true});
   });
@@ -281,12 +292,13 @@ class WorkerFactory final : public EngineMaker {
         .keys = settings.keys,
         .patience_seconds = config.cluster.transfer_patience_seconds()};
     WorkerFactory factory(network, client, assignment, std::move(config), listening);
-    std::vector<caf::actor> workers;
+    NodeActors actors;
+    std::vector<StatusActor> workers;
     for (const WorkerSpec& worker : assignment.workers) {
-      workers.push_back(factory.spawn(worker, supervisor, agent));
+      workers.push_back(factory.spawn(worker, supervisor, agent, actors));
       spdlog::info("{} {} is ready", worker.role, worker.rank);
     }
-    caf::anon_send(agent, std::move(workers));
+    caf::anon_send(agent, std::move(actors), std::move(workers));
   } catch (const std::exception& error) {
     fail(error.what());
   }
@@ -298,7 +310,7 @@ class WorkerFactory final : public EngineMaker {
 void run_node(const NodeSettings& settings) {
   NetworkActorSystem network({.keys = settings.keys});
   try {
-    play(settings, network);
+    join_and_work(settings, network);
   } catch (const std::exception& error) {
     end_node(error.what());
   }

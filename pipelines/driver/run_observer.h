@@ -1,19 +1,18 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "messages/sampling.h"
 #include "messages/scoring.h"
+#include "messages/train_result.h"
 
 namespace troupe {
 
-/// Flat names, as in metrics.jsonl, without `step`. A skipped step's loss and gradient norm may not be finite.
-using Metrics = std::map<std::string, double>;
-
+/// The one record of a scored response. A step fills it in from sampling to the loss, and then reports it. Every list
+/// after `score` has an entry for each response token, or is empty if the run has no use for it.
 struct TrainedSample {
   std::int64_t epoch = 0;
   std::int64_t row = 0;
@@ -25,6 +24,14 @@ struct TrainedSample {
   Score score;
   std::vector<float> advantages;
   std::vector<std::uint8_t> mask;
+  std::vector<float> rewards;             ///< With the penalties taken off.
+  std::vector<float> values;              ///< The critic's, before this step's update.
+  std::vector<float> returns;             ///< The critic's targets.
+  std::vector<float> proximal_logprobs;   ///< Under the policy at the start of the step.
+  std::vector<float> reference_logprobs;  ///< Under the frozen reference model.
+  std::int64_t group = 0;                 ///< Its group's position in the run's order of prompts.
+  double overlong_penalty = 0.0;
+  double kl = 0.0;  ///< To the reference, summed over its tokens, if the reward is penalised for it.
 };
 
 /// Hears how a run goes. Calls come one at a time, but from any thread; an exception fails the run.

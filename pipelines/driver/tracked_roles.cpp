@@ -42,8 +42,8 @@ Reply<GroupScores> TrackedRoles::score(ScoreRequest request) {
   return watch<GroupScores>(rollout_, [&] { return roles_->score(std::move(request)); });
 }
 
-Reply<ForwardResult> TrackedRoles::forward(Trainer trainer, TrainingBatch batch) {
-  return watch<ForwardResult>(wait_for(trainer), [&] { return roles_->forward(trainer, std::move(batch)); });
+Reply<ForwardResult> TrackedRoles::forward(Trainer trainer, ForwardRequest request) {
+  return watch<ForwardResult>(wait_for(trainer), [&] { return roles_->forward(trainer, std::move(request)); });
 }
 
 Reply<AccumulateResult> TrackedRoles::accumulate(Trainer trainer, AccumulateRequest request) {
@@ -54,16 +54,16 @@ Reply<StepResult> TrackedRoles::step(Trainer trainer, const StepRequest& request
   return watch<StepResult>(wait_for(trainer), [&] { return roles_->step(trainer, request); });
 }
 
-Reply<TrainerState> TrackedRoles::state(Trainer trainer) {
-  return watch<TrainerState>(wait_for(trainer), [&] { return roles_->state(trainer); });
+Reply<TrainerState> TrackedRoles::state(Trainer trainer, StateRequest request) {
+  return watch<TrainerState>(wait_for(trainer), [&] { return roles_->state(trainer, request); });
 }
 
 Reply<Done> TrackedRoles::restore(Trainer trainer, TrainerState state) {
   return watch<Done>(wait_for(trainer), [&] { return roles_->restore(trainer, std::move(state)); });
 }
 
-Reply<WeightSnapshot> TrackedRoles::snapshot(Version version) {
-  return watch<WeightSnapshot>(policy_, [&] { return roles_->snapshot(version); });
+Reply<WeightSnapshot> TrackedRoles::snapshot(SnapshotRequest request) {
+  return watch<WeightSnapshot>(policy_, [&] { return roles_->snapshot(request); });
 }
 
 Reply<Done> TrackedRoles::in_background(std::function<void()> job) {

@@ -28,12 +28,12 @@ class TrackedRoles final : public Roles {
   Reply<PartialGroups> partial_groups() override;
   Reply<GeneratorUsage> generator_usage() override;
   Reply<GroupScores> score(ScoreRequest request) override;
-  Reply<ForwardResult> forward(Trainer trainer, TrainingBatch batch) override;
+  Reply<ForwardResult> forward(Trainer trainer, ForwardRequest request) override;
   Reply<AccumulateResult> accumulate(Trainer trainer, AccumulateRequest request) override;
   Reply<StepResult> step(Trainer trainer, const StepRequest& request) override;
-  Reply<TrainerState> state(Trainer trainer) override;
+  Reply<TrainerState> state(Trainer trainer, StateRequest request) override;
   Reply<Done> restore(Trainer trainer, TrainerState state) override;
-  Reply<WeightSnapshot> snapshot(Version version) override;
+  Reply<WeightSnapshot> snapshot(SnapshotRequest request) override;
   void publish(const WeightSnapshot& weights) override;
   Reply<Done> save(Checkpoint checkpoint) override { return roles_->save(std::move(checkpoint)); }
   Reply<Done> in_background(std::function<void()> job) override;

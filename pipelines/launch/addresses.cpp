@@ -1,3 +1,5 @@
+#include "pipelines/launch/addresses.h"
+
 #include <arpa/inet.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -10,7 +12,6 @@
 #include <memory>
 
 #include "engines/support/error.h"
-#include "pipelines/config/node_plan.h"
 #include "pipelines/config/placement.h"
 #include "pipelines/launch/launched_process.h"
 #include "pipelines/launch/slurm.h"

@@ -58,6 +58,18 @@ void plan_examples(RunPlan& plan, Purpose purpose, Diagnostics& diagnostics) {
   }
 }
 
+SftSettings sft_settings(const Config& config) {
+  return {.steps = config.rl.steps,
+          .batch_size = config.sft.batch_size,
+          .seed = config.rl.seed,
+          .shuffle = config.rl.shuffle,
+          .policy = config.rl.policy,
+          .eval_every = config.rl.eval.every,
+          .checkpoint_every = config.rl.checkpoint_every,
+          .saves_best = config.rl.saves_best,
+          .eval_max_rows = config.rl.eval.max_rows};
+}
+
 std::string describe_examples(const RunPlan& plan) {
   const SftData& data = plan.sft;
   std::string text = data.train ? fmt::format("steps: {}\n", plan.config.rl.steps) : "";

@@ -9,6 +9,8 @@ namespace troupe {
 /// Checks every example against the plan's model, and counts the steps unless the config gives them.
 void plan_examples(RunPlan& plan, Purpose purpose, Diagnostics& diagnostics);
 
+SftSettings sft_settings(const Config& config);
+
 /// For `troupe check`: the steps, and the first example as the model sees it, with what is learnt of it.
 std::string describe_examples(const RunPlan& plan);
 

@@ -34,60 +34,43 @@ std::uint64_t Episodes::id_of(std::uint64_t group, std::size_t sample) {
   return random_bits({group, sample}) | 1U;
 }
 
-void Episodes::play(Roles& roles, const Prompt& prompt, GenerateRequest request, std::vector<Episode>& episodes,
-                    std::function<void()> on_done) {
+Reply<Done> Episodes::play(Roles& roles, const Prompt& prompt, GenerateRequest request,
+                           std::vector<Episode>& episodes) {
   episodes.resize(request.sample.draws.size());
-  const auto group =
-      std::make_shared<const Group>(Group{&roles, &prompt, std::move(request), &episodes, std::move(on_done)});
+  const auto group = std::make_shared<const Group>(Group{&roles, &prompt, std::move(request), &episodes, {}});
   for (std::size_t sample = 0; sample < episodes.size(); ++sample) {
     if (!episodes[sample].done) waiting_.emplace(group->request.sample.priority, Job{group, sample});
   }
   while (!waiting_.empty()) {
     if (idle_.empty()) {
-      if (std::ssize(slots_) >= settings().concurrency.value_or(default_concurrency)) return;
-      idle_.push_back(&slots_.emplace_back(Slot{.host = EpisodeHost(rules_)}));
+      if (std::ssize(runners_) >= settings().concurrency.value_or(default_concurrency)) break;
+      idle_.push_back(&runners_.emplace_back(Runner{.host = EpisodeHost(rules_)}));
     }
-    Slot& slot = *idle_.back();
+    Runner& runner = *idle_.back();
     idle_.pop_back();
-    slot.task.emplace(serve(slot)).start();
+    runner.task.emplace(serve(runner)).start();
   }
+  return group->done;
 }
 
-void Episodes::score(Roles& roles, const Prompt& prompt, const std::vector<Episode>& episodes,
-                     const std::vector<Response>& responses, Occasion occasion,
-                     std::function<void(GroupScores)> on_scored) const {
-  std::vector<Score> scores(episodes.size());
-  std::ranges::transform(episodes, scores.begin(), &Episode::score);
-  if (!settings().uses_reward()) {
-    // Callers count on an answer that comes later.
-    roles.in_background([] {}).then([scores, deliver = std::move(on_scored)](Done) { deliver({scores}); });
-    return;
-  }
-  roles.score(last_turns_request(prompt, episodes, responses, occasion))
-      .then([scores, deliver = std::move(on_scored)](GroupScores last_turns) {
-        std::ranges::transform(scores, last_turns.scores, last_turns.scores.begin(), add_last_turn_score);
-        deliver(std::move(last_turns));
-      });
-}
-
-Task<> Episodes::serve(Slot& slot) {
+Task<> Episodes::serve(Runner& runner) {
   while (!waiting_.empty()) {
     const Job job = std::move(waiting_.begin()->second);
     waiting_.erase(waiting_.begin());
-    co_await play_to_end(slot.host, *job.group, job.sample);
-    if (std::ranges::all_of(*job.group->episodes, &Episode::done)) job.group->on_done();
+    co_await play_to_end(runner.host, *job.group, job.sample);
+    if (std::ranges::all_of(*job.group->episodes, &Episode::done)) job.group->done.deliver({});
   }
-  idle_.push_back(&slot);
+  idle_.push_back(&runner);
   co_return {};
 }
 
 Task<> Episodes::play_to_end(EpisodeHost& host, const Group& group, std::size_t sample) {
   Episode& episode = (*group.episodes)[sample];
   for (std::int64_t retries = 0;; ++retries) {
-    const Trouble trouble = co_await attempt(host, group, sample);
-    if (!trouble) co_return {};
+    const Error error_text = co_await attempt(host, group, sample);
+    if (!error_text) co_return {};
     if (retries < settings().retries) {
-      restarts_.add(*trouble);
+      restarts_.add(*error_text);
       episode = {};
       continue;
     }
@@ -95,17 +78,17 @@ Task<> Episodes::play_to_end(EpisodeHost& host, const Group& group, std::size_t 
     if (!has_turn || !(settings().failure_reward || settings().abstain_on_failure)) {
       throw RoleError(
           environment_role,
-          fmt::format("row {}, attempt {} of {}: {}{}", group.prompt->row, retries + 1, retries + 1, *trouble,
+          fmt::format("row {}, attempt {} of {}: {}{}", group.prompt->row, retries + 1, retries + 1, *error_text,
                       has_turn
                           ? "\nenvironment.failure_reward, a number or abstain, lets a run go on past such episodes"
                           : ""));
     }
-    end_in_failure(episode, settings().failure_reward, *trouble, *rules_->text);
+    end_in_failure(episode, settings().failure_reward, *error_text, *rules_->text);
     co_return {};
   }
 }
 
-Task<Episodes::Trouble> Episodes::attempt(EpisodeHost& host, const Group& group, std::size_t sample) {
+Task<Episodes::Error> Episodes::attempt(EpisodeHost& host, const Group& group, std::size_t sample) {
   Episode& episode = (*group.episodes)[sample];
   const std::vector<Draw>& draws = group.request.sample.draws;
   const EpisodeStart start{.seed = static_cast<std::uint32_t>(random_bits({draws.front().seed})),
@@ -115,35 +98,35 @@ Task<Episodes::Trouble> Episodes::attempt(EpisodeHost& host, const Group& group,
   };
   const auto answer = [&host](Episode sampled) { return host.answer(std::move(sampled)); };
 
-  Trouble trouble = co_await update(*group.roles, episode, open);
-  if (trouble) episode = {};
-  while (!trouble && !episode.done) {
+  Error error_text = co_await update(*group.roles, episode, open);
+  if (error_text) episode = {};
+  while (!error_text && !episode.done) {
     const Reply<SampledGroup> turn = group.roles->generate(turn_request(group.request, sample, episode, host));
     SampledGroup sampled = co_await turn;
     episode.response = std::move(sampled.responses.at(0));
-    trouble = co_await update(*group.roles, episode, answer);
+    error_text = co_await update(*group.roles, episode, answer);
   }
-  co_return trouble;
+  co_return error_text;
 }
 
 /// The call works on a copy, since a checkpoint may read the episode meanwhile.
-Task<Episodes::Trouble> Episodes::update(Roles& roles, Episode& episode, std::function<Episode(Episode)> call) {
+Task<Episodes::Error> Episodes::update(Roles& roles, Episode& episode, std::function<Episode(Episode)> call) {
   Episode next = episode;
-  Trouble trouble;
+  Error error_text;
   ++calls_;
   const Reply<Done> called = roles.in_background([&] {
     try {
       next = call(std::move(next));
     } catch (const std::exception& error) {
-      trouble = error.what();
+      error_text = error.what();
     } catch (...) {
-      trouble = "an exception of an unknown type";
+      error_text = "an exception of an unknown type";
     }
   });
   co_await called;
   --calls_;
-  if (!trouble) episode = std::move(next);
-  co_return trouble;
+  if (!error_text) episode = std::move(next);
+  co_return error_text;
 }
 
 }  // namespace troupe

@@ -12,9 +12,9 @@
 
 #include "actors/roles.h"
 #include "actors/runtime/task.h"
+#include "engines/data/prompt_source.h"
 #include "engines/environments/episode_host.h"
 #include "pipelines/rl/health.h"
-#include "pipelines/rl/rollout.h"
 
 namespace troupe {
 
@@ -33,15 +33,9 @@ class Episodes {
   static std::uint64_t id_of(std::uint64_t group, std::size_t sample);
 
   /// Plays an episode for each of the request's draws, and keeps `episodes` up to date after every turn. It holds none,
-  /// or those of a checkpoint, of which one at least is not done. It and `prompt` must live until `on_done` is called.
+  /// or those of a checkpoint, of which one at least is not done. It and `prompt` must live until the reply.
   /// Throws RoleError, later, for an environment that keeps failing.
-  void play(Roles& roles, const Prompt& prompt, GenerateRequest request, std::vector<Episode>& episodes,
-            std::function<void()> on_done);
-
-  /// Gives the environment's rewards for finished episodes, with the reward's score of their last turns if it is used.
-  void score(Roles& roles, const Prompt& prompt, const std::vector<Episode>& episodes,
-             const std::vector<Response>& responses, Occasion occasion,
-             std::function<void(GroupScores)> on_scored) const;
+  Reply<Done> play(Roles& roles, const Prompt& prompt, GenerateRequest request, std::vector<Episode>& episodes);
 
   [[nodiscard]] const EnvironmentSettings& settings() const { return rules_->environment; }
 
@@ -57,7 +51,7 @@ class Episodes {
     const Prompt* prompt;
     GenerateRequest request;
     std::vector<Episode>* episodes;
-    std::function<void()> on_done;
+    Reply<Done> done;
   };
 
   struct Job {
@@ -65,22 +59,22 @@ class Episodes {
     std::size_t sample = 0;
   };
 
-  struct Slot {
+  struct Runner {
     EpisodeHost host;
     std::optional<Task<>> task;
   };
 
-  using Trouble = std::optional<std::string>;
+  using Error = std::optional<std::string>;
 
-  Task<> serve(Slot& slot);
+  Task<> serve(Runner& runner);
   Task<> play_to_end(EpisodeHost& host, const Group& group, std::size_t sample);
-  Task<Trouble> attempt(EpisodeHost& host, const Group& group, std::size_t sample);
-  Task<Trouble> update(Roles& roles, Episode& episode, std::function<Episode(Episode)> call);
+  Task<Error> attempt(EpisodeHost& host, const Group& group, std::size_t sample);
+  Task<Error> update(Roles& roles, Episode& episode, std::function<Episode(Episode)> call);
 
   std::shared_ptr<const EpisodeRules> rules_;
   std::multimap<std::int64_t, Job> waiting_;  ///< By priority.
-  std::deque<Slot> slots_;
-  std::vector<Slot*> idle_;
+  std::deque<Runner> runners_;
+  std::vector<Runner*> idle_;
   std::int64_t calls_ = 0;
   Failures restarts_;
 };

@@ -16,26 +16,6 @@ namespace {
 /// Keeps evaluation's random streams apart from training's.
 constexpr std::uint64_t evaluation_stream = 0x6576616c;
 
-std::vector<TrainedSample> samples_of(Rollout rollout, std::size_t index) {
-  std::vector<TrainedSample> samples;
-  for (std::size_t i = 0; i < rollout.responses.size(); ++i) {
-    Response& response = rollout.responses[i];
-    std::vector<std::uint8_t> mask = response.mask;
-    mask.resize(response.tokens.size(), 1);
-    const bool is_episode = !rollout.episodes.empty();
-    // A prompt's row is never before its index, which stands in for it where a source has no file.
-    samples.push_back({.row = static_cast<std::int64_t>(std::max(rollout.prompt.row, index)),
-                       .sample = static_cast<std::int64_t>(i),
-                       .prompt = is_episode ? rollout.episodes[i].prompt : rollout.prompt.text,
-                       .label = rollout.prompt.label,
-                       .prompt_ids = is_episode ? rollout.episodes[i].prompt_ids : rollout.prompt.tokens,
-                       .response = std::move(response),
-                       .score = std::move(rollout.scores[i]),
-                       .mask = std::move(mask)});
-  }
-  return samples;
-}
-
 /// Takes scored prompts as they arrive, and sums and reports them in order, so that no digit depends on the arrival.
 class OrderedResults {
  public:
@@ -84,26 +64,31 @@ Evaluation::Evaluation(EvalSettings settings, std::uint64_t seed, std::vector<Ev
   }
 }
 
-Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights, RunObserver& observer) const {
+Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights, RunObserver& observer) {
   const WeightSnapshot pinned = std::move(weights);  // A parameter would pin it until the task is destroyed.
   const std::int64_t window = std::max<std::int64_t>(1, max_responses_in_flight / settings_.samples);
   OrderedResults results(sources_, pinned.version, observer);
   std::int64_t issued = 0;
   std::int64_t in_flight = 0;
   Signal scored;
+  const auto roll_out = [&](std::int64_t number, std::size_t source, std::size_t row) -> Task<> {
+    const Prompt prompt = sources_[source].prompts->at(row);
+    const ScoreContext context{.step = pinned.version, .evaluation = true};
+    Rollout rollout;
+    co_await sample(roles, episodes_.get(), prompt, request_for(source, row, pinned), rollout);
+    co_await score(roles, episodes_.get(), prompt, context, rollout);
+    results.add(number, source, samples_of(prompt, static_cast<std::int64_t>(row), std::move(rollout)));
+    --in_flight;
+    scored.notify();
+    co_return {};
+  };
   for (std::size_t source = 0; source < sources_.size(); ++source) {
-    const PromptSource& prompts = *sources_[source].prompts;
-    const std::size_t rows = std::min<std::size_t>(prompts.size(), settings_.max_rows.value_or(prompts.size()));
+    const std::size_t prompts = sources_[source].prompts->size();
+    const std::size_t rows = std::min<std::size_t>(prompts, settings_.max_rows.value_or(prompts));
     for (std::size_t row = 0; row < rows; ++row) {
       while (in_flight >= window) co_await scored;
       ++in_flight;
-      const auto record = [&results, &in_flight, &scored, number = issued++, source, row](Rollout rollout) {
-        results.add(number, source, samples_of(std::move(rollout), row));
-        --in_flight;
-        scored.notify();
-      };
-      roll_out(roles, episodes_.get(), prompts.at(row), request_for(source, row, pinned),
-               {.step = pinned.version, .evaluation = true}, record);
+      rollouts_.start(roll_out(issued++, source, row));
     }
   }
   while (in_flight > 0) co_await scored;
@@ -119,8 +104,8 @@ GenerateRequest Evaluation::request_for(std::size_t source, std::size_t row, con
   GenerateRequest request{.sample = {.id = id, .priority = weights.version, .sampling = settings_.sampling},
                           .min_version = weights.version,
                           .pinned = weights};
-  for (std::uint64_t sample = 0; std::cmp_less(sample, settings_.samples); ++sample) {
-    request.sample.draws.push_back({.seed = random_bits({seed_, evaluation_stream, source, row, sample}),
+  for (std::uint64_t draw = 0; std::cmp_less(draw, settings_.samples); ++draw) {
+    request.sample.draws.push_back({.seed = random_bits({seed_, evaluation_stream, source, row, draw}),
                                     .max_new_tokens = settings_.max_new_tokens});
   }
   return request;

@@ -27,7 +27,7 @@ class Evaluation {
 
   /// Samples every token under `weights`, which must have been published. The random streams do not depend on the
   /// version, so equal weights get equal scores. `observer` gets the responses.
-  Task<Metrics> measure(Roles& roles, WeightSnapshot weights, RunObserver& observer) const;
+  Task<Metrics> measure(Roles& roles, WeightSnapshot weights, RunObserver& observer);
 
  private:
   [[nodiscard]] GenerateRequest request_for(std::size_t source, std::size_t row, const WeightSnapshot& weights) const;
@@ -36,9 +36,10 @@ class Evaluation {
   std::uint64_t seed_;
   std::vector<EvalSource> sources_;
   std::shared_ptr<Episodes> episodes_;
+  BackgroundTasks rollouts_;  ///< Not `measure`'s own, since the last of them is still running when that returns.
 };
 
-/// Evaluates given weights, and trains nothing.
+/// Evaluates given weights as a run's first evaluation would, and trains nothing.
 class EvalDriver final : public Driver {
  public:
   EvalDriver(Evaluation evaluation, WeightSnapshot weights, RunObserver& observer);
@@ -46,8 +47,7 @@ class EvalDriver final : public Driver {
   Task<> run(Roles& roles) override;
   [[nodiscard]] RoleStatus status() const override { return {.activity = "evaluating"}; }
 
-  /// Empty until the run is done.
-  [[nodiscard]] const Metrics& metrics() const { return metrics_; }
+  void complete(TrainResult& result) override { result.initial_evaluation = metrics_; }
 
  private:
   Evaluation evaluation_;

@@ -23,8 +23,9 @@ std::string describe_responses(const Metrics& metrics) {
 
 void Health::check(std::int64_t step, const Metrics& metrics) {
   // The critic goes first, since values that are not finite also spoil the policy's advantages.
-  check_updates(role::critic, streaks_.critic, step, metrics);
-  check_updates(role::policy, streaks_.policy, step, metrics);
+  constexpr std::string_view advice = ", or check the scale of the rewards";
+  check_skipped_updates(role::critic, streaks_.critic, step, metrics, *observer_, advice);
+  check_skipped_updates(role::policy, streaks_.policy, step, metrics, *observer_, advice);
   check_unscored(metrics);
   check_rewards(metrics);
 }
@@ -35,20 +36,6 @@ void Health::check_failures(const std::string& kind, const Failures& failures) {
   if (failures.count == 0 || counts.seen < 2 * counts.told) return;
   counts.told = counts.seen;
   observer_->on_warning(kind + ": " + std::to_string(counts.seen) + " so far; the last cause: " + failures.last_cause);
-}
-
-void Health::check_updates(const char* role, std::int64_t& streak, std::int64_t step, const Metrics& metrics) {
-  const std::string name = role;
-  const auto skipped = metrics.find(name + "/skipped");
-  streak = skipped != metrics.end() && skipped->second > 0.0 ? streak + 1 : 0;
-  if (streak >= max_skipped_streak) {
-    throw RoleError(role, "the loss or the gradient was not finite in " + std::to_string(streak) +
-                              " steps in a row; lower " + name + ".lr, or check the scale of the rewards");
-  }
-  if (streak > 0) {
-    observer_->on_warning("step " + std::to_string(step) + ": the " + name +
-                          "'s loss or gradient was not finite, so the update was skipped");
-  }
 }
 
 void Health::check_unscored(const Metrics& metrics) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "pipelines/driver/run_observer.h"
+#include "pipelines/driver/skipped_updates.h"
 
 namespace troupe {
 
@@ -29,7 +30,6 @@ struct Failures {
 /// Watches the steps' metrics for a run that goes on without learning.
 class Health {
  public:
-  static constexpr std::int64_t max_skipped_streak = 5;
   static constexpr std::int64_t max_unscored_streak = 5;
   static constexpr std::int64_t flat_streak_to_warn = 5;
 
@@ -52,7 +52,6 @@ class Health {
     std::int64_t told = 0;
   };
 
-  void check_updates(const char* role, std::int64_t& streak, std::int64_t step, const Metrics& metrics);
   void check_unscored(const Metrics& metrics);
   void check_rewards(const Metrics& metrics);
 

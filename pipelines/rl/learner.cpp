@@ -8,9 +8,10 @@
 namespace troupe {
 namespace {
 
-OptimizerSettings scheduled(const TrainerSettings& trainer, std::int64_t step, std::int64_t steps) {
+OptimizerSettings scheduled(const TrainerSettings& trainer, std::optional<double> lr, std::int64_t step,
+                            std::int64_t steps) {
   OptimizerSettings optimizer = trainer.optimizer;
-  optimizer.lr *= trainer.schedule.factor(step, steps);
+  optimizer.lr = lr.value_or(optimizer.lr) * trainer.schedule.factor(step, steps);
   return optimizer;
 }
 
@@ -32,18 +33,18 @@ void report_policy_totals(Totals totals, Metrics& metrics) {
 
 }  // namespace
 
-Learner::Learner(Roles& roles, Trainer trainer, const RlSettings& settings, std::int64_t step)
+Learner::Learner(Roles& roles, Trainer trainer, const RlSettings& settings, std::int64_t step, std::optional<double> lr)
     : roles_(&roles), trainer_(trainer), loss_(settings.algorithm.loss) {
   if (trainer == Trainer::critic) {
     loss_.name = "value";
-    optimizer_ = scheduled(settings.critic, step, settings.steps);
+    optimizer_ = scheduled(settings.critic, lr, step, settings.steps);
   } else {
     const KlSettings& kl = settings.algorithm.kl;
     loss_.kl_coef = kl.place == KlPlace::loss ? kl.coef : 0.0;
     loss_.kl_estimator = kl.estimator.value_or(KlEstimator::k3);
     // The policy's schedule starts when the policy does, or its warm-up would be over by then.
     const std::int64_t delay = settings.algorithm.critic_only_steps;
-    optimizer_ = scheduled(settings.policy, step - delay, settings.steps - delay);
+    optimizer_ = scheduled(settings.policy, lr, step - delay, settings.steps - delay);
   }
 }
 

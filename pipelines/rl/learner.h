@@ -11,7 +11,8 @@ namespace troupe {
 /// One trainer's part in one step: its optimiser updates, and what they add up to.
 class Learner {
  public:
-  Learner(Roles& roles, Trainer trainer, const RlSettings& settings, std::int64_t step);
+  /// `lr` takes the place of the configured rate, before its schedule.
+  Learner(Roles& roles, Trainer trainer, const RlSettings& settings, std::int64_t step, std::optional<double> lr = {});
 
   /// `last` promises that `update` comes next.
   Task<> accumulate(const StepBatch& batch, ResponseRange range, bool last);

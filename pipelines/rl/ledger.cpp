@@ -40,16 +40,16 @@ Ticket Ledger::replace(std::int64_t step) {
   return ticket;
 }
 
-bool Ledger::finish(const Ticket& ticket) {
-  return change(ticket, GroupState::issued, GroupState::finished);
+void Ledger::finish(const Ticket& ticket) {
+  change(ticket, GroupState::issued, GroupState::finished);
 }
 
-bool Ledger::score(const Ticket& ticket) {
-  return change(ticket, GroupState::finished, GroupState::scored);
+void Ledger::score(const Ticket& ticket) {
+  change(ticket, GroupState::finished, GroupState::scored);
 }
 
-bool Ledger::filter(const Ticket& ticket, std::optional<double> reward) {
-  if (!score(ticket)) return false;
+void Ledger::filter(const Ticket& ticket, std::optional<double> reward) {
+  score(ticket);
   --in_flight_.at(ticket.step).scored;
   FilteredGroups& groups = record_.filtered[ticket.step];
   ++groups.count;
@@ -57,7 +57,6 @@ bool Ledger::filter(const Ticket& ticket, std::optional<double> reward) {
   if (!reward) ++groups.abstained;
   const std::int64_t position = ticket.position;  // `ticket` may be the entry's own.
   record_.untrained.erase(position);
-  return true;
 }
 
 void Ledger::train(std::int64_t step) {
@@ -93,18 +92,16 @@ FilteredGroups Ledger::filtered(std::int64_t step) const {
   return found == record_.filtered.end() ? FilteredGroups{} : found->second;
 }
 
-bool Ledger::change(const Ticket& ticket, GroupState from, GroupState to) {
-  const auto found = record_.untrained.find(ticket.position);
-  if (found == record_.untrained.end() || found->second.ticket.attempt != ticket.attempt) return false;
-  if (found->second.state != from) {
+void Ledger::change(const Ticket& ticket, GroupState from, GroupState to) {
+  LedgerEntry& entry = record_.untrained.at(ticket.position);
+  if (entry.state != from) {
     throw std::logic_error("row " + std::to_string(ticket.group.row) + " of epoch " +
                            std::to_string(ticket.group.epoch) + " changed its state out of order");
   }
-  found->second.state = to;
+  entry.state = to;
   LedgerCounts& counts = in_flight_.at(ticket.step);
   --count_of(counts, from);
   ++count_of(counts, to);
-  return true;
 }
 
 }  // namespace troupe

@@ -9,12 +9,11 @@
 
 namespace troupe {
 
-/// One attempt at a group.
+/// Names a group, and the step that it was issued for.
 struct Ticket {
   std::int64_t position = 0;  ///< In the order of issue, from 0.
   GroupId group;
   std::int64_t step = 0;  ///< The step that will train on it.
-  std::int64_t attempt = 0;
 };
 
 /// How many groups are in each state. Together they are all that were ever issued.
@@ -72,10 +71,9 @@ class Ledger {
   /// Issues the next prompt for `step`, in place of one that was filtered.
   Ticket replace(std::int64_t step);
 
-  /// These return false, and change nothing, for a superseded attempt.
-  [[nodiscard]] bool finish(const Ticket& ticket);
-  [[nodiscard]] bool score(const Ticket& ticket);
-  [[nodiscard]] bool filter(const Ticket& ticket, std::optional<double> reward);
+  void finish(const Ticket& ticket);
+  void score(const Ticket& ticket);
+  void filter(const Ticket& ticket, std::optional<double> reward);
 
   /// Marks all the groups of `step` as trained. Steps go in order.
   void train(std::int64_t step);
@@ -87,7 +85,7 @@ class Ledger {
   [[nodiscard]] FilteredGroups filtered(std::int64_t step) const;
 
  private:
-  bool change(const Ticket& ticket, GroupState from, GroupState to);
+  void change(const Ticket& ticket, GroupState from, GroupState to);
 
   PromptOrder order_;
   std::int64_t groups_per_step_;

@@ -55,28 +55,6 @@ void require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(what);
 }
 
-/// JSON has no numbers for "nan", "inf" and "-inf".
-Json write_real(double value) {
-  return std::isfinite(value) ? Json(value) : Json(std::to_string(value));
-}
-
-double read_real(const Json& json) {
-  return json.is_string() ? std::stod(json.get<std::string>()) : json.get<double>();
-}
-
-Json write_metrics(const Metrics& metrics) {
-  Json json = Json::object();
-  for (const auto& [name, value] : metrics) json[name] = write_real(value);
-  return json;
-}
-
-Metrics read_metrics(const Json& json) {
-  require(json.is_object(), "metrics must be an object");
-  Metrics metrics;
-  for (const auto& item : json.items()) metrics[item.key()] = read_real(item.value());
-  return metrics;
-}
-
 Json write_bits(const std::vector<float>& values) {
   Json json = Json::array();
   for (const float value : values) json.push_back(std::bit_cast<std::uint32_t>(value));
@@ -170,8 +148,8 @@ Episode read_episode(const Json& json) {
   return episode;
 }
 
-Json write_group(const LedgerEntry& entry, const GroupWork& work) {
-  Json json{{"position", entry.ticket.position},  {"step", entry.ticket.step}, {"attempt", entry.ticket.attempt},
+Json write_group(const LedgerEntry& entry, const Rollout& work) {
+  Json json{{"position", entry.ticket.position},  {"step", entry.ticket.step}, {"attempt", 0},
             {"state", states.write(entry.state)}, {"segments", work.segments}, {"round", work.round},
             {"responses", Json::array()},         {"scores", Json::array()}};
   for (const Response& response : work.responses) json["responses"].push_back(write_response(response));
@@ -181,10 +159,9 @@ Json write_group(const LedgerEntry& entry, const GroupWork& work) {
 }
 
 void read_group(const Json& json, std::int64_t samples, RolloutState& rollouts) {
-  const Ticket ticket{
-      .position = whole(json, "position"), .step = whole(json, "step"), .attempt = whole(json, "attempt")};
+  const Ticket ticket{.position = whole(json, "position"), .step = whole(json, "step")};
   const GroupState state = states.read(json.at("state"));
-  GroupWork work{.segments = whole(json, "segments"), .round = whole(json, "round")};
+  Rollout work{.segments = whole(json, "segments"), .round = whole(json, "round")};
   for (const Json& response : json.at("responses")) work.responses.push_back(read_response(response));
   for (const Json& score : json.at("scores")) work.scores.push_back(read_score(score));
   for (const Json& episode : json.value("episodes", Json::array())) work.episodes.push_back(read_episode(episode));
@@ -270,15 +247,14 @@ void check_order(const Json& then, const Json& now) {
   }
 }
 
-void start_again(LedgerEntry& entry, GroupWork& work) {
+void start_again(LedgerEntry& entry, Rollout& work) {
   work = {};
   entry.state = GroupState::issued;
-  ++entry.ticket.attempt;
 }
 
 void forget_unfit_work(RolloutState& rollouts, std::int64_t max_staleness, bool same_sampling) {
   for (auto& [position, entry] : rollouts.ledger.untrained) {
-    GroupWork& work = rollouts.work.at(position);
+    Rollout& work = rollouts.work.at(position);
     const Version oldest = entry.ticket.step - 1 - max_staleness;
     const auto fits = [&](const Response& response) {
       return std::ranges::all_of(response.versions, [&](Version version) {
@@ -302,14 +278,11 @@ LoopState read_state(const Json& json, std::int64_t step, const RlSettings& sett
   check_order(order, order_of(settings, prompts.value_or(whole(order, prompt_count))));
   const Json& streaks = json.at("streaks");
   LoopState state{.rollouts = read_rollouts(json, step, settings.rollout),
-                  .health = {whole(streaks, "policy"), whole(streaks, "critic"), whole(streaks, "flat")}};
+                  .health = {whole(streaks, "policy"), whole(streaks, "critic"), whole(streaks, "flat")},
+                  .shell = read_pending_rows(json)};
   forget_unfit_work(state.rollouts, settings.rollout.max_staleness, json.at("sampling") == sampling_of(settings));
   if (const Json& lr = json.at("lr"); !lr.is_null() && read_real(lr.at("configured")) == settings.policy.optimizer.lr) {
-    state.steered_lr = read_real(lr.at("steered"));
-  }
-  if (const Json& row = json.at("waiting_row"); !row.is_null()) state.waiting_row = read_metrics(row);
-  for (const Json& row : json.value("held_rows", Json::array())) {
-    state.held_rows[whole(row, "step")] = read_metrics(row.at("metrics"));
+    state.shell.steered_lr = read_real(lr.at("steered"));
   }
   return state;
 }
@@ -344,8 +317,7 @@ std::string write_loop_state(const LoopState& state, const RlSettings& settings,
       {"groups", Json::array()},
       {"filtered", Json::array()},
       {"streaks", {{"policy", state.health.policy}, {"critic", state.health.critic}, {"flat", state.health.flat}}},
-      {"lr", nullptr},
-      {"waiting_row", state.waiting_row ? write_metrics(*state.waiting_row) : Json()}};
+      {"lr", nullptr}};
   for (const auto& [position, entry] : ledger.untrained) {
     json["groups"].push_back(write_group(entry, state.rollouts.work.at(position)));
   }
@@ -355,10 +327,9 @@ std::string write_loop_state(const LoopState& state, const RlSettings& settings,
                                 {"reward_sum", write_real(groups.reward_sum)},
                                 {"abstained", groups.abstained}});
   }
-  for (const auto& [step, row] : state.held_rows) {
-    json["held_rows"].push_back({{"step", step}, {"metrics", write_metrics(row)}});
-  }
-  if (state.steered_lr) json["lr"] = {{"configured", settings.policy.optimizer.lr}, {"steered", *state.steered_lr}};
+  write_pending_rows(state.shell, json);
+  if (state.shell.steered_lr)
+    json["lr"] = {{"configured", settings.policy.optimizer.lr}, {"steered", *state.shell.steered_lr}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -371,6 +342,19 @@ LoopState read_loop_state(const std::string& text, std::int64_t step, const RlSe
   } catch (const std::logic_error& error) {
     refuse_damaged(step, error);
   }
+}
+
+LoopState resumed_loop_state(const Checkpoint& checkpoint, const RlSettings& settings, std::int64_t prompts,
+                             bool has_critic) {
+  if (checkpoint.critic.has_value() != has_critic) {
+    throw InputError(std::string("algorithm.advantage: the checkpoint was saved ") + (has_critic ? "without" : "with") +
+                     " a critic; change it back, or start a new run");
+  }
+  LoopState state = read_loop_state(checkpoint.loop, checkpoint.step, settings,
+                                    checkpoint.lost_rows ? std::nullopt : std::optional(prompts));
+  if (checkpoint.environment_changed || checkpoint.lost_rows) state.rollouts.forget_responses();
+  if (checkpoint.reward_changed) state.rollouts.forget_scores();
+  return state;
 }
 
 }  // namespace troupe

@@ -6,39 +6,29 @@
 #include <string>
 #include <vector>
 
-#include "engines/environments/episode.h"
+#include "messages/checkpoint.h"
 #include "pipelines/config/rl_settings.h"
+#include "pipelines/driver/shell_state.h"
 #include "pipelines/rl/health.h"
 #include "pipelines/rl/ledger.h"
+#include "pipelines/rl/rollout.h"
 
 namespace troupe {
 
-/// What has been sampled and scored of an untrained group.
-struct GroupWork {
-  std::vector<Response> responses;  ///< Empty, or one for each sample; half generated while the group is issued.
-  std::vector<Score> scores;
-  std::vector<Episode> episodes;  ///< With an environment. They hold the responses until all are done.
-  std::int64_t segments = 0;      ///< Those that a deterministic run has completed,
-  Version round = -1;             ///< and the version of the last.
-};
-
 struct RolloutState {
   LedgerRecord ledger;
-  std::map<std::int64_t, GroupWork> work;  ///< By position, for every untrained group.
+  std::map<std::int64_t, Rollout> work;  ///< By position, for every untrained group.
 
   /// These have every untrained group scored again, or sampled again.
   void forget_scores();
   void forget_responses();
 };
 
-/// The RL driver's part of a checkpoint.
+/// What an RL run keeps in a checkpoint's loop.json.
 struct LoopState {
   RolloutState rollouts;
   HealthStreaks health;
-  std::optional<double> steered_lr;
-  std::optional<Metrics> waiting_row;  ///< Of the checkpoint's step, if it still lacks its evaluation.
-  std::map<std::int64_t, Metrics>
-      held_rows;  ///< Of earlier steps, if a suspension could not wait for their evaluation.
+  ShellState shell;
 };
 
 /// As JSON of format 1, with the settings that give it its meaning. `prompts` is how many the data has.
@@ -49,5 +39,10 @@ std::string write_loop_state(const LoopState& state, const RlSettings& settings,
 /// Without `prompts`, their number may have changed.
 LoopState read_loop_state(const std::string& text, std::int64_t step, const RlSettings& settings,
                           std::optional<std::int64_t> prompts);
+
+/// The same for a checkpoint that is resumed: it also forgets the work that a changed reward, environment or data
+/// would not have given. Throws InputError if the checkpoint and the run disagree on having a critic.
+LoopState resumed_loop_state(const Checkpoint& checkpoint, const RlSettings& settings, std::int64_t prompts,
+                             bool has_critic);
 
 }  // namespace troupe

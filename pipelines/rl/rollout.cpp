@@ -1,22 +1,70 @@
 #include "pipelines/rl/rollout.h"
 
 #include <algorithm>
-#include <memory>
 #include <utility>
 
 #include "engines/support/trim.h"
 #include "pipelines/rl/episodes.h"
 
 namespace troupe {
+namespace {
 
-ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& responses, Occasion occasion) {
+/// Episodes differ in whether their last turn began in a think block, so each turn says so and the prompt does not.
+ScoreRequest last_turns_request(const Prompt& prompt, const Rollout& rollout, ScoreContext context) {
+  ScoreRequest request = score_request(prompt, rollout.responses, context);
+  if (trimmed(request.prompt).ends_with("<think>")) request.prompt.resize(request.prompt.rfind("<think>"));
+  for (std::size_t i = 0; i < rollout.episodes.size(); ++i) {
+    const Episode& episode = rollout.episodes[i];
+    request.responses.at(i) = episode.last_turn;
+    std::vector<Token>& ids = request.response_ids.at(i);
+    ids.erase(ids.begin(), ids.begin() + std::clamp<std::int64_t>(episode.turn_start, 0, std::ssize(ids)));
+  }
+  return request;
+}
+
+}  // namespace
+
+Task<> sample(Roles& roles, Episodes* episodes, const Prompt& prompt, GenerateRequest request, Rollout& rollout) {
+  request.sample.prompt = prompt.tokens;
+  if (episodes == nullptr) {
+    SampledGroup group = co_await roles.generate(std::move(request));
+    rollout.responses = std::move(group.responses);
+    co_return {};
+  }
+  co_await episodes->play(roles, prompt, std::move(request), rollout.episodes);
+  rollout.responses.clear();
+  for (Episode& episode : rollout.episodes) rollout.responses.push_back(std::exchange(episode.response, {}));
+  co_return {};
+}
+
+Task<> score(Roles& roles, const Episodes* episodes, const Prompt& prompt, ScoreContext context, Rollout& rollout) {
+  if (episodes == nullptr) {
+    GroupScores group = co_await roles.score(score_request(prompt, rollout.responses, context));
+    rollout.scores = std::move(group.scores);
+    co_return {};
+  }
+  std::vector<Score> scores(rollout.episodes.size());
+  std::ranges::transform(rollout.episodes, scores.begin(), &Episode::score);
+  if (episodes->settings().uses_reward()) {
+    const GroupScores last_turns = co_await roles.score(last_turns_request(prompt, rollout, context));
+    std::ranges::transform(scores, last_turns.scores, scores.begin(), add_last_turn_score);
+  } else {
+    // The scheduler must not hear of the scores within the call that started this task.
+    const Reply<Done> later = roles.in_background([] {});
+    co_await later;
+  }
+  rollout.scores = std::move(scores);
+  co_return {};
+}
+
+ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& responses, ScoreContext context) {
   ScoreRequest request{.prompt = prompt.text,
                        .label = prompt.label,
                        .messages = prompt.messages,
                        .columns = prompt.columns,
                        .prompt_ids = prompt.tokens,
-                       .step = occasion.step,
-                       .evaluation = occasion.evaluation};
+                       .step = context.step,
+                       .evaluation = context.evaluation};
   for (const Response& response : responses) {
     request.responses.push_back(response.text);
     request.response_ids.push_back(response.tokens);
@@ -25,46 +73,25 @@ ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& re
   return request;
 }
 
-/// Episodes differ in whether their last turn began in a think block, so each turn says so and the prompt does not.
-ScoreRequest last_turns_request(const Prompt& prompt, const std::vector<Episode>& episodes,
-                                const std::vector<Response>& responses, Occasion occasion) {
-  ScoreRequest request = score_request(prompt, responses, occasion);
-  if (trimmed(request.prompt).ends_with("<think>")) request.prompt.resize(request.prompt.rfind("<think>"));
-  for (std::size_t i = 0; i < episodes.size(); ++i) {
-    request.responses.at(i) = episodes[i].last_turn;
-    std::vector<Token>& ids = request.response_ids.at(i);
-    ids.erase(ids.begin(), ids.begin() + std::clamp<std::int64_t>(episodes[i].turn_start, 0, std::ssize(ids)));
+std::vector<TrainedSample> samples_of(const Prompt& prompt, std::int64_t index, Rollout rollout) {
+  const bool is_episode = !rollout.episodes.empty();
+  std::vector<TrainedSample> samples;
+  samples.reserve(rollout.responses.size());
+  for (std::size_t i = 0; i < rollout.responses.size(); ++i) {
+    Response& response = rollout.responses[i];
+    std::vector<std::uint8_t> mask = response.mask;
+    mask.resize(response.tokens.size(), 1);
+    // A prompt's row is never before its index, which stands in for it where a source has no file.
+    samples.push_back({.row = std::max(static_cast<std::int64_t>(prompt.row), index),
+                       .sample = static_cast<std::int64_t>(i),
+                       .prompt = is_episode ? rollout.episodes[i].prompt : prompt.text,
+                       .label = prompt.label,
+                       .prompt_ids = is_episode ? rollout.episodes[i].prompt_ids : prompt.tokens,
+                       .response = std::move(response),
+                       .score = std::move(rollout.scores[i]),
+                       .mask = std::move(mask)});
   }
-  return request;
-}
-
-std::vector<Response> take_responses(std::vector<Episode>& episodes) {
-  std::vector<Response> responses;
-  responses.reserve(episodes.size());
-  for (Episode& episode : episodes) responses.push_back(std::exchange(episode.response, {}));
-  return responses;
-}
-
-void roll_out(Roles& roles, Episodes* episodes, Prompt prompt, GenerateRequest request, Occasion occasion,
-              std::function<void(Rollout)> on_scored) {
-  request.sample.prompt = prompt.tokens;
-  const auto rollout = std::make_shared<Rollout>(Rollout{.prompt = std::move(prompt)});
-  auto finish = [rollout, on_scored = std::move(on_scored)](GroupScores group) {
-    rollout->scores = std::move(group.scores);
-    on_scored(std::move(*rollout));
-  };
-  if (episodes != nullptr) {
-    episodes->play(roles, rollout->prompt, std::move(request), rollout->episodes,
-                   [&roles, episodes, rollout, occasion, finish] {
-                     rollout->responses = take_responses(rollout->episodes);
-                     episodes->score(roles, rollout->prompt, rollout->episodes, rollout->responses, occasion, finish);
-                   });
-    return;
-  }
-  roles.generate(std::move(request)).then([&roles, rollout, occasion, finish = std::move(finish)](SampledGroup group) {
-    rollout->responses = std::move(group.responses);
-    roles.score(score_request(rollout->prompt, rollout->responses, occasion)).then(finish);
-  });
+  return samples;
 }
 
 }  // namespace troupe

@@ -1,42 +1,43 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
 #include <vector>
 
 #include "actors/roles.h"
+#include "actors/runtime/task.h"
 #include "engines/data/prompt_source.h"
 #include "engines/environments/episode.h"
+#include "pipelines/driver/run_observer.h"
 
+/// The one way in which a prompt is sampled and scored, for training and evaluation alike.
 namespace troupe {
 
 class Episodes;
 
-/// A prompt with its responses and their scores.
+/// What has been sampled and scored for one prompt.
 struct Rollout {
-  Prompt prompt;
-  std::vector<Response> responses;
+  std::vector<Response> responses;  ///< Empty, or one for each sample. A resumed run's may be half generated.
   std::vector<Score> scores;
-  std::vector<Episode> episodes;  ///< With an environment, those that gave the responses. Each has its own prompt.
+  std::vector<Episode> episodes;  ///< With an environment. They hold the responses until all are done.
+  std::int64_t segments = 0;      ///< How many a deterministic run has sampled.
+  Version round = -1;             ///< The version that sampled the last of them.
 };
 
 /// What a group was sampled for. ScoreRequest says what `step` means.
-struct Occasion {
+struct ScoreContext {
   std::int64_t step = 0;
   bool evaluation = false;
 };
 
-ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& responses, Occasion occasion);
+/// Fills in `rollout.responses` from the generator, by way of `episodes` unless that is null. Here and in `score`, the
+/// references must outlive the task.
+Task<> sample(Roles& roles, Episodes* episodes, const Prompt& prompt, GenerateRequest request, Rollout& rollout);
 
-/// For the last turns of finished episodes, whose responses have been taken.
-ScoreRequest last_turns_request(const Prompt& prompt, const std::vector<Episode>& episodes,
-                                const std::vector<Response>& responses, Occasion occasion);
+/// Fills in `rollout.scores` from the reward, the environment, or both.
+Task<> score(Roles& roles, const Episodes* episodes, const Prompt& prompt, ScoreContext context, Rollout& rollout);
 
-/// Moves the responses out of finished episodes.
-std::vector<Response> take_responses(std::vector<Episode>& episodes);
+ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& responses, ScoreContext context);
 
-/// Has `prompt` sampled as `request` says, by way of `episodes` unless that is null, and then scored.
-void roll_out(Roles& roles, Episodes* episodes, Prompt prompt, GenerateRequest request, Occasion occasion,
-              std::function<void(Rollout)> on_scored);
+/// One record for each response of a scored rollout. `index` is the prompt's, in its source.
+std::vector<TrainedSample> samples_of(const Prompt& prompt, std::int64_t index, Rollout rollout);
 
 }  // namespace troupe

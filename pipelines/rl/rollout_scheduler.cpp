@@ -6,7 +6,8 @@
 #include <functional>
 #include <utility>
 
-#include "actors/driver.h"
+#include "actors/runtime/role_error.h"
+#include "engines/support/error.h"
 #include "engines/support/random.h"
 #include "pipelines/rl/episodes.h"
 #include "pipelines/rl/rollout.h"
@@ -42,75 +43,8 @@ bool extends_turn(const Response& sampled, const Episode& episode) {
          std::ranges::count(sampled.mask, 0) == std::ranges::count(episode.response.mask, 0);
 }
 
-std::string count_groups(std::int64_t count) {
-  return fmt::format("{} group{}", count, count == 1 ? "" : "s");
-}
-
-}  // namespace
-
-RolloutScheduler::RolloutScheduler(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts,
-                                   std::shared_ptr<Episodes> episodes)
-    : settings_(settings),
-      prompts_(std::move(prompts)),
-      episodes_(std::move(episodes)),
-      ledger_({.rows = static_cast<std::int64_t>(prompts_->size()), .seed = settings.seed, .shuffle = settings.shuffle},
-              settings.rollout.prompts_per_step) {}
-
-void RolloutScheduler::restore(RolloutState state) {
-  ledger_.restore(std::move(state.ledger));
-  for (const auto& [position, entry] : ledger_.record().untrained)
-    add(entry.ticket, std::move(state.work.at(position)));
-}
-
-void RolloutScheduler::issue(Roles& roles, const WeightSnapshot& weights) {
-  roles_ = &roles;
-  if (settings_.deterministic && round_.version >= 0) {
-    next_round_ = weights;
-  } else {
-    open(weights);
-  }
-  advance();
-}
-
-Task<> RolloutScheduler::settle() {
-  while (next_round_) co_await changed_;
-  co_return {};
-}
-
-Task<ScoredGroups> RolloutScheduler::take(std::int64_t step) {
-  awaited_step_ = step;
-  ScoredGroups taken = ready(step);
-  while (taken.empty()) {
-    check_filtered(step);
-    time_reward_wait();
-    co_await changed_;
-    taken = ready(step);
-  }
-  awaited_step_.reset();
-  time_reward_wait();
-  for (const IssuedGroup* group : taken) untaken_.at(step).erase(group->ticket.position);
-  co_return taken;
-}
-
-std::vector<IssuedGroup> RolloutScheduler::mark_trained(std::int64_t step) {
-  ledger_.train(step);
-  untaken_.erase(step);
-  std::vector<IssuedGroup> trained;
-  trained.reserve(settings_.rollout.prompts_per_step);
-  for (auto& [position, group] : groups_) {
-    if (group.ticket.step == step) trained.push_back(std::move(group));
-  }
-  for (const IssuedGroup& group : trained) groups_.erase(group.ticket.position);
-  return trained;
-}
-
-RolloutState RolloutScheduler::state() const {
-  RolloutState state{.ledger = ledger_.record()};
-  for (const auto& [position, group] : groups_) state.work.emplace(position, group.work);
-  return state;
-}
-
-void RolloutScheduler::add_partial_groups(RolloutState& state, PartialGroups partial) {
+/// Adds the generator's half-generated responses, unless weights newer than `state` had a part in them.
+void add_partial_groups(RolloutState& state, PartialGroups partial) {
   const auto is_newer = [&](const Response& response) {
     return !response.versions.empty() && response.versions.back() > state.ledger.trained_steps;
   };
@@ -137,6 +71,92 @@ void RolloutScheduler::add_partial_groups(RolloutState& state, PartialGroups par
   }
 }
 
+std::string count_groups(std::int64_t count) {
+  return fmt::format("{} group{}", count, count == 1 ? "" : "s");
+}
+
+}  // namespace
+
+RolloutScheduler::RolloutScheduler(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts,
+                                   RollOut roll_out, std::shared_ptr<const Episodes> episodes)
+    : settings_(settings),
+      prompts_(std::move(prompts)),
+      roll_out_(std::move(roll_out)),
+      episodes_(std::move(episodes)),
+      ledger_({.rows = static_cast<std::int64_t>(prompts_->size()), .seed = settings.seed, .shuffle = settings.shuffle},
+              settings.rollout.prompts_per_step) {
+  if (prompt_count() == 0) throw InputError("data.train: has no prompts; add some");
+}
+
+void RolloutScheduler::restore(RolloutState state) {
+  ledger_.restore(std::move(state.ledger));
+  for (const auto& [position, entry] : ledger_.record().untrained)
+    add(entry.ticket, std::move(state.work.at(position)));
+}
+
+void RolloutScheduler::issue(const WeightSnapshot& weights) {
+  if (settings_.deterministic && round_.version >= 0) {
+    next_round_ = weights;
+  } else {
+    open(weights);
+  }
+  advance();
+}
+
+Task<> RolloutScheduler::settle() {
+  while (next_round_) co_await changed_;
+  co_return {};
+}
+
+Task<ScoredGroups> RolloutScheduler::take(std::int64_t step) {
+  const Stopwatch waiting;
+  const std::int64_t least = settings_.shares_device ? settings_.rollout.prompts_per_step : 1;
+  awaited_step_ = step;
+  ScoredGroups taken;
+  while (std::ssize(taken) < least) {
+    const ScoredGroups more = ready(step);
+    for (const IssuedGroup* group : more) untaken_.at(step).erase(group->ticket.position);
+    taken.insert(taken.end(), more.begin(), more.end());
+    if (!more.empty()) continue;
+    check_filtered(step);
+    time_reward_wait();
+    co_await changed_;
+  }
+  awaited_step_.reset();
+  time_reward_wait();
+  take_seconds_ += waiting.seconds();
+  co_return taken;
+}
+
+void RolloutScheduler::mark_trained(std::int64_t step, Metrics& metrics) {
+  if (settings_.rollout.filter_uniform) {
+    const FilteredGroups filtered = ledger_.filtered(step);
+    metrics["groups/filtered"] = static_cast<double>(filtered.count);
+    if (filtered.abstained > 0) metrics["groups/filtered_abstained"] = static_cast<double>(filtered.abstained);
+    if (const auto reward = filtered.mean_reward()) metrics["groups/filtered_reward"] = *reward;
+  }
+  ledger_.train(step);
+  untaken_.erase(step);
+  std::erase_if(groups_, [step](const auto& entry) { return entry.second.ticket.step == step; });
+  metrics["time/trainer_idle"] += std::exchange(take_seconds_, 0.0);
+  metrics["time/reward_wait"] = std::exchange(reward_wait_seconds_, 0.0);
+}
+
+RolloutState RolloutScheduler::state() const {
+  RolloutState state{.ledger = ledger_.record()};
+  for (const auto& [position, group] : groups_) state.work.emplace(position, group.rollout);
+  return state;
+}
+
+Task<RolloutState> RolloutScheduler::capture(Roles& roles, std::int64_t step) const {
+  RolloutState captured = state();
+  PartialGroups partial = co_await roles.partial_groups();
+  // Groups that finished meanwhile are in neither, so a newer state is better for as long as it is of the same step.
+  if (ledger_.record().trained_steps == step) captured = state();
+  add_partial_groups(captured, std::move(partial));
+  co_return captured;
+}
+
 std::string RolloutScheduler::awaited() const {
   if (!awaited_step_ && !next_round_) return "";
   std::int64_t sampling = 0;
@@ -144,8 +164,8 @@ std::string RolloutScheduler::awaited() const {
   for (const auto& [position, group] : groups_) {
     const bool holds_up_round = next_round_ || filters_in_order();
     if (!holds_up_round && group.ticket.step != awaited_step_) continue;
-    sampling += group.place == Place::generator ? 1 : 0;
-    scoring += group.place == Place::reward ? 1 : 0;
+    sampling += group.holder == Holder::generator ? 1 : 0;
+    scoring += group.holder == Holder::reward ? 1 : 0;
   }
   const std::string which = next_round_ || filters_in_order() ? fmt::format("under version {}", round_.version)
                                                               : fmt::format("of step {}", *awaited_step_);
@@ -154,10 +174,6 @@ std::string RolloutScheduler::awaited() const {
   return fmt::format("{} {} from the generator{}{}", count_groups(sampling), which,
                      calls > 0 ? fmt::format(" and the environment (unanswered calls: {})", calls) : "",
                      scoring > 0 ? fmt::format(" and {} from the reward", scoring) : "");
-}
-
-double RolloutScheduler::take_reward_wait() {
-  return std::exchange(reward_wait_seconds_, 0.0);
 }
 
 void RolloutScheduler::open(const WeightSnapshot& weights) {
@@ -176,103 +192,90 @@ void RolloutScheduler::open(const WeightSnapshot& weights) {
   }
 }
 
-void RolloutScheduler::add(const Ticket& ticket, GroupWork work) {
+void RolloutScheduler::add(const Ticket& ticket, Rollout rollout) {
   const GroupState state = ledger_.record().untrained.at(ticket.position).state;
-  // Only groups that wait their turn to be filtered are finished and yet have scores.
-  if (state == GroupState::finished && !filters_in_order()) work.scores.clear();
+  // Only groups that wait to be filtered in order are finished and yet have scores.
+  if (state == GroupState::finished && !filters_in_order()) rollout.scores.clear();
   if (state == GroupState::scored) untaken_[ticket.step].insert(ticket.position);
-  groups_.emplace(ticket.position,
-                  Group{{.ticket = ticket, .prompt = prompts_->at(ticket.group.row), .work = std::move(work)}});
+  groups_.emplace(
+      ticket.position,
+      IssuedGroup{.ticket = ticket, .prompt = prompts_->at(ticket.group.row), .rollout = std::move(rollout)});
 }
 
 void RolloutScheduler::send(const Ticket& ticket) {
-  const Group& group = groups_.at(ticket.position);
-  if (group.place != Place::here || !group.work.scores.empty()) return;
+  const IssuedGroup& group = groups_.at(ticket.position);
+  if (group.holder != Holder::scheduler || !group.rollout.scores.empty()) return;
   if (ledger_.record().untrained.at(ticket.position).state == GroupState::finished) {
-    score(ticket);
-  } else if (!settings_.deterministic || group.work.round < round_.version) {
-    sample(ticket);
+    hand_to(Holder::reward, ticket);
+  } else if (!settings_.deterministic || group.rollout.round < round_.version) {
+    hand_to(Holder::generator, ticket);
   }
 }
 
-void RolloutScheduler::sample(const Ticket& ticket) {
+void RolloutScheduler::hand_to(Holder holder, const Ticket& ticket) {
+  IssuedGroup& group = groups_.at(ticket.position);
+  group.holder = holder;
+  roll_out_(group);
+}
+
+GenerateRequest RolloutScheduler::request_for(const IssuedGroup& group) const {
   const RolloutSettings& rollout = settings_.rollout;
-  Group& group = groups_.at(ticket.position);
-  GenerateRequest request{.sample = {.id = id_of(ticket.position),
-                                     .priority = ticket.step,
-                                     .prompt = group.prompt.tokens,
-                                     .sampling = rollout.sampling},
-                          .min_version = std::max<Version>(0, ticket.step - 1 - rollout.max_staleness)};
+  const Ticket& ticket = group.ticket;
+  GenerateRequest request{
+      .sample = {.id = id_of(ticket.position), .priority = ticket.step, .sampling = rollout.sampling},
+      .min_version = std::max<Version>(0, ticket.step - 1 - rollout.max_staleness)};
   if (settings_.deterministic) {
     request.min_version = round_.version;
     request.pinned = round_;
   }
   const auto epoch = static_cast<std::uint64_t>(ticket.group.epoch);
   const auto row = static_cast<std::uint64_t>(ticket.group.row);
+  const std::vector<Response>& begun = group.rollout.responses;
   request.sample.draws.reserve(rollout.samples_per_prompt);
   for (std::uint64_t index = 0; std::cmp_less(index, rollout.samples_per_prompt); ++index) {
     request.sample.draws.push_back({.seed = random_bits({settings_.seed, epoch, row, index}),
                                     .max_new_tokens = token_limit(ticket),
-                                    .begun = group.work.responses.empty() ? Response{} : group.work.responses[index]});
+                                    .begun = begun.empty() ? Response{} : begun[index]});
   }
-  group.place = Place::generator;
-  if (episodes_) {
-    episodes_->play(*roles_, group.prompt, std::move(request), group.work.episodes,
-                    [this, ticket, &group] { on_sampled(ticket, take_responses(group.work.episodes)); });
-    return;
-  }
-  roles_->generate(std::move(request)).then([this, ticket](SampledGroup sampled) {
-    on_sampled(ticket, std::move(sampled.responses));
-  });
+  return request;
 }
 
-void RolloutScheduler::score(const Ticket& ticket) {
-  Group& group = groups_.at(ticket.position);
-  group.place = Place::reward;
-  const auto receive = [this, ticket](GroupScores scored) { on_scored(ticket, std::move(scored.scores)); };
-  if (episodes_) {
-    episodes_->score(*roles_, group.prompt, group.work.episodes, group.work.responses, {.step = ticket.step}, receive);
-  } else {
-    roles_->score(score_request(group.prompt, group.work.responses, {.step = ticket.step})).then(receive);
-  }
-}
-
-void RolloutScheduler::on_sampled(const Ticket& ticket, std::vector<Response> responses) {
-  const std::int32_t limit = token_limit(ticket);
+bool RolloutScheduler::on_sampled(IssuedGroup& group) {
+  const std::int32_t limit = token_limit(group.ticket);
   const auto was_cut = [limit](const Response& response) {
     return response.finish == Finish::length && std::ssize(response.tokens) >= limit;
   };
-  const bool goes_on = limit < settings_.rollout.max_new_tokens && std::ranges::any_of(responses, was_cut);
-  Group& group = groups_.at(ticket.position);
-  group.place = Place::here;
-  group.work.responses = std::move(responses);
+  const bool finished =
+      limit >= settings_.rollout.max_new_tokens || std::ranges::none_of(group.rollout.responses, was_cut);
   if (settings_.deterministic) {
-    ++group.work.segments;
-    group.work.round = round_.version;
+    ++group.rollout.segments;
+    group.rollout.round = round_.version;
   }
-  if (!goes_on && ledger_.finish(ticket)) score(ticket);
+  if (finished) ledger_.finish(group.ticket);
+  group.holder = finished ? Holder::reward : Holder::scheduler;
   advance();
+  return finished;
 }
 
-void RolloutScheduler::on_scored(const Ticket& ticket, std::vector<Score> scores) {
-  Group& group = groups_.at(ticket.position);
-  group.place = Place::here;
-  group.work.scores = std::move(scores);
-  for (const Score& given : group.work.scores) {
-    if (given.verdict == Verdict::grader_error)
-      grader_errors_.add(given.error.empty() ? "none was given" : given.error);
+void RolloutScheduler::on_scored(IssuedGroup& group) {
+  group.holder = Holder::scheduler;
+  for (const Score& given : group.rollout.scores) {
+    if (given.verdict != Verdict::grader_error) continue;
+    grader_errors_.add(given.error.empty() ? "none was given" : given.error);
   }
-  if (!filters_in_order()) keep_or_filter(ticket);
+  if (!filters_in_order()) keep_or_filter(group.ticket);
   advance();
 }
 
 void RolloutScheduler::keep_or_filter(Ticket ticket) {
-  const std::vector<Score>& scores = groups_.at(ticket.position).work.scores;
+  const std::vector<Score>& scores = groups_.at(ticket.position).rollout.scores;
   const auto first = std::ranges::find(scores, false, &Score::abstains);
   const auto like_first = [&](const Score& other) { return other.abstains || other.reward == first->reward; };
   if (!settings_.rollout.filter_uniform || !std::ranges::all_of(scores, like_first)) {
-    if (ledger_.score(ticket)) untaken_[ticket.step].insert(ticket.position);
-  } else if (ledger_.filter(ticket, first == scores.end() ? std::nullopt : std::optional(first->reward))) {
+    ledger_.score(ticket);
+    untaken_[ticket.step].insert(ticket.position);
+  } else {
+    ledger_.filter(ticket, first == scores.end() ? std::nullopt : std::optional(first->reward));
     groups_.erase(ticket.position);
     refill(ticket.step);
   }
@@ -282,7 +285,7 @@ void RolloutScheduler::refill(std::int64_t step) {
   while (may_filter_more(step) && ledger_.counts(step).in_flight() < settings_.rollout.prompts_per_step) {
     const Ticket ticket = ledger_.replace(step);
     add(ticket);
-    sample(ticket);
+    hand_to(Holder::generator, ticket);
   }
 }
 
@@ -291,10 +294,10 @@ void RolloutScheduler::refill(std::int64_t step) {
 bool RolloutScheduler::work_off_round() {
   for (auto group = groups_.lower_bound(worked_off_); group != groups_.end();) {
     const std::int64_t position = worked_off_ = group->first;
-    const Place place = group->second.place;
-    if (place == Place::generator || (place == Place::reward && filters_in_order())) return false;
+    const Holder holder = group->second.holder;
+    if (holder == Holder::generator || (holder == Holder::reward && filters_in_order())) return false;
     const LedgerEntry& entry = ledger_.record().untrained.at(position);
-    if (entry.state == GroupState::finished && !group->second.work.scores.empty() &&
+    if (entry.state == GroupState::finished && !group->second.rollout.scores.empty() &&
         entry.ticket.step <= settings_.steps) {
       keep_or_filter(entry.ticket);
     }
@@ -315,7 +318,7 @@ bool RolloutScheduler::may_filter_more(std::int64_t step) const {
 std::int32_t RolloutScheduler::token_limit(const Ticket& ticket) const {
   const std::int32_t most = settings_.rollout.max_new_tokens;
   if (!settings_.deterministic || episodes_ || round_.version >= ticket.step - 1) return most;
-  const std::int64_t segments = groups_.at(ticket.position).work.segments + 1;
+  const std::int64_t segments = groups_.at(ticket.position).rollout.segments + 1;
   return static_cast<std::int32_t>(std::min<std::int64_t>(most, segments * segment_tokens(settings_.rollout)));
 }
 
@@ -332,7 +335,7 @@ ScoredGroups RolloutScheduler::ready(std::int64_t step) {
   if (!settings_.deterministic) return untaken(step);
   if (next_round_) return {};
   if (early_scored_) {
-    const auto is_early = [step](const IssuedGroup* group) { return group->work.round < step - 1; };
+    const auto is_early = [step](const IssuedGroup* group) { return group->rollout.round < step - 1; };
     const auto& untrained = ledger_.record().untrained;
     const auto unscored = std::find_if(untrained.lower_bound(*early_scored_), untrained.end(), [&](const auto& each) {
       const LedgerEntry& entry = each.second;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -21,16 +22,21 @@ namespace troupe {
 
 class Episodes;
 
+/// Who has a group at the moment.
+enum class Holder : std::uint8_t { scheduler, generator, reward };
+
 struct IssuedGroup {
   Ticket ticket;
   Prompt prompt;
-  GroupWork work;
+  Rollout rollout;
+  Holder holder = Holder::scheduler;
 };
 
-/// The supply keeps them until their step is trained, since a checkpoint may need them.
+/// The scheduler keeps them until their step is trained, since a checkpoint may need them.
 using ScoredGroups = std::vector<const IssuedGroup*>;
 
-/// Keeps the generator as far ahead of the trainer as the staleness bound allows, and holds the scored groups.
+/// Decides which groups are sampled and scored when, and holds them until their step is trained. It keeps the generator
+/// as far ahead of the trainer as the staleness bound allows, and sends no message itself.
 ///
 /// A group of step s starts only under version s - 1 - S or newer, and versions only rise. So no token can be staler
 /// than S however long it waits, and no group is ever dropped for its age.
@@ -40,57 +46,57 @@ using ScoredGroups = std::vector<const IssuedGroup*>;
 /// played whole in one round.
 class RolloutScheduler {
  public:
-  RolloutScheduler(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts,
-                   std::shared_ptr<Episodes> episodes = nullptr);
+  /// Gives a group to its `holder`. Whoever does so calls `on_sampled` or `on_scored` later, never within this call.
+  using RollOut = std::function<void(IssuedGroup&)>;
+
+  /// `episodes` is null without an environment. Throws InputError if there are no prompts.
+  RolloutScheduler(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts, RollOut roll_out,
+                   std::shared_ptr<const Episodes> episodes = nullptr);
 
   /// Before the first `issue`.
   void restore(RolloutState state);
 
   /// Issues the groups that may start under `weights`, which must have been published.
-  void issue(Roles& roles, const WeightSnapshot& weights);
+  void issue(const WeightSnapshot& weights);
+
+  /// For a group that the generator is to have. It lacks only the prompt.
+  [[nodiscard]] GenerateRequest request_for(const IssuedGroup& group) const;
+  /// True if the group is now the reward's. Otherwise it has more segments to come, in later rounds.
+  [[nodiscard]] bool on_sampled(IssuedGroup& group);
+  /// The group is gone afterwards if it is filtered.
+  void on_scored(IssuedGroup& group);
 
   /// Waits for the round of the newest version to open, after which nothing more is sampled under older ones.
   Task<> settle();
 
   /// Waits for scored groups of `step`, and takes them in the ledger's order: all that there are, or in a deterministic
-  /// run those that ended in earlier rounds and then the rest. Throws if the step has filtered too many.
+  /// run those that ended in earlier rounds and then the rest. Where the roles share a device, it waits for the whole
+  /// step. Throws if the step has filtered too many.
   Task<ScoredGroups> take(std::int64_t step);
 
-  /// Gives up the groups of `step`, in the ledger's order.
-  std::vector<IssuedGroup> mark_trained(std::int64_t step);
+  /// Frees the groups of `step`, and adds to `metrics` what it filtered and how long it waited.
+  void mark_trained(std::int64_t step, Metrics& metrics);
 
   /// Groups that were taken are in it until their step is trained.
   [[nodiscard]] RolloutState state() const;
 
-  /// Adds the generator's half-generated responses, unless weights newer than `state` had a part in them.
-  static void add_partial_groups(RolloutState& state, PartialGroups partial);
+  /// The state after `step`, with the generator's half-generated responses. It reads the state before it first waits.
+  Task<RolloutState> capture(Roles& roles, std::int64_t step) const;
 
-  [[nodiscard]] const Ledger& ledger() const { return ledger_; }
+  [[nodiscard]] std::int64_t prompt_count() const { return static_cast<std::int64_t>(prompts_->size()); }
   [[nodiscard]] LedgerCounts counts() const { return ledger_.counts(); }
 
   /// What `take` or `settle` waits for, such as "3 groups of step 12 from the generator"; empty if neither waits.
   [[nodiscard]] std::string awaited() const;
 
-  /// How long `take` has waited, since the last call, with only the reward to wait for.
-  double take_reward_wait();
-
   /// Of responses that could not be scored, since the last call, in filtered groups too.
   Failures take_grader_errors() { return std::exchange(grader_errors_, {}); }
 
  private:
-  enum class Place : std::uint8_t { here, generator, reward };
-
-  struct Group : IssuedGroup {
-    Place place = Place::here;
-  };
-
   void open(const WeightSnapshot& weights);
-  void add(const Ticket& ticket, GroupWork work = {});
+  void add(const Ticket& ticket, Rollout rollout = {});
   void send(const Ticket& ticket);
-  void sample(const Ticket& ticket);
-  void score(const Ticket& ticket);
-  void on_sampled(const Ticket& ticket, std::vector<Response> responses);
-  void on_scored(const Ticket& ticket, std::vector<Score> scores);
+  void hand_to(Holder holder, const Ticket& ticket);
   void keep_or_filter(Ticket ticket);
   void refill(std::int64_t step);
   bool work_off_round();
@@ -106,10 +112,10 @@ class RolloutScheduler {
 
   RlSettings settings_;
   std::shared_ptr<const PromptSource> prompts_;
-  std::shared_ptr<Episodes> episodes_;  ///< Null without an environment.
-  Roles* roles_ = nullptr;
+  RollOut roll_out_;
+  std::shared_ptr<const Episodes> episodes_;
   Ledger ledger_;
-  std::map<std::int64_t, Group> groups_;                    ///< By position, for every untrained group.
+  std::map<std::int64_t, IssuedGroup> groups_;              ///< By position, for every untrained group.
   std::map<std::int64_t, std::set<std::int64_t>> untaken_;  ///< By step, the positions of scored groups.
 
   WeightSnapshot round_{.version = -1};       ///< It has tensors only while a deterministic run samples under them.
@@ -122,7 +128,8 @@ class RolloutScheduler {
   Signal changed_;
   std::optional<std::int64_t> awaited_step_;
   std::optional<Stopwatch> reward_wait_;
-  double reward_wait_seconds_ = 0.0;
+  double reward_wait_seconds_ = 0.0;  ///< The part of the next in which only the reward was awaited.
+  double take_seconds_ = 0.0;         ///< Spent in `take` during this step.
   Failures grader_errors_;
 };
 

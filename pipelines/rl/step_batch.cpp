@@ -1,12 +1,12 @@
 #include "pipelines/rl/step_batch.h"
 
 #include <algorithm>
-#include <numeric>
+#include <iterator>
 #include <span>
 #include <string>
 #include <utility>
 
-#include "actors/driver.h"
+#include "actors/runtime/role_error.h"
 #include "engines/algorithms/reward_shaping.h"
 
 namespace troupe {
@@ -26,23 +26,30 @@ void check_lengths(const Response& response, const Score& score) {
   }
 }
 
-Trajectory trajectory_of(const Response& response, const Score& score, double penalty) {
-  const std::size_t length = response.tokens.size();
-  Trajectory trajectory{.mask = response.mask};
-  trajectory.mask.resize(length, 1);
-  std::vector<float> earned = score.token_rewards;
-  const double at_the_end = (earned.empty() ? score.reward : 0.0) - penalty;
-  earned.resize(length);
-  if (length > 0) earned.back() += static_cast<float>(at_the_end);
-  trajectory.rewards = rewards_on_unmasked(earned, trajectory.mask);
-  trajectory.advantages.reserve(length);
-  return trajectory;
+std::vector<float> token_rewards(const TrainedSample& sample) {
+  std::vector<float> earned = sample.score.token_rewards;
+  const double at_the_end = (earned.empty() ? sample.score.reward : 0.0) - sample.overlong_penalty;
+  earned.resize(sample.mask.size());
+  if (!earned.empty()) earned.back() += static_cast<float>(at_the_end);
+  return rewards_on_unmasked(earned, sample.mask);
 }
 
-Trajectory left_out(const Response& response) {
-  Trajectory trajectory{.mask = response.mask, .advantages = std::vector<float>(response.tokens.size())};
-  trajectory.mask.resize(response.tokens.size(), 1);
-  return trajectory;
+/// Lends the samples' per-token lists to `use`, in the form that advantage estimators take. Nothing is copied.
+template <class Use>
+void as_trajectories(std::span<TrainedSample> samples, const Use& use) {
+  std::vector<Trajectory> trajectories(samples.size());
+  const auto swap_lists = [&] {
+    for (std::size_t i = 0; i < samples.size(); ++i) {
+      trajectories[i].mask.swap(samples[i].mask);
+      trajectories[i].rewards.swap(samples[i].rewards);
+      trajectories[i].values.swap(samples[i].values);
+      trajectories[i].advantages.swap(samples[i].advantages);
+      trajectories[i].returns.swap(samples[i].returns);
+    }
+  };
+  swap_lists();
+  use(std::span(trajectories));
+  swap_lists();
 }
 
 /// Abstentions have left too few responses to compare, so none is better than another or than the critic expected.
@@ -59,47 +66,45 @@ Aggregation aggregation_of(const AlgorithmSettings& algorithm, Trainer trainer) 
                                                                       : Aggregation::token_mean);
 }
 
-template <class T>
-std::vector<T> reordered(std::vector<T> values, std::span<const std::size_t> order) {
-  std::vector<T> result;
-  result.reserve(order.size());
-  for (const std::size_t index : order) result.push_back(std::move(values[index]));
-  return result;
+void sort_by_group(std::vector<TrainedSample>& samples) {
+  const auto place = [](const TrainedSample& sample) { return std::pair(sample.group, sample.sample); };
+  if (!std::ranges::is_sorted(samples, {}, place)) std::ranges::sort(samples, {}, place);
 }
 
 }  // namespace
 
 ResponseRange StepBatch::add(const ScoredGroups& groups) {
   const RolloutSettings& rollout = settings_->rollout;
-  items_.reserve(rollout.prompts_per_step * rollout.samples_per_prompt);
-  trajectories_.reserve(items_.capacity());
+  samples_.reserve(rollout.prompts_per_step * rollout.samples_per_prompt);
   const std::size_t begin = size();
   for (const IssuedGroup* group : groups) {
-    const std::size_t responses = group->work.responses.size();
+    const std::size_t responses = group->rollout.responses.size();
     if (std::cmp_not_equal(responses, rollout.samples_per_prompt)) {
       throw RoleError(role::generator, "gave a group of " + std::to_string(responses) + " responses");
     }
-    for (std::size_t sample = 0; sample < responses; ++sample) {
-      if (!group->work.scores[sample].abstains) add_response(*group, sample);
+    for (TrainedSample& sample : samples_of(group->prompt, group->ticket.group.row, group->rollout)) {
+      sample.epoch = group->ticket.group.epoch;
+      sample.group = group->ticket.position;
+      add_sample(std::move(sample));
     }
     ++groups_;
   }
   return {.begin = begin, .end = size()};
 }
 
-void StepBatch::add_response(const IssuedGroup& group, std::size_t sample) {
-  const GroupWork& work = group.work;
-  const Response& response = work.responses[sample];
-  check_lengths(response, work.scores[sample]);
-  check_staleness(response);
+void StepBatch::add_sample(TrainedSample sample) {
+  if (sample.score.abstains) {
+    sample.advantages.resize(sample.mask.size());
+    abstained_.push_back(std::move(sample));
+    return;
+  }
+  check_lengths(sample.response, sample.score);
+  check_staleness(sample.response);
   const OverlongSettings& overlong = settings_->algorithm.overlong;
-  const double penalty = overlong_penalty(std::ssize(response.tokens), settings_->rollout.max_new_tokens,
-                                          overlong.tokens, overlong.factor);
-  trajectories_.push_back(trajectory_of(response, work.scores[sample], penalty));
-  items_.push_back({.position = group.ticket.position,
-                    .prompt = work.episodes.empty() ? &group.prompt.tokens : &work.episodes[sample].prompt_ids,
-                    .response = &response,
-                    .overlong_penalty = penalty});
+  sample.overlong_penalty = overlong_penalty(std::ssize(sample.response.tokens), settings_->rollout.max_new_tokens,
+                                             overlong.tokens, overlong.factor);
+  sample.rewards = token_rewards(sample);
+  samples_.push_back(std::move(sample));
 }
 
 void StepBatch::check_staleness(const Response& response) const {
@@ -125,35 +130,34 @@ TrainingBatch StepBatch::forward_batch(Trainer trainer, ResponseRange range) con
   const bool is_policy = trainer != Trainer::critic;
   TrainingBatch batch{.temperature = is_policy && temperature > 0.0 ? temperature : 1.0};
   for (std::size_t i = range.begin; i < range.end; ++i) {
-    const Item& item = items_[i];
+    const TrainedSample& sample = samples_[i];
     // An environment may open each episode in its own way.
-    if (i == range.begin || item.position != items_[i - 1].position || *item.prompt != batch.groups.back().prompt) {
-      batch.groups.push_back({.prompt = *item.prompt});
+    if (i == range.begin || sample.group != samples_[i - 1].group || sample.prompt_ids != batch.groups.back().prompt) {
+      batch.groups.push_back({.prompt = sample.prompt_ids});
       batch.groups.back().responses.reserve(settings_->rollout.samples_per_prompt);
     }
     batch.groups.back().responses.push_back(
-        {.tokens = item.response->tokens, .kept = is_policy ? item.response->kept : KeptTokens{}});
+        {.tokens = sample.response.tokens, .kept = is_policy ? sample.response.kept : KeptTokens{}});
   }
   return batch;
 }
 
 void StepBatch::set_outputs(Trainer trainer, ResponseRange range, ForwardResult result) {
   for (std::size_t i = range.begin; i < range.end; ++i) {
-    Item& item = items_[i];
-    std::vector<float>& logprobs = trainer == Trainer::reference ? item.reference_logprobs : item.proximal_logprobs;
-    (trainer == Trainer::critic ? trajectories_[i].values : logprobs) = std::move(result.outputs.at(i - range.begin));
+    TrainedSample& sample = samples_[i];
+    std::vector<float>& logprobs = trainer == Trainer::reference ? sample.reference_logprobs : sample.proximal_logprobs;
+    (trainer == Trainer::critic ? sample.values : logprobs) = std::move(result.outputs.at(i - range.begin));
   }
 }
 
 void StepBatch::penalise_kl(ResponseRange range, KlEstimator estimator, double coef) {
   for (std::size_t i = range.begin; i < range.end; ++i) {
-    Item& item = items_[i];
-    Trajectory& trajectory = trajectories_[i];
-    for (std::size_t t = 0; t < trajectory.mask.size(); ++t) {
-      if (trajectory.mask[t] == 0) continue;
-      const double kl = kl_estimate(estimator, item.proximal_logprobs.at(t) - item.reference_logprobs.at(t));
-      trajectory.rewards[t] -= static_cast<float>(coef * kl);
-      item.kl += kl;
+    TrainedSample& sample = samples_[i];
+    for (std::size_t t = 0; t < sample.mask.size(); ++t) {
+      if (sample.mask[t] == 0) continue;
+      const double kl = kl_estimate(estimator, sample.proximal_logprobs.at(t) - sample.reference_logprobs.at(t));
+      sample.rewards[t] -= static_cast<float>(coef * kl);
+      sample.kl += kl;
     }
   }
 }
@@ -161,27 +165,20 @@ void StepBatch::penalise_kl(ResponseRange range, KlEstimator estimator, double c
 void StepBatch::estimate_advantages(const AdvantageEstimator& estimator, ResponseRange range) {
   for (std::size_t first = range.begin; first < range.end;) {
     std::size_t end = first + 1;
-    while (end < range.end && items_[end].position == items_[first].position) ++end;
-    const std::span<Trajectory> group = std::span(trajectories_).subspan(first, end - first);
-    if (std::ssize(group) < estimator.min_group_size()) {
-      give_no_advantage(group);
-    } else {
-      estimator.estimate(group);
-    }
+    while (end < range.end && samples_[end].group == samples_[first].group) ++end;
+    as_trajectories(std::span(samples_).subspan(first, end - first), [&](std::span<Trajectory> group) {
+      std::ssize(group) < estimator.min_group_size() ? give_no_advantage(group) : estimator.estimate(group);
+    });
     first = end;
   }
 }
 
 void StepBatch::whiten() {
-  whiten_advantages(trajectories_);
+  as_trajectories(samples_, whiten_advantages);
 }
 
 void StepBatch::sort() {
-  std::vector<std::size_t> order(size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [this](std::size_t index) { return items_[index].position; });
-  items_ = reordered(std::move(items_), order);
-  trajectories_ = reordered(std::move(trajectories_), order);
+  sort_by_group(samples_);
 }
 
 WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const {
@@ -190,46 +187,47 @@ WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const 
   std::size_t index = range.begin;
   for (TrainingGroup& group : weighted.batch.groups) {
     for (TrainingResponse& response : group.responses) {
-      const Item& item = items_[index];
-      const Trajectory& trajectory = trajectories_[index++];
-      LossShare share = loss_share(aggregation, trajectory.mask, settings_->rollout.max_new_tokens);
+      const TrainedSample& sample = samples_[index++];
+      LossShare share = loss_share(aggregation, sample.mask, settings_->rollout.max_new_tokens);
       response.weights = std::move(share.weights);
       weighted.denominator += share.denominator;
       if (trainer == Trainer::critic) {
-        response.columns.emplace(column::old_values, trajectory.values);
-        response.columns.emplace(column::returns, trajectory.returns);
+        response.columns.emplace(column::old_values, sample.values);
+        response.columns.emplace(column::returns, sample.returns);
         continue;
       }
       // Stale tokens stay in the denominator, so that masking some does not raise the weight of the others.
       for (std::size_t t = 0; t < response.weights.size(); ++t) {
-        if (is_too_stale(*item.response, t)) response.weights[t] = 0.0F;
+        if (is_too_stale(sample.response, t)) response.weights[t] = 0.0F;
       }
-      response.columns.emplace(column::advantages, trajectory.advantages);
-      response.columns.emplace(column::sampler_logprobs, item.response->logprobs);
-      if (!item.proximal_logprobs.empty()) response.columns[column::proximal_logprobs] = item.proximal_logprobs;
-      if (!item.reference_logprobs.empty()) response.columns[column::reference_logprobs] = item.reference_logprobs;
+      response.columns.emplace(column::advantages, sample.advantages);
+      response.columns.emplace(column::sampler_logprobs, sample.response.logprobs);
+      if (!sample.proximal_logprobs.empty()) response.columns[column::proximal_logprobs] = sample.proximal_logprobs;
+      if (!sample.reference_logprobs.empty()) response.columns[column::reference_logprobs] = sample.reference_logprobs;
     }
   }
   return weighted;
 }
 
-double StepBatch::critic_explained_variance() const {
-  return explained_variance(trajectories_);
+double StepBatch::critic_explained_variance() {
+  double share = 0.0;
+  as_trajectories(samples_, [&](std::span<Trajectory> all) { share = explained_variance(all); });
+  return share;
 }
 
 void StepBatch::report(Metrics& metrics) const {
-  if (items_.empty()) return;
+  if (samples_.empty()) return;
   double tokens = 0.0;
   double stale_tokens = 0.0;
   double overlong = 0.0;
   double kl = 0.0;
   for (std::size_t i = 0; i < size(); ++i) {
-    overlong += items_[i].overlong_penalty;
-    kl += items_[i].kl;
-    for (std::size_t t = 0; t < trajectories_[i].mask.size(); ++t) {
-      if (trajectories_[i].mask[t] == 0) continue;
+    overlong += samples_[i].overlong_penalty;
+    kl += samples_[i].kl;
+    for (std::size_t t = 0; t < samples_[i].mask.size(); ++t) {
+      if (samples_[i].mask[t] == 0) continue;
       ++tokens;
-      if (is_too_stale(*items_[i].response, t)) ++stale_tokens;
+      if (is_too_stale(samples_[i].response, t)) ++stale_tokens;
     }
   }
   tokens = std::max(tokens, 1.0);
@@ -237,35 +235,16 @@ void StepBatch::report(Metrics& metrics) const {
   const AlgorithmSettings& algorithm = settings_->algorithm;
   if (algorithm.max_token_staleness) metrics["offpolicy/stale_fraction"] = stale_tokens / tokens;
   if (algorithm.overlong.tokens > 0) metrics["penalty/overlong"] = overlong / responses;
-  if (algorithm.kl.place == KlPlace::reward && !items_.front().reference_logprobs.empty()) {
+  if (algorithm.kl.place == KlPlace::reward && !samples_.front().reference_logprobs.empty()) {
     metrics["policy/kl"] = kl / tokens;
     metrics["penalty/kl"] = algorithm.kl.coef * kl / responses;
   }
 }
 
-std::vector<TrainedSample> trained_samples(std::vector<IssuedGroup> groups, std::vector<Trajectory> trajectories) {
-  std::vector<TrainedSample> samples;
-  samples.reserve(trajectories.size());
-  std::size_t next = 0;
-  for (auto& [ticket, prompt, work] : groups) {
-    // A prompt's row is never before its index, which stands in for it where a source has no file.
-    const std::int64_t row = std::max(static_cast<std::int64_t>(prompt.row), ticket.group.row);
-    for (std::size_t i = 0; i < work.responses.size(); ++i) {
-      Trajectory trajectory =
-          work.scores[i].abstains ? left_out(work.responses[i]) : std::move(trajectories.at(next++));
-      samples.push_back({.epoch = ticket.group.epoch,
-                         .row = row,
-                         .sample = static_cast<std::int64_t>(i),
-                         .prompt = work.episodes.empty() ? prompt.text : work.episodes[i].prompt,
-                         .label = prompt.label,
-                         .prompt_ids = work.episodes.empty() ? prompt.tokens : work.episodes[i].prompt_ids,
-                         .response = std::move(work.responses[i]),
-                         .score = std::move(work.scores[i]),
-                         .advantages = std::move(trajectory.advantages),
-                         .mask = std::move(trajectory.mask)});
-    }
-  }
-  return samples;
+std::vector<TrainedSample> StepBatch::take_samples() && {
+  std::ranges::move(abstained_, std::back_inserter(samples_));
+  sort_by_group(samples_);
+  return std::move(samples_);
 }
 
 }  // namespace troupe

@@ -16,6 +16,8 @@ namespace troupe {
 struct ResponseRange {
   std::size_t begin = 0;
   std::size_t end = 0;
+
+  [[nodiscard]] bool empty() const { return begin == end; }
 };
 
 struct WeightedBatch {
@@ -23,17 +25,16 @@ struct WeightedBatch {
   double denominator = 0.0;  ///< Its part of the update's.
 };
 
-/// The responses of one step, from their arrival to the batches that the trainers are sent. Those whose reward
-/// abstained are not among them.
+/// The samples of one step, from their arrival to the batches that the trainers are sent. Sizes and ranges leave out
+/// those whose reward abstained.
 class StepBatch {
  public:
   StepBatch(const RlSettings& settings, std::int64_t step) : settings_(&settings), step_(step) {}
 
-  /// The groups must outlive the batch. Throws if a token is outside the staleness bound, or a per-token list has the
-  /// wrong length.
+  /// Throws if a token is outside the staleness bound, or a per-token list has the wrong length.
   ResponseRange add(const ScoredGroups& groups);
 
-  [[nodiscard]] std::size_t size() const { return items_.size(); }
+  [[nodiscard]] std::size_t size() const { return samples_.size(); }
   [[nodiscard]] bool is_whole() const { return groups_ >= settings_->rollout.prompts_per_step; }
 
   [[nodiscard]] TrainingBatch forward_batch(Trainer trainer, ResponseRange range) const;
@@ -53,25 +54,16 @@ class StepBatch {
 
   [[nodiscard]] WeightedBatch loss_batch(Trainer trainer, ResponseRange range) const;
 
-  [[nodiscard]] double critic_explained_variance() const;
+  [[nodiscard]] double critic_explained_variance();
 
   /// Adds the metrics of the penalties and of the staleness mask, for those that are on.
   void report(Metrics& metrics) const;
 
-  std::vector<Trajectory> take_trajectories() && { return std::move(trajectories_); }
+  /// All of them, those that abstained included, in the ledger's order.
+  std::vector<TrainedSample> take_samples() &&;
 
  private:
-  struct Item {
-    std::int64_t position = 0;  ///< Of its group.
-    const std::vector<Token>* prompt = nullptr;
-    const Response* response = nullptr;
-    std::vector<float> proximal_logprobs;
-    std::vector<float> reference_logprobs;
-    double overlong_penalty = 0.0;
-    double kl = 0.0;  ///< Summed over its tokens, if the reward is penalised.
-  };
-
-  void add_response(const IssuedGroup& group, std::size_t sample);
+  void add_sample(TrainedSample sample);
   void check_staleness(const Response& response) const;
 
   /// True if the token is left out of the policy's loss for its age.
@@ -80,11 +72,8 @@ class StepBatch {
   const RlSettings* settings_;
   std::int64_t step_;
   std::int64_t groups_ = 0;
-  std::vector<Item> items_;
-  std::vector<Trajectory> trajectories_;  ///< One for each item.
+  std::vector<TrainedSample> samples_;
+  std::vector<TrainedSample> abstained_;
 };
-
-/// Joins a step's groups with the trajectories of the responses that have a reward, which are in the same order.
-std::vector<TrainedSample> trained_samples(std::vector<IssuedGroup> groups, std::vector<Trajectory> trajectories);
 
 }  // namespace troupe

@@ -18,9 +18,9 @@ std::vector<float> end_to_end(const ForwardResult& result) {
   return all;
 }
 
-void forward(RoleLine& line, std::int64_t model, TrainingBatch batch, const RoleLine::Then<std::vector<float>>& then,
-             const OnProblem& otherwise) {
-  line.forward(model, std::move(batch), [then](const ForwardResult& result) { then(end_to_end(result)); }, otherwise);
+void forward(RoleClient& roles, std::int64_t model, TrainingBatch batch,
+             const RoleClient::Then<std::vector<float>>& then, const OnProblem& otherwise) {
+  roles.forward(model, std::move(batch), [then](const ForwardResult& result) { then(end_to_end(result)); }, otherwise);
 }
 
 std::string describe(const ModelRecipe& recipe) {
@@ -48,7 +48,7 @@ void Models::run(Model& model, Pass pass, const OnResult& finish) {
                           critic = model.info.recipe.critic] {
     *plan = plan_pass(std::exchange(*given, {}), limits, critic);
   };
-  line_.in_background(make_plan, [=, this, &model](Done) { compute(model, plan, backward, finish, fail); }, fail);
+  roles_.in_background(make_plan, [=, this, &model](Done) { compute(model, plan, backward, finish, fail); }, fail);
 }
 
 void Models::compute(Model& model, const std::shared_ptr<PassPlan>& plan, bool backward, const OnResult& finish,
@@ -73,16 +73,16 @@ void Models::compute(Model& model, const std::shared_ptr<PassPlan>& plan, bool b
   const auto weigh = [=, this, number = model.number](std::vector<float> outputs) {
     *unweighted = std::move(outputs);
     if (backward) {
-      line_.accumulate(number, {.batch = std::move(plan->weighted), .loss = plan->loss, .with_outputs = true},
-                       with_gradient, fail);
+      roles_.accumulate(number, {.batch = std::move(plan->weighted), .loss = plan->loss, .with_outputs = true},
+                        with_gradient, fail);
     } else {
-      forward(line_, number, plan->weighted, without_gradient, fail);
+      forward(roles_, number, plan->weighted, without_gradient, fail);
     }
   };
   if (plan->unweighted.groups.empty()) {
     weigh({});
   } else {
-    forward(line_, model.number, std::move(plan->unweighted), weigh, fail);
+    forward(roles_, model.number, std::move(plan->unweighted), weigh, fail);
   }
 }
 
@@ -95,9 +95,9 @@ void Models::run(Model& model, const OptimizerSettings& optimizer, const OnResul
             "the step was skipped and its gradient dropped, so send its whole batch again; a backward pass failed: " +
             sums.spoilt->text};
     const auto clear = [=, this, number = model.number](TrainerState state) {
-      line_.restore(number, std::move(state), [=](Done) { finish(skipped); }, finish);
+      roles_.restore(number, std::move(state), [=](Done) { finish(skipped); }, finish);
     };
-    line_.state(model.number, clear, finish);
+    roles_.state(model.number, clear, finish);
     return;
   }
   const auto report = [=, this, &model](StepResult result) {
@@ -110,7 +110,7 @@ void Models::run(Model& model, const OptimizerSettings& optimizer, const OnResul
     finish(StepMetrics{{{"grad_norm", result.grad_norm}}});
   };
   const double denominator = model.info.recipe.critic ? static_cast<double>(sums.datums) : 1.0;
-  line_.step(model.number, {.optimizer = optimizer, .denominator = denominator}, report, finish);
+  roles_.step(model.number, {.optimizer = optimizer, .denominator = denominator}, report, finish);
 }
 
 void Models::record_step(const Model& model, const Sums& sums, double lr, double grad_norm) {
@@ -122,7 +122,7 @@ void Models::record_step(const Model& model, const Sums& sums, double lr, double
                         {role + "lr", lr},
                         {"tokens/trained", static_cast<double>(sums.tokens)},
                         {"time/step", std::exchange(step_time_, {}).seconds()}};
-  line_.report_step(++step_);
+  roles_.report_step(++step_);
   try {
     observer_.on_step(step_, metrics, {});
     observer_.on_row(step_, metrics);
@@ -146,12 +146,12 @@ void Models::run(Model& model, const SaveOperation& operation, const OnResult& f
     finish(TextResult{{"path", entry.path.uri()}});
   };
   const auto write = [=, this](const TrainerState& state) {
-    line_.in_background([this, entry, state] { saved_.save(entry, state); }, report, finish);
+    roles_.in_background([this, entry, state] { saved_.save(entry, state); }, report, finish);
   };
   if (is_training) {
-    line_.state(model.number, write, finish);
+    roles_.state(model.number, write, finish);
   } else {
-    line_.snapshot(model.number, [write](const WeightSnapshot& taken) { write({.weights = taken.tensors}); }, finish);
+    roles_.snapshot(model.number, [write](const WeightSnapshot& taken) { write({.weights = taken.tensors}); }, finish);
   }
 }
 
@@ -162,7 +162,7 @@ void Models::run(Model& model, const SamplerOperation& operation, const OnResult
     samplers_.adopt(operation.id, model.info.id, std::move(snapshot));
     finish(TextResult{{"sampling_session_id", operation.id}});
   };
-  line_.snapshot(model.number, adopt, finish);
+  roles_.snapshot(model.number, adopt, finish);
 }
 
 void Models::run(Model& model, const LoadOperation& operation, const OnResult& finish) {
@@ -183,9 +183,9 @@ void Models::run(Model& model, const LoadOperation& operation, const OnResult& f
     finish(TextResult{{"type", "load_weights"}, {"path", uri}, {"model_id", model.info.id}});
   };
   const auto restore = [=, this, number = model.number](Done) {
-    line_.restore(number, operation.optimizer ? *state : TrainerState{.weights = state->weights}, report, finish);
+    roles_.restore(number, operation.optimizer ? *state : TrainerState{.weights = state->weights}, report, finish);
   };
-  line_.in_background([this, state, entry] { *state = saved_.load(entry); }, restore, finish);
+  roles_.in_background([this, state, entry] { *state = saved_.load(entry); }, restore, finish);
 }
 
 }  // namespace troupe

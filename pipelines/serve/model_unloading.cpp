@@ -122,16 +122,16 @@ void Models::leave(Model& model) {
         throw;
       }
     };
-    line_.in_background(save, saved, failed);
+    roles_.in_background(save, saved, failed);
   };
   model.busy = true;
-  line_.state(model.number, write, failed);
+  roles_.state(model.number, write, failed);
 }
 
 void Models::remove(Model& model, const Problem& reason) {
   if (model.gone) return;
   model.gone = reason;
-  line_.drop(model.number);
+  roles_.drop(model.number);
   samplers_.end_model(model.info.id, reason);
   spdlog::info("unloaded the model {}: {}", model.info.id, reason.text);
   for (const Queued& queued : model.operations.abandon()) queued.on_result(reason);

@@ -9,15 +9,15 @@
 
 namespace troupe {
 
-Models::Models(RoleLine& line, const SavedModels& saved, Samplers& samplers, RunObserver& observer,
+Models::Models(RoleClient& roles, const SavedModels& saved, Samplers& samplers, RunObserver& observer,
                ModelsSettings settings)
-    : line_(line),
+    : roles_(roles),
       saved_(saved),
       samplers_(samplers),
       observer_(observer),
       settings_(settings),
       step_(settings.last_step) {
-  line_.report_step(step_);
+  roles_.report_step(step_);
 }
 
 const Models::Model& Models::find(const std::string& id) const {
@@ -50,7 +50,7 @@ void Models::create(const ModelInfo& info, const std::optional<LoadOperation>& s
         "the server already holds serve.max_models ({}) models; close a client, unload a model or raise that key",
         settings_.most));
   }
-  Model& model = models_[info.id] = {.info = info, .number = line_.new_model(), .last_command = microseconds_now()};
+  Model& model = models_[info.id] = {.info = info, .number = roles_.new_model(), .last_command = microseconds_now()};
   const OnResult finish = [this, &model, on_result](Result result) {
     if (const auto* const problem = std::get_if<Problem>(&result)) remove(model, *problem);
     on_result(std::move(result));
@@ -67,7 +67,7 @@ void Models::create(const ModelInfo& info, const std::optional<LoadOperation>& s
       finish(TextResult{{"type", "create_model"}, {"model_id", model.info.id}});
     }
   };
-  line_.create(model.number, info.recipe, created, finish);
+  roles_.create(model.number, info.recipe, created, finish);
 }
 
 void Models::submit(const std::string& id, std::int64_t number, ModelOperation operation, OnResult on_result) {

@@ -59,7 +59,8 @@ struct ModelsSettings {
 /// The models that a server's clients train. Each carries out its orders one at a time, by their numbers.
 class Models {
  public:
-  Models(RoleLine& line, const SavedModels& saved, Samplers& samplers, RunObserver& observer, ModelsSettings settings);
+  Models(RoleClient& roles, const SavedModels& saved, Samplers& samplers, RunObserver& observer,
+         ModelsSettings settings);
 
   /// Also of models that have been unloaded. Those that take an id throw NotFound.
   [[nodiscard]] bool contains(const std::string& id) const { return models_.contains(id); }
@@ -137,7 +138,7 @@ class Models {
   void run(Model& model, const LoadOperation& operation, const OnResult& finish);
   void record_step(const Model& model, const Sums& sums, double lr, double grad_norm);
 
-  RoleLine& line_;
+  RoleClient& roles_;
   const SavedModels& saved_;
   Samplers& samplers_;
   RunObserver& observer_;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "messages/sampling.h"
-#include "pipelines/serve/role_line.h"
+#include "pipelines/serve/role_client.h"
 
 /// How the requests of a server's clients end.
 namespace troupe {

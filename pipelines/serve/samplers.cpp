@@ -75,7 +75,7 @@ void Samplers::adopt(const std::string& id, const std::string& model, WeightSnap
 }
 
 void Samplers::hold(const std::shared_ptr<Weights>& weights, WeightSnapshot snapshot) {
-  line_.publish(snapshot);
+  roles_.publish(snapshot);
   weights->snapshot = std::move(snapshot);
   weights->last_use = ++uses_;
   held_.push_back(weights);
@@ -153,15 +153,15 @@ void Samplers::send(Job job) {
     if (width) result.prompt = padded(std::move(group.prompt), static_cast<std::size_t>(*width), scored);
     finish(std::move(result));
   };
-  line_.generate({.sample = std::move(job.operation.request), .pinned = job.weights->snapshot}, then, finish);
+  roles_.generate({.sample = std::move(job.operation.request), .pinned = job.weights->snapshot}, then, finish);
 }
 
 /// A checkpoint passes through a trainer, and so reaches the generators as any other weights do.
 void Samplers::load(const std::shared_ptr<Weights>& weights) {
-  const std::int64_t model = weights->saved ? line_.new_model() : 0;
+  const std::int64_t model = weights->saved ? roles_.new_model() : 0;
   const auto end = [this, weights, model] {
     weights->loading = false;
-    if (model != 0) line_.drop(model);
+    if (model != 0) roles_.drop(model);
   };
   const OnProblem fail = [this, weights, end](const Problem& problem) {
     end();
@@ -173,15 +173,15 @@ void Samplers::load(const std::shared_ptr<Weights>& weights) {
     hold(weights, std::move(snapshot));
     dispatch();
   };
-  const auto snapshot = [=, this](Done) { line_.snapshot(model, take, fail); };
+  const auto snapshot = [=, this](Done) { roles_.snapshot(model, take, fail); };
   if (!weights->saved) {
     snapshot({});
     return;
   }
   const auto state = std::make_shared<TrainerState>();
-  const auto restore = [=, this](Done) { line_.restore(model, {.weights = state->weights}, snapshot, fail); };
-  const auto create = [=, this](Done) { line_.create(model, weights->saved->model.recipe, restore, fail); };
-  line_.in_background([this, state, entry = *weights->saved] { *state = saved_.load(entry); }, create, fail);
+  const auto restore = [=, this](Done) { roles_.restore(model, {.weights = state->weights}, snapshot, fail); };
+  const auto create = [=, this](Done) { roles_.create(model, weights->saved->model.recipe, restore, fail); };
+  roles_.in_background([this, state, entry = *weights->saved] { *state = saved_.load(entry); }, create, fail);
 }
 
 void Samplers::fail_queued(const std::function<bool(const Job&)>& which, const Problem& problem) {

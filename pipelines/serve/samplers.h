@@ -33,8 +33,8 @@ struct SamplerSettings {
 /// The sampling clients of a server. Each samples from the weights that it was made from, or fails.
 class Samplers {
  public:
-  Samplers(RoleLine& line, const SavedModels& saved, SamplerSettings settings)
-      : line_(line), saved_(saved), settings_(settings) {}
+  Samplers(RoleClient& roles, const SavedModels& saved, SamplerSettings settings)
+      : roles_(roles), saved_(saved), settings_(settings) {}
 
   /// From a checkpoint, or without one from the base. It replaces any sampler of that id. Throws InputError.
   void open(const std::string& id, const std::optional<std::string>& path);
@@ -84,7 +84,7 @@ class Samplers {
   void release(const std::function<bool(const Weights&)>& which, const Problem& reason);
   void fail_queued(const std::function<bool(const Job&)>& which, const Problem& problem);
 
-  RoleLine& line_;
+  RoleClient& roles_;
   const SavedModels& saved_;
   SamplerSettings settings_;
   std::map<std::string, Sampler> samplers_;

@@ -6,17 +6,14 @@
 #include <fstream>
 #include <utility>
 
-#include "actors/controller.h"
 #include "engines/support/open_folder.h"
-#include "pipelines/config/node_plan.h"
 #include "pipelines/config/render.h"
-#include "pipelines/deploy/attempts.h"
 #include "pipelines/deploy/deployment.h"
-#include "pipelines/deploy/engines.h"
+#include "pipelines/deploy/run_driver.h"
+#include "pipelines/launch/addresses.h"
 #include "pipelines/monitor/run_monitor.h"
 #include "pipelines/plan/server_checks.h"
-#include "pipelines/runs.h"
-#include "pipelines/serve/role_line.h"
+#include "pipelines/serve/role_client.h"
 
 namespace troupe {
 namespace {
@@ -60,43 +57,39 @@ ServerRun::ServerRun(const RunPlan& plan, const std::vector<std::string>& warnin
   recorder_.on_rewind(last_step_);
 }
 
-RunOutcome ServerRun::run(RoleLine& line, const std::stop_token& stop, const std::function<void()>& on_ready) {
-  const auto wind_down = [this, &line] {
+TrainResult ServerRun::run(RoleClient& roles, const std::stop_token& stop, const std::function<void()>& on_ready) {
+  const auto wind_down = [this, &roles] {
     live_.update([](RunStatus& status) { status.state = "stopping"; });
-    line.wind_down();
+    roles.wind_down();
   };
   const std::stop_callback on_signal(stop, wind_down);
   const std::stop_callback on_command(live_.stop_requested(), wind_down);
-  const std::stop_token end = line.wound_down();
-  RunOutcome outcome;
+  const auto lose_models = [&](const TrainResult& failed) {
+    roles.disconnect(failed.failure + "; the server goes on without its models, so load a checkpoint",
+                     /*for_good=*/false);
+    saved_.require_unchanged_base();  // The new workers read it again.
+  };
+  TrainResult result;
   try {
     const std::unique_ptr<Deployment> deployment = make_deployment(
         plan_, {.network = network_, .keys_file = with_real_paths(folder_.keys()), .logs = folder_.logs()}, live_);
-    while (true) {
-      Cast cast;
-      const std::optional<RunOutcome> ended = deployment->start(cast, end);
-      outcome = ended ? *ended : perform(line.make_driver(on_ready), *deployment, cast, {.live = &live_, .stop = end});
-      if (outcome.ending != Ending::failed || !deployment->recover(outcome)) break;
-      line.cut(describe_failure(outcome) + "; the server goes on without its models, so load a checkpoint",
-               /*for_good=*/false);
-      saved_.require_unchanged_base();  // The new workers read it again.
-    }
-    deployment->shutdown();
+    result = run_driver(*deployment, [&](const auto& /*checkpoint*/) { return roles.make_driver(on_ready); },
+                        {.live = &live_, .stop = roles.wound_down(), .before_restart = lose_models});
   } catch (const InputError& error) {
-    line.cut(error.what(), /*for_good=*/true);
+    roles.disconnect(error.what(), /*for_good=*/true);
     throw;
   } catch (const std::exception& error) {
-    outcome = {.ending = Ending::failed, .role = role::controller, .cause = with_real_paths(error.what())};
+    mark_failed(result, {.role = role::controller, .cause = error.what()});
   }
-  const bool failed = outcome.ending == Ending::failed;
-  line.cut(failed ? describe_failure(outcome) : "the server was stopped", /*for_good=*/true);
-  if (failed) spdlog::error(describe_failure(outcome));
+  const bool failed = result.ending == Ending::failed;
+  roles.disconnect(failed ? result.failure : "the server was stopped", /*for_good=*/true);
+  if (failed) spdlog::error(result.failure);
   live_.update([&](RunStatus& status) {
     status.step = last_step_in(folder_.metrics());
     status.state = failed ? "failed" : "stopped";
-    if (failed) status.failure = describe_failure(outcome);
+    if (failed) status.failure = result.failure;
   });
-  return outcome;
+  return result;
 }
 
 }  // namespace troupe

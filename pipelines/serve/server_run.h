@@ -9,7 +9,7 @@
 
 #include "actors/runtime/live_run.h"
 #include "engines/network/network.h"
-#include "pipelines/driver/run_outcome.h"
+#include "messages/train_result.h"
 #include "pipelines/plan/run_plan.h"
 #include "pipelines/run_folder/run_files.h"
 #include "pipelines/run_folder/run_folder.h"
@@ -18,7 +18,7 @@
 
 namespace troupe {
 
-class RoleLine;
+class RoleClient;
 
 /// model.path without any revision: where clients find the tokenizer.
 std::string tokenizer_name(const RunPlan& plan);
@@ -38,10 +38,10 @@ class ServerRun {
   /// That an earlier server in this folder recorded.
   [[nodiscard]] std::int64_t last_step() const { return last_step_; }
 
-  /// Connects `line` to the roles, until the server is stopped or they fail for good. A stop lets the line wind down
+  /// Connects `roles` to the roles, until the server is stopped or they fail for good. A stop lets the line wind down
   /// first. Whenever they fail, the models are lost. `on_ready` is called from another thread, each time that they have
   /// started.
-  RunOutcome run(RoleLine& line, const std::stop_token& stop, const std::function<void()>& on_ready);
+  TrainResult run(RoleClient& roles, const std::stop_token& stop, const std::function<void()>& on_ready);
 
  private:
   const RunPlan& plan_;

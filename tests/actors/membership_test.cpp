@@ -12,6 +12,8 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::StartsWith;
 
+constexpr SupervisionLimits default_limits{.max_restarts = 3, .join_timeout_seconds = 25, .silence_timeout_seconds = 8};
+
 NodePlan plan(const std::string& role, std::int64_t rank = 0) {
   return {.name = role + "-" + std::to_string(rank), .host = "n1", .slots = {{.role = role, .rank = rank}}};
 }
@@ -26,7 +28,8 @@ struct Cluster : Launcher, Membership::Listener {
   std::vector<NodeExit> exits;
   int rewinds = 0;
   std::optional<Failure> failure;
-  Membership membership{{plan("generator"), plan("policy"), plan("policy", 1), plan("critic")}, {}, *this, *this};
+  Membership membership{
+      {plan("generator"), plan("policy"), plan("policy", 1), plan("critic")}, default_limits, *this, *this};
 
   void pass(double seconds) {
     for (int tenth = 0; tenth < 10 * seconds; ++tenth) {
@@ -103,7 +106,7 @@ TEST_CASE_METHOD(Cluster, "restarts are bounded unless the run gets further, and
 }
 
 TEST_CASE_METHOD(Cluster, "a run goes on without a generator whose host stays down, if it has another") {
-  membership = Membership({plan("generator"), plan("generator", 1), plan("policy")}, {}, *this, *this);
+  membership = Membership({plan("generator"), plan("generator", 1), plan("policy")}, default_limits, *this, *this);
   pass(1);
   absent = {"generator-0", "generator-1"};
   frozen = {"generator-1"};

@@ -8,8 +8,9 @@
 
 #include <limits>
 
+#include "actors/controller.h"
 #include "actors/runtime/actor_system.h"
-#include "pipelines/rl/rl_driver.h"
+#include "pipelines/rl.h"
 #include "tests/helpers/scripted_run.h"
 
 namespace troupe {
@@ -40,43 +41,43 @@ struct StuckRun {
       if (call == "policy/step") stuck = true;
       if (stuck) wait_until([] { return false; });
     };
-    const RlEngines engines = run.engines();
-    cast.broadcaster = actor_system.add(spawn_broadcaster(actor_system.system()));
-    cast.generator = actor_system.add(spawn_generator(actor_system.system(), engines.inference, cast.broadcaster));
-    cast.reward = actor_system.add(spawn_reward(actor_system.system(), engines.reward));
-    cast.policy = actor_system.add(spawn_policy(actor_system.system(), engines.policy));
-    cast.critic = actor_system.add(spawn_critic(actor_system.system(), engines.critic));
-    const auto driver = std::make_shared<RlDriver>(run.settings, run.data, true, run);
-    controller = actor_system.add(spawn_controller(actor_system.system(), cast, driver));
+    const GivenEngines engines = run.engines();
+    actors.broadcaster = actor_system.add(spawn_broadcaster(actor_system.system()));
+    actors.generator = actor_system.add(spawn_generator(actor_system.system(), engines.inference, actors.broadcaster));
+    actors.reward = actor_system.add(spawn_reward(actor_system.system(), engines.reward));
+    actors.policy = actor_system.add(spawn_policy(actor_system.system(), engines.policy));
+    actors.critic = actor_system.add(spawn_critic(actor_system.system(), engines.critic));
+    const auto driver = std::make_shared<RlPipeline>(run.settings, run.data, true, run);
+    controller = actor_system.add(spawn_controller(actor_system.system(), driver, {.actors = actors}));
     wait_until([this] { return stuck.load(); });
   }
 
   std::atomic<bool> stuck = false;
   scripted::Run run;
   ActorSystem actor_system;
-  Cast cast;
+  Actors actors;
   ControllerActor controller;
 };
 
 TEST_CASE_METHOD(StuckRun, "every actor answers a status request while its engine is busy") {
-  caf::anon_send(cast.reward, ScoreRequest{});
-  caf::anon_send(cast.critic, ForwardRequest{});
-  caf::anon_send(cast.generator, GenerateRequest{.sample = {.prompt = {0}}});
+  caf::anon_send(actors.reward, ScoreRequest{});
+  caf::anon_send(actors.critic, ForwardRequest{});
+  caf::anon_send(actors.generator, GenerateRequest{.sample = {.prompt = {0}}});
 
-  CHECK(status_of(actor_system, CriticActor(cast.policy)).activity == "optimiser step");
-  CHECK(status_of(actor_system, cast.critic).pending >= 1);
-  CHECK(status_of(actor_system, cast.reward).activity == "scoring");
-  CHECK(status_of(actor_system, cast.generator).pending >= 1);
-  CHECK(status_of(actor_system, cast.broadcaster).activity == "holding version 0");
+  CHECK(status_of(actor_system, CriticActor(actors.policy)).activity == "optimiser step");
+  CHECK(status_of(actor_system, actors.critic).pending >= 1);
+  CHECK(status_of(actor_system, actors.reward).activity == "scoring");
+  CHECK(status_of(actor_system, actors.generator).pending >= 1);
+  CHECK(status_of(actor_system, actors.broadcaster).activity == "holding version 0");
   CHECK(status_of(actor_system, controller).pending == 9);
 }
 
 TEST_CASE_METHOD(StuckRun, "the controller notices that an actor has ended, and names it") {
-  const std::map<std::string, caf::actor> actors{{role::broadcaster, caf::actor_cast<caf::actor>(cast.broadcaster)},
-                                                 {role::generator, caf::actor_cast<caf::actor>(cast.generator)},
-                                                 {role::reward, caf::actor_cast<caf::actor>(cast.reward)},
-                                                 {role::policy, caf::actor_cast<caf::actor>(cast.policy)},
-                                                 {role::critic, caf::actor_cast<caf::actor>(cast.critic)}};
+  const std::map<std::string, caf::actor> actors{{role::broadcaster, caf::actor_cast<caf::actor>(actors.broadcaster)},
+                                                 {role::generator, caf::actor_cast<caf::actor>(actors.generator)},
+                                                 {role::reward, caf::actor_cast<caf::actor>(actors.reward)},
+                                                 {role::policy, caf::actor_cast<caf::actor>(actors.policy)},
+                                                 {role::critic, caf::actor_cast<caf::actor>(actors.critic)}};
   const std::string victim = GENERATE("broadcaster", "generator", "reward", "policy", "critic");
   caf::anon_send_exit(actors.at(victim), caf::exit_reason::kill);
   CHECK_THAT(scripted::ending_of(actor_system.wait_for(controller, {})),
@@ -86,15 +87,15 @@ TEST_CASE_METHOD(StuckRun, "the controller notices that an actor has ended, and 
 TEST_CASE("standing orders hold from the first step") {
   scripted::Run run;
   ActorSystem actor_system;
-  Cast cast;
-  const RlEngines engines = run.engines();
-  cast.broadcaster = actor_system.add(spawn_broadcaster(actor_system.system()));
-  cast.generator = actor_system.add(spawn_generator(actor_system.system(), engines.inference, cast.broadcaster));
-  cast.reward = actor_system.add(spawn_reward(actor_system.system(), engines.reward));
-  cast.policy = actor_system.add(spawn_policy(actor_system.system(), engines.policy));
-  const auto driver = std::make_shared<RlDriver>(run.settings, run.data, false, run);
+  Actors actors;
+  const GivenEngines engines = run.engines();
+  actors.broadcaster = actor_system.add(spawn_broadcaster(actor_system.system()));
+  actors.generator = actor_system.add(spawn_generator(actor_system.system(), engines.inference, actors.broadcaster));
+  actors.reward = actor_system.add(spawn_reward(actor_system.system(), engines.reward));
+  actors.policy = actor_system.add(spawn_policy(actor_system.system(), engines.policy));
+  const auto driver = std::make_shared<RlPipeline>(run.settings, run.data, false, run);
   const ControllerActor controller = actor_system.add(
-      spawn_controller(actor_system.system(), cast, driver, nullptr, {Command{.action = Action::pause}}));
+      spawn_controller(actor_system.system(), actors, driver, nullptr, {Command{.action = Action::pause}}));
   wait_until([&] { return status_of(actor_system, controller).activity.starts_with("paused"); });
   CHECK(status_of(actor_system, controller).activity == "paused after step 0");
 }

@@ -10,7 +10,9 @@
 
 #include "actors/runtime/live_run.h"
 #include "engines/support/random.h"
-#include "pipelines/rl_pipeline.h"
+#include "pipelines/deploy/inline_deployment.h"
+#include "pipelines/deploy/run_driver.h"
+#include "pipelines/rl.h"
 #include "tests/helpers/scripted_engines.h"
 
 namespace troupe::scripted {
@@ -59,15 +61,21 @@ struct Run final : RunObserver {
     };
   }
 
-  RlEngines engines() {
+  GivenEngines engines() {
     generator->hook = reward->hook = policy->hook = hook;
     if (critic) critic->hook = hook;
     return {.inference = generator, .reward = reward, .policy = policy, .critic = critic};
   }
 
-  RunOutcome train() {
-    return run_rl(settings, *inline_deployment(engines()), data, *this,
-                  {.checkpoints = checkpoints, .live = &live, .stop = stop.get_token()});
+  TrainResult train() { return train(engines()); }
+
+  TrainResult train(const GivenEngines& given) {
+    const auto pipeline = [&](std::optional<Checkpoint> from) {
+      return std::make_shared<RlPipeline>(settings, data, given.critic != nullptr, *this,
+                                          DriverStart{.saves = checkpoints != nullptr, .from = std::move(from)});
+    };
+    return run_driver(*inline_deployment(given), pipeline,
+                      {.checkpoints = checkpoints, .live = &live, .observer = this, .stop = stop.get_token()});
   }
 
   void on_step(std::int64_t step, const Metrics& metrics, std::span<const TrainedSample> samples) override {
@@ -90,8 +98,8 @@ struct Run final : RunObserver {
 };
 
 /// "done", "stopped", or the failure as "role: cause".
-inline std::string ending_of(const RunOutcome& outcome) {
-  if (outcome.ending == Ending::failed) return outcome.role + ": " + outcome.cause;
+inline std::string ending_of(const TrainResult& outcome) {
+  if (outcome.ending == Ending::failed) return outcome.cause.role + ": " + outcome.cause.cause;
   return outcome.ending == Ending::done ? "done" : "stopped";
 }
 

@@ -4,6 +4,7 @@
 #include "pipelines/config/node_plan.h"
 #include "pipelines/config/placement.h"
 #include "pipelines/config/render.h"
+#include "pipelines/launch/addresses.h"
 #include "pipelines/launch/slurm.h"
 #include "pipelines/plan/memory_estimate.h"
 #include "tests/pipelines/config_fixture.h"

@@ -65,24 +65,22 @@ TEST_CASE("the ledger refuses changes out of order") {
   const std::vector<Ticket> tickets = ledger.issue_through(2);
   CHECK_THROWS_AS(ledger.score(tickets[0]), std::logic_error);
   CHECK_THROWS_AS(ledger.train(1), std::logic_error);
-  REQUIRE(ledger.finish(tickets[1]));
+  ledger.finish(tickets[1]);
   CHECK_THROWS_AS(ledger.finish(tickets[1]), std::logic_error);
-  REQUIRE(ledger.score(tickets[1]));
+  ledger.score(tickets[1]);
   CHECK_THROWS_AS(ledger.train(2), std::logic_error);
 }
 
-TEST_CASE("a restored ledger counts each step's groups, and ignores an attempt that was superseded") {
+TEST_CASE("a restored ledger counts each step's groups") {
   Ledger ledger({.rows = 9}, 2);
   const std::vector<Ticket> tickets = ledger.issue_through(2);
-  REQUIRE(ledger.finish(tickets[1]));
-  REQUIRE(ledger.finish(tickets[2]));
-  REQUIRE(ledger.filter(tickets[2], 0.0));
+  ledger.finish(tickets[1]);
+  ledger.finish(tickets[2]);
+  ledger.filter(tickets[2], 0.0);
   CHECK(ledger.counts(2).in_flight() == 1);
 
   LedgerRecord record = ledger.record();
-  ++record.untrained.at(0).ticket.attempt;
   ledger.restore(record);
-  CHECK_FALSE(ledger.finish(tickets[0]));
   CHECK(ledger.counts(1).issued == 1);
   CHECK(ledger.counts(1).finished == 1);
   CHECK(ledger.counts(2).in_flight() == 1);
@@ -110,10 +108,10 @@ TEST_CASE("issued groups equal trained plus in flight, in any order of events") 
       std::swap(work[random_bits({seed, event}) % work.size()], work.back());
       const auto [ticket, finished] = work.back();
       if (!finished) {
-        REQUIRE(ledger.finish(ticket));
+        ledger.finish(ticket);
         work.back().finished = true;
       } else {
-        REQUIRE(ledger.score(ticket));
+        ledger.score(ticket);
         ++scored[ticket.step];
         REQUIRE(ledger.counts(ticket.step).scored == scored[ticket.step]);
         work.pop_back();

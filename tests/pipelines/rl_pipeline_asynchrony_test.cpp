@@ -63,7 +63,7 @@ TEST_CASE("under random delays no token is too stale and each prompt is trained 
     if (pick(6, 2) == 0) run.add_evaluation(3);
     run.add_delays(seed);
 
-    const RunOutcome outcome = run.train();
+    const TrainResult outcome = run.train();
     REQUIRE(ending_of(outcome) == "done");
     REQUIRE(outcome.step == 8);
     REQUIRE(updates_of(outcome.weights) == 8 * run.settings.algorithm.minibatches);
@@ -161,7 +161,7 @@ TEST_CASE("old versions are let go") {
   Run run;
   run.settings.steps = 30;
   run.settings.rollout.max_staleness = 0;
-  const RunOutcome outcome = run.train();
+  const TrainResult outcome = run.train();
   REQUIRE(ending_of(outcome) == "done");
   CHECK(run.policy->most_live_snapshots == 2);  // The newest, and the one being made.
   run.generator.reset();

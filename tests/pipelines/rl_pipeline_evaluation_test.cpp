@@ -7,6 +7,14 @@
 namespace troupe::scripted {
 namespace {
 
+TrainResult run_evaluation(const EvalSettings& settings, std::uint64_t seed, const GivenEngines& engines,
+                           const std::vector<EvalSource>& sources, const WeightSnapshot& evaluated) {
+  RunObserver nobody;
+  return run_driver(*inline_deployment(engines), [&](const auto& /*checkpoint*/) {
+    return std::make_shared<EvalDriver>(Evaluation(settings, seed, sources), evaluated, nobody);
+  });
+}
+
 TEST_CASE("an evaluation measures one version, and its score equals the offline one") {
   for (std::uint64_t seed = 0; seed < 8; ++seed) {
     CAPTURE(seed);
@@ -24,11 +32,11 @@ TEST_CASE("an evaluation measures one version, and its score equals the offline 
       Metrics expected = row.number == 0 ? Metrics{} : run.steps[row.number - 1].metrics;
       if (row.number % 3 == 0 || row.number == 7) {
         Run offline;
-        EvalOutcome outcome = run_evaluation(run.settings.eval, seed, {offline.generator, offline.reward},
-                                             run.data.eval, weights(row.number), {});
-        REQUIRE(ending_of(outcome.run) == "done");
-        REQUIRE(static_cast<std::int64_t>(outcome.metrics.at("eval/reward")) == row.number);
-        expected.merge(outcome.metrics);
+        TrainResult outcome = run_evaluation(run.settings.eval, seed, {offline.generator, offline.reward},
+                                             run.data.eval, weights(row.number));
+        REQUIRE(ending_of(outcome) == "done");
+        REQUIRE(static_cast<std::int64_t>(outcome.initial_evaluation.at("eval/reward")) == row.number);
+        expected.merge(outcome.initial_evaluation);
       }
       REQUIRE(row.metrics == expected);
     }
@@ -68,7 +76,7 @@ TEST_CASE("an evaluation reports mean@k, pass@k, the scores' own metrics and the
     return label == "0" ? Score{1.0, Verdict::correct} : Score{.verdict = Verdict::grader_error, .error = "timed out"};
   };
   const Metrics metrics =
-      run_evaluation(run.settings.eval, 0, {run.generator, run.reward}, run.data.eval, weights(0), {}).metrics;
+      run_evaluation(run.settings.eval, 0, {run.generator, run.reward}, run.data.eval, weights(0)).initial_evaluation;
   CHECK(metrics.at("eval/mean@4") == 0.125);
   CHECK(metrics.at("eval/pass@1") == 0.125);
   CHECK(metrics.at("eval/pass@2") == Catch::Approx(0.25));
@@ -84,7 +92,8 @@ TEST_CASE("accuracy and pass@k are reported only where there are right answers")
     run.settings.eval.samples = 4;
     std::size_t calls = 0;
     run.reward->judge = [&](const std::string&, const std::string&) { return cycle[calls++ % cycle.size()]; };
-    return run_evaluation(run.settings.eval, 0, {run.generator, run.reward}, run.data.eval, weights(0), {}).metrics;
+    return run_evaluation(run.settings.eval, 0, {run.generator, run.reward}, run.data.eval, weights(0))
+        .initial_evaluation;
   };
   const Metrics shaped = evaluate({{0.1}, {1.0}});
   CHECK(shaped.at("eval/mean@4") == Catch::Approx(0.55));
@@ -117,8 +126,8 @@ TEST_CASE("a large evaluation keeps a bounded number of groups in flight") {
   Run run;
   run.add_evaluation(0, 200);
   run.settings.eval.samples = 8;
-  const EvalOutcome outcome = run_evaluation(run.settings.eval, 0, run.engines(), run.data.eval, weights(0), {});
-  CHECK(outcome.metrics.at("eval/responses") == 1600.0);
+  const TrainResult outcome = run_evaluation(run.settings.eval, 0, run.engines(), run.data.eval, weights(0));
+  CHECK(outcome.initial_evaluation.at("eval/responses") == 1600.0);
   CHECK(run.generator->most_groups <= Evaluation::max_responses_in_flight / 8);
 }
 
@@ -145,7 +154,7 @@ TEST_CASE("training goes on during an evaluation, and a stop reports the rows th
   run.hook = [&](const std::string& call) {
     if (call == "generator/step" && run.completed == 3) run.stop.request_stop();
   };
-  const RunOutcome outcome = run.train();
+  const TrainResult outcome = run.train();
   CHECK(ending_of(outcome) == "stopped");
   CHECK(outcome.step == 3);
   CHECK(run.evaluations.empty());

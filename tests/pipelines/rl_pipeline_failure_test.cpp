@@ -28,7 +28,7 @@ void use_every_call(Run& run) {
   run.add_evaluation(2);
 }
 
-void check_nothing_is_lost_or_left(Run& run, const RunOutcome& outcome) {
+void check_nothing_is_lost_or_left(Run& run, const TrainResult& outcome) {
   CHECK(outcome.step == run.completed);
   CHECK(outcome.weights.version == outcome.step);
   CHECK(updates_of(outcome.weights) == 2 * outcome.step);
@@ -49,7 +49,7 @@ TEST_CASE("an engine's exception ends the run with its role, its cause and the l
   run.hook = [&](const std::string& call) {
     if (call == failing && run.completed >= 2) throw std::runtime_error("out of memory");
   };
-  const RunOutcome outcome = run.train();
+  const TrainResult outcome = run.train();
   CHECK(ending_of(outcome) == failing.substr(0, failing.find('/')) + ": out of memory");
   CHECK(outcome.step >= 2);
   check_nothing_is_lost_or_left(run, outcome);
@@ -71,7 +71,7 @@ TEST_CASE("a stop interrupts any engine call") {
       throw;
     }
   };
-  const RunOutcome outcome = run.train();
+  const TrainResult outcome = run.train();
   CHECK(ending_of(outcome) == "stopped");
   CHECK(interrupted);
   check_nothing_is_lost_or_left(run, outcome);
@@ -81,7 +81,7 @@ TEST_CASE("a run that ends before it has the starting weights returns none") {
   Run run;
   run.stop.request_stop();
   run.hook = [](const std::string&) { wait_until([] { return false; }); };
-  const RunOutcome outcome = run.train();
+  const TrainResult outcome = run.train();
   CHECK(ending_of(outcome) == "stopped");
   CHECK(outcome.step == 0);
   CHECK(outcome.weights.tensors == nullptr);
@@ -95,7 +95,7 @@ TEST_CASE("an observer's exception fails the run, and the weights survive") {
   run.hook = [&](const std::string& call) {
     if (call == failing && run.completed >= 2) throw std::runtime_error("the disk is full");
   };
-  const RunOutcome outcome = run.train();
+  const TrainResult outcome = run.train();
   CHECK(ending_of(outcome) == "controller: the disk is full");
   CHECK(updates_of(outcome.weights) == 2 * outcome.step);
 }
@@ -126,7 +126,7 @@ TEST_CASE("a step that is not finite is counted, and publishes the weights as th
   run.settings.steps = 12;
   run.settings.rollout.max_staleness = 0;
   run.policy->is_finite = [](std::size_t update) { return update % 4 == 0; };
-  const RunOutcome outcome = run.train();
+  const TrainResult outcome = run.train();
   REQUIRE(ending_of(outcome) == "done");
   CHECK(run.steps[0].metrics.at("policy/skipped") == 0.0);
   CHECK(run.steps[1].metrics.at("policy/skipped") == 1.0);
@@ -142,7 +142,7 @@ TEST_CASE("a streak of steps that are not finite stops the run") {
   run.settings.steps = 100;
   run.add_critic();
   (role == "policy" ? run.policy : run.critic)->is_finite = [](std::size_t update) { return update < 2; };
-  const RunOutcome outcome = run.train();
+  const TrainResult outcome = run.train();
   CHECK_THAT(ending_of(outcome), StartsWith(role) && ContainsSubstring("5 steps in a row"));
   CHECK(outcome.step == 7);
   CHECK(run.rows.size() == 7);

@@ -31,9 +31,9 @@ bool all_equal(const std::vector<float>& values, float wanted) {
 /// A reference model that gives every token the log-probability 0.
 std::shared_ptr<Trainer> train_with_reference(Run& run) {
   const auto reference = std::make_shared<Trainer>("reference");
-  RlEngines engines = run.engines();
+  GivenEngines engines = run.engines();
   engines.reference = reference;
-  REQUIRE(ending_of(run_rl(run.settings, *inline_deployment(engines), run.data, run, {})) == "done");
+  REQUIRE(ending_of(run.train(engines)) == "done");
   return reference;
 }
 
@@ -181,9 +181,9 @@ TEST_CASE("the trainer is told which batch a step follows") {
     run.settings.algorithm.minibatches = 2;
     expected = "laslas";
   }
-  RlEngines engines = run.engines();
+  GivenEngines engines = run.engines();
   engines.policy = policy;
-  REQUIRE(ending_of(run_rl(run.settings, *inline_deployment(engines), run.data, run, {})) == "done");
+  REQUIRE(ending_of(run.train(engines)) == "done");
   CHECK(policy->calls == expected);
 }
 
@@ -304,7 +304,7 @@ TEST_CASE("steps that train only the critic still publish versions") {
   run.settings.rollout.max_staleness = 0;
   run.settings.algorithm.critic_only_steps = 2;
   run.settings.policy = {.optimizer = {.lr = 1.0}, .schedule = {.warmup_steps = 2}};
-  const RunOutcome outcome = run.train();
+  const TrainResult outcome = run.train();
   REQUIRE(ending_of(outcome) == "done");
 
   CHECK(run.critic->updates.size() == 4);

@@ -14,7 +14,7 @@
 
 #include "engines/inference/sampling_loop.h"
 #include "engines/support/random.h"
-#include "pipelines/rl/rl_driver.h"
+#include "pipelines/rl.h"
 #include "tests/helpers/scripted_engines.h"
 
 /// The RL driver on one thread, with a seeded choice of which role acts next.
@@ -39,7 +39,7 @@ struct Folder final : RunObserver {
     data.eval = {{.name = "held_out", .prompts = std::make_shared<scripted::Prompts>(2)}};
   }
 
-  RlStart rewind() {
+  DriverStart rewind() {
     const std::int64_t step = checkpoints.empty() ? 0 : checkpoints.back().step;
     REQUIRE(std::ssize(steps) >= step);
     steps.resize(step);
@@ -109,7 +109,12 @@ class Launch final : public Roles {
   }
   void run_to_end() {
     run_until([] { return false; });
-    driver.flush_rows();
+    flush_rows();
+  }
+
+  void flush_rows() {
+    TrainResult ignored;
+    driver.complete(ignored);
   }
   void run_until_idle() {
     while (!done() && act()) continue;
@@ -117,7 +122,7 @@ class Launch final : public Roles {
 
   CommandReply steer(const Command& command) { return driver.steer(*this, command); }
 
-  RlDriver driver;
+  RlPipeline driver;
   std::shared_ptr<scripted::Generator> engine = std::make_shared<scripted::Generator>();
   std::set<std::string> frozen;
   std::string announced;
@@ -176,8 +181,8 @@ class Launch final : public Roles {
       return group;
     });
   }
-  Reply<ForwardResult> forward(Trainer trainer, TrainingBatch batch) override {
-    return ask(role_of(trainer), [batch] {
+  Reply<ForwardResult> forward(Trainer trainer, ForwardRequest request) override {
+    return ask(role_of(trainer), [batch = std::move(request.batch)] {
       ForwardResult result;
       for (const TrainingGroup& group : batch.groups) {
         for (const TrainingResponse& response : group.responses) result.outputs.emplace_back(response.tokens.size());
@@ -205,7 +210,7 @@ class Launch final : public Roles {
       return StepResult{.applied = true};
     });
   }
-  Reply<TrainerState> state(Trainer trainer) override {
+  Reply<TrainerState> state(Trainer trainer, StateRequest /*request*/) override {
     return ask(role_of(trainer), [this, trainer] {
       return TrainerState{.weights = broken_weights ? broken_weights : models_[trainer].tensors()};
     });
@@ -216,8 +221,10 @@ class Launch final : public Roles {
       return Done{};
     });
   }
-  Reply<WeightSnapshot> snapshot(Version version) override {
-    return ask("policy", [this, version] { return WeightSnapshot{version, models_[Trainer::policy].tensors()}; });
+  Reply<WeightSnapshot> snapshot(SnapshotRequest request) override {
+    return ask("policy", [this, version = request.version] {
+      return WeightSnapshot{version, models_[Trainer::policy].tensors()};
+    });
   }
   Reply<Done> save(Checkpoint checkpoint) override {
     REQUIRE(queues_["saver"].empty());
@@ -262,7 +269,7 @@ inline int run_through_faults(Folder& folder, std::uint64_t seed,
       launch.run_to_end();
       if (!folder.steps.empty()) REQUIRE(folder.checkpoints.back().step == std::ssize(folder.steps));
     }
-    if (fate % 3 == 1) launch.driver.flush_rows();
+    if (fate % 3 == 1) launch.flush_rows();
     if (launch.done() && !launch.driver.stopped() && launches >= (between ? 8U : 0U)) {
       return scripted::updates_of(launch.driver.weights());
     }

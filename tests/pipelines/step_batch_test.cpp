@@ -31,7 +31,7 @@ struct OneGroup {
 
   void add(std::vector<Response> responses, std::vector<Score> scores) {
     settings.rollout.samples_per_prompt = std::ssize(responses);
-    group.work = {.responses = std::move(responses), .scores = std::move(scores)};
+    group.rollout = {.responses = std::move(responses), .scores = std::move(scores)};
     range = batch.add({&group});
     const AdvantageSettings& advantage = settings.algorithm.advantage;
     batch.estimate_advantages(*advantage_estimators().make(advantage.name, advantage), range);
@@ -43,7 +43,7 @@ struct OneGroup {
 
   [[nodiscard]] double denominator() const { return batch.loss_batch(Trainer::policy, range).denominator; }
 
-  std::vector<TrainedSample> take_samples() { return trained_samples({group}, std::move(batch).take_trajectories()); }
+  std::vector<TrainedSample> take_samples() { return std::move(batch).take_samples(); }
 
   Metrics finish() {
     Metrics metrics;

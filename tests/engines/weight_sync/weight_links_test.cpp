@@ -12,12 +12,15 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <filesystem>
 #include <sstream>
 #include <thread>
 #include <utility>
 
+#include "engines/support/files.h"
 #include "engines/support/tensor_pieces.h"
 #include "engines/weights/device_tensors.h"
+#include "tests/helpers/temp_folder.h"
 
 namespace troupe::testing {
 namespace {
@@ -32,7 +35,7 @@ at::Tensor ramp(at::IntArrayRef shape) {
   return at::arange(c10::multiply_integers(shape), at::kFloat).mul_(0.37).view(shape);
 }
 
-/// A link reads them where they lie, on its own thread, and ZeroMQ through `read`.
+/// A link reads them where they lie, and ZeroMQ through `read`.
 struct Offered final : DeviceTensors {
   explicit Offered(std::map<std::string, at::Tensor> values) : tensors(std::move(values)) {}
 
@@ -44,7 +47,7 @@ struct Offered final : DeviceTensors {
   }
 
   [[nodiscard]] at::Tensor tensor(const std::string& name) const override {
-    reader = ::gettid();
+    ++reads;
     if (on_read) on_read();
     return tensors.at(name);
   }
@@ -56,7 +59,7 @@ struct Offered final : DeviceTensors {
 
   std::map<std::string, at::Tensor> tensors;
   std::function<void()> on_read;
-  mutable std::atomic<pid_t> reader = 0;
+  mutable std::atomic<int> reads = 0;
   mutable std::atomic<bool> went_over_zeromq = false;
 };
 
@@ -64,8 +67,45 @@ std::shared_ptr<Offered> offered(std::map<std::string, at::Tensor> tensors = {{"
   return std::make_shared<Offered>(std::move(tensors));
 }
 
+bool eventually(const std::function<bool()>& holds) {
+  for (int attempt = 0; attempt < 6000 && !holds(); ++attempt) std::this_thread::sleep_for(milliseconds(5));
+  return holds();
+}
+
+/// Holds a folder for each link, which this process shares with its peers.
+std::filesystem::path tables() {
+  if (const char* const given = std::getenv("TROUPE_TEST_TABLES")) return given;
+  static const TempFolder own;
+  return own.path();
+}
+
+std::ptrdiff_t links_made() {
+  return std::distance(std::filesystem::directory_iterator(tables()), {});
+}
+
+struct FolderTable final : Rendezvous {
+  explicit FolderTable(std::uint64_t link) : folder(tables() / std::to_string(link)) {
+    std::filesystem::create_directories(folder);
+  }
+
+  [[nodiscard]] std::filesystem::path file(const std::string& key) const {
+    return folder / std::to_string(std::hash<std::string>()(key));
+  }
+  void set(const std::string& key, const std::string& value) override { write_file(file(key), value); }
+  std::string get(const std::string& key) override {
+    eventually([&] { return std::filesystem::exists(file(key)); });
+    return read_file(file(key));
+  }
+
+  std::filesystem::path folder;
+};
+
 LinkSettings on(const std::string& device, ComputeType type = ComputeType::fp32) {
-  return {.placement = {.dtype = type}, .device_identity = device, .between_cpus = true, .timeout = timeout};
+  return {.placement = {.dtype = type},
+          .device_identity = device,
+          .between_cpus = true,
+          .timeout = timeout,
+          .rendezvous = [](std::uint64_t link) { return std::make_shared<FolderTable>(link); }};
 }
 
 struct Process {
@@ -83,11 +123,6 @@ struct Process {
   std::shared_ptr<TensorExchange> exchange;
   WeightLinks links;
 };
-
-bool eventually(const std::function<bool()>& holds) {
-  for (int attempt = 0; attempt < 2000 && !holds(); ++attempt) std::this_thread::sleep_for(milliseconds(5));
-  return holds();
-}
 
 TEST_CASE("Tensors cross a link exactly, in the receiver's type") {
   const auto [compute, transfer] =
@@ -145,20 +180,21 @@ TEST_CASE("CPUs are linked only if that is asked for") {
 TEST_CASE("One link serves version after version, and keeps each only while it is read") {
   const Process trainer;
   Process generator;
+  const std::ptrdiff_t before = links_made();
   auto first = offered();
   const std::weak_ptr<Offered> watched = first;
   const TensorsAddress address = trainer.offer(first);
   Tensors claim = generator.claim(address);
   CHECK_THROWS_AS(read_tensor(*claim, "missing"), TransferError);
-  const pid_t link = std::exchange(first, nullptr)->reader;
+  first.reset();
   CHECK(claim->read("w").shape == std::vector<std::int64_t>{5, 7});
   claim.reset();
+  CHECK(eventually([&] { return watched.expired(); }));
   CHECK_THROWS_WITH(generator.gets_ramp(address), ContainsSubstring("no longer holds"));
-  CHECK(watched.expired());
 
   const auto second = offered();
   CHECK(generator.gets_ramp(trainer.offer(second)));
-  CHECK(second->reader == link);
+  CHECK(links_made() == before + 1);
 }
 
 TEST_CASE("A sender that is busy for longer than the timeouts is waited for") {
@@ -176,10 +212,10 @@ TEST_CASE("A link that the sender dropped while it was idle is made again") {
   Process generator;
   const auto weights = offered();
   CHECK(generator.gets_ramp(trainer.offer(weights)));
-  const pid_t link = weights->reader;
-  REQUIRE(eventually([link] { return ::access(("/proc/self/task/" + std::to_string(link)).c_str(), F_OK) != 0; }));
+  const std::ptrdiff_t before = links_made();
+  std::this_thread::sleep_for(2 * impatient.idle_lifetime);
   CHECK(generator.gets_ramp(trainer.offer(weights)));
-  CHECK(weights->reader != link);
+  CHECK(links_made() == before + 1);
 }
 
 /// Its standard input is the pipe on which it tells its own address.
@@ -193,11 +229,11 @@ TEST_CASE("peer", "[.]") {
   const TensorsAddress own = self.offer(weights);
   const std::string line = own.endpoint + " " + std::to_string(own.id);
   REQUIRE(::write(STDIN_FILENO, line.data(), line.size()) > 0);
-  if (address.id != 0) read_tensor(*self.claim(address), "w");
+  for (int read = 0; read < 2 && address.id != 0; ++read) read_tensor(*self.claim(address), "w");
   std::this_thread::sleep_for(std::chrono::seconds(60));
 }
 
-/// Another process, which offers the ramp and fetches `wanted`, if that is given.
+/// Another process, which offers the ramp and fetches `wanted` twice, if that is given.
 class Peer {
  public:
   explicit Peer(const TensorsAddress& wanted = {.endpoint = "none"}) {
@@ -205,7 +241,8 @@ class Peer {
     std::string test = "peer";
     std::string variable = "TROUPE_TEST_OFFER=" + wanted.endpoint + " " + std::to_string(wanted.id);
     const std::array<char*, 3> arguments{program.data(), test.data()};
-    const std::array<char*, 2> environment{variable.data()};
+    std::string folder = "TROUPE_TEST_TABLES=" + tables().string();
+    const std::array<char*, 3> environment{variable.data(), folder.data()};
     std::array<int, 2> pipe{};
     REQUIRE(::pipe(pipe.data()) == 0);
     posix_spawn_file_actions_t actions;
@@ -247,9 +284,11 @@ TEST_CASE("A receiver that dies or freezes in a transfer holds up no other, and 
   auto weights = offered();
   const std::weak_ptr<Offered> watched = weights;
   std::atomic<bool> halted = false;
-  weights->on_read = [&] { eventually([&] { return halted.load(); }); };
+  weights->on_read = [&halted, &reads = weights->reads] {
+    if (reads > 1) eventually([&] { return halted.load(); });
+  };
   const Peer lost(trainer.offer(weights));
-  REQUIRE(eventually([&] { return weights->reader != 0; }));
+  REQUIRE(eventually([&] { return weights->reads > 1; }));
   lost.halt(GENERATE(SIGKILL, SIGSTOP));
   halted = true;
   weights.reset();
@@ -265,10 +304,9 @@ TEST_CASE("A sender that dies or freezes gives an error, and one that comes back
   const Peer trainer;
   Process generator;
   const Tensors claim = generator.claim(trainer.address);
-  CHECK(claim->names().size() == 1);
+  CHECK(read_tensor(*claim, "w").equal(ramp({5, 7})));
   trainer.halt(signal);
   CHECK_THROWS_AS(read_tensor(*claim, "w"), TransferError);
-  CHECK_THROWS_WITH(read_tensor(*claim, "w"), ContainsSubstring("has failed"));
   if (signal == SIGKILL) return;
   trainer.resume();
   CHECK(generator.gets_ramp(trainer.address));

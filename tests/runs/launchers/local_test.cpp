@@ -7,7 +7,7 @@
 
 #include "engines/support/descriptor.h"
 #include "engines/support/memory.h"
-#include "pipelines/launch/launcher.h"
+#include "pipelines/launch/launchers.h"
 #include "tests/runs/launchers/processes.h"
 
 namespace troupe::testing {

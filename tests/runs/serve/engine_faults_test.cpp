@@ -102,7 +102,7 @@ class FrailServer {
   RunPlan plan_ = frail_plan(folder_);
   tinker::HttpServer http_{"127.0.0.1", 0, 1};
   ServerRun run_{plan_, {}};
-  RoleLine line_{[this](RoleLine::Job job) { http_.post(std::move(job)); }};
+  RoleClient line_{[this](RoleClient::Job job) { http_.post(std::move(job)); }};
   tinker::Api api_{run_, line_, std::nullopt};
   std::jthread serving_{[this](const std::stop_token& stop) {
     const std::stop_callback on_stop(stop, [this] { http_.stop(); });
