@@ -14,12 +14,13 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/joined_sources.cmake)
 include(cmake/targets.cmake)
+include(cmake/protobuf.cmake)
 
 # One library a folder, from the bottom up. Each may use only those before it.
 troupe_library(messages PUBLIC msgpack::msgpack)
 troupe_library(engines/support PUBLIC troupe_messages spdlog::spdlog PRIVATE nlohmann_json::nlohmann_json)
 troupe_library(engines/text PUBLIC troupe_support nlohmann_json::nlohmann_json PCRE2::PCRE2 utf8proc::utf8proc
-  PRIVATE Boost::Beast)
+  PRIVATE troupe_boost)
 troupe_library(engines/hub PUBLIC troupe_support PRIVATE nlohmann_json::nlohmann_json CURL::libcurl OpenSSL::Crypto)
 troupe_library(engines/network PUBLIC troupe_support ZeroMQ::ZeroMQ PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
 troupe_library(engines/scripts PUBLIC troupe_text PRIVATE ZLIB::ZLIB)
@@ -44,9 +45,10 @@ troupe_library(engines/training PUBLIC troupe_weights troupe_algorithms)
 troupe_library(engines/rewards PUBLIC troupe_scripts PRIVATE troupe_training CURL::libcurl GMP::GMP)
 troupe_library(actors PUBLIC troupe_inference troupe_training troupe_rewards troupe_weight_sync
   CAF::core CAF::io CAF::openssl)
-troupe_library(pipelines PUBLIC troupe_actors troupe_environments PRIVATE yaml-cpp::yaml-cpp)
-troupe_library(apps PUBLIC troupe_pipelines PRIVATE CLI11::CLI11 ftxui::component OpenSSL::Crypto)
-include(cmake/tinker.cmake)
+troupe_library(pipelines PUBLIC troupe_actors troupe_environments PRIVATE yaml-cpp::yaml-cpp troupe_boost)
+troupe_protobuf(troupe_pipelines pipelines/run_folder/event.proto pipelines/run_folder/event_file.cpp)
+troupe_library(apps PUBLIC troupe_pipelines PRIVATE CLI11::CLI11 ftxui::component OpenSSL::Crypto troupe_boost)
+troupe_protobuf(troupe_apps apps/tinker/tinker.proto apps/tinker/protobuf.cpp)
 
 troupe_program(troupe SOURCES apps/main.cpp LINK troupe_apps)
 include(cmake/library.cmake)

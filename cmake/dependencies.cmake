@@ -46,9 +46,9 @@ target_include_directories(msgpack::msgpack INTERFACE ${MSGPACK_INCLUDE_DIR})
 target_compile_definitions(msgpack::msgpack INTERFACE MSGPACK_NO_BOOST)
 
 # Only Boost's headers are needed, and those come without a package file.
-find_path(BEAST_INCLUDE_DIR boost/beast.hpp REQUIRED)
-add_library(Boost::Beast INTERFACE IMPORTED)
-target_include_directories(Boost::Beast INTERFACE ${BEAST_INCLUDE_DIR})
+find_path(BOOST_INCLUDE_DIR boost/beast.hpp REQUIRED)
+add_library(troupe_boost INTERFACE IMPORTED)
+target_include_directories(troupe_boost INTERFACE ${BOOST_INCLUDE_DIR})
 
 include(${CMAKE_CURRENT_LIST_DIR}/libtorch.cmake)
 

@@ -2,8 +2,8 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# What these declare must keep working in every later release, but for what docs/library.md calls internal. Users
-# include only the first three. The codec is here because CAF instantiates it wherever a message is sent.
+# Users include only the first three, and the rest are what those need. docs/library.md says which of their names keep
+# working in later releases. The codec is here because CAF instantiates it wherever a message is sent.
 set(public_headers
   include/troupe/troupe.h include/troupe/actors.h include/troupe/loss.h
   apps/cli/program.h pipelines/job.h

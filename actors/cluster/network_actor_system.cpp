@@ -14,6 +14,7 @@
 
 #include "actors/caf_compat/tls_middleman.h"
 #include "actors/runtime/actor_system.h"
+#include "engines/support/descriptor.h"
 #include "engines/support/error.h"
 #include "engines/weight_sync/tensor_exchange.h"
 #include "messages/tensor_route.h"
@@ -38,19 +39,18 @@ std::int64_t greet(std::int64_t peer_wire_version) {
 /// CAF reads its certificate and key by path. This one is on no disk.
 class NetworkActorSystem::SecretFile {
  public:
-  explicit SecretFile(const std::string& content) : descriptor_(::memfd_create("troupe-keys", MFD_CLOEXEC)) {
-    if (descriptor_ < 0 || ::write(descriptor_, content.data(), content.size()) != std::ssize(content)) {
-      throw std::system_error(errno, std::generic_category(), "cannot hold the run's keys in memory");
+  explicit SecretFile(const std::string& content) : file_(::memfd_create("troupe-keys", MFD_CLOEXEC), problem) {
+    if (::write(file_.get(), content.data(), content.size()) != std::ssize(content)) {
+      throw std::system_error(errno, std::generic_category(), problem);
     }
   }
-  ~SecretFile() { ::close(descriptor_); }
-  SecretFile(const SecretFile&) = delete;
-  SecretFile& operator=(const SecretFile&) = delete;
 
-  [[nodiscard]] std::string path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
+  [[nodiscard]] std::string path() const { return "/proc/self/fd/" + std::to_string(file_.get()); }
 
  private:
-  int descriptor_;
+  static constexpr const char* problem = "cannot hold the run's keys in memory";
+
+  Descriptor file_;
 };
 
 NetworkActorSystem::NetworkActorSystem(Network network) : network_(std::move(network)) {

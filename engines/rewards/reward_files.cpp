@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "engines/hub/model_source.h"
-#include "engines/scripts/child_process.h"
+#include "engines/scripts/programs.h"
 
 namespace troupe {
 namespace {

@@ -1,5 +1,6 @@
 #include "engines/scripts/json_lines_child.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -60,9 +61,9 @@ class LineReader {
   /// False if nothing had arrived.
   bool read() {
     std::array<char, 65536> chunk;
-    const ssize_t size = ::read(pipe_.reader(), chunk.data(), chunk.size());
+    const ssize_t size = ::read(pipe_.reader.get(), chunk.data(), chunk.size());
     if (size < 0) return false;
-    if (size == 0) pipe_.close_reader();
+    if (size == 0) pipe_.reader.close();
     buffer_.append(size == 0 ? std::string_view("\n") : std::string_view(chunk.data(), size));
     return true;
   }
@@ -114,7 +115,14 @@ class JsonLinesChild::Session {
       : name_(short_name(command)),
         helpers_(scripts),
         command_(command, folder, scripts),
-        process_(command_.words(), folder, helpers_.descriptor()) {}
+        process_(start_program(command_.words(), folder,
+                               {stdin_.reader.get(), stdout_.writer.get(), stderr_.writer.get()},
+                               helpers_.descriptor())) {
+    stdout_.writer.close();
+    stderr_.writer.close();
+    for (const Descriptor* end : {&stdin_.writer, &stdout_.reader, &stderr_.reader})
+      ::fcntl(end->get(), F_SETFL, O_NONBLOCK);
+  }
 
   std::string exchange(std::string_view unsent, double timeout_seconds) {
     listen();
@@ -124,8 +132,8 @@ class JsonLinesChild::Session {
       const Clock::time_point start = Clock::now();
       throw_if_interrupted();
       // Asked first, so that all it wrote before it ended is read before the end is reported.
-      const std::optional<std::string> ending = process_.ending();
-      const ssize_t sent = unsent.empty() ? 0 : ::write(process_.input.writer(), unsent.data(), unsent.size());
+      const std::optional<ExitStatus> ending = process_->poll();
+      const ssize_t sent = unsent.empty() ? 0 : ::write(stdin_.writer.get(), unsent.data(), unsent.size());
       if (sent > 0) {
         unsent.remove_prefix(sent);
         bytes_sent_ += sent;
@@ -137,7 +145,8 @@ class JsonLinesChild::Session {
         log_printed();
         return *std::exchange(reply_, std::nullopt);
       }
-      if (ending && !heard) throw std::runtime_error(*ending + " without replying" + why_it_left(*ending));
+      if (ending && !heard)
+        throw std::runtime_error(describe_exit(*ending) + " without replying" + why_it_left(describe_exit(*ending)));
       if (waited > timeout_seconds) throw std::runtime_error(fmt::format("did not reply within {} s", timeout_seconds));
       if (!heard) wait(!unsent.empty());
       waited += std::min(seconds_since(start), longest_gap_seconds);
@@ -145,9 +154,9 @@ class JsonLinesChild::Session {
   }
 
   void let_leave() {
-    process_.input.close_writer();
+    stdin_.writer.close();
     for (const Clock::time_point start = Clock::now(); seconds_since(start) < seconds_to_leave;) {
-      const bool ended = process_.ending().has_value();
+      const bool ended = process_->poll().has_value();
       if (listen()) continue;
       if (ended) break;
       wait(false);
@@ -167,16 +176,16 @@ class JsonLinesChild::Session {
   }
 
   void wait(bool to_write) const {
-    std::array<pollfd, 3> streams{{{.fd = to_write ? process_.input.writer() : -1, .events = POLLOUT},
-                                   {.fd = process_.output.reader(), .events = POLLIN},
-                                   {.fd = process_.errors.reader(), .events = POLLIN}}};
+    std::array<pollfd, 3> streams{{{.fd = to_write ? stdin_.writer.get() : -1, .events = POLLOUT},
+                                   {.fd = stdout_.reader.get(), .events = POLLIN},
+                                   {.fd = stderr_.reader.get(), .events = POLLIN}}};
     ::poll(streams.data(), streams.size(), tick_ms);
   }
 
   /// Until then it is starting, and even JSON is a library's log line, not a reply.
   [[nodiscard]] bool has_begun_reading() const {
     int unread = 0;
-    return ::ioctl(process_.input.reader(), FIONREAD, &unread) != 0 || unread < bytes_sent_;
+    return ::ioctl(stdin_.reader.get(), FIONREAD, &unread) != 0 || unread < bytes_sent_;
   }
 
   /// False if nothing had arrived.
@@ -220,9 +229,12 @@ class JsonLinesChild::Session {
   std::string name_;
   PythonArchive helpers_;
   KeptCommand command_;
-  ChildProcess process_;
-  LineReader output_{process_.output};
-  LineReader errors_{process_.errors};
+  Pipe stdin_;  ///< This process keeps both its ends, so that a write never raises SIGPIPE.
+  Pipe stdout_;
+  Pipe stderr_;
+  std::unique_ptr<Subprocess> process_;
+  LineReader output_{stdout_};
+  LineReader errors_{stderr_};
   std::optional<std::string> reply_;
   /// What is not yet logged. It waits for the call's end, so that a traceback is not both logged and in the error.
   std::deque<std::string> printed_;

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engines/scripts/child_process.h"
+#include "engines/scripts/programs.h"
 #include "engines/scripts/scripts.h"
 
 namespace troupe {
@@ -40,7 +40,7 @@ struct HelperDescription {
 
 /// A long-lived program that answers each JSON object on its standard input with one on its standard output, a line
 /// each. Lines that start otherwise, and its standard error, count as printed. The last of a failed call go into
-/// its error, and the first of the others are logged. The files of python/ are on its PYTHONPATH. ChildProcess says how
+/// its error, and the first of the others are logged. The files of python/ are on its PYTHONPATH. Subprocess says how
 /// it lives and dies. Calls come from one thread at a time, which may differ from call to call.
 class JsonLinesChild {
  public:

@@ -6,7 +6,7 @@
 #include <random>
 #include <utility>
 
-#include "engines/scripts/child_process.h"
+#include "engines/scripts/programs.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
 

@@ -8,7 +8,7 @@
 #include <set>
 #include <string_view>
 
-#include "engines/scripts/child_process.h"
+#include "engines/scripts/programs.h"
 #include "engines/support/files.h"
 
 namespace troupe {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <string>
 #include <system_error>
@@ -33,6 +35,18 @@ class Descriptor {
 
  private:
   int number_ = -1;
+};
+
+/// Both ends are closed on `exec`.
+struct Pipe {
+  Pipe() {
+    std::array<int, 2> ends{-1, -1};
+    reader = Descriptor(::pipe2(ends.data(), O_CLOEXEC) == 0 ? ends[0] : -1, "cannot make a pipe");
+    writer = Descriptor(ends[1], "cannot make a pipe");
+  }
+
+  Descriptor reader;
+  Descriptor writer;
 };
 
 }  // namespace troupe

@@ -24,9 +24,10 @@ OpenFolders& open_folders() {
 }  // namespace
 
 OpenFolder::OpenFolder(const std::filesystem::path& path)
-    : name_(std::filesystem::absolute(path)), descriptor_(::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)) {
-  if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), path.string() + ": cannot be opened");
-  path_ = "/proc/self/fd/" + std::to_string(descriptor_);
+    : name_(std::filesystem::absolute(path)),
+      descriptor_(::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC),
+                  (path.string() + ": cannot be opened").c_str()) {
+  path_ = "/proc/self/fd/" + std::to_string(descriptor_.get());
   const std::scoped_lock lock(open_folders().mutex);
   open_folders().all.insert(this);
 }
@@ -34,7 +35,6 @@ OpenFolder::OpenFolder(const std::filesystem::path& path)
 OpenFolder::~OpenFolder() {
   const std::scoped_lock lock(open_folders().mutex);
   open_folders().all.erase(this);
-  ::close(descriptor_);
 }
 
 std::filesystem::path OpenFolder::location() const {

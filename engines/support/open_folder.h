@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <string>
 
+#include "engines/support/descriptor.h"
+
 namespace troupe {
 
 /// A folder that stays the same one when it is moved, or when another takes its name.
@@ -22,7 +24,7 @@ class OpenFolder {
 
  private:
   std::filesystem::path name_;
-  int descriptor_;
+  Descriptor descriptor_;
   std::filesystem::path path_;
 };
 

@@ -25,8 +25,7 @@ TensorServer::TensorServer(SecureSockets& sockets, Offers& offers, ServerLimits 
       limits_(limits),
       socket_(sockets.listen(zmq::socket_type::router, max_header_bytes)),
       endpoint_(SecureSockets::endpoint_of(socket_)),
-      wakeups_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (wakeups_ < 0) throw std::system_error(errno, std::generic_category(), "cannot serve tensors");
+      wakeups_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot serve tensors") {
   thread_ = std::jthread([this](std::stop_token stop) { serve(std::move(stop)); });
 }
 
@@ -36,7 +35,6 @@ TensorServer::~TensorServer() {
   thread_.join();
   close_where([](std::uint64_t, const Stream&) { return true; });
   stopping_.clear();
-  ::close(wakeups_);
 }
 
 void TensorServer::set_link_sender(std::shared_ptr<LinkSender> links) {
@@ -45,15 +43,16 @@ void TensorServer::set_link_sender(std::shared_ptr<LinkSender> links) {
 }
 
 void TensorServer::wake() const {
-  ::eventfd_write(wakeups_, 1);
+  ::eventfd_write(wakeups_.get(), 1);
 }
 
 void TensorServer::serve(std::stop_token stop) {
   while (!stop.stop_requested()) {
-    std::array<zmq_pollitem_t, 2> events{{{socket_.handle(), 0, ZMQ_POLLIN, 0}, {nullptr, wakeups_, ZMQ_POLLIN, 0}}};
+    std::array<zmq_pollitem_t, 2> events{
+        {{socket_.handle(), 0, ZMQ_POLLIN, 0}, {nullptr, wakeups_.get(), ZMQ_POLLIN, 0}}};
     zmq_poll(events.data(), events.size(), streams_.empty() && stopping_.empty() ? -1 : sweep_milliseconds);
     eventfd_t wakeups = 0;
-    if (events[1].revents != 0) ::eventfd_read(wakeups_, &wakeups);
+    if (events[1].revents != 0) ::eventfd_read(wakeups_.get(), &wakeups);
 
     for (int handled = 0; handled < requests_per_poll; ++handled) {
       const std::vector<zmq::message_t> frames = receive_frames(socket_, {});

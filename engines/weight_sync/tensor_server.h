@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engines/network/secure_sockets.h"
+#include "engines/support/descriptor.h"
 #include "engines/weight_sync/chunk_source.h"
 #include "engines/weight_sync/offers.h"
 
@@ -62,7 +63,7 @@ class TensorServer {
   ServerLimits limits_;
   zmq::socket_t socket_;
   std::string endpoint_;
-  int wakeups_;  ///< An eventfd.
+  Descriptor wakeups_;  ///< An eventfd.
   std::map<std::uint64_t, Stream> streams_;
   std::vector<std::unique_ptr<ChunkSource>> stopping_;
   std::mutex links_mutex_;

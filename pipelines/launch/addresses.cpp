@@ -12,8 +12,8 @@
 #include <memory>
 
 #include "engines/support/error.h"
+#include "engines/support/subprocess.h"
 #include "pipelines/config/placement.h"
-#include "pipelines/launch/launched_process.h"
 #include "pipelines/launch/slurm.h"
 
 namespace troupe {

@@ -14,8 +14,8 @@
 #include <sstream>
 #include <thread>
 
+#include "engines/support/subprocess.h"
 #include "pipelines/launch/launch_script.h"
-#include "pipelines/launch/launched_process.h"
 #include "pipelines/launch/node_log.h"
 #include "pipelines/launch/slurm.h"
 
@@ -67,6 +67,9 @@ std::string last_words(const std::string& output) {
   return fmt::format("{}", fmt::join(error == lines.end() ? recent : error, lines.end(), "\n  "));
 }
 
+/// As in a shell, the status of a process that a signal killed is this plus the signal.
+constexpr int killed_by = 128;
+
 std::string describe_status(int status) {
   constexpr int not_found = 127;
   if (status == not_found) return "could not find a command (see cluster.program and cluster.setup)";
@@ -106,7 +109,10 @@ class Launch {
     fs::create_directories(log_file_.parent_path());
     log_ = std::make_unique<NodeLog>(log_file_);
     const Descriptor output = log_->take_writer();
-    process_ = std::make_unique<LaunchedProcess>(command_, script_, output, output);
+    Pipe input = pipe_holding(script_);
+    process_ = std::make_unique<Subprocess>(
+        SubprocessSettings{.command = command_, .streams = {input.reader.get(), output.get(), output.get()}});
+    input_ = std::move(input.writer);
   }
 
   bool logging_in() {
@@ -119,7 +125,7 @@ class Launch {
     if (killed()) return;
     killed_at_ = Clock::now();
     if (!process_) return;
-    process_->close_input();
+    input_.close();
     // srun cancels its step on SIGTERM, and would leave it running on SIGKILL.
     process_->signal(through_ == LauncherKind::slurm ? SIGTERM : SIGKILL);
     process_->signal(SIGCONT);
@@ -128,12 +134,15 @@ class Launch {
   bool ended() {
     if (!process_) return killed();
     if (killed_at_ && Clock::now() - *killed_at_ > kill_grace) process_->signal(SIGKILL);
-    return process_->poll().has_value();
+    if (!process_->poll()) return false;
+    process_->signal(SIGKILL);  // Whatever it left behind must not outlive it.
+    return true;
   }
 
   std::string cause() {
     constexpr int ssh_error = 255;
-    const int status = process_->poll().value();
+    const ExitStatus exit = process_->poll().value();
+    const int status = exit.signal != 0 ? killed_by + exit.signal : exit.code;
     const std::string words = last_words(log_->tail());
     return (through_ == LauncherKind::ssh && status == ssh_error ? "ssh failed" : describe_status(status)) +
            (words.empty() ? "" : ": " + words);
@@ -147,7 +156,8 @@ class Launch {
   CommandLine command_;
   std::string script_;
   std::unique_ptr<NodeLog> log_;
-  std::unique_ptr<LaunchedProcess> process_;
+  Descriptor input_;  ///< The script kills its node when this closes.
+  std::unique_ptr<Subprocess> process_;
   bool logged_in_ = false;
   std::optional<Clock::time_point> killed_at_;
 };

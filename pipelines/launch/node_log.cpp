@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 
-#include <array>
 #include <utility>
 
 #include "engines/support/secrets.h"
@@ -21,12 +20,9 @@ constexpr int stop_check_ms = 100;
 }  // namespace
 
 NodeLog::NodeLog(const std::filesystem::path& path) : file_(path) {
-  std::array<int, 2> ends = {-1, -1};
-  reader_ = Descriptor(::pipe2(ends.data(), O_CLOEXEC) == 0 ? ends[0] : -1, "cannot make a pipe");
-  writer_ = Descriptor(ends[1], "cannot make a pipe");
-  ::fcntl(reader_.get(), F_SETFL, O_NONBLOCK);
+  ::fcntl(pipe_.reader.get(), F_SETFL, O_NONBLOCK);
   copier_ = std::jthread([this](const std::stop_token& stop) {
-    pollfd waiting{.fd = reader_.get(), .events = POLLIN};
+    pollfd waiting{.fd = pipe_.reader.get(), .events = POLLIN};
     while (!stop.stop_requested() && copy_waiting()) ::poll(&waiting, 1, stop_check_ms);
   });
 }
@@ -40,7 +36,7 @@ NodeLog::~NodeLog() {
 bool NodeLog::copy_waiting() {
   const std::scoped_lock lock(mutex_);
   std::string bytes(pipe_bytes, '\0');
-  const ssize_t count = ::read(reader_.get(), bytes.data(), bytes.size());
+  const ssize_t count = ::read(pipe_.reader.get(), bytes.data(), bytes.size());
   if (count <= 0) return count < 0;
   for (const char letter : std::string_view(bytes.data(), static_cast<std::size_t>(count))) {
     if (letter != '\n') unfinished_ += letter;

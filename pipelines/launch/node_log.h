@@ -21,7 +21,7 @@ class NodeLog {
   NodeLog& operator=(const NodeLog&) = delete;
 
   /// The end of the pipe for the process to write to. It can be taken once.
-  Descriptor take_writer() { return std::move(writer_); }
+  Descriptor take_writer() { return std::move(pipe_.writer); }
 
   /// The last of what has been written so far.
   std::string tail();
@@ -32,8 +32,7 @@ class NodeLog {
   void record(std::string line);
 
   AppendFile file_;
-  Descriptor reader_;
-  Descriptor writer_;
+  Pipe pipe_;
   std::mutex mutex_;
   std::string unfinished_;
   std::string tail_;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "pipelines/launch/launched_process.h"
+#include "engines/support/subprocess.h"
 
 namespace troupe {
 

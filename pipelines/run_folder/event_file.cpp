@@ -1,9 +1,10 @@
 #include "pipelines/run_folder/event_file.h"
 
+#include <boost/crc.hpp>
+#include <event.pb.h>
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <chrono>
 #include <fstream>
@@ -19,64 +20,38 @@ static_assert(std::endian::native == std::endian::little, "event files are littl
 constexpr const char* name_start = "events.out.tfevents.";
 constexpr const char* name_end = ".troupe";
 
-/// Each is a field's number times 8, plus its wire type.
-namespace tag {
-constexpr char event_wall_time = 1 * 8 + 1;
-constexpr char event_step = 2 * 8 + 0;
-constexpr char event_file_version = 3 * 8 + 2;
-constexpr char event_summary = 5 * 8 + 2;
-constexpr char summary_value = 1 * 8 + 2;
-constexpr char value_name = 1 * 8 + 2;
-constexpr char value_number = 2 * 8 + 5;
-}  // namespace tag
+using Crc32c = boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true>;
 
-/// After the first record's length, that length's checksum, and the tag.
-constexpr std::streamoff first_wall_time_offset = sizeof(std::uint64_t) + sizeof(std::uint32_t) + 1;
-
-constexpr std::array<std::uint32_t, 256> crc32c_table = [] {
-  std::array<std::uint32_t, 256> table{};
-  for (std::uint32_t byte = 0; byte < table.size(); ++byte) {
-    std::uint32_t crc = byte;
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) != 0 ? 0x82F63B78U : 0U);
-    table[byte] = crc;
-  }
-  return table;
-}();
+/// The first event has only a time and the format's name.
+constexpr std::uint64_t max_first_event_bytes = 256;
 
 template <class Number>
 std::string bytes_of(Number number) {
   return {reinterpret_cast<const char*>(&number), sizeof(number)};
 }
 
+/// TFRecord masks its checksums in this way.
 std::string with_checksum(const std::string& bytes) {
-  std::uint32_t crc = ~0U;
-  for (const unsigned char byte : bytes) crc = crc32c_table[(crc ^ byte) & 0xFFU] ^ (crc >> 8U);
-  return bytes + bytes_of(std::rotr(~crc, 15) + 0xA282EAD8U);
+  Crc32c crc;
+  crc.process_bytes(bytes.data(), bytes.size());
+  return bytes + bytes_of(std::rotr(static_cast<std::uint32_t>(crc.checksum()), 15) + 0xA282EAD8U);
 }
 
-std::string varint(std::uint64_t number) {
-  std::string bytes;
-  for (; number >= 0x80; number >>= 7U) bytes += static_cast<char>(number | 0x80U);
-  return bytes + static_cast<char>(number);
-}
-
-std::string nested(char field, const std::string& bytes) {
-  return field + varint(bytes.size()) + bytes;
-}
-
-std::string record(double wall_time, const std::string& fields) {
-  const std::string event = tag::event_wall_time + bytes_of(wall_time) + fields;
-  return with_checksum(bytes_of(std::uint64_t{event.size()})) + with_checksum(event);
+std::string record(const tensorboard::Event& event) {
+  const std::string bytes = event.SerializeAsString();
+  return with_checksum(bytes_of(std::uint64_t{bytes.size()})) + with_checksum(bytes);
 }
 
 std::string scalars(double wall_time, std::int64_t step, const Metrics& metrics) {
-  std::string summary;
+  tensorboard::Event event;
+  event.set_wall_time(wall_time);
+  event.set_step(step);
   for (const auto& [name, value] : metrics) {
-    summary += nested(tag::summary_value,
-                      nested(tag::value_name, name) + tag::value_number + bytes_of(static_cast<float>(value)));
+    tensorboard::Summary::Value& scalar = *event.mutable_summary()->add_value();
+    scalar.set_tag(name);
+    scalar.set_simple_value(static_cast<float>(value));
   }
-  return record(wall_time,
-                tag::event_step + varint(static_cast<std::uint64_t>(step)) + nested(tag::event_summary, summary));
+  return record(event);
 }
 
 double now() {
@@ -87,9 +62,12 @@ double first_launch(const fs::path& folder) {
   const std::vector<fs::path> files = event_files_in(folder);
   if (files.empty()) return now();
   std::ifstream stream(files.front(), std::ios::binary);
-  double time = 0.0;
-  stream.seekg(first_wall_time_offset).read(reinterpret_cast<char*>(&time), sizeof(time));
-  return stream && time > 0.0 && time < now() ? time : now();
+  std::uint64_t size = 0;
+  stream.read(reinterpret_cast<char*>(&size), sizeof(size)).ignore(sizeof(std::uint32_t));
+  std::string bytes(std::min(size, max_first_event_bytes), '\0');
+  tensorboard::Event first;
+  if (!stream.read(bytes.data(), std::ssize(bytes)) || !first.ParseFromString(bytes)) return now();
+  return first.wall_time() > 0.0 && first.wall_time() < now() ? first.wall_time() : now();
 }
 
 fs::path new_file_in(const fs::path& folder) {
@@ -111,7 +89,10 @@ std::vector<fs::path> event_files_in(const fs::path& folder) {
 }
 
 EventFile::EventFile(const fs::path& folder) : past_time_(first_launch(folder)), file_(new_file_in(folder)) {
-  file_.append(record(past_time_, nested(tag::event_file_version, "brain.Event:2")));
+  tensorboard::Event first;
+  first.set_wall_time(past_time_);
+  first.set_file_version("brain.Event:2");
+  file_.append(record(first));
   for (const fs::path& earlier : event_files_in(folder)) {
     if (earlier != file_.path()) fs::remove(earlier);
   }

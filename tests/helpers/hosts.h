@@ -7,11 +7,20 @@
 #include <list>
 #include <map>
 
+#include "engines/support/subprocess.h"
 #include "pipelines/launch/launch_script.h"
-#include "pipelines/launch/launched_process.h"
 #include "tests/helpers/program.h"
 
 namespace troupe::testing {
+
+/// A process whose input stays open, and which writes to `log`.
+struct Background {
+  Background(const CommandLine& command, const Descriptor& log)
+      : process({.command = command, .streams = {input.reader.get(), log.get(), log.get()}}) {}
+
+  Pipe input;
+  Subprocess process;
+};
 
 /// The hosts head, n1 and n2, on a switch that leads nowhere else. Each is a set of namespaces, with its own network,
 /// name, /run and home folder. Every process on them ends with this object, or with the test's process.
@@ -44,9 +53,9 @@ class Hosts {
   }
 
   ~Hosts() {
-    for (LaunchedProcess& keeper : keeper_processes_) {
-      keeper.close_input();
-      while (!keeper.poll()) ::usleep(5000);
+    for (Background& keeper : keeper_processes_) {
+      keeper.input.writer.close();
+      while (!keeper.process.poll()) ::usleep(5000);
     }
   }
   Hosts(const Hosts&) = delete;
@@ -67,7 +76,7 @@ class Hosts {
   /// `command` must stay in the foreground.
   void start_daemon(const std::string& host, const std::string& name, const std::string& command) {
     const Descriptor log = open_log(host + "-" + name);
-    daemons_.emplace_back(CommandLine{"sh", "-c", "exec " + entry(host) + " " + command}, "", log, log);
+    daemons_.emplace_back(CommandLine{"sh", "-c", "exec " + entry(host) + " " + command}, log);
   }
 
   /// The `setup` of a Process that runs on `host`, behind the words of `wrapper`.
@@ -143,12 +152,11 @@ class Hosts {
 
   void create(const std::string& host) {
     const Descriptor log = open_log(host);
-    LaunchedProcess& keeper =
-        keeper_processes_.emplace_back(CommandLine{"env", path, "unshare", "--net", "--mount", "--uts", "sh", "-c",
-                                                   keeper_script, host, shared / "hosts"},
-                                       "", log, log);
+    Background& keeper = keeper_processes_.emplace_back(CommandLine{"env", path, "unshare", "--net", "--mount", "--uts",
+                                                                    "sh", "-c", keeper_script, host, shared / "hosts"},
+                                                        log);
     std::string said;
-    wait_until([&] { return (said = read_file(shared / (host + ".log"))).ends_with('\n') || keeper.poll(); });
+    wait_until([&] { return (said = read_file(shared / (host + ".log"))).ends_with('\n') || keeper.process.poll(); });
     INFO(said);
     keepers_[host] = std::stoi(said);
   }
@@ -160,9 +168,9 @@ class Hosts {
         shell_word(shared / "slurm.conf"), keepers_.at(host));
   }
 
-  std::list<LaunchedProcess> keeper_processes_;
+  std::list<Background> keeper_processes_;
   std::map<std::string, pid_t> keepers_;
-  std::list<LaunchedProcess> daemons_;
+  std::list<Background> daemons_;
 };
 
 }  // namespace troupe::testing

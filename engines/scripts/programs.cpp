@@ -1,12 +1,9 @@
-#include "engines/scripts/child_process.h"
+#include "engines/scripts/programs.h"
 
-#include <fcntl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
@@ -14,16 +11,12 @@
 #include <utility>
 
 #include "engines/support/error.h"
-#include "engines/support/spawn.h"
+#include "engines/support/subprocess.h"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
-
-void close_once(int& descriptor) {
-  if (descriptor >= 0) ::close(std::exchange(descriptor, -1));
-}
 
 bool is_executable(const fs::path& path) {
   return is_file(path) && ::access(path.c_str(), X_OK) == 0;
@@ -56,16 +49,6 @@ std::vector<std::string> child_environment(int python_archive) {
   return variables;
 }
 
-/// When one end of a pipe closes, as it does when this process dies, the kernel signals the other end's owner. Unlike
-/// PR_SET_PDEATHSIG, that reaches the child's children too, and does not depend on the thread that started it.
-void kill_group_on_close(const Pipe& lifeline, pid_t group) {
-  for (const int end : {lifeline.reader(), lifeline.writer()}) {
-    ::fcntl(end, F_SETOWN, -group);
-    ::fcntl(end, F_SETSIG, SIGKILL);
-    ::fcntl(end, F_SETFL, O_ASYNC);
-  }
-}
-
 }  // namespace
 
 bool is_file(const fs::path& path) {
@@ -73,58 +56,26 @@ bool is_file(const fs::path& path) {
   return fs::is_regular_file(path, unreadable);
 }
 
-Pipe::Pipe() {
-  if (::pipe2(ends_.data(), O_CLOEXEC) != 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot make a pipe for a child process");
-  }
-}
-
-Pipe::~Pipe() {
-  close_reader();
-  close_writer();
-}
-
-void Pipe::close_reader() {
-  close_once(ends_[0]);
-}
-
-void Pipe::close_writer() {
-  close_once(ends_[1]);
-}
-
-ChildProcess::ChildProcess(const std::vector<std::string>& command, const fs::path& folder, int python_archive) {
+std::unique_ptr<Subprocess> start_program(const CommandLine& command, const fs::path& folder,
+                                          std::array<int, 3> streams, int python_archive) {
   const fs::path program = find_program(command, folder);
   try {
-    pid_ = spawn_process({.program = program,
-                          .arguments = command,
-                          .streams = {input.reader(), output.writer(), errors.writer()},
-                          .variables = child_environment(python_archive),
-                          .folder = folder,
-                          .passed = python_archive});
+    return std::make_unique<Subprocess>(SubprocessSettings{.command = command,
+                                                           .streams = streams,
+                                                           .program = program,
+                                                           .variables = child_environment(python_archive),
+                                                           .folder = folder,
+                                                           .passed = python_archive,
+                                                           .dies_with_parent = true});
   } catch (const std::system_error& error) {
     throw InputError(program.string() + " cannot be started: " + error.code().message() +
                      "; if it is a script, check its #! line");
   }
-  kill_group_on_close(lifeline_, pid_);
-  output.close_writer();
-  errors.close_writer();
-  for (const int end : {input.writer(), output.reader(), errors.reader()}) ::fcntl(end, F_SETFL, O_NONBLOCK);
 }
 
-ChildProcess::~ChildProcess() {
-  ::kill(-pid_, SIGKILL);
-  ::kill(pid_, SIGKILL);  // It may have left its group.
-  while (::waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
-  }
-}
-
-std::optional<std::string> ChildProcess::ending() const {
-  siginfo_t status{};
-  // It stays a zombie until the destructor, so that its id is not given to another process.
-  if (::waitid(P_PID, pid_, &status, WEXITED | WNOHANG | WNOWAIT) != 0) return "ended";
-  if (status.si_pid == 0) return std::nullopt;
-  if (status.si_code == CLD_EXITED) return "exited with status " + std::to_string(status.si_status);
-  return "was killed by signal " + std::to_string(status.si_status) + " (" + ::strsignal(status.si_status) + ")";
+std::string describe_exit(ExitStatus exit) {
+  if (exit.signal == 0) return "exited with status " + std::to_string(exit.code);
+  return "was killed by signal " + std::to_string(exit.signal) + " (" + ::strsignal(exit.signal) + ")";
 }
 
 void require_file(const std::string& name, const fs::path& folder) {
