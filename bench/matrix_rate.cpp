@@ -7,7 +7,8 @@
 #include <chrono>
 
 #include "engines/ops/compute_scope.h"
-#include "engines/ops/dispatch.h"
+#include "engines/ops/cpu/cpu_ops.h"
+#include "engines/ops/cpu/instruction_set.h"
 #include "engines/ops/linear.h"
 #include "engines/support/memory.h"
 
@@ -20,7 +21,7 @@ double best_gflops(const std::string& kernels) {
   double best = 0;
   for (const auto& [rows, in, out] : {std::tuple{96, 576, 3072}, {1152, 576, 3072}, {2048, 2048, 2048}}) {
     const at::Tensor input = at::rand({rows, in});
-    const LinearWeights layer = LinearWeights{.weight = at::rand({out, in})}.packed();
+    const LinearWeights layer = cpu::packed({.weight = at::rand({out, in})});
     const double work = 2e-9 * rows * in * out;
     for (int trial = 0; trial < 5; ++trial) {
       const auto start = std::chrono::steady_clock::now();

@@ -1,6 +1,6 @@
-# Compiles the kernels' inner loops once for each instruction set; engines/ops/dispatch.cpp picks one at run time.
+# Compiles the kernels' inner loops once for each instruction set. cpu/instruction_set.cpp picks one at run time.
 function(troupe_simd isa)
-  add_library(troupe_${isa} OBJECT ${PROJECT_SOURCE_DIR}/engines/ops/simd/cpu_kernels.cpp)
+  add_library(troupe_${isa} OBJECT ${PROJECT_SOURCE_DIR}/engines/ops/cpu/simd/cpu_kernels.cpp)
   troupe_configure(troupe_${isa})
   troupe_make_relocatable(troupe_${isa})
   target_compile_definitions(troupe_${isa} PRIVATE TROUPE_ISA=${isa} TROUPE_ISA_NAME="${isa}")

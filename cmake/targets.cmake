@@ -33,6 +33,7 @@ function(troupe_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$|/simd/")
   file(GLOB cuda_sources ${PROJECT_SOURCE_DIR}/${folder}/cuda/*.cpp)
+  list(FILTER cuda_sources EXCLUDE REGEX "/engines/ops/cuda/") # These call only ATen.
   list(REMOVE_ITEM sources ${cuda_sources})
   add_library(troupe_${name} STATIC ${sources})
   troupe_configure(troupe_${name})

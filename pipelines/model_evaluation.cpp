@@ -6,7 +6,7 @@
 
 #include <system_error>
 
-#include "engines/ops/thread_pool.h"
+#include "engines/ops/cpu/thread_pool.h"
 #include "engines/support/append_file.h"
 #include "pipelines/deploy/engines.h"
 #include "pipelines/deploy/inline_deployment.h"

@@ -10,7 +10,7 @@
 #include "engines/data/row.h"
 #include "engines/devices/devices.h"
 #include "engines/inference/paged_engine.h"
-#include "engines/ops/thread_pool.h"
+#include "engines/ops/cpu/thread_pool.h"
 #include "engines/support/random.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/config/paths.h"

@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "engines/ops/backward.h"
+#include "engines/ops/common/autograd.h"
 
 namespace troupe {
 

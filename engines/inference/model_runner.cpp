@@ -46,7 +46,7 @@ ModelRunner::ModelRunner(const InferenceEngineSettings& settings, const std::sha
   for (const Placement placement : placements_of(settings)) {
     Transformer transformer(layout, placement, /*recompute_activations=*/false,
                             {threads_.group(devices_.size()), StreamRows::whole});
-    KvCache cache(transformer.own_heads(), layout->architecture.layers, pages, tensor_options(placement));
+    KvCache cache(transformer.own_architecture().kv_specs(), pages, tensor_options(placement));
     devices_.push_back({.placement = placement, .transformer = std::move(transformer), .cache = std::move(cache)});
   }
 }
@@ -58,9 +58,11 @@ std::vector<DrawnToken> ModelRunner::run(const BatchPlan& plan, std::span<const 
     const ComputeScope scope(device.placement);
     const Recycler::Scope recycling(device.recycler);
     const NamedWeights& weights = adopter_.shard(*plan.weights->tensors, rank);
+    device.transformer.prepare(plan.tokens, device.batch);
+    device.cache.prepare(plan.segments);
     const at::Tensor hidden = device.transformer.hidden_states(
-        weights, plan.tokens,
-        [&](Index layer, const AttentionInput& input) { return device.cache.attend(layer, input, plan.segments); });
+        weights, device.batch,
+        [&](Index layer, const AttentionInput& input) { return device.cache.attend(layer, input); });
     const at::Tensor logits = device.transformer.logits(weights, hidden);
     if (rank == 0) drawn = draw_tokens(logits, draws);
   };
@@ -80,6 +82,7 @@ PromptScores ModelRunner::score(const NamedTensors& weights, std::span<const Tok
 
 void ModelRunner::rest(bool holds_pages) {
   for (Device& device : devices_) {
+    device.batch = {};
     device.recycler.release();
     if (!holds_pages) device.cache.release();
     if (shares_device_) release_cached_memory(device.placement);

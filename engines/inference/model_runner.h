@@ -9,9 +9,9 @@
 #include "engines/inference/scheduler.h"
 #include "engines/inference/weight_adopter.h"
 #include "engines/model/transformer.h"
-#include "engines/ops/paged_attention.h"
-#include "engines/ops/recycler.h"
-#include "engines/ops/sampler.h"
+#include "engines/ops/attention.h"
+#include "engines/ops/cpu/recycler.h"
+#include "engines/ops/logits.h"
 
 namespace troupe {
 
@@ -39,6 +39,7 @@ class ModelRunner {
     Transformer transformer;
     KvCache cache;
     Recycler recycler;
+    DeviceBatch batch;
   };
 
   const WeightAdopter& adopter_;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "engines/ops/kv_pages.h"
+#include "engines/ops/common/shapes.h"
 
 namespace troupe {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "engines/ops/packed_attention.h"
-#include "engines/ops/twins.h"
+#include "engines/ops/attention.h"
+#include "engines/ops/common/tensors.h"
 #include "engines/support/error.h"
 
 namespace troupe {
@@ -34,9 +34,9 @@ PromptScores score_prompt(const Transformer& transformer, const WeightProvider& 
   PackedTokens tokens;
   tokens.append(prompt.first(rows), 0);
   tokens.output_rows = tokens.positions;
-  const std::vector<Segment> segments{{.first_row = 0, .rows = rows}};
+  const PackedAttention attend({{.rows = rows}}, transformer.options());
   const at::Tensor hidden = transformer.hidden_states(
-      weights, tokens, [&](Index, const AttentionInput& input) { return packed_attention(input, segments); });
+      weights, transformer.prepare(tokens), [&](Index, const AttentionInput& input) { return attend(input); });
   const at::Tensor targets = to_tensor(std::vector<std::int64_t>(prompt.begin() + 1, prompt.end()), hidden.device());
   for (Index first = 0; first < rows; first += chunk_rows) {
     const Index count = std::min(chunk_rows, rows - first);

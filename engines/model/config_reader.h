@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engines/ops/cpu_kernels.h"
+#include "engines/ops/common/basics.h"
 
 namespace troupe {
 

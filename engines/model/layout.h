@@ -13,11 +13,11 @@ namespace troupe {
 
 using ModuleId = std::size_t;
 
-/// How ranks split a module's weight or bias. Where they do not, each has a copy.
+/// Which kinds of parallelism split a module's weight or bias. Over any other kind, each rank has a copy.
 struct ShardSpec {
   bool tp = false;
   bool fsdp = false;
-  bool is_primary = true;  ///< Of all the copies, this is the one that is read, and that counts in the gradient's norm.
+  bool is_primary = true;  ///< Of the ranks with a copy, only this one saves it and counts it in the gradient's norm.
 
   bool operator==(const ShardSpec&) const = default;
 };
@@ -30,20 +30,28 @@ struct TensorSlot {
   Index first_row = 0;
   std::vector<Index> shape;  ///< As the model computes with it: a projection is [out, in].
   bool stored_transposed = false;
-  std::optional<TensorPiece> piece;  ///< In a rank's share, which names the slot after it. Padding has no name.
+  std::optional<TensorPiece> piece;  ///< Set in a rank's shard, whose slots are named after it. Padding has none.
   ShardSpec shard;
 
   [[nodiscard]] std::vector<Index> stored_shape() const;
   bool operator==(const TensorSlot&) const = default;
 };
 
+struct SublayerModules {
+  ModuleId norm = 0;
+  ModuleId first = 0;  ///< Of the block's parameters, which follow in their order.
+  std::optional<ModuleId> output_norm;
+};
+
 struct LayerModules {
-  ModuleId attention_norm, qkv;
-  std::optional<ModuleId> query_norm, key_norm;
-  ModuleId attention_out;
-  std::optional<ModuleId> attention_out_norm;
-  ModuleId mlp_norm, mlp_in, mlp_out;
-  std::optional<ModuleId> mlp_out_norm;
+  SublayerModules mixer;
+  SublayerModules feed_forward;
+};
+
+/// A module as it was declared.
+struct ModuleSpec : ParameterSpec {
+  std::optional<Index> layer;
+  std::string_view block;  ///< The kind of the block that declared it; empty outside the blocks.
 };
 
 /// Named tensors, grouped into modules: those of a model, or of an adapter.
@@ -54,13 +62,13 @@ struct TensorLayout {
   [[nodiscard]] Index rows(ModuleId module) const;
 };
 
-/// A model's modules, and where the checkpoint's tensors lie in them. Projections that read the same input are one
-/// module, since one wide product is faster than several narrow ones.
+/// A model's modules, made from its declarations, and where the checkpoint's tensors lie in them.
 struct ModelLayout : TensorLayout {
   ModelLayout(Architecture described, Head kind);
 
   Architecture architecture;
   Head head_kind;
+  std::vector<ModuleSpec> specs;  ///< By ModuleId.
   ModuleId tokens = 0;
   std::optional<ModuleId> positions;
   std::vector<LayerModules> layers;

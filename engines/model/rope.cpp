@@ -9,7 +9,7 @@
 #include <numbers>
 
 #include "engines/model/config_reader.h"
-#include "engines/ops/twins.h"
+#include "engines/ops/common/tensors.h"
 
 // Frequencies are rounded as in transformers: at long positions, one unit in their last place shows in the logits.
 namespace troupe {
@@ -38,9 +38,9 @@ struct Section {
 Index rotary_dimensions(const Section& section, Index head_dim, std::optional<double> default_factor) {
   const std::string key = section.here_or_top("partial_rotary_factor");
   if (!default_factor) section.config.allow_only(key, {1});
-  const double share = section.config.positive(key, default_factor.value_or(1));
-  const auto rotated_dims = static_cast<Index>(static_cast<double>(head_dim) * std::min(share, 1.0));
-  if (share > 1 || rotated_dims == 0 || rotated_dims % 2 != 0) {
+  const double factor = section.config.positive(key, default_factor.value_or(1));
+  const auto rotated_dims = static_cast<Index>(static_cast<double>(head_dim) * std::min(factor, 1.0));
+  if (factor > 1 || rotated_dims == 0 || rotated_dims % 2 != 0) {
     section.config.refuse(key, "must leave an even number of a head's dimensions to rotate");
   }
   return rotated_dims;

@@ -1,20 +1,9 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <cstdint>
-#include <span>
-
+#include "engines/ops/common/operands.h"
 #include "messages/training.h"
 
 namespace troupe {
-
-/// A parameter and its moments. A missing gradient counts as zero.
-struct AdamState {
-  at::Tensor parameter;
-  at::Tensor first;
-  at::Tensor second;
-};
 
 /// It waits for a GPU once.
 double sum_of_squared_gradients(std::span<const AdamState> states);

@@ -2,7 +2,7 @@
 
 #include <ATen/Parallel.h>
 
-#include "engines/ops/dispatch.h"
+#include "engines/ops/cpu/instruction_set.h"
 
 namespace troupe {
 

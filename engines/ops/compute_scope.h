@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "engines/devices/placement.h"
-#include "engines/ops/thread_pool.h"
+#include "engines/ops/cpu/thread_pool.h"
 
 namespace troupe {
 

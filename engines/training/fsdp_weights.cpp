@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engines/ops/backward.h"
+#include "engines/ops/common/autograd.h"
 #include "engines/training/transient_tensor.h"
 
 namespace troupe {
@@ -28,9 +28,8 @@ FsdpWeights::FsdpWeights(const std::shared_ptr<const ModelLayout>& model, const 
   for (ModuleId id = 0; id < layout->modules.size(); ++id) {
     LinearWeights& module = modules.emplace_back(shards.module(id));
     if (!shards.layout().modules[id].front().shard.fsdp) continue;
-    const auto layer = std::ranges::find_if(
-        model->layers, [id](const LayerModules& each) { return each.qkv <= id && id <= each.mlp_out; });
-    Unit& unit = layer != model->layers.end() ? layers_[layer - model->layers.begin()] : outside_;
+    const std::optional<Index> layer = model->specs[id].layer;
+    Unit& unit = layer ? layers_[*layer] : outside_;
     const auto gather = [&](at::Tensor& tensor, Index rows) {
       std::vector<Index> shape = tensor.sizes().vec();
       shape[0] *= dp_group_->size();

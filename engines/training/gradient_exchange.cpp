@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "engines/ops/backward.h"
+#include "engines/ops/common/autograd.h"
 #include "engines/support/error.h"
 
 namespace troupe {

@@ -6,8 +6,9 @@
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 
-#include "engines/ops/backward.h"
-#include "engines/ops/twins.h"
+#include "engines/ops/common/autograd.h"
+#include "engines/ops/common/tensors.h"
+#include "engines/ops/reference/reference_ops.h"
 #include "messages/training.h"
 
 namespace troupe {
@@ -49,13 +50,13 @@ void differentiate(const Loss& loss, const LossInput& input, Totals& totals) {
 /// numbers a token, and all get the same scores.
 TokenScores score_tokens_vocab_parallel(const at::Tensor& logits, std::span<const Target> targets, double temperature,
                                         const TensorParallel& tp, std::int64_t first_id) {
-  const at::Tensor dropped = dropped_ids(logits, targets, first_id);
-  at::Tensor z = tempered(logits, dropped, temperature);
+  const at::Tensor dropped = reference::dropped_ids(logits, targets, first_id);
+  at::Tensor z = reference::tempered(logits, dropped, temperature);
   z = z.sub(tp.max(z.detach().amax(1, /*keepdim=*/true)));
   const at::Tensor masses = z.exp();
   if (dropped.defined()) z = z.masked_fill(dropped, 0);
 
-  const at::Tensor ids = target_ids(targets, logits.device()).sub(first_id);
+  const at::Tensor ids = reference::target_ids(targets, logits.device()).sub(first_id);
   const at::Tensor columns = ids.clamp(0, logits.size(1) - 1);
   const at::Tensor of_target = z.gather(1, columns).masked_fill(columns.ne(ids), 0).squeeze(1);
   const std::vector<at::Tensor> sums = tp.sum(at::stack({masses.sum(1), masses.mul(z).sum(1), of_target})).unbind();

@@ -5,7 +5,7 @@
 
 #include "engines/algorithms/loss.h"
 #include "engines/model/transformer.h"
-#include "engines/ops/token_scores.h"
+#include "engines/ops/logits.h"
 #include "engines/training/micro_batch.h"
 
 namespace troupe {

@@ -6,7 +6,7 @@
 
 #include "engines/model/architecture.h"
 #include "engines/model/packed_tokens.h"
-#include "engines/ops/segment.h"
+#include "engines/ops/common/shapes.h"
 #include "messages/training.h"
 
 namespace troupe {

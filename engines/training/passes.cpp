@@ -4,22 +4,25 @@
 
 #include <exception>
 
-#include "engines/ops/backward.h"
-#include "engines/ops/packed_attention.h"
+#include "engines/ops/attention.h"
+#include "engines/ops/common/autograd.h"
 #include "engines/training/shared_prefix.h"
 
 namespace troupe {
 namespace {
 
-Attend within(const MicroBatch& micro) {
-  return [&micro](Index, const AttentionInput& input) { return packed_attention(input, micro.segments); };
+Attend within(const MicroBatch& micro, const Transformer& transformer) {
+  return [attend = PackedAttention(micro.segments, transformer.options())](Index, const AttentionInput& input) {
+    return attend(input);
+  };
 }
 
 }  // namespace
 
 at::Tensor Passes::hidden_states(const PackedTokens& tokens, const Attend& attend, bool last) const {
-  if (!last || !on_layer_done) return transformer.hidden_states(model.weights(), tokens, attend);
-  return transformer.hidden_states(model.weights(), tokens, [this, attend](Index layer, const AttentionInput& input) {
+  const DeviceBatch batch = transformer.prepare(tokens);
+  if (!last || !on_layer_done) return transformer.hidden_states(model.weights(), batch, attend);
+  return transformer.hidden_states(model.weights(), batch, [this, attend](Index layer, const AttentionInput& input) {
     // Autograd runs the newest operations first, so it is done with all that came after this attention.
     if (input.qkv.requires_grad()) input.qkv.register_hook([this, layer](const at::Tensor&) { on_layer_done(layer); });
     return attend(layer, input);
@@ -34,12 +37,12 @@ void Passes::run(const std::vector<MicroBatch>& micros) const {
   for (auto micro = micros.begin(); micro != micros.end();) {
     const std::span<const Token> shared = micro->shared_prefix;
     if (shared.empty()) {
-      pass(*micro, within(*micro), micro + 1 == micros.end());
+      pass(*micro, within(*micro, transformer), micro + 1 == micros.end());
       ++micro;
       continue;
     }
     const auto shares = [&](const MicroBatch& other) { return other.shared_prefix.data() == shared.data(); };
-    SharedPrefix prefix(shared, [&](const PackedTokens& tokens, const Attend& attend) {
+    SharedPrefix prefix(shared, transformer.options(), [&](const PackedTokens& tokens, const Attend& attend) {
       return hidden_states(tokens, attend, shares(micros.back()));
     });
     for (; micro != micros.end() && shares(*micro); ++micro)
@@ -59,7 +62,8 @@ void Passes::run_in_rounds(const std::vector<MicroBatch>& micros, RankGroup& dp_
   for (Index round = 0; round < rounds; ++round) {
     const bool works = round < std::ssize(micros) && !failure;
     const MicroBatch& micro = works ? micros[round] : idle;
-    const at::Tensor hidden = transformer.hidden_states(model.weights(), micro.tokens, within(micro), gather);
+    const at::Tensor hidden = transformer.hidden_states(model.weights(), transformer.prepare(micro.tokens),
+                                                        within(micro, transformer), gather);
     at::Tensor gradient;
     try {
       if (works) gradient = use(micro, hidden);

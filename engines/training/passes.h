@@ -15,7 +15,7 @@ struct Passes {
   const TrainedModel& model;
   /// Gets each micro-batch with its hidden states, and returns their gradient or nothing.
   std::function<at::Tensor(const MicroBatch&, const at::Tensor& hidden)> use;
-  /// If set, the last backward pass calls it with each layer whose gradient is complete from its attention's output on.
+  /// If set, the last backward pass calls it with each layer whose gradient is complete from its feed-forward on.
   std::function<void(Index layer)> on_layer_done;
 
   void run(const std::vector<MicroBatch>& micros) const;

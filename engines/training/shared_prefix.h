@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engines/model/transformer.h"
-#include "engines/ops/segment.h"
+#include "engines/ops/common/shapes.h"
 
 namespace troupe {
 
@@ -14,7 +14,7 @@ class SharedPrefix {
  public:
   using Forward = std::function<at::Tensor(const PackedTokens&, const Attend&)>;
 
-  SharedPrefix(std::span<const Token> tokens, const Forward& forward);
+  SharedPrefix(std::span<const Token> tokens, const at::TensorOptions& options, const Forward& forward);
   SharedPrefix(const SharedPrefix&) = delete;
   SharedPrefix& operator=(const SharedPrefix&) = delete;
 
@@ -25,6 +25,7 @@ class SharedPrefix {
   void backward();
 
  private:
+  at::TensorOptions options_;
   std::vector<AttentionInput> layers_;  ///< Cut off from the prefix's own graph, so that they collect gradients.
   at::Tensor hidden_;
 };

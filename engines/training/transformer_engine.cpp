@@ -7,9 +7,10 @@
 #include <utility>
 
 #include "engines/devices/devices.h"
-#include "engines/ops/backward.h"
+#include "engines/model/families/families.h"
+#include "engines/ops/common/autograd.h"
+#include "engines/ops/common/tensors.h"
 #include "engines/ops/compute_scope.h"
-#include "engines/ops/twins.h"
 #include "engines/support/error.h"
 #include "engines/training/gradient_exchange.h"
 #include "engines/training/head_pass.h"
@@ -69,7 +70,7 @@ class TransformerEngine final : public TrainingEngine {
     const bool exchanges = exchange_ && pending_.last_batch;
     if (exchanges && !mesh_.shards() && !model_.trains_adapter()) {
       passes.on_layer_done = [this](Index layer) {
-        exchange_->send_from(layout_->layers[layer].attention_out, model_.parameters());
+        exchange_->send_from(layout_->layers[layer].feed_forward.norm, model_.parameters());
       };
     }
     pending_.has_gradient = true;

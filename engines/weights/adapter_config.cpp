@@ -90,7 +90,9 @@ std::shared_ptr<const AdapterLayout> plan_adapter(const ModelSource& source, con
                                        source.name, read_adapter_config(source).rank));
   }
   if (has_adapter(source)) return continued_adapter(source, model, lora);
-  const Index most = std::max(model.architecture.hidden_size, model.architecture.intermediate_size);
+  Index most = 0;
+  for (const ParameterSpec& spec : model.architecture.layers.back().feed_forward.block->parameters())
+    most = std::max(most, spec.inputs);
   if (lora.rank < 0 || lora.rank > most) {
     throw LoraSettingError("rank", fmt::format("give 0 to {}, the width of the model's widest layer", most));
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "engines/hub/model_source.h"
 #include "engines/support/error.h"
 #include "engines/weights/adapter_layout.h"
 #include "engines/weights/lora_settings.h"

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engines/hub/adapter_source.h"
+#include "engines/model/families/families.h"
 #include "engines/ops/compute_scope.h"
 #include "engines/support/files.h"
 #include "engines/weights/adapted_weights.h"

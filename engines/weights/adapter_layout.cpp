@@ -25,15 +25,13 @@ struct Candidate {
 
 std::vector<Candidate> candidates(const ModelLayout& model) {
   std::vector<Candidate> all;
-  const auto add = [&](ModuleId module, std::string_view group) {
-    for (const TensorSlot& slot : model.modules[module]) {
+  for (ModuleId id = 0; id < model.specs.size(); ++id) {
+    const ModuleSpec& spec = model.specs[id];
+    if (spec.block.empty() || spec.inputs == 0) continue;
+    for (const TensorSlot& slot : model.modules[id]) {
       if (slot.is_bias) continue;
-      all.push_back({.name = slot.name.substr(0, slot.name.rfind('.')), .group = group, .weight = slot});
+      all.push_back({.name = slot.name.substr(0, slot.name.rfind('.')), .group = spec.block, .weight = slot});
     }
-  };
-  for (const LayerModules& layer : model.layers) {
-    for (const ModuleId module : {layer.qkv, layer.attention_out}) add(module, "attention");
-    for (const ModuleId module : {layer.mlp_in, layer.mlp_out}) add(module, "mlp");
   }
   if (model.head_kind == Head::policy) {
     all.push_back({.name = policy_head_name, .group = unembedding, .weight = model.modules[model.head].front()});

@@ -7,7 +7,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "engines/ops/twins.h"
+#include "engines/ops/common/tensors.h"
 #include "engines/support/tensor_pieces.h"
 
 namespace troupe {

@@ -3,6 +3,7 @@
 #include <c10/util/accumulate.h>
 
 #include "engines/hub/adapter_source.h"
+#include "engines/model/families/families.h"
 #include "engines/ops/compute_scope.h"
 #include "engines/support/files.h"
 #include "engines/weights/adapter_config.h"

@@ -8,8 +8,9 @@
 #include <map>
 #include <stdexcept>
 
-#include "engines/ops/matrix_product.h"
-#include "engines/ops/twins.h"
+#include "engines/ops/common/tensors.h"
+#include "engines/ops/cpu/cpu_ops.h"
+#include "engines/ops/cpu/matrix_product.h"
 #include "engines/support/interrupt.h"
 
 namespace troupe {
@@ -101,17 +102,11 @@ std::vector<float> unpack_slot(const TensorSlot& slot, const LinearWeights& modu
 
 }  // namespace
 
-at::TensorOptions tensor_options(Placement placement) {
-  at::Device device = placement.device == DeviceKind::meta ? at::kMeta : at::kCPU;
-  if (placement.device == DeviceKind::cuda) device = {at::kCUDA, static_cast<at::DeviceIndex>(placement.index)};
-  return at::device(device).dtype(placement.dtype == ComputeType::bf16 ? at::kBFloat16 : at::kFloat);
-}
-
 LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader& reader, Placement placement,
                           Keep keep) {
   throw_if_interrupted();
   at::TensorOptions options = tensor_options(placement);
-  const CpuKernels* const kernels = cpu_kernels_for(at::empty({0}, options));
+  const CpuKernels* const kernels = cpu::kernels_for(options);
   if (keep == Keep::fp32_on_host) options = at::device(at::kCPU).dtype(at::kFloat);
   const Index rows = slots.back().first_row + slots.back().shape[0];
   LinearWeights module{.packed_by = packs_in_place(slots) ? kernels : nullptr};
@@ -132,7 +127,7 @@ LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader
       pack_slot(slot, values, module);
     }
   }
-  return module.packed_by != nullptr || kernels == nullptr ? module : module.packed();
+  return module.packed_by != nullptr || kernels == nullptr ? module : cpu::packed(module);
 }
 
 ModelWeights::ModelWeights(std::shared_ptr<const TensorLayout> layout, const SlotReader& reader, Placement placement,
@@ -178,7 +173,7 @@ ModelWeights ModelWeights::map(const std::function<at::Tensor(const at::Tensor&)
 
 ModelWeights ModelWeights::with_quantized() const {
   ModelWeights result = *this;
-  for (LinearWeights& module : result.modules_) module = module.with_quantized();
+  for (LinearWeights& module : result.modules_) module = cpu::with_quantized(std::move(module));
   return result;
 }
 

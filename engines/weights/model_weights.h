@@ -5,21 +5,14 @@
 #include <vector>
 
 #include "engines/devices/placement.h"
+#include "engines/model/block_pass.h"
 #include "engines/model/layout.h"
+#include "engines/ops/common/tensors.h"
 #include "engines/ops/linear.h"
 #include "engines/weights/device_tensors.h"
 #include "messages/weights.h"
 
 namespace troupe {
-
-at::TensorOptions tensor_options(Placement placement);
-
-/// Where the transformer gets a module's parameters, just before it uses them.
-class WeightProvider {
- public:
-  virtual ~WeightProvider() = default;
-  [[nodiscard]] virtual const LinearWeights& module(ModuleId id) const = 0;
-};
 
 /// Weights that an engine computes with, and that can be sent and saved.
 class NamedWeights : public WeightProvider, public DeviceTensors {};

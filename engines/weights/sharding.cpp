@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "engines/model/tensor_parallel.h"
+#include "engines/model/architecture.h"
 
 namespace troupe {
 namespace {
@@ -20,28 +20,17 @@ struct Cut {
 std::vector<Cut> tp_cuts(const ModelLayout& layout, GroupRank place) {
   std::vector<Cut> cuts(layout.modules.size());
   if (place.size == 1) return cuts;
-  const Architecture& model = layout.architecture;
-  check_tensor_parallel(model, place.size);
-  const auto parts_of = [place](const std::vector<Index>& sections) {
-    Cut cut;
+  check_tensor_parallel(layout.architecture, place.size);
+  for (ModuleId id = 0; id < cuts.size(); ++id) {
+    const ModuleSpec& spec = layout.specs[id];
+    if (spec.split == TensorSplit::row) cuts[id].columns = place.part_of(spec.inputs);
+    if (spec.split != TensorSplit::column) continue;
     Index first = 0;
-    for (const Index rows : sections) {
-      cut.rows.push_back({.first = first + place.part_of(rows).first, .count = place.part_of(rows).count});
+    for (const Index rows : spec.sections) {
+      cuts[id].rows.push_back({.first = first + place.part_of(rows).first, .count = place.part_of(rows).count});
       first += rows;
     }
-    return cut;
-  };
-  const Index queries = model.attention.query_width();
-  const Index keys = model.attention.kv_heads * model.attention.head_dim;
-  for (const LayerModules& layer : layout.layers) {
-    cuts[layer.qkv] = parts_of({queries, keys, keys});
-    cuts[layer.attention_out].columns = place.part_of(queries);
-    cuts[layer.mlp_in] =
-        parts_of(std::vector<Index>(layout.rows(layer.mlp_in) / model.intermediate_size, model.intermediate_size));
-    cuts[layer.mlp_out].columns = place.part_of(model.intermediate_size);
   }
-  cuts[layout.tokens] = parts_of({model.vocabulary});
-  if (layout.head_kind == Head::policy) cuts[layout.head] = cuts[layout.tokens];
   return cuts;
 }
 

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "engines/hub/adapter_source.h"
-#include "engines/ops/dispatch.h"
+#include "engines/ops/cpu/instruction_set.h"
 #include "engines/weights/adapted_weights.h"
 #include "engines/weights/adapter_config.h"
 #include "engines/weights/adapter_file.h"

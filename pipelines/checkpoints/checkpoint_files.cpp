@@ -5,6 +5,7 @@
 #include <set>
 
 #include "engines/hub/adapter_source.h"
+#include "engines/model/families/families.h"
 #include "engines/support/append_file.h"
 #include "engines/support/durable.h"
 #include "engines/support/files.h"

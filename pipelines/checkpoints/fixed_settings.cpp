@@ -6,10 +6,10 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <set>
 
 #include "engines/model/architecture.h"
+#include "engines/model/families/families.h"
 #include "engines/text/text_codec.h"
 #include "engines/weights/adapter_config.h"
 #include "pipelines/checkpoints/checksum.h"
@@ -41,32 +41,11 @@ std::string render(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-/// Rounded, since their last digits depend on the processor.
-std::string describe_rope(const Rope& rope) {
-  return fmt::format("{} that sum to {:.4g}, times {:.4g}", rope.frequencies.size(),
-                     std::accumulate(rope.frequencies.begin(), rope.frequencies.end(), 0.0), rope.magnitude);
-}
-
 void add_architecture(Json& settings, const std::string& key, const ModelSource& source) {
-  const Architecture model = read_architecture(source);
-  const auto add = [&](const char* name, Json value) { settings[key + ": " + name] = std::move(value); };
-  add("model_type", Json::parse(source.files.at("config.json")).at("model_type"));
-  add("vocabulary", model.vocabulary);
-  add("context", model.context);
-  add("layers", model.layers);
-  add("width", model.hidden_size);
-  add("MLP width", model.intermediate_size);
-  add("heads", model.attention.heads);
-  add("KV heads", model.attention.kv_heads);
-  add("head width", model.attention.head_dim);
-  add("norm epsilon", model.norm_eps);
-  add("rotary base", model.rope.theta);
-  add("rotary frequencies", describe_rope(model.rope));
-  add("sliding windows", model.windows);
-  add("QKV bias", model.qkv_bias);
-  add("attention output bias", model.attention_out_bias);
-  add("MLP bias", model.mlp_bias);
-  add("tied head", model.tied_head);
+  settings[key + ": model_type"] = Json::parse(source.files.at("config.json")).at("model_type");
+  for (const auto& [name, value] : read_architecture(source).fixed_settings()) {
+    settings[fmt::format("{}: {}", key, name)] = std::visit([](const auto& held) { return Json(held); }, value);
+  }
 }
 
 void add_weights(Json& settings, const std::string& key, const ModelSource& source) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "engines/hub/adapter_source.h"
+#include "engines/model/families/families.h"
 #include "engines/weights/adapter_config.h"
 #include "pipelines/config/key_table.h"
 

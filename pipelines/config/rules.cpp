@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "engines/algorithms/loss_registry.h"
-#include "engines/ops/dispatch.h"
+#include "engines/ops/cpu/instruction_set.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/lora_keys.h"
 

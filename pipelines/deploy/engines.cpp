@@ -1,7 +1,7 @@
 #include "pipelines/deploy/engines.h"
 
 #include "engines/devices/devices.h"
-#include "engines/ops/thread_pool.h"
+#include "engines/ops/cpu/thread_pool.h"
 #include "engines/training/model_host.h"
 #include "engines/training/training_engine.h"
 #include "pipelines/plan/memory_estimate.h"

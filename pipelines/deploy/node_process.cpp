@@ -18,7 +18,7 @@
 #include "actors/runtime/actor_system.h"
 #include "engines/devices/devices.h"
 #include "engines/distributed/rank_group.h"
-#include "engines/ops/thread_pool.h"
+#include "engines/ops/cpu/thread_pool.h"
 #include "engines/rewards/reward_files.h"
 #include "engines/rewards/reward_placement.h"
 #include "engines/support/files.h"

@@ -5,9 +5,9 @@
 #include <functional>
 #include <numeric>
 
+#include "engines/model/families/families.h"
 #include "engines/model/layout.h"
-#include "engines/ops/fused_heads.h"
-#include "engines/ops/segment.h"
+#include "engines/ops/common/shapes.h"
 #include "pipelines/config/placement.h"
 #include "pipelines/plan/trained_bytes.h"
 
@@ -19,7 +19,7 @@ constexpr std::int64_t fp32 = 4;
 constexpr std::int64_t cpu_chunk_logits = std::int64_t{1} << 25;
 constexpr std::int64_t gpu_chunk_logits = 4 * cpu_chunk_logits;
 /// ATen's softmax, entropy and their gradients each take a chunk's worth, where Troupe's kernels work in place.
-constexpr std::int64_t plain_logit_copies = 6;
+constexpr std::int64_t reference_logit_copies = 6;
 constexpr std::size_t measured_prompts = 1000;
 /// The one that computes, and the one that is fetched meanwhile.
 constexpr std::int64_t gathered_layers = 2;
@@ -46,7 +46,7 @@ Parameters count_parameters(const ModelLayout& layout) {
     count.all += size;
     if (slot.module == layout.tokens || slot.module == layout.head) outer += size;
   }
-  count.in_use = std::min(count.all, outer + gathered_layers * (count.all - outer) / layout.architecture.layers);
+  count.in_use = std::min(count.all, outer + gathered_layers * (count.all - outer) / std::ssize(layout.layers));
   return count;
 }
 
@@ -142,30 +142,36 @@ class Estimator {
 
   [[nodiscard]] std::int64_t activations(const Architecture& shape, const TrainerConfig& settings) const {
     // What the backward pass keeps of each token in each layer.
-    const bool plain = hardware_.on_gpu() || hardware_.value_bytes() != fp32;
+    const ComputeForm form{.cpu_kernels = !hardware_.on_gpu() && hardware_.value_bytes() == fp32,
+                           .value_bytes = hardware_.value_bytes()};
     const std::int64_t stream = 2 * shape.hidden_size;
-    const std::int64_t mlp_copies = (shape.activation == Activation::swiglu ? 2 : 1) + (plain ? 1 : 0);
-    const std::int64_t layer = stream + shape.attention.qkv_width() + shape.attention.query_width() +
-                               mlp_copies * shape.intermediate_size + (plain ? kept_keys(shape.attention) : 0);
-    const std::int64_t kept = settings.recompute_activations ? shape.layers * stream + layer : shape.layers * layer;
+    std::int64_t all_layers = 0;
+    std::int64_t largest_layer = 0;
+    for (const Layer& layer : shape.layers) {
+      const std::int64_t own =
+          stream + layer.mixer.block->kept_activations(form) + layer.feed_forward.block->kept_activations(form);
+      all_layers += own;
+      largest_layer = std::max(largest_layer, own);
+    }
+    const std::int64_t kept =
+        settings.recompute_activations ? std::ssize(shape.layers) * stream + largest_layer : all_layers;
+
     const std::int64_t group = std::max<std::int64_t>(prompt_ + rollout_.samples_per_prompt * response_, 1);
     const std::int64_t per_step = plan_.sft.train ? config_.sft.batch_size : rollout_.prompts_per_step;
     const std::int64_t groups = std::clamp<std::int64_t>(settings.micro_batch_tokens / group, 1, per_step);
     const std::int64_t tokens = std::max(std::min(settings.micro_batch_tokens, groups * group), prompt_ + response_);
     const std::int64_t logits =
         std::min(hardware_.on_gpu() ? gpu_chunk_logits : cpu_chunk_logits, tokens * shape.vocabulary);
-    const std::int64_t attending = plain ? attending_keys(shape.attention, tokens, per_step) : 0;
+    std::int64_t attending = 0;
+    for (const KvSpec& layer : shape.kv_specs()) {
+      if (!form.cpu_kernels) attending = std::max(attending, attending_keys(layer.shape, tokens, per_step));
+    }
     return hardware_.value_bytes() * (tokens * kept + attending) / settings.tensor_parallel +
-           fp32 * logits * (plain ? plain_logit_copies : 1);
+           fp32 * logits * (form.cpu_kernels ? 1 : reference_logit_copies);
   }
 
-  /// The gathered keys and values that each layer keeps for a token.
-  [[nodiscard]] std::int64_t kept_keys(const HeadShape& heads) const {
-    const bool flash = suits_flash_attention(hardware_.value_bytes(), heads.head_dim);
-    return kept_copies_per_row * 2 * (flash ? heads.kv_heads : heads.heads) * heads.head_dim;
-  }
-
-  /// Those of the layer at work, with their gradients, when responses are so short that prompts fill a micro-batch.
+  /// The gathered keys and values of the layer at work, with their gradients, when responses are so short that prompts
+  /// fill a micro-batch.
   [[nodiscard]] std::int64_t attending_keys(const HeadShape& heads, std::int64_t tokens, std::int64_t groups) const {
     const std::int64_t responses = plan_.sft.train ? 1 : rollout_.samples_per_prompt;
     const std::int64_t rows = tokens + responses * std::min(tokens, groups * prompt_);

@@ -8,7 +8,7 @@
 
 #include "engines/environments/environment.h"
 #include "engines/model/architecture.h"
-#include "engines/model/tensor_parallel.h"
+#include "engines/model/families/families.h"
 #include "engines/rewards/reward_files.h"
 #include "engines/rewards/reward_placement.h"
 #include "engines/text/text_codec.h"

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "engines/model/architecture.h"
+#include "engines/model/families/families.h"
 #include "engines/weights/adapter_config.h"
 
 namespace troupe {

@@ -73,15 +73,19 @@ TEST_CASE_METHOD(StuckRun, "every actor answers a status request while its engin
 }
 
 TEST_CASE_METHOD(StuckRun, "the controller notices that an actor has ended, and names it") {
-  const std::map<std::string, caf::actor> actors{{role::broadcaster, caf::actor_cast<caf::actor>(actors.broadcaster)},
-                                                 {role::generator, caf::actor_cast<caf::actor>(actors.generator)},
-                                                 {role::reward, caf::actor_cast<caf::actor>(actors.reward)},
-                                                 {role::policy, caf::actor_cast<caf::actor>(actors.policy)},
-                                                 {role::critic, caf::actor_cast<caf::actor>(actors.critic)}};
+  const std::map<std::string, caf::actor> by_role{{role::broadcaster, caf::actor_cast<caf::actor>(actors.broadcaster)},
+                                                  {role::generator, caf::actor_cast<caf::actor>(actors.generator)},
+                                                  {role::reward, caf::actor_cast<caf::actor>(actors.reward)},
+                                                  {role::policy, caf::actor_cast<caf::actor>(actors.policy)},
+                                                  {role::critic, caf::actor_cast<caf::actor>(actors.critic)}};
   const std::string victim = GENERATE("broadcaster", "generator", "reward", "policy", "critic");
-  caf::anon_send_exit(actors.at(victim), caf::exit_reason::kill);
-  CHECK_THAT(scripted::ending_of(actor_system.wait_for(controller, {})),
-             Catch::Matchers::StartsWith(victim + ": ") && Catch::Matchers::ContainsSubstring("kill"));
+  const caf::scoped_actor self(actor_system.system());
+  self->monitor(controller);
+  caf::anon_send_exit(by_role.at(victim), caf::exit_reason::kill);
+  Failure failure;
+  self->receive([&](const caf::down_msg& down) { failure = to_failure(actor_system.system(), "", down.reason); });
+  CHECK(failure.role == victim);
+  CHECK_THAT(failure.cause, Catch::Matchers::ContainsSubstring("kill"));
 }
 
 TEST_CASE("standing orders hold from the first step") {
@@ -94,8 +98,8 @@ TEST_CASE("standing orders hold from the first step") {
   actors.reward = actor_system.add(spawn_reward(actor_system.system(), engines.reward));
   actors.policy = actor_system.add(spawn_policy(actor_system.system(), engines.policy));
   const auto driver = std::make_shared<RlPipeline>(run.settings, run.data, false, run);
-  const ControllerActor controller = actor_system.add(
-      spawn_controller(actor_system.system(), actors, driver, nullptr, {Command{.action = Action::pause}}));
+  const ControllerActor controller = actor_system.add(spawn_controller(
+      actor_system.system(), driver, {.actors = actors, .standing = {Command{.action = Action::pause}}}));
   wait_until([&] { return status_of(actor_system, controller).activity.starts_with("paused"); });
   CHECK(status_of(actor_system, controller).activity == "paused after step 0");
 }

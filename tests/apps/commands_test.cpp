@@ -3,7 +3,7 @@
 
 #include "apps/console/progress.h"
 #include "apps/console/terminal.h"
-#include "engines/ops/dispatch.h"
+#include "engines/ops/cpu/instruction_set.h"
 #include "tests/helpers/program.h"
 
 namespace troupe::testing {

@@ -9,9 +9,10 @@
 #include <string_view>
 
 #include "engines/ops/adamw.h"
-#include "engines/ops/gathering_cache.h"
-#include "engines/ops/packed_attention.h"
-#include "engines/ops/sampler.h"
+#include "engines/ops/attention.h"
+#include "engines/ops/cuda/cuda_ops.h"
+#include "engines/ops/logits.h"
+#include "engines/ops/reference/gathering_cache.h"
 #include "engines/support/random.h"
 #include "engines/weights/model_weights.h"
 #include "tests/engines/devices/tested_devices.h"
@@ -24,6 +25,7 @@ namespace {
 
 using testing::OnCpu;
 using testing::OnCuda;
+using testing::packed_attention;
 using testing::random_tensor;
 using testing::UseKernels;
 
@@ -117,7 +119,9 @@ TEMPLATE_TEST_CASE("Attention over the KV cache matches the CPU's over whole seq
 
   const std::vector<Page> pages{7, 2, 0, 5, 3, 6, 1, 4};
   const PageRun prompt{.pages = std::span(pages).first(2), .tokens = 21};
-  GatheringCache cache(all.shape, 8, options, gather_bytes);
+  reference::GatheringCache cache({{all.shape, 5}, {all.shape, all.window}}, 8, options,
+                                  options.device().is_cuda() ? cuda::ragged_attention : reference::ragged_attention,
+                                  gather_bytes);
   const auto pass = [&](const std::vector<CachedSegment>& segments, const auto& pick_rows) {
     AttentionInput input = all;
     input.qkv = pick_rows(all.qkv);
@@ -125,9 +129,9 @@ TEMPLATE_TEST_CASE("Attention over the KV cache matches the CPU's over whole seq
     AttentionInput other_layer = input;
     other_layer.qkv = input.qkv.neg();
     other_layer.window = 5;
-    cache.attend(0, moved(other_layer, options), segments);
-    check_rows_match(cache.attend(1, moved(input, options), segments), pick_rows(expected),
-                     options.dtype().toScalarType());
+    cache.prepare(segments);
+    cache.attend(0, moved(other_layer, options));
+    check_rows_match(cache.attend(1, moved(input, options)), pick_rows(expected), options.dtype().toScalarType());
   };
 
   pass({{.rows = 21, .own = prompt}}, [](const at::Tensor& rows) { return rows.narrow(0, 0, 21); });
@@ -178,8 +182,10 @@ TEST_CASE("A gather's budget covers the copies for each query head that only fla
         {.first_row = index * 16, .rows = 16, .own = {.pages = std::span(pages).subspan(index, 1), .tokens = 16}});
   }
   const AttentionInput input{.shape = shape, .qkv = random_tensor({sequences * 16, shape.qkv_width()}, 1).to(type)};
-  GatheringCache cache(shape, sequences, input.qkv.options(), bytes_for_128_in_bf16);
-  CHECK(largest_gather([&] { cache.attend(0, input, segments); }) == keys);
+  reference::GatheringCache cache({{shape}}, sequences, input.qkv.options(), reference::ragged_attention,
+                                  bytes_for_128_in_bf16);
+  cache.prepare(segments);
+  CHECK(largest_gather([&] { cache.attend(0, input); }) == keys);
 }
 
 TEMPLATE_TEST_CASE("A batch of mixed draws gives the CPU's tokens", "", OnCpu, OnCuda) {

@@ -2,7 +2,7 @@
 #include <new>
 
 #include "engines/inference/inference_engine.h"
-#include "engines/ops/dispatch.h"
+#include "engines/ops/cpu/instruction_set.h"
 #include "engines/text/text_codec.h"
 #include "engines/weights/model_io.h"
 #include "tests/helpers/small_model.h"

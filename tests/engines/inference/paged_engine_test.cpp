@@ -7,7 +7,7 @@
 #include <set>
 
 #include "engines/inference/inference_engine.h"
-#include "engines/ops/thread_pool.h"
+#include "engines/ops/cpu/thread_pool.h"
 #include "engines/text/text_codec.h"
 #include "engines/training/training_engine.h"
 #include "engines/weights/model_io.h"

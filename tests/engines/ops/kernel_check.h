@@ -6,8 +6,10 @@
 
 #include <functional>
 
-#include "engines/ops/backward.h"
-#include "engines/ops/thread_pool.h"
+#include "engines/ops/attention.h"
+#include "engines/ops/common/autograd.h"
+#include "engines/ops/common/tensors.h"
+#include "engines/ops/cpu/thread_pool.h"
 #include "tests/helpers/use_kernels.h"
 
 namespace troupe::testing {
@@ -20,6 +22,10 @@ inline void check_near(const at::Tensor& actual, const at::Tensor& expected) {
   REQUIRE(actual.sizes() == expected.sizes());
   const auto scale = expected.abs().max().item<double>();
   CHECK(actual.sub(expected).abs().max().item<double>() <= 2e-5 * scale + 1e-6);
+}
+
+inline at::Tensor packed_attention(const AttentionInput& input, const std::vector<Segment>& segments) {
+  return PackedAttention(segments, input.qkv.options())(input);
 }
 
 using Operation = std::function<Tensors(const Tensors&)>;
@@ -36,7 +42,7 @@ inline Tensors outputs_and_gradients(const Tensors& inputs, const Operation& ope
   return results;
 }
 
-/// Every instruction set that this processor has must agree with the plain form, and with itself on one thread.
+/// Every instruction set that this processor has must agree with the reference form, and with itself on one thread.
 inline void check_against_reference(const std::function<Tensors()>& compute) {
   const UseKernels plain("plain");
   const Tensors expected = compute();

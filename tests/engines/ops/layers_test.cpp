@@ -1,12 +1,12 @@
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 
+#include "engines/ops/attention.h"
 #include "engines/ops/linear.h"
-#include "engines/ops/packed_attention.h"
-#include "engines/ops/paged_attention.h"
+#include "engines/ops/logits.h"
 #include "engines/ops/rowwise.h"
-#include "engines/ops/token_scores.h"
 #include "engines/support/error.h"
 #include "tests/engines/ops/kernel_check.h"
 
@@ -15,7 +15,14 @@ namespace {
 
 using testing::check_against_reference;
 using testing::check_near;
+using testing::packed_attention;
 using testing::random_tensor;
+
+/// Some of the weight's rows, dense.
+at::Tensor weight_rows(LinearWeights layer, Index first, Index count) {
+  layer.weight = layer.weight.detach();
+  return embed(at::arange(first, first + count, at::kLong), layer);
+}
 
 TEST_CASE("Unknown kernels are refused") {
   CHECK_THROWS_AS(select_kernels("sse"), InputError);
@@ -24,17 +31,18 @@ TEST_CASE("Unknown kernels are refused") {
 /// The results of `operation` on a layer in the selected kernels' form, and then the layer's own gradients, dense.
 Tensors with_layer(const at::Tensor& input, Index out, Index in,
                    const std::function<at::Tensor(const at::Tensor&, const LinearWeights&)>& operation) {
-  LinearWeights layer = LinearWeights{.weight = random_tensor({out, in}, 2), .bias = random_tensor({out}, 3)}.packed();
+  LinearWeights layer =
+      cpu::packed(LinearWeights{.weight = random_tensor({out, in}, 2), .bias = random_tensor({out}, 3)});
   layer.weight.requires_grad_();
   layer.bias.requires_grad_();
   Tensors results =
       testing::outputs_and_gradients({input}, [&](const Tensors& x) { return Tensors{operation(x[0], layer)}; });
   layer.weight = at::Tensor(layer.weight.grad());
-  results.insert(results.end(), {layer.weight_rows(0, out), layer.bias.grad()});
+  results.insert(results.end(), {weight_rows(layer, 0, out), layer.bias.grad()});
   return results;
 }
 
-TEST_CASE("linear matches its plain twin on ragged shapes") {
+TEST_CASE("linear matches the reference form on ragged shapes") {
   const Index rows = GENERATE(1, 7, 13, 403);
   const Index in = GENERATE(1, 37, 701);
   const Index out = GENERATE(1, 25, 1100);
@@ -45,14 +53,14 @@ TEST_CASE("linear matches its plain twin on ragged shapes") {
   });
 }
 
-TEST_CASE("A low-rank update matches its plain twin, and leaves frozen weights without a gradient") {
+TEST_CASE("A low-rank update matches the reference form, and leaves frozen weights without a gradient") {
   const Index rows = GENERATE(1, 211);
   const Index rank = GENERATE(1, 5, 16);
   const bool input_trains = GENERATE(false, true);
   CAPTURE(rows, rank, input_trains);
   check_against_reference([&] {
     const auto trainable = [](Index out, Index in) {
-      LinearWeights matrix = LinearWeights{.weight = random_tensor({out, in}, out)}.packed();
+      LinearWeights matrix = cpu::packed(LinearWeights{.weight = random_tensor({out, in}, out)});
       matrix.weight.requires_grad_();
       return matrix;
     };
@@ -61,7 +69,7 @@ TEST_CASE("A low-rank update matches its plain twin, and leaves frozen weights w
         .parts = {{.up = trainable(21, rank), .first_row = 3}, {.up = trainable(401, rank), .first_row = 49}},
         .scale = 0.3};
     LinearWeights layer =
-        LinearWeights{.weight = random_tensor({450, 333}, 2), .bias = random_tensor({450}, 3)}.packed();
+        cpu::packed(LinearWeights{.weight = random_tensor({450, 333}, 2), .bias = random_tensor({450}, 3)});
     layer.low_rank = std::make_shared<LowRank>(update);
     const at::Tensor input = random_tensor({rows, 333}, 1).requires_grad_(input_trains);
     Tensors results{linear(input, layer)};
@@ -71,7 +79,7 @@ TEST_CASE("A low-rank update matches its plain twin, and leaves frozen weights w
     if (input_trains) results.push_back(input.grad());
     for (LinearWeights matrix : {update.down, update.parts[0].up, update.parts[1].up}) {
       matrix.weight = at::Tensor(matrix.weight.grad());
-      results.push_back(matrix.weight_rows(0, matrix.rows()));
+      results.push_back(weight_rows(matrix, 0, matrix.rows()));
     }
     return results;
   });
@@ -80,14 +88,14 @@ TEST_CASE("A low-rank update matches its plain twin, and leaves frozen weights w
 TEST_CASE("A row's product does not depend on its batch") {
   if (cpu_kernels() == nullptr) SKIP("needs CPU kernels");
   const LinearWeights dense{.weight = random_tensor({333, 701}, 1), .bias = random_tensor({333}, 2)};
-  const LinearWeights packed = dense.packed();
+  const LinearWeights packed = cpu::packed(dense);
   REQUIRE(packed.packed_by != nullptr);
   const at::Tensor input = random_tensor({230, 701}, 3);
   const at::Tensor all = linear(input, packed);
   for (const Index rows : {1, 2, 5, 8, 32, 97, 229}) {
     CHECK(linear(input.narrow(0, 1, rows), packed).equal(all.narrow(0, 1, rows)));
   }
-  CHECK(packed.weight_rows(17, 300).equal(dense.weight.narrow(0, 17, 300)));
+  CHECK(weight_rows(packed, 17, 300).equal(dense.weight.narrow(0, 17, 300)));
 }
 
 TEST_CASE("An 8-bit product is exact for weights on its grid, near otherwise, and independent of its batch") {
@@ -96,7 +104,7 @@ TEST_CASE("An 8-bit product is exact for weights on its grid, near otherwise, an
   const Index in = GENERATE(7, 320, 701);
   const at::Tensor input = random_tensor({131, in}, 1);
   const auto relative_error = [&](const LinearWeights& layer) {
-    const LinearWeights quantized = layer.packed().with_quantized();
+    const LinearWeights quantized = cpu::with_quantized(cpu::packed(layer));
     const at::Tensor actual = linear(input, quantized);
     for (const Index rows : {1, 4, 11})
       CHECK(linear(input.narrow(0, 3, rows), quantized).equal(actual.narrow(0, 3, rows)));
@@ -115,34 +123,34 @@ TEST_CASE("A table used as embedding and as head gets both gradients") {
   const std::vector<std::int64_t> ids{3, 0, 3, 18};
   check_against_reference([&] {
     return with_layer(random_tensor({4, 11}, 1), 19, 11, [&](const at::Tensor& x, const LinearWeights& table) {
-      return linear(embed(ids, table).add(x), table);
+      return linear(embed(to_tensor(ids, at::kCPU), table).add(x), table);
     });
   });
 }
 
-TEST_CASE("Norms match their plain twins") {
+TEST_CASE("Norms match the reference form") {
   const Index rows = GENERATE(1, 150);
   const Index width = GENERATE(5, 32, 579);
-  const bool centered = GENERATE(false, true);
+  const bool layer_norm = GENERATE(false, true);
   Tensors inputs{random_tensor({rows, width}, 1).add(2), random_tensor({rows, width}, 2), random_tensor({width}, 3)};
-  if (centered) inputs.push_back(random_tensor({width}, 4));
+  if (layer_norm) inputs.push_back(random_tensor({width}, 4));
   check_against_reference(inputs, [&](const Tensors& x) {
-    const LinearWeights layer{.weight = x[2], .bias = centered ? x[3] : at::Tensor()};
-    const NormKind kind{.eps = 1e-5, .centered = centered};
+    const LinearWeights layer{.weight = x[2], .bias = layer_norm ? x[3] : at::Tensor()};
+    const NormKind kind{.eps = 1e-5, .layer_norm = layer_norm};
     const Normed out = add_norm(x[0], x[1], layer, kind);
     CHECK(normalize(out.sum, layer, kind).equal(out.normed));
     return Tensors{out.sum, out.normed, normalize(x[1], layer, kind)};
   });
 }
 
-TEST_CASE("Activations match their plain twins, far into their tails too") {
-  const Activation kind = GENERATE(Activation::swiglu, Activation::gelu_tanh);
+TEST_CASE("Activations match the reference form, far into their tails too") {
+  const Activation kind = GENERATE(Activation::swiglu, Activation::gelu);
   const double spread = GENERATE(1.0, 60.0);
   check_against_reference({random_tensor({700, 54}, 1).mul(spread)},
                           [&](const Tensors& x) { return Tensors{activate(x[0], kind)}; });
 }
 
-TEST_CASE("Token scores match their plain twins, with and without kept ids") {
+TEST_CASE("Token scores match the reference form, with and without kept ids") {
   const Index vocabulary = GENERATE(13, 50021);
   const double temperature = GENERATE(0.3, 1.0);
   const std::vector<Token> kept{12, 4, 7};
@@ -161,7 +169,7 @@ TEST_CASE("Recomputation gives the same outputs and gradients") {
   for (std::size_t index = 0; index < kept.size(); ++index) CHECK(again[index].equal(kept[index]));
 }
 
-at::Tensor random_turns(Index rows, Index head_dim) {
+at::Tensor random_cos_sin(Index rows, Index head_dim) {
   const at::Tensor angles = random_tensor({rows, head_dim / 2}, 5);
   return at::cat({angles.cos(), angles.sin()}, 1);
 }
@@ -173,7 +181,7 @@ const std::vector<HeadShape>& head_shapes() {
   return shapes;
 }
 
-TEST_CASE("Norms of heads match their plain twins") {
+TEST_CASE("Norms of heads match the reference form") {
   const HeadShape shape = GENERATE(from_range(head_shapes()));
   const Index rows = GENERATE(1, 333);
   const Tensors inputs{random_tensor({rows, shape.qkv_width()}, 1), random_tensor({shape.head_dim}, 2),
@@ -183,11 +191,11 @@ TEST_CASE("Norms of heads match their plain twins") {
   });
 }
 
-/// Without turns, with whole and partial ones, and with windows that end inside and on the edge of a page.
+/// Without RoPE, with whole and partial RoPE, and with windows that end inside and on the edge of a page.
 std::vector<AttentionInput> attention_inputs(HeadShape shape, Index rows) {
   const at::Tensor qkv = random_tensor({rows, shape.qkv_width()}, 1).mul(2);
-  const at::Tensor whole = random_turns(rows, shape.head_dim);
-  const at::Tensor part = random_turns(rows, shape.head_dim - 2);
+  const at::Tensor whole = random_cos_sin(rows, shape.head_dim);
+  const at::Tensor part = random_cos_sin(rows, shape.head_dim - 2);
   return {{.shape = shape, .qkv = qkv},
           {.shape = shape, .qkv = qkv, .rope_cos_sin = whole},
           {.shape = shape, .qkv = qkv, .rope_cos_sin = part, .window = 1},
@@ -195,7 +203,7 @@ std::vector<AttentionInput> attention_inputs(HeadShape shape, Index rows) {
           {.shape = shape, .qkv = qkv, .rope_cos_sin = whole, .interleaved = true, .window = 27}};
 }
 
-TEST_CASE("Packed attention matches its plain twin over shared prefixes") {
+TEST_CASE("Packed attention matches the reference form over shared prefixes") {
   const HeadShape shape = GENERATE(from_range(head_shapes()));
   AttentionInput input = attention_inputs(shape, 140)[GENERATE(0, 1, 2, 3, 4)];
   CAPTURE(shape.head_dim, input.window);
@@ -222,11 +230,12 @@ TEST_CASE("Paged attention matches packed attention however the sequences are cu
   const std::vector<Page> second_pages{6, 1, 4};
   const PageRun prompt{.pages = prompt_pages, .tokens = 21};
 
-  KvCache cache(shape, 2, 8, all.qkv.options());
+  KvCache cache(std::vector(2, KvSpec{shape, all.window}), 8, all.qkv.options());
   const std::vector<CachedSegment> whole{{.rows = 21, .own = prompt},
                                          {.first_row = 21, .rows = 40, .prefix = prompt, .own = {first_pages, 40}},
                                          {.first_row = 61, .rows = 40, .prefix = prompt, .own = {second_pages, 40}}};
-  const at::Tensor at_once = cache.attend(1, all, whole);
+  cache.prepare(whole);
+  const at::Tensor at_once = cache.attend(1, all);
   check_near(at_once, packed_attention(all, {{.rows = 21},
                                              {.first_row = 21, .rows = 40, .prefix_rows = 21},
                                              {.first_row = 61, .rows = 40, .prefix_rows = 21}}));
@@ -239,7 +248,8 @@ TEST_CASE("Paged attention matches packed attention however the sequences are cu
     AttentionInput input = all;
     input.qkv = pair(all.qkv);
     input.rope_cos_sin = pair(all.rope_cos_sin);
-    const at::Tensor decoded = cache.attend(1, input, step);
+    cache.prepare(step);
+    const at::Tensor decoded = cache.attend(1, input);
     check_near(decoded, pair(at_once));
     if (kernels != "plain") CHECK(decoded.equal(pair(at_once)));
   }

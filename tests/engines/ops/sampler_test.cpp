@@ -1,4 +1,3 @@
-#include "engines/ops/sampler.h"
 
 #include <catch2/generators/catch_generators_range.hpp>
 
@@ -6,7 +5,8 @@
 #include <limits>
 #include <set>
 
-#include "engines/ops/twins.h"
+#include "engines/ops/common/tensors.h"
+#include "engines/ops/logits.h"
 #include "tests/engines/ops/kernel_check.h"
 
 namespace troupe {

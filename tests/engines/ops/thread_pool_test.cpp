@@ -1,4 +1,4 @@
-#include "engines/ops/thread_pool.h"
+#include "engines/ops/cpu/thread_pool.h"
 
 #include <catch2/catch_test_macros.hpp>
 

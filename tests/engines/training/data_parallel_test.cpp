@@ -7,7 +7,7 @@
 #include <csignal>
 #include <limits>
 
-#include "engines/ops/twins.h"
+#include "engines/ops/common/tensors.h"
 #include "engines/support/interrupt.h"
 #include "engines/training/batch_split.h"
 #include "tests/engines/training/ranks.h"

@@ -2,7 +2,8 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "engines/model/tensor_parallel.h"
+#include "engines/model/architecture.h"
+#include "engines/model/families/families.h"
 #include "engines/support/error.h"
 #include "messages/stored_tensors.h"
 #include "tests/engines/training/split_model.h"

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 
+#include "engines/model/families/families.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
 #include "engines/weights/adapter_config.h"

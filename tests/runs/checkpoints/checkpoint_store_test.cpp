@@ -9,6 +9,7 @@
 #include <set>
 #include <thread>
 
+#include "engines/model/families/families.h"
 #include "engines/model/layout.h"
 #include "engines/support/error.h"
 #include "engines/support/interrupt.h"

@@ -1,0 +1,130 @@
+#include "engines/model/attention.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "engines/model/block_pass.h"
+#include "engines/ops/common/tensors.h"
+#include "engines/ops/cpu/recycler.h"
+#include "engines/ops/rowwise.h"
+
+namespace troupe {
+namespace {
+
+/// [positions, cosines and then sines], in host memory.
+at::Tensor rope_cos_sin(const Rope& rope, std::span<const std::int64_t> positions) {
+  at::Tensor table = new_matrix(std::ssize(positions), 2 * std::ssize(rope.frequencies));
+  float* entry = floats(table);
+  for (const std::int64_t position : positions) {
+    const auto at = static_cast<float>(position);
+    for (const float frequency : rope.frequencies) *entry++ = std::cos(at * frequency) * rope.magnitude;
+    for (const float frequency : rope.frequencies) *entry++ = std::sin(at * frequency) * rope.magnitude;
+  }
+  return table;
+}
+
+/// Rounded, since their last digits depend on the processor.
+std::string describe_frequencies(const Rope& rope) {
+  return fmt::format("{} that sum to {:.4g}, times {:.4g}", rope.frequencies.size(),
+                     std::accumulate(rope.frequencies.begin(), rope.frequencies.end(), 0.0), rope.magnitude);
+}
+
+class Attention final : public Block {
+ public:
+  explicit Attention(AttentionSettings settings) : settings_(std::move(settings)) {}
+
+  [[nodiscard]] std::string_view kind() const override { return "attention"; }
+
+  [[nodiscard]] std::vector<ParameterSpec> parameters() const override {
+    const HeadShape& heads = settings_.heads;
+    const Index keys = heads.kv_heads * heads.head_dim;
+    std::vector<ParameterSpec> all{{.names = settings_.qkv_names,
+                                    .sections = {heads.query_width(), keys, keys},
+                                    .inputs = settings_.hidden_size,
+                                    .bias = settings_.qkv_bias,
+                                    .split = TensorSplit::column}};
+    if (settings_.qk_norm) {
+      all.push_back({.names = {"self_attn.q_norm"}, .sections = {heads.head_dim}});
+      all.push_back({.names = {"self_attn.k_norm"}, .sections = {heads.head_dim}});
+    }
+    all.push_back({.names = {settings_.output_name},
+                   .sections = {settings_.hidden_size},
+                   .inputs = heads.query_width(),
+                   .bias = settings_.output_bias,
+                   .split = TensorSplit::row});
+    return all;
+  }
+
+  [[nodiscard]] at::Tensor forward(const BlockPass& pass) const override {
+    std::size_t parameter = 0;
+    at::Tensor qkv = pass.project_input(parameter++);
+    if (settings_.qk_norm) {
+      qkv = normalize_heads(qkv, settings_.heads, pass.weights(parameter), pass.weights(parameter + 1), pass.norm);
+      parameter += 2;
+    }
+    at::Tensor attended = pass.attend({.shape = settings_.heads,
+                                       .qkv = std::move(qkv),
+                                       .rope_cos_sin = pass.batch.cos_sin_of(settings_.rope.get()),
+                                       .interleaved = settings_.rope && settings_.rope->interleaved,
+                                       .window = settings_.window.value_or(0)});
+    return pass.project_output(std::move(attended), parameter);
+  }
+
+  void prepare(std::span<const std::int64_t> positions, DeviceBatch& batch) const override {
+    const Rope* const rope = settings_.rope.get();
+    if (rope == nullptr || batch.cos_sin_of(rope).defined()) return;
+    at::Tensor table = rope_cos_sin(*rope, positions);
+    if (!batch.device.is_cpu()) {
+      table = to_tensor(std::span<const float>(floats(table), table.numel()), batch.device).view(table.sizes());
+    }
+    batch.rope_cos_sin.emplace_back(rope, std::move(table));
+  }
+
+  [[nodiscard]] KvSpec state() const override {
+    return {.shape = settings_.heads, .window = settings_.window.value_or(0)};
+  }
+
+  [[nodiscard]] FixedSettings fixed_settings() const override {
+    const Rope rope = settings_.rope ? *settings_.rope : Rope{};
+    return {{"heads", settings_.heads.heads},
+            {"KV heads", settings_.heads.kv_heads},
+            {"head width", settings_.heads.head_dim},
+            {"rotary base", rope.theta},
+            {"rotary frequencies", describe_frequencies(rope)},
+            {"sliding windows", settings_.window ? std::vector{*settings_.window} : std::vector<Index>()},
+            {"QKV bias", settings_.qkv_bias},
+            {"attention output bias", settings_.output_bias}};
+  }
+
+  [[nodiscard]] Index kept_activations(ComputeForm form) const override {
+    const HeadShape& heads = settings_.heads;
+    const Index own = heads.qkv_width() + heads.query_width();
+    if (form.cpu_kernels) return own;
+    // The reference form also keeps the keys and values that it has gathered.
+    const bool flash = suits_flash_attention(form.value_bytes, heads.head_dim);
+    return own + kept_copies_per_row * 2 * (flash ? heads.kv_heads : heads.heads) * heads.head_dim;
+  }
+
+  [[nodiscard]] bool can_split(Index tp_size) const override { return settings_.heads.kv_heads % tp_size == 0; }
+
+  [[nodiscard]] std::shared_ptr<const Block> shard(GroupRank rank) const override {
+    AttentionSettings own = settings_;
+    own.heads.heads /= rank.size;
+    own.heads.kv_heads /= rank.size;
+    return make_attention(std::move(own));
+  }
+
+ private:
+  AttentionSettings settings_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Block> make_attention(AttentionSettings settings) {
+  return std::make_shared<Attention>(std::move(settings));
+}
+
+}  // namespace troupe

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engines/model/block.h"
+#include "engines/model/rope.h"
+
+namespace troupe {
+
+/// Grouped-query attention. The names are Llama's unless a family changes them.
+struct AttentionSettings {
+  Index hidden_size = 0;
+  HeadShape heads;
+  std::shared_ptr<const Rope>
+      rope;  ///< Null with learned positions. Layers that share one share its cosines and sines.
+  /// How many keys a query sees. In a model that has sliding windows, a layer that sees all has 0.
+  std::optional<Index> window;
+  bool qk_norm = false;  ///< An RMSNorm of each query and key head, before RoPE.
+  bool qkv_bias = false;
+  bool output_bias = false;
+  std::vector<std::string> qkv_names{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
+  std::string output_name = "self_attn.o_proj";
+};
+
+std::shared_ptr<const Block> make_attention(AttentionSettings settings);
+
+}  // namespace troupe

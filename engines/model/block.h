@@ -1,0 +1,81 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "engines/distributed/group_rank.h"
+#include "engines/ops/common/shapes.h"
+
+namespace at {
+class Tensor;
+}  // namespace at
+
+namespace troupe {
+
+struct BlockPass;
+struct DeviceBatch;
+
+/// How tensor parallelism splits a matrix [out, in], in Megatron's terms.
+enum class TensorSplit : std::uint8_t {
+  none,
+  column,  ///< Each rank has some outputs of every section.
+  row,     ///< Each rank has some inputs, and the ranks sum their outputs.
+};
+
+/// One weight of a block, with its bias. Projections that read the same input are fused into one, since one wide
+/// product is faster than several narrow ones.
+struct ParameterSpec {
+  /// In the checkpoint, after the layer's prefix: one for each section, or one for them all.
+  std::vector<std::string> names;
+  std::vector<Index> sections;  ///< The outputs of each fused part.
+  Index inputs = 0;             ///< 0 for a vector, such as a norm's weight.
+  bool bias = false;
+  TensorSplit split = TensorSplit::none;
+};
+
+/// What must not change when a run resumes. Checkpoints store these names, so they are fixed.
+using FixedSettings = std::map<std::string, std::variant<bool, Index, double, std::string, std::vector<Index>>>;
+
+/// How a trainer computes, for the memory estimate.
+struct ComputeForm {
+  bool cpu_kernels = false;
+  Index value_bytes = 0;
+};
+
+/// A layer's mixer or its feed-forward. It holds sizes and no weights. Sharding, LoRA, checkpoints, the KV cache and
+/// the memory estimate know a block only by what it declares here.
+class Block {
+ public:
+  virtual ~Block() = default;
+
+  /// The name by which `model.lora.targets` selects all its matrices.
+  [[nodiscard]] virtual std::string_view kind() const = 0;
+
+  /// In the order of the forward pass. BlockPass finds each by its index here.
+  [[nodiscard]] virtual std::vector<ParameterSpec> parameters() const = 0;
+
+  /// What it keeps for each token of a sequence. A block without heads keeps nothing.
+  [[nodiscard]] virtual KvSpec state() const { return {}; }
+
+  [[nodiscard]] virtual FixedSettings fixed_settings() const = 0;
+
+  /// How many values its backward pass keeps for each token.
+  [[nodiscard]] virtual Index kept_activations(ComputeForm form) const = 0;
+
+  [[nodiscard]] virtual bool can_split(Index tp_size) const = 0;
+
+  /// The same block with one tensor-parallel rank's sizes.
+  [[nodiscard]] virtual std::shared_ptr<const Block> shard(GroupRank rank) const = 0;
+
+  /// Adds to the batch whatever `forward` needs on the device and no other layer has added.
+  virtual void prepare(std::span<const std::int64_t> /*positions*/, DeviceBatch& /*batch*/) const {}
+
+  /// What is added to the residual stream. It uploads nothing, and waits for nothing.
+  [[nodiscard]] virtual at::Tensor forward(const BlockPass& pass) const = 0;
+};
+
+}  // namespace troupe

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <c10/core/GradMode.h>
+
+#include <functional>
+
+#include "engines/distributed/tensor_parallel.h"
+#include "engines/model/device_batch.h"
+#include "engines/model/layout.h"
+#include "engines/ops/common/operands.h"
+
+namespace troupe {
+
+/// Where the transformer gets a module's parameters, just before it uses them.
+class WeightProvider {
+ public:
+  virtual ~WeightProvider() = default;
+
+  [[nodiscard]] virtual const LinearWeights& module(ModuleId id) const = 0;
+};
+
+/// A layer's attention: over the packed rows alone in training, and over the KV cache in sampling.
+using Attend = std::function<at::Tensor(Index layer, const AttentionInput& input)>;
+
+/// All that a block's forward pass sees. Its projections bring tensor parallelism, LoRA and recomputation with them.
+/// A `parameter` is an index into Block::parameters.
+struct BlockPass {
+  const WeightProvider& provider;
+  const SublayerModules& modules;
+  const TensorParallel& tp;
+  const DeviceBatch& batch;
+  const Attend& attention;
+  Index layer;
+  NormKind norm;
+  Normed input;
+  Index rows;              ///< Of the input, over all tensor-parallel ranks.
+  at::Tensor output_rows;  ///< If defined, the output is wanted only for these.
+
+  [[nodiscard]] const LinearWeights& weights(std::size_t parameter) const {
+    return provider.module(modules.first + parameter);
+  }
+
+  /// A column-parallel product with the normalised input.
+  [[nodiscard]] at::Tensor project_input(std::size_t parameter) const;
+
+  [[nodiscard]] at::Tensor attend(const AttentionInput& heads) const { return attention(layer, heads); }
+
+  /// A row-parallel product that gives the block's output. `inner` has all `rows`.
+  [[nodiscard]] at::Tensor project_output(at::Tensor inner, std::size_t parameter, Remake remake_inner = nullptr) const;
+};
+
+/// Only a backward pass makes an input again, and wrapping the way to do so allocates.
+template <class Make>
+Remake for_backward(const Make& make) {
+  return c10::GradMode::is_enabled() ? Remake(make) : nullptr;
+}
+
+}  // namespace troupe

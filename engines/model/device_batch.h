@@ -1,0 +1,34 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <utility>
+#include <vector>
+
+#include "engines/ops/common/basics.h"
+
+namespace troupe {
+
+struct Rope;
+
+/// PackedTokens as the forward pass takes them: on its device already. Transformer::prepare fills it in.
+struct DeviceBatch {
+  at::Device device = at::kCPU;
+  Index rows = 0;
+  Index outputs = 0;
+  at::Tensor ids;          ///< Under tensor parallelism, within this rank's part of the vocabulary.
+  at::Tensor is_own_id;    ///< [rows, 1], under tensor parallelism: 1 where the id is in that part, and otherwise 0.
+  at::Tensor positions;    ///< Only for learned positions.
+  at::Tensor output_rows;  ///< Undefined if every row is an output, in order.
+  std::vector<std::pair<const Rope*, at::Tensor>> rope_cos_sin;  ///< For each RoPE that a layer uses.
+
+  /// Undefined if there is none for `rope`.
+  [[nodiscard]] at::Tensor cos_sin_of(const Rope* rope) const {
+    for (const auto& [known, cos_sin] : rope_cos_sin) {
+      if (known == rope) return cos_sin;
+    }
+    return {};
+  }
+};
+
+}  // namespace troupe

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engines/model/architecture.h"
+#include "engines/model/attention.h"
+#include "engines/model/config_reader.h"
+#include "engines/model/mlp.h"
+
+namespace troupe::family {
+
+/// A model whose every layer is attention and an MLP. A family adjusts the parts, and then builds it.
+struct DenseModel {
+  Architecture model;  ///< Without its layers.
+  Index layers = 0;
+  AttentionSettings attention;
+  MlpSettings mlp;
+  std::vector<Index> windows;  ///< By layer, with 0 for full attention. Empty if the model has no sliding windows.
+  Layer norms{.mixer = {.norm = "input_layernorm"}, .feed_forward = {.norm = "post_attention_layernorm"}};
+
+  /// Layer `index`, from the parts as they are now.
+  [[nodiscard]] Layer layer(Index index) const;
+  [[nodiscard]] Architecture build() const;
+};
+
+struct Defaults {
+  Index context = 0;
+  Index head_dim = 0;  ///< 0 divides the hidden size among the heads.
+  double norm_eps = 1e-6;
+  std::optional<double> partial_rotary_factor;  ///< Only a family that has this can rotate less than a whole head.
+  bool interleaved_rope = false;
+};
+
+/// Reads the keys that Llama's descendants have in common: RMSNorm, RoPE, grouped-query attention and SwiGLU.
+DenseModel llama_like(const ConfigReader& config, const Defaults& defaults);
+
+/// The sizes alone, for a family with its own RoPE and activation.
+DenseModel llama_sizes(const ConfigReader& config, const Defaults& defaults);
+
+Index layer_count(const ConfigReader& config, const std::string& key);
+
+/// `layer_types` says which layers have the window, and without it all from `first_layer` on do.
+std::vector<Index> sliding_windows(const ConfigReader& config, Index layers, Index first_layer);
+
+/// Qwen's windows, which are off unless `use_sliding_window` is set.
+std::vector<Index> qwen_windows(const ConfigReader& config, Index layers);
+
+}  // namespace troupe::family

@@ -1,0 +1,33 @@
+#include "engines/model/families/families.h"
+
+#include <map>
+
+#include "engines/model/config_reader.h"
+#include "engines/support/error.h"
+
+namespace troupe {
+
+Architecture read_architecture(const ModelSource& source) {
+  static const std::map<std::string, Architecture (*)(const ConfigReader&)> families{
+      {"glm", family::glm},           {"glm4", family::glm4},       {"gpt2", family::gpt2},   {"llama", family::llama},
+      {"ministral", family::mistral}, {"mistral", family::mistral}, {"qwen2", family::qwen2}, {"qwen3", family::qwen3}};
+
+  const auto file = source.files.find("config.json");
+  if (file == source.files.end()) throw InputError(source.name + ": has no config.json; name a Hugging Face model");
+  const ConfigReader config(source.name + "/config.json", file->second);
+  std::vector<nlohmann::json> supported;
+  supported.reserve(families.size());
+  for (const auto& [name, describe] : families) supported.emplace_back(name);
+  config.allow_only("model_type", supported);
+  config.allow_only("quantization_config", {});
+  config.allow_only("is_causal", {true});
+  for (const char* key : {"per_layer_config", "configuration_files"}) {
+    if (config.has(key)) config.allow_only(key, {});
+  }
+
+  Architecture model = families.at(config.text("model_type"))(config);
+  model.initializer_range = config.positive("initializer_range", 0.02);
+  return model;
+}
+
+}  // namespace troupe

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "engines/hub/model_source.h"
+#include "engines/model/architecture.h"
+
+namespace troupe {
+
+class ConfigReader;
+
+/// Reads config.json. Whatever would change the mathematics and is not supported throws InputError.
+Architecture read_architecture(const ModelSource& source);
+
+/// A file each. A family's defaults are those of its config class in transformers.
+namespace family {
+Architecture glm(const ConfigReader& config);
+Architecture glm4(const ConfigReader& config);
+Architecture gpt2(const ConfigReader& config);
+Architecture llama(const ConfigReader& config);
+Architecture mistral(const ConfigReader& config);
+Architecture qwen2(const ConfigReader& config);
+Architecture qwen3(const ConfigReader& config);
+}  // namespace family
+
+}  // namespace troupe

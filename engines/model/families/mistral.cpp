@@ -1,0 +1,12 @@
+#include "engines/model/families/dense_model.h"
+#include "engines/model/families/families.h"
+
+namespace troupe::family {
+
+Architecture mistral(const ConfigReader& config) {
+  DenseModel dense = llama_like(config, {.context = 131072});
+  dense.windows = sliding_windows(config, dense.layers, /*first_layer=*/0);
+  return dense.build();
+}
+
+}  // namespace troupe::family

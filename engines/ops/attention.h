@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <variant>
+
+#include "engines/ops/cpu/cpu_ops.h"
+#include "engines/ops/reference/gathering_cache.h"
+#include "engines/ops/reference/reference_ops.h"
+
+namespace troupe {
+
+/// Differentiable attention over segments that cover the rows in order. Making it puts on the device all that the
+/// layers need to know of the segments. Copies are cheap.
+class PackedAttention {
+ public:
+  PackedAttention(const std::vector<Segment>& segments, const at::TensorOptions& options);
+
+  /// Gives [the segments' rows, query_width]. Any rows before the first segment serve only as a prefix.
+  at::Tensor operator()(const AttentionInput& input) const;
+
+ private:
+  const CpuKernels* kernels_;
+  std::shared_ptr<const std::vector<Segment>> segments_;  ///< With the CPU kernels.
+  std::shared_ptr<const reference::GatherPlan> plan_;     ///< Without them.
+};
+
+/// The keys and values of every layer, in pages. It takes memory only once it is used.
+class KvCache {
+ public:
+  /// A layer without attention has no heads in `layers`.
+  KvCache(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options);
+
+  /// Puts on the device all that the next pass needs to know of its segments, which must outlive that pass.
+  void prepare(std::span<const CachedSegment> segments);
+
+  /// Stores the segments' keys and values, and then attends, so a segment may read a prefix that arrives with it.
+  /// With the CPU kernels a row's result is the same bit for bit however its sequence was cut into segments.
+  at::Tensor attend(Index layer, const AttentionInput& input);
+
+  /// Says that no page is in use, so that a trainer in the same process can have their memory meanwhile.
+  void release();
+
+ private:
+  using Form = std::variant<cpu::PagedCache, reference::GatheringCache>;
+
+  static Form choose_form(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options);
+
+  Form form_;
+};
+
+}  // namespace troupe

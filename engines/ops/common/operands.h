@@ -1,0 +1,110 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engines/ops/common/shapes.h"
+#include "messages/sampling.h"
+
+/// What operations take and give, in every form.
+namespace troupe {
+
+class QuantizedWeight;
+struct LowRank;
+struct CpuKernels;
+
+/// The parameters of a projection [out, in], an embedding table or a norm. A packed matrix goes to the CPU
+/// kernels, and any other to the reference form.
+struct LinearWeights {
+  at::Tensor weight;
+  at::Tensor bias;  ///< May be undefined.
+  /// If set, `weight` holds a PackedWeight of `packed_rows` outputs. So do its gradient and the optimiser's moments,
+  /// and a trainer and a generator can share the very same tensor.
+  const CpuKernels* packed_by = nullptr;
+  std::int64_t packed_rows = 0;
+  std::shared_ptr<const QuantizedWeight> quantized;  ///< If there is one, products use it and lookups do not.
+  std::shared_ptr<const LowRank> low_rank;           ///< A LoRA update. Products add it, and lookups do not.
+
+  [[nodiscard]] std::int64_t rows() const { return packed_by != nullptr ? packed_rows : weight.size(0); }
+};
+
+/// Adds scale * up down to some rows of a weight, without ever forming that product. Its matrices are packed if the
+/// weight is.
+struct LowRank {
+  struct Part {
+    LinearWeights up;  ///< [rows, rank]
+    std::int64_t first_row = 0;
+  };
+
+  LinearWeights down;       ///< [parts * rank, in]: all parts read the same input, so they share one product.
+  std::vector<Part> parts;  ///< In order of their rows.
+  double scale = 1;
+
+  [[nodiscard]] std::int64_t rank() const { return down.rows() / std::ssize(parts); }
+};
+
+/// Computes a product's input again for the backward pass, which then need not keep it.
+using Remake = std::function<at::Tensor()>;
+
+struct Normed {
+  at::Tensor sum;
+  at::Tensor normed;
+};
+
+/// What attention over packed segments and attention over the KV cache have in common.
+struct AttentionInput {
+  HeadShape shape;
+  at::Tensor qkv;  ///< [rows, qkv_width], before RoPE.
+  /// Each row's RoPE cosines and then its sines, in fp32. A head's first so many dimensions are rotated. It is
+  /// undefined for a model without RoPE.
+  at::Tensor rope_cos_sin;
+  bool interleaved = false;  ///< Dimension 2i pairs with 2i + 1, instead of the first half with the second.
+  Index window = 0;          ///< As in KvSpec.
+
+  [[nodiscard]] Index first_visible(Index position) const { return KvSpec{.window = window}.first_visible(position); }
+};
+
+/// One token to draw from a row of logits, by inverting the distribution at `uniform`.
+struct TokenDraw {
+  Index row = 0;
+  const SamplingSettings* settings = nullptr;
+  double uniform = 0;
+};
+
+struct DrawnToken {
+  Token token = 0;
+  float logprob = 0;        ///< NaN if the logits were not finite.
+  std::vector<Token> kept;  ///< What top-k and top-p left, if either was on, in no particular order.
+};
+
+inline bool is_greedy(const SamplingSettings& settings) {
+  return settings.temperature == 0;
+}
+
+inline bool is_truncated(const SamplingSettings& settings) {
+  return !is_greedy(settings) && (settings.top_k > 0 || settings.top_p < 1);
+}
+
+/// The token to score in one row of logits, and the ids that it was drawn from; none means the whole vocabulary.
+struct Target {
+  Token token = 0;
+  std::span<const Token> kept;
+};
+
+struct TokenScores {
+  at::Tensor logprobs;
+  at::Tensor entropy;
+};
+
+/// A parameter and its moments. A missing gradient counts as zero.
+struct AdamState {
+  at::Tensor parameter;
+  at::Tensor first;
+  at::Tensor second;
+};
+
+}  // namespace troupe

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <span>
+
+#include "engines/ops/common/basics.h"
+
+/// Sizes and positions that operations are given. Nothing here needs LibTorch.
+namespace troupe {
+
+constexpr Index ceil_div(Index value, Index divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+constexpr Index whole_panels(Index columns) {
+  return ceil_div(columns, panel_width) * panel_width;
+}
+
+constexpr bool is_gated(Activation kind) {
+  return kind != Activation::gelu;
+}
+
+struct NormKind {
+  double eps = 0;
+  bool layer_norm = false;  ///< LayerNorm, which has a bias, in place of RMSNorm.
+};
+
+/// A row of the fused projection holds all query heads, then the key heads, then the value heads.
+struct HeadShape {
+  Index heads = 0;
+  Index kv_heads = 0;
+  Index head_dim = 0;
+
+  [[nodiscard]] Index queries_per_key() const { return heads / kv_heads; }
+  [[nodiscard]] Index query_width() const { return heads * head_dim; }
+  [[nodiscard]] Index qkv_width() const { return (heads + 2 * kv_heads) * head_dim; }
+  [[nodiscard]] Index key_column(Index kv_head) const { return (heads + kv_head) * head_dim; }
+  [[nodiscard]] Index value_column(Index kv_head) const { return (heads + kv_heads + kv_head) * head_dim; }
+  [[nodiscard]] float scale() const { return 1.0F / std::sqrt(static_cast<float>(head_dim)); }
+  /// Elements that a token takes in one layer of the KV cache.
+  [[nodiscard]] Index cached_width() const { return 2 * kv_heads * whole_panels(head_dim); }
+};
+
+/// What one attention layer keeps in the KV cache, and reads of it.
+struct KvSpec {
+  HeadShape shape;
+  Index window = 0;  ///< How many keys a query sees, its own included; 0 is all.
+
+  /// The first key that the query at `position` sees.
+  [[nodiscard]] Index first_visible(Index position) const {
+    return window > 0 && position >= window ? position + 1 - window : 0;
+  }
+};
+
+/// Consecutive rows of a packed batch. They attend causally to each other, and to all rows of their prefix, which is
+/// another segment that several may share.
+struct Segment {
+  Index first_row = 0;
+  Index rows = 0;
+  Index prefix_first_row = 0;
+  Index prefix_rows = 0;
+};
+
+/// In the reference form, each segment attends to a copy of its prefix's keys and values. A pass keeps at most so
+/// many keys for each of its rows.
+inline constexpr Index kept_copies_per_row = 2;
+
+/// A page of keys is exactly one panel, so attention multiplies by the cache as it lies.
+inline constexpr Index page_tokens = panel_width;
+
+using Page = std::int32_t;
+
+/// The pages that hold a run of tokens. A run starts on a page of its own, so a shared prompt is never copied.
+struct PageRun {
+  std::span<const Page> pages;
+  Index tokens = 0;
+};
+
+/// New rows of one sequence. They are the last tokens of `own`, and attend causally to it and to all of `prefix`.
+struct CachedSegment {
+  Index first_row = 0;
+  Index rows = 0;
+  PageRun prefix;
+  PageRun own;
+};
+
+constexpr bool suits_fused_attention(Index head_dim) {
+  constexpr Index alignment = 8;
+  return head_dim % alignment == 0;
+}
+
+/// The other operators need a copy of the keys and values for each query head.
+constexpr bool suits_flash_attention(Index value_bytes, Index head_dim) {
+  constexpr Index widest_head = 256;
+  return value_bytes == 2 && suits_fused_attention(head_dim) && head_dim <= widest_head;
+}
+
+}  // namespace troupe

@@ -1,0 +1,43 @@
+#include "engines/ops/common/tensors.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+namespace troupe {
+namespace {
+
+template <class Number>
+at::Tensor copy_to(std::span<const Number> values, at::Device device) {
+  // A copy from pageable memory would wait for all that the GPU has queued.
+  const at::Tensor host =
+      at::empty({std::ssize(values)}, at::device(at::kCPU).dtype<Number>().pinned_memory(device.is_cuda()));
+  std::ranges::copy(values, host.data_ptr<Number>());
+  return host.to(device, host.scalar_type(), /*non_blocking=*/true);
+}
+
+}  // namespace
+
+at::Tensor to_tensor(std::span<const std::int64_t> values, at::Device device) {
+  return copy_to(values, device);
+}
+
+at::Tensor to_tensor(std::span<const std::int32_t> values, at::Device device) {
+  return copy_to(values, device);
+}
+
+at::Tensor to_tensor(std::span<const float> values, at::Device device) {
+  return copy_to(values, device);
+}
+
+at::Tensor to_tensor(std::span<const double> values, at::Device device) {
+  return copy_to(values, device);
+}
+
+at::TensorOptions tensor_options(Placement placement) {
+  at::Device device = placement.device == DeviceKind::meta ? at::kMeta : at::kCPU;
+  if (placement.device == DeviceKind::cuda) device = {at::kCUDA, static_cast<at::DeviceIndex>(placement.index)};
+  return at::device(device).dtype(placement.dtype == ComputeType::bf16 ? at::kBFloat16 : at::kFloat);
+}
+
+}  // namespace troupe

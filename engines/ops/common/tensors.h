@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+
+#include "engines/devices/placement.h"
+
+namespace troupe {
+
+at::TensorOptions tensor_options(Placement placement);
+
+inline float* floats(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
+}
+
+/// A 1-D copy of `values` on `device`. It does not wait for a GPU.
+at::Tensor to_tensor(std::span<const std::int64_t> values, at::Device device);
+at::Tensor to_tensor(std::span<const std::int32_t> values, at::Device device);
+at::Tensor to_tensor(std::span<const float> values, at::Device device);
+at::Tensor to_tensor(std::span<const double> values, at::Device device);
+
+}  // namespace troupe

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engines/ops/common/basics.h"
+
+/// The single-threaded inner loops of the CPU kernels. simd/ compiles them once for each instruction set.
+namespace troupe {
+
+template <class Number>
+struct Strided {
+  Number* data = nullptr;
+  Index row_step = 0;
+  Index column_step = 1;
+};
+
+/// C[rows, columns] = start + A[rows, depth] B[depth, columns]. Each entry is summed in order of depth, whatever the
+/// other sizes are, so a row's result does not depend on the rows beside it.
+struct BlockProduct {
+  Index rows = 0;
+  Index columns = 0;
+  Index depth = 0;
+  Strided<const float> a;
+  bool a_in_panels = false;  ///< Then `a.data` holds the transpose of A, packed.
+  const float* b = nullptr;
+  Index b_panel_step = 0;
+  float* c = nullptr;
+  Index c_row_step = 0;
+  Index c_panel_step = panel_width;
+  bool accumulate = false;        ///< Start from C, or else from the bias, or else from zero.
+  const float* bias = nullptr;    ///< One per column.
+  const float* next_b = nullptr;  ///< The first panel that the caller will use next, to be prefetched.
+};
+
+/// Products are summed in slabs of at most this depth. One slab of a panel stays in the first-level cache, and its sum
+/// of 8-bit times 16-bit numbers fits in 32 bits.
+inline constexpr Index max_slab_depth = 320;
+
+/// And in blocks of at most these rows, which stay in the second-level cache.
+inline constexpr Index block_rows = 96;
+
+/// RMSNorm, or LayerNorm if `layer_norm`.
+struct NormRow {
+  Index width = 0;
+  float eps = 0;
+  bool layer_norm = false;
+  const float* weight = nullptr;
+  const float* bias = nullptr;
+};
+
+/// Of z = (x - max) * scale.
+struct ExpSums {
+  float of_exp = 0;
+  float of_z_exp = 0;
+};
+
+struct AdamStep {
+  float gradient_scale;
+  float one_minus_beta1;
+  float beta2;
+  float one_minus_beta2;
+  float decay;  ///< Learning rate times weight decay.
+  float step_size;
+  float second_correction;  ///< 1 / sqrt(1 - beta2^t).
+  float eps;
+};
+
+struct CpuKernels {
+  const char* name;
+  Index tile_columns;  ///< A product is fastest when its columns are a multiple of this.
+
+  /// Packs source[depth, columns], one of whose steps is 1, padding the last panel with zeros.
+  void (*pack)(Strided<const float> source, Index depth, Index columns, float* panels, Index panel_step);
+  void (*multiply)(const BlockProduct& product);
+
+  void (*quantize_panel)(const float* panel, Index depth, float* quantized);
+  /// The same product, where B's panels are quantised. A's rows are contiguous, and are rounded to 16 bits.
+  void (*multiply_quantized)(const BlockProduct& product);
+
+  void (*normalize)(const NormRow& norm, const float* in, float* out);
+  /// sum = residual + delta, out = norm(sum).
+  void (*add_norm)(const NormRow& norm, const float* residual, const float* delta, float* sum, float* out);
+  /// Adds to `d_sum`, and to `d_weight` unless it is null.
+  void (*norm_backward)(const NormRow& norm, const float* sum, const float* d_out, float* d_sum, float* d_weight);
+
+  /// A gated input holds `width` gates and then `width` values.
+  void (*activate)(Activation kind, const float* in, Index width, float* out);
+  void (*activate_backward)(Activation kind, const float* in, const float* d_out, Index width, float* d_in);
+
+  /// RoPE: rotates each pair (i, i + half) by the angle whose cosines and then sines are in `cos_sin`, or back if
+  /// `direction` is -1. `out` may be `in`.
+  void (*rotate)(const float* in, const float* cos_sin, Index half, float direction, float* out);
+
+  float (*maximum)(const float* x, Index count);
+  float (*dot)(const float* x, const float* y, Index count);
+  /// y += x.
+  void (*add)(const float* x, Index count, float* y);
+  /// Also stores exp(z) in `out`, unless it is null.
+  ExpSums (*exp_sums)(const float* x, Index count, float max, float scale, float* out);
+  /// x = softmax(x * scale).
+  void (*softmax)(float* x, Index count, float scale);
+  /// Converts the gradient of a softmax's output into that of its input.
+  void (*softmax_backward)(const float* probabilities, Index count, float scale, float* gradient);
+  /// x = exp(z) * (constant + slope * z), with z = (x - max) * scale.
+  void (*exp_times_line)(float* x, Index count, float max, float scale, float constant, float slope);
+
+  /// Writes the new weights over the gradient.
+  void (*adamw)(const AdamStep& step, Index count, const float* weight, float* gradient, float* first, float* second);
+};
+
+namespace avx2 {
+extern const CpuKernels kernels;
+}  // namespace avx2
+namespace avx512 {
+extern const CpuKernels kernels;
+}  // namespace avx512
+
+}  // namespace troupe

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engines/ops/common/operands.h"
+#include "engines/ops/cpu/buffer.h"
+#include "engines/ops/cpu/cpu_kernels.h"
+#include "messages/training.h"
+
+/// The operations on Troupe's own kernels, for contiguous fp32 tensors on a CPU. A row's result depends neither on its
+/// batch nor on the number of threads. The headers of engines/ops say what each does.
+namespace troupe::cpu {
+
+/// The kernels for such tensors, or null if the reference form must run.
+const CpuKernels* kernels_for(const at::TensorOptions& options);
+inline const CpuKernels* kernels_for(const at::Tensor& tensor) {
+  return kernels_for(tensor.options());
+}
+
+/// Packs a dense matrix if the kernels can use it, and leaves anything else as it is.
+LinearWeights packed(const LinearWeights& layer);
+/// Adds the 8-bit form of a packed matrix, for inference.
+LinearWeights with_quantized(LinearWeights layer);
+
+/// These two take a packed matrix.
+at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, Remake remake_input);
+at::Tensor embed(const at::Tensor& ids, const LinearWeights& table);
+
+at::Tensor normalize(const CpuKernels& kernels, const at::Tensor& input, const LinearWeights& layer, NormKind kind);
+at::Tensor normalize_heads(const CpuKernels& kernels, const at::Tensor& qkv, HeadShape shape,
+                           const LinearWeights& queries, const LinearWeights& keys, NormKind kind);
+Normed add_norm(const CpuKernels& kernels, const at::Tensor& residual, const at::Tensor& delta,
+                const LinearWeights& layer, NormKind kind);
+at::Tensor activate(const CpuKernels& kernels, const at::Tensor& input, Activation kind);
+
+at::Tensor packed_attention(const CpuKernels& kernels, const AttentionInput& input,
+                            const std::vector<Segment>& segments);
+
+/// The CPU's form of KvCache. A page holds its tokens for every layer, and takes memory when it is first used.
+class PagedCache {
+ public:
+  PagedCache(const CpuKernels& kernels, const std::vector<KvSpec>& layers);
+
+  /// These are as KvCache's.
+  void prepare(std::span<const CachedSegment> segments);
+  at::Tensor attend(Index layer, const AttentionInput& input);
+  void release() { pages_.clear(); }
+
+ private:
+  const CpuKernels* kernels_;
+  std::vector<Index> layer_starts_{0};  ///< Within a page, in floats, and then the page's size.
+  std::vector<Buffer> pages_;
+  std::span<const CachedSegment> segments_;
+};
+
+std::vector<DrawnToken> draw_tokens(const CpuKernels& kernels, const at::Tensor& logits,
+                                    std::span<const TokenDraw> draws);
+TokenScores score_tokens(const CpuKernels& kernels, const at::Tensor& logits, std::span<const Target> targets,
+                         double temperature);
+
+double sum_of_squares(const CpuKernels& kernels, const at::Tensor& tensor);
+/// It leaves the new weights in the gradient.
+void adamw_update(const CpuKernels& kernels, const AdamState& state, const OptimizerSettings& settings,
+                  std::int64_t step, double gradient_scale);
+
+}  // namespace troupe::cpu

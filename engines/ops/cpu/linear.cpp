@@ -1,0 +1,163 @@
+#include <ATen/ops/empty.h>
+
+#include <utility>
+
+#include "engines/ops/common/autograd.h"
+#include "engines/ops/cpu/cpu_ops.h"
+#include "engines/ops/cpu/instruction_set.h"
+#include "engines/ops/cpu/matrix_product.h"
+#include "engines/ops/cpu/recycler.h"
+#include "engines/ops/cpu/rows.h"
+#include "engines/support/interrupt.h"
+
+namespace troupe::cpu {
+namespace {
+
+Matrix matrix_of(const at::Tensor& tensor) {
+  return {.data = floats(tensor), .rows = tensor.size(0), .columns = tensor.size(1)};
+}
+
+/// `values` is the layer's weight or its gradient.
+PackedWeight packed_as(const LinearWeights& layer, const at::Tensor& values) {
+  return {.kernels = layer.packed_by, .data = floats(values), .outputs = layer.packed_rows, .inputs = values.size(1)};
+}
+
+PackedWeight weight_of(const LinearWeights& layer) {
+  return packed_as(layer, layer.weight);
+}
+
+/// Calls visit(up, the part's columns of `narrow`, its columns of `out`).
+template <class Visit>
+void for_each_update(const LowRank& update, const at::Tensor& narrow, const at::Tensor& out, const Visit& visit) {
+  Index first = 0;
+  for (const LowRank::Part& part : update.parts) {
+    visit(part.up, matrix_of(narrow).some_columns(first, update.rank()),
+          matrix_of(out).some_columns(part.first_row, part.up.rows()));
+    first += update.rank();
+  }
+}
+
+void scale_by(const LowRank& update, const at::Tensor& narrow) {
+  const auto scale = static_cast<float>(update.scale);
+  for (float& value : std::span(floats(narrow), narrow.numel())) value *= scale;
+}
+
+/// Returns scale * input down^T, which the backward pass needs.
+at::Tensor add_low_rank(const at::Tensor& input, const LowRank& update, const at::Tensor& out) {
+  at::Tensor narrow = new_matrix(input.size(0), update.down.rows());
+  project(matrix_of(input), weight_of(update.down), nullptr, matrix_of(narrow));
+  scale_by(update, narrow);
+  for_each_update(update, narrow, out, [](const LinearWeights& up, const Matrix& from, const Matrix& to) {
+    project(from, weight_of(up), nullptr, to, Into::add);
+  });
+  return narrow;
+}
+
+/// `input` may be undefined if the layer's weight is frozen, and `d_input` if that gradient is not wanted.
+void product_backward(const LinearWeights& layer, const at::Tensor& input, const at::Tensor& d_out,
+                      const at::Tensor& d_input, Into into) {
+  if (layer.weight.requires_grad()) {
+    add_weight_gradient(matrix_of(d_out), matrix_of(input), packed_as(layer, gradient_of(layer.weight)));
+  }
+  if (d_input.defined()) project_back(matrix_of(d_out), weight_of(layer), matrix_of(d_input), into);
+}
+
+/// Returns the gradient of input down^T.
+at::Tensor parts_backward(const LowRank& update, const at::Tensor& narrow, const at::Tensor& d_out) {
+  for_each_update(update, narrow, d_out, [](const LinearWeights& up, const Matrix& from, const Matrix& d_to) {
+    if (up.weight.requires_grad()) add_weight_gradient(d_to, from, packed_as(up, gradient_of(up.weight)));
+  });
+  at::Tensor d_narrow = at::empty(narrow.sizes(), narrow.options());
+  for_each_update(update, d_narrow, d_out, [](const LinearWeights& up, const Matrix& d_from, const Matrix& d_to) {
+    project_back(d_to, weight_of(up), d_from);
+  });
+  scale_by(update, d_narrow);
+  return d_narrow;
+}
+
+struct LinearBackward {
+  LinearWeights layer;
+  Remake remake_input;
+  at::Tensor narrow;
+  bool input_trains;
+
+  Tensors operator()(const Tensors& gradients) const {
+    throw_if_interrupted();
+    const at::Tensor& d_out = gradients[0];
+    if (layer.bias.defined() && layer.bias.requires_grad()) {
+      add_rows(*layer.packed_by, d_out, floats(gradient_of(layer.bias)));
+    }
+    const at::Tensor input = remake_input ? remake_input() : at::Tensor();
+    const at::Tensor d_input =
+        input_trains ? at::empty({d_out.size(0), layer.weight.size(1)}, d_out.options()) : at::Tensor();
+    product_backward(layer, input, d_out, d_input, Into::replace);
+    if (layer.low_rank) {
+      product_backward(layer.low_rank->down, input, parts_backward(*layer.low_rank, narrow, d_out), d_input, Into::add);
+    }
+    return {d_input};
+  }
+};
+
+/// Calls visit(entry of the table, entry of `rows`) along each id's row.
+template <class Visit>
+void for_each_entry(const at::Tensor& ids, const PackedWeight& table, const at::Tensor& rows, const Visit& visit) {
+  float* entry = floats(rows);
+  for (const std::int64_t id : std::span(ids.const_data_ptr<std::int64_t>(), ids.numel())) {
+    float* const first = table.at(id, 0);
+    for (Index input = 0; input < table.inputs; ++input) visit(first[input * panel_width], *entry++);
+  }
+}
+
+}  // namespace
+
+const CpuKernels* kernels_for(const at::TensorOptions& options) {
+  return options.device().is_cpu() && options.dtype() == at::kFloat ? cpu_kernels() : nullptr;
+}
+
+LinearWeights packed(const LinearWeights& layer) {
+  const at::Tensor& weight = layer.weight;
+  const CpuKernels* const kernels = kernels_for(weight);
+  if (kernels == nullptr || weight.dim() != 2) return layer;
+  LinearWeights result{
+      .weight = at::empty({ceil_div(layer.rows(), panel_width), weight.size(1), panel_width}, weight.options()),
+      .bias = layer.bias,
+      .packed_by = kernels,
+      .packed_rows = layer.rows()};
+  pack_weight(matrix_of(weight), weight_of(result));
+  return result;
+}
+
+LinearWeights with_quantized(LinearWeights layer) {
+  if (layer.packed_by != nullptr) layer.quantized = std::make_shared<QuantizedWeight>(weight_of(layer));
+  return layer;
+}
+
+at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, Remake remake_input) {
+  at::Tensor out = new_matrix(input.size(0), layer.rows());
+  if (layer.quantized) {
+    layer.quantized->project(matrix_of(input), floats(layer.bias), matrix_of(out));
+  } else {
+    project(matrix_of(input), weight_of(layer), floats(layer.bias), matrix_of(out));
+  }
+  const at::Tensor narrow = layer.low_rank ? add_low_rank(input, *layer.low_rank, out) : at::Tensor();
+  const at::Tensor& down = layer.low_rank ? layer.low_rank->down.weight : layer.weight;
+  if (!needs_backward({input, layer.weight, down, layer.bias})) return out;
+  return with_backward(
+      {input, layer.weight, down, layer.bias}, {out},
+      LinearBackward{.layer = layer,
+                     .remake_input = input_for_backward(input, {layer.weight, down}, std::move(remake_input)),
+                     .narrow = narrow,
+                     .input_trains = input.requires_grad()})[0];
+}
+
+at::Tensor embed(const at::Tensor& ids, const LinearWeights& table) {
+  at::Tensor rows = new_matrix(ids.numel(), table.weight.size(1));
+  for_each_entry(ids, weight_of(table), rows, [](float stored, float& out) { out = stored; });
+  if (!needs_backward({table.weight})) return rows;
+  return with_backward({table.weight}, {rows}, [ids, table](const Tensors& d) {
+    for_each_entry(ids, packed_as(table, gradient_of(table.weight)), d[0], [](float& sum, float term) { sum += term; });
+    return Tensors{};
+  })[0];
+}
+
+}  // namespace troupe::cpu

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "engines/ops/cpu/buffer.h"
+#include "engines/ops/cpu/cpu_kernels.h"
+
+/// The threaded fp32 products of a projection and of its backward pass. A row of a result depends neither on the other
+/// rows nor on the number of threads.
+namespace troupe {
+
+/// Row-major.
+struct Matrix {
+  float* data = nullptr;
+  Index rows = 0;
+  Index columns = 0;
+  Index row_step = columns;
+
+  [[nodiscard]] Matrix some_columns(Index first, Index count) const {
+    return {.data = data + first, .rows = rows, .columns = count, .row_step = row_step};
+  }
+};
+
+/// Whether a product replaces what its result held, or is added to it.
+enum class Into : std::uint8_t { replace, add };
+
+/// A weight [outputs, inputs], or its gradient, stored as [panels, inputs, panel_width] and padded with zeros. That is
+/// the order in which a small batch reads it from memory fastest.
+struct PackedWeight {
+  const CpuKernels* kernels = nullptr;
+  float* data = nullptr;
+  Index outputs = 0;
+  Index inputs = 0;
+
+  [[nodiscard]] float* at(Index output, Index input) const {
+    const Index lane = output % panel_width;
+    return data + (output - lane) * inputs + input * panel_width + lane;
+  }
+};
+
+void pack_weight(const Matrix& dense, const PackedWeight& packed);
+
+/// out = input weight^T + bias, which may be null.
+void project(const Matrix& input, const PackedWeight& weight, const float* bias, const Matrix& out,
+             Into into = Into::replace);
+
+/// d_input = d_out weight
+void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix& d_input, Into into = Into::replace);
+
+/// gradient += d_out^T input
+void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedWeight& gradient);
+
+/// A weight in 8 bits, with a scale for each output in each slab of inputs.
+class QuantizedWeight {
+ public:
+  explicit QuantizedWeight(const PackedWeight& weight);
+
+  void project(const Matrix& input, const float* bias, const Matrix& out) const;
+
+ private:
+  /// The panels from `output` on, of the slab that starts at `input`.
+  [[nodiscard]] float* panels(Index output, Index input) const;
+
+  const CpuKernels* kernels_;
+  Index outputs_;
+  Index slab_depth_;
+  Index panel_floats_;
+  Buffer values_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "engines/ops/cpu/simd/vec.h"
+
+namespace troupe::TROUPE_ISA {
+
+/// Turns 8 floats from each of 8 rows into half of 8 rows of a panel.
+inline void transpose_8x8(const float* from, Index step, float* to) {
+  for (Index half = 0; half < 8; half += 4) {
+    const auto pair = [&](Index row) {
+      return _mm256_loadu2_m128(from + (row + 4) * step + half, from + row * step + half);
+    };
+    const __m256 low01 = _mm256_unpacklo_ps(pair(0), pair(1));
+    const __m256 high01 = _mm256_unpackhi_ps(pair(0), pair(1));
+    const __m256 low23 = _mm256_unpacklo_ps(pair(2), pair(3));
+    const __m256 high23 = _mm256_unpackhi_ps(pair(2), pair(3));
+    _mm256_storeu_ps(to + (half + 0) * panel_width, _mm256_shuffle_ps(low01, low23, 0x44));
+    _mm256_storeu_ps(to + (half + 1) * panel_width, _mm256_shuffle_ps(low01, low23, 0xee));
+    _mm256_storeu_ps(to + (half + 2) * panel_width, _mm256_shuffle_ps(high01, high23, 0x44));
+    _mm256_storeu_ps(to + (half + 3) * panel_width, _mm256_shuffle_ps(high01, high23, 0xee));
+  }
+}
+
+/// One panel from a source whose columns are contiguous.
+inline void pack_columns(const float* source, Index step, Index depth, Index columns, float* panel) {
+  Index k = 0;
+  for (; columns == panel_width && k + 8 <= depth; k += 8) {
+    // The next panel's columns are too short and too many for the hardware to prefetch.
+    const float* const ahead = source + (panel_width + k % panel_width) * step + k / panel_width * panel_width;
+    for (Index column = 0; column < 8; ++column) __builtin_prefetch(ahead + column * step, 0, 2);
+    transpose_8x8(source + k, step, panel + k * panel_width);
+    transpose_8x8(source + 8 * step + k, step, panel + k * panel_width + 8);
+  }
+  for (; k < depth; ++k) {
+    for (Index column = 0; column < panel_width; ++column) {
+      panel[k * panel_width + column] = column < columns ? source[column * step + k] : 0.0F;
+    }
+  }
+}
+
+/// All panels from a source whose rows are contiguous.
+inline void pack_rows(const float* source, Index step, Index depth, Index columns, float* panels, Index panel_step) {
+  constexpr Index rows_together = 8;  // Fills whole runs of each panel while reading few rows at once.
+  for (Index first = 0; first < depth; first += rows_together) {
+    for (Index column = 0; column < columns; column += panel_width) {
+      for (Index k = first; k < smaller(first + rows_together, depth); ++k) {
+        const float* const from = source + k * step + column;
+        float* const to = panels + column / panel_width * panel_step + k * panel_width;
+        __builtin_prefetch(from + rows_together * step, 0, 2);
+        for (Index lane = 0; lane < panel_width; lane += vec_lanes) {
+          const Index left = columns - column - lane;
+          store(to + lane, left >= vec_lanes ? load(from + lane) : left > 0 ? load(from + lane, left) : Vec{});
+        }
+      }
+    }
+  }
+}
+
+inline void pack(Strided<const float> source, Index depth, Index columns, float* panels, Index panel_step) {
+  if (source.column_step == 1) return pack_rows(source.data, source.row_step, depth, columns, panels, panel_step);
+  for (Index column = 0; column < columns; column += panel_width) {
+    pack_columns(source.data + column * source.column_step, source.column_step, depth,
+                 smaller(panel_width, columns - column), panels + column / panel_width * panel_step);
+  }
+}
+
+}  // namespace troupe::TROUPE_ISA

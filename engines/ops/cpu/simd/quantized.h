@@ -1,0 +1,103 @@
+#pragma once
+
+#include "engines/ops/cpu/simd/tiles.h"
+
+namespace troupe::TROUPE_ISA {
+
+/// Stands for the peak of a row or column of zeros, so that it can be divided by.
+inline constexpr float least_peak = 0x1p-100F;
+
+inline Integers rounded(Vec value) {
+  return __builtin_convertvector(value + (value < 0 ? splat(-0.5F) : splat(0.5F)), Integers);
+}
+
+inline Vec magnitude(Vec value) {
+  return larger(value, -value);
+}
+
+/// The low 16 bits of each lane.
+inline void store_halves(void* to, Integers value) {
+  using Halves = std::int16_t __attribute__((vector_size(sizeof(Vec) / 2)));
+  const auto halves = __builtin_convertvector(value, Halves);
+  __builtin_memcpy(to, &halves, sizeof halves);
+}
+
+inline void quantize_panel(const float* panel, Index depth, float* quantized) {
+  auto* const levels = reinterpret_cast<std::int8_t*>(quantized + panel_width);
+  for (Index column = 0; column < panel_width; column += vec_lanes) {
+    const auto row = [&](Index k) { return k < depth ? load(panel + k * panel_width + column) : Vec{}; };
+    Vec peak = splat(least_peak);
+    for (Index k = 0; k < depth; ++k) peak = larger(magnitude(row(k)), peak);
+    store(quantized + column, peak / 127.0F);
+    const Vec inverse = 127.0F / peak;
+    for (Index k = 0; k < depth; k += 2) {
+      store_halves(levels + k * panel_width + 2 * column,
+                   (rounded(row(k) * inverse) & 0xff) | (rounded(row(k + 1) * inverse) << 8));
+    }
+  }
+}
+
+/// Without dot-product instructions, multiplying 16-bit pairs is as fast as multiplying bytes. So the left side keeps
+/// 16 bits, and the outliers in a transformer's activations do no harm.
+struct QuantizedKernel {
+  /// Multiplying and adding apart takes registers that a fused multiply-add leaves to the sums.
+  static constexpr int most_rows = max_tile_rows * 5 / 6;
+
+  explicit QuantizedKernel(const BlockProduct& product) : depth(product.depth), panel_step(product.b_panel_step) {
+    for (Index row = 0; row < product.rows; ++row) {
+      const float* const values = product.a.data + row * product.a.row_step;
+      Vec peaks = splat(least_peak);
+      Vec poison{};  // Zero, unless a value is not finite, which the result must show.
+      for_each_vec(depth, [&](Index i, Index n) {
+        peaks = larger(magnitude(load(values + i, n)), peaks);
+        poison += load(values + i, n) * 0.0F;
+      });
+      const float peak = lane_maximum(peaks);
+      for_each_vec(depth, [&](Index i, Index n) {
+        store_halves(levels[row] + i, rounded(load(values + i, n) * (32767 / peak)));
+      });
+      scales[row] = peak / 32767 + lane_sum(poison);
+    }
+  }
+
+  template <int Rows, int Panels>
+  [[gnu::noinline]] void run(const Tile& tile) const {
+    constexpr int vecs = Panels * panel_vecs;
+    Integers sums[Rows][vecs] = {};
+    const std::int16_t (*const a)[max_slab_depth] = levels + tile.first_row;
+    const Panelled<const float> column_scales{.data = tile.panel, .panel_step = panel_step};
+    const Panelled<const float> b{.data = tile.panel + panel_width, .panel_step = panel_step};
+    const char* prefetch = tile.prefetch;
+    for (Index k = 0; k < depth; k += 2, prefetch += tile.prefetch_step) {
+      prefetch_panels<Panels>(prefetch, panel_step);
+      Integers panel_pairs[vecs];
+#pragma GCC unroll 2
+      for (int vec = 0; vec < vecs; ++vec) {
+        const auto* const panel = reinterpret_cast<const std::int8_t*>(b.at(0, vec - vec % panel_vecs));
+        panel_pairs[vec] = load_pairs(panel + k * panel_width + 2 * vec_lanes * (vec % panel_vecs));
+      }
+#pragma GCC unroll 16
+      for (int row = 0; row < Rows; ++row) {
+        std::int32_t pair = 0;
+        __builtin_memcpy(&pair, a[row] + k, sizeof pair);
+#pragma GCC unroll 2
+        for (int vec = 0; vec < vecs; ++vec) sums[row][vec] += multiply_pairs(Integers{} + pair, panel_pairs[vec]);
+      }
+    }
+    write_tile<Rows, vecs>(tile, [&](int row, int vec) {
+      return __builtin_convertvector(sums[row][vec], Vec) *
+             (load(column_scales.at(0, vec)) * scales[tile.first_row + row]);
+    });
+  }
+
+  alignas(Vec) std::int16_t levels[block_rows][max_slab_depth];
+  float scales[block_rows];
+  Index depth;
+  Index panel_step;
+};
+
+inline void multiply_quantized(const BlockProduct& product) {
+  for_each_tile(product, (product.depth + 1) / 2, 2 * panel_width, QuantizedKernel(product));
+}
+
+}  // namespace troupe::TROUPE_ISA

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engines/ops/common/ragged_batch.h"
+
+/// What a GPU runs in place of the reference form. It calls only ATen, so every build compiles it.
+namespace troupe::cuda {
+
+/// A RaggedAttention in one fused call: FlashAttention or the memory-efficient operator. Heads that neither takes go to
+/// the reference form.
+at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window);
+
+}  // namespace troupe::cuda

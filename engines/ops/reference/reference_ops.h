@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engines/ops/common/operands.h"
+#include "engines/ops/common/ragged_batch.h"
+#include "messages/training.h"
+
+/// Every operation in ATen, which runs on any device and in any type. The headers of engines/ops say what each does.
+namespace troupe::reference {
+
+at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, const Remake& remake_input);
+at::Tensor embed(const at::Tensor& ids, const at::Tensor& table, at::ScalarType type);
+
+at::Tensor normalize(const at::Tensor& input, const LinearWeights& layer, NormKind kind);
+at::Tensor normalize_heads(const at::Tensor& qkv, HeadShape shape, const LinearWeights& queries,
+                           const LinearWeights& keys, NormKind kind);
+Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const LinearWeights& layer, NormKind kind);
+at::Tensor activate(const at::Tensor& input, Activation kind);
+
+/// Applies RoPE, too.
+SplitHeads split_heads(const AttentionInput& input);
+
+/// A RaggedAttention, with one masked call for each sequence.
+at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window);
+
+/// Gives each segment a copy of its prefix's keys and values, which makes a ragged batch of them.
+struct GatherPlan {
+  GatherPlan(const std::vector<Segment>& segments, at::Device device, RaggedAttention kernel);
+
+  Index first_row;
+  RaggedBatch batch;
+  at::Tensor key_rows;
+  RaggedAttention attend;
+};
+
+/// Copies of more than `kept_copies_per_row` times the input's rows are not kept for the backward pass, which then
+/// attends again.
+at::Tensor packed_attention(const AttentionInput& input, const std::shared_ptr<const GatherPlan>& plan);
+
+/// It draws where the logits lie, and then reads all the results at once, so that it waits for a GPU only once.
+std::vector<DrawnToken> draw_tokens(const at::Tensor& logits, std::span<const TokenDraw> draws);
+
+TokenScores score_tokens(const at::Tensor& logits, std::span<const Target> targets, double temperature);
+
+// The steps of score_tokens, for logits that may be only some of the vocabulary's.
+
+/// [rows, 1]
+at::Tensor target_ids(std::span<const Target> targets, at::Device device);
+
+/// True for each logit whose id was not kept; undefined if all were.
+at::Tensor dropped_ids(const at::Tensor& logits, std::span<const Target> targets, std::int64_t first_id = 0);
+
+/// logits / temperature in fp32, and minus infinity where they are dropped.
+at::Tensor tempered(const at::Tensor& logits, const at::Tensor& dropped, double temperature);
+
+double sum_of_squares(const std::vector<at::Tensor>& tensors);
+
+/// Updates the first few states in one fused call, and returns how many. It leaves the new weights in their gradients.
+std::size_t adamw_update(std::span<const AdamState> states, const OptimizerSettings& settings, std::int64_t step,
+                         double gradient_scale);
+
+}  // namespace troupe::reference
