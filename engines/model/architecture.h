@@ -39,6 +39,7 @@ struct Architecture {
   Index vocabulary = 0;
   Index context = 0;
   Index hidden_size = 0;
+  double embedding_scale = 1;
   std::vector<Layer> layers;
   NormKind norm;
   bool tied_head = false;

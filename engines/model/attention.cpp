@@ -89,14 +89,16 @@ class Attention final : public Block {
 
   [[nodiscard]] FixedSettings fixed_settings() const override {
     const Rope rope = settings_.rope ? *settings_.rope : Rope{};
-    return {{"heads", settings_.heads.heads},
-            {"KV heads", settings_.heads.kv_heads},
-            {"head width", settings_.heads.head_dim},
-            {"rotary base", rope.theta},
-            {"rotary frequencies", describe_frequencies(rope)},
-            {"sliding windows", settings_.window ? std::vector{*settings_.window} : std::vector<Index>()},
-            {"QKV bias", settings_.qkv_bias},
-            {"attention output bias", settings_.output_bias}};
+    FixedSettings fixed{{"heads", settings_.heads.heads},
+                        {"KV heads", settings_.heads.kv_heads},
+                        {"head width", settings_.heads.head_dim},
+                        {"rotary base", rope.theta},
+                        {"rotary frequencies", describe_frequencies(rope)},
+                        {"sliding windows", settings_.window ? std::vector{*settings_.window} : std::vector<Index>()},
+                        {"QKV bias", settings_.qkv_bias},
+                        {"attention output bias", settings_.output_bias}};
+    if (settings_.heads.softmax_scale) fixed.emplace("softmax scale", *settings_.heads.softmax_scale);
+    return fixed;
   }
 
   [[nodiscard]] Index kept_activations(ComputeForm form) const override {

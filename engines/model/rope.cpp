@@ -18,10 +18,9 @@ namespace {
 constexpr double two_pi = 2 * std::numbers::pi;
 constexpr double max_context = 1 << 24;  // Beyond it, fp32 cannot tell positions apart.
 
-/// transformers 4 keeps the base at the top and any scaling in rope_scaling; 5 keeps both in rope_parameters.
 struct Section {
   const ConfigReader& config;
-  std::string prefix = config.has("rope_scaling") ? "rope_scaling/" : "rope_parameters/";
+  std::string prefix;
 
   [[nodiscard]] bool has(const std::string& name) const { return config.has(prefix + name); }
   [[nodiscard]] std::string here_or_top(const std::string& name) const { return has(name) ? prefix + name : name; }
@@ -90,15 +89,22 @@ at::Tensor yarn(const Section& section, const at::Tensor& periods, Index context
 
 }  // namespace
 
-Rope read_rope(const ConfigReader& config, Index head_dim, Index context, std::optional<double> partial_rotary_factor) {
-  const Section section{.config = config};
-  for (const char* layer_type : {"full_attention", "sliding_attention"})
+RopeKeys single_rope_keys(const ConfigReader& config) {
+  return {.section = config.has("rope_scaling") ? "rope_scaling/" : "rope_parameters/"};
+}
+
+Rope read_rope(const ConfigReader& config, const RopeKeys& keys, Index head_dim, Index context,
+               std::optional<double> partial_rotary_factor) {
+  const Section section{.config = config, .prefix = keys.section};
+  for (const char* layer_type : {"full_attention", "sliding_attention"}) {
     config.allow_only(section.prefix + layer_type, {});
+  }
   const std::string type_key = section.prefix + (section.has("rope_type") ? "rope_type" : "type");
   config.allow_only(type_key, {"default", "linear", "llama3", "yarn"});
   const std::string type = config.text(type_key, "default");
 
-  Rope rope{.theta = config.positive(section.here_or_top("rope_theta"), 10000)};
+  Rope rope{.theta = config.positive(section.has("rope_theta") ? keys.section + "rope_theta" : keys.theta,
+                                     keys.default_theta)};
   const Index rotated_dims = rotary_dimensions(section, head_dim, partial_rotary_factor);
   const at::Tensor periods =
       at::pow(rope.theta, at::arange(0, rotated_dims, 2, at::device(at::kCPU).dtype(at::kFloat)).div(rotated_dims));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "engines/ops/common/basics.h"
@@ -18,8 +19,19 @@ struct Rope {
   Index stretched_context = 0;     ///< What YaRN reaches. Configs often leave the context itself at its old length.
 };
 
-/// Reads either layout of the config. `partial_rotary_factor` is the default of a family that may rotate only a part of
-/// each head.
-Rope read_rope(const ConfigReader& config, Index head_dim, Index context, std::optional<double> partial_rotary_factor);
+/// Where a config describes one RoPE.
+struct RopeKeys {
+  std::string section;               ///< With its final slash.
+  std::string theta = "rope_theta";  ///< At the top of the config, for when the section has no `rope_theta`.
+  double default_theta = 10000;
+};
+
+/// The keys of a model whose layers all have the same RoPE. transformers 4 keeps the base at the top and any scaling in
+/// `rope_scaling`; 5 keeps both in `rope_parameters`.
+RopeKeys single_rope_keys(const ConfigReader& config);
+
+/// `partial_rotary_factor` is the default of a family that may rotate only a part of each head.
+Rope read_rope(const ConfigReader& config, const RopeKeys& keys, Index head_dim, Index context,
+               std::optional<double> partial_rotary_factor = std::nullopt);
 
 }  // namespace troupe

@@ -86,6 +86,7 @@ Transformer::Stream Transformer::run_layer(Index layer, const Stream& stream, co
 Transformer::Stream Transformer::embed_tokens(const WeightProvider& weights, const DeviceBatch& batch) const {
   const at::ScalarType type = options_.dtype().toScalarType();
   at::Tensor tokens = embed(batch.ids, weights.module(layout_->tokens), type);
+  if (own_.embedding_scale != 1) tokens = tokens.mul(own_.embedding_scale);
   if (!tp_.is_alone()) tokens = tp_.scatter_sum(tokens.mul(batch.is_own_id));
   if (!layout_->positions) return {tokens, zeros_like_rows(tokens)};
   return {tokens, tp_.own_rows(embed(batch.positions, weights.module(*layout_->positions), type))};

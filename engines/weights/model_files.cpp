@@ -46,7 +46,7 @@ at::Tensor read_stored(const StoredTensor& stored) {
 
 at::Tensor initial_values(const TensorSlot& slot, const ModelLayout& layout, std::uint64_t seed) {
   at::Tensor values = at::empty(slot.shape, at::device(at::kCPU).dtype(at::kFloat));
-  if (slot.shape.size() == 1) return values.fill_(slot.is_bias ? 0 : 1);
+  if (slot.shape.size() == 1) return values.fill_(slot.is_bias || layout.architecture.norm.zero_centered ? 0 : 1);
   // A small value head starts near zero, yet passes gradient to the layers below it.
   const bool value_head = layout.head_kind == Head::value && slot.module == layout.head;
   const double deviation =

@@ -7,6 +7,7 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoConfig
 
 import tiny_models
 from programs import TROUPE, generate, run
@@ -56,6 +57,21 @@ def test_the_old_layout_agrees_with_the_new(checkpoints, name, tmp_path):
         scaling["type"] = scaling.pop("rope_type")  # As Qwen's and GLM's model cards spell it.
     added_later = config.keys() & {"rope_parameters", "layer_types"}
     edit_config(old, remove=added_later, rope_scaling=scaling if "factor" in scaling else None, **top)
+    assert sample(old) == sample(new.folder)
+
+
+def test_the_published_layout_of_gemma3_agrees_with_the_new(checkpoints, tmp_path):
+    new = checkpoints("gemma3")
+    old = shutil.copytree(new.folder, tmp_path / "model")
+    edit_config(
+        old,
+        remove=["rope_parameters", "layer_types"],
+        sliding_window_pattern=2,
+        rope_local_base_freq=70.0,
+        rope_theta=900.0,
+        rope_scaling={"rope_type": "linear", "factor": 8.0},
+    )
+    assert AutoConfig.from_pretrained(old).rope_parameters == new.model.config.rope_parameters
     assert sample(old) == sample(new.folder)
 
 

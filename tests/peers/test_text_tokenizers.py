@@ -150,6 +150,15 @@ def test_mistral_style(tmp_path, scheme, split):
     assert_same_ids(write_folder(tmp_path, json.loads(tokenizer.to_str())), texts)
 
 
+def test_gemma_style(tmp_path):
+    tokenizer = sentence_pieces(split_words=False)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.add_tokens([AddedToken(spaces, normalized=False) for spaces in ("\n", "\n\n", "▁▁", "\t")])
+    assert_same_ids(write_folder(tmp_path, json.loads(tokenizer.to_str())), [*random_texts(500, seed=14), "▁ ▁a"])
+
+
 # GLM-4's pattern is Llama 3's. Qwen3 normalizes, and Mistral's Tekken tells cases apart.
 @pytest.mark.parametrize(("pattern", "normalizer"), [(WORDS.replace("{1,3}", ""), normalizers.NFC()), (TEKKEN, None)])
 def test_qwen3_and_tekken_styles(tmp_path, pattern, normalizer):

@@ -6,6 +6,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import (
     AutoModelForCausalLM,
+    Gemma3TextConfig,
     Glm4Config,
     GlmConfig,
     GPT2Config,
@@ -73,6 +74,17 @@ CONFIGS = {
     ),
     "glm4": lambda: Glm4Config(**GROUPED, pad_token_id=None),
     "mistral": lambda: MistralConfig(**GROUPED, sliding_window=7),
+    "gemma3": lambda: Gemma3TextConfig(
+        **GROUPED,
+        pad_token_id=None,
+        query_pre_attn_scalar=13,
+        sliding_window=9,
+        layer_types=["sliding_attention", "full_attention"],
+        rope_parameters={
+            "sliding_attention": {"rope_type": "default", "rope_theta": 70.0},
+            "full_attention": {"rope_type": "linear", "rope_theta": 900.0, "factor": 8.0},
+        },
+    ),
 }
 # These differ from one of the above only in what the config says, and so need fewer tests.
 VARIANTS = {
@@ -91,6 +103,9 @@ VARIANTS = {
         **GROUPED, pad_token_id=None, rope_parameters=YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}
     ),
     "qwen3-biased": lambda: Qwen3Config(**GROUPED, attention_bias=True),
+    "gemma3-defaults": lambda: Gemma3TextConfig(
+        **GROUPED | {"num_hidden_layers": 7}, pad_token_id=None, sliding_window=6, attention_bias=True
+    ),
     "glm": lambda: GlmConfig(**GROUPED, pad_token_id=None, attention_bias=False),
     "mistral-unwindowed": lambda: MistralConfig(**GROUPED, sliding_window=None),
     "ministral": lambda: MinistralConfig(

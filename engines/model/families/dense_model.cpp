@@ -38,7 +38,7 @@ DenseModel llama_sizes(const ConfigReader& config, const Defaults& defaults) {
                     .context = config.size("max_position_embeddings", defaults.context),
                     .hidden_size = hidden_size,
                     .norm = {.eps = config.positive("rms_norm_eps", defaults.norm_eps)},
-                    .tied_head = config.flag("tie_word_embeddings", false)},
+                    .tied_head = config.flag("tie_word_embeddings", defaults.tied_head)},
           .layers = layer_count(config, "num_hidden_layers"),
           .attention = {.hidden_size = hidden_size, .heads = shape},
           .mlp = {.hidden_size = hidden_size, .intermediate_size = config.size("intermediate_size")}};
@@ -47,7 +47,8 @@ DenseModel llama_sizes(const ConfigReader& config, const Defaults& defaults) {
 DenseModel llama_like(const ConfigReader& config, const Defaults& defaults) {
   config.allow_only("hidden_act", {"silu", "swish"});
   DenseModel dense = llama_sizes(config, defaults);
-  Rope rope = read_rope(config, dense.attention.heads.head_dim, dense.model.context, defaults.partial_rotary_factor);
+  Rope rope = read_rope(config, single_rope_keys(config), dense.attention.heads.head_dim, dense.model.context,
+                        defaults.partial_rotary_factor);
   rope.interleaved = defaults.interleaved_rope;
   dense.model.context = std::max(dense.model.context, rope.stretched_context);
   dense.attention.rope = std::make_shared<Rope>(std::move(rope));
@@ -60,14 +61,15 @@ Index layer_count(const ConfigReader& config, const std::string& key) {
   return config.size(key);
 }
 
-std::vector<Index> sliding_windows(const ConfigReader& config, Index layers, Index first_layer) {
+std::vector<Index> sliding_windows(const ConfigReader& config, Index layers,
+                                   const std::function<bool(Index)>& slides_by_default) {
   if (config.is_null("sliding_window")) return {};
   const Index window = config.size("sliding_window", 4096);
   std::vector<Index> windows;
   for (Index layer = 0; layer < layers; ++layer) {
     const std::string key = "layer_types/" + std::to_string(layer);
     config.allow_only(key, {"full_attention", "sliding_attention"});
-    const bool slides = config.has("layer_types") ? config.text(key) == "sliding_attention" : layer >= first_layer;
+    const bool slides = config.has("layer_types") ? config.text(key) == "sliding_attention" : slides_by_default(layer);
     windows.push_back(slides ? window : 0);
   }
   return windows;
@@ -75,7 +77,8 @@ std::vector<Index> sliding_windows(const ConfigReader& config, Index layers, Ind
 
 std::vector<Index> qwen_windows(const ConfigReader& config, Index layers) {
   if (!config.flag("use_sliding_window", false)) return {};
-  return sliding_windows(config, layers, config.count("max_window_layers", 28));
+  const Index first = config.count("max_window_layers", 28);
+  return sliding_windows(config, layers, [first](Index layer) { return layer >= first; });
 }
 
 }  // namespace troupe::family

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,7 @@ struct Defaults {
   Index context = 0;
   Index head_dim = 0;  ///< 0 divides the hidden size among the heads.
   double norm_eps = 1e-6;
+  bool tied_head = false;
   std::optional<double> partial_rotary_factor;  ///< Only a family that has this can rotate less than a whole head.
   bool interleaved_rope = false;
 };
@@ -41,8 +43,9 @@ DenseModel llama_sizes(const ConfigReader& config, const Defaults& defaults);
 
 Index layer_count(const ConfigReader& config, const std::string& key);
 
-/// `layer_types` says which layers have the window, and without it all from `first_layer` on do.
-std::vector<Index> sliding_windows(const ConfigReader& config, Index layers, Index first_layer);
+/// `layer_types` says which layers have the window, and `slides_by_default` does if the config has none.
+std::vector<Index> sliding_windows(const ConfigReader& config, Index layers,
+                                   const std::function<bool(Index)>& slides_by_default);
 
 /// Qwen's windows, which are off unless `use_sliding_window` is set.
 std::vector<Index> qwen_windows(const ConfigReader& config, Index layers);

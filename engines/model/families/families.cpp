@@ -9,8 +9,9 @@ namespace troupe {
 
 Architecture read_architecture(const ModelSource& source) {
   static const std::map<std::string, Architecture (*)(const ConfigReader&)> families{
-      {"glm", family::glm},           {"glm4", family::glm4},       {"gpt2", family::gpt2},   {"llama", family::llama},
-      {"ministral", family::mistral}, {"mistral", family::mistral}, {"qwen2", family::qwen2}, {"qwen3", family::qwen3}};
+      {"gemma3_text", family::gemma3}, {"glm", family::glm},     {"glm4", family::glm4},
+      {"gpt2", family::gpt2},          {"llama", family::llama}, {"ministral", family::mistral},
+      {"mistral", family::mistral},    {"qwen2", family::qwen2}, {"qwen3", family::qwen3}};
 
   const auto file = source.files.find("config.json");
   if (file == source.files.end()) throw InputError(source.name + ": has no config.json; name a Hugging Face model");

@@ -12,6 +12,7 @@ Architecture read_architecture(const ModelSource& source);
 
 /// A file each. A family's defaults are those of its config class in transformers.
 namespace family {
+Architecture gemma3(const ConfigReader& config);
 Architecture glm(const ConfigReader& config);
 Architecture glm4(const ConfigReader& config);
 Architecture gpt2(const ConfigReader& config);

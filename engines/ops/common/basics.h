@@ -11,6 +11,6 @@ using Index = std::int64_t;
 inline constexpr Index panel_width = 16;
 
 /// A gated one reads each row as gates and then values, and so halves its width. GELU is in its tanh form.
-enum class Activation : std::uint8_t { swiglu, gelu };
+enum class Activation : std::uint8_t { swiglu, geglu, gelu };
 
 }  // namespace troupe

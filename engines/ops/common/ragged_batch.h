@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
 #include <vector>
 
 #include "engines/ops/common/basics.h"
@@ -40,6 +41,7 @@ struct SplitHeads {
   at::Tensor queries;
   at::Tensor keys;
   at::Tensor values;
+  std::optional<double> softmax_scale;  ///< As in HeadShape.
 };
 
 /// Differentiable causal attention within each sequence. `window` is KvSpec's. Gives [queries, heads, head_dim].

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "engines/ops/common/basics.h"
@@ -23,7 +24,8 @@ constexpr bool is_gated(Activation kind) {
 
 struct NormKind {
   double eps = 0;
-  bool layer_norm = false;  ///< LayerNorm, which has a bias, in place of RMSNorm.
+  bool layer_norm = false;     ///< LayerNorm, which has a bias, in place of RMSNorm.
+  bool zero_centered = false;  ///< The gain is 1 + weight, as in Gemma.
 };
 
 /// A row of the fused projection holds all query heads, then the key heads, then the value heads.
@@ -31,13 +33,16 @@ struct HeadShape {
   Index heads = 0;
   Index kv_heads = 0;
   Index head_dim = 0;
+  std::optional<double> softmax_scale;  ///< In place of 1 / sqrt(head_dim).
 
   [[nodiscard]] Index queries_per_key() const { return heads / kv_heads; }
   [[nodiscard]] Index query_width() const { return heads * head_dim; }
   [[nodiscard]] Index qkv_width() const { return (heads + 2 * kv_heads) * head_dim; }
   [[nodiscard]] Index key_column(Index kv_head) const { return (heads + kv_head) * head_dim; }
   [[nodiscard]] Index value_column(Index kv_head) const { return (heads + kv_heads + kv_head) * head_dim; }
-  [[nodiscard]] float scale() const { return 1.0F / std::sqrt(static_cast<float>(head_dim)); }
+  [[nodiscard]] float scale() const {
+    return softmax_scale ? static_cast<float>(*softmax_scale) : 1.0F / std::sqrt(static_cast<float>(head_dim));
+  }
   /// Elements that a token takes in one layer of the KV cache.
   [[nodiscard]] Index cached_width() const { return 2 * kv_heads * whole_panels(head_dim); }
 };

@@ -44,6 +44,7 @@ struct NormRow {
   Index width = 0;
   float eps = 0;
   bool layer_norm = false;
+  bool zero_centered = false;
   const float* weight = nullptr;
   const float* bias = nullptr;
 };

@@ -22,6 +22,7 @@ struct Norm {
     return {.width = layer.weight.size(0),
             .eps = static_cast<float>(kind.eps),
             .layer_norm = kind.layer_norm,
+            .zero_centered = kind.zero_centered,
             .weight = floats(layer.weight),
             .bias = floats(layer.bias)};
   }

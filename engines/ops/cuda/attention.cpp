@@ -13,7 +13,7 @@ namespace {
 constexpr std::int64_t causal_from_bottom_right = 2;
 
 double scale_of(const SplitHeads& heads) {
-  return 1 / std::sqrt(static_cast<double>(heads.queries.size(2)));
+  return heads.softmax_scale.value_or(1 / std::sqrt(static_cast<double>(heads.queries.size(2))));
 }
 
 /// Unlike scaled_dot_product_attention's, its causal mask aligns the last query with the last key.

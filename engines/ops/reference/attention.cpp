@@ -33,9 +33,9 @@ at::Tensor masked_attention(const SplitHeads& heads, Index window) {
   at::Tensor visible = at::ones({queries, keys}, heads.queries.options().dtype(at::kBool)).tril(keys - queries);
   if (window > 0) visible = visible.triu(keys - queries + 1 - window);
   const auto batched = [](const at::Tensor& tensor) { return tensor.transpose(0, 1).unsqueeze(0); };
-  const at::Tensor out =
-      at::scaled_dot_product_attention(batched(heads.queries), batched(heads.keys), batched(heads.values), visible,
-                                       /*dropout_p=*/0.0, /*is_causal=*/false, std::nullopt, /*enable_gqa=*/true);
+  const at::Tensor out = at::scaled_dot_product_attention(
+      batched(heads.queries), batched(heads.keys), batched(heads.values), visible,
+      /*dropout_p=*/0.0, /*is_causal=*/false, heads.softmax_scale, /*enable_gqa=*/true);
   return out.squeeze(0).transpose(0, 1);
 }
 
@@ -64,7 +64,7 @@ SplitHeads split_heads(const AttentionInput& input) {
   const auto parts =
       input.qkv.unflatten(1, {-1, shape.head_dim}).split_with_sizes({shape.heads + shape.kv_heads, shape.kv_heads}, 1);
   const auto rotated = apply_rope(parts[0], input).split_with_sizes({shape.heads, shape.kv_heads}, 1);
-  return {.queries = rotated[0], .keys = rotated[1], .values = parts[1]};
+  return {.queries = rotated[0], .keys = rotated[1], .values = parts[1], .softmax_scale = shape.softmax_scale};
 }
 
 at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window) {
@@ -74,7 +74,7 @@ at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, I
   const Tensors values = split(heads.values, batch.keys());
   Tensors outputs;
   for (Index index = 0; index < batch.size(); ++index) {
-    outputs.push_back(masked_attention({queries[index], keys[index], values[index]}, window));
+    outputs.push_back(masked_attention({queries[index], keys[index], values[index], heads.softmax_scale}, window));
   }
   return at::cat(outputs);
 }
@@ -92,10 +92,11 @@ GatherPlan::GatherPlan(const std::vector<Segment>& segments, at::Device device, 
 }
 
 at::Tensor packed_attention(const AttentionInput& input, const std::shared_ptr<const GatherPlan>& plan) {
-  const auto attend = [plan, window = input.window](const Tensors& heads) {
+  const auto attend = [plan, window = input.window, scale = input.shape.softmax_scale](const Tensors& heads) {
     const Tensors seen = gather_rows(heads[1], plan->key_rows).unbind(1);
-    return Tensors{
-        plan->attend({.queries = heads[0], .keys = seen[0], .values = seen[1]}, plan->batch, window).flatten(1)};
+    return Tensors{plan->attend({.queries = heads[0], .keys = seen[0], .values = seen[1], .softmax_scale = scale},
+                                plan->batch, window)
+                       .flatten(1)};
   };
   const SplitHeads all = split_heads(input);
   const Tensors heads{all.queries.narrow(0, plan->first_row, plan->batch.queries().total()),

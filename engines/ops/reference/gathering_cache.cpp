@@ -87,7 +87,8 @@ at::Tensor GatheringCache::attend(Index layer, const AttentionInput& input) {
     const at::Tensor seen = cache.index_select(0, gather.slots);
     const SplitHeads heads{.queries = fresh.queries.narrow(0, gather.first_row, gather.batch.queries().total()),
                            .keys = seen.select(1, 0),
-                           .values = seen.select(1, 1)};
+                           .values = seen.select(1, 1),
+                           .softmax_scale = fresh.softmax_scale};
     outputs.push_back(kernel_(heads, gather.batch, input.window).flatten(1));
   }
   return outputs.size() == 1 ? outputs.front() : at::cat(outputs);

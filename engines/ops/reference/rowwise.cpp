@@ -12,7 +12,7 @@ namespace troupe::reference {
 
 at::Tensor normalize(const at::Tensor& input, const LinearWeights& layer, NormKind kind) {
   const Index width = input.size(-1);
-  const at::Tensor weight = layer.weight.to(input.scalar_type());
+  const at::Tensor weight = (kind.zero_centered ? layer.weight.add(1) : layer.weight).to(input.scalar_type());
   return kind.layer_norm ? at::layer_norm(input, {width}, weight, layer.bias.to(input.scalar_type()), kind.eps)
                          : at::rms_norm(input, {width}, weight, kind.eps);
 }
@@ -32,7 +32,7 @@ Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const Linea
 at::Tensor activate(const at::Tensor& input, Activation kind) {
   if (kind == Activation::gelu) return at::gelu(input, "tanh");
   const Tensors halves = input.chunk(2, 1);
-  return at::silu(halves[0]).mul(halves[1]);
+  return (kind == Activation::geglu ? at::gelu(halves[0], "tanh") : at::silu(halves[0])).mul(halves[1]);
 }
 
 }  // namespace troupe::reference

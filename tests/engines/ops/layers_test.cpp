@@ -131,12 +131,12 @@ TEST_CASE("A table used as embedding and as head gets both gradients") {
 TEST_CASE("Norms match the reference form") {
   const Index rows = GENERATE(1, 150);
   const Index width = GENERATE(5, 32, 579);
-  const bool layer_norm = GENERATE(false, true);
+  const NormKind kind = GENERATE(NormKind{.eps = 1e-5}, NormKind{.eps = 1e-5, .layer_norm = true},
+                                 NormKind{.eps = 1e-5, .zero_centered = true});
   Tensors inputs{random_tensor({rows, width}, 1).add(2), random_tensor({rows, width}, 2), random_tensor({width}, 3)};
-  if (layer_norm) inputs.push_back(random_tensor({width}, 4));
+  if (kind.layer_norm) inputs.push_back(random_tensor({width}, 4));
   check_against_reference(inputs, [&](const Tensors& x) {
-    const LinearWeights layer{.weight = x[2], .bias = layer_norm ? x[3] : at::Tensor()};
-    const NormKind kind{.eps = 1e-5, .layer_norm = layer_norm};
+    const LinearWeights layer{.weight = x[2], .bias = kind.layer_norm ? x[3] : at::Tensor()};
     const Normed out = add_norm(x[0], x[1], layer, kind);
     CHECK(normalize(out.sum, layer, kind).equal(out.normed));
     return Tensors{out.sum, out.normed, normalize(x[1], layer, kind)};
@@ -144,7 +144,7 @@ TEST_CASE("Norms match the reference form") {
 }
 
 TEST_CASE("Activations match the reference form, far into their tails too") {
-  const Activation kind = GENERATE(Activation::swiglu, Activation::gelu);
+  const Activation kind = GENERATE(Activation::swiglu, Activation::geglu, Activation::gelu);
   const double spread = GENERATE(1.0, 60.0);
   check_against_reference({random_tensor({700, 54}, 1).mul(spread)},
                           [&](const Tensors& x) { return Tensors{activate(x[0], kind)}; });
@@ -175,7 +175,7 @@ at::Tensor random_cos_sin(Index rows, Index head_dim) {
 }
 
 const std::vector<HeadShape>& head_shapes() {
-  static const std::vector<HeadShape> shapes{{.heads = 6, .kv_heads = 2, .head_dim = 20},
+  static const std::vector<HeadShape> shapes{{.heads = 6, .kv_heads = 2, .head_dim = 20, .softmax_scale = 0.31},
                                              {.heads = 2, .kv_heads = 2, .head_dim = 6},
                                              {.heads = 7, .kv_heads = 1, .head_dim = 64}};
   return shapes;

@@ -55,7 +55,7 @@ TEST_CASE("Split layouts: each gives one process's gradient, for policy and crit
 
 TEST_CASE("Split layouts: every family matches, on the plain path too") {
   const UseKernels use(GENERATE(supported_kernels().front(), std::string("plain")));
-  const std::string family = GENERATE("llama", "qwen2", "glm4", "gpt2");
+  const std::string family = GENERATE("llama", "gemma3_text", "qwen2", "glm4", "gpt2");
   CAPTURE(family);
   const bool is_llama = family == "llama";
   const ModelSource model = splittable_model(

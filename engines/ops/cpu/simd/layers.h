@@ -22,11 +22,16 @@ inline Moments moments(const NormRow& norm, const float* x) {
   return {.mean = mean, .inverse_deviation = 1.0F / __builtin_sqrtf(lane_sum(squares) / width + norm.eps)};
 }
 
+inline Vec gain(const NormRow& norm, Index i, Index n) {
+  const Vec weight = load(norm.weight + i, n);
+  return norm.zero_centered ? weight + 1.0F : weight;
+}
+
 inline void normalize(const NormRow& norm, const float* in, float* out) {
   const Moments row = moments(norm, in);
   for_each_vec(norm.width, [&](Index i, Index n) {
     const Vec unit = (load(in + i, n) - row.mean) * row.inverse_deviation;
-    store(out + i, fma(unit, load(norm.weight + i, n), norm.bias != nullptr ? load(norm.bias + i, n) : Vec{}), n);
+    store(out + i, fma(unit, gain(norm, i, n), norm.bias != nullptr ? load(norm.bias + i, n) : Vec{}), n);
   });
 }
 
@@ -38,7 +43,7 @@ inline void add_norm(const NormRow& norm, const float* residual, const float* de
 inline void norm_backward(const NormRow& norm, const float* sum, const float* d_out, float* d_sum, float* d_weight) {
   const Moments row = moments(norm, sum);
   const auto unit = [&](Index i, Index n) { return (load(sum + i, n) - row.mean) * row.inverse_deviation; };
-  const auto d_unit = [&](Index i, Index n) { return load(d_out + i, n) * load(norm.weight + i, n); };
+  const auto d_unit = [&](Index i, Index n) { return load(d_out + i, n) * gain(norm, i, n); };
   Vec total{};
   Vec along_unit{};
   for_each_vec(norm.width, [&](Index i, Index n) {
@@ -59,14 +64,16 @@ inline void norm_backward(const NormRow& norm, const float* sum, const float* d_
 inline constexpr float gelu_linear = 1.5957691216057308F;
 inline constexpr float gelu_cubic = gelu_linear * 0.044715F;
 
+/// SiLU and GELU are both x times a sigmoid, and this is the sigmoid.
+inline Vec activation_sigmoid(Activation kind, Vec x) {
+  return sigmoid(kind == Activation::swiglu ? x : x * (gelu_linear + gelu_cubic * x * x));
+}
+
 inline void activate(Activation kind, const float* in, Index width, float* out) {
   for_each_vec(width, [&](Index i, Index n) {
     const Vec x = load(in + i, n);
-    if (kind == Activation::swiglu) {
-      store(out + i, x * sigmoid(x) * load(in + width + i, n), n);
-    } else {
-      store(out + i, x * sigmoid(x * (gelu_linear + gelu_cubic * x * x)), n);
-    }
+    const Vec activated = x * activation_sigmoid(kind, x);
+    store(out + i, kind == Activation::gelu ? activated : activated * load(in + width + i, n), n);
   });
 }
 
@@ -74,14 +81,12 @@ inline void activate_backward(Activation kind, const float* in, const float* d_o
   for_each_vec(width, [&](Index i, Index n) {
     const Vec x = load(in + i, n);
     const Vec d = load(d_out + i, n);
-    if (kind == Activation::swiglu) {
-      const Vec s = sigmoid(x);
-      store(d_in + i, d * load(in + width + i, n) * s * (1.0F + x * (1.0F - s)), n);
-      store(d_in + width + i, d * x * s, n);
-    } else {
-      const Vec s = sigmoid(x * (gelu_linear + gelu_cubic * x * x));
-      store(d_in + i, d * s * (1.0F + x * (1.0F - s) * (gelu_linear + 3 * gelu_cubic * x * x)), n);
-    }
+    const Vec s = activation_sigmoid(kind, x);
+    Vec slope = x * (1.0F - s);
+    if (kind != Activation::swiglu) slope *= gelu_linear + 3 * gelu_cubic * x * x;
+    const Vec d_activated = kind == Activation::gelu ? d : d * load(in + width + i, n);
+    store(d_in + i, d_activated * s * (1.0F + slope), n);
+    if (kind != Activation::gelu) store(d_in + width + i, d * x * s, n);
   });
 }
 
