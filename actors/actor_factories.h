@@ -20,7 +20,7 @@ struct Actors {
   CriticActor critic;  ///< Only for an advantage estimator that needs values.
 };
 
-/// Where one worker of a role starts. Nothing in it but `system` outlives the factory's call.
+/// What a factory is given to start one worker of a role. Only `system` outlives the factory's call.
 struct Workplace {
   caf::actor_system& system;
   EngineMaker& engines;
@@ -29,7 +29,8 @@ struct Workplace {
 
 /// How each role's workers are started, in whichever process the config places them.
 struct ActorFactories {
-  /// In a cluster, each generator's process has a broadcaster, which is given the versions as they arrive.
+  /// In a cluster, each generator's process has a broadcaster, which is given each version of the weights as it
+  /// arrives.
   std::function<BroadcasterActor(const Workplace&)> broadcaster;
   std::function<GeneratorActor(const Workplace&, const BroadcasterActor&)> generator;
   std::function<RewardActor(const Workplace&)> reward;
@@ -37,7 +38,7 @@ struct ActorFactories {
   std::function<CriticActor(const Workplace&)> critic;
 };
 
-/// They start as the built-in ones. A program replaces any of them before it starts a run.
+/// The process's factories, which default to the built-in actors. A program may replace any before it starts a run.
 ActorFactories& actor_factories();
 
 }  // namespace troupe

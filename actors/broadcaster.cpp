@@ -32,7 +32,7 @@ class Broadcaster final : public BroadcasterActor::base {
  private:
   static constexpr Version none = -1;
 
-  /// An incarnation, and a version in it.
+  /// Orders versions across restarts of the trainers: (incarnation, version).
   using Age = std::pair<std::int64_t, Version>;
   static Age age_of(const WeightSnapshot& weights) { return {weights.incarnation, weights.version}; }
 

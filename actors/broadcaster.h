@@ -10,7 +10,7 @@ using AskInstall = Ask<WeightSnapshot, Installed>;
 using WeightSubscriber = caf::typed_actor<AskInstall>;
 
 using BroadcasterActor = caf::typed_actor<
-    // Publishes a version. Each subscriber has at most one on its way, so a slow one skips to the newest.
+    // Publishes a version. Each subscriber has at most one version in flight, so a slow one skips to the newest.
     Tell<WeightSnapshot>,
     // The subscriber is sent the current version, if there is one, and later ones until it ends.
     Tell<Subscribe, WeightSubscriber>, AskStatus>;

@@ -52,7 +52,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
   }
 
   void on_exit() override {
-    workers_.clear();  // Their jobs use what the driver owns.
+    workers_.clear();  // First, because their jobs use objects that the driver owns.
     run_.reset();
     driver_.reset();
     actors_ = {};
@@ -90,7 +90,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     monitor(actor);
   }
 
-  /// `source` is the role of the actor that failed. The saver has the controller's.
+  /// `source` is the role of the actor that failed. The saver fails under the controller's role.
   void fail(const char* source, const caf::error& error) {
     const Failure failure = to_failure(system(), source, error);
     const bool can_save = !holds_training_state(source) && std::string_view(source) != role::controller;
@@ -116,15 +116,15 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     if (!saves_first_) end_at_once(failure);
   }
 
-  /// A step may take any time, so the request has no deadline. The monitor ends the wait if the actor ends.
-  /// `instead` is the answer if the request fails.
+  /// A step may take any time, so the request has no deadline. CAF's down message ends the wait if the actor dies.
+  /// `instead` is the fallback answer if the request fails.
   template <class Answer, class Handle, class Request>
   Reply<Answer> ask(const char* role, const Handle& actor, Request message, std::optional<Answer> instead = {}) {
     const Reply<Answer> reply;
     request(actor, caf::infinite, std::move(message))
         .then([this, reply](Answer& answer) { enter_driver([&] { reply.deliver(std::move(answer)); }); },
               [this, role, reply, instead](caf::error& error) {
-                // The monitor's message follows that error, and tells why the actor ended.
+                // After request_receiver_down a down message follows, and says why the actor ended.
                 if (error != caf::sec::request_receiver_down) {
                   if (reply.refuse(to_failure(system(), role, error))) return;
                   fail(role, error);
@@ -218,7 +218,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     return reply;
   }
 
-  /// What is handed back may add workers.
+  /// Iterates by index, because a callback may add workers.
   void run_handed_back() {
     for (std::size_t index = workers_.size(); index-- > 0;) workers_[index].run_handed_back();
   }
@@ -237,8 +237,8 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
   std::optional<Task<>> run_;
   std::deque<Worker> workers_;
   std::vector<Worker*> idle_workers_;
-  GeneratorUsage usage_;            ///< The last that the generator told.
-  std::optional<Failure> failure_;  ///< The first.
+  GeneratorUsage usage_;            ///< The generator's latest report.
+  std::optional<Failure> failure_;  ///< The first failure.
   bool told_to_stop_ = false;
   bool saves_first_ = false;
   bool ended_ = false;

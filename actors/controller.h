@@ -15,16 +15,18 @@ class Driver;
 using ControllerActor = caf::typed_actor<Ask<Command, CommandReply>, AskStatus>;
 
 struct ControllerSettings {
-  Actors actors;  ///< Those that the driver never calls may be left out, and so may the saver.
+  Actors actors;  ///< Actors that the driver never calls may be null, and so may the saver.
   SaverActor saver;
-  std::int64_t incarnation = 0;  ///< How many controllers the generators have served before.
+  /// How many times the trainers have been restarted. Generators drop the work of an earlier incarnation.
+  std::int64_t incarnation = 0;
   LiveRun* live = nullptr;
-  /// The driver gets these before any answer from a role, so no step is made without them.
+  /// Commands that an earlier controller accepted. The driver gets them before any role replies, so they hold from its
+  /// first step.
   std::vector<Command> standing;
 };
 
 /// Runs `driver` and monitors the actors. The controller ends normally when the driver is done, and with the first
-/// Failure when a request fails or an actor ends; while the trainers are sound, the driver may save first. An exit
+/// Failure when a request fails or an actor ends; while the trainers are healthy, the driver may save first. An exit
 /// message stops it.
 ControllerActor spawn_controller(caf::actor_system& system, std::shared_ptr<Driver> driver,
                                  ControllerSettings settings);

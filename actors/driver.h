@@ -18,7 +18,7 @@ class Driver {
   /// The run is done when the task is. An exception fails the run.
   virtual Task<> run(Roles& roles) = 0;
 
-  /// Its activity completes "the controller has been ...", and its version is the last completed step.
+  /// The status's `activity` completes "the controller has been ...", and its `version` is the last completed step.
   [[nodiscard]] virtual RoleStatus status() const = 0;
 
   /// Takes a command, to be carried out as soon as it can be.

@@ -13,7 +13,7 @@ class EngineMaker {
  public:
   virtual ~EngineMaker() = default;
 
-  /// It has no weights until some are installed.
+  /// The engine has no weights until some are installed.
   virtual std::shared_ptr<InferenceEngine> make_inference_engine() = 0;
   virtual std::shared_ptr<Reward> make_reward() = 0;
   virtual std::shared_ptr<TrainingEngine> make_policy() = 0;

@@ -44,7 +44,7 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
 
  private:
   struct Caller {
-    std::uint64_t id = 0;  ///< Its own name for the group. Callers' names may clash, so the engine gets ours.
+    std::uint64_t id = 0;  ///< The caller's id for the group. Callers' ids may clash, so the engine gets a fresh one.
     caf::typed_response_promise<SampledGroup> promise;
   };
 
@@ -74,7 +74,7 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
     return promise;
   }
 
-  /// Returns false for an incarnation that is over. A new one ends all the work of the one before.
+  /// Returns false for an outdated incarnation. A newer one cancels all the work of the one before.
   bool follow(std::int64_t incarnation) {
     if (incarnation > incarnation_) {
       incarnation_ = incarnation;
@@ -161,7 +161,7 @@ class Generator final : public EngineActor<GeneratorActor::extend<Tell<Tick>>> {
   std::uint64_t next_partials_ = 0;
   std::uint64_t overdue_partials_ = 0;
 
-  // The worker thread's.
+  // Used only on the worker thread.
   SamplingLoop loop_;
   bool step_queued_ = false;
   bool broken_ = false;

@@ -14,7 +14,7 @@ class InferenceEngine;
 using GeneratorActor = caf::typed_actor<
     // Answers when every response of the group has finished.
     Ask<GenerateRequest, SampledGroup>,
-    // Installs the weights whole, between two decode steps. Unfinished responses continue under them.
+    // Installs the weights atomically, between two decode steps. Unfinished responses continue under them.
     AskInstall, Ask<PartialsRequest, PartialGroups>, Ask<UsageRequest, GeneratorUsage>, AskStatus>;
 
 /// The generator subscribes to `broadcaster`, and so starts from the current weights.

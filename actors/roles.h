@@ -34,17 +34,17 @@ class Roles {
   /// Creates or frees one of the models that a server's policy workers host.
   virtual Reply<Done> change_models(const ModelChoice& /*choice*/) { throw std::logic_error("there is one model"); }
 
-  /// Of the policy.
+  /// A snapshot of the policy's weights.
   virtual Reply<WeightSnapshot> snapshot(SnapshotRequest request) = 0;
   virtual void publish(const WeightSnapshot& weights) = 0;
 
-  /// Answers once the checkpoint is whole on disk. Saves are made in order.
+  /// Answers once the checkpoint is complete on disk. Saves are made in order.
   virtual Reply<Done> save(Checkpoint checkpoint) = 0;
 
   /// Runs `job`, which must not throw, on a thread that has nothing else to do. The end of the run interrupts it.
   virtual Reply<Done> in_background(std::function<void()> job) = 0;
 
-  /// Says whether the run is "running", "paused", "suspended" or "stopping".
+  /// Reports the run's state: "running", "paused", "suspended" or "stopping".
   virtual void announce(const char* state) = 0;
 };
 

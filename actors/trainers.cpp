@@ -13,7 +13,7 @@
 namespace troupe {
 namespace {
 
-/// Both trainers. The critic's handle leaves out the snapshot.
+/// Implements both the policy and the critic. The critic's handle omits SnapshotRequest.
 class EngineTrainer final : public EngineActor<PolicyActor> {
  public:
   EngineTrainer(caf::actor_config& config, const char* role, std::shared_ptr<TrainingEngine> engine,
@@ -82,7 +82,7 @@ class EngineTrainer final : public EngineActor<PolicyActor> {
     return *found->second;
   }
 
-  // The worker thread's.
+  // Used only on the worker thread.
   std::map<ModelId, std::shared_ptr<TrainingEngine>> models_;
   std::shared_ptr<TrainingEngine> reference_;
 };

@@ -9,7 +9,7 @@ namespace troupe {
 
 class TrainingEngine;
 
-/// A trainer serves its requests in the order in which they come. One that its engine fails is answered with an error.
+/// A trainer serves its requests in the order in which they come. If the engine throws, the answer is an error.
 using TrainerActor = caf::typed_actor<
     // Per-token outputs under the present weights.
     Ask<ForwardRequest, ForwardResult>,
@@ -17,16 +17,16 @@ using TrainerActor = caf::typed_actor<
     Ask<AccumulateRequest, AccumulateResult>,
     // Applies that gradient, if it is finite, and clears it.
     Ask<StepRequest, StepResult>,
-    // Weights and optimiser state, which later steps leave alone.
+    // A copy of the weights and optimiser state, which later steps do not change.
     Ask<StateRequest, TrainerState>,
-    // Goes back to such a state, and clears the gradient.
+    // Restores such a state, and clears the gradient.
     Ask<TrainerState, Done>,
     // Creates or frees a server's model. A trainer that hosts no models answers with an error.
     Ask<ModelChoice, Done>, AskStatus>;
 
 using CriticActor = TrainerActor;
 
-/// The policy also gives snapshots of its weights, which later steps leave alone.
+/// The policy also gives snapshots of its weights, which later steps do not change.
 using PolicyActor = TrainerActor::extend<Ask<SnapshotRequest, WeightSnapshot>>;
 
 /// `reference` answers the forward requests that ask for it.

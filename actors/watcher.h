@@ -12,8 +12,8 @@ namespace troupe {
 
 using WatcherActor = caf::typed_actor<Tell<Tick>>;
 
-/// Keeps `live` up to date with the roles of this process, by name, until it is sent an exit. It also explains, there
-/// and in the log, a wait of the controller's that lasts far longer than a step.
+/// Polls the status of this process's `roles` into `live`, until it is sent an exit. When the controller waits far
+/// longer than a step takes, it reports the stall in `live` and in the log.
 WatcherActor spawn_watcher(caf::actor_system& system, const std::map<std::string, StatusActor>& roles, LiveRun& live);
 
 }  // namespace troupe

@@ -17,7 +17,7 @@ namespace {
 
 void check_folder(const Config& config, bool resume, Diagnostics& diagnostics) {
   if (diagnostics.refused("run.dir")) return;
-  // A folder with a lock is judged once the lock is held, so that a live run can be named.
+  // A locked folder is checked later, when the lock is taken, so that the error can name the live run.
   const bool lenient = resume || !run_lock_holder(config.run_dir).empty();
   if (const auto problem = lenient ? resume_folder_problem(config.run_dir) : run_folder_problem(config.run_dir)) {
     diagnostics.refuse(config.place("run.dir"), "run.dir", *problem);

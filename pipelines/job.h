@@ -32,8 +32,8 @@ enum class RunFolderUse : std::uint8_t {
 struct TrainOptions {
   /// Starts the actors, in this process. Left out, `actor_factories` starts them where the config places them.
   std::function<Actors(caf::actor_system&)> compose;
-  RunObserver* observer = nullptr;  ///< Hears what the run folder records.
-  std::stop_token stop;             ///< Has the run save and stop.
+  RunObserver* observer = nullptr;  ///< Receives the events that the run folder records.
+  std::stop_token stop;             ///< A stop request makes the run save and stop.
   bool saves_on_suspend = false;    ///< Handles SIGTSTP for the whole process, to save before it is suspended.
 };
 
@@ -50,7 +50,7 @@ class Job final : public EngineMaker {
   /// `run.steps`, or as many as a supervised run's epochs take.
   [[nodiscard]] std::int64_t steps() const;
 
-  /// Of `data.train`. Throws InputError in a supervised job.
+  /// The prompts of `data.train`. Throws InputError in a supervised job.
   [[nodiscard]] const PromptSource& prompts() const;
   [[nodiscard]] const TextCodec& text() const;
 

@@ -23,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A run's own eval_samples.jsonl, and that of an evaluation before, stay as they are.
+/// A run's own eval_samples.jsonl, or an earlier evaluation's, is never overwritten.
 fs::path new_eval_samples_file(const fs::path& folder) {
   fs::create_directories(folder);
   const fs::path first = folder / eval_samples_file;

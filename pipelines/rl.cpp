@@ -18,7 +18,7 @@ Task<> RlPipeline::loop() {
 /// A new version lets the groups of one more step start, up to `rollout.max_staleness` steps ahead of the trainer.
 void RlPipeline::publish(const WeightSnapshot& weights) {
   roles().publish(weights);
-  scheduler_.issue(weights);  // It starts a `roll_out` for each of them.
+  scheduler_.issue(weights);  // Starts a `roll_out` for each new group.
 }
 
 /// Sample and score. Many groups do this at once, while the trainers work on earlier steps.

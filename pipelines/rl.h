@@ -23,7 +23,7 @@ class RlPipeline final : public DriverShell {
   Task<> train_step(std::int64_t step);
   void publish(const WeightSnapshot& weights);
 
-  // What the shell asks.
+  // DriverShell's hooks.
   Task<StateWriter> capture_state(Roles& roles, std::int64_t step) override;
   Task<Metrics> evaluate(WeightSnapshot weights) override {
     return evaluation_.measure(roles(), std::move(weights), observer());
@@ -31,7 +31,7 @@ class RlPipeline final : public DriverShell {
   [[nodiscard]] RolloutStatus rollout_status() const override {
     return {.pending = scheduler_.counts().in_flight(), .awaited = scheduler_.awaited()};
   }
-  /// A deterministic run's round needs the reward only to filter.
+  /// A deterministic run can finish its sampling round without the reward, unless it filters groups.
   [[nodiscard]] bool settles_without(const std::string& failed) const override {
     return failed == role::reward && !settings_.rollout.filter_uniform;
   }

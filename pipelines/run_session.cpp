@@ -111,7 +111,7 @@ TrainResult RunSession::finish(TrainResult result) {
   result.saved = result.step > 0 && checkpoints_.newest_step() == result.step;
   result.best_checkpoint = with_real_paths(checkpoints_.best());
   result.initial_evaluation = launch_->recorder->initial_evaluation();
-  // The first cause is told at once, since an export takes long and may be killed.
+  // The failure is logged first, since an export takes long and may be killed.
   if (result.ending == Ending::failed) spdlog::error(result.failure);
   export_model(result);
   publish_ending(launch_->live, result);
@@ -123,7 +123,7 @@ void RunSession::export_model(TrainResult& result) {
   if (result.step == 0 || !weights.tensors || weights.version != result.step) return;
   spdlog::info("saving the model of step {}", result.step);
   try {
-    // Trainers that failed may have spoilt their weights, so those replace no earlier export.
+    // Trainers that failed may have corrupt weights, so these never replace an earlier export.
     const bool is_doubtful = result.ending == Ending::failed && !result.saved && fs::exists(folder_->model());
     const fs::path model = is_doubtful ? place_beside_model(*folder_, result.step) : folder_->model();
     export_version(model, plan_, weights, checkpoints_);

@@ -27,7 +27,7 @@ class RunSession {
   /// Opens the records, and places the roles.
   std::unique_ptr<Deployment> deploy();
 
-  /// These two are for after `deploy`.
+  /// Call these two only after `deploy`.
   [[nodiscard]] RunServices services();
   [[nodiscard]] RunObserver& observer() { return *launch_->recorder; }
 
@@ -41,7 +41,7 @@ class RunSession {
   void close(const TrainResult& result);
 
  private:
-  /// All of it must be gone before the folder is discarded.
+  /// Must be destroyed before the folder is discarded.
   struct Launch {
     Launch(const RunFolder& folder, const Network& network, RunObserver& observer, bool saves_on_suspend);
 

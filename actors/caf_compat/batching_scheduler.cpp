@@ -16,10 +16,10 @@
 namespace troupe {
 namespace {
 
-/// How long the threads that are running have to take a job, before another joins them.
+/// How long a queued job waits for a running thread before an idle thread takes it.
 constexpr std::chrono::microseconds grace{500};
 
-/// While it has jobs, one idle thread is on its way as a relief, so a handler that blocks holds up no other.
+/// While jobs are queued, one idle thread (the relief) stands by, so that a handler that blocks holds up no other.
 class JobQueue {
  public:
   void push(caf::resumable* job) {
@@ -71,7 +71,7 @@ class JobQueue {
   std::atomic<int> running_ = 0;
 };
 
-/// What CAF asks of a scheduler's policy.
+/// Implements CAF's scheduler policy interface.
 struct Batching : caf::policy::unprofiled {
   struct QueueData : JobQueue {
     explicit QueueData(caf::scheduler::abstract_coordinator* /*owner*/) {}

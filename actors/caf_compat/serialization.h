@@ -12,7 +12,8 @@
 namespace troupe {
 
 namespace codec {
-/// Called on the thread that could not encode a message. CAF just drops it, and its sender would wait for ever.
+/// Called on the thread that could not encode a message. CAF just drops the message, and its sender would wait for
+/// ever.
 inline thread_local std::function<void(const std::string& cause)> on_unsendable;
 /// The error with which CAF refuses a malformed message. actors/runtime/protocol.cpp defines it.
 caf::error refusal(const CodecError& error);

@@ -15,7 +15,7 @@ namespace {
 
 namespace net = caf::io::network;
 
-/// What CAF's stream calls to move bytes.
+/// The transport policy of CAF's stream. It clears OpenSSL's error queue before each read and write.
 struct ClearingTransport {
   caf::openssl::session_ptr tls;
 
@@ -120,7 +120,7 @@ class TlsMiddleman final : public caf::io::middleman_actor_impl {
 }  // namespace
 
 caf::io::middleman_actor spawn_tls_middleman(caf::actor_system& system) {
-  // It is detached because connecting blocks.
+  // The actor has its own thread, because connecting blocks.
   return system.spawn<TlsMiddleman, caf::detached>(
       system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP")));
 }

@@ -11,7 +11,7 @@
 
 namespace troupe {
 
-/// As CAF's `add_message_type`, without the vector and the stream of each type, which would triple the build time.
+/// As CAF's `add_message_type`, without also registering vector<T> and stream<T>, which would triple the build time.
 template <class... Types>
 void add_types(caf::actor_system_config& config, std::string_view names) {
   const auto add = [&](const std::type_info& type, std::string_view name, caf::type_erased_value_ptr (*make)()) {

@@ -64,7 +64,7 @@ void BroadcastPlan::finish(const Delivery& delivery, const std::optional<Tensors
   if (found == generators_.end() || !found->second.transfer) return;
   Generator& generator = found->second;
   const Transfer transfer = *std::exchange(generator.transfer, std::nullopt);
-  // A version that was replaced meanwhile may be gone, through nobody's fault.
+  // A version that was replaced meanwhile may have been freed, so its transfer does not count as a failure.
   if (!is_newest(delivery.offer)) return;
   generator.holds = held;
   generator.failed = !held;

@@ -10,14 +10,15 @@
 
 namespace troupe {
 
-/// Decides from whom each generator fetches the newest version. It crosses the network once for each host, and every
-/// generator that has it passes it on, so that the time grows with the logarithm of the hosts. A generator has one
-/// transfer at a time, and so a slow one skips versions.
+/// Decides where each generator fetches the newest version from. A version crosses the network once for each host, and
+/// every generator that has it passes it on, so the time grows with the logarithm of the number of hosts. A generator
+/// has one transfer at a time, so a slow one skips versions.
 class BroadcastPlan {
  public:
   /// How many other hosts one process serves at a time.
   static constexpr int fan_out = 2;
-  /// After this, and twice the usual time, a transfer is slow: nobody waits for it, or for its source.
+  /// A transfer that takes longer than both this and twice the usual time is slow: nobody waits for it, or for its
+  /// source.
   static constexpr double patience_seconds = 5.0;
 
   void publish(const WeightOffer& offer);
@@ -41,9 +42,9 @@ class BroadcastPlan {
 
   struct Generator {
     std::string host;
-    std::optional<TensorsAddress> holds;  ///< The newest version.
+    std::optional<TensorsAddress> holds;  ///< Where it serves the newest version, if it has that.
     std::optional<Transfer> transfer;
-    double rests_until = 0.0;  ///< After a failure.
+    double rests_until = 0.0;  ///< After a failure, it starts no transfer before this time.
     bool failed = false;       ///< Its next source is then the trainer, which surely has the version.
   };
 
@@ -52,7 +53,7 @@ class BroadcastPlan {
 
   WeightOffer newest_;
   std::map<std::int64_t, Generator> generators_;
-  double usual_seconds_ = 0.0;  ///< Of the last transfer between hosts.
+  double usual_seconds_ = 0.0;  ///< How long the last transfer between hosts took.
 };
 
 }  // namespace troupe

@@ -12,7 +12,7 @@
 namespace troupe {
 namespace {
 
-/// Together these outlast a frozen trainer's detection, so that its fault is not taken for the generator's.
+/// This many failed transfers take longer than detecting a frozen trainer, so the generator is not blamed for it.
 constexpr int max_failures = 8;
 
 class BroadcastProxy final : public BroadcastProxyActor::base {
@@ -56,7 +56,7 @@ class BroadcastProxy final : public BroadcastProxyActor::base {
   struct Generator {
     std::string host;
     ReceiverActor receiver;
-    int failures = 0;  ///< In a row, at the newest version.
+    int failures = 0;  ///< Consecutive failed transfers of the newest version.
   };
 
   void publish(WeightSnapshot weights) {
@@ -102,7 +102,7 @@ class BroadcastProxy final : public BroadcastProxyActor::base {
   BroadcastListener supervisor_;
   ClusterBroadcasterActor broadcaster_;
   std::map<std::int64_t, Generator> generators_;
-  WeightSnapshot newest_;  ///< Keeps the offer standing.
+  WeightSnapshot newest_;  ///< Held so that the offered tensors stay available.
   WeightOffer offer_;
 };
 

@@ -124,7 +124,7 @@ const Node* Membership::mark_ready(std::int64_t id) {
   return node;
 }
 
-const Node* Membership::hear(const Heartbeat& heartbeat) {
+const Node* Membership::record_heartbeat(const Heartbeat& heartbeat) {
   Node* node = mutable_node(heartbeat.node);
   if (node == nullptr) return nullptr;
   node->timer = 0.0;
@@ -173,7 +173,7 @@ void Membership::lose(Node& node, const std::string& cause) {
   }
 }
 
-/// Whether others are ready to do all its work.
+/// Whether other ready nodes have each of this node's roles.
 bool Membership::is_covered(const Node& node) const {
   return !node.trains() && std::ranges::all_of(node.plan.slots, [&](const WorkerSlot& slot) {
     return std::ranges::any_of(nodes_ | std::views::values, [&](const Node& other) {

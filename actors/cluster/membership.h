@@ -15,12 +15,12 @@ namespace troupe {
 
 /// As the config's `cluster` section gives them.
 struct SupervisionLimits {
-  std::int64_t max_restarts = 0;       ///< Of one process, with no step completed in between.
-  double join_timeout_seconds = 0;     ///< For a launched node to call in. Loading its model may take any time.
+  std::int64_t max_restarts = 0;       ///< Restarts of one process with no step completed in between.
+  double join_timeout_seconds = 0;     ///< For a launched node to connect. Loading its model may take any time.
   double silence_timeout_seconds = 0;  ///< After which a node counts as dead.
 };
 
-/// A place in the cluster, and the process that now fills it.
+/// A node of the cluster's plan, and the process that currently runs it.
 struct Node {
   enum class State : std::uint8_t { due, launched, loading, ready, gone };
 
@@ -37,10 +37,10 @@ struct Node {
   std::vector<RoleStatus> work;
   std::int64_t heartbeats = 0;
   bool disconnected = false;
-  double timer = 0.0;  ///< Seconds since the last word from it, or since its launch. It is negative until one is due.
+  double timer = 0.0;  ///< Seconds since its last message, or since its launch. Negative while a restart is delayed.
 
-  std::int64_t strikes = 0;  ///< Losses since the run last got further than ever before.
-  std::string first_cause;   ///< Of those.
+  std::int64_t strikes = 0;  ///< How often it was lost since the run last reached a new highest version.
+  std::string first_cause;   ///< The cause of the first of those losses.
 
   [[nodiscard]] bool trains() const;
 };
@@ -61,22 +61,22 @@ class Membership {
 
   Membership(const std::vector<NodePlan>& plans, SupervisionLimits limits, Launcher& launcher, Listener& listener);
 
-  /// Lets time pass, and launches what is due.
+  /// Advances the timers by `seconds`, and launches the nodes that are due.
   void advance(double seconds);
 
-  /// Throws if there is no such place, or the process is a launch that has been given up.
+  /// Throws if the plan has no such node, or the process comes from an abandoned launch.
   const Node& join(const Join& join);
 
   /// These ignore a process that is no longer part of the run, and return null for it.
   const Node* mark_ready(std::int64_t id);
-  const Node* hear(const Heartbeat& heartbeat);
+  const Node* record_heartbeat(const Heartbeat& heartbeat);
   void disconnect(std::int64_t id);
   void lose(std::int64_t id, const std::string& cause);
 
   /// Restarts the trainers, though none is known to be dead.
   void lose_trainers(const Failure& cause);
 
-  /// A version beyond all before shows that the restarts so far have helped.
+  /// A new highest version shows that the restarts have helped, and so resets the strikes.
   void note_version(Version version);
 
   /// From now on nothing is restarted, and no loss is a failure.
@@ -105,7 +105,7 @@ class Membership {
   void fail(const Failure& cause);
 
   std::map<std::string, Node> nodes_;          ///< By name.
-  std::map<std::int64_t, std::string> names_;  ///< Of the processes that are part of the run.
+  std::map<std::int64_t, std::string> names_;  ///< The node of each live process, by its id.
   SupervisionLimits limits_;
   Launcher* launcher_;
   Listener* listener_;

@@ -36,7 +36,7 @@ std::int64_t greet(std::int64_t peer_wire_version) {
   return wire_version;
 }
 
-/// CAF reads its certificate and key by path. This one is on no disk.
+/// CAF reads its certificate and key by path. This file exists only in memory.
 class NetworkActorSystem::SecretFile {
  public:
   explicit SecretFile(const std::string& content) : file_(::memfd_create("troupe-keys", MFD_CLOEXEC), problem) {
@@ -59,7 +59,7 @@ NetworkActorSystem::NetworkActorSystem(Network network) : network_(std::move(net
   actor_system_ = std::make_unique<ActorSystem>([this](caf::actor_system_config& config) {
     add_message_types(config);
     config.load<caf::io::middleman>();
-    // Messages are then decoded on the network's thread, which is the one that knows the tensors' route.
+    // Messages are then decoded on the network's thread, where `route_through` installs the tensors' route.
     config.set("middleman.workers", 0);
     if (!credentials_) return;
     config.load<caf::openssl::manager>();

@@ -25,11 +25,11 @@ using Hello = caf::atom_constant<caf::atom("hello")>;
 /// The answer to a Hello: this program's wire version.
 std::int64_t greet(std::int64_t peer_wire_version);
 
-/// A stage whose actors can reach other processes: by mutual TLS, if the network has keys.
+/// An actor system whose actors can reach other processes: by mutual TLS, if the network has keys.
 class NetworkActorSystem {
  public:
-  /// The controller's process decides how long tensors live: what it is sent stays on offer until it lets go, and
-  /// what it sends stays on offer while it holds on.
+  /// The controller's process decides how long tensors live: those that it receives can be fetched until it releases
+  /// them, and those that it sends can be fetched while it holds them.
   enum class Side : std::uint8_t { controller, node };
 
   explicit NetworkActorSystem(Network network);
@@ -42,7 +42,7 @@ class NetworkActorSystem {
   /// From now on, tensors in messages travel through `exchange`.
   void route_through(std::shared_ptr<TensorExchange> exchange, Side side);
 
-  /// `report` hears of a message that is too large to send.
+  /// `report` is called for a message that is too large to send.
   void report_unsendable(std::function<void(const std::string& cause)> report);
 
   /// Returns ADDRESS:PORT. Throws if no port is free.
@@ -51,8 +51,8 @@ class NetworkActorSystem {
     return publish_untyped(caf::actor_cast<caf::strong_actor_ptr>(actor));
   }
 
-  /// Finds the actor that is published at ADDRESS:PORT. Throws if there is none, or it has another wire version.
-  /// That version stands for the actor's type, which CAF is not asked to compare.
+  /// Finds the actor that is published at ADDRESS:PORT. Throws if there is none, or it has another wire version. The
+  /// wire version takes the place of CAF's check of the actor's type.
   template <class Handle = caf::actor>
   Handle connect(const std::string& address) {
     return caf::actor_cast<Handle>(connect_untyped(address));
@@ -70,7 +70,7 @@ class NetworkActorSystem {
   caf::io::middleman_actor middleman_;
 };
 
-/// Names every message that crosses between processes.
+/// Registers every message type that crosses between processes.
 void add_message_types(caf::actor_system_config& config);
 
 }  // namespace troupe

@@ -53,7 +53,7 @@ class NodeAgent final : public NodeAgentActor::base {
   }
 
  private:
-  /// It carries the parts' last answers, and so never waits for one.
+  /// A heartbeat carries the workers' last known statuses, so it never waits for a worker.
   void send_heartbeat() {
     // Counting beats, not seconds, forgives time in which this process did not run.
     if (std::chrono::duration<double>(beat * ++unanswered_).count() > patience_seconds_) {

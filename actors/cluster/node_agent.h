@@ -22,9 +22,10 @@ using NodeAgentActor = NodeHandle::extend<Tell<StartHeartbeats>,
                                           // The node's workers, for the supervisor, and the same in the assignment's
                                           // order, for the heartbeats.
                                           Tell<NodeActors, std::vector<StatusActor>>,
-                                          // Another actor whose end is the node's.
+                                          // Another actor to monitor: the node fails if it ends.
                                           Tell<StatusActor>,
-                                          // Why the node cannot go on, and a signal that it was sent.
+                                          // Failure says why the node cannot go on. NodeFailure reports a signal that
+                                          // the process received.
                                           Tell<Failure>, Tell<NodeFailure>, Tell<Tick>>;
 
 /// A node's link to the supervisor. It sends heartbeats however busy the engines are, and ends the process when it is

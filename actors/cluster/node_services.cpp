@@ -15,7 +15,7 @@ namespace {
 
 struct Served {
   ShippedFile file;
-  /// Of a small file, which a user may edit while the run goes on.
+  /// A small file is kept in memory, because a user may edit it while the run goes on.
   std::optional<std::string> content;
 };
 

@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-/// Empties the table of SetEntry and GetEntry, for trainers that start again.
+/// Empties the rendezvous table (SetEntry and GetEntry) when the trainers restart.
 struct ClearEntries {
   TROUPE_FIELDS()
 };
@@ -16,7 +16,7 @@ struct ClearEntries {
 using NodeServicesActor =
     caf::typed_actor<Ask<FileRequest, Bytes>, Tell<SetEntry>, Ask<GetEntry, Bytes>, Tell<ClearEntries>>;
 
-/// What nodes need as they start: the files of `workers` and no others (FileRequest), and the rendezvous table.
+/// Serves what nodes need as they start: the files of `workers` and no others (FileRequest), and the rendezvous table.
 NodeServicesActor spawn_node_services(caf::actor_system& system, const std::map<std::string, WorkerSpec>& workers);
 
 }  // namespace troupe

@@ -25,15 +25,15 @@ class PoolActor : public Pool<Worker>::base {
   }
 
  protected:
-  using Turn = std::pair<std::int64_t, std::uint64_t>;  ///< A priority, and the order of arrival.
+  using QueueKey = std::pair<std::int64_t, std::uint64_t>;  ///< A priority, and the order of arrival.
 
   struct Job {
     Request request;
     std::int64_t load = 1;
-    std::uint64_t affinity = 0;  ///< Jobs that share one go to one worker, while it has room.
+    std::uint64_t affinity = 0;  ///< Jobs with the same nonzero affinity go to one worker, while it has room.
     caf::typed_response_promise<Answer> promise;
   };
-  using Jobs = std::map<Turn, Job>;
+  using Jobs = std::map<QueueKey, Job>;
 
   struct PoolWorker {
     Worker actor;
@@ -43,7 +43,7 @@ class PoolActor : public Pool<Worker>::base {
 
   caf::typed_response_promise<Answer> take(std::int64_t priority, Job job) {
     auto promise = job.promise = this->template make_response_promise<Answer>();
-    waiting_.emplace(Turn{priority, arrivals_++}, std::move(job));
+    waiting_.emplace(QueueKey{priority, arrivals_++}, std::move(job));
     dispatch();
     return promise;
   }
@@ -69,9 +69,9 @@ class PoolActor : public Pool<Worker>::base {
 
   template <class Visit>
   void for_each_job(const Visit& visit) {
-    for (auto& [turn, job] : waiting_) visit(job);
+    for (auto& [key, job] : waiting_) visit(job);
     for (auto& [node, member] : members_) {
-      for (auto& [turn, job] : member.jobs) visit(job);
+      for (auto& [key, job] : member.jobs) visit(job);
     }
   }
 
@@ -88,11 +88,11 @@ class PoolActor : public Pool<Worker>::base {
     while (!waiting_.empty() && !members_.empty()) {
       const auto member = choose(waiting_.begin()->second);
       if (member->second.load >= capacity_) return;
-      const auto& [turn, job] = *member->second.jobs.insert(waiting_.extract(waiting_.begin())).position;
+      const auto& [key, job] = *member->second.jobs.insert(waiting_.extract(waiting_.begin())).position;
       member->second.load += job.load;
       this->request(member->second.actor, caf::infinite, job.request)
-          .then([this, node = member->first, which = turn](Answer& answer) { finish(node, which, std::move(answer)); },
-                [this, node = member->first, which = turn](caf::error& error) {
+          .then([this, node = member->first, which = key](Answer& answer) { finish(node, which, std::move(answer)); },
+                [this, node = member->first, which = key](caf::error& error) {
                   // A worker that is gone is about to be removed. Any other error is its answer.
                   if (error == caf::sec::request_receiver_down || error == caf::exit_reason::remote_link_unreachable)
                     return;
@@ -109,12 +109,12 @@ class PoolActor : public Pool<Worker>::base {
     return std::ranges::min_element(members_, {}, [](const auto& entry) { return entry.second.load; });
   }
 
-  /// An answer that comes after its job was taken back is ignored.
+  /// An answer that comes after its job was requeued or dropped is ignored.
   template <class Outcome>
-  void finish(std::int64_t node, Turn turn, Outcome outcome) {
+  void finish(std::int64_t node, QueueKey key, Outcome outcome) {
     const auto member = members_.find(node);
     if (member == members_.end()) return;
-    auto job = member->second.jobs.extract(turn);
+    auto job = member->second.jobs.extract(key);
     if (!job) return;
     member->second.load -= job.mapped().load;
     job.mapped().promise.deliver(std::move(outcome));

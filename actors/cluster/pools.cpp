@@ -12,7 +12,7 @@
 namespace troupe {
 namespace {
 
-/// What a generator has not told by then is left out, so that a frozen one holds up nobody.
+/// A generator that has not answered by then is left out, so that a frozen one holds up nobody.
 constexpr std::chrono::milliseconds usage_patience{200};
 constexpr std::chrono::seconds partials_patience{20};
 
@@ -79,7 +79,7 @@ class GeneratorPool final : public ManyRequests<PoolActor<GeneratorActor, Genera
     });
   }
 
-  /// A group that no generator has told of still has what it was begun with.
+  /// A group that no generator reported keeps the partial responses that its request carried.
   void add_unreported(PartialGroups& all) {
     std::set<std::uint64_t> reported;
     for (const SampledGroup& group : all.groups) reported.insert(group.id);

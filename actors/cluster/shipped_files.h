@@ -14,8 +14,8 @@ namespace troupe {
 
 inline constexpr std::int64_t file_piece_bytes = std::int64_t{4} << 20;
 
-/// Those that are among `scripts` carry that text, whatever has become of them. Throws InputError for any other that is
-/// missing.
+/// A path that is in `scripts` carries that text, even if its file has changed or is gone. Throws InputError for any
+/// other missing file.
 std::vector<ShippedFile> describe_files(const std::vector<std::filesystem::path>& paths, const Scripts& scripts = {});
 
 Scripts shipped_scripts(const std::vector<ShippedFile>& files);

@@ -45,7 +45,7 @@ class Supervisor final : public SupervisorActor::base, private Membership::Liste
         [this](const Join& join, const NodeHandle& agent) { return admit(join, agent); },
         [this](Ready ready, const NodeActors& actors) { add_workers(ready.node, actors); },
         [this](const Heartbeat& heartbeat) -> caf::result<Done> {
-          if (membership_->hear(heartbeat) != nullptr) return Done{};
+          if (membership_->record_heartbeat(heartbeat) != nullptr) return Done{};
           return to_error({.cause = "the controller has given this node up"});
         },
         [this](const NodeFailure& failure) {
@@ -188,7 +188,8 @@ class Supervisor final : public SupervisorActor::base, private Membership::Liste
     return ranks;
   }
 
-  /// A rank's error may be only the echo of another's death. So every trainer must first show that it lives.
+  /// One rank's error may only be the result of another rank's death. So this waits for fresh heartbeats from every
+  /// trainer.
   ClusterStatus diagnose(const Failure& failure) {
     if (!failure_ && !trainers_lost_) {
       bool all_live = true;
@@ -238,7 +239,7 @@ class Supervisor final : public SupervisorActor::base, private Membership::Liste
     if (failure_) return;
     failure_ = cause;
     membership_->close();
-    // Trainers that are sound stay, so that the run can save.
+    // Healthy trainers stay, so that the run can save.
     if (cause.role == role::generator || cause.role == role::reward || cause.role == role::broadcaster) {
       end_pools(to_error(cause));
     } else {

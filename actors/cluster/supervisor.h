@@ -21,14 +21,14 @@ struct SupervisorSettings {
   SupervisionLimits limits;
   std::vector<NodePlan> nodes;
   std::string config;                         ///< For the nodes, as YAML.
-  std::map<std::string, WorkerSpec> workers;  ///< What a worker of each role is sent, but for its rank and devices.
+  std::map<std::string, WorkerSpec> workers;  ///< What a worker of each role is sent, except its rank and devices.
   std::map<std::string, TrainerLayout> layouts;
   std::int64_t generator_capacity = 0;
   std::int64_t reward_capacity = 0;
   LiveRun* live = nullptr;
 };
 
-/// Has the nodes launched. It comes once the supervisor has an address.
+/// Launches the nodes. It is sent once the supervisor has an address.
 struct LaunchNodes {
   std::shared_ptr<Launcher> launcher;
 };
@@ -41,21 +41,21 @@ struct DiagnoseFailure {
   Failure failure;
 };
 
-/// Ends the nodes: those that hold the weights only if `all`. The answer is settled when they have gone.
+/// Ends the nodes, and the trainers' nodes only if `all`. The answer is settled when they have gone.
 struct ReleaseNodes {
   bool all = false;
 };
 
-/// The answer comes at once. Until it is settled, ask again.
+/// The supervisor answers at once. Until it is settled, ask again.
 struct ClusterStatus {
   bool settled = false;
   Actors actors;                   ///< For AwaitRoles.
   std::int64_t incarnation = 0;    ///< For AwaitRoles: how many times the trainers have been replaced.
   bool can_recover = false;        ///< For DiagnoseFailure.
-  std::optional<Failure> failure;  ///< Of the cluster, for good.
+  std::optional<Failure> failure;  ///< Set once the cluster has failed for good.
 };
 
-/// Its whole interface, which only the controller's process uses.
+/// The supervisor's whole interface, which only the controller's process uses.
 using SupervisorActor = SupervisorHandle::extend<Tell<LaunchNodes>, Ask<AwaitRoles, ClusterStatus>,
                                                  Ask<DiagnoseFailure, ClusterStatus>, Ask<ReleaseNodes, ClusterStatus>,
                                                  // A version has been published.

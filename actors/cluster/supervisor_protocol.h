@@ -28,7 +28,7 @@ typename Inspector::result_type inspect(Inspector& inspector, NodeActors& actors
 
 /// The supervisor as a node sees it.
 using SupervisorHandle = caf::typed_actor<
-    // The node's wire version, for the controller's.
+    // Takes the node's wire version, and answers with the controller's.
     caf::replies_to<Hello, std::int64_t>::with<std::int64_t>,
     // An error refuses the node.
     caf::replies_to<Join, NodeHandle>::with<Assignment>, Tell<Ready, NodeActors>,

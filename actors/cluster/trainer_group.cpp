@@ -51,7 +51,7 @@ TrainerState combine(const std::vector<TrainerState>& parts) {
           .updates = parts.front().updates};
 }
 
-/// The ranks agree on anything else.
+/// Any other answer is the same on every rank.
 template <class Answer>
 Answer combine(const std::vector<Answer>& parts) {
   return parts.front();
@@ -108,7 +108,7 @@ class TrainerGroup final : public PolicyActor::base {
   caf::typed_response_promise<Answer> scatter(const std::vector<Handle>& ranks, std::vector<Request> requests,
                                               std::size_t tp_size = 1) {
     struct Round {
-      std::vector<Request> requests;  ///< Kept, so that any tensors in them stay on offer.
+      std::vector<Request> requests;  ///< Kept, so that any tensors in them can still be fetched.
       std::vector<Answer> answers;
       std::size_t missing = 0;
       caf::typed_response_promise<Answer> promise;
@@ -131,10 +131,10 @@ class TrainerGroup final : public PolicyActor::base {
   }
 
   std::vector<TrainerActor> ranks_;
-  std::vector<PolicyActor>
-      policies_;  ///< The same ranks. A critic's group has none, and its handle takes no SnapshotRequest.
+  /// The same ranks. A critic's group has none, and its handle takes no SnapshotRequest.
+  std::vector<PolicyActor> policies_;
   std::size_t tp_size_;
-  std::size_t holders_;  ///< The first so many ranks hold one whole copy of the model between them.
+  std::size_t holders_;  ///< How many of the first ranks hold one whole copy of the model between them.
 };
 
 }  // namespace

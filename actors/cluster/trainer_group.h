@@ -7,9 +7,9 @@
 namespace troupe {
 
 struct TrainerLayout {
-  std::size_t tensor_parallel = 1;  ///< So many neighbouring ranks get the same batch.
-  bool sharded =
-      false;  ///< With FSDP every rank holds a shard. Without, the first tensor-parallel group is a whole model.
+  std::size_t tensor_parallel = 1;  ///< The size of a group of consecutive ranks that get the same batch.
+  /// With FSDP every rank holds a shard. Without, the first tensor-parallel group is a whole model.
+  bool sharded = false;
 };
 
 /// A trainer's ranks behind one handle. It splits each batch by tokens among the data-parallel ranks, has them all take

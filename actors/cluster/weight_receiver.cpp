@@ -13,7 +13,7 @@ namespace troupe {
 namespace {
 
 using Tensors = ReceiverSettings::Tensors;
-using Age = std::pair<std::int64_t, Version>;  ///< An incarnation, and a version in it.
+using Age = std::pair<std::int64_t, Version>;  ///< Orders versions across restarts: (incarnation, version).
 
 /// The versions that this process has fetched.
 class Versions {
@@ -32,7 +32,7 @@ class Versions {
     return {.version = offer.version, .tensors = kept_.back(), .incarnation = offer.incarnation};
   }
 
-  /// Reads `source` only if nobody here still holds that version.
+  /// Reads `source` only if this process no longer holds that version.
   Tensors exact(Age age, const Tensors& source) {
     std::erase_if(exact_, [](const auto& entry) { return entry.second.expired(); });
     Tensors tensors = exact_[age].lock();
@@ -137,7 +137,7 @@ class WeightReceiver final : public EngineActor<ReceiverActor> {
   Age received_{-1, -1};
   std::vector<Pinned> early_;
 
-  // The worker thread's.
+  // Used only on the worker thread.
   Versions versions_;
   std::int64_t lost_incarnation_ = -1;  ///< One failed transfer sends the run back to a checkpoint.
 };

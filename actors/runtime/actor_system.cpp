@@ -13,7 +13,7 @@ namespace {
 
 caf::actor_system_config& configure(caf::actor_system_config& config, const ActorSystem::Setup& setup) {
   use_batching_scheduler(config);
-  // One for each role, so that a role that waits for its engine to stop delays no other.
+  // One thread for each role, so that a role that waits for its engine to stop delays no other.
   config.set("scheduler.max-threads", 6);
   if (setup) setup(config);
   return config;

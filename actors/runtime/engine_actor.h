@@ -16,7 +16,7 @@
 
 namespace troupe {
 
-/// From an actor's worker thread to the actor.
+/// Wakes an actor when its worker thread has handed back a job.
 struct WorkHandedBack {
   TROUPE_FIELDS()
 };

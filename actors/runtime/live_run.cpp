@@ -58,7 +58,7 @@ void LiveRun::report(const WorkerStatus& worker) {
 
 void LiveRun::start_steering(const std::function<Steering(std::vector<Command>)>& start) {
   const std::scoped_lock lock(steering_mutex_);
-  // A later checkpoint shows that the save was made.
+  // Resuming from a later step shows that the requested checkpoint was saved.
   std::erase_if(standing_, [step = status().step](const auto& entry) {
     return entry.second.action == Action::checkpoint && entry.first < step;
   });

@@ -57,13 +57,13 @@ class [[nodiscard]] Reply {
     }
   }
 
-  /// Call it before the task next waits, since the answer could come then.
+  /// Passes the answer to `receiver`. Call this before the task next waits, since the answer could come then.
   void then(std::function<void(T)> receiver) const { state_->receiver = std::move(receiver); }
 
   /// An error then goes to `handler`, and does not end the run. Call it before the task next waits.
   void otherwise(std::function<void(const Failure&)> handler) const { state_->handler = std::move(handler); }
 
-  /// False if nobody handles it.
+  /// Passes `failure` to the `otherwise` handler. False if there is none.
   [[nodiscard]] bool refuse(const Failure& failure) const {
     if (!state_->handler) return false;
     state_->handler(failure);

@@ -7,8 +7,8 @@
 
 namespace troupe {
 
-/// Fails the run in the name of a role. Unless that is a trainer, the driver must be left fit to save. Any other
-/// exception from a driver is the controller's, and ends the run at once.
+/// Fails the run and blames a role. Unless that is a trainer, the driver must still be able to save. Any other
+/// exception from a driver is blamed on the controller, and ends the run at once.
 class RoleError : public std::runtime_error {
  public:
   RoleError(const char* role, const std::string& cause, FailureKind kind = FailureKind::error)

@@ -46,7 +46,7 @@ class [[nodiscard]] Task {
 
   [[nodiscard]] bool done() const { return handle_.done(); }
 
-  /// Apart from the task, since GCC 12 copies an awaiter that a call returns by reference.
+  /// A separate object from the task, since GCC 12 copies an awaiter that a call returns by reference.
   struct Awaiter {
     Task* task;
 

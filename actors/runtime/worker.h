@@ -10,12 +10,13 @@
 
 namespace troupe {
 
-/// The thread on which a role calls its engine, and the way back to the role's actor.
+/// The thread on which a role calls its engine, with a queue for handing results back to the role's actor.
 class Worker {
  public:
   using Job = std::function<void()>;
 
-  /// `wake` must lead the actor to call `run_handed_back`. With several threads, jobs only start in order.
+  /// `wake` must lead the actor to call `run_handed_back`. With several threads, jobs start in order but may end in
+  /// any.
   explicit Worker(std::function<void()> wake, int threads = 1);
 
   /// Jobs run in order, inside an InterruptScope, and must not throw. A job may post another.

@@ -23,7 +23,8 @@ constexpr const char* loop_file = "loop.json";
 
 using TensorsMember = std::shared_ptr<const NamedTensors> TrainerState::*;
 
-/// Moments have a folder of their own, since some loaders take every safetensors file beside config.json for weights.
+/// Adam's moments have a folder of their own, since some loaders take every safetensors file beside config.json for
+/// weights.
 std::vector<std::pair<const char*, TensorsMember>> tensor_files(const LoraSettings& lora) {
   return {{lora.rank > 0 ? adapter_weights_file : "model.safetensors", &TrainerState::weights},
           {"optimizer/first_moments.safetensors", &TrainerState::first_moments},
@@ -67,7 +68,7 @@ SavedForm saved_form(const CheckpointModels& models, Head head, const std::vecto
   return form;
 }
 
-/// Sums each file as it is written, so that nothing is read back.
+/// Checksums each file as it is written, so that nothing is read back.
 class Draft {
  public:
   Draft(fs::path folder, Manifest& manifest) : folder_(std::move(folder)), manifest_(manifest) {}

@@ -11,22 +11,22 @@
 #include "messages/checkpoint.h"
 #include "pipelines/checkpoints/checkpoint_store.h"
 
-/// Between a Checkpoint and the files of its folder.
+/// Converts between a Checkpoint and the files of its folder.
 namespace troupe {
 
 struct CheckpointModels {
   ModelSource policy;
   std::optional<ModelSource> critic;
   LoraSettings lora;         ///< With a rank, each trainer is saved as a PEFT adapter.
-  std::uint64_t seed = 0;    ///< Of a built-in base.
-  Head head = Head::policy;  ///< Of a checkpoint's `policy`. A server saves a critic by itself, in that place.
+  std::uint64_t seed = 0;    ///< Seeds a built-in base model's random weights.
+  Head head = Head::policy;  ///< The head of Checkpoint::policy. A server saves a critic alone, in that member.
 };
 
 /// Fills an empty folder and syncs all of it. `notes` are further files, by name.
 void write_checkpoint(const std::filesystem::path& folder, const Checkpoint& checkpoint, const CheckpointModels& models,
                       const std::map<std::string, std::string>& notes);
 
-/// Its tensors stay on disk until they are read.
+/// The checkpoint's tensors stay on disk until they are read.
 Checkpoint read_checkpoint(const WholeCheckpoint& whole, const CheckpointModels& models);
 
 }  // namespace troupe

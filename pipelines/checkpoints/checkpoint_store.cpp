@@ -42,7 +42,7 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
-/// Without the prefix of a folder that is being replaced.
+/// Strips the prefix that a folder has while it is being replaced.
 std::string unparked(const std::string& name) {
   return name.starts_with(parked_prefix) ? name.substr(std::string_view(parked_prefix).size()) : name;
 }

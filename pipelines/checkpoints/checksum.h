@@ -16,7 +16,7 @@ class Checksum {
 
   void add(std::string_view bytes);
 
-  /// With its length, so that no other way to split the same bytes gives the same sum.
+  /// Adds the bytes with their length, so that no other way to split the same bytes gives the same sum.
   void add_field(std::string_view bytes);
 
   [[nodiscard]] std::string text() const;

@@ -27,7 +27,7 @@ bool is_exported_weights(const std::string& name) {
   return std::regex_match(name, names);
 }
 
-/// Links where it can, since a user's file may be as large as the model.
+/// Hard-links where it can, since a user's file may be as large as the model.
 void link_or_copy(const fs::path& from, const fs::path& to) {
   if (fs::is_symlink(from)) {
     fs::copy_symlink(from, to);

@@ -10,8 +10,8 @@
 /// A run's model/ folder, and with LoRA its adapter/.
 namespace troupe {
 
-/// `model` is the run's model/, or a place from `place_beside_model`. The weights take the place of any that are
-/// there at one stroke, and other files stay. If it throws, nothing has changed.
+/// `model` is the run's model/, or a place from `place_beside_model`. The weights atomically replace any that are
+/// there, and other files stay. If it throws, nothing has changed.
 void export_final_model(const std::filesystem::path& model, const RunPlan& plan, const NamedTensors& weights);
 
 /// An unused name, such as model-step-20.

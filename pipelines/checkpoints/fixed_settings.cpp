@@ -91,11 +91,12 @@ bool shapes_scores(const std::string& key) {
          std::ranges::none_of(running, [&](const char* ending) { return key.ends_with(ending); });
 }
 
-/// As fingerprints, since a command or an address may hold a secret.
+/// Records the reward's and the environment's settings as fingerprints, since a command or an address may hold a
+/// secret.
 void add_scoring(Json& settings, Config config) {
   for (const Key& key : bind_keys(config)) {
     if (!shapes_scores(key.name) || why_idle(key.name, config)) continue;
-    // A reward model is told by its files, so a pinned name counts as the one that was given.
+    // A reward model is identified by its files, so a pinned hub name is recorded as the user gave it.
     std::string value = key.field.write();
     for (const auto& [given, pinned] : config.pins) {
       if (const std::size_t at = value.find(pinned); at != std::string::npos) value.replace(at, pinned.size(), given);
@@ -146,7 +147,7 @@ void add_sft(Json& settings, const RunPlan& plan) {
   settings["sft.batch_size"] = plan.config.sft.batch_size;
 }
 
-/// Of the names that both know, those whose values differ. One that says no more than another is left out.
+/// The names that both have, with different values. A difference that another one implies is left out.
 std::vector<std::string> differing_names(const Json& before, const Json& now) {
   const auto differs = [&](const std::string& name) {
     return before.contains(name) && now.contains(name) && before.at(name) != now.at(name);
@@ -179,7 +180,7 @@ bool may_have_changed(const std::string& section, const std::string& saved, cons
   const auto is_in_section = [&](const std::string& name) {
     return is_within(name.substr(0, name.find(": ")), section);
   };
-  // Format 1 recorded no scripts. Scoring again is cheap, but playing again would discard its episodes.
+  // Format 1 recorded no scripts. Scoring again is cheap, but sampling again would discard its episodes.
   const bool is_unknown = section == "reward" && now.contains(section + scripts) && !before.contains(section + scripts);
   return is_unknown || std::ranges::any_of(differing_names(before, now), is_in_section);
 }

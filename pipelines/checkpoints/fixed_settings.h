@@ -7,10 +7,11 @@
 namespace troupe {
 
 /// What a checkpoint's tensors and unfinished work depend on, as a JSON object with no path in it. Each name is a
-/// config key, or "KEY: what of it". Releases compare the names that both know, so a name never changes its meaning.
+/// config key, or "KEY: aspect". Releases compare the names that both know, so a name never changes its meaning.
 std::string fixed_settings(const RunPlan& plan);
 
-/// Refuses each setting that `saved` does not allow to be as it is in `current`. Returns what later checkpoints keep.
+/// Refuses each change from `saved` to `current` that a resume cannot take. Returns the settings for later checkpoints
+/// to store.
 std::string check_fixed_settings(const std::string& saved, const std::string& current, const Config& config,
                                  Diagnostics& diagnostics);
 

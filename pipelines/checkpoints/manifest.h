@@ -13,7 +13,7 @@ namespace troupe {
 
 inline constexpr std::int64_t checkpoint_format = 1;
 
-/// Its text starts with the file at fault.
+/// Its message starts with the file at fault.
 class DamagedCheckpoint : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -29,7 +29,7 @@ struct Manifest {
   std::int64_t step = 0;
   std::string name;
   std::int64_t policy_updates = 0;
-  std::optional<std::int64_t> critic_updates;  ///< If there is a critic.
+  std::optional<std::int64_t> critic_updates;  ///< Set if there is a critic.
   std::map<std::string, File> files;           ///< By their paths in the folder.
 };
 

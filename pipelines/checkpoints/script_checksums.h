@@ -11,8 +11,9 @@ namespace troupe {
 /// Checksums by file name. A name is relative to the command's or the model's folder, so a project may be moved.
 using FileChecksums = std::map<std::string, std::string>;
 
-/// Of the scripts that the plan has kept, the other files that a command names, and a reward model's files, which it
-/// downloads and reads whole. In a list of rewards, each name starts with its item's. Throws InputError or Interrupted.
+/// Covers the scripts that the plan has kept, the other files that a command names, and a reward model's files, which
+/// are downloaded and read in full. In a list of rewards, each file's name starts with its reward's name. Throws
+/// InputError or Interrupted.
 FileChecksums reward_checksums(const RewardSettings& reward);
 FileChecksums environment_checksums(const EnvironmentSettings& environment);
 

@@ -17,7 +17,7 @@ enum class WeightTransport : std::uint8_t { automatic, zeromq, collective };
 
 struct PoolConfig {
   std::vector<std::string> hosts;
-  std::int64_t host_count = 0;  ///< Under Slurm, in place of names.
+  std::int64_t host_count = 0;  ///< Under Slurm, replaces `hosts`.
   std::vector<std::int64_t> devices;
 };
 
@@ -34,20 +34,20 @@ struct ClusterConfig {
 
   std::map<std::string, std::string> env;
   std::string setup;
-  std::optional<std::string> program;  ///< On the other hosts. Left out, it is this program's own path.
+  std::optional<std::string> program;  ///< The program's path on the other hosts. Defaults to its path here.
   std::vector<std::string> ssh_options;
   std::vector<std::string> slurm_options;
 
-  bool bf16_weights = false;           ///< On their way to the generators.
-  std::int64_t max_restarts = 3;       ///< Of one process, with no step completed in between.
-  double join_timeout_seconds = 25;    ///< For a launched node to call in. Loading its model may take any time.
+  bool bf16_weights = false;           ///< Weights are sent to the generators in bf16.
+  std::int64_t max_restarts = 3;       ///< Restarts of one process with no step completed in between.
+  double join_timeout_seconds = 25;    ///< For a launched node to connect. Loading its model may take any time.
   double silence_timeout_seconds = 8;  ///< After which a node counts as dead.
 
   WeightTransport weight_transport = WeightTransport::automatic;
-  double collective_timeout_seconds = 600;  ///< Of NCCL, which cannot tell a busy rank from a lost one.
-  std::optional<double> device_memory_gb;   ///< For the estimate. Left out, it is that of this host's GPU.
+  double collective_timeout_seconds = 600;  ///< For NCCL, which cannot tell a busy rank from a lost one.
+  std::optional<double> device_memory_gb;   ///< For the memory estimate. Defaults to this host's GPU's.
 
-  /// Longer, so that a silent node is blamed itself, and not whoever waits for its tensors.
+  /// Longer than the silence timeout, so that a silent node gets the blame, and not whoever waits for its tensors.
   [[nodiscard]] double transfer_patience_seconds() const { return silence_timeout_seconds + 2; }
 };
 

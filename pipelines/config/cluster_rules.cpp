@@ -11,7 +11,7 @@ namespace {
 
 /// ZeroMQ's status feed and command socket.
 constexpr std::int64_t console_ports = 2;
-/// Those, CAF's, and ZeroMQ's for tensors.
+/// The console's ports, one for CAF, and one for ZeroMQ's tensor transfers.
 constexpr std::int64_t controller_ports = 4;
 
 class ClusterRules {

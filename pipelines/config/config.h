@@ -80,7 +80,7 @@ struct Config {
   std::optional<int> threads;
   std::optional<DeviceKind> device;  ///< Left out, each process chooses for its own host.
   std::optional<ComputeType> dtype;
-  Placement placement;  ///< What those come to in this process.
+  Placement placement;  ///< `device` and `dtype`, resolved for this process.
   LogSamples log_samples = LogSamples::text;
   std::string model_path;
   LoraSettings lora;
@@ -104,9 +104,10 @@ struct Config {
   ClusterConfig cluster;
 
   std::string file;
-  std::map<std::string, std::string> places;  ///< Of the keys that the user gave.
-  std::set<std::string> overridden;           ///< What the command line has set, in this launch or an earlier one.
-  std::map<std::string, std::string> pins;    ///< What names on the hub stand for in this run, as NAME@COMMIT.
+  std::map<std::string, std::string> places;  ///< Where the user gave each key: a file and line, or the command line.
+  std::set<std::string> overridden;           ///< Keys that the command line has set, in this launch or an earlier one.
+  /// The commit that each hub name is pinned to in this run, as NAME@COMMIT.
+  std::map<std::string, std::string> pins;
 
   /// Where the user gave `key`, or else the config file.
   [[nodiscard]] const std::string& place(const std::string& key) const;

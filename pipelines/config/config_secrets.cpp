@@ -10,7 +10,8 @@
 namespace troupe {
 namespace {
 
-/// Of a reward or an environment. The shell's rules find a URL, or a value under a name such as api_key.
+/// For a reward's or an environment's command. The rules for shell commands find a URL, or a value under a name such as
+/// api_key.
 void register_program_secrets(const std::vector<std::string>& command, const Options& options) {
   register_command_secrets(fmt::format("{}", fmt::join(command, " ")));
   for (const auto& [name, value] : options) register_command_secrets(fmt::format("'--{}={}'", name, value));

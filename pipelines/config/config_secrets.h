@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// So that they are masked wherever a message repeats them.
+/// Registers the config's secrets, so that they are masked wherever a message repeats them.
 void register_config_secrets(const Config& config);
 
 /// A command line's argument with a mask in place of each byte that may be part of a secret.

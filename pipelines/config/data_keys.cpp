@@ -14,7 +14,7 @@ using namespace field;  // NOLINT(google-build-using-namespace): the table reads
 using Json = nlohmann::ordered_json;
 using Kind = YamlValue::Kind;
 
-/// What follows the two parts of the key's own name.
+/// The rest of the key after its first two parts: NAME in data.eval.NAME.
 std::string name_within(const Entry& entry) {
   const std::size_t dot = entry.key.find('.', entry.key.find('.') + 1);
   return dot == std::string::npos ? "" : entry.key.substr(dot + 1);

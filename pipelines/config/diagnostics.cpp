@@ -9,7 +9,7 @@
 namespace troupe {
 namespace {
 
-std::string finding_line(const std::string& place, const std::string& key, const std::string& text) {
+std::string diagnostic_line(const std::string& place, const std::string& key, const std::string& text) {
   return place + ": " + (key.empty() ? "" : key + ": ") + text;
 }
 
@@ -20,12 +20,12 @@ bool is_within(std::string_view key, std::string_view section) {
 }
 
 void Diagnostics::refuse(const std::string& place, const std::string& key, const std::string& text) {
-  mistakes_.push_back(finding_line(place, key, text));
+  mistakes_.push_back(diagnostic_line(place, key, text));
   refused_keys_.push_back(key);
 }
 
 void Diagnostics::warn(const std::string& place, const std::string& key, const std::string& text) {
-  warnings_.push_back(finding_line(place, key, text));
+  warnings_.push_back(diagnostic_line(place, key, text));
 }
 
 bool Diagnostics::refused(std::string_view key) const {

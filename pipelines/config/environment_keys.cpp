@@ -7,7 +7,7 @@ namespace {
 
 using namespace field;  // NOLINT(google-build-using-namespace): the table reads best without the prefix.
 
-/// Unless a folder is named, a command runs in that of the file which gives it.
+/// Unless a folder is named, a command runs in the folder of the config file that gives it.
 Field environment_command(EnvironmentSettings& environment, const Config& config) {
   Field words = command(environment.command);
   words.read = [&, read = words.read](const Entry& entry) {

@@ -28,7 +28,7 @@ class KeyTable {
   std::vector<Key> keys_;
 };
 
-/// Sections that have a file of their own, with their share of rules.h.
+/// Sections that have a source file of their own, which also holds their part of the rules in rules.h.
 
 void add_data_keys(KeyTable& table, Config& config);
 std::optional<std::string> why_data_key_idle(const std::string& key, const Config& config);
@@ -46,7 +46,7 @@ std::optional<std::string> why_environment_key_idle(const std::string& key, cons
 
 void add_generator_layout(KeyTable& table, GeneratorConfig& generator);
 void add_trainer_layout(KeyTable& table, TrainerConfig& trainer);
-void derive_turns(Config& config);
+void derive_shares_device(Config& config);
 void check_layout_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_layout_key_idle(const std::string& key, const Config& config);
 /// "pipeline" for policy.pipeline_parallel, and so on for the kinds that Troupe does not have.

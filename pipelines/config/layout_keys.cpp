@@ -65,8 +65,8 @@ void add_trainer_layout(KeyTable& table, TrainerConfig& trainer) {
       "optimizer keeps the moments in host memory; all also leaves the GPU to the generators between steps.");
 }
 
-void derive_turns(Config& config) {
-  // The rules refuse it for a critic that the run has, unless sampling and training take turns already.
+void derive_shares_device(Config& config) {
+  // `offload: all` in any other run is refused by `check_trainer`.
   config.rl.shares_device =
       config.kind == RunKind::rl && config.rl.rollout.max_staleness == 0 &&
       (config.policy.offload == Offload::all || (config.critic.offload == Offload::all && config.has_critic()));

@@ -5,7 +5,7 @@
 
 #include "pipelines/config/config.h"
 
-/// The keys under model.lora, with their share of rules.h.
+/// The keys under model.lora, and their part of the rules in rules.h.
 namespace troupe {
 
 class KeyTable;

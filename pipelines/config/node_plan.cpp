@@ -60,7 +60,7 @@ class Planner {
     }
   }
 
-  /// How many neighbouring ranks to keep on one host: a tensor-parallel team, unless that would leave devices out.
+  /// How many neighbouring ranks to keep on one host: a tensor-parallel group, unless that would leave devices unused.
   [[nodiscard]] std::int64_t ranks_per_host(const std::string& role, const std::optional<std::string>& name,
                                             std::int64_t processes) const {
     if (!name || std::ranges::count(trainer_roles, role) == 0) return 1;
@@ -85,7 +85,7 @@ class Planner {
     nodes_.push_back(std::move(node));
   }
 
-  /// To the seats that no pool gives devices, starting after those that are listed on their host.
+  /// Assigns devices to the slots whose pool lists none, starting after the devices that are listed on their host.
   void assign_round_robin() {
     std::map<std::string, std::int64_t> next;
     for (const NodePlan& node : nodes_) {
@@ -104,7 +104,7 @@ class Planner {
     }
   }
 
-  /// Each with `width` neighbouring devices, if the pool lists that many.
+  /// The places that a pool offers, each with `width` neighbouring devices if the pool lists that many.
   std::vector<DeviceSet> slots(const std::optional<std::string>& name, std::int64_t width) {
     if (!name) return {{.host = controller_host(cluster_)}};
     const PoolConfig& pool = cluster_.pools.at(*name);
@@ -132,7 +132,8 @@ class Planner {
     return numbered->second;
   }
 
-  /// The least loaded, in the pool's order, so that neighbouring ranks share a host.
+  /// Picks the `count` least loaded places, and returns them in the pool's order, so that neighbouring ranks share a
+  /// host.
   std::vector<DeviceSet> choose(const std::vector<DeviceSet>& all, std::int64_t count) {
     struct Load {
       std::int64_t chosen = 0;

@@ -10,7 +10,7 @@ namespace troupe {
 
 struct Config;
 
-/// Every generator, reward worker, trainer rank and the broadcaster, for a config with no mistakes.
+/// Places every generator, reward worker and trainer rank, and the broadcaster. The config must have no mistakes.
 std::vector<NodePlan> plan_nodes(const Config& config);
 
 }  // namespace troupe

@@ -26,13 +26,13 @@ const TrainerConfig& trainer_of(const Config& config, const std::string& role);
 /// 0 for a critic that the run does not have.
 std::int64_t worker_count(const Config& config, const std::string& role);
 
-/// Only such a role takes a device.
+/// Only a role that holds a model takes a device.
 bool holds_model(const Config& config, const std::string& role);
 
-/// Only a generator may have several.
+/// Only a generator may have several devices.
 std::int64_t devices_per_worker(const Config& config, const std::string& role);
 
-/// Of a process that these roles share.
+/// The number of devices of a process that these roles share.
 std::int64_t devices_per_process(const Config& config, const std::vector<std::string>& roles);
 
 /// Whether the role's pool says which devices to use.
@@ -41,16 +41,17 @@ bool lists_devices(const ClusterConfig& cluster, const std::string& role);
 /// `role` and those that are colocated with it, in the order of `node_roles`.
 std::vector<std::string> process_group(const ClusterConfig& cluster, const std::string& role);
 
-/// That of the first role which is placed.
+/// The pool of the first of `roles` that `cluster.place` names.
 std::optional<std::string> pool_of(const ClusterConfig& cluster, const std::vector<std::string>& roles);
 
-/// A pool with no hosts has the controller's.
+/// A pool that lists no hosts has one: the controller's.
 std::int64_t host_count(const PoolConfig& pool);
 
-/// As a NodePlan names it. Under Slurm it is the allocation's first host, also for a controller on a login node.
+/// The controller's host, as a NodePlan names it. Under Slurm it is the allocation's first host, also for a controller
+/// on a login node.
 std::string controller_host(const ClusterConfig& cluster);
 
-/// Those of the pools in which roles are placed, unless the launcher keeps to this machine.
+/// The hosts that the pools in use list by name. Empty unless the launcher is ssh or manual.
 std::vector<std::string> named_hosts(const ClusterConfig& cluster);
 
 /// False if every port stays on loopback.

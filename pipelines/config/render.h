@@ -10,7 +10,7 @@ namespace troupe {
 /// Every setting, with absolute paths, as a file that reads back the same and draws no new warning.
 std::string render_config(Config config);
 
-/// Only what the command line has set, likewise.
+/// The same, with only the settings from the command line.
 std::string render_overrides(Config config);
 
 struct RenderedSetting {
@@ -19,7 +19,7 @@ struct RenderedSetting {
   bool idle = false;
 };
 
-/// The lines of what `render_config` gave, those that are commented out too.
+/// Parses the output of `render_config`, including the settings that are commented out.
 std::vector<RenderedSetting> rendered_settings(const std::string& yaml);
 
 /// The Markdown tables of keys in docs/configuration.md.

@@ -99,7 +99,7 @@ Field paths(std::vector<std::string>& target) {
               }};
 }
 
-/// It runs in the folder of the file that names it, unless `folder` is given.
+/// The command runs in the folder of the file that names it, unless `folder` is given.
 Field reward_command(RewardSettings& reward) {
   Field words = command(reward.command);
   words.read = [&reward, read = words.read](const Entry& entry) {
@@ -109,7 +109,7 @@ Field reward_command(RewardSettings& reward) {
   return words;
 }
 
-/// Those that a lone reward and an item of a list share.
+/// The keys that a lone reward and an item of a list share.
 void add_kind_keys(KeyTable& table, RewardSettings& reward) {
   table.add("pattern", text(reward.pattern), "For regex: what must match. A capture group must equal the label.");
   table.add("target", whole(reward.target, 1), "For length: the best length, in characters.");

@@ -61,7 +61,7 @@ struct EvalSettings {
   std::int64_t samples = 1;
   std::int32_t max_new_tokens = 1024;
   SamplingSettings sampling{.temperature = 0.0};
-  std::optional<std::int64_t> max_rows;  ///< Only the first so many of each source are used.
+  std::optional<std::int64_t> max_rows;  ///< Only this many rows of each source are used, from its start.
 };
 
 struct RlSettings {

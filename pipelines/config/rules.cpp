@@ -14,7 +14,8 @@
 namespace troupe {
 namespace {
 
-/// Each token carries the ids that were kept, for the trainer; top-p alone could keep the whole vocabulary.
+/// Each sampled token carries the ids that top-k and top-p kept, for the trainer; top-p alone could keep the whole
+/// vocabulary.
 constexpr std::int32_t max_top_k_with_top_p = 256;
 constexpr double sft_rate = 2.0e-5;
 constexpr double sft_lora_rate = 1.0e-4;
@@ -23,7 +24,7 @@ bool is_one_of(const std::string& name, std::initializer_list<const char*> names
   return std::ranges::find(names, name) != names.end();
 }
 
-/// What a piece that a user registers reads is not known, so no key is called idle for its sake.
+/// An estimator or a loss that a user registers may read any key, so with one no key is reported as having no effect.
 bool has_built_in_estimator(const AlgorithmSettings& algorithm) {
   return is_one_of(algorithm.advantage.name, {"gae", "grpo", "dr_grpo", "rloo", "reinforce_pp"});
 }
@@ -118,7 +119,7 @@ void check_training(const Config& config, Diagnostics& diagnostics) {
   }
 }
 
-/// Whether evaluation can report `metric`. Only the reward knows the names of its own.
+/// Whether evaluation can report `metric`. Any reward/ or episode/ name passes, since those are not known in advance.
 bool is_eval_metric(std::string metric, const Config& config) {
   if (!metric.starts_with("eval/")) return false;
   metric.erase(0, metric.find('/') + 1);
@@ -221,7 +222,7 @@ void derive_settings(Config& config) {
   RolloutSettings& rollout = config.rl.rollout;
   if (rollout.sampling.top_p < 1.0 && rollout.sampling.top_k == 0) rollout.sampling.top_k = max_top_k_with_top_p;
   config.rl.algorithm.loss.options = config.rl.algorithm.advantage.options;
-  derive_turns(config);
+  derive_shares_device(config);
 
   EvalSettings& eval = config.rl.eval;
   const double temperature = eval.sampling.temperature;

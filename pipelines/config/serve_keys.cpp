@@ -54,7 +54,7 @@ std::optional<std::string> read_api_key(const ServeConfig& serve) {
 
 void derive_server(Config& config) {
   config.rl.algorithm = {};
-  // With any rank, generators load the base that adapters share, and keep it.
+  // With a LoRA rank above 0, generators load the base that adapters share, and keep it.
   config.lora.rank = std::max<std::int64_t>(config.lora.rank, 1);
 }
 

@@ -10,7 +10,7 @@ namespace troupe {
 class KeyTable;
 
 void add_serve_keys(KeyTable& table, ServeConfig& serve);
-/// Sets aside what a config says of training, which is up to the clients.
+/// Resets the config's training settings, since a server's clients decide those.
 void derive_server(Config& config);
 void check_serve_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_idle_in_server(const std::string& key, const Config& config);

@@ -17,8 +17,8 @@ struct YamlValue {
   int line = 1;
   std::string text;
   std::vector<YamlValue> items;  ///< A map's keys and values alternate, so that a repeated key is kept.
-  bool quoted = false;           ///< Or in a block, or tagged !!str: text, whatever it looks like.
-  bool merged = false;           ///< Of a key that `<<` brought.
+  bool quoted = false;           ///< Also true in a block or with !!str: it is text, whatever it looks like.
+  bool merged = false;           ///< True for a key that came from a `<<` merge.
 };
 
 class YamlError : public InputError {

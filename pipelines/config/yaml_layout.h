@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// Where a document's nodes start, to tell damage from pasting apart from the same characters inside text.
+/// Where a document's nodes start, to tell copy-and-paste damage from the same characters inside a string.
 class YamlLayout {
  public:
   /// `encloses` is for a quoted or block scalar, whose further lines are text.
@@ -18,8 +18,8 @@ class YamlLayout {
 
  private:
   struct Line {
-    bool in_flow = false;   ///< Of its first node.
-    bool encloses = false;  ///< Of its last.
+    bool in_flow = false;   ///< Whether its first node is inside [] or {}.
+    bool encloses = false;  ///< Whether its last node is a quoted or block scalar.
   };
 
   std::map<int, Line> lines_;

@@ -26,8 +26,8 @@ namespace troupe {
 namespace {
 
 constexpr std::chrono::milliseconds poll_interval{20};
-/// Nodes that have not left by then are killed.
-constexpr double farewell_seconds = 2.0;
+/// Nodes that have not exited by then are killed.
+constexpr double shutdown_grace_seconds = 2.0;
 
 ShippedModel ship(const ModelSource& model, bool with_weights) {
   return {.name = model.name,
@@ -83,7 +83,7 @@ class ClusterDeployment final : public Deployment {
 
   ~ClusterDeployment() override {
     const Stopwatch waiting;
-    ask_until_settled(ReleaseNodes{.all = true}, [&] { return waiting.seconds() > farewell_seconds; });
+    ask_until_settled(ReleaseNodes{.all = true}, [&] { return waiting.seconds() > shutdown_grace_seconds; });
     actor_system().end(supervisor_);
   }
 

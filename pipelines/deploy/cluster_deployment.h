@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// Listens, and launches the plan's nodes. Destroying the company ends them all.
+/// Listens, and launches the plan's nodes. Destroying the deployment ends them all.
 std::unique_ptr<Deployment> cluster_deployment(const RunPlan& plan, const DeploymentSettings& settings, LiveRun& live);
 
 }  // namespace troupe

@@ -24,7 +24,7 @@ std::shared_ptr<TrainingEngine> make_policy(const Config& config, const ModelSou
 std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSource& model,
                                             std::shared_ptr<RankGroup> ranks = nullptr);
 
-/// It has no gradients or moments, and only runs forward passes.
+/// The engine has no gradients or optimiser state, and only runs forward passes.
 std::shared_ptr<TrainingEngine> make_frozen_policy(const Config& config, const ModelSource& model,
                                                    std::shared_ptr<RankGroup> ranks = nullptr);
 

@@ -16,7 +16,7 @@ struct Actors;
 
 /// The roles that a run has.
 struct RoleSet {
-  bool samples = true;  ///< A generator, a reward worker and a broadcaster.
+  bool samples = true;  ///< Whether it has a generator, a reward worker and a broadcaster.
   bool policy = true;
   bool critic = false;
   bool scores = true;  ///< If not, it samples without a reward worker.

@@ -39,10 +39,11 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds join_patience{30};
-/// In silence timeouts. The controller must notice a dead link first, or it would take the node for one that crashed.
+/// How long a node waits for a silent controller, in multiples of cluster.silence_timeout_seconds. The controller must
+/// notice a dead link first, or it would take the node for one that crashed.
 constexpr double controller_patience = 2.5;
 
-/// Blocking requests to the supervisor, from any thread. The agent ends the process if that one is gone.
+/// Blocking requests to the supervisor, from any thread. The agent ends the process if the supervisor is gone.
 class SupervisorClient final : public Rendezvous {
  public:
   SupervisorClient(caf::actor_system& system, SupervisorHandle supervisor)
@@ -56,7 +57,7 @@ class SupervisorClient final : public Rendezvous {
 
   std::string fetch(const FileRequest& file) { return ask<Bytes>(caf::infinite, file).bytes; }
 
-  /// A rendezvous table of its own, for one role's ranks or one link's ends.
+  /// A separate rendezvous table, for one role's ranks or the two ends of one weight link.
   [[nodiscard]] std::shared_ptr<SupervisorClient> table_of(const std::string& name,
                                                            caf::duration patience = caf::infinite) const {
     auto table = std::make_shared<SupervisorClient>(*this);
@@ -101,12 +102,13 @@ Config parse_config(const std::string& yaml) {
   Config config = written ? read_config(path, {}, Purpose::train, diagnostics) : Config{};
   fs::remove(path);
   if (!written) throw std::runtime_error("cannot write " + path);
-  // The controller has shown the warnings. A mistake means that this program lacks a piece that the other has.
+  // The controller has shown the warnings. A mistake means that this program lacks a component that the controller's
+  // program registers.
   if (!diagnostics.mistakes().empty()) diagnostics.report();
   return config;
 }
 
-/// Makes the actors of a node's parts.
+/// Makes the actors of a node's workers.
 class WorkerFactory final : public EngineMaker {
  public:
   WorkerFactory(NetworkActorSystem& network, SupervisorClient& client, const Assignment& assignment, Config config,
@@ -198,7 +200,7 @@ class WorkerFactory final : public EngineMaker {
         std::chrono::duration<double>(config_.cluster.collective_timeout_seconds));
   }
 
-  /// The policy and its reference compute on one thread, and share a group.
+  /// The policy and its reference compute on one thread, and share a RankGroup.
   std::shared_ptr<RankGroup> join_ranks(const TrainerConfig& trainer) {
     if (trainer.workers == 1 || ranks_) return ranks_;
     return ranks_ = join_rank_group({.rank = worker_->rank,

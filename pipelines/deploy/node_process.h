@@ -19,7 +19,7 @@ struct NodeSettings {
   std::function<std::stop_token()> catch_signals = [] { return std::stop_token(); };
 };
 
-/// Joins a run, and plays the parts that it is given until the run ends this process.
+/// Joins a run, and runs the workers that it is assigned until the run ends this process.
 [[noreturn]] void run_node(const NodeSettings& settings);
 
 }  // namespace troupe

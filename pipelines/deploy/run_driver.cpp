@@ -15,7 +15,7 @@
 namespace troupe {
 namespace {
 
-/// Gives a command from a thread that is no actor's.
+/// Sends a command from a thread outside the actor system.
 CommandReply send_command(caf::actor_system& system, const ControllerActor& controller, const Command& command) {
   CommandReply reply;
   {

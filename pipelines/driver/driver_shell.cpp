@@ -22,7 +22,8 @@ void DriverShell::resume(ShellState state) {
   steered_lr_ = state.steered_lr;
   for (auto& [step, row] : state.held_rows) rows_.add_step(step, std::move(row), /*awaits_evaluation=*/false);
   if (!state.waiting_row) return;
-  // Behind held rows, the checkpoint's own row may wait without being due for an evaluation itself.
+  // If earlier rows were held, the checkpoint's own row may be waiting only for them, and not for an evaluation of its
+  // own.
   evaluate_ = state.held_rows.empty() ? settings_.evaluation != EvaluationMode::none : evaluates(weights_.version);
   rows_.add_step(weights_.version, std::move(*state.waiting_row), evaluate_);
 }
@@ -148,7 +149,7 @@ Task<> DriverShell::yield_to_commands() {
   co_return {};
 }
 
-/// Saves while the loop is held at its gate, so that the process can be suspended, or killed, at no loss.
+/// Saves while `not_suspended_` holds the loop, so that the process can be suspended, or killed, at no loss.
 Task<> DriverShell::suspend() {
   not_suspended_.close();
   if (has_unsaved_changes()) {
@@ -185,7 +186,7 @@ Task<> DriverShell::stop() {
   co_return {};
 }
 
-/// Training waits here for the evaluation before, so at most one old version is ever pinned.
+/// Training waits here for the previous evaluation, so at most one old version is ever pinned.
 Task<> DriverShell::start_evaluation() {
   enter(Phase::evaluating);
   if (evaluating_) co_await *evaluating_;
@@ -225,7 +226,7 @@ Task<> DriverShell::save_now(bool only_if_best) {
   co_return {};
 }
 
-/// Waits for the save before and for the trainers' copies. The rest goes on in the background.
+/// Waits for the previous save, and for the trainers to copy their state. The rest goes on in the background.
 Task<> DriverShell::start_save(Roles& roles, bool only_if_best) {
   if (saving_) co_await *saving_;
   // The trainers hold one copy at a time, except for a suspension, which cannot wait for an evaluation.
@@ -295,7 +296,7 @@ bool DriverShell::evaluates(Version version) const {
          (version == 0 || is_due(version, settings_.eval_every, settings_.steps));
 }
 
-/// Whether the trainers and the pipeline are both at `weights_`, and the loop has no save in hand.
+/// Whether the trainers and the pipeline are both at `weights_`, and the loop is not starting a save.
 bool DriverShell::is_at_completed_step() const {
   return phase_ != Phase::updating && phase_ != Phase::settling && phase_ != Phase::saving && phase_ != Phase::ending;
 }

@@ -28,7 +28,7 @@ struct ShellSettings {
   EvaluationMode evaluation = EvaluationMode::none;
   bool saves_best = false;  ///< Each evaluated step is offered as a checkpoint.
   bool has_critic = false;
-  bool has_rollouts = false;  ///< Their progress is worth a checkpoint at a stop, even if the step has one.
+  bool has_rollouts = false;  ///< A stop then saves the rollouts' progress, even if the step has a checkpoint.
 };
 
 struct DriverStart {
@@ -52,7 +52,7 @@ class DriverShell : public Driver {
   [[nodiscard]] RoleStatus status() const final;
   CommandReply steer(Roles& roles, const Command& command) final;
   bool save_after(Roles& roles, const Failure& failure) final;
-  /// Also reports the rows that still wait for an evaluation. A resumed run reports the checkpoint's row again.
+  /// Also reports the metric rows that still wait for an evaluation. A resumed run reports the checkpoint's row again.
   void complete(TrainResult& result) final;
 
   /// The version that the last completed step made.
@@ -62,7 +62,7 @@ class DriverShell : public Driver {
   [[nodiscard]] bool stopped() const { return stopped_; }
 
  protected:
-  /// Gives the text of loop.json. The shell calls it once the rows of earlier steps are settled.
+  /// Returns the text of loop.json. The shell calls it once the metric rows of earlier steps are settled.
   using StateWriter = std::function<std::string(const ShellState&)>;
 
   struct RolloutStatus {
@@ -75,14 +75,15 @@ class DriverShell : public Driver {
   // What a pipeline provides.
   virtual Task<> loop() = 0;
   virtual Task<Metrics> evaluate(WeightSnapshot weights) = 0;
-  /// The pipeline's own state after `step`. It must read that before it first waits, since training goes on meanwhile.
+  /// The pipeline's own state after `step`. It must read the state before its first co_await, since training goes on
+  /// meanwhile.
   virtual Task<StateWriter> capture_state(Roles& roles, std::int64_t step) = 0;
   [[nodiscard]] virtual RolloutStatus rollout_status() const { return {}; }
   /// Whether the task given to `settle` can end although `role` has failed.
   [[nodiscard]] virtual bool settles_without(const std::string& /*role*/) const { return false; }
 
   // What a pipeline calls.
-  /// From the constructor, with what it has read from the checkpoint.
+  /// Call it from the pipeline's constructor, with the state read from the checkpoint.
   void resume(ShellState state);
   /// Restores the trainers from any checkpoint, and fetches the policy's weights.
   Task<> start();
@@ -136,7 +137,7 @@ class DriverShell : public Driver {
   [[nodiscard]] bool can_save() const { return saves_ && weights_.tensors && weights_.version > 0; }
   [[nodiscard]] bool has_unsaved_changes() const { return can_save() && (saved_ != weights_.version || changed_); }
 
-  // What users ask of it, in driver_commands.cpp.
+  // Users' commands, in driver_commands.cpp.
   CommandReply take(Roles& roles, const Command& command);
   CommandReply take_pause();
   CommandReply take_checkpoint(const std::string& name);
@@ -150,7 +151,7 @@ class DriverShell : public Driver {
   ShellSettings settings_;
   RunObserver* observer_;
   bool saves_;
-  std::optional<Checkpoint> from_;  ///< Until the trainers have it.
+  std::optional<Checkpoint> from_;  ///< Held until the trainers are restored from it.
   MetricRows rows_;
   WeightSnapshot weights_;
   Phase phase_ = Phase::starting;
@@ -170,10 +171,10 @@ class DriverShell : public Driver {
   Stopwatch step_time_;
   double idle_seconds_ = 0.0;
   double save_seconds_ = 0.0;
-  Version evaluated_ = -1;  ///< Of the newest evaluation that was started.
-  Version saved_ = -1;      ///< Of the newest save that is sure to be written.
+  Version evaluated_ = -1;  ///< The version of the newest evaluation that was started.
+  Version saved_ = -1;      ///< The version of the newest save that is sure to be written.
   Version best_candidate_step_ = -1;
-  bool changed_ = false;  ///< An evaluation has ended, or the rate was steered, since that save.
+  bool changed_ = false;  ///< An evaluation has ended, or a user set the learning rate, since that save.
 
   Signal loop_woken_;            ///< While the loop is paused, or waits to save.
   Signal run_woken_;             ///< While `run` waits for the loop's end, a stop or a suspension.

@@ -28,7 +28,7 @@ class MetricRows {
 
   [[nodiscard]] std::map<std::int64_t, Metrics> held_before(std::int64_t step) const;
 
-  /// These pass on what there is, for evaluations that will never end.
+  /// These pass on the waiting rows as they are, for when their evaluations will never end.
   void flush_before(std::int64_t step);
   void flush();
 

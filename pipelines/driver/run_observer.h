@@ -25,16 +25,16 @@ struct TrainedSample {
   std::vector<float> advantages;
   std::vector<std::uint8_t> mask;
   std::vector<float> rewards;             ///< With the penalties taken off.
-  std::vector<float> values;              ///< The critic's, before this step's update.
+  std::vector<float> values;              ///< The critic's values, before this step's update.
   std::vector<float> returns;             ///< The critic's targets.
   std::vector<float> proximal_logprobs;   ///< Under the policy at the start of the step.
   std::vector<float> reference_logprobs;  ///< Under the frozen reference model.
   std::int64_t group = 0;                 ///< Its group's position in the run's order of prompts.
   double overlong_penalty = 0.0;
-  double kl = 0.0;  ///< To the reference, summed over its tokens, if the reward is penalised for it.
+  double kl = 0.0;  ///< The KL to the reference, summed over its tokens, if the reward has a KL penalty.
 };
 
-/// Hears how a run goes. Calls come one at a time, but from any thread; an exception fails the run.
+/// Receives a run's events. Calls come one at a time, but from any thread; an exception fails the run.
 class RunObserver {
  public:
   virtual ~RunObserver() = default;
@@ -46,8 +46,8 @@ class RunObserver {
   virtual void on_evaluation(std::int64_t /*step*/, const Metrics& /*metrics*/) {}
 
   /// A row of metrics.jsonl: a step's metrics with its evaluation, if it has one. In step order, each once; step 0 is
-  /// the first evaluation alone, as is one that was ordered after its step's row. When a run ends early, rows that
-  /// waited for an evaluation come without it.
+  /// the first evaluation alone, as is an evaluation that a user asked for after its step's row was reported. When a
+  /// run ends early, rows that waited for an evaluation come without it.
   virtual void on_row(std::int64_t /*step*/, const Metrics& /*metrics*/) {}
 
   virtual void on_warning(const std::string& /*text*/) {}

@@ -10,7 +10,8 @@ namespace troupe {
 
 std::optional<std::string> checkpoint_name_problem(const std::string& name);
 
-/// Reading weights that are not finite then throws RoleError, which fails the save and keeps the checkpoints before it.
+/// Wraps the weights so that reading a NaN or an infinity throws RoleError. That fails the save, and keeps the earlier
+/// checkpoints.
 TrainerState with_finite_weights(TrainerState state, const char* role);
 
 }  // namespace troupe

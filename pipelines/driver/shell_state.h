@@ -12,12 +12,12 @@ namespace troupe {
 /// The driver shell's part of a checkpoint's loop.json. The pipeline writes that file, with its own state beside this.
 struct ShellState {
   std::optional<double> steered_lr;
-  std::optional<Metrics> waiting_row;  ///< Of the checkpoint's step, if it still lacks its evaluation.
-  /// Of earlier steps, if a suspension could not wait for their evaluation.
+  std::optional<Metrics> waiting_row;  ///< The metrics of the checkpoint's step, if it still lacks its evaluation.
+  /// The metrics of earlier steps, if a suspension could not wait for their evaluation.
   std::map<std::int64_t, Metrics> held_rows;
 };
 
-/// These add the rows to a JSON object, and read them back. Each pipeline has its own key for the rate.
+/// These add the rows to a JSON object, and read them back. Each pipeline has its own key for `steered_lr`.
 void write_pending_rows(const ShellState& state, nlohmann::json& json);
 ShellState read_pending_rows(const nlohmann::json& json);
 

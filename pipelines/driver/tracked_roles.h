@@ -7,8 +7,8 @@
 
 namespace troupe {
 
-/// Passes requests on, and knows who has yet to answer. Closing it parks the tasks that use it: a task that waits for
-/// a reply cannot be destroyed while that reply may come.
+/// Forwards requests, and tracks which roles have yet to answer. Closing it parks the tasks that use it: a task that
+/// waits for a reply cannot be destroyed while that reply may come.
 class TrackedRoles final : public Roles {
  public:
   explicit TrackedRoles(Roles& roles) : roles_(&roles) {}
@@ -19,8 +19,8 @@ class TrackedRoles final : public Roles {
   /// "the policy", "the critic", both, or else null.
   [[nodiscard]] const char* awaited_trainers() const;
 
-  /// Since a trainer, or the generator, the reward or an environment, last answered or was given work while it had
-  /// none.
+  /// Seconds since the trainers, or the rollout side (generator, reward, environments), last answered or got work while
+  /// idle.
   [[nodiscard]] double trainers_quiet_seconds() const;
   [[nodiscard]] double rollout_quiet_seconds() const { return rollout_.quiet.seconds(); }
 

@@ -22,7 +22,8 @@ const std::string& own_program() {
   return path;
 }
 
-/// Users write `source` and `module load`, which want bash. It gets them in a variable, since `ps` shows arguments.
+/// Users write `source` and `module load`, which want bash. Bash gets the setup in a variable, since `ps` shows
+/// arguments.
 std::string after_setup(const std::string& setup, const std::string& command) {
   const std::string script = R"(eval "unset troupe_setup; $troupe_setup" </dev/null || )"
                              R"({ status=$?; echo "cluster.setup failed"; exit $status; }; exec )" +
@@ -52,14 +53,14 @@ std::string launch_script(const ClusterConfig& cluster, const std::string& comma
                           std::int64_t launch) {
   std::string exports;
   for (const auto& [name, value] : cluster.env) exports += fmt::format("export {}={}; ", name, shell_word(value));
-  // The shell's own word on a killed node, which its status also tells, goes to /dev/null.
+  // The shell's own message about a killed node goes to /dev/null, since the exit status says the same.
   const std::string script =
       fmt::format(R"sh({}read -r troupe_keys; echo "{}{} on $(uname -n)"; exec 3<&0 2>/dev/null; )sh"
                   R"sh({{ read -r troupe_end <&3; kill -s KILL -- -$$; }} >/dev/null & )sh"
                   R"sh(printf '%s\n' "$troupe_keys" | (exec 2>&1 3<&-; {}{}); exit $?)sh",
                   ignore_stop_signals, launch_banner, launch, exports,
                   cluster.setup.empty() ? "exec " + command : after_setup(cluster.setup, command));
-  // It must fit on one line, so a variable stands for the newlines in its values.
+  // The script must fit on one line, so a variable stands for the newlines in its values.
   return fmt::format(R"sh(troupe_newline=$(printf '\n.'); eval {}{}{})sh",
                      replaced(shell_word(script), '\n', R"('"${troupe_newline%.}"')"), '\n',
                      keys_line.empty() ? "\n" : keys_line);

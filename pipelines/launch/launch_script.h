@@ -9,7 +9,8 @@
 /// The shell text that starts a node, on this host or another.
 namespace troupe {
 
-/// Starts a shell's script. A signal to all of the run's processes must leave the nodes time to be saved.
+/// Goes first in a shell script, so that a signal to all of the run's processes leaves the nodes alive for the last
+/// save.
 inline constexpr const char* ignore_stop_signals = "trap '' HUP INT TERM USR1 USR2; ";
 
 /// One word that a POSIX shell reads back as `text`.

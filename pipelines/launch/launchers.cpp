@@ -38,7 +38,7 @@ std::vector<std::string> node_arguments(const LaunchSettings& settings, const No
 CommandLine ssh_command(const ClusterConfig& cluster, const NodePlan& node) {
   // ssh leaves ignored signals ignored, and so outlasts one that is sent to all of the run's processes.
   CommandLine command = {"/bin/sh", "-c", std::string(ignore_stop_signals) + R"(exec ssh "$@")", "ssh"};
-  // It keeps the first value that it is given, so the user's options come first.
+  // ssh keeps the first value that it is given, so the user's options come first.
   command.insert(command.end(), cluster.ssh_options.begin(), cluster.ssh_options.end());
   for (const char* option : {"BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=4", "ServerAliveCountMax=2",
                              "ControlMaster=no", "ClearAllForwardings=yes", "RemoteCommand=none"}) {
@@ -49,8 +49,8 @@ CommandLine ssh_command(const ClusterConfig& cluster, const NodePlan& node) {
   return command;
 }
 
-/// From the first error among the last few lines, if there is one.
-std::string last_words(const std::string& output) {
+/// The last few lines of the output, starting at the first error among them if there is one.
+std::string output_tail(const std::string& output) {
   std::vector<std::string> lines;
   std::istringstream stream(output);
   for (std::string line; std::getline(stream, line);) {
@@ -143,7 +143,7 @@ class Launch {
     constexpr int ssh_error = 255;
     const ExitStatus exit = process_->poll().value();
     const int status = exit.signal != 0 ? killed_by + exit.signal : exit.code;
-    const std::string words = last_words(log_->tail());
+    const std::string words = output_tail(log_->tail());
     return (through_ == LauncherKind::ssh && status == ssh_error ? "ssh failed" : describe_status(status)) +
            (words.empty() ? "" : ": " + words);
   }

@@ -16,7 +16,7 @@ struct LaunchSettings {
   ClusterConfig cluster;
   std::string controller;  ///< ADDRESS:PORT.
   std::optional<RunKeys> keys;
-  std::filesystem::path keys_file;  ///< Holds them too, for the commands that a user runs.
+  std::filesystem::path keys_file;  ///< Holds the keys too, for the commands that a user runs.
   std::filesystem::path logs;       ///< Each node's output is appended to NAME.log here.
 };
 

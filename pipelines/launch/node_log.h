@@ -23,7 +23,7 @@ class NodeLog {
   /// The end of the pipe for the process to write to. It can be taken once.
   Descriptor take_writer() { return std::move(pipe_.writer); }
 
-  /// The last of what has been written so far.
+  /// The end of the output so far.
   std::string tail();
 
  private:

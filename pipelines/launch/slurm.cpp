@@ -51,7 +51,7 @@ bool asks_for_memory(const std::vector<std::string>& options) {
          is_set("SBATCH_MEM_PER_GPU");
 }
 
-/// From a list such as gpu:a100:2(IDX:0-1),gpu:1(IDX:2,4), or gpu(CNT:2) where GPUs have no device files.
+/// Counts the GPUs in a list such as gpu:a100:2(IDX:0-1),gpu:1(IDX:2,4), or gpu(CNT:2) where GPUs have no device files.
 std::int64_t gpus_in(const std::string& resources) {
   std::int64_t count = 0;
   std::istringstream items("," + resources);
@@ -127,7 +127,7 @@ HostGpus allocated_gpus() try {
   if (job == nullptr) return {};
   HostGpus gpus;
   std::istringstream lines(output_of({"scontrol", "--details", "show", "job", job}));
-  // Neighbouring hosts with equal shares have one line: Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:2(IDX:0-1)
+  // Neighbouring hosts with equal resources have one line: Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:2(IDX:0-1)
   for (std::string line; std::getline(lines, line);) {
     std::string hosts;
     std::istringstream(line) >> hosts;
@@ -159,8 +159,8 @@ CommandLine step_command(const std::string& name, const std::string& host, const
   command.insert(command.end(),
                  {"srun", "--overlap", "--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--mem=0", "--export=ALL",
                   "--mpi=none", "--cpu-bind=none", "--job-name=" + name, "--relative=" + place});
-  // So would Slurm's controller, for a step that names no GPUs. It refuses --gres=gpu:N where hosts have unequal
-  // shares.
+  // Slurm's controller would do the same for a step that names no GPUs. It refuses --gres=gpu:N where hosts have
+  // unequal numbers of GPUs.
   if (const std::size_t index = std::stoul(place); index < gpus.size()) {
     command.push_back(gpus[index] == 0 ? "--gres=none" : fmt::format("--gpus={}", gpus[index]));
   }

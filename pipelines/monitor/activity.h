@@ -11,7 +11,8 @@
 
 namespace troupe {
 
-/// Turns a run's steps, and looks at its status, into busy shares, a pace and a timeline. Its size is bounded.
+/// Turns a run's steps and periodic samples of its status into each worker's utilisation, recent step times and a
+/// timeline. Its memory is bounded.
 class Activity {
  public:
   static constexpr std::size_t max_seconds = 3600;
@@ -29,8 +30,8 @@ class Activity {
  private:
   struct Worker {
     double reported = 0.0;  ///< Its busy seconds at the last look.
-    double recent = 0.0;    ///< Of `recent_seconds_`.
-    double undrawn = 0.0;   ///< Reports come in lumps, and what overflows one second goes into the next.
+    double recent = 0.0;    ///< Its busy part of `recent_seconds_`.
+    double undrawn = 0.0;   ///< Busy seconds not yet on the timeline. What overflows one second goes into the next.
   };
 
   void add_second(const RunStatus& status);
@@ -44,7 +45,7 @@ class Activity {
   std::map<std::string, double> pace_;
   double pace_steps_ = 0.0;
   bool was_paused_ = false;
-  std::map<std::string, double> undrawn_;  ///< Seconds of the lanes that come from metrics.
+  std::map<std::string, double> undrawn_;  ///< As Worker::undrawn, for the lanes that come from metrics.
   Timeline timeline_;
 };
 

@@ -11,14 +11,14 @@
 namespace troupe {
 namespace {
 
-/// A wait for less of a step than this is not worth a change.
+/// A wait that takes a smaller fraction of a step is not reported.
 constexpr double notable_share = 0.2;
 
-/// Steps that a level, and a trend, must rest on.
+/// How many steps it takes to judge a metric's level, and its trend.
 constexpr std::int64_t level_steps = 5;
 constexpr std::int64_t trend_steps = 20;
 
-/// A response this short is a bare answer: it is cut on purpose, and is meant to become certain.
+/// A response this short is a bare answer: it is truncated on purpose, and its entropy is meant to fall.
 constexpr double bare_answer_tokens = 8;
 
 std::string percent(double share) {
@@ -81,7 +81,7 @@ class Pace {
 
   [[nodiscard]] double share(const std::string& name) const { return mean(name) / mean("time/step"); }
 
-  /// The share of its busiest worker.
+  /// The utilisation of the role's busiest worker.
   [[nodiscard]] double busy(const char* role) const {
     double most = 0.0;
     for (std::size_t i = 0; i < std::min(pulse_.busy.size(), pulse_.status.workers.size()); ++i) {
@@ -142,7 +142,7 @@ class Pace {
   }
 
   /// A response may last for max_staleness + 1 steps. With full batches, a step's tokens take `decode_steps`, so a
-  /// response that needs more than that many times as long leaves the batch thin and the trainer waiting.
+  /// response that needs more than that many times as long leaves the batch underfilled and the trainer waiting.
   [[nodiscard]] std::optional<double> staleness_for_longest_response() const {
     const Series* longest = series(history_, "response/length_max", 1);
     const Series* usual = series(history_, "response/length_mean", 1);
@@ -155,7 +155,7 @@ class Pace {
     return std::round(longest->recent / decode_steps) - 1.0;
   }
 
-  /// A run with no last step works only when it is asked to.
+  /// A server has no last step, and works only when its clients ask.
   [[nodiscard]] std::string explain_service() const {
     const char* busiest = busy(role::generator) > busy(role::policy) ? role::generator : role::policy;
     if (busy(busiest) < 0.5) {

@@ -5,7 +5,7 @@
 
 #include "messages/monitoring.h"
 
-/// Reads a run's recent past as its owner would. Each finding is one sentence that ends with what to do.
+/// Diagnoses a run from its recent metrics. Each diagnosis is one sentence that ends with what to do.
 namespace troupe {
 
 /// What sets the run's pace. Empty until there is a step to judge by.

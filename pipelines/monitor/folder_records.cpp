@@ -23,7 +23,7 @@ constexpr std::size_t page_lines = 500;
 constexpr std::size_t max_line_bytes = 2000;
 constexpr const char* controller_log = "troupe";
 
-/// Only these leave the folder, since others may hold a reward's credentials.
+/// Only these settings are sent to consoles, since others may hold a reward's credentials.
 constexpr auto shown_settings = std::to_array<std::string_view>(
     {"model.path", "reward.kind", "environment.kind", "policy.schedule", "policy.warmup_steps", "generator.workers",
      "generator.max_batch", "generator.quantization", "rollout.max_staleness", "rollout.max_new_tokens",
@@ -55,7 +55,7 @@ std::unique_ptr<TextCodec> open_tokenizer(const std::string& model) try {
   return nullptr;
 }
 
-/// The controller's first, and generator-2 before generator-10.
+/// The controller's log comes first, and generator-2 before generator-10.
 std::vector<std::string> log_names(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code ignored;

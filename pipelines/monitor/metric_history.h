@@ -43,7 +43,7 @@ class MetricHistory {
  public:
   explicit MetricHistory(std::filesystem::path file) : file_(std::move(file)) {}
 
-  /// Takes in a bounded part of what is new, which is all of it for up to some 200,000 rows.
+  /// Reads a bounded number of new bytes in each call: enough for about 200,000 rows.
   History read();
 
  private:

@@ -17,7 +17,7 @@ using Clock = std::chrono::steady_clock;
 constexpr std::int64_t max_answer_bytes = 64'000'000;
 constexpr int wait_slice_ms = 100;
 
-/// A pulse that came at some time since the last look is fresh only if that look was as recent as this.
+/// A pulse from the feed may be as old as the last poll, so it is used only if that poll was this recent.
 constexpr std::chrono::seconds fresh{1};
 
 /// Tries again when a signal, such as a terminal's resize, interrupts `operation`.
@@ -47,7 +47,7 @@ class Client final : public MonitorClient {
     const bool is_fresh = now - std::exchange(looked_at_, now) < fresh;
     if (!newest.empty()) {
       auto fed = decode_message<Pulse>(newest.to_string_view());
-      // The run's last word is good at any age, and cannot be asked for.
+      // A run's final status is valid at any age, and a run that has ended answers no request.
       if (is_fresh || has_ended(fed.status.state)) return fed;
     }
     return ask<Pulse>({.topic = Topic::pulse});
@@ -89,7 +89,7 @@ class Client final : public MonitorClient {
     zmq::message_t body;
     if (!uninterrupted([&] { return commands_.send(zmq::buffer(request), zmq::send_flags::none); }) ||
         !await_reply(failure) || !failure.more() || !uninterrupted([&] { return commands_.recv(body); })) {
-      commands_.close();  // Which also takes back a request that has not left.
+      commands_.close();  // This also cancels a request that has not been sent.
       throw NoAnswer("no answer from " + address_ + " in " + std::to_string(patience.count()) + " s");
     }
     if (!failure.empty()) throw std::runtime_error(failure.to_string());

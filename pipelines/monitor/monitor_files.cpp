@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
-/// Of status.json and timeline.json, which outlive their run.
+/// The format of status.json and timeline.json, which outlive their run.
 constexpr int record_format = 1;
 
 std::string json_line(const Json& object) {
@@ -66,7 +66,7 @@ AddressFile::AddressFile(const fs::path& folder, const MonitorAddress& address)
     : path_(folder / monitor_file::address) {
   const std::string text = json_line(
       {{"address", address.address}, {"host", address.host}, {"pid", address.pid}, {"encrypted", address.encrypted}});
-  // It is whole and locked before it has its name, or a reader would take the run for dead.
+  // The file is written and locked before it is renamed into place, or a reader would take the run for dead.
   const fs::path draft = path_.string() + ".partial";
   descriptor_ = ::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   struct flock lock = whole_file_lock();
@@ -99,7 +99,7 @@ std::optional<FoundAddress> read_address(const fs::path& folder) {
     if (::fstat(descriptor, &facts) == 0) found.age_seconds = std::difftime(std::time(nullptr), facts.st_mtime);
     ::close(descriptor);
   }
-  // Reading after the look at the lock means that a run which ended in between has no file, not an unlocked one.
+  // Reading after the check of the lock means that a run which ended in between has no file, not an unlocked one.
   const bool exists = read_json(path, [&](const Json& object) {
     found.monitor = {object.at("address"), object.at("host"), object.at("pid"), object.at("encrypted")};
   });

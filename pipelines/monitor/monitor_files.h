@@ -61,7 +61,7 @@ Timeline read_timeline(const std::filesystem::path& folder);
 /// As `troupe control` spells it.
 const char* action_name(Action action);
 
-/// Appends to the folder's orders. Throws std::system_error.
+/// Appends the command to the folder's orders.jsonl. Throws std::system_error.
 void record_command(const std::filesystem::path& folder, std::int64_t step, const Command& command,
                     const CommandReply& reply);
 

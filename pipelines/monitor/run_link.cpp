@@ -41,7 +41,7 @@ std::int64_t last_recorded_step(const fs::path& folder) {
   return static_cast<std::int64_t>(std::clamp(step, 0.0, 1e15));
 }
 
-/// What was last known of a run that can no longer say.
+/// The last known status of a run that no longer answers.
 Pulse silenced(Pulse pulse, const char* state, std::string reason) {
   pulse.status.state = state;
   pulse.status.stall.clear();
@@ -127,7 +127,7 @@ Pulse RunLink::look_in_folder() {
     if (!now || is_dead(*now) || now->monitor.pid != monitor.pid) return look_in_folder();
     return silenced(saved_pulse(), run_state::unresponsive, process + " is not answering: " + error.what());
   } catch (const InputError&) {
-    if (!read_address(folder_)) return look_in_folder();  // It ended just now, and took its keys away.
+    if (!read_address(folder_)) return look_in_folder();  // The run has just ended, and removed its keys.
     throw;
   }
 }

@@ -34,9 +34,9 @@ constexpr milliseconds poll_interval{50};
 constexpr double save_interval_seconds = 10.0;
 constexpr std::int64_t max_question_bytes = 4096;
 constexpr int max_unread_messages = 4;
-constexpr int farewell_ms = 200;
+constexpr int linger_ms = 200;
 
-/// In the order in which a sample passes them.
+/// Sorts the workers in the order in which a sample passes through their roles.
 void sort_workers(std::vector<WorkerStatus>& workers) {
   static constexpr std::array<std::string_view, 6> flow = {role::generator, role::reward,      role::critic,
                                                            role::policy,    role::broadcaster, role::controller};
@@ -59,8 +59,8 @@ class Monitor final : public RunObserver {
         greeting_{.address = SecureSockets::endpoint_of(commands_), .feed = SecureSockets::endpoint_of(feed_)},
         address_(folder, {greeting_.address, host_name(), ::getpid(), network.keys.has_value()}) {
     // Long enough for the last status and the reply to `stop` to leave.
-    commands_.set(zmq::sockopt::linger, farewell_ms);
-    feed_.set(zmq::sockopt::linger, farewell_ms);
+    commands_.set(zmq::sockopt::linger, linger_ms);
+    feed_.set(zmq::sockopt::linger, linger_ms);
     publisher_ = std::jthread([this](const std::stop_token& stop) { keep_publishing(stop); });
     server_ = std::jthread([this](const std::stop_token& stop) { keep_serving(stop); });
   }
@@ -69,7 +69,7 @@ class Monitor final : public RunObserver {
     server_.request_stop();
     publisher_ = {};
     server_ = {};
-    guarded([this] { take_leave(); });
+    guarded([this] { publish_final_status(); });
   }
 
   Monitor(const Monitor&) = delete;
@@ -100,7 +100,7 @@ class Monitor final : public RunObserver {
   }
 
  private:
-  /// The run matters more than its monitor, whose troubles are told once.
+  /// The run matters more than its monitor, whose errors only cause one warning.
   void guarded(const std::function<void()>& job) {
     try {
       job();
@@ -149,10 +149,10 @@ class Monitor final : public RunObserver {
     }
   }
 
-  void take_leave() {
+  void publish_final_status() {
     Pulse last = pulse();
     RunStatus& status = last.status;
-    // Such a run gives its folder back, or leaves it as an earlier run had it.
+    // Such a run removes its folder, or leaves it as an earlier run had it.
     const bool left_no_trace = status.step == 0 && status.state != "failed" && status.state != "done";
     if (!has_ended(status.state)) {
       status.state = "failed";
@@ -240,7 +240,7 @@ class Monitor final : public RunObserver {
   Stopwatch age_;
   std::atomic<bool> warned_ = false;
 
-  std::mutex mutex_;  ///< For the next two. It is never held over a socket or a file.
+  std::mutex mutex_;  ///< Guards the next two members. It is never held over a socket or a file.
   std::optional<std::int64_t> step_;
   Activity activity_;
 

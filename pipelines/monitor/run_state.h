@@ -6,7 +6,7 @@ namespace troupe {
 
 /// States that a run cannot report itself.
 namespace run_state {
-inline constexpr const char* killed = "killed";              ///< Its process is gone, and left no last word.
+inline constexpr const char* killed = "killed";              ///< Its process is gone, and left no final status.
 inline constexpr const char* unresponsive = "unresponsive";  ///< It may be alive, but does not answer.
 inline constexpr const char* unknown = "unknown";            ///< Its folder holds no status.
 }  // namespace run_state

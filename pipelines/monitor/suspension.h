@@ -7,7 +7,7 @@
 namespace troupe {
 
 /// While it lives, Ctrl-Z has the run save before the process is suspended; a second suspends it at once. The run goes
-/// on when the process does. One at a time.
+/// on when the process does. Only one instance may exist at a time.
 class SaveOnSuspend {
  public:
   explicit SaveOnSuspend(LiveRun& live);

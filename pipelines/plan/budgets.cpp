@@ -70,7 +70,7 @@ void check_step_size(const RunPlan& plan, Diagnostics& diagnostics) {
                                  is_sft ? "" : ", rollout.samples_per_prompt or rollout.max_staleness"));
 }
 
-/// What a resumed run has written already is in its budget.
+/// The checkpoints that a resumed run already has count towards the space that it needs.
 std::int64_t bytes_in(const std::filesystem::path& folder) {
   std::int64_t bytes = 0;
   std::error_code error;
@@ -86,7 +86,7 @@ void check_disk(const RunPlan& plan, Diagnostics& diagnostics) {
   if (config.run_dir.empty() || !diagnostics.mistakes().empty()) return;
   const std::int64_t model = plan.policy.summary.parameters * (config.export_dtype == StorageType::fp32 ? 4 : 2);
   const std::int64_t critic = plan.critic ? trained_bytes(*plan.critic, Head::value, config.lora) : 0;
-  // Weights and two moments in fp32. An old checkpoint goes only once the new one is whole.
+  // Weights and two moments in fp32. An old checkpoint is removed only once the new one is complete.
   const std::int64_t checkpoint = 3 * (trained_bytes(plan.policy, Head::policy, config.lora) + critic);
   const std::int64_t every = config.rl.checkpoint_every;
   const std::int64_t saves = every > 0 ? (config.rl.steps + every - 1) / every : 1;

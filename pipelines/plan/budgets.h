@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-/// Holds the run against its KV cache, its critic's context, and the machine's memory and disk.
+/// Checks that the run fits its KV cache, its critic's context, and the machine's memory and disk.
 void check_budgets(const RunPlan& plan, Purpose purpose, Diagnostics& diagnostics);
 
 }  // namespace troupe

@@ -20,7 +20,7 @@ bool keeps_to_this_host(const ClusterConfig& cluster) {
          named_hosts(cluster).empty();
 }
 
-/// What a role's devices depend on.
+/// The config key that decides a role's devices.
 std::string devices_key(const Config& config, const std::string& role) {
   if (lists_devices(config.cluster, role)) return "cluster.pools";
   return role == "generator" ? "generator.tensor_parallel" : "run.device";
@@ -138,7 +138,7 @@ std::vector<std::int64_t> gpus_of(const Config& config, const WorkerSlot& slot, 
     devices.resize(devices_per_worker(config, slot.role));
     std::iota(devices.begin(), devices.end(), 0);
   } else if (gpus > 0 && !lists_devices(config.cluster, slot.role)) {
-    for (std::int64_t& turn : devices) turn %= gpus;
+    for (std::int64_t& device : devices) device %= gpus;
   }
   return devices;
 }

@@ -7,16 +7,16 @@
 #include "pipelines/config/config.h"
 #include "pipelines/config/node_plan.h"
 
-/// Between what a config asks for and the devices that hosts have.
+/// Maps the devices that a config asks for to those that the hosts have.
 namespace troupe {
 
 /// What the run's workers compute on, as far as the controller can tell.
 struct Hardware {
   Placement placement;
-  std::int64_t gpu_bytes = 0;  ///< Of each GPU; 0 if that is not known.
+  std::int64_t gpu_bytes = 0;  ///< Each GPU's memory; 0 if that is not known.
 
   [[nodiscard]] bool on_gpu() const { return placement.device == DeviceKind::cuda; }
-  /// Of one number in the compute type.
+  /// The size of one number in the compute type.
   [[nodiscard]] std::int64_t value_bytes() const { return placement.dtype == ComputeType::bf16 ? 2 : 4; }
 };
 
@@ -29,7 +29,8 @@ bool is_this_host(const ClusterConfig& cluster, const std::string& host);
 /// The controller's process, then each node.
 std::vector<NodePlan> plan_processes(const Config& config);
 
-/// A seat's GPUs on a host that has `gpus` of them. With 0, which stands for not known, each turn is a GPU of its own.
+/// A slot's GPUs on a host that has `gpus` of them. Round-robin indices wrap round that count, unless it is 0
+/// (unknown).
 std::vector<std::int64_t> gpus_of(const Config& config, const WorkerSlot& slot, std::int64_t gpus);
 
 struct WorkerDevices {
@@ -37,13 +38,13 @@ struct WorkerDevices {
   std::vector<std::int64_t> devices;  ///< The first is the placement's.
 };
 
-/// Where a seat computes in this process. Throws InputError if the host lacks a device.
+/// Where a slot's worker computes in this process. Throws InputError if the host lacks a device.
 WorkerDevices take_devices(const Config& config, const WorkerSlot& slot);
 
-/// What only a node can know of its GPUs. Throws InputError if the seat cannot work there.
+/// The checks that need the node's own GPUs. Throws InputError if the slot's worker cannot run there.
 void check_gpu_slot(const Config& config, const WorkerSlot& slot);
 
-/// Sets `config.placement` if this host computes, and holds the settings against the devices.
+/// Sets `config.placement` if this host computes, and checks the settings against the devices.
 void settle_hardware(Config& config, Diagnostics& diagnostics);
 
 }  // namespace troupe

@@ -37,7 +37,7 @@ void check_this_host(const Config& config, const RunEstimate& run, Diagnostics& 
     if (is_this_host(config.cluster, host)) memory += held;
   }
   const std::int64_t available = available_memory_bytes();
-  // Processes share the libraries, which are most of the program, but sharding over ever more of them is not free.
+  // Processes share the libraries, which are most of the program's memory, but each one still adds some of its own.
   const std::int64_t least = memory.least() + memory.program / 8;
   if (least > available + swap_bytes() && has_built_in_engine(config)) {
     diagnostics.refuse(

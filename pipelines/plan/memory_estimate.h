@@ -13,7 +13,7 @@ namespace troupe {
 
 struct ProcessEstimate {
   NodePlan process;
-  MemoryEstimate memory;  ///< The host's.
+  MemoryEstimate memory;  ///< Host memory.
   std::map<std::int64_t, MemoryEstimate> gpus;
 };
 
@@ -27,20 +27,21 @@ struct RunEstimate {
   std::vector<ProcessEstimate> processes;  ///< The controller's, then each node.
   std::map<std::string, MemoryEstimate> hosts;
   std::map<std::pair<std::string, std::int64_t>, GpuEstimate> gpus;  ///< By host and number.
-  /// In place of `auto`, if a generator shares a GPU whose size is known.
+  /// Replaces `generator.kv_cache_gb: auto`, if a generator shares a GPU whose size is known.
   std::optional<double> kv_cache_gb;
 };
 
 /// On CPUs, the KV cache's automatic budget assumes hosts like this one.
 RunEstimate estimate_run(const RunPlan& plan);
 
-/// True if all that the estimate reads is sound, even if the weights are missing or do not fit.
+/// True if all the estimate's inputs are valid, even if the weights are missing or do not fit.
 bool can_estimate(const RunPlan& plan, const Diagnostics& diagnostics);
 
 /// The config as the workers get it, with what the estimate has decided in place of `auto`.
 Config workers_config(const RunPlan& plan);
 
-/// Settles `engine: auto`: a trainer is sharded if a GPU of its own, or this host, could not hold the run otherwise.
+/// Resolves `engine: auto`: a trainer is sharded (FSDP) if one of its GPUs, or this host, could not hold the run
+/// otherwise.
 void choose_engines(RunPlan& plan);
 
 /// Refuses a run that a GPU, this machine's memory or this Slurm allocation cannot hold, and warns of one that may not

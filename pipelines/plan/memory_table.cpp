@@ -19,7 +19,7 @@ std::string describe_slots(const NodePlan& process) {
   return fmt::format("{}", fmt::join(slots, ", "));
 }
 
-/// On CPUs, only those that a pool lists.
+/// On CPUs, devices are shown only if a pool lists them.
 std::string describe_devices(const ClusterConfig& cluster, const NodePlan& process) {
   for (const WorkerSlot& slot : process.slots) {
     if (!slot.devices.empty() && lists_devices(cluster, slot.role))

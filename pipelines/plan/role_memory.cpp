@@ -15,13 +15,13 @@ namespace troupe {
 namespace {
 
 constexpr std::int64_t fp32 = 4;
-/// The head scores so many logits at a time, as in engines/training/head_pass.cpp.
+/// The head computes this many logits at a time, as in engines/training/head_pass.cpp.
 constexpr std::int64_t cpu_chunk_logits = std::int64_t{1} << 25;
 constexpr std::int64_t gpu_chunk_logits = 4 * cpu_chunk_logits;
 /// ATen's softmax, entropy and their gradients each take a chunk's worth, where Troupe's kernels work in place.
 constexpr std::int64_t reference_logit_copies = 6;
 constexpr std::size_t measured_prompts = 1000;
-/// The one that computes, and the one that is fetched meanwhile.
+/// FSDP holds two all-gathered layers: the one that computes, and the one that is prefetched.
 constexpr std::int64_t gathered_layers = 2;
 
 std::int64_t reward_parameters(const RewardSettings& reward) {
@@ -123,7 +123,8 @@ class Estimator {
     device.activations = activations(layout.architecture, settings);
 
     (settings.offload == Offload::none ? device : memory.host).moments = 2 * own;
-    // Only the first team of replicas is read for a checkpoint. A host's total needs the mean, and a GPU the most.
+    // Without FSDP, a checkpoint reads only the first tensor-parallel group. A host's total needs the mean over the
+    // ranks, and a GPU the maximum.
     const std::int64_t saved = sharded && !adapts() ? own : own * tp_size / settings.workers;
     memory.host.copies = 2 * saved;
     if (settings.offload == Offload::all && hardware_.on_gpu()) {
@@ -170,7 +171,7 @@ class Estimator {
            fp32 * logits * (form.cpu_kernels ? 1 : reference_logit_copies);
   }
 
-  /// The gathered keys and values of the layer at work, with their gradients, when responses are so short that prompts
+  /// The gathered keys and values of the current layer, with their gradients, when responses are so short that prompts
   /// fill a micro-batch.
   [[nodiscard]] std::int64_t attending_keys(const HeadShape& heads, std::int64_t tokens, std::int64_t groups) const {
     const std::int64_t responses = plan_.sft.train ? 1 : rollout_.samples_per_prompt;

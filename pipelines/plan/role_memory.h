@@ -16,13 +16,13 @@ struct MemoryEstimate {
   std::int64_t gradients = 0;
   std::int64_t moments = 0;
   std::int64_t reference = 0;
-  std::int64_t copies = 0;  ///< Of weights on their way or pinned, and of what a checkpoint is writing.
+  std::int64_t copies = 0;  ///< Weights in transfer or pinned, and the state that a checkpoint is writing.
   std::int64_t activations = 0;
   std::int64_t kv_cache = 0;
   std::int64_t program = 0;
-  std::int64_t released = 0;  ///< So much of the above leaves a GPU while the generators have their turn.
+  std::int64_t released = 0;  ///< How much of the above is offloaded from the GPU while the generators sample.
 
-  /// What it holds however short the samples are, and whatever is tuned.
+  /// The memory needed however short the samples are, and whatever is tuned.
   [[nodiscard]] std::int64_t least() const { return weights + gradients + moments + reference; }
   [[nodiscard]] std::int64_t without_kv_cache() const { return least() + copies + activations + program; }
   [[nodiscard]] std::int64_t peak() const {
@@ -35,7 +35,7 @@ struct MemoryEstimate {
 /// What one worker holds.
 struct RoleMemory {
   MemoryEstimate device;  ///< On each of its devices. Its KV cache is what every response in flight would fill.
-  MemoryEstimate host;    ///< Besides, in host memory.
+  MemoryEstimate host;    ///< In host memory, on top of that.
   std::string base;       ///< Names the frozen weights under an adapter, which the roles of a process share.
   std::int64_t base_bytes = 0;
   std::int64_t least_kv_cache = 0;  ///< For one response.

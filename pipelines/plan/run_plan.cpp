@@ -148,7 +148,7 @@ class Planner {
     return std::ranges::any_of(keys, [&](const std::string& key) { return diagnostics_.refused("data." + key); });
   }
 
-  /// This starts a Python script, which stays only if this process is the one that scores.
+  /// This starts a Python script, which keeps running only if this process is the one that scores.
   void learn_needed_columns() {
     const auto add = [this](const std::vector<std::string>& names) {
       needed_columns_.insert(names.begin(), names.end());
@@ -161,7 +161,8 @@ class Planner {
       });
     }
     if (!environment.is_on() || diagnostics_.refused("environment")) return;
-    // This also checks it, which the config's rules cannot: other hosts apply them, and need not have the command.
+    // Making the environment also checks it. The config's rules cannot: other hosts apply them too, and need not have
+    // the command.
     attempt(environment.kind == "command" ? "environment.command" : "environment.options",
             [&] { add(environments().make(environment.kind, environment)->needed_columns()); });
   }

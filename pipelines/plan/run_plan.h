@@ -31,7 +31,7 @@ struct OpenModel {
 OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head head = Head::policy,
                              const std::string& base_commit = {});
 
-/// What a run needs besides the weights. It is whole only if planning refused nothing.
+/// What a run needs besides the weights. It is complete only if planning refused nothing.
 struct RunPlan {
   Config config;
   OpenModel policy;

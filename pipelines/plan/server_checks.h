@@ -8,10 +8,10 @@
 
 namespace troupe {
 
-/// Why a server cannot use this folder. It can use that of an earlier server.
+/// Why a server cannot use this folder. An earlier server's folder is fine.
 std::optional<std::string> server_folder_problem(const std::filesystem::path& path);
 
-/// What the config names on this machine: the folder, the key and any allocation.
+/// Checks what the config needs of this machine: the folder, the API key and any Slurm allocation.
 void check_server(const Config& config, Diagnostics& diagnostics);
 
 }  // namespace troupe

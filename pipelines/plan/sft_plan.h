@@ -11,7 +11,7 @@ void plan_examples(RunPlan& plan, Purpose purpose, Diagnostics& diagnostics);
 
 SftSettings sft_settings(const Config& config);
 
-/// For `troupe check`: the steps, and the first example as the model sees it, with what is learnt of it.
+/// For `troupe check`: the steps, and the first example as the model sees it, with the parts that carry a loss.
 std::string describe_examples(const RunPlan& plan);
 
 }  // namespace troupe

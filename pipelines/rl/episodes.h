@@ -32,9 +32,9 @@ class Episodes {
   /// The id under which the generator knows an episode's turns. It is odd.
   static std::uint64_t id_of(std::uint64_t group, std::size_t sample);
 
-  /// Plays an episode for each of the request's draws, and keeps `episodes` up to date after every turn. It holds none,
-  /// or those of a checkpoint, of which one at least is not done. It and `prompt` must live until the reply.
-  /// Throws RoleError, later, for an environment that keeps failing.
+  /// Plays an episode for each of the request's draws, and keeps `episodes` up to date after every turn. `episodes`
+  /// starts empty, or with a checkpoint's episodes, of which at least one is not done. It and `prompt` must live until
+  /// the reply. Throws RoleError, later, for an environment that keeps failing.
   Reply<Done> play(Roles& roles, const Prompt& prompt, GenerateRequest request, std::vector<Episode>& episodes);
 
   [[nodiscard]] const EnvironmentSettings& settings() const { return rules_->environment; }
@@ -42,7 +42,7 @@ class Episodes {
   /// How many calls the environments have yet to answer.
   [[nodiscard]] std::int64_t calls() const { return calls_; }
 
-  /// Of episodes that started again because their environment failed, since the last call.
+  /// The episodes that restarted because their environment failed, since the last call.
   Failures take_restarts() { return std::exchange(restarts_, {}); }
 
  private:

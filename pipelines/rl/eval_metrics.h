@@ -31,7 +31,7 @@ class EvalMetrics {
     [[nodiscard]] double value() const { return total / count; }
   };
 
-  /// Under one rule for what passes.
+  /// Accuracy and pass@k under one rule for what counts as a pass.
   struct Passes {
     Mean accuracy;
     std::map<std::int64_t, Mean> at_k;  ///< Empty with one sample a prompt.

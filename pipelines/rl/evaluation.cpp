@@ -16,7 +16,8 @@ namespace {
 /// Keeps evaluation's random streams apart from training's.
 constexpr std::uint64_t evaluation_stream = 0x6576616c;
 
-/// Takes scored prompts as they arrive, and sums and reports them in order, so that no digit depends on the arrival.
+/// Takes scored prompts as they arrive, and sums and reports them in order, so that rounding does not depend on the
+/// order of arrival.
 class OrderedResults {
  public:
   OrderedResults(const std::vector<EvalSource>& sources, Version version, RunObserver& observer)
@@ -99,8 +100,8 @@ GenerateRequest Evaluation::request_for(std::size_t source, std::size_t row, con
   // Training's ids are even.
   const std::uint64_t id =
       random_bits({evaluation_stream, static_cast<std::uint64_t>(weights.version), source, row}) | 1U;
-  // It goes ahead of every untrained step, to let go of its version soon. By waiting for that version to be installed,
-  // it lets the engine use one copy of the weights for both.
+  // The request has priority over every untrained step, so that its version is unpinned soon. It waits for that version
+  // to be installed, so that evaluation and training rollouts share one copy of the weights.
   GenerateRequest request{.sample = {.id = id, .priority = weights.version, .sampling = settings_.sampling},
                           .min_version = weights.version,
                           .pinned = weights};

@@ -36,7 +36,7 @@ class Evaluation {
   std::uint64_t seed_;
   std::vector<EvalSource> sources_;
   std::shared_ptr<Episodes> episodes_;
-  BackgroundTasks rollouts_;  ///< Not `measure`'s own, since the last of them is still running when that returns.
+  BackgroundTasks rollouts_;  ///< Not local to `measure`, since the last rollout is still running when that returns.
 };
 
 /// Evaluates given weights as a run's first evaluation would, and trains nothing.

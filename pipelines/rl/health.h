@@ -58,7 +58,7 @@ class Health {
   RunObserver* observer_;
   bool compares_siblings_;
   HealthStreaks streaks_;
-  std::int64_t unscored_streak_ = 0;  ///< A run that resumes starts it afresh, since its reward may have been mended.
+  std::int64_t unscored_streak_ = 0;  ///< A run that resumes starts it afresh, since its reward may have been fixed.
   std::map<std::string, FailureCounts> failures_;
 };
 

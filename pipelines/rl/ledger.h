@@ -27,7 +27,7 @@ struct LedgerCounts {
   [[nodiscard]] std::int64_t in_flight() const { return issued + finished + scored; }
 };
 
-/// Of a group that is neither trained nor filtered.
+/// The state of a group that is neither trained nor filtered.
 enum class GroupState : std::uint8_t { issued, finished, scored };
 
 struct LedgerEntry {
@@ -80,7 +80,7 @@ class Ledger {
 
   [[nodiscard]] LedgerCounts counts() const;
 
-  /// Of a step that is not yet trained.
+  /// The counts of a step that is not yet trained.
   [[nodiscard]] LedgerCounts counts(std::int64_t step) const;
   [[nodiscard]] FilteredGroups filtered(std::int64_t step) const;
 

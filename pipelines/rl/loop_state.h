@@ -19,7 +19,7 @@ struct RolloutState {
   LedgerRecord ledger;
   std::map<std::int64_t, Rollout> work;  ///< By position, for every untrained group.
 
-  /// These have every untrained group scored again, or sampled again.
+  /// After these, every untrained group is scored again, or sampled again.
   void forget_scores();
   void forget_responses();
 };
@@ -34,9 +34,9 @@ struct LoopState {
 /// As JSON of format 1, with the settings that give it its meaning. `prompts` is how many the data has.
 std::string write_loop_state(const LoopState& state, const RlSettings& settings, std::int64_t prompts);
 
-/// Fits the state of `step` to `settings`: responses that they could not have given are forgotten, and so is a steered
-/// rate if `policy.lr` has changed. Throws InputError for damage, and for settings that would reorder the prompts.
-/// Without `prompts`, their number may have changed.
+/// Fits the state of `step` to `settings`: responses that they could not have given are forgotten, and so is a learning
+/// rate that a user set, if `policy.lr` has changed. Throws InputError for damage, and for settings that would reorder
+/// the prompts. Without `prompts`, their number may have changed.
 LoopState read_loop_state(const std::string& text, std::int64_t step, const RlSettings& settings,
                           std::optional<std::int64_t> prompts);
 

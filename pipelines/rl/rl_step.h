@@ -21,7 +21,8 @@ class RlStep {
   [[nodiscard]] bool has_all_groups() const { return batch_.is_whole(); }
   ResponseRange add(const ScoredGroups& groups) { return batch_.add(groups); }
 
-  /// First runs the forward passes that they or the loss need: values, and proximal and reference log-probabilities.
+  /// First runs the forward passes that the advantages or the loss need: values, and proximal and reference
+  /// log-probabilities.
   Task<> compute_advantages(ResponseRange range);
 
   /// With one update a step and no whitening, no response's loss depends on groups that come later.
@@ -34,7 +35,7 @@ class RlStep {
 
   [[nodiscard]] bool changed_policy() const { return trains_policy_ && learners_.back().changed_weights(); }
 
-  /// Adds the trainers' and the penalties' metrics, and gives up the samples.
+  /// Adds the trainers' and the penalties' metrics, and returns the samples.
   std::vector<TrainedSample> finish(Metrics& metrics) &&;
 
  private:
@@ -46,7 +47,7 @@ class RlStep {
   bool trains_policy_;
   bool penalises_reward_ = false;
   std::vector<Learner> learners_;    ///< The critic's, then the policy's.
-  std::vector<Trainer> forwarding_;  ///< Those whose outputs are needed before the update.
+  std::vector<Trainer> forwarding_;  ///< The trainers whose forward pass is needed before the update.
   StepBatch batch_;
 };
 

@@ -9,7 +9,8 @@
 namespace troupe {
 namespace {
 
-/// Episodes differ in whether their last turn began in a think block, so each turn says so and the prompt does not.
+/// Episodes differ in whether their last turn began in a think block, so the <think> tag is kept in each turn and cut
+/// from the prompt.
 ScoreRequest last_turns_request(const Prompt& prompt, const Rollout& rollout, ScoreContext context) {
   ScoreRequest request = score_request(prompt, rollout.responses, context);
   if (trimmed(request.prompt).ends_with("<think>")) request.prompt.resize(request.prompt.rfind("<think>"));
@@ -49,7 +50,7 @@ Task<> score(Roles& roles, const Episodes* episodes, const Prompt& prompt, Score
     const GroupScores last_turns = co_await roles.score(last_turns_request(prompt, rollout, context));
     std::ranges::transform(scores, last_turns.scores, scores.begin(), add_last_turn_score);
   } else {
-    // The scheduler must not hear of the scores within the call that started this task.
+    // Yields once: `on_scored` must not run inside the scheduler's call that started this task.
     const Reply<Done> later = roles.in_background([] {});
     co_await later;
   }

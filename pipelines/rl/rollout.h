@@ -18,7 +18,7 @@ struct Rollout {
   std::vector<Response> responses;  ///< Empty, or one for each sample. A resumed run's may be half generated.
   std::vector<Score> scores;
   std::vector<Episode> episodes;  ///< With an environment. They hold the responses until all are done.
-  std::int64_t segments = 0;      ///< How many a deterministic run has sampled.
+  std::int64_t segments = 0;      ///< How many segments of tokens a deterministic run has sampled.
   Version round = -1;             ///< The version that sampled the last of them.
 };
 

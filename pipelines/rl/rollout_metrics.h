@@ -28,7 +28,7 @@ class RolloutMetrics {
   RolloutScheduler* scheduler_;
   Episodes* episodes_;
   Health* health_;
-  GeneratorUsage usage_;  ///< When the last step ended.
+  GeneratorUsage usage_;  ///< As of the end of the last step.
 };
 
 }  // namespace troupe

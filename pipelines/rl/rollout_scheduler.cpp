@@ -20,8 +20,8 @@ std::uint64_t id_of(std::int64_t position) {
   return 2 * static_cast<std::uint64_t>(position);
 }
 
-/// Each switch of version computes a response's KV cache again, so there are few. Equal segments keep short the end of
-/// a round, when only the longest responses are left.
+/// Each change of version repeats a response's prefill, so there are few segments. Equal segments shorten the tail of a
+/// round, when only the longest responses are left.
 std::int64_t segment_tokens(const RolloutSettings& rollout) {
   constexpr std::int32_t short_response = 256;
   const std::int64_t segments =
@@ -151,7 +151,8 @@ RolloutState RolloutScheduler::state() const {
 Task<RolloutState> RolloutScheduler::capture(Roles& roles, std::int64_t step) const {
   RolloutState captured = state();
   PartialGroups partial = co_await roles.partial_groups();
-  // Groups that finished meanwhile are in neither, so a newer state is better for as long as it is of the same step.
+  // Groups that finished meanwhile are in neither `captured` nor `partial`, so the state is read again if it is still
+  // of the same step.
   if (ledger_.record().trained_steps == step) captured = state();
   add_partial_groups(captured, std::move(partial));
   co_return captured;

@@ -22,7 +22,7 @@ namespace troupe {
 
 class Episodes;
 
-/// Who has a group at the moment.
+/// Where a group is at the moment.
 enum class Holder : std::uint8_t { scheduler, generator, reward };
 
 struct IssuedGroup {
@@ -32,36 +32,36 @@ struct IssuedGroup {
   Holder holder = Holder::scheduler;
 };
 
-/// The scheduler keeps them until their step is trained, since a checkpoint may need them.
+/// The scheduler owns the groups until their step is trained, since a checkpoint may need them.
 using ScoredGroups = std::vector<const IssuedGroup*>;
 
 /// Decides which groups are sampled and scored when, and holds them until their step is trained. It keeps the generator
 /// as far ahead of the trainer as the staleness bound allows, and sends no message itself.
 ///
-/// A group of step s starts only under version s - 1 - S or newer, and versions only rise. So no token can be staler
-/// than S however long it waits, and no group is ever dropped for its age.
+/// A group of step s starts only under version s - 1 - S or newer, where S is `max_staleness`, and versions only rise.
+/// So no token can be staler than S however long it waits, and no group is ever dropped for its age.
 ///
 /// A deterministic run samples in rounds. In round v every unfinished group gets one more segment of tokens, pinned to
 /// version v. The round opens once that version is published and the round before has no work left. An episode is
 /// played whole in one round.
 class RolloutScheduler {
  public:
-  /// Gives a group to its `holder`. Whoever does so calls `on_sampled` or `on_scored` later, never within this call.
+  /// Sends a group to its `holder`. The pipeline calls `on_sampled` or `on_scored` later, never within this call.
   using RollOut = std::function<void(IssuedGroup&)>;
 
   /// `episodes` is null without an environment. Throws InputError if there are no prompts.
   RolloutScheduler(const RlSettings& settings, std::shared_ptr<const PromptSource> prompts, RollOut roll_out,
                    std::shared_ptr<const Episodes> episodes = nullptr);
 
-  /// Before the first `issue`.
+  /// Call it before the first `issue`.
   void restore(RolloutState state);
 
   /// Issues the groups that may start under `weights`, which must have been published.
   void issue(const WeightSnapshot& weights);
 
-  /// For a group that the generator is to have. It lacks only the prompt.
+  /// The generator's request for a group, complete except for the prompt.
   [[nodiscard]] GenerateRequest request_for(const IssuedGroup& group) const;
-  /// True if the group is now the reward's. Otherwise it has more segments to come, in later rounds.
+  /// True if the group is ready to be scored. Otherwise it has more segments to come, in later rounds.
   [[nodiscard]] bool on_sampled(IssuedGroup& group);
   /// The group is gone afterwards if it is filtered.
   void on_scored(IssuedGroup& group);
@@ -77,7 +77,7 @@ class RolloutScheduler {
   /// Frees the groups of `step`, and adds to `metrics` what it filtered and how long it waited.
   void mark_trained(std::int64_t step, Metrics& metrics);
 
-  /// Groups that were taken are in it until their step is trained.
+  /// Includes the groups that `take` returned, until their step is trained.
   [[nodiscard]] RolloutState state() const;
 
   /// The state after `step`, with the generator's half-generated responses. It reads the state before it first waits.
@@ -89,7 +89,7 @@ class RolloutScheduler {
   /// What `take` or `settle` waits for, such as "3 groups of step 12 from the generator"; empty if neither waits.
   [[nodiscard]] std::string awaited() const;
 
-  /// Of responses that could not be scored, since the last call, in filtered groups too.
+  /// The responses that could not be scored, since the last call, in filtered groups too.
   Failures take_grader_errors() { return std::exchange(grader_errors_, {}); }
 
  private:
@@ -122,13 +122,14 @@ class RolloutScheduler {
   std::optional<WeightSnapshot> next_round_;  ///< Published, but not yet open.
 
   // Where the round's two scans of `groups_` go on from. Starting over at each answer would take quadratic time.
-  std::int64_t worked_off_ = 0;               ///< No group before this position has work left in the round.
-  std::optional<std::int64_t> early_scored_;  ///< Nor is one early and unscored. Empty once the early ones are taken.
+  std::int64_t worked_off_ = 0;  ///< No group before this position has work left in the round.
+  /// No group before this position is early (see `ready`) and unscored. Empty once the early groups are taken.
+  std::optional<std::int64_t> early_scored_;
 
   Signal changed_;
   std::optional<std::int64_t> awaited_step_;
   std::optional<Stopwatch> reward_wait_;
-  double reward_wait_seconds_ = 0.0;  ///< The part of the next in which only the reward was awaited.
+  double reward_wait_seconds_ = 0.0;  ///< The part of `take_seconds_` in which only the reward was awaited.
   double take_seconds_ = 0.0;         ///< Spent in `take` during this step.
   Failures grader_errors_;
 };

@@ -69,7 +69,7 @@ bool has_equal_rewards(Samples samples) {
   return std::ranges::adjacent_find(rewarded, std::ranges::not_equal_to(), reward) == rewarded.end();
 }
 
-/// Among the groups that have a reward.
+/// The fraction of groups with equal rewards, among the groups that have any.
 double uniform_fraction(Samples samples, std::size_t group_size) {
   double groups = 0.0;
   double uniform = 0.0;
@@ -107,7 +107,7 @@ void count_verdicts(Samples samples, Metrics& metrics) {
   }
 }
 
-/// Each mean is over the scores that have the name. One that Troupe uses itself goes under reward/extra/.
+/// Each mean is over the scores that have the name. A name that Troupe uses itself goes under reward/extra/.
 void add_reward_metrics(Samples samples, Metrics& metrics) {
   std::map<std::string, Moments> extras;
   for (const TrainedSample& sample : with_rewards(samples)) {

@@ -22,7 +22,7 @@ struct ResponseRange {
 
 struct WeightedBatch {
   TrainingBatch batch;
-  double denominator = 0.0;  ///< Its part of the update's.
+  double denominator = 0.0;  ///< This batch's part of the update's loss denominator.
 };
 
 /// The samples of one step, from their arrival to the batches that the trainers are sent. Sizes and ranges leave out
@@ -59,7 +59,7 @@ class StepBatch {
   /// Adds the metrics of the penalties and of the staleness mask, for those that are on.
   void report(Metrics& metrics) const;
 
-  /// All of them, those that abstained included, in the ledger's order.
+  /// All the samples, those that abstained included, in the ledger's order.
   std::vector<TrainedSample> take_samples() &&;
 
  private:

@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// Those that EventFile wrote, oldest first.
+/// The files that EventFile wrote, oldest first.
 std::vector<std::filesystem::path> event_files_in(const std::filesystem::path& folder);
 
 /// Scalars for TensorBoard. Calls throw std::system_error.

@@ -39,7 +39,7 @@ fs::path last_launch_file(const fs::path& folder) {
   return fs::is_regular_file(folder / run_launch_file, ignored) ? folder / run_launch_file : folder / run_config_file;
 }
 
-/// Whether `key` is given in a file that has changed since the launch in `folder`, for all that can be told.
+/// Whether `key` is given in a file that may have changed since the launch in `folder`.
 bool may_be_edited(const std::string& key, const fs::path& folder, const Config& config, const Config& earlier) {
   const auto place = config.places.find(key);
   if (place == config.places.end()) return false;
@@ -145,7 +145,7 @@ Config read_resumed_config(const fs::path& file, const std::vector<std::string>&
     remembered = fs::exists(folder / run_overrides_file) ? read_remembered(folder, earlier, diagnostics)
                                                          : infer_overrides(folder, given, earlier);
   }
-  // The run's own config.yaml has them already, and what was edited there must count.
+  // The run's own config.yaml has the overrides already, and what was edited there must count.
   if (!is_same_file(file, folder / run_config_file)) {
     entries.insert(std::ranges::find(entries, std::string(command_line_place), &Entry::place), remembered.begin(),
                    remembered.end());

@@ -18,8 +18,8 @@ void remember_launch(const std::filesystem::path& folder, const Config& config);
 /// The resolved config of the last launch, whatever has been edited since. Empty if there was none.
 std::string last_launch_config(const std::filesystem::path& folder);
 
-/// As `read_config`, with what earlier launches in its `run.dir` left to be remembered. It refuses another kind of
-/// run's folder, and a starting model among the run's own checkpoints.
+/// As `read_config`, with the overrides and hub commits that earlier launches recorded in its `run.dir`. It refuses
+/// another kind of run's folder, and a starting model among the run's own checkpoints.
 Config read_resumed_config(const std::filesystem::path& file, const std::vector<std::string>& overrides,
                            Diagnostics& diagnostics);
 

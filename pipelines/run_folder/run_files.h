@@ -12,7 +12,8 @@
 /// Files that a run has for as long as it lasts.
 namespace troupe {
 
-/// While it lives, whatever is logged is also appended to a file. No other thread may log as it comes or goes.
+/// While it lives, whatever is logged is also appended to a file. No other thread may log while it is constructed or
+/// destroyed.
 class LogFile {
  public:
   LogFile(const std::filesystem::path& path, const std::vector<std::string>& earlier_warnings);
@@ -24,7 +25,8 @@ class LogFile {
   spdlog::sink_ptr sink_;
 };
 
-/// The keys of this launch, which only their owner can read. Those of an earlier launch go, even if there are none now.
+/// The file of this launch's encryption keys, which only its owner can read. An earlier launch's file is removed, even
+/// if this launch has no keys.
 class KeysFile {
  public:
   KeysFile(std::filesystem::path path, const std::optional<RunKeys>& keys);

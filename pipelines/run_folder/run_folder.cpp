@@ -27,8 +27,8 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return {fs::directory_iterator(folder, ignored), fs::directory_iterator()};
 }
 
-/// What a launch that failed or is queued has left does not count, nor what `troupe eval` has, so that their config
-/// still trains.
+/// Ignores the files of a launch that failed or is queued, and those of `troupe eval`, so that the same config can
+/// still train here.
 bool is_vacant(const fs::path& path) {
   return std::ranges::all_of(entries_of(path), [](const fs::path& entry) {
     const fs::path name = entry.filename();

@@ -58,8 +58,8 @@ class RunFolder {
   [[nodiscard]] std::filesystem::path tensorboard() const { return path_ / "tensorboard"; }
   [[nodiscard]] std::filesystem::path keys() const { return path_ / "keys.json"; }
 
-  /// Takes back a new run that trained and saved nothing, so that its command works again, and gives up the folder.
-  /// Other people's files stay, and so do the logs if a node wrote any. Any other run is left alone.
+  /// Removes the files of a new run that trained and saved nothing, so that the same command works again, and unlocks
+  /// the folder. Other people's files stay, and so do the logs if a node wrote any. Any other run is left alone.
   void discard();
 
  private:

@@ -17,7 +17,7 @@ namespace troupe {
 /// One line of JSON, with `step` first if there is one. A value that is not finite becomes null.
 std::string metrics_json(std::optional<std::int64_t> step, const Metrics& metrics);
 
-/// Its inverse, with `step` as one more metric and NaN for null. Empty for anything but an object.
+/// The inverse of `metrics_json`, with `step` as one more metric and NaN for null. Empty for anything but an object.
 Metrics parse_metrics(const std::string& line);
 
 /// Writes metrics.jsonl, the samples and tensorboard/, and passes every event on to `next`. A failed write throws.
@@ -55,9 +55,9 @@ class RunRecorder final : public RunObserver {
   bool tensorboard_;
   std::optional<EventFile> events_;
   std::optional<StepLine> last_row_;
-  std::int64_t rewound_to_ = -1;  ///< Until an evaluation's samples come.
+  std::int64_t rewound_to_ = -1;  ///< Reset when an evaluation's samples arrive.
 
-  mutable std::mutex mutex_;  ///< For the rest.
+  mutable std::mutex mutex_;  ///< Guards the members below.
   std::optional<AppendFile> eval_samples_;
   Metrics initial_;  ///< The first evaluation, which joins step 1's row so that every row is a step.
   std::map<std::int64_t, Metrics> evaluations_;

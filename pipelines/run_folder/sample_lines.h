@@ -11,11 +11,11 @@ namespace troupe {
 /// The lines of samples.jsonl.
 std::string sample_lines(std::int64_t step, std::span<const TrainedSample> samples, bool with_tokens);
 
-/// Those of eval_samples.jsonl. A lone source has the empty name, and is written as "eval".
+/// The lines of eval_samples.jsonl. A lone source has the empty name, and is written as "eval".
 std::string eval_sample_lines(std::int64_t step, const std::string& source, std::span<const TrainedSample> samples,
                               bool with_tokens);
 
-/// As it is spelt in both.
+/// The finish reason, as both files spell it.
 const char* finish_name(Finish finish);
 
 }  // namespace troupe

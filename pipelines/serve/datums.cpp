@@ -121,12 +121,12 @@ std::vector<float> weights_of(const Datum& datum, const LossForm& form) {
   return weights;
 }
 
-/// A datum, whose places are counted as its tensors count them.
+/// A datum. A `place` is an index into its tensors.
 struct Sequence {
   const Datum* datum = nullptr;
   std::size_t index = 0;
   std::vector<float> weights;
-  std::size_t lead = 0;  ///< The places before the first with a weight.
+  std::size_t lead = 0;  ///< How many places come before the first nonzero weight.
 
   [[nodiscard]] std::size_t size() const { return weights.size(); }
   [[nodiscard]] const std::vector<float>& targets() const { return datum->tensors.at(target_tokens); }
@@ -159,7 +159,7 @@ class BatchFiller {
     plan_.pieces[sequence.index][0] = forward(sequence, sequence.size());
   }
 
-  /// They have the same lead.
+  /// Adds sequences that agree up to their first weighted token.
   void add_alike(const std::vector<Sequence>& alike) {
     const Sequence& first = alike.front();
     const std::size_t shared = alike.size() > 1 ? first.lead : 0;

@@ -9,12 +9,12 @@
 
 #include "messages/training.h"
 
-/// Between the datums of the Tinker API and a trainer's batches.
+/// Converts between the datums of the Tinker API and a trainer's batches.
 namespace troupe {
 
 struct Datum {
   std::vector<Token> input;
-  /// All of one length, R. They concern the tokens that follow the last R of the input.
+  /// All have one length, R. Their entries are for the next-token predictions at the last R positions of `input`.
   std::map<std::string, std::vector<float>> tensors;
 };
 
@@ -43,7 +43,7 @@ struct PassPlan {
   std::vector<std::array<Piece, 2>> pieces;
   LossSettings loss;
   bool has_loss = true;     ///< A forward pass may leave out the loss's inputs.
-  std::int64_t tokens = 0;  ///< That have a weight.
+  std::int64_t tokens = 0;  ///< How many tokens have a nonzero weight.
 
   [[nodiscard]] std::vector<std::vector<float>> outputs_by_datum(std::span<const float> of_unweighted,
                                                                  std::span<const float> of_weighted) const;

@@ -8,7 +8,7 @@
 #include "engines/algorithms/loss_outputs.h"
 #include "pipelines/serve/models.h"
 
-/// What each of a model's orders does.
+/// What each of a model's operations does.
 namespace troupe {
 namespace {
 

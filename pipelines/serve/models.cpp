@@ -38,7 +38,7 @@ bool Models::has_seen(const std::string& id, std::int64_t number) const {
 
 std::vector<std::pair<ModelInfo, std::int64_t>> Models::list() const {
   std::vector<std::pair<ModelInfo, std::int64_t>> all;
-  for (const Model& model : models_ | std::views::values) all.emplace_back(model.info, model.last_command);
+  for (const Model& model : models_ | std::views::values) all.emplace_back(model.info, model.last_operation_time);
   return all;
 }
 
@@ -50,7 +50,8 @@ void Models::create(const ModelInfo& info, const std::optional<LoadOperation>& s
         "the server already holds serve.max_models ({}) models; close a client, unload a model or raise that key",
         settings_.most));
   }
-  Model& model = models_[info.id] = {.info = info, .number = roles_.new_model(), .last_command = microseconds_now()};
+  Model& model =
+      models_[info.id] = {.info = info, .number = roles_.new_model(), .last_operation_time = microseconds_now()};
   const OnResult finish = [this, &model, on_result](Result result) {
     if (const auto* const problem = std::get_if<Problem>(&result)) remove(model, *problem);
     on_result(std::move(result));
@@ -75,7 +76,7 @@ void Models::submit(const std::string& id, std::int64_t number, ModelOperation o
   model.operations.add(number, {std::move(operation), std::move(on_result)});
   model.quiet = {};
   model.overstays.reset();
-  model.last_command = microseconds_now();
+  model.last_operation_time = microseconds_now();
   advance(model);
 }
 
@@ -90,7 +91,7 @@ void Models::advance(Model& model) {
       if (model.leaving) leave(model);
       return;
     }
-    // An order that fails at once throws. Any other finishes later, never within `run`.
+    // An operation that fails at once throws. Any other finishes later, never within `run`.
     const OnResult finish = [this, &model, on_result = next->on_result](Result result) {
       on_result(std::move(result));
       model.busy = false;

@@ -35,7 +35,7 @@ struct LoadOperation {
   bool optimizer = false;
 };
 
-/// A request that was refused still takes its turn.
+/// A request that was refused still uses up its sequence number.
 struct RefusedOperation {
   std::string cause;
   bool backward = false;  ///< It was to be part of the next step's batch.
@@ -44,7 +44,7 @@ struct RefusedOperation {
 using ModelOperation =
     std::variant<RefusedOperation, Pass, OptimizerSettings, SaveOperation, SamplerOperation, LoadOperation>;
 
-/// Of the models that had unsaved steps when the server began to stop. One that had diverged is no loss.
+/// Counts the models that had unsaved steps when the server began to stop. One that had diverged is no loss.
 struct ClosingTally {
   std::int64_t saved = 0;
   std::int64_t lost = 0;
@@ -53,41 +53,41 @@ struct ClosingTally {
 struct ModelsSettings {
   ModelLimits limits;
   std::int64_t most = 1;
-  std::int64_t last_step = 0;  ///< That the run folder has recorded.
+  std::int64_t last_step = 0;  ///< The last step that the run folder has recorded.
 };
 
-/// The models that a server's clients train. Each carries out its orders one at a time, by their numbers.
+/// The models that a server's clients train. Each carries out its operations one at a time, by their sequence numbers.
 class Models {
  public:
   Models(RoleClient& roles, const SavedModels& saved, Samplers& samplers, RunObserver& observer,
          ModelsSettings settings);
 
-  /// Also of models that have been unloaded. Those that take an id throw NotFound.
+  /// These also know models that have been unloaded. All but `contains` throw NotFound for an unknown id.
   [[nodiscard]] bool contains(const std::string& id) const { return models_.contains(id); }
   [[nodiscard]] const ModelInfo& info(const std::string& id) const { return find(id).info; }
   [[nodiscard]] bool has_seen(const std::string& id, std::int64_t number) const;
   [[nodiscard]] std::int64_t missing(const std::string& id) const { return find(id).operations.missing(); }
   [[nodiscard]] bool is_stuck(const std::string& id) const { return find(id).operations.is_stuck(); }
-  /// With the time of each one's last order.
+  /// With the time of each one's last operation.
   [[nodiscard]] std::vector<std::pair<ModelInfo, std::int64_t>> list() const;
 
   /// The id must be new. Throws InputError if there is no room.
   void create(const ModelInfo& info, const std::optional<LoadOperation>& start, const OnResult& on_result);
   void submit(const std::string& id, std::int64_t number, ModelOperation operation, OnResult on_result);
 
-  /// These wait for the orders that can run. `unload` is what a client asks for, and so saves nothing. The end of a
-  /// session first saves each model that has unsaved steps, and keeps it loaded while the disk refuses.
+  /// These wait for the operations that can run. `unload` is what a client asks for, and so saves nothing. The end of a
+  /// session first saves each model that has unsaved steps, and keeps it loaded while the disk write fails.
   void unload(const std::string& id, const Problem& reason, OnResult on_result);
   void end_session(const std::string& session, const Problem& reason);
   void retry_unloading();
 
-  /// Saves and unloads every model once its current order is done, and takes no more.
+  /// Saves and unloads every model once its current operation is done, and takes no more.
   void close(const Problem& reason, std::function<void()> then);
   [[nodiscard]] ClosingTally tally() const { return tally_; }
 
   void lose_all(const Problem& reason);
 
-  /// Fails the orders that have waited that long for an earlier one.
+  /// Fails the operations that have waited `seconds` for an earlier one.
   void abandon_gaps(double seconds);
 
  private:
@@ -96,7 +96,7 @@ class Models {
     OnResult on_result;
   };
 
-  /// Since the last optimiser step.
+  /// Totals since the last optimiser step.
   struct Sums {
     double loss = 0;
     std::int64_t tokens = 0;
@@ -109,15 +109,15 @@ class Models {
     std::int64_t number = 0;
     Sequencer<Queued> operations;
     bool busy = true;
-    bool has_stepped = false;           ///< Since it was made or loaded.
+    bool has_stepped = false;           ///< Since it was created, or loaded a checkpoint.
     std::optional<SavedPath> saved_as;  ///< A lasting checkpoint of its present state.
     std::optional<Problem> leaving;
     bool discarded = false;            ///< Its client has asked for it to be unloaded.
-    std::optional<Problem> overstays;  ///< Why it was leaving, when the disk refused to save it.
+    std::optional<Problem> overstays;  ///< Why it was being unloaded, when its save failed on disk.
     std::vector<OnResult> on_left;
     std::optional<Problem> gone;
     Stopwatch quiet;
-    std::int64_t last_command = 0;
+    std::int64_t last_operation_time = 0;
     Sums sums;
   };
 

@@ -37,7 +37,7 @@ using OnResult = std::function<void(Result)>;
 inline constexpr std::int64_t bytes_of_response = sizeof(Response);
 inline constexpr std::int64_t bytes_of_scored_token = sizeof(Token) + sizeof(float);
 
-/// About how much memory it takes.
+/// About how much memory a result takes.
 std::int64_t held_bytes(const Result& result);
 
 /// Every id that a server gives out starts with that of its session.

@@ -92,7 +92,7 @@ void RoleClient::ask(Send send, Then<Answer> then, OnProblem otherwise) {
     const Reply<Answer> reply = request(roles);
     reply.then(answer);
     reply.otherwise([fail](const Failure& failure) {
-      // A trainer is out of reach, which is for the cluster to mend.
+      // A trainer is out of reach, so the cluster must restart it.
       if (failure.kind == FailureKind::transfer) throw RoleError(role::policy, failure.cause, failure.kind);
       fail({.by_user = false, .text = failure.cause});
     });

@@ -28,8 +28,9 @@ struct Problem {
 
 using OnProblem = std::function<void(const Problem&)>;
 
-/// From the server's thread to the roles, by way of a driver on the controller's. It outlives controllers. Each call
-/// ends in one of its two callbacks, on the server's thread; what the first one throws goes to the second.
+/// Carries calls from the server's thread to the roles, through a driver on the controller's thread. It outlives
+/// controllers. Each call ends in one of its two callbacks, on the server's thread; what the first one throws goes to
+/// the second.
 class RoleClient {
  public:
   using Job = std::function<void()>;
@@ -58,22 +59,23 @@ class RoleClient {
   /// For work that blocks, such as a save.
   void in_background(Job job, Then<Done> then, OnProblem otherwise);
 
-  /// Told when the trainers have lost their models, before the open calls fail.
+  /// `listener` is called when the trainers have lost their models, before the open calls fail.
   void on_loss(std::function<void(const Problem&)> listener) { on_loss_ = std::move(listener); }
-  /// Told once that the server is to stop. The roles work on until it calls the job that it is given.
+  /// `listener` is called once, when the server is to stop. The roles work on until it calls the job that it is given.
   void on_wind_down(std::function<void(Job)> listener) { on_wind_down_ = std::move(listener); }
   void report_step(std::int64_t step) { step_ = step; }
 
   // The rest is for other threads.
 
-  /// For one controller. It calls `on_ready` once the roles can work.
+  /// Makes the driver for one controller. The driver calls `on_ready` once the roles can work.
   std::shared_ptr<Driver> make_driver(Job on_ready);
 
   void wind_down();
-  /// Stops once the listener has no more use for the roles.
+  /// A stop is requested on this token once the `on_wind_down` listener is done with the roles.
   [[nodiscard]] std::stop_token wound_down() const { return wound_down_.get_token(); }
 
-  /// After a controller has ended: fails every open call, and with `for_good` every later one. It waits for that.
+  /// After a controller has ended: fails every open call, and with `for_good` every later one. Blocks until the
+  /// server's thread has done so.
   void disconnect(const std::string& reason, bool for_good);
 
  private:

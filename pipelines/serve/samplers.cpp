@@ -15,7 +15,7 @@ namespace {
 /// What the protocol puts in the places of a row that was not scored.
 constexpr float no_logprob = -99999;
 
-void check_order(const SampleOperation& operation, ModelLimits limits) {
+void check_operation(const SampleOperation& operation, ModelLimits limits) {
   const SampleRequest& request = operation.request;
   const SamplingSettings& sampling = request.sampling;
   if (request.prompt.empty()) throw InputError("prompt has no tokens");
@@ -107,7 +107,7 @@ void Samplers::release(const std::function<bool(const Weights&)>& which, const P
 
 void Samplers::sample(const std::string& id, SampleOperation operation, OnResult on_result) {
   const std::shared_ptr<Weights> weights = find(id).weights;
-  check_order(operation, settings_.limits);
+  check_operation(operation, settings_.limits);
   ++weights->users;
   weights->last_use = ++uses_;
   queue_.push_back({session_of(id), weights, std::move(operation), std::move(on_result)});

@@ -18,10 +18,10 @@ struct SampleOperation {
   std::int32_t samples = 1;
   std::uint64_t seed = 0;
   std::int32_t max_tokens = 0;
-  std::optional<std::int64_t> scored_tokens;  ///< The prompt's last ones, if not all are wanted.
+  std::optional<std::int64_t> scored_tokens;  ///< How many of the prompt's last tokens to score, if not all.
 };
 
-/// The most memory that an order's result can take.
+/// The most memory that an operation's result can take.
 std::int64_t result_bytes(const SampleOperation& operation, ModelLimits limits);
 
 struct SamplerSettings {
@@ -42,7 +42,7 @@ class Samplers {
   /// From weights of `model` that exist only in memory.
   void adopt(const std::string& id, const std::string& model, WeightSnapshot snapshot);
 
-  /// These throw NotFound for an unknown id, and `sample` throws InputError for a bad order.
+  /// These throw NotFound for an unknown id, and `sample` throws InputError for a bad request.
   [[nodiscard]] const std::optional<std::string>& path_of(const std::string& id) const { return find(id).path; }
   void sample(const std::string& id, SampleOperation operation, OnResult on_result);
 

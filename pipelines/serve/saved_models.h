@@ -51,13 +51,13 @@ struct SavedEntry {
   std::int64_t time = 0;
   std::optional<std::int64_t> expires;
   std::string base;           ///< Which base it fits.
-  std::string base_checksum;  ///< Of that base's weights. The first release recorded none.
+  std::string base_checksum;  ///< The checksum of that base's weights. The first release recorded none.
   double alpha = 0;
 };
 
 std::int64_t microseconds_now();
 
-/// The checkpoints of a server's clients, each whole or absent whenever the server is killed. Safe on any thread.
+/// The checkpoints of a server's clients, each complete or absent whenever the server is killed. Safe on any thread.
 class SavedModels {
  public:
   /// Clears up after killed saves, and reads the whole base. `models` gives the base, the alpha and the seed.

@@ -35,12 +35,12 @@ class ServerRun {
   [[nodiscard]] const SavedModels& saved() const { return saved_; }
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_.path(); }
   [[nodiscard]] RunObserver& observer() { return recorder_; }
-  /// That an earlier server in this folder recorded.
+  /// The last step that an earlier server recorded in this folder.
   [[nodiscard]] std::int64_t last_step() const { return last_step_; }
 
-  /// Connects `roles` to the roles, until the server is stopped or they fail for good. A stop lets the line wind down
-  /// first. Whenever they fail, the models are lost. `on_ready` is called from another thread, each time that they have
-  /// started.
+  /// Connects `roles` to the actors, until the server is stopped or they fail for good. A stop lets `roles` wind down
+  /// first. Whenever the actors fail, the models are lost. `on_ready` is called from another thread, each time that
+  /// they have started.
   TrainResult run(RoleClient& roles, const std::stop_token& stop, const std::function<void()>& on_ready);
 
  private:

@@ -20,7 +20,7 @@ struct ExampleBatch {
 /// The last batch of an epoch may be smaller.
 std::int64_t steps_per_epoch(const ExampleSource& examples, std::int64_t batch_size);
 
-/// It follows from the step alone, so a checkpoint needs no place in the data.
+/// The batch follows from the step alone, so a checkpoint needs no position in the data.
 ExampleBatch batch_of_step(const ExampleSource& examples, const SftSettings& settings, std::int64_t step);
 
 }  // namespace troupe

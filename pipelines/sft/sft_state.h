@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// What a supervised run keeps in a checkpoint's loop.json. Its place in the data follows from the step.
+/// What a supervised run keeps in a checkpoint's loop.json. Its position in the data follows from the step.
 struct SftState {
   ShellState shell;
   std::int64_t skipped_streak = 0;

@@ -18,7 +18,7 @@ struct Meeting {
   std::atomic<int> saw_all = 0;
 };
 
-/// Starts the next actor, and keeps its thread until all have come.
+/// Starts the next actor, and keeps its thread until every actor is running.
 void attend(caf::event_based_actor* self, Meeting* meeting) {
   if (++meeting->entered < attendees) self->spawn(attend, meeting);
   const Stopwatch waiting;

@@ -49,14 +49,14 @@ TEST_CASE("a version crosses to each host once, in rounds that grow with the log
   }
   CHECK(crossings.size() == hosts);
   CHECK(std::set(crossings.begin(), crossings.end()).size() == hosts);
-  CHECK(rounds == 6);  // The hosts that have it triple five times, and then each passes it round.
+  CHECK(rounds == 6);  // The hosts that have the version triple five times, and then each shares it locally.
 }
 
 TEST_CASE("a slow generator holds back nobody, and skips to the newest version") {
   BroadcastPlan plan = plan_for(1, 2);
   plan.publish(offer(1));
   const Delivery slow = plan.start(0).at(0);
-  CHECK(plan.start(1).empty());  // Its neighbour hopes to share the transfer.
+  CHECK(plan.start(1).empty());  // The other generator on its host waits for that transfer.
 
   const Delivery neighbour = plan.start(BroadcastPlan::patience_seconds + 1).at(0);
   CHECK(neighbour.offer == offer(1));
@@ -74,7 +74,7 @@ TEST_CASE("a slow generator holds back nobody, and skips to the newest version")
   CHECK(plan.start(9).at(0).offer.version == 3);
 }
 
-TEST_CASE("after a failed transfer a generator rests, and then asks the trainer itself") {
+TEST_CASE("after a failed transfer a generator backs off, and then asks the trainer itself") {
   BroadcastPlan plan = plan_for(1, 2);
   plan.publish(offer(1));
   succeed(plan, plan.start(0).at(0), 1);

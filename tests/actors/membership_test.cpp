@@ -18,7 +18,7 @@ NodePlan plan(const std::string& role, std::int64_t rank = 0) {
   return {.name = role + "-" + std::to_string(rank), .host = "n1", .slots = {{.role = role, .rank = rank}}};
 }
 
-/// A cluster in simulated time, whose nodes come up at once and then beat.
+/// A cluster in simulated time, whose nodes come up at once and then send heartbeats.
 struct Cluster : Launcher, Membership::Listener {
   std::map<std::string, std::int64_t> launches;
   std::map<std::string, std::int64_t> ids;
@@ -37,7 +37,7 @@ struct Cluster : Launcher, Membership::Listener {
       for (const Join& join : std::exchange(arriving, {}))
         membership.mark_ready(ids[join.name] = membership.join(join).id);
       for (const auto& [name, id] : ids) {
-        if (!frozen.contains(name)) membership.hear({.node = id});
+        if (!frozen.contains(name)) membership.record_heartbeat({.node = id});
       }
     }
   }
@@ -54,7 +54,7 @@ struct Cluster : Launcher, Membership::Listener {
   void on_failure(const Failure& cause) override { failure = cause; }
 };
 
-TEST_CASE_METHOD(Cluster, "a node that beats is never taken for dead, however long the run takes no step") {
+TEST_CASE_METHOD(Cluster, "a node that sends heartbeats is never taken for dead, however long the run takes no step") {
   pass(3600);
   CHECK(membership.is_ready());
   for (const auto& [name, count] : launches) CHECK(count == 1);
@@ -70,7 +70,7 @@ TEST_CASE_METHOD(Cluster, "a frozen generator is started again within 10 s, and 
   CHECK(launches ==
         std::map<std::string, std::int64_t>{{"generator-0", 2}, {"policy-0", 1}, {"policy-1", 1}, {"critic-0", 1}});
   CHECK(rewinds == 0);
-  CHECK(membership.hear({.node = old}) == nullptr);
+  CHECK(membership.record_heartbeat({.node = old}) == nullptr);
   CHECK_THROWS_WITH(membership.join({.name = "generator-0", .launch = 1}), ContainsSubstring("another process"));
 }
 
@@ -84,7 +84,7 @@ TEST_CASE_METHOD(Cluster, "one dead rank starts every trainer again, and no gene
   CHECK(membership.is_ready());
 }
 
-TEST_CASE_METHOD(Cluster, "restarts are bounded unless the run gets further, and the first cause is the one told") {
+TEST_CASE_METHOD(Cluster, "restarts are bounded unless the run gets further, and the first cause is the one reported") {
   pass(1);
   for (Version version = 1; version <= 10; ++version) {
     exits = {{.name = "critic-0", .cause = "bad luck"}};
@@ -121,7 +121,7 @@ TEST_CASE_METHOD(Cluster, "a run goes on without a generator whose host stays do
   CHECK(failure);
 }
 
-TEST_CASE_METHOD(Cluster, "a node that never calls in ends the launch within 30 s") {
+TEST_CASE_METHOD(Cluster, "a node that never connects ends the launch within 30 s") {
   absent = {"policy-1"};
   pass(29);
   REQUIRE(failure);

@@ -74,7 +74,7 @@ TEST_CASE("another wire version is refused by name") {
                         ContainsSubstring("the controller " + std::to_string(wire_version + 1)));
 }
 
-TEST_CASE("strangers get nothing, and neither they nor garbage disturb a connection") {
+TEST_CASE("clients without the keys get nothing, and neither they nor garbage disturb a connection") {
   const Published published(true);
   NetworkActorSystem client(published.network);
   const caf::actor peer = client.connect(published.address);

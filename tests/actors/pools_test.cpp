@@ -47,7 +47,7 @@ struct Pooled {
   caf::scoped_actor self{actor_system.system()};
 };
 
-TEST_CASE_METHOD(Pooled, "work goes round a worker that is full, and what a lost one held is issued again once") {
+TEST_CASE_METHOD(Pooled, "work skips a full worker, and a lost worker's requests are sent again once") {
   add(0);
   auto held = score(100);
   wait_until([this] { return stuck.load(); });
@@ -61,7 +61,7 @@ TEST_CASE_METHOD(Pooled, "work goes round a worker that is full, and what a lost
   CHECK(scorers[1]->groups == 6);
 }
 
-TEST_CASE_METHOD(Pooled, "each of many requests that are out at once gets its own answer") {
+TEST_CASE_METHOD(Pooled, "each of many requests in flight at once gets its own answer") {
   pool = actor_system.add(spawn_reward_pool(actor_system.system(), /*capacity=*/300));
   std::vector<decltype(score(0))> requests;
   requests.reserve(500);

@@ -88,7 +88,7 @@ TEST_CASE_METHOD(StuckRun, "the controller notices that an actor has ended, and 
   CHECK_THAT(failure.cause, Catch::Matchers::ContainsSubstring("kill"));
 }
 
-TEST_CASE("standing orders hold from the first step") {
+TEST_CASE("an earlier controller's commands hold from the first step") {
   scripted::Run run;
   ActorSystem actor_system;
   Actors actors;

@@ -61,7 +61,7 @@ class Hosts {
   Hosts(const Hosts&) = delete;
   Hosts& operator=(const Hosts&) = delete;
 
-  /// Every host sees it. Daemons log to HOST-NAME.log here.
+  /// Every host sees this folder. Daemons log to HOST-NAME.log here.
   TempFolder shared;
 
   static std::string address(const std::string& host) {
@@ -118,7 +118,7 @@ class Hosts {
   void cut(const std::string& host) const { run("head", "ip link set to-" + host + " nomaster"); }
   void restore(const std::string& host) const { run("head", "ip link set to-" + host + " master eth0"); }
 
-  /// The live ones, daemons included.
+  /// The host's live processes, daemons included.
   [[nodiscard]] std::vector<pid_t> processes(const std::string& host) const {
     namespace fs = std::filesystem;
     const fs::path network = fs::read_symlink(fmt::format("/proc/{}/ns/net", keepers_.at(host)));

@@ -52,12 +52,13 @@ class Process {
   pid_t pid_ = 0;
 };
 
-/// The `setup` of a Process that Ctrl-Z can suspend, as a shell's job: the system ignores it in an orphaned group.
+/// The `setup` of a Process that Ctrl-Z can suspend, as a shell's job: the system ignores SIGTSTP in an orphaned
+/// process group.
 inline const std::string as_job =
     R"(set -- python3 -c 'import os, signal as s, sys; os.setpgid(0, 0); s.signal(s.SIGTSTP, s.SIG_DFL);)"
     R"( os.execvp(sys.argv[1], sys.argv[1:])' "$@")";
 
-/// Those that have `folder` as their working folder.
+/// The processes that have `folder` as their working folder.
 std::vector<pid_t> processes_in(const std::filesystem::path& folder);
 
 /// Fails the test only after a deadline that means a hang.

@@ -152,7 +152,7 @@ class Generator final : public InferenceEngine {
     for (std::size_t i = 0; i < group.responses.size(); ++i) {
       const Draw& draw = group.request.draws[i];
       Response& response = group.responses[i];
-      // After an observation it goes on for as long again.
+      // After an observation, the response grows by the same length again.
       const auto given = std::ranges::find(response.mask.rbegin(), response.mask.rend(), 0);
       const int wanted = static_cast<int>(response.mask.rend() - given) + length(group.request.prompt[0], draw.seed);
       const auto allowed = static_cast<std::size_t>(std::min(wanted, draw.max_new_tokens));

@@ -31,7 +31,8 @@ struct Run final : RunObserver {
   std::shared_ptr<Scorer> reward = std::make_shared<Scorer>();
   std::shared_ptr<Trainer> policy = std::make_shared<Trainer>("policy");
   std::shared_ptr<Trainer> critic;
-  Hook hook = [](const std::string&) {};  ///< Of every engine, and of "observer/step", ".../evaluation" and ".../row".
+  /// For every engine call, and for "observer/step", ".../evaluation" and ".../row".
+  Hook hook = [](const std::string&) {};
   std::stop_source stop;
   Checkpoints* checkpoints = nullptr;
   LiveRun live;
@@ -98,9 +99,9 @@ struct Run final : RunObserver {
 };
 
 /// "done", "stopped", or the failure as "role: cause".
-inline std::string ending_of(const TrainResult& outcome) {
-  if (outcome.ending == Ending::failed) return outcome.cause.role + ": " + outcome.cause.cause;
-  return outcome.ending == Ending::done ? "done" : "stopped";
+inline std::string ending_of(const TrainResult& result) {
+  if (result.ending == Ending::failed) return result.cause.role + ": " + result.cause.cause;
+  return result.ending == Ending::done ? "done" : "stopped";
 }
 
 inline std::vector<std::int64_t> numbers_of(const std::vector<Run::Step>& steps) {

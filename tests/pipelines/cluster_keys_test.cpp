@@ -29,7 +29,7 @@ cluster:
   setup: source ~/env.sh
 )";
 
-/// Each node as NAME HOST[:DEVICE]/NODES_ON_HOST, with +ROLE for each further seat.
+/// Each node as NAME HOST[:DEVICE]/NODES_ON_HOST, with +ROLE for each further slot.
 Texts layout(const Config& config) {
   Texts lines;
   for (const NodePlan& node : plan_nodes(config)) {

@@ -15,7 +15,7 @@ namespace troupe::testing {
 using Catch::Matchers::ContainsSubstring;
 using Texts = std::vector<std::string>;
 
-/// Three lines.
+/// Three lines long, which the tests' line numbers rely on.
 inline const std::string minimal_config = "run: {dir: out}\nmodel: {path: builtin:tiny}\ndata: {train: rows.jsonl}\n";
 
 inline std::string joined(const Texts& lines) {

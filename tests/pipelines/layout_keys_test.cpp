@@ -10,7 +10,7 @@ namespace {
 
 const std::string local = std::string(minimal_config) + "cluster: {launcher: local}\n";
 
-/// Each seat that computes as NAME HOST:GPUS, on hosts with `gpus` of them.
+/// Each slot that runs a model, as NAME HOST:GPUS, on hosts with `gpus` of them.
 Texts slots(const Config& config, std::int64_t gpus) {
   Texts lines;
   for (const NodePlan& node : plan_processes(config)) {
@@ -41,7 +41,7 @@ TEST_CASE_METHOD(ConfigFixture, "a layout that cannot be is refused by name") {
   CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("policy.engine: has no effect: one team"));
 }
 
-TEST_CASE_METHOD(ConfigFixture, "workers take their pools' GPUs, or else the host's in turn") {
+TEST_CASE_METHOD(ConfigFixture, "workers take their pools' GPUs, or else the host's in rotation") {
   const Config unlisted = accept(local, {"policy.workers=3", "generator.tensor_parallel=2"});
   CHECK(slots(unlisted, 8) == Texts{"policy-0 :0", "policy-1 :1", "policy-2 :2", "generator-0 :3,4"});
   CHECK(slots(unlisted, 2) == Texts{"policy-0 :0", "policy-1 :1", "policy-2 :0", "generator-0 :1,0"});
@@ -49,7 +49,7 @@ TEST_CASE_METHOD(ConfigFixture, "workers take their pools' GPUs, or else the hos
   CHECK(slots(accept(local, {"cluster={pools.a.devices: [2], place.generator: a}"}), 4) ==
         Texts{"policy-0 :3", "generator-0 :2"});
 
-  // No team spans hosts, and a generator takes what is still free.
+  // No tensor-parallel group spans hosts, and a generator takes what is still free.
   CHECK(slots(accept(local, {"cluster={launcher: ssh, pools.all: {hosts: [a, b], devices: [0, 1, 2, 3]}}",
                              "cluster.place={policy: all, generator: all}", "generator.tensor_parallel=2",
                              "policy={workers: 6, tensor_parallel: 2}"}),
@@ -148,7 +148,7 @@ TEST_CASE_METHOD(LargeModel, "a generator that shares its GPU gets the KV cache 
   CHECK(workers_config(plan({shared[0], shared[1], shared[2], "policy.offload=all"})).generator.kv_cache_gb > *beside);
 }
 
-TEST_CASE_METHOD(LargeModel, "settings are held against the model and the device") {
+TEST_CASE_METHOD(LargeModel, "settings are checked against the model and the device") {
   const std::vector<std::pair<Texts, std::string>> cases = {
       {{"policy={workers: 3, tensor_parallel: 3}"}, "policy.tensor_parallel: "},
       {{"generator.tensor_parallel=3"}, "generator.tensor_parallel: "},

@@ -124,7 +124,7 @@ TEST_CASE("a generator slower than the trainer yields responses that span versio
   CHECK(run.reward->groups == 2);
 }
 
-TEST_CASE("slow prompts keep their share") {
+TEST_CASE("slow prompts are trained as often as fast ones") {
   Run run;
   run.settings.steps = 10;
   run.settings.rollout.prompts_per_step = 4;
@@ -157,7 +157,7 @@ TEST_CASE("a stalled trainer stops the generator at the staleness bound") {
   CHECK(run.steps[2].metrics.at("offpolicy/staleness_max") == 2.0);
 }
 
-TEST_CASE("old versions are let go") {
+TEST_CASE("old versions are freed") {
   Run run;
   run.settings.steps = 30;
   run.settings.rollout.max_staleness = 0;

@@ -156,7 +156,7 @@ TEST_CASE("training goes on during a save, and the evaluation that it lacks is r
   CHECK(folder.checkpoints.size() == 2);
 }
 
-TEST_CASE("a paused run takes orders, and a steered rate outlives it") {
+TEST_CASE("a paused run takes commands, and a steered learning rate outlives it") {
   Folder folder;
   folder.add_evaluation(0);
   Launch launch(folder, 0);

@@ -17,7 +17,7 @@
 #include "pipelines/rl.h"
 #include "tests/helpers/scripted_engines.h"
 
-/// The RL driver on one thread, with a seeded choice of which role acts next.
+/// The RL pipeline on one thread, with a seeded choice of which role acts next.
 namespace troupe::simulated {
 
 /// What outlives a process: the run's settings, its logs and its checkpoints.
@@ -30,7 +30,7 @@ struct Folder final : RunObserver {
   std::vector<Checkpoint> checkpoints;
   std::vector<std::vector<TrainedSample>> steps;
   std::map<std::int64_t, Metrics> rows;
-  std::int64_t reopened_row = -1;  ///< That of the checkpoint, which may come again with its evaluation.
+  std::int64_t reopened_row = -1;  ///< The checkpoint's row, which may come again with its evaluation.
   std::vector<std::int64_t> evaluations;
   std::vector<std::string> warnings;
 

@@ -118,7 +118,7 @@ TEST_CASE_METHOD(SavedRun, "a disk that fills up fails the run with a clear mess
   // NOLINTNEXTLINE(bugprone-command-processor): the command is fixed.
   if (std::system("unshare -rm mount -t tmpfs none /tmp 2>/dev/null") != 0)
     SKIP("mount namespaces are not allowed here");
-  // It moves run/ to a disk with the given room in KiB, runs the program there, and moves it back.
+  // The script moves run/ to a disk with the given room in KiB, runs the program there, and moves it back.
   write_file(folder / "small_disk.sh", R"(
 mount -t tmpfs -o size=$(($(du -sk kept | cut -f1) + $1))k none run && cp -a kept/. run && shift || exit 99
 "$@"

@@ -26,7 +26,7 @@ TEST_CASE_METHOD(SavedRun, "a reward that keeps failing ends the run saved, and 
   CHECK_FALSE(fs::exists(run / "rolled-back"));
 }
 
-TEST_CASE_METHOD(SavedRun, "so does an environment that keeps failing") {
+TEST_CASE_METHOD(SavedRun, "an environment that keeps failing ends the run saved, too") {
   write_file(folder / "game.py", R"(import os, troupe_environment
 class Game:
     def step(self, action):
@@ -59,7 +59,7 @@ TEST_CASE_METHOD(SavedRun, "a signal to every process of a run saves its last st
                   resume(1'000'000, scored_by("response: len(response)", {any_launcher(), "checkpoint.every=0"})));
   wait_for_steps(3);
   const int signal = GENERATE(SIGTERM, SIGUSR1);
-  // The workers hear of it first.
+  // The workers get the signal first.
   for (const pid_t each : processes_in(folder.path()) | std::views::reverse) ::kill(each, signal);
   const Result result = process.finish();
   INFO(result.err);

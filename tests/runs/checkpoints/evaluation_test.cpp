@@ -45,7 +45,7 @@ TEST_CASE_METHOD(SavedRun, "troupe eval saves its responses, replaces none, and 
   CHECK(read_file(run / "eval_samples.jsonl") == own);
 }
 
-TEST_CASE_METHOD(SavedRun, "an evaluation that is ordered during a pause joins its step's row") {
+TEST_CASE_METHOD(SavedRun, "an evaluation that is requested during a pause joins its step's row") {
   const std::string kind = GENERATE("rl", "sft");
   Process process(folder.path(), resume(1'000'000, {"run.kind=" + kind, "data.completion_key=label", "eval.every=0"}));
   wait_for_steps(2);

@@ -21,7 +21,7 @@ struct SavedRun : ProgramFixture {
     wait_until([&] { return fs::exists(metrics) && std::ranges::count(read_file(metrics), '\n') >= steps; });
   }
 
-  /// Writes score.py, and returns the overrides that make it the reward. `function` takes what it names.
+  /// Writes score.py, and returns the overrides that make it the reward. `function` follows Python's `lambda`.
   [[nodiscard]] Texts scored_by(const std::string& function, Texts overrides = {}) const {
     write_file(folder / "score.py", "import os, time, troupe_reward\ntroupe_reward.serve(lambda " + function + ")\n");
     overrides.emplace_back("reward={kind: command, command: python3 score.py, concurrency: 1}");
@@ -30,7 +30,7 @@ struct SavedRun : ProgramFixture {
 
   [[nodiscard]] int recorded_steps() const { return static_cast<int>(rows("run/metrics.jsonl").size()); }
 
-  /// Of the newest checkpoint.
+  /// The step of the newest checkpoint.
   [[nodiscard]] int saved_step() const {
     return Json::parse(read_file(store / names_in(store).back() / "manifest.json")).at("step");
   }

@@ -56,7 +56,7 @@ void LiveCluster::wait_for(const std::function<bool(const RunStatus&)>& conditio
     const bool has_ended = launcher->has_exited();
     if (condition(status())) return true;
     if (has_ended) FAIL(launcher->finish().err);
-    std::this_thread::sleep_for(std::chrono::milliseconds(30));  // Each look costs both ends a handshake.
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));  // Each poll costs both ends a handshake.
     return false;
   });
 }

@@ -11,7 +11,7 @@ namespace troupe::testing {
 /// The tiny task under the local launcher, with responses long enough to span versions.
 struct LiveCluster : ProgramFixture {
   std::optional<Process> launcher;
-  std::string setup = ":";  ///< Of the launcher.
+  std::string setup = ":";  ///< The shell command that runs before the program starts.
 
   static Texts arguments(const Texts& overrides);
   void launch(const Texts& overrides);
@@ -25,10 +25,10 @@ struct LiveCluster : ProgramFixture {
   void wait_for_step(std::int64_t step);
   void kill_and_await_restart(const std::string& role) const;
 
-  /// Stops the run by an order, and checks that it ends well.
+  /// Stops the run by a command, and checks that it ends well.
   void stop();
 
-  /// Those that the run started and that still exist. Each has the test's folder as its working folder.
+  /// The processes that the run started and that still exist. Each has the test's folder as its working folder.
   [[nodiscard]] std::vector<pid_t> processes() const { return processes_in(folder.path()); }
 
   /// Checks that the run's files hold each step once and each prompt once an epoch, within the staleness bound.

@@ -90,7 +90,8 @@ class HarmedRun : LiveCluster {
     return all;
   }
 
-  /// Some steps later, or at once, and so during the recovery from the last fault. False once the run has ended.
+  /// Waits some steps, or not at all, so that a fault may come during the recovery from the last one. False once the
+  /// run has ended.
   bool wait_for_a_moment() {
     const auto later = static_cast<std::int64_t>(draw(6));
     if (later > 0) wait_for([&](const RunStatus& now) { return now.step >= std::min(run_steps, furthest_ + later); });
@@ -219,7 +220,7 @@ TEST_CASE("faults: local runs finish with an exact history, whichever role is ki
   inflict(10, nullptr);
 }
 
-TEST_CASE("faults: so do runs on several hosts, whose links are cut too") {
+TEST_CASE("faults: runs on several hosts finish with an exact history, when links are cut too") {
   const SshHosts network;
   inflict(6, &network);
 }

@@ -72,7 +72,7 @@ TEST_CASE_METHOD(WatchedRun, "the console shows each view of a live run, at any 
   CHECK_FALSE(std::filesystem::exists(folder / "run/orders.jsonl"));
 }
 
-TEST_CASE_METHOD(WatchedRun, "the console's keys steer a run at an address, and each order is recorded") {
+TEST_CASE_METHOD(WatchedRun, "the console's keys steer a run at an address, and each command is recorded") {
   start({"eval.every=0"});
   const Terminal console(folder.path(), {status()["address"].get<std::string>(), "--keys", "run/keys.json"});
   console.shows({" running ", "entropy "});

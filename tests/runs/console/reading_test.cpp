@@ -71,7 +71,7 @@ TEST_CASE("each warning has its own cause") {
   }
 }
 
-TEST_CASE("bare answers may be cut off and become certain") {
+TEST_CASE("very short answers draw no warning for truncation or falling entropy") {
   History history{.series = {{"reward/mean", level(0.1, 0.9)},
                              {"policy/entropy", level(2.0, 0.1)},
                              {"response/truncated_fraction", level(1.0, 1.0)}}};

@@ -123,7 +123,7 @@ TEST_CASE_METHOD(WatchedRun, "clients that come and go, or never read, leave the
   wait_until([&] { return asleep->pulse().status.step > first; });
 }
 
-TEST_CASE_METHOD(WatchedRun, "control steers a run, and each order is recorded", "[orders]") {
+TEST_CASE_METHOD(WatchedRun, "control steers a run, and each command is recorded", "[commands]") {
   start({"eval.every=0"});
   succeed({"control", "run", "pause"});
   wait_for_state("paused");

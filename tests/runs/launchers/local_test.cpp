@@ -105,7 +105,7 @@ printf '\033]0;title\a\n'; echo "$ON_HOST"; cat /proc/$BASHPID/cmdline /proc/$$/
   }
 }
 
-TEST_CASE_METHOD(StandIn, "a local node's end is reported in its own words") {
+TEST_CASE_METHOD(StandIn, "a local node's exit is reported with its last output") {
   start("failing");
   const NodeExit failure = next_exit();
   CHECK(failure.name == "failing");

@@ -20,7 +20,7 @@ using tinker::Futures;
 using tinker::Lane;
 using tinker::Receipt;
 
-TEST_CASE("orders leave in the order of their numbers, however they come") {
+TEST_CASE("operations run in the order of their numbers, however they come") {
   std::vector<int> numbers(50);
   std::iota(numbers.begin(), numbers.end(), 1);
   for (unsigned seed = 0; seed < 20; ++seed) {
@@ -39,7 +39,7 @@ TEST_CASE("orders leave in the order of their numbers, however they come") {
   }
 }
 
-TEST_CASE("an order that comes after its gap was given up does not run") {
+TEST_CASE("an operation that comes after its gap was given up does not run") {
   Sequencer<int> sequencer;
   sequencer.add(3, 30);
   CHECK(sequencer.is_stuck());
