@@ -1,5 +1,5 @@
-// held_out_rows CONFIG: prints the config's first evaluation source as JSON Lines, so that a built-in task can be
-// given to a peer.
+// held_out_rows CONFIG: prints the config's first evaluation source as JSON Lines, so that a built-in task can be given
+// to another framework.
 
 #include <nlohmann/json.hpp>
 

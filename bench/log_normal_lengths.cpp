@@ -17,7 +17,7 @@ constexpr double sigma = 0.9;
 
 /// The Box-Muller transform.
 double standard_normal(std::uint64_t seed) {
-  constexpr std::uint64_t stream = ~std::uint64_t{0};  // Apart from the streams that draw the tokens.
+  constexpr std::uint64_t stream = ~std::uint64_t{0};  // Distinct from the streams that draw the tokens.
   const double radius = std::sqrt(-2.0 * std::log1p(-random_uniform({seed, stream, 0})));
   return radius * std::cos(2.0 * std::numbers::pi * random_uniform({seed, stream, 1}));
 }

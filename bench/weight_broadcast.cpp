@@ -1,6 +1,6 @@
-// Times one version's way from a trainer's weights to a generator in another process, beside plain TCP on loopback.
-// Usage: weight_broadcast [ROUNDS [WORDS]], for the cases whose names hold WORDS. The model has SmolLM2-135M's shape,
-// and random weights.
+// Times the transfer of one version from a trainer's weights to a generator in another process, beside plain TCP on
+// loopback. Usage: weight_broadcast [ROUNDS [WORDS]], for the cases whose names hold WORDS. The model has
+// SmolLM2-135M's shape, and random weights.
 
 #include <arpa/inet.h>
 #include <fmt/format.h>
@@ -76,7 +76,7 @@ struct FlatAddress {
   std::uint64_t id = 0;
 };
 
-/// Offers the weights on each network, and sends as many plain bytes whenever it is asked to.
+/// Offers the weights on each network, and on request sends as many bytes over plain TCP.
 void run_trainer(const Link& link, const ModelSource& model, const std::array<Network, 2>& networks) {
   const auto weights = load_policy(model, {}, 0);
   std::array exchanges{TensorExchange(networks[0]), TensorExchange(networks[1])};
@@ -96,7 +96,7 @@ struct Case {
   std::vector<double> seconds;
 };
 
-/// Alternates the cases, after one round that is not counted. The first is the yardstick.
+/// Alternates the cases, after one round that is not counted. The first case is the baseline.
 void measure(std::vector<Case>& cases, int rounds, std::size_t bytes) {
   for (int round = 0; round <= rounds; ++round) {
     for (Case& each : cases) {

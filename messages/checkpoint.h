@@ -10,18 +10,19 @@ namespace troupe {
 
 /// A run between two steps. Its tensors may be on disk or in another process, and are read one at a time.
 struct Checkpoint {
-  std::int64_t step = 0;  ///< The last that was completed.
+  std::int64_t step = 0;  ///< The last completed step.
   std::string name;       ///< Given by a user, or else empty.
   TrainerState policy;
   std::optional<TrainerState> critic;
-  std::string loop;              ///< The driver's own state, as JSON.
-  bool only_if_best = false;     ///< It is saved only if its evaluation, which has been reported, is the best.
-  bool amid_evaluation = false;  ///< An earlier step may yet prove the best, so this one takes no other's place.
+  std::string loop;           ///< The driver's own state, as JSON.
+  bool only_if_best = false;  ///< Save it only if its evaluation, which has already been reported, is the best so far.
+  /// An evaluation is pending and an earlier step may yet prove the best, so saving this rotates no checkpoint out.
+  bool amid_evaluation = false;
 
-  // Of one that is resumed.
+  // These are set when a run resumes from the checkpoint.
   bool reward_changed = false;
   bool environment_changed = false;
-  bool lost_rows = false;  ///< The data has fewer usable rows than it had, so positions stand for other prompts.
+  bool lost_rows = false;  ///< The data has fewer usable rows than it had, so saved positions refer to other prompts.
 };
 
 /// Where a run keeps its checkpoints. Calls block, and come from one thread at a time.
@@ -33,7 +34,7 @@ class Checkpoints {
   /// evaluation, which the checkpoint holds. If it throws, the earlier checkpoints are as they were.
   virtual void save(const Checkpoint& checkpoint) = 0;
 
-  /// The newest whole checkpoint, if there is one. It takes back what was recorded of the steps after it.
+  /// The newest whole checkpoint, if there is one. It removes what was recorded for the steps after it.
   virtual std::optional<Checkpoint> rewind() = 0;
 };
 

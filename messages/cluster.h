@@ -15,8 +15,8 @@ namespace troupe {
 
 /// From a node that has just started. It is answered with an Assignment.
 struct Join {
-  std::string name;         ///< Of a node in the plan, or empty for a generator that a user adds.
-  std::int64_t launch = 0;  ///< Which of the launcher's tries it is; 0 if a user started it.
+  std::string name;         ///< The name of a node in the plan, or empty for a generator that a user adds.
+  std::int64_t launch = 0;  ///< Which of the launcher's attempts this is; 0 if a user started it.
   std::string host;
   std::int64_t pid = 0;
 
@@ -29,7 +29,7 @@ struct ShippedFile {
   std::int64_t size = 0;
   std::int64_t modified = 0;  ///< In nanoseconds.
   bool executable = false;
-  std::optional<std::string> text;  ///< A script's, as it was at the launch.
+  std::optional<std::string> text;  ///< A script's content, as it was at the launch.
 
   bool operator==(const ShippedFile&) const = default;
 
@@ -64,7 +64,7 @@ struct Assignment {
   TROUPE_FIELDS(node, config, workers, nodes_on_host)
 };
 
-/// Comes with one actor for each part.
+/// A node has started its workers. It comes with one actor for each WorkerSpec.
 struct Ready {
   std::int64_t node = 0;
 
@@ -73,16 +73,16 @@ struct Ready {
 
 struct Heartbeat {
   std::int64_t node = 0;
-  std::vector<RoleStatus> workers;  ///< Empty until it is ready.
+  std::vector<RoleStatus> workers;  ///< Empty until the node is ready.
 
   TROUPE_FIELDS(node, workers)
 };
 
-/// A node's last words.
+/// Sent by a node that is about to exit.
 struct NodeFailure {
   std::int64_t node = 0;
   std::string cause;
-  bool signalled = false;  ///< It still works, and stays if the run is saving before it stops.
+  bool signalled = false;  ///< The node got a signal but still works, and stays if the run is saving before it stops.
 
   TROUPE_FIELDS(node, cause, signalled)
 };
@@ -124,7 +124,7 @@ struct GetEntry {
   TROUPE_FIELDS(key)
 };
 
-/// A version, and where to fetch it. With an empty endpoint there is none to be had.
+/// A version, and where to fetch it. With an empty endpoint no version is available.
 struct WeightOffer {
   std::int64_t incarnation = 0;
   Version version = 0;
@@ -149,7 +149,7 @@ struct Recipients {
   TROUPE_FIELDS(generators)
 };
 
-/// Has a generator fetch a version. It is answered with the address at which that generator offers it in turn.
+/// Has a generator fetch a version. It is answered with the address at which that generator then offers it to others.
 struct Delivery {
   std::int64_t node = 0;
   WeightOffer offer;

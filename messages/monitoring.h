@@ -16,7 +16,7 @@ namespace troupe {
 /// The status feed's message.
 struct Pulse {
   RunStatus status;
-  std::vector<double> busy;            ///< The share of recent time that each of the status's workers computed.
+  std::vector<double> busy;            ///< The fraction of recent time that each of the status's workers computed.
   std::map<std::string, double> pace;  ///< Recent means of the time/ and tokens/ metrics.
   double seconds = 0.0;                ///< Since the run last started.
 
@@ -32,10 +32,10 @@ struct Greeting {
 
 /// The run's latest seconds, one entry each, oldest first.
 struct Timeline {
-  /// Entries of a lane other than the percentage of the second that was spent working.
+  /// A lane's entry is the percentage of that second that was spent working, or else one of these.
   static constexpr std::uint8_t down = 101;
   static constexpr std::uint8_t paused = 102;
-  /// Lanes other than a role ("generator") or a worker ("generator 3").
+  /// A lane is named after a role ("generator") or a worker ("generator 3"), or else is one of these.
   static constexpr const char* sync_lane = "weight sync";
   static constexpr const char* checkpoint_lane = "checkpoint";
 
@@ -50,10 +50,10 @@ struct Timeline {
 struct Series {
   std::vector<double> steps;
   std::vector<double> values;
-  std::int64_t count = 0;  ///< Of the steps that have it.
+  std::int64_t count = 0;  ///< The number of steps that have the metric.
   double last = 0.0;
-  double early = 0.0;   ///< The mean of the first ten.
-  double recent = 0.0;  ///< The mean of the last ten.
+  double early = 0.0;   ///< The mean of the first ten steps.
+  double recent = 0.0;  ///< The mean of the last ten steps.
 
   TROUPE_FIELDS(steps, values, count, last, early, recent)
 };
@@ -100,7 +100,7 @@ struct SampleRow {
   std::string verdict;
   std::string answer;
   std::string finish;
-  std::string opening;  ///< Of the response.
+  std::string opening;  ///< The start of the response.
 
   TROUPE_FIELDS(offset, step, row, sample, reward, verdict, answer, finish, opening)
 };

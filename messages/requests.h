@@ -16,8 +16,9 @@ namespace troupe {
 struct GenerateRequest {
   SampleRequest sample;                  ///< Its id is the caller's own, and comes back with the group.
   Version min_version = 0;               ///< The group starts once the generator holds this version or a newer one.
-  std::optional<WeightSnapshot> pinned;  ///< Samples every token, in place of the latest weights.
-  std::int64_t incarnation = 0;          ///< Of the weights that it is meant for. The controller sets it.
+  std::optional<WeightSnapshot> pinned;  ///< If set, these weights sample every token, in place of the latest.
+  /// The incarnation of the weights that the request is meant for. The controller sets it.
+  std::int64_t incarnation = 0;
 
   TROUPE_FIELDS(sample, min_version, pinned, incarnation)
 };
@@ -48,7 +49,7 @@ struct UsageRequest {
   TROUPE_FIELDS()
 };
 
-/// Since the generator started.
+/// Totals since the generator started.
 struct GeneratorUsage {
   std::int64_t sampled_tokens = 0;
   double idle_seconds = 0.0;  ///< With nothing to sample, or leaving its cores to another role.

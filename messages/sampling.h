@@ -44,8 +44,8 @@ struct Response {
 struct Draw {
   std::uint64_t seed = 0;
   std::int32_t max_new_tokens = 0;  ///< The engine lowers it to what the model's context leaves.
-  /// The response so far, which the engine continues and counts in `max_new_tokens`. It comes back as it is if its
-  /// `finish` is `stop`, or it has no room left.
+  /// The response so far, which the engine continues and counts in `max_new_tokens`. It is returned unchanged if its
+  /// `finish` is `stop`, or if it has no room left.
   Response begun;
   /// If not 0, the engine may keep the finished response's KV cache for a later draw of the same episode.
   std::uint64_t episode = 0;
@@ -60,7 +60,7 @@ struct SampleRequest {
   std::vector<Token> prompt;
   std::vector<Draw> draws;
   SamplingSettings sampling;
-  /// Asks for the prompt's scores too, with this many of the likeliest tokens at each place.
+  /// Asks for the prompt's scores too, with this many of the likeliest tokens at each position.
   std::optional<std::int32_t> score_prompt;
 
   TROUPE_FIELDS(id, priority, prompt, draws, sampling, score_prompt)
@@ -69,7 +69,7 @@ struct SampleRequest {
 /// At temperature 1, for each token of a prompt but the first.
 struct PromptScores {
   std::vector<float> logprobs;
-  std::vector<Token> likeliest;  ///< A row for each place, the likeliest first.
+  std::vector<Token> likeliest;  ///< A row for each position, the likeliest first.
   std::vector<float> likeliest_logprobs;
 
   TROUPE_FIELDS(logprobs, likeliest, likeliest_logprobs)

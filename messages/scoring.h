@@ -20,7 +20,7 @@ struct ScoreRequest {
   std::vector<Token> prompt_ids;
   std::vector<std::vector<Token>> response_ids;  ///< For each response, as sampled, with the stop token.
   std::vector<Finish> finishes;                  ///< For each response.
-  std::int64_t step = 0;  ///< That will train on the group or, in an evaluation, that made the weights.
+  std::int64_t step = 0;  ///< The step that will train on the group or, in an evaluation, that made the weights.
   bool evaluation = false;
 
   TROUPE_FIELDS(prompt, label, responses, messages, columns, prompt_ids, response_ids, finishes, step, evaluation)

@@ -9,8 +9,8 @@
 
 namespace troupe {
 
-/// `pause` takes hold when the step under way ends. `stop` saves, and ends the run. `suspend` saves the last completed
-/// step, and then completes no other until `wake`.
+/// `pause` takes effect when the step under way ends. `stop` saves, and ends the run. `suspend` saves the last
+/// completed step, and then completes no other until `wake`.
 enum class Action : std::uint8_t { pause, resume, checkpoint, evaluate, set_lr, stop, suspend, wake };
 constexpr Action last_value(Action /*type*/) {
   return Action::wake;
@@ -47,7 +47,7 @@ struct WorkerStatus {
 struct RunStatus {
   /// Or running, paused, suspended, recovering, stopping; at the end done, stopped or failed.
   std::string state = "starting";
-  std::int64_t step = 0;  ///< The last that was completed.
+  std::int64_t step = 0;  ///< The last completed step.
   std::int64_t steps = 0;
   std::string stall;    ///< Who waits for what, and for how long; empty while the run advances.
   std::string failure;  ///< The first cause, with its role and host.

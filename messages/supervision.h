@@ -21,7 +21,7 @@ struct StatusRequest {
 };
 
 struct RoleStatus {
-  std::string activity;       ///< What it does or waits for, in words.
+  std::string activity;       ///< What the role does or waits for, in words.
   std::int64_t pending = 0;   ///< Work that it has taken on and not finished.
   double seconds = 0.0;       ///< For how long `activity` has lasted.
   double busy_seconds = 0.0;  ///< Spent computing since it started.

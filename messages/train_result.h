@@ -18,13 +18,13 @@ enum class Ending : std::uint8_t { done, stopped, failed };
 /// How a run ended, and what it left.
 struct TrainResult {
   Ending ending = Ending::done;
-  std::int64_t step = 0;                  ///< The last that was completed.
+  std::int64_t step = 0;                  ///< The last completed step.
   std::string failure;                    ///< The first cause, with its role and host.
   std::filesystem::path model;            ///< Empty if none was exported.
   std::filesystem::path checkpoint;       ///< The newest; empty if there is none.
-  Metrics initial_evaluation;             ///< Also if an earlier launch made it.
+  Metrics initial_evaluation;             ///< Set even if an earlier launch ran that evaluation.
   std::string slurm_job;                  ///< If not empty, the run was only submitted, under this id.
-  bool saved = false;                     ///< Whether `checkpoint` is of `step`.
+  bool saved = false;                     ///< Whether `checkpoint` was saved at `step`.
   std::filesystem::path best_checkpoint;  ///< By `checkpoint.best`; empty if there is none.
   Failure cause;                          ///< The parts of `failure`.
   /// The version that `step` made, while the trainers hold it. Job::train exports it as `model`, and returns none.

@@ -15,7 +15,7 @@ namespace troupe {
 namespace column {
 inline constexpr const char* advantages = "advantages";
 inline constexpr const char* sampler_logprobs = "sampler_logprobs";
-/// Of the policy at the start of the step. Left out when that is the policy being trained.
+/// Log-probabilities under the policy at the start of the step. Left out when that is the policy being trained.
 inline constexpr const char* proximal_logprobs = "proximal_logprobs";
 inline constexpr const char* reference_logprobs = "reference_logprobs";
 inline constexpr const char* old_values = "old_values";
@@ -29,7 +29,7 @@ inline constexpr const char* targets = "targets";
 struct TrainingResponse {
   std::vector<Token> tokens;
   KeptTokens kept;
-  /// Each token's share of the loss, before the step's denominator; 0 masks it. Forward passes need none.
+  /// Each token's weight in the loss, before the step's denominator; 0 masks it. Forward passes need none.
   std::vector<float> weights;
   std::map<std::string, std::vector<float>> columns;
 
@@ -77,7 +77,7 @@ struct LossSettings {
   double value_clip = 0.5;        ///< 0 turns it off.
   double correction_floor = 0.0;  ///< For `mask`: a token whose ratio is below it, or above the cap, is dropped.
   double entropy_coef = 0.0;
-  double kl_coef = 0.0;  ///< Of the KL to the reference in the loss.
+  double kl_coef = 0.0;  ///< The coefficient of the loss's KL to the reference.
   KlEstimator kl_estimator = KlEstimator::k3;
   Options options;
 
@@ -98,7 +98,7 @@ inline constexpr const char* logprob_gap = "logprob_gap";
 inline constexpr const char* kl = "kl";
 /// Tokens whose importance weight was truncated or dropped.
 inline constexpr const char* capped = "capped";
-/// Of the proximal policy to the sampler's, before truncation.
+/// The proximal policy's probability ratio to the sampler's, before truncation.
 inline constexpr const char* ratio = "ratio";
 inline constexpr const char* ratio_squared = "ratio_squared";
 }  // namespace total

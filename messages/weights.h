@@ -60,7 +60,7 @@ struct ShardAddress {
 struct TensorsAddress {
   std::string endpoint;
   std::uint64_t id = 0;
-  std::vector<ShardAddress> other_shards;  ///< Of tensors that lie in pieces on several ranks.
+  std::vector<ShardAddress> other_shards;  ///< For tensors that are sharded over several ranks.
 
   bool operator==(const TensorsAddress&) const = default;
 

@@ -14,7 +14,7 @@ namespace troupe {
 struct Trajectory {
   std::vector<std::uint8_t> mask;
   std::vector<float> rewards;
-  std::vector<float> values;  ///< The critic's, before this step's update, if the estimator needs them.
+  std::vector<float> values;  ///< The critic's values before this step's update, if the estimator needs them.
   std::vector<float> advantages;
   std::vector<float> returns;  ///< The critic's targets, if the estimator needs values.
 };
@@ -43,7 +43,7 @@ Registry<AdvantageEstimator, AdvantageSettings>& advantage_estimators();
 /// Gives the advantages of a whole step's unmasked tokens mean 0 and variance 1.
 void whiten_advantages(std::span<Trajectory> batch);
 
-/// The share of the returns' variance that the values predict, over unmasked tokens; 0 if the returns are constant.
+/// The fraction of the returns' variance that the values predict, over unmasked tokens; 0 if the returns are constant.
 double explained_variance(std::span<const Trajectory> batch);
 
 }  // namespace troupe

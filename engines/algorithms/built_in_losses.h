@@ -11,13 +11,13 @@ namespace troupe {
 /// Clips each token's ratio where that raises the loss.
 std::shared_ptr<Loss> make_ppo_loss(const LossSettings& settings);
 
-/// Does the same with the geometric mean of a response's ratios.
+/// Clips as PPO does, but uses the geometric mean of a response's ratios.
 std::shared_ptr<Loss> make_gspo_loss(const LossSettings& settings);
 
 /// Weights the log-probability by the clipped ratio, so that a clipped token keeps a gradient.
 std::shared_ptr<Loss> make_cispo_loss(const LossSettings& settings);
 
-/// Clips nothing.
+/// Weights the advantage by the ratio, without clipping.
 std::shared_ptr<Loss> make_importance_sampling_loss(const LossSettings& settings);
 
 /// The negative log-probability, for supervised training.

@@ -12,8 +12,8 @@ void Gae::estimate(std::span<Trajectory> group) const {
     for (std::size_t t = length; t-- > 0;) {
       if (trajectory.mask[t] == 0) continue;
       const double value = trajectory.values.at(t);
-      const double surprise = trajectory.rewards.at(t) + (gamma_ * next_value) - value;
-      advantage = surprise + (gamma_ * lambda_ * advantage);
+      const double td_error = trajectory.rewards.at(t) + (gamma_ * next_value) - value;
+      advantage = td_error + (gamma_ * lambda_ * advantage);
       next_value = value;
       trajectory.advantages[t] = static_cast<float>(advantage);
       trajectory.returns[t] = static_cast<float>(advantage + value);

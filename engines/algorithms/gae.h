@@ -4,7 +4,8 @@
 
 namespace troupe {
 
-/// Generalised advantage estimation. Masked tokens are not steps, and nothing follows a response, even one cut off.
+/// Generalised advantage estimation. Masked tokens are not time steps, and no value is bootstrapped after a response,
+/// even a truncated one.
 class Gae final : public AdvantageEstimator {
  public:
   explicit Gae(const AdvantageSettings& settings) : gamma_(settings.gamma), lambda_(settings.lambda) {}

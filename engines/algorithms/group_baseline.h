@@ -19,7 +19,7 @@ class Grpo final : public GroupBaseline {
   [[nodiscard]] double scale(double variance, std::size_t group_size) const override;
 };
 
-/// GRPO without the standard deviation, which favours prompts that are very easy or very hard.
+/// GRPO without the division by the standard deviation, which would favour prompts that are very easy or very hard.
 class DrGrpo final : public GroupBaseline {
   [[nodiscard]] double scale(double variance, std::size_t group_size) const override;
 };

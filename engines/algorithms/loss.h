@@ -11,13 +11,15 @@
 
 namespace troupe {
 
-/// Response tokens laid end to end: every tensor is 1-D with an entry per token. Columns are 0 where the weight is.
+/// Response tokens laid end to end: every tensor is 1-D with an entry per token. Columns are 0 wherever the weight is
+/// 0.
 struct LossInput {
   at::Tensor outputs;  ///< Log-probabilities from a policy, values from a critic. Differentiable.
   at::Tensor entropy;  ///< From a policy only. Differentiable.
   at::Tensor weights;
   std::map<std::string, at::Tensor> columns;
-  std::vector<std::int64_t> lengths;  ///< Of each response, or of its part if the loss separates by token.
+  /// The length of each response, or of its part in this input if the loss separates by token.
+  std::vector<std::int64_t> lengths;
 };
 
 struct LossOutput {

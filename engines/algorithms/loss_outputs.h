@@ -6,15 +6,15 @@
 
 #include "messages/training.h"
 
-/// For callers who want both a loss and the outputs that it was made of.
+/// For callers that want both a loss and the model outputs that it was computed from.
 namespace troupe {
 
 class Loss;
 
-/// The same loss, but it skips no response, and appends the outputs that it is given to `outputs`.
+/// Wraps `loss` so that it skips no response, and appends the model's outputs to `outputs`.
 std::shared_ptr<Loss> recording_outputs(std::shared_ptr<const Loss> loss, std::vector<float>& outputs);
 
-/// Of the batch's outputs, end to end. The loss must not read entropies.
+/// Computes the loss from the batch's outputs, laid end to end. The loss must not read entropies.
 double loss_of_outputs(const LossSettings& settings, const TrainingBatch& batch, std::span<const float> outputs);
 
 }  // namespace troupe

@@ -8,7 +8,7 @@
 namespace troupe {
 namespace {
 
-/// The differentiable twin of `kl_estimate`.
+/// The differentiable form of `kl_estimate`.
 at::Tensor kl_estimates(KlEstimator estimator, const at::Tensor& log_ratios) {
   if (estimator == KlEstimator::k1) return log_ratios;
   if (estimator == KlEstimator::k2) return 0.5 * log_ratios.square();

@@ -6,9 +6,9 @@
 
 namespace troupe {
 
-/// What the policy's losses share. A token's loss is
+/// The base class of the policy's losses. A token's loss is
 ///   correction * surrogate - entropy_coef * entropy + kl_coef * KL to the reference,
-/// where the correction is made of the proximal policy's ratio to the sampler's. It reads `advantages`,
+/// where the correction comes from the proximal policy's ratio to the sampler's. The loss reads `advantages`,
 /// `sampler_logprobs`, `proximal_logprobs` if that is there, and `reference_logprobs` for a KL.
 class PolicyLoss : public Loss {
  public:
@@ -22,7 +22,7 @@ class PolicyLoss : public Loss {
   /// An entry for each unmasked token.
   struct Terms {
     at::Tensor logprobs;
-    at::Tensor log_ratios;  ///< To the proximal policy.
+    at::Tensor log_ratios;  ///< log(policy / proximal policy).
     at::Tensor advantages;
   };
 
@@ -34,13 +34,13 @@ class PolicyLoss : public Loss {
   [[nodiscard]] const LossSettings& settings() const { return settings_; }
 
  private:
-  /// It must be zero for a response without an advantage, or else `ignores` must be overridden.
+  /// The surrogate must be zero for a response without an advantage, or else `ignores` must be overridden.
   [[nodiscard]] virtual Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const = 0;
 
   LossSettings settings_;
 };
 
-/// The exponential of a log-ratio that is bounded first.
+/// exp(log_ratios), clamped first so that it stays finite.
 at::Tensor bounded_ratio(const at::Tensor& log_ratios);
 
 }  // namespace troupe

@@ -4,7 +4,8 @@
 
 namespace troupe {
 
-/// REINFORCE++: each token's discounted return, whose baseline is the step's whitening. Masked tokens are not steps.
+/// REINFORCE++: the advantage is each token's discounted return, and whitening over the step's batch supplies the
+/// baseline. Masked tokens are not time steps.
 class ReinforcePp final : public AdvantageEstimator {
  public:
   explicit ReinforcePp(const AdvantageSettings& settings) : gamma_(settings.gamma) {}

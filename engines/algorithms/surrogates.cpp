@@ -18,10 +18,10 @@ class ClippingLoss : public PolicyLoss {
 
   /// The larger of the losses with and without clipping.
   [[nodiscard]] Surrogate pessimistic(const at::Tensor& ratios, const at::Tensor& advantages) const {
-    const at::Tensor plain = -advantages * ratios;
+    const at::Tensor unclipped = -advantages * ratios;
     const at::Tensor clipped = -advantages * clip(ratios);
-    const at::Tensor clip_acts = clipped > plain;
-    return {.losses = clipped.where(clip_acts, plain), .clipped = clip_acts};
+    const at::Tensor clip_acts = clipped > unclipped;
+    return {.losses = clipped.where(clip_acts, unclipped), .clipped = clip_acts};
   }
 };
 
@@ -47,7 +47,8 @@ class GspoLoss final : public ClippingLoss {
 
  private:
   [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const override {
-    // The value is the response's and the gradient is the token's, so advantages may differ within a response.
+    // The ratio has the whole response's value but each token's own gradient, so advantages may differ within a
+    // response.
     const at::Tensor log_ratios =
         tokens.response_means(terms.log_ratios.detach()) + (terms.logprobs - terms.logprobs.detach());
     return pessimistic(log_ratios.clamp_max(bound::gspo_log_ratio).exp(), terms.advantages);

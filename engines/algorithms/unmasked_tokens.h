@@ -32,7 +32,7 @@ class UnmaskedTokens {
   at::Tensor places_;
 };
 
-/// For `Totals`.
+/// An unweighted sum without a gradient, for `Totals`.
 inline double plain_sum(const at::Tensor& tensor) {
   return tensor.detach().sum(at::kDouble).item<double>();
 }

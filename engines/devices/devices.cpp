@@ -82,7 +82,7 @@ Placement choose_placement(const GpuSurvey& survey, std::optional<DeviceKind> de
 }
 
 Placement choose_placement(std::optional<DeviceKind> device, std::optional<ComputeType> dtype, std::int64_t index) {
-  // Whoever asks for the CPU is spared the driver, which may be slow to start, or broken.
+  // A run that asks for the CPU never touches the CUDA driver, which may be slow to start, or broken.
   const bool may_use_gpu = device.value_or(DeviceKind::cuda) == DeviceKind::cuda;
   return choose_placement(may_use_gpu ? this_host() : GpuSurvey{}, device, dtype, index);
 }

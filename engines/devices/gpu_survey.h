@@ -16,20 +16,20 @@ struct Gpu {
   bool has_bf16 = false;
 };
 
-/// What a process finds on its host.
+/// The GPUs that a process finds on its host.
 struct GpuSurvey {
   std::vector<Gpu> usable;
-  std::string obstacle;       ///< Why none is usable.
-  bool host_has_gpu = false;  ///< One that this build and process are meant to use, whether or not it works.
+  std::string obstacle;       ///< Why no GPU is usable.
+  bool host_has_gpu = false;  ///< The host has a GPU that this build and process should use, working or not.
 };
 
 namespace cuda {
-/// These are defined in a CUDA build only. The survey makes no context on any GPU.
+/// These are defined in a CUDA build only. The survey creates no CUDA context.
 GpuSurvey survey_gpus();
 void release_cached_memory();
 }  // namespace cuda
 
-/// The rules of devices.h's choose_placement, for any host.
+/// As choose_placement in devices.h, for the host that `survey` describes.
 Placement choose_placement(const GpuSurvey& survey, std::optional<DeviceKind> device, std::optional<ComputeType> dtype,
                            std::int64_t index);
 

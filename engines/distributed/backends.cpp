@@ -17,7 +17,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-/// Gloo and NCCL only set and get.
+/// A c10d::Store over a Rendezvous. Gloo and NCCL need only its `set` and `get`.
 class RendezvousStore final : public c10d::Store {
  public:
   explicit RendezvousStore(std::shared_ptr<Rendezvous> table) : table_(std::move(table)) {}
@@ -42,7 +42,7 @@ class RendezvousStore final : public c10d::Store {
   bool deleteKey(const std::string& /*key*/) override { refuse(); }
   std::int64_t getNumKeys() override { refuse(); }
 
-  /// NCCL's monitor asks every second whether another rank has failed. Here the supervisor sees to that.
+  /// NCCL's monitor asks every second whether another rank has failed. In Troupe the supervisor detects that.
   bool check(const std::vector<std::string>& /*keys*/) override { return false; }
 
  private:
@@ -65,7 +65,7 @@ c10::intrusive_ptr<c10d::Backend> connect_gloo(const RankGroupSettings& settings
   } catch (const std::exception& error) {
     throw std::runtime_error("cannot listen for the other ranks on " + settings.address + ": " + error.what());
   }
-  // Connecting is under the timeout, so it must not begin while some rank has yet to start.
+  // Gloo's timeout also covers connecting, so wait here until every rank has started.
   settings.rendezvous->set("joined/" + std::to_string(settings.rank), "yes");
   for (std::int64_t rank = 0; rank < settings.size; ++rank) settings.rendezvous->get("joined/" + std::to_string(rank));
   return c10::make_intrusive<c10d::ProcessGroupGloo>(store_of(settings.rendezvous), static_cast<int>(settings.rank),

@@ -51,13 +51,13 @@ class DirectGroup final : public ProcessGroup {
   void wait(Work work) override {
     const std::scoped_lock lock(mutex_);
     for (; finished_ < work; ++finished_) {
-      endings_.front()();
-      endings_.pop_front();
+      completions_.front()();
+      completions_.pop_front();
     }
   }
 
  private:
-  using Ending = std::function<void()>;
+  using Completion = std::function<void()>;
 
   Work on_host(Work work) {
     const std::scoped_lock lock(mutex_);
@@ -65,7 +65,7 @@ class DirectGroup final : public ProcessGroup {
   }
 
   template <class Collective>
-  Work start(const Collective& collective, Ending then = {}) {
+  Work start(const Collective& collective, Completion then = {}) {
     const std::scoped_lock lock(mutex_);
     return add([work = with_ranks(collective), last = std::move(then)] {
       with_ranks([&] { work->wait(); });
@@ -73,15 +73,15 @@ class DirectGroup final : public ProcessGroup {
     });
   }
 
-  Work add(Ending ending) {
-    endings_.push_back(std::move(ending));
-    return finished_ + std::ssize(endings_);
+  Work add(Completion completion) {
+    completions_.push_back(std::move(completion));
+    return finished_ + std::ssize(completions_);
   }
 
   c10::intrusive_ptr<c10d::Backend> backend_;
   std::shared_ptr<RankGroup> host_;
-  std::mutex mutex_;            ///< Autograd calls from a thread of its own.
-  std::deque<Ending> endings_;  ///< What is left to do of each collective that has not been waited for.
+  std::mutex mutex_;                    ///< Autograd calls from a thread of its own.
+  std::deque<Completion> completions_;  ///< For each collective not yet waited for, the function that completes it.
   Work finished_ = 0;
 };
 

@@ -23,10 +23,10 @@ using std::chrono::milliseconds;
 constexpr milliseconds longest_heartbeat{250};
 constexpr milliseconds interrupt_latency{20};
 
-/// Of the host memory through which a collective passes, so that it needs no second copy of a large tensor.
+/// The size of the host buffer through which a collective is staged, so that a large tensor needs no second copy.
 constexpr std::int64_t staging_elements = std::int64_t{1} << 20;
 
-/// Host memory that is used again for each piece, since blocks that came and went would fragment the heap.
+/// A host buffer that is reused for each piece, since repeated allocations would fragment the heap.
 class Staging {
  public:
   [[nodiscard]] at::Tensor shaped_like(const at::Tensor& like) {
@@ -63,7 +63,7 @@ void gather(c10d::Backend& backend, const at::Tensor& own, const at::Tensor& who
   });
 }
 
-/// Gloo's own reduces the whole tensor on every rank, which is twice the traffic.
+/// A reduce-scatter by all-to-all. Gloo's own reduces the whole tensor on every rank, which doubles the traffic.
 void scatter_sums(c10d::Backend& backend, const at::Tensor& whole, const at::Tensor& own, Staging& outgoing,
                   Staging& incoming) {
   for_each_piece(own, whole, backend.getSize(), [&](const at::Tensor& piece, const at::Tensor& parts) {
@@ -75,8 +75,9 @@ void scatter_sums(c10d::Backend& backend, const at::Tensor& whole, const at::Ten
   });
 }
 
-/// c10d's timeout cannot tell a busy rank from a dead one. So the ranks' threads hold a roll call whenever they have
-/// work, and every heartbeat if they have none, and run only the collectives that all of them have been given.
+/// c10d's timeout cannot tell a busy rank from a dead one. So each rank's background thread holds a roll call (an
+/// all-reduce of its queue's length) whenever it has work, and at every heartbeat if it has none. The threads run only
+/// the collectives that all ranks have queued.
 class RollCallGroup final : public ProcessGroup {
  public:
   RollCallGroup(const RankGroupSettings& settings, const DirectRoute& direct)
@@ -120,7 +121,7 @@ class RollCallGroup final : public ProcessGroup {
 
   void serve(const std::stop_token& stop) {
     const c10::AutoGradMode off(false);
-    at::set_num_threads(1);  // This thread has no share of the cores.
+    at::set_num_threads(1);  // This thread is outside the process's core budget.
     std::string failure = "another rank has left the group";
     try {
       for (std::int64_t ready = 0; ready != leaving; ready = call_roll(stop)) {
@@ -159,7 +160,7 @@ class RollCallGroup final : public ProcessGroup {
   }
 
   milliseconds heartbeat_;
-  c10::intrusive_ptr<c10d::Backend> backend_;  ///< The thread's alone, as the staging is.
+  c10::intrusive_ptr<c10d::Backend> backend_;  ///< Only the background thread uses it and the staging buffers.
   Staging outgoing_;
   Staging incoming_;
   std::mutex mutex_;

@@ -42,7 +42,7 @@ bool each_has_own_device(const RankGroupSettings& settings) {
   return std::ssize(devices) == settings.size;
 }
 
-/// NCCL's timeout does not cover its connecting, which cannot be stopped either, so that thread is left behind.
+/// NCCL's connecting has no timeout and cannot be cancelled, so it runs on a thread that is abandoned if it hangs.
 c10::intrusive_ptr<c10d::Backend> connect_in_time(const RankGroupSettings& settings, const DirectRoute& route) {
   std::packaged_task<c10::intrusive_ptr<c10d::Backend>()> connect(
       [own = in_own_table(settings, "direct/"), route] { return route.connect(own); });

@@ -7,13 +7,13 @@
 
 namespace troupe {
 
-/// A backend that takes some tensors where they lie, as NCCL takes a GPU's.
+/// A backend that takes some tensors directly, without staging in host memory, as NCCL takes GPU tensors.
 struct DirectRoute {
   std::function<c10::intrusive_ptr<c10d::Backend>(const RankGroupSettings&)> connect;
   std::function<bool(const at::Tensor&)> carries;
 };
 
-/// As join_rank_group. The route is left unused if it is empty, or two ranks have one `device_identity`.
+/// As join_rank_group. The route is not used if it is empty, or if two ranks have the same `device_identity`.
 std::shared_ptr<RankGroup> join_rank_group(const RankGroupSettings& settings, const DirectRoute& route);
 
 /// Ranks that find each other through a rendezvous.

@@ -14,13 +14,13 @@ class Tensor;
 
 namespace troupe {
 
-/// A table that all the ranks of a group share, to find each other. Safe to share between threads.
+/// A key-value table that all the ranks of a group share, to find each other. Safe to share between threads.
 class Rendezvous {
  public:
   virtual ~Rendezvous() = default;
   virtual void set(const std::string& key, const std::string& value) = 0;
 
-  /// Waits until some rank has set it. Throws if the run ends first.
+  /// Waits until some rank has set the key. Throws if the run ends first.
   virtual std::string get(const std::string& key) = 0;
 };
 
@@ -29,22 +29,22 @@ struct RankGroupSettings {
   std::int64_t size = 1;
   std::string address = "127.0.0.1";       ///< Where this rank listens.
   std::shared_ptr<Rendezvous> rendezvous;  ///< Each group needs a table of its own.
-  /// A rank that gives no sign of life for this long is lost. One that is merely busy keeps giving them.
+  /// A rank that sends no heartbeat for this long is lost. A rank that is merely busy keeps sending them.
   std::chrono::milliseconds silence_timeout = std::chrono::minutes(2);
   Placement placement;  ///< Tensors on a GPU go over NCCL, unless two ranks share that GPU.
-  std::chrono::milliseconds device_timeout = std::chrono::minutes(10);  ///< Of a collective on NCCL.
-  std::string device_identity;  ///< Of `placement`, as engines/devices/devices.h gives it.
+  std::chrono::milliseconds device_timeout = std::chrono::minutes(10);  ///< For each collective on NCCL.
+  std::string device_identity;  ///< `device_identity(placement)`, from engines/devices/devices.h.
 };
 
 enum class Reduction : std::uint8_t { sum, max };
 
 /// Every rank must start the same collectives in the same order. They run in that order, in the background, and give
-/// every rank the same bits. Their tensors are contiguous. Until the ticket has been waited for, leave them alone, and
-/// give no other collective one that this one writes, unless both add to it. Once a rank is lost or has left, the group
-/// is of no more use.
+/// every rank the same bits. Their tensors are contiguous. Until a collective's Work has been waited for, do not touch
+/// its tensors, and do not give its output to another collective, unless both only add to it. Once a rank is lost or
+/// has left, the group is unusable.
 class RankGroup {
  public:
-  /// Stands for a collective and all that were started before it.
+  /// A handle to a collective. Waiting for it also waits for all the collectives that were started before it.
   using Work = std::int64_t;
 
   virtual ~RankGroup() = default;
@@ -61,10 +61,10 @@ class RankGroup {
   /// Adds this rank's part of every rank's `whole` to `own`.
   virtual Work reduce_scatter(const at::Tensor& whole, const at::Tensor& own) = 0;
 
-  /// Throws if a rank is lost first, or this thread is interrupted. On a GPU it is the stream that waits.
+  /// Throws if a rank is lost first, or this thread is interrupted. On a GPU the stream waits, not the host.
   virtual void wait(Work work) = 0;
 
-  /// The group of `members`, this rank among them. The first call blocks until all of them have made it.
+  /// The group of `members`, which must include this rank. The first call blocks until all members have made that call.
   virtual std::shared_ptr<RankGroup> subgroup(const std::vector<std::int64_t>& members) = 0;
 };
 

@@ -10,12 +10,13 @@
 
 namespace troupe {
 
-/// What lies between a team's split products. `split` is sequence parallelism: each rank has an equal share of the
-/// rows, the last padded with zeros. `whole` gives every rank all rows, with half the collectives and no backward pass.
+/// How tensor-parallel ranks hold the residual stream between their sharded projections. `split` is sequence
+/// parallelism: each rank has an equal part of the rows, the last padded with zeros. `whole` gives every rank all rows,
+/// which takes half the collectives but supports no backward pass.
 enum class StreamRows : std::uint8_t { split, whole };
 
-/// The differentiable collectives of a team that splits each layer. For a rank that is alone, all of them do nothing.
-/// Ranks give partial gradients to whatever they all hold, which must be summed over the team.
+/// The differentiable collectives of tensor parallelism. In a group of one rank they do nothing. A parameter that all
+/// ranks replicate gets a partial gradient on each, which must be summed over the group.
 class TensorParallel {
  public:
   TensorParallel() = default;
@@ -24,16 +25,16 @@ class TensorParallel {
   [[nodiscard]] GroupRank place() const { return place_; }
   [[nodiscard]] bool is_alone() const { return place_.size == 1; }
 
-  /// This rank's rows of the stream, of a matrix that all ranks have.
+  /// Takes this rank's rows of the residual stream from a matrix that every rank has whole.
   [[nodiscard]] at::Tensor own_rows(const at::Tensor& all) const;
 
-  /// All `rows` of the stream.
+  /// All-gathers the residual stream's `rows`.
   [[nodiscard]] at::Tensor gather_rows(const at::Tensor& own, std::int64_t rows) const;
 
-  /// This rank's rows of the stream, of the sum of the ranks' matrices.
+  /// Reduce-scatter: sums the ranks' matrices, and returns this rank's rows of the residual stream.
   [[nodiscard]] at::Tensor scatter_sum(const at::Tensor& partial) const;
 
-  /// For a result from which every rank goes on in the same way.
+  /// All-reduce, for a sum that every rank then uses in the same way. The gradient passes through unchanged.
   [[nodiscard]] at::Tensor sum(const at::Tensor& partial) const;
 
   /// These two have no gradient.

@@ -14,94 +14,94 @@
 
 namespace troupe {
 
-class ThreadGroup::Meeting {
+class ThreadGroup::SharedState {
  public:
-  explicit Meeting(std::size_t size) : shown_(size), turns_(static_cast<std::ptrdiff_t>(size)) {
+  explicit SharedState(std::size_t size) : published_(size), task_barrier_(static_cast<std::ptrdiff_t>(size)) {
     for (std::size_t rank = 1; rank < size; ++rank) {
       threads_.emplace_back([this, rank] {
-        for (turns_.arrive_and_wait(); task_ != nullptr; turns_.arrive_and_wait()) onload(rank);
+        for (task_barrier_.arrive_and_wait(); task_ != nullptr; task_barrier_.arrive_and_wait()) run_task(rank);
       });
     }
   }
 
-  [[nodiscard]] std::int64_t size() const { return std::ssize(shown_); }
+  [[nodiscard]] std::int64_t size() const { return std::ssize(published_); }
 
   void run(const std::function<void(std::size_t)>& task) {
     task_ = &task;
     failed_ = false;
     collectives_.emplace(size());
-    turns_.arrive_and_wait();
-    onload(0);
+    task_barrier_.arrive_and_wait();
+    run_task(0);
     task_ = nullptr;
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
   void close() {
-    turns_.arrive_and_wait();
+    task_barrier_.arrive_and_wait();
     threads_.clear();
   }
 
-  /// Gives what `pick` takes of each rank's tensor, stacked on this rank's device.
+  /// Applies `pick` to each rank's tensor, and stacks the results on this rank's device.
   template <class Pick>
   at::Tensor exchange(std::size_t rank, const at::Tensor& own, const Pick& pick) {
-    shown_[rank] = own;
-    meet();
+    published_[rank] = own;
+    wait_for_ranks();
     std::vector<at::Tensor> parts;
-    parts.reserve(shown_.size());
-    for (const at::Tensor& tensor : shown_) parts.push_back(pick(tensor).to(own.device()));
+    parts.reserve(published_.size());
+    for (const at::Tensor& tensor : published_) parts.push_back(pick(tensor).to(own.device()));
     at::Tensor all = at::stack(parts);
-    meet();
-    shown_[rank].reset();
+    wait_for_ranks();
+    published_[rank].reset();
     return all;
   }
 
  private:
-  void onload(std::size_t rank) {
+  void run_task(std::size_t rank) {
     try {
       (*task_)(rank);
     } catch (...) {
       if (!failed_.exchange(true)) failure_ = std::current_exception();
     }
     collectives_.value().arrive_and_drop();
-    turns_.arrive_and_wait();
+    task_barrier_.arrive_and_wait();
   }
 
-  void meet() {
+  void wait_for_ranks() {
     collectives_.value().arrive_and_wait();
     if (failed_) throw std::runtime_error("another thread of the team has failed");
   }
 
-  std::vector<at::Tensor> shown_;
+  std::vector<at::Tensor> published_;
   const std::function<void(std::size_t)>* task_ = nullptr;  ///< Null tells the threads to end.
-  std::barrier<> turns_;
+  std::barrier<> task_barrier_;
   std::optional<std::barrier<>> collectives_;  ///< A new one for each task, since ranks drop out of it as they end.
   std::atomic<bool> failed_ = false;
   std::exception_ptr failure_;
   std::vector<std::jthread> threads_;
 };
 
-/// Its collectives are done when they return.
+/// One rank of the group. Its collectives are synchronous.
 class ThreadGroup::Member final : public RankGroup {
  public:
-  Member(std::shared_ptr<Meeting> meeting, std::size_t rank) : meeting_(std::move(meeting)), rank_(rank) {}
+  Member(std::shared_ptr<SharedState> shared, std::size_t rank) : shared_(std::move(shared)), rank_(rank) {}
 
   [[nodiscard]] std::int64_t rank() const override { return static_cast<std::int64_t>(rank_); }
-  [[nodiscard]] std::int64_t size() const override { return meeting_->size(); }
+  [[nodiscard]] std::int64_t size() const override { return shared_->size(); }
 
   Work all_reduce(const at::Tensor& tensor, Reduction reduction) override {
-    const at::Tensor all = meeting_->exchange(rank_, tensor, std::identity());
+    const at::Tensor all = shared_->exchange(rank_, tensor, std::identity());
     tensor.copy_(reduction == Reduction::sum ? all.sum(0) : all.amax(0));
     return 0;
   }
 
   Work all_gather(const at::Tensor& own, const at::Tensor& whole) override {
-    whole.copy_(meeting_->exchange(rank_, own, std::identity()).view_as(whole));
+    whole.copy_(shared_->exchange(rank_, own, std::identity()).view_as(whole));
     return 0;
   }
 
   Work reduce_scatter(const at::Tensor& whole, const at::Tensor& own) override {
     const auto own_part = [this](const at::Tensor& tensor) { return tensor.view({size(), -1})[rank()]; };
-    own.add_(meeting_->exchange(rank_, whole, own_part).sum(0).view_as(own));
+    own.add_(shared_->exchange(rank_, whole, own_part).sum(0).view_as(own));
     return 0;
   }
 
@@ -112,23 +112,23 @@ class ThreadGroup::Member final : public RankGroup {
   }
 
  private:
-  std::shared_ptr<Meeting> meeting_;
+  std::shared_ptr<SharedState> shared_;
   std::size_t rank_;
 };
 
-ThreadGroup::ThreadGroup(std::size_t size) : meeting_(size > 1 ? std::make_shared<Meeting>(size) : nullptr) {}
+ThreadGroup::ThreadGroup(std::size_t size) : shared_(size > 1 ? std::make_shared<SharedState>(size) : nullptr) {}
 
 ThreadGroup::~ThreadGroup() {
-  if (meeting_) meeting_->close();
+  if (shared_) shared_->close();
 }
 
 std::shared_ptr<RankGroup> ThreadGroup::group(std::size_t rank) const {
-  return meeting_ ? std::make_shared<Member>(meeting_, rank) : nullptr;
+  return shared_ ? std::make_shared<Member>(shared_, rank) : nullptr;
 }
 
 void ThreadGroup::run(const std::function<void(std::size_t)>& task) {
-  if (meeting_) {
-    meeting_->run(task);
+  if (shared_) {
+    shared_->run(task);
   } else {
     task(0);
   }

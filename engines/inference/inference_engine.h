@@ -22,40 +22,41 @@ class TextCodec;
 /// What unfinished responses do with their KV cache when new weights are installed.
 enum class KvOnUpdate : std::uint8_t { keep, recompute };
 
-/// Of the latest weights. Pinned ones are always used exactly.
+/// Applies to the latest weights. Pinned weights are never quantised.
 enum class Quantization : std::uint8_t { none, int8 };
 
 struct InferenceEngineSettings {
-  ModelSource model;  ///< Weights arrive as snapshots. Its own are read only as the base of an adapter.
+  ModelSource model;  ///< Weights arrive as snapshots. The model's own are read only as the base of an adapter.
   std::shared_ptr<const TextCodec> text;
   Placement placement;
-  std::int64_t kv_cache_bytes = 0;  ///< 0 takes a share of the memory. Pages are touched only when used.
+  std::int64_t kv_cache_bytes = 0;  ///< 0 takes a fraction of the device's memory. Pages are touched only when used.
   std::int64_t max_batch = 64;      ///< Responses decoded together.
   KvOnUpdate kv_on_update = KvOnUpdate::keep;
   Quantization quantization = Quantization::none;
   LoraSettings lora;       ///< Gives the alpha of adapters from other processes. With a rank, the base loads at once.
-  std::uint64_t seed = 0;  ///< Of a built-in base.
+  std::uint64_t seed = 0;  ///< For the weights of a built-in base model.
   Options options;
-  /// With two or more, these devices split each layer between them, and `placement.index` is the first.
+  /// With two or more GPUs, the engine is tensor-parallel over them, and `placement.index` is the first.
   std::vector<std::int64_t> devices;
-  bool shares_device = false;  ///< Gives its KV cache's memory back to the device whenever it has no work.
+  /// Another role uses the same device, so the engine frees its KV cache whenever it has no work.
+  bool shares_device = false;
 };
 
 struct InferenceProgress {
   std::vector<SampledGroup> finished;
   std::int64_t sampled_tokens = 0;
-  /// The batch was thin and another role was computing on the same cores, so the engine waited a moment instead.
+  /// The batch was small and another role was computing on the same cores, so the engine waited a moment instead.
   bool yielded = false;
   std::map<std::uint64_t, std::string> failed;  ///< Groups that were given up, by id, with the reason.
 };
 
-/// Samples many groups at once, a slice at a time. Calls come from one thread at a time.
+/// Samples many groups at once, one forward pass at a time. Calls come from one thread at a time.
 class InferenceEngine {
  public:
   virtual ~InferenceEngine() = default;
 
-  /// Reads tensors from another process into a form that `install` and `submit` take without a copy. Unlike the rest,
-  /// it is called from a second thread while the engine samples.
+  /// Reads tensors from another process into a form that `install` and `submit` take without a copy. Unlike the other
+  /// methods, it is called from a second thread while the engine samples.
   [[nodiscard]] virtual std::shared_ptr<const NamedTensors> prepare(
       const std::shared_ptr<const NamedTensors>& tensors) const;
 

@@ -14,8 +14,9 @@
 namespace troupe {
 namespace {
 
-/// What is left beside three versions of the weights: the latest, the next and a pinned one. A GPU's pages take memory
-/// whether or not they are used, so there are no more than twice what a full batch can fill.
+/// The KV cache's default size on a GPU: what is left beside three versions of the weights: the latest, the next and a
+/// pinned one. A GPU's pages take memory whether or not they are used, so the cache is at most twice what a full batch
+/// can fill.
 Index automatic_gpu_bytes(const InferenceEngineSettings& settings, const ModelLayout& layout, Index memory,
                           Index token_bytes) {
   Index weights = 0;
@@ -66,7 +67,7 @@ std::vector<DrawnToken> ModelRunner::run(const BatchPlan& plan, std::span<const 
     const at::Tensor logits = device.transformer.logits(weights, hidden);
     if (rank == 0) drawn = draw_tokens(logits, draws);
   };
-  threads_.run(std::cref(pass));  // A reference needs no allocation.
+  threads_.run(std::cref(pass));  // Wrapping a reference keeps std::function from allocating.
   return drawn;
 }
 

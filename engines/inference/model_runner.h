@@ -18,8 +18,8 @@ namespace troupe {
 /// How many pages the KV cache's budget holds. Throws InputError.
 Index cache_pages(const InferenceEngineSettings& settings, const ModelLayout& layout);
 
-/// Runs a generator's passes on its devices. Each has a thread, a share of the weights, and its heads' part of every
-/// page of the KV cache. All weights must have been adopted by `adopter`.
+/// Runs a generator's forward passes on its devices. Each device has a thread, a tensor-parallel shard of the weights,
+/// and its heads' part of every page of the KV cache. All weights must have been adopted by `adopter`.
 class ModelRunner {
  public:
   ModelRunner(const InferenceEngineSettings& settings, const std::shared_ptr<const ModelLayout>& layout,
@@ -27,10 +27,10 @@ class ModelRunner {
 
   std::vector<DrawnToken> run(const BatchPlan& plan, std::span<const TokenDraw> draws);
 
-  /// Outside the KV cache. Throws InputError.
+  /// Scores a prompt's tokens without using the KV cache. Throws InputError.
   PromptScores score(const NamedTensors& weights, std::span<const Token> prompt, Index likeliest);
 
-  /// Frees what passes reuse, and the cache too unless it `holds_pages`.
+  /// Frees the buffers that forward passes reuse, and the KV cache too unless it `holds_pages`.
   void rest(bool holds_pages);
 
  private:

@@ -10,7 +10,7 @@ constexpr Index pages_for(Index tokens) {
   return (tokens + page_tokens - 1) / page_tokens;
 }
 
-/// Hands out the KV cache's pages. Used ones go out again first, so memory follows the load and not the budget.
+/// Hands out the KV cache's pages. Returned pages are reused first, so memory follows the load and not the budget.
 class PagePool {
  public:
   explicit PagePool(Index capacity) : capacity_(capacity) {}
@@ -18,7 +18,7 @@ class PagePool {
   [[nodiscard]] Index capacity() const { return capacity_; }
   [[nodiscard]] Index available() const { return capacity_ - never_used_ + std::ssize(returned_); }
 
-  /// One must be available.
+  /// A page must be available.
   Page take() {
     if (returned_.empty()) return never_used_++;
     const Page page = returned_.back();

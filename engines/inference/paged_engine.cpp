@@ -64,7 +64,7 @@ class PagedEngine final : public InferenceEngine {
           runner_.score(*adopted.value_or(latest_).tensors, request.prompt, *request.score_prompt);
     }
     ActiveGroup& group = scheduler_.add(std::move(request), std::move(adopted));
-    for (ActiveResponse& active : group.responses) take_up(active, group.request.sampling);
+    for (ActiveResponse& active : group.responses) resume_response(active, group.request.sampling);
   }
 
   void cancel(std::uint64_t id) override {
@@ -102,7 +102,7 @@ class PagedEngine final : public InferenceEngine {
         record(next, drawn[index], plan.weights->version);
         continue;
       }
-      // Other groups can do without weights that are pinned, but not without the latest.
+      // Broken pinned weights fail only their own group, but broken latest weights fail the engine.
       if (!next.group->pinned) throw std::runtime_error(unusable(plan.weights->version));
       progress.failed[next.group->request.id] = unusable(plan.weights->version);
     }
@@ -160,8 +160,8 @@ class PagedEngine final : public InferenceEngine {
     model().check_tokens(begun.tokens);
   }
 
-  /// Puts a response that has begun in the state that sampling it here would have left.
-  void take_up(ActiveResponse& active, const SamplingSettings& sampling) const {
+  /// Restores a partly sampled response to the state that sampling it in this engine would have left.
+  void resume_response(ActiveResponse& active, const SamplingSettings& sampling) const {
     Response& response = active.response;
     if (active.finished) {
       if (response.finish == Finish::length) response.text = settings_.text->spell(response.tokens);

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// Whether this process can sample from int8 weights there.
+/// Whether this process can sample from int8 weights at `placement`.
 bool can_quantize(Placement placement);
 
 /// Continuous batching over a paged KV cache, with each group's prompt computed and stored once.

@@ -10,7 +10,7 @@
 namespace troupe {
 namespace {
 
-/// Whose logits exist at once.
+/// The number of rows whose logits are in memory at once.
 constexpr Index chunk_rows = 128;
 
 template <class T>

@@ -7,7 +7,7 @@
 
 namespace troupe {
 
-/// Runs a pass of its own, outside the KV cache. Throws InputError.
+/// Scores a prompt's tokens in a forward pass of its own, outside the KV cache. Throws InputError.
 PromptScores score_prompt(const Transformer& transformer, const WeightProvider& weights, std::span<const Token> prompt,
                           Index likeliest);
 

@@ -20,7 +20,8 @@ void SamplingLoop::install(const WeightSnapshot& weights) {
 }
 
 void SamplingLoop::add(GenerateRequest request) {
-  // The engine must not take a cache that lost weights filled for that of an episode with the same name.
+  // After a run goes back to a checkpoint, an episode must not reuse the KV cache that the discarded weights filled
+  // under the same id.
   for (Draw& draw : request.sample.draws) {
     if (draw.episode != 0) draw.episode = random_bits({draw.episode, static_cast<std::uint64_t>(request.incarnation)});
   }

@@ -17,7 +17,7 @@ namespace troupe {
 
 class InferenceEngine;
 
-/// The generator's work: it holds groups back until their weights are installed, runs the engine, and accounts for its
+/// The generator's loop: it holds groups back until their weights are installed, runs the engine, and accounts for its
 /// time. Only `usage` and `status` may be called from a second thread.
 class SamplingLoop {
  public:
@@ -63,7 +63,7 @@ class SamplingLoop {
   std::multimap<Version, GenerateRequest> waiting_;  ///< By the version that they need.
   std::unordered_set<std::uint64_t> admitted_;
 
-  mutable std::mutex mutex_;  ///< Guards the rest.
+  mutable std::mutex mutex_;  ///< Guards the members below.
   GeneratorUsage usage_;
   std::optional<Stopwatch> idle_{std::in_place};
   std::string activity_ = "idle";

@@ -7,7 +7,8 @@
 namespace troupe {
 namespace {
 
-/// The last turn of an episode looks like any other, so only this bound frees its pages while there are enough.
+/// At most this many batches of episodes stay parked. The scheduler cannot tell an episode's last turn from the others,
+/// so while pages are plentiful only this bound frees a finished episode's.
 constexpr Index parked_batches = 4;
 
 /// Such a response gets its token from the pass that completes the prompt.
@@ -140,7 +141,7 @@ bool Scheduler::plan_run(GroupIterator group, std::size_t spared_responses, Cach
   const Index rows = std::min(std::ssize(tokens) - cache.tokens, room);
   if (running >= limits_.max_batch) return false;
 
-  // A newcomer leaves the others room to grow, or they would take its pages back at once.
+  // A new sequence leaves the running ones room to grow, or they would preempt it at once.
   const Index headroom = cache.pages.empty() ? running : 0;
   const Index missing = pages_for(std::ssize(tokens)) - std::ssize(cache.pages);
   while (pool_.available() < missing + headroom) {

@@ -27,7 +27,7 @@ struct ActiveResponse {
   CacheState cache;
   std::string bytes;  ///< Decoded so far, if there are stop strings to look for.
   bool finished = false;
-  bool keeps_cache = false;  ///< When it finishes, for its episode's next turn.
+  bool keeps_cache = false;  ///< The pages outlive the response, for its episode's next turn.
 };
 
 struct ActiveGroup {
@@ -37,7 +37,7 @@ struct ActiveGroup {
   std::vector<ActiveResponse> responses;
 };
 
-/// One forward pass. It points into the scheduler's groups, and holds until they next change.
+/// One forward pass. It points into the scheduler's groups, and is valid until they next change.
 struct BatchPlan {
   struct NextToken {
     ActiveGroup* group;
@@ -55,16 +55,16 @@ struct BatchPlan {
 struct SchedulerLimits {
   Index pages = 0;
   Index max_batch = 0;
-  Index prefill_tokens = 0;  ///< Rows in a pass beyond one for each response, which bounds how long it takes.
+  Index prefill_tokens = 0;  ///< The most rows in a pass beyond one for each response. It bounds how long a pass takes.
 };
 
-/// Continuous batching, in integers. Groups go in order of priority, and when pages run out the last in that order
-/// lose theirs and are computed again later. The first can always have the whole cache, so it always advances.
+/// Continuous batching, without touching any tensor. Groups run in order of priority, and when pages run out the last
+/// groups are preempted and recomputed later. The first group can always have the whole cache, so it always advances.
 class Scheduler {
  public:
   explicit Scheduler(SchedulerLimits limits) : limits_(limits), pool_(limits.pages) {}
 
-  /// Responses start from what their draws have begun.
+  /// Each response continues from its draw's `begun`.
   ActiveGroup& add(SampleRequest request, std::optional<WeightSnapshot> pinned);
   void remove(std::uint64_t id);
   [[nodiscard]] bool contains(std::uint64_t id) const { return by_id_.contains(id); }
@@ -87,13 +87,14 @@ class Scheduler {
   /// Takes back the pages that episodes have left for their next turns.
   void evict_parked();
 
-  /// Drops what the weights before the latest computed for groups that have no token yet, or for all unpinned ones.
+  /// Drops the KV cache that older weights computed: of the unpinned groups that have no token yet, or with
+  /// `started_too` of all unpinned groups.
   void invalidate(bool started_too);
 
  private:
   using GroupIterator = std::list<ActiveGroup>::iterator;
 
-  /// An episode between two turns.
+  /// The KV cache of an episode between two turns.
   struct Parked {
     std::uint64_t episode = 0;
     std::vector<Token> prompt_tokens;
@@ -122,7 +123,7 @@ class Scheduler {
   SchedulerLimits limits_;
   PagePool pool_;
   std::list<ActiveGroup> groups_;
-  // With these, neither a new group nor a pass has to walk the whole queue.
+  // With these indexes, neither a new group nor a pass has to walk the whole queue.
   std::unordered_map<std::uint64_t, GroupIterator> by_id_;
   std::map<std::int64_t, GroupIterator> first_of_priority_;
   std::vector<std::uint64_t> may_have_finished_;  ///< The groups added or planned since `take_finished`.

@@ -30,11 +30,11 @@ WeightAdopter::Adopted WeightAdopter::Device::quantized(const NamedWeights& weig
   if (adapted == nullptr) {
     return std::make_shared<ModelWeights>(dynamic_cast<const ModelWeights&>(weights).with_quantized());
   }
-  if (adapted->base() != rounded_from) {
-    rounded_base = std::make_shared<ModelWeights>(adapted->base()->with_quantized());
-    rounded_from = adapted->base();
+  if (adapted->base() != quantized_from) {
+    quantized_base = std::make_shared<ModelWeights>(adapted->base()->with_quantized());
+    quantized_from = adapted->base();
   }
-  return std::make_shared<AdaptedWeights>(adapted->on(rounded_base));
+  return std::make_shared<AdaptedWeights>(adapted->on(quantized_base));
 }
 
 WeightAdopter::WeightAdopter(InferenceEngineSettings settings, std::shared_ptr<const ModelLayout> layout)

@@ -12,19 +12,20 @@ namespace troupe {
 /// One for each device of a generator.
 std::vector<Placement> placements_of(const InferenceEngineSettings& settings);
 
-/// Brings snapshots, of a whole model or of any adapter on it, into the form that the transformer computes with. For
-/// several devices that is their shares, joined.
+/// Converts snapshots, of a whole model or of any adapter on it, into the form that the transformer computes with. With
+/// several devices, that form is a JoinedTensors of their tensor-parallel shards.
 class WeightAdopter {
  public:
   using Adopted = std::shared_ptr<const NamedTensors>;
 
   WeightAdopter(InferenceEngineSettings settings, std::shared_ptr<const ModelLayout> layout);
 
-  /// Shares what is in that form already, and otherwise checks and copies it, reading each tensor once. An adapter's
-  /// base is never copied. Safe on any thread.
+  /// Returns tensors that are already in that form as they are. Others are checked and copied, and each is read once.
+  /// An adapter's base is never copied. Safe on any thread.
   [[nodiscard]] Adopted adopt(const std::shared_ptr<const NamedTensors>& tensors) const;
 
-  /// With products in 8 bits. An adapter stays exact, so its base is rounded once for all its versions.
+  /// The same weights with int8 matrices. An adapter is not quantised, so its base is quantised once for all its
+  /// versions.
   [[nodiscard]] Adopted quantized(const NamedTensors& adopted);
 
   [[nodiscard]] const NamedWeights& shard(const NamedTensors& adopted, std::size_t rank) const;
@@ -34,9 +35,9 @@ class WeightAdopter {
     Placement placement;
     Sharding sharding;
     std::shared_ptr<const TensorLayout> layout;
-    std::shared_ptr<const ModelWeights> held_base;  ///< If the settings promise adapters.
-    std::shared_ptr<const ModelWeights> rounded_from;
-    std::shared_ptr<const ModelWeights> rounded_base;
+    std::shared_ptr<const ModelWeights> held_base;  ///< Loaded in advance, if the settings give a LoRA rank.
+    std::shared_ptr<const ModelWeights> quantized_from;
+    std::shared_ptr<const ModelWeights> quantized_base;
 
     [[nodiscard]] bool can_use(const NamedTensors& tensors) const;
     [[nodiscard]] Adopted quantized(const NamedWeights& weights);

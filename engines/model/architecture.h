@@ -24,12 +24,13 @@ struct Layer {
 
 /// What a family's checkpoints call the modules outside the layers. They are Llama's unless it changes them.
 struct ModuleNames {
-  std::string base = "model.";  ///< Before every name but the head's. Checkpoints of the bare transformer lack it.
+  /// The prefix of every name but the head's. Checkpoints of the bare transformer lack it.
+  std::string base = "model.";
   std::string tokens = "embed_tokens";
   std::string positions;  ///< Only for learned positions.
   std::string layers = "layers.";
   std::string final_norm = "norm";
-  /// Endings of tensors that old checkpoints hold but that are not weights.
+  /// Name suffixes of tensors that old checkpoints hold but that are not weights.
   std::vector<std::string> buffers{".rotary_emb.inv_freq"};
 };
 
@@ -51,8 +52,8 @@ struct Architecture {
   /// In fp32.
   [[nodiscard]] Index kv_bytes_per_token() const;
 
-  /// Its own and its blocks'. Lists are joined over the layers, and any other value that differs from the first layer's
-  /// is named after its layer.
+  /// The model's own settings and its blocks'. Lists are joined over the layers, and any other value that differs from
+  /// the first layer's is named after its layer.
   [[nodiscard]] FixedSettings fixed_settings() const;
 
   /// Throws InputError for an id outside the vocabulary.

@@ -26,7 +26,7 @@ at::Tensor rope_cos_sin(const Rope& rope, std::span<const std::int64_t> position
   return table;
 }
 
-/// Rounded, since their last digits depend on the processor.
+/// The numbers are rounded, since the frequencies' last digits depend on the processor.
 std::string describe_frequencies(const Rope& rope) {
   return fmt::format("{} that sum to {:.4g}, times {:.4g}", rope.frequencies.size(),
                      std::accumulate(rope.frequencies.begin(), rope.frequencies.end(), 0.0), rope.magnitude);

@@ -14,9 +14,9 @@ namespace troupe {
 struct AttentionSettings {
   Index hidden_size = 0;
   HeadShape heads;
-  std::shared_ptr<const Rope>
-      rope;  ///< Null with learned positions. Layers that share one share its cosines and sines.
-  /// How many keys a query sees. In a model that has sliding windows, a layer that sees all has 0.
+  /// Null with learned positions. Layers with the same Rope share one table of cosines and sines.
+  std::shared_ptr<const Rope> rope;
+  /// How many keys a query sees. In a model that has sliding windows, a layer with full attention has 0.
   std::optional<Index> window;
   bool qk_norm = false;  ///< An RMSNorm of each query and key head, before RoPE.
   bool qkv_bias = false;

@@ -29,9 +29,9 @@ enum class TensorSplit : std::uint8_t {
 /// One weight of a block, with its bias. Projections that read the same input are fused into one, since one wide
 /// product is faster than several narrow ones.
 struct ParameterSpec {
-  /// In the checkpoint, after the layer's prefix: one for each section, or one for them all.
+  /// The names in the checkpoint, after the layer's prefix: one for each section, or one for them all.
   std::vector<std::string> names;
-  std::vector<Index> sections;  ///< The outputs of each fused part.
+  std::vector<Index> sections;  ///< The number of outputs of each fused part.
   Index inputs = 0;             ///< 0 for a vector, such as a norm's weight.
   bool bias = false;
   TensorSplit split = TensorSplit::none;
@@ -46,8 +46,8 @@ struct ComputeForm {
   Index value_bytes = 0;
 };
 
-/// A layer's mixer or its feed-forward. It holds sizes and no weights. Sharding, LoRA, checkpoints, the KV cache and
-/// the memory estimate know a block only by what it declares here.
+/// A layer's token mixer, such as attention, or its feed-forward. It holds sizes and no weights. Sharding, LoRA,
+/// checkpoints, the KV cache and the memory estimate know a block only by what it declares here.
 class Block {
  public:
   virtual ~Block() = default;
@@ -58,7 +58,7 @@ class Block {
   /// In the order of the forward pass. BlockPass finds each by its index here.
   [[nodiscard]] virtual std::vector<ParameterSpec> parameters() const = 0;
 
-  /// What it keeps for each token of a sequence. A block without heads keeps nothing.
+  /// What the block keeps in the KV cache for each token. A block without heads keeps nothing.
   [[nodiscard]] virtual KvSpec state() const { return {}; }
 
   [[nodiscard]] virtual FixedSettings fixed_settings() const = 0;
@@ -74,7 +74,7 @@ class Block {
   /// Adds to the batch whatever `forward` needs on the device and no other layer has added.
   virtual void prepare(std::span<const std::int64_t> /*positions*/, DeviceBatch& /*batch*/) const {}
 
-  /// What is added to the residual stream. It uploads nothing, and waits for nothing.
+  /// Returns what is added to the residual stream. It copies nothing to the device, and never synchronises with it.
   [[nodiscard]] virtual at::Tensor forward(const BlockPass& pass) const = 0;
 };
 

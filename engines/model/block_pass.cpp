@@ -19,7 +19,7 @@ at::Tensor BlockPass::project_output(at::Tensor inner, std::size_t parameter, Re
     remake_inner = nullptr;
   }
   LinearWeights module = weights(parameter);
-  if (tp.place().rank > 0) module.bias.reset();  // The sum over the ranks must have it once.
+  if (tp.place().rank > 0) module.bias.reset();  // The sum over the ranks must include the bias only once.
   return tp.scatter_sum(linear(inner, module, std::move(remake_inner)));
 }
 

@@ -22,8 +22,8 @@ class WeightProvider {
 /// A layer's attention: over the packed rows alone in training, and over the KV cache in sampling.
 using Attend = std::function<at::Tensor(Index layer, const AttentionInput& input)>;
 
-/// All that a block's forward pass sees. Its projections bring tensor parallelism, LoRA and recomputation with them.
-/// A `parameter` is an index into Block::parameters.
+/// All that a block's forward pass sees. Its projections take care of tensor parallelism, LoRA and recomputation. A
+/// `parameter` is an index into Block::parameters.
 struct BlockPass {
   const WeightProvider& provider;
   const SublayerModules& modules;
@@ -33,8 +33,8 @@ struct BlockPass {
   Index layer;
   NormKind norm;
   Normed input;
-  Index rows;              ///< Of the input, over all tensor-parallel ranks.
-  at::Tensor output_rows;  ///< If defined, the output is wanted only for these.
+  Index rows;              ///< The input's rows, over all tensor-parallel ranks.
+  at::Tensor output_rows;  ///< If defined, the output is wanted only for these rows.
 
   [[nodiscard]] const LinearWeights& weights(std::size_t parameter) const {
     return provider.module(modules.first + parameter);
@@ -49,7 +49,7 @@ struct BlockPass {
   [[nodiscard]] at::Tensor project_output(at::Tensor inner, std::size_t parameter, Remake remake_inner = nullptr) const;
 };
 
-/// Only a backward pass makes an input again, and wrapping the way to do so allocates.
+/// Null unless gradients are being recorded: only a backward pass recomputes an input, and making a Remake allocates.
 template <class Make>
 Remake for_backward(const Make& make) {
   return c10::GradMode::is_enabled() ? Remake(make) : nullptr;

@@ -11,7 +11,7 @@ namespace troupe {
 
 struct Rope;
 
-/// PackedTokens as the forward pass takes them: on its device already. Transformer::prepare fills it in.
+/// PackedTokens after their copy to the device, as the forward pass takes them. Transformer::prepare fills it in.
 struct DeviceBatch {
   at::Device device = at::kCPU;
   Index rows = 0;

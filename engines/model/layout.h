@@ -17,7 +17,8 @@ using ModuleId = std::size_t;
 struct ShardSpec {
   bool tp = false;
   bool fsdp = false;
-  bool is_primary = true;  ///< Of the ranks with a copy, only this one saves it and counts it in the gradient's norm.
+  /// Of the ranks with a copy, only the primary saves it and counts it in the gradient's norm.
+  bool is_primary = true;
 
   bool operator==(const ShardSpec&) const = default;
 };
@@ -30,7 +31,8 @@ struct TensorSlot {
   Index first_row = 0;
   std::vector<Index> shape;  ///< As the model computes with it: a projection is [out, in].
   bool stored_transposed = false;
-  std::optional<TensorPiece> piece;  ///< Set in a rank's shard, whose slots are named after it. Padding has none.
+  /// Set in a rank's shard, where the slot takes the piece's name. Padding has no piece.
+  std::optional<TensorPiece> piece;
   ShardSpec shard;
 
   [[nodiscard]] std::vector<Index> stored_shape() const;
@@ -39,7 +41,7 @@ struct TensorSlot {
 
 struct SublayerModules {
   ModuleId norm = 0;
-  ModuleId first = 0;  ///< Of the block's parameters, which follow in their order.
+  ModuleId first = 0;  ///< The block's first parameter. The others follow in their declared order.
   std::optional<ModuleId> output_norm;
 };
 

@@ -12,7 +12,7 @@ namespace troupe {
 struct PackedTokens {
   std::vector<std::int64_t> ids;
   std::vector<std::int64_t> positions;
-  std::vector<std::int64_t> output_rows;  ///< Those whose prediction is wanted; a row may be named several times.
+  std::vector<std::int64_t> output_rows;  ///< The rows whose prediction is wanted; a row may appear several times.
 
   [[nodiscard]] std::int64_t rows() const { return std::ssize(ids); }
 

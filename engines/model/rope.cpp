@@ -45,7 +45,8 @@ Index rotary_dimensions(const Section& section, Index head_dim, std::optional<do
   return rotated_dims;
 }
 
-/// Slows the waves that are longer than the original context, keeps the short ones, and blends those between.
+/// Llama 3's scaling: lowers the frequencies whose wavelengths are long beside the original context, keeps those with
+/// short ones, and interpolates between the two.
 at::Tensor llama3(const Section& section, const at::Tensor& frequencies, Index context) {
   const double factor = section.number("factor");
   const double low = section.number("low_freq_factor");
@@ -66,7 +67,7 @@ double yarn_magnitude(const Section& section, double factor) {
   return magnitude(section.number("mscale")) / magnitude(section.number("mscale_all_dim"));
 }
 
-/// The same idea, with a blend that is linear in the dimension, and sharper attention.
+/// YaRN: as Llama 3's scaling, but it interpolates linearly in the dimension, and also sharpens attention.
 at::Tensor yarn(const Section& section, const at::Tensor& periods, Index context, Rope& rope) {
   const double original = section.original_context(context);
   const double factor = section.number("factor", static_cast<double>(context) / original);

@@ -14,9 +14,10 @@ class ConfigReader;
 struct Rope {
   double theta = 0;
   std::vector<float> frequencies;  ///< After any scaling, one for each pair of dimensions that is rotated.
-  float magnitude = 1;             ///< Of the cosines and sines.
+  float magnitude = 1;             ///< Scales the cosines and sines.
   bool interleaved = false;        ///< Dimension 2i pairs with 2i + 1, instead of the first half with the second.
-  Index stretched_context = 0;     ///< What YaRN reaches. Configs often leave the context itself at its old length.
+  /// The context length that YaRN reaches. Configs often leave their own at the original length.
+  Index stretched_context = 0;
 };
 
 /// Where a config describes one RoPE.

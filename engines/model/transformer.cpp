@@ -76,7 +76,7 @@ Transformer::Stream Transformer::run_layer(Index layer, const Stream& stream, co
   };
   const Layer& blocks = own_.layers[layer];
   const LayerModules& modules = layout_->layers[layer];
-  // In the last layer, rows that are no outputs matter only as keys and values.
+  // In the last layer, rows that are not outputs matter only as keys and values.
   const bool is_last = layer + 1 == std::ssize(own_.layers);
   const Stream mixed =
       run(*blocks.mixer.block, modules.mixer, stream, batch.rows, is_last ? batch.output_rows : at::Tensor());
@@ -95,7 +95,7 @@ Transformer::Stream Transformer::embed_tokens(const WeightProvider& weights, con
 at::Tensor Transformer::head(const WeightProvider& weights, const at::Tensor& hidden) const {
   if (layout_->head_kind == Head::policy) return linear(hidden, weights.module(layout_->head));
   const at::Tensor values = linear(hidden.to(at::kFloat), weights.module(layout_->head));
-  // Every rank computes the same values, and the sum over them must have their gradient once.
+  // Every rank computes the same values, so only rank 0's get a gradient, or the sum over the ranks would repeat it.
   return tp_.place().rank == 0 ? values : values.detach();
 }
 

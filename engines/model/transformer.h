@@ -24,8 +24,8 @@ class Transformer {
   void prepare(const PackedTokens& tokens, DeviceBatch& batch) const;
   [[nodiscard]] DeviceBatch prepare(const PackedTokens& tokens) const;
 
-  /// The last hidden state of each output row. It uploads nothing, and waits for nothing. `weights` must outlive any
-  /// backward pass.
+  /// The last hidden state of each output row. It copies nothing to the device, and never synchronises with it.
+  /// `weights` must outlive any backward pass.
   [[nodiscard]] at::Tensor hidden_states(const WeightProvider& weights, const DeviceBatch& batch, const Attend& attend,
                                          const BeforeLayer& before_layer = nullptr) const;
 
@@ -38,11 +38,11 @@ class Transformer {
   [[nodiscard]] const ModelLayout& layout() const { return *layout_; }
   [[nodiscard]] const at::TensorOptions& options() const { return options_; }
   [[nodiscard]] const TensorParallel& tp() const { return tp_; }
-  /// With this rank's sizes.
+  /// The architecture with this tensor-parallel rank's sizes.
   [[nodiscard]] const Architecture& own_architecture() const { return own_; }
 
  private:
-  /// The residual stream, and the last block's output, which the next norm adds to it in the same pass.
+  /// The residual stream, and the last block's output, which the next fused add-and-norm adds to it.
   struct Stream {
     at::Tensor residual;
     at::Tensor delta;

@@ -19,7 +19,7 @@ struct Network {
   std::string address = "127.0.0.1";  ///< Numeric IPv4. Listeners bind to it, and peers are given it.
   PortRange ports;
   std::optional<RunKeys> keys;  ///< Without them nothing is encrypted, and anyone may connect.
-  double patience_seconds = 6;  ///< With a silent sender of tensors.
+  double patience_seconds = 6;  ///< How long a receiver of tensors waits for a silent sender.
 };
 
 }  // namespace troupe

@@ -36,7 +36,7 @@ std::string self_signed_certificate(EVP_PKEY* key) {
   require(certificate != nullptr);
   X509_NAME* name = X509_get_subject_name(certificate);
   const auto* common_name = reinterpret_cast<const unsigned char*>("troupe");
-  // It starts in the past, since the hosts' clocks may differ.
+  // The certificate's validity starts in the past, since the hosts' clocks may differ.
   require(X509_gmtime_adj(X509_getm_notBefore(certificate), -365 * day) != nullptr &&
           X509_gmtime_adj(X509_getm_notAfter(certificate), 3650 * day) != nullptr &&
           X509_NAME_add_entry_by_txt(name, "CN", MBSTRING_ASC, common_name, -1, -1, 0) == 1 &&

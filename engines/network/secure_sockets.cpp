@@ -42,12 +42,12 @@ SecureSockets::SecureSockets(Network network) : network_(std::move(network)) {
   zmq::socket_t requests(context_, zmq::socket_type::rep);
   requests.set(zmq::sockopt::linger, 0);
   requests.bind("inproc://zeromq.zap.01");
-  doorkeeper_ = std::thread(admit_only, std::move(requests), network_.keys->curve_public);
+  authenticator_ = std::thread(admit_only, std::move(requests), network_.keys->curve_public);
 }
 
 SecureSockets::~SecureSockets() {
   context_.shutdown();
-  if (doorkeeper_.joinable()) doorkeeper_.join();
+  if (authenticator_.joinable()) authenticator_.join();
 }
 
 zmq::socket_t SecureSockets::listen(zmq::socket_type type, std::int64_t max_message_bytes, int max_unread) {

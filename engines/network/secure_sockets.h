@@ -11,7 +11,8 @@
 
 namespace troupe {
 
-/// Makes ZeroMQ sockets that talk, through CURVE, only to holders of the run's keys. They must not outlive it.
+/// Makes ZeroMQ sockets that talk, through CURVE, only to holders of the run's keys. The sockets must not outlive this
+/// object.
 class SecureSockets {
  public:
   explicit SecureSockets(Network network);
@@ -33,7 +34,7 @@ class SecureSockets {
 
   Network network_;
   zmq::context_t context_;
-  std::thread doorkeeper_;
+  std::thread authenticator_;
 };
 
 }  // namespace troupe

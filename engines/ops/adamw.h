@@ -5,12 +5,12 @@
 
 namespace troupe {
 
-/// It waits for a GPU once.
+/// Synchronises with a GPU only once.
 double sum_of_squared_gradients(std::span<const AdamState> states);
 
-/// PyTorch's AdamW on gradient * `gradient_scale`, at `step` from 1. Each gradient's memory becomes
-/// its parameter's, so whoever shares the old weights keeps them, and no copy of the model is ever made. Moments that
-/// lie on another device visit the parameter's, one tensor at a time.
+/// PyTorch's AdamW on gradient * `gradient_scale`; `step` counts from 1. The new weights are written over the gradient,
+/// whose memory then becomes the parameter's. So whoever shares the old weights keeps them, and the model is never
+/// copied. Offloaded moments are moved to the parameter's device and back, one tensor at a time.
 void adamw_update(std::span<const AdamState> states, const OptimizerSettings& settings, std::int64_t step,
                   double gradient_scale);
 

@@ -9,8 +9,8 @@
 
 namespace troupe {
 
-/// Differentiable attention over segments that cover the rows in order. Making it puts on the device all that the
-/// layers need to know of the segments. Copies are cheap.
+/// Differentiable attention over segments that cover the rows in order. The constructor copies the segments' metadata
+/// to the device, once for all layers. Copies are cheap.
 class PackedAttention {
  public:
   PackedAttention(const std::vector<Segment>& segments, const at::TensorOptions& options);
@@ -21,7 +21,7 @@ class PackedAttention {
  private:
   const CpuKernels* kernels_;
   std::shared_ptr<const std::vector<Segment>> segments_;  ///< With the CPU kernels.
-  std::shared_ptr<const reference::GatherPlan> plan_;     ///< Without them.
+  std::shared_ptr<const reference::GatherPlan> plan_;     ///< With the reference form.
 };
 
 /// The keys and values of every layer, in pages. It takes memory only once it is used.
@@ -30,14 +30,14 @@ class KvCache {
   /// A layer without attention has no heads in `layers`.
   KvCache(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options);
 
-  /// Puts on the device all that the next pass needs to know of its segments, which must outlive that pass.
+  /// Copies the metadata of the next pass's segments to the device. The segments must outlive that pass.
   void prepare(std::span<const CachedSegment> segments);
 
   /// Stores the segments' keys and values, and then attends, so a segment may read a prefix that arrives with it.
   /// With the CPU kernels a row's result is the same bit for bit however its sequence was cut into segments.
   at::Tensor attend(Index layer, const AttentionInput& input);
 
-  /// Says that no page is in use, so that a trainer in the same process can have their memory meanwhile.
+  /// Frees the cache's memory, for a trainer in the same process to use meanwhile. No page may be in use.
   void release();
 
  private:

@@ -14,7 +14,7 @@ ComputeScope::ComputeScope(Placement placement, bool record_gradients) : grad_mo
   }
   const bool runs_cpu_kernels =
       placement.device == DeviceKind::cpu && placement.dtype == ComputeType::fp32 && cpu_kernels() != nullptr;
-  // Beside the kernels LibTorch does only small things, and its idle threads would spin on the kernels' cores.
+  // With the CPU kernels, LibTorch runs only small operations, and its idle threads would spin on the kernels' cores.
   const int threads = runs_cpu_kernels ? 1 : core_share();
   if (at::get_num_threads() != threads) at::set_num_threads(threads);
 }

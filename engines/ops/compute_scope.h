@@ -10,8 +10,8 @@
 
 namespace troupe {
 
-/// Wraps each slice of an engine's work. On a CPU it takes a core, and fits LibTorch's own threads into the budget.
-/// A GPU it makes the thread's current one.
+/// Wraps each unit of an engine's work. On a CPU it leases a core, and fits LibTorch's own threads into the core
+/// budget. On a GPU it makes that GPU the thread's current device.
 class ComputeScope {
  public:
   explicit ComputeScope(Placement placement, bool record_gradients = false);

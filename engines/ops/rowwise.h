@@ -17,7 +17,7 @@ Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const Linea
 
 at::Tensor activate(const at::Tensor& input, Activation kind);
 
-/// What `add_norm` adds before the first layer.
+/// Zeros, as the `delta` of `add_norm` before the first layer.
 at::Tensor zeros_like_rows(const at::Tensor& rows);
 
 }  // namespace troupe

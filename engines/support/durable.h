@@ -5,7 +5,7 @@
 /// Changes to the file system that survive a kill or a power cut at any instant. Calls throw std::system_error.
 namespace troupe {
 
-/// Of a file, or of a folder's list of names.
+/// Calls fsync on a file, or on a folder's list of names.
 void sync_to_disk(const std::filesystem::path& path);
 
 /// Puts the synced folder `draft` in the place of `path`, which may exist. Where the file system cannot swap two

@@ -8,8 +8,8 @@ namespace troupe {
 /// The shape of a JSON text, found without parsing it, so that one beyond a limit is refused at once.
 struct JsonOutline {
   std::size_t depth = 0;
-  std::size_t keys = 0;        ///< Of all its objects, repeated ones included.
-  std::size_t outer_keys = 0;  ///< Of the outermost object.
+  std::size_t keys = 0;        ///< In all objects, repeated ones included.
+  std::size_t outer_keys = 0;  ///< In the outermost object.
 };
 
 JsonOutline outline_json(std::string_view text);

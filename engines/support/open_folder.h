@@ -7,7 +7,7 @@
 
 namespace troupe {
 
-/// A folder that stays the same one when it is moved, or when another takes its name.
+/// A handle to a folder that follows it when it is moved, even if another folder takes its name.
 class OpenFolder {
  public:
   /// Throws std::system_error.
@@ -16,7 +16,7 @@ class OpenFolder {
   OpenFolder(const OpenFolder&) = delete;
   OpenFolder& operator=(const OpenFolder&) = delete;
 
-  /// Leads to the folder in this process only, and only while this lives.
+  /// A path to the folder that is valid only in this process, and only while this object lives.
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
   /// Where the folder is now, by the name that it was opened with if that still leads there.
@@ -28,7 +28,7 @@ class OpenFolder {
   std::filesystem::path path_;
 };
 
-/// Spells the paths of open folders as their locations, for a user to read.
+/// Replaces each OpenFolder's `path` in `text` with its `location`, for a user to read.
 std::string with_real_paths(std::string text);
 
 }  // namespace troupe

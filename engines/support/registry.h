@@ -12,7 +12,7 @@
 
 namespace troupe {
 
-/// Makes pieces of one kind by name. A program adds its own before it starts a run.
+/// Makes components of one kind, such as losses, by name. A program adds its own before it starts a run.
 template <class Piece, class Settings>
 class Registry {
  public:

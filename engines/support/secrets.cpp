@@ -116,7 +116,7 @@ UrlParts parts_of_url(std::string_view url) {
   return parts;
 }
 
-/// Each from its ://, which is all that marks a URL in free text.
+/// Each URL starts at its ://, which is all that marks a URL in free text.
 std::vector<std::string_view> urls_in(std::string_view text) {
   std::vector<std::string_view> urls;
   for (std::size_t at = text.find(after_scheme); at != nowhere;) {
@@ -140,7 +140,8 @@ class SecretList {
     }
   }
 
-  /// Logs take a text line by line, and a service may quote it as JSON.
+  /// Adds each line and its JSON-escaped forms, since logs take a text line by line, and a service may quote it as
+  /// JSON.
   void add(std::string_view value) {
     const std::scoped_lock lock(mutex_);
     for (const std::string_view line : pieces_of(value, "\r\n")) {
@@ -192,7 +193,7 @@ SecretList& secret_list() {
   return *list;
 }
 
-/// Quotes group and are dropped. Nothing is expanded.
+/// Splits as a shell does: quotes group and are dropped. Nothing is expanded.
 std::vector<std::string> shell_words_of(std::string_view commands) {
   std::vector<std::string> words(1);
   char quote = 0;

@@ -9,7 +9,7 @@ namespace troupe {
 
 inline constexpr std::string_view secret_mask = "***";
 
-/// With the mask in place of the user information, the query and the fragment. The scheme may be missing.
+/// The URL with the mask in place of the user information, the query and the fragment. The scheme may be missing.
 std::string shown_url(std::string_view url);
 
 /// Masks the registered secrets, and shows every URL as `shown_url` does. Call it before cutting a text short.
@@ -21,13 +21,15 @@ std::string mask_registered_secrets(std::string_view text);
 /// A value of fewer than 6 bytes is ignored, since it would match ordinary text.
 void register_secret(std::string_view value);
 
-/// Its user information and the values of its query, also in the forms in which a server receives them.
+/// Registers the URL's user information and the values of its query, also in the forms in which a server receives them.
 void register_url_secrets(std::string_view url);
 
-/// For a variable that a config sets: any value but a path, or a short one under a name that suggests no secret.
+/// Registers the value of a variable that a config sets, unless it is a path, or is short and the name suggests no
+/// secret.
 void register_variable_secrets(std::string_view name, std::string_view value);
 
-/// What shell commands assign to variables, what follows a word such as --token, and any word that looks like a key.
+/// Registers what shell commands assign to variables, what follows a word such as --token, and any word that looks like
+/// a key.
 void register_command_secrets(std::string_view commands);
 
 }  // namespace troupe

@@ -97,7 +97,7 @@ void Subprocess::signal(int number) const {
 
 std::optional<ExitStatus> Subprocess::poll() const {
   siginfo_t ending{};
-  // It stays a zombie until the destructor, so that no other process or group can take its id.
+  // The child stays a zombie until the destructor, so that no other process or group can take its id.
   if (::waitid(P_PID, pid_, &ending, WEXITED | WNOHANG | WNOWAIT) != 0) {
     return ExitStatus{.code = EXIT_FAILURE};  // A program that ignores SIGCHLD is told no status.
   }

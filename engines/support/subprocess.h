@@ -15,22 +15,22 @@ namespace troupe {
 /// A program and its arguments.
 using CommandLine = std::vector<std::string>;
 
-/// Far from those that shell scripts open by number.
+/// Far from the descriptors that shell scripts open by number.
 inline constexpr int passed_descriptor = 147;
 
 struct SubprocessSettings {
   CommandLine command;
   std::array<int, 3> streams{};  ///< Its standard input, output and error.
-  std::string program;  ///< Left out, it is the command's first word. Without a slash it is looked for on PATH.
-  std::optional<std::vector<std::string>> variables;  ///< Left out, it gets this process's environment.
-  std::filesystem::path folder;                       ///< Left out, it starts in this process's.
-  int passed = -1;                                    ///< One more descriptor, which it gets as `passed_descriptor`.
+  std::string program;           ///< By default the command's first word. Without a slash it is looked for on PATH.
+  std::optional<std::vector<std::string>> variables;  ///< By default, this process's environment.
+  std::filesystem::path folder;                       ///< The working directory. By default, this process's.
+  int passed = -1;                ///< One more descriptor, which the child gets as `passed_descriptor`.
   bool dies_with_parent = false;  ///< Its whole group is killed when this process ends, even by SIGKILL.
 };
 
 struct ExitStatus {
   int code = 0;
-  int signal = 0;  ///< The one that killed it, or 0.
+  int signal = 0;  ///< The signal that killed the process, or 0.
 };
 
 /// A running program. It leads a process group of its own, out of reach of a terminal's Ctrl-C, and starts with no
@@ -43,10 +43,10 @@ class Subprocess {
   Subprocess(const Subprocess&) = delete;
   Subprocess& operator=(const Subprocess&) = delete;
 
-  /// To the whole group.
+  /// Signals the whole process group.
   void signal(int number) const;
 
-  /// Nothing while it runs.
+  /// Empty while the process runs.
   [[nodiscard]] std::optional<ExitStatus> poll() const;
 
  private:

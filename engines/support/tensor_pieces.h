@@ -10,8 +10,8 @@
 
 #include "messages/weights.h"
 
-/// Ranks that split a model name each of their tensors after its place in a whole one. So any reader can put the
-/// shares of any layout together, and cut them again for another, a tensor at a time.
+/// Ranks that shard a model name each of their tensors after its place in the whole tensor. So any reader can join the
+/// shards of any layout, and reshard them for another, a tensor at a time.
 namespace troupe {
 
 struct Span {
@@ -22,13 +22,13 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 
-/// Its count is 0 if they do not meet.
+/// The intersection. Its count is 0 if the spans do not meet.
 Span overlap(Span a, Span b);
 
 /// Some rows and columns of a matrix. A vector has one column.
 struct TensorPiece {
   std::string tensor;
-  std::int64_t order = 0;           ///< Of the tensor among the model's.
+  std::int64_t order = 0;           ///< The tensor's index among the model's.
   std::vector<std::int64_t> shape;  ///< Of the whole tensor.
   Span rows;
   Span columns;
@@ -36,12 +36,12 @@ struct TensorPiece {
   [[nodiscard]] std::string name() const;
   bool operator==(const TensorPiece&) const = default;
 
-  /// Nothing for the name of a whole tensor.
+  /// Parses a piece's `name`. Empty for the name of a whole tensor.
   static std::optional<TensorPiece> named(const std::string& name);
 };
 
-/// The whole tensors that the ranks' shares make up. It reads a share only when it is read itself, and in that share's
-/// own order if it is read in the order of its names.
+/// The whole tensors that the ranks' shards make up. Shards are read lazily, and reading in the order of `names` reads
+/// each shard in its own order.
 class JoinedTensors final : public NamedTensors {
  public:
   using Shards = std::vector<std::shared_ptr<const NamedTensors>>;
@@ -74,7 +74,7 @@ class JoinedTensors final : public NamedTensors {
   mutable std::optional<Listing> listing_;
 };
 
-/// A lone share is the whole.
+/// A single shard is returned as it is.
 std::shared_ptr<const NamedTensors> join_shards(JoinedTensors::Shards shards);
 
 }  // namespace troupe

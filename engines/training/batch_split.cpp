@@ -12,10 +12,10 @@ namespace {
 struct Cost {
   std::size_t group = 0;
   std::size_t prompt = 0;
-  std::size_t tokens = 0;  ///< 0 if it is skipped.
+  std::size_t tokens = 0;  ///< 0 if the response is skipped.
 };
 
-/// The part of each response, when each part is filled up to `limit`.
+/// The index of the part that each response goes to, when each part is filled up to `limit`.
 std::vector<std::size_t> fill(const std::vector<Cost>& costs, std::size_t limit) {
   std::vector<std::size_t> parts;
   std::size_t part = 0;

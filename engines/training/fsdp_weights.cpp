@@ -11,7 +11,7 @@
 namespace troupe {
 namespace {
 
-/// Every view of the tensor, those that autograd has kept among them, follows its memory.
+/// Reallocates the tensor's storage in place, so that every view follows, including those that autograd has saved.
 void set_bytes(const at::Tensor& tensor, std::size_t bytes) {
   const c10::Storage& storage = tensor.storage();
   storage.set_data_ptr_noswap(storage.allocator()->allocate(bytes));
@@ -97,8 +97,8 @@ void FsdpWeights::begin() {
 
 void FsdpWeights::before_layer(Index layer, const at::Tensor& delta) {
   if (layer > 0 && delta.requires_grad()) {
-    // `delta` is the last thing that the layer before made, and autograd runs the newest operations first. So when it
-    // gets there, it is done with all that came later.
+    // `delta` is the last thing that the layer before made, and autograd runs the newest operations first. So when this
+    // hook runs, the backward pass of all later layers is done.
     delta.register_hook([this, layer](const at::Tensor&) {
       if (layer < std::ssize(layers_)) send_gradient(layers_[layer]);
       move_to(layer - 1, layer - 2);

@@ -9,9 +9,10 @@
 
 namespace troupe {
 
-/// A model whose matrices lie in shards on several teams. A layer's are gathered, in the compute type, one layer ahead
-/// of the pass, and freed behind it; their gradient is summed into the shards' as soon as it is complete. What lies
-/// outside the layers stays from `begin` to `end`. All peers make the same calls.
+/// FSDP: a model whose matrices are sharded over the data-parallel group. A layer's matrices are all-gathered, in the
+/// compute type, one layer ahead of the pass, and freed behind it. Their gradient is reduce-scattered into the shards'
+/// as soon as it is complete. The matrices outside the layers stay gathered from `begin` to `end`. All ranks of the
+/// group make the same calls.
 class FsdpWeights {
  public:
   FsdpWeights(const std::shared_ptr<const ModelLayout>& model, const ModelWeights& shards, const Mesh& mesh,
@@ -19,10 +20,10 @@ class FsdpWeights {
   FsdpWeights(const FsdpWeights&) = delete;
   FsdpWeights& operator=(const FsdpWeights&) = delete;
 
-  /// Its tensors are always the same, which autograd needs, but have memory only while they are gathered.
+  /// The tensors keep their identity, which autograd needs, but have memory only while they are gathered.
   [[nodiscard]] const std::shared_ptr<const ModelWeights>& weights() const { return weights_; }
 
-  /// Gradients are made if they are being recorded.
+  /// Starts the all-gathers for a batch, and allocates gradients if they are being recorded.
   void begin();
 
   /// The transformer's BeforeLayer.
@@ -37,14 +38,14 @@ class FsdpWeights {
   /// A weight or a bias.
   struct Gathered {
     at::Tensor shard;
-    at::Tensor padded;    ///< Every peer's shard, end to end.
-    at::Tensor used;      ///< Its first rows.
-    at::Tensor gradient;  ///< Of `padded`, while it is being summed.
+    at::Tensor padded;    ///< Every rank's shard, end to end.
+    at::Tensor used;      ///< `padded` without its padding.
+    at::Tensor gradient;  ///< The gradient of `padded`, while it is being accumulated.
   };
 
   struct Unit {
     std::vector<Gathered> tensors;
-    std::optional<RankGroup::Work> arrival;  ///< Set while it has memory.
+    std::optional<RankGroup::Work> arrival;  ///< The all-gather. Set while the unit has memory.
   };
 
   void fetch(Unit& unit);

@@ -8,7 +8,7 @@
 namespace troupe {
 namespace {
 
-/// A packed matrix has the size of a plain one, but not its shape.
+/// Hashes shapes and not sizes, since a packed matrix has the size of a dense one but another shape.
 std::int64_t hash_of_shapes(const ModelWeights& weights) {
   constexpr std::int64_t prime = 1'000'000'007;
   std::int64_t hash = 0;

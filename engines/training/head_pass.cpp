@@ -14,7 +14,8 @@
 namespace troupe {
 namespace {
 
-/// 128 MB of logits on a CPU. Each chunk reads and writes the head's whole gradient, so much smaller ones are slower.
+/// 128 MB of logits on a CPU. Each chunk reads and writes the head's whole gradient, so chunks that are much smaller
+/// are slower.
 constexpr Index cpu_chunk_logits = Index{1} << 25;
 constexpr Index gpu_chunk_logits = 4 * cpu_chunk_logits;
 

@@ -8,13 +8,14 @@
 
 namespace troupe {
 
-/// Whether every team has the whole model, or the teams split its matrices between them.
+/// Whether the data-parallel ranks replicate the model (DDP), or shard its matrices (FSDP).
 enum class DataParallel : std::uint8_t { ddp, fsdp };
 
-/// A trainer's ranks as a grid. Neighbours form a team, which splits each layer and computes one batch. A rank's peers
-/// have its place in the other teams. A group that would have one member is null.
+/// A trainer's ranks as a 2-D mesh. Consecutive ranks form a tensor-parallel group, which splits each layer and
+/// computes one batch. The ranks with the same index in those groups form a data-parallel group. A group that would
+/// have one member is null.
 struct Mesh {
-  /// Waits for the other ranks. Throws InputError if they make up no whole number of teams.
+  /// Waits for the other ranks. Throws InputError if `tp_size` does not divide their number.
   Mesh(const std::shared_ptr<RankGroup>& ranks, std::int64_t tp_size, DataParallel data_parallel);
 
   std::shared_ptr<RankGroup> all;
@@ -24,14 +25,14 @@ struct Mesh {
 
   [[nodiscard]] bool shards() const { return sharding.fsdp.size > 1; }
 
-  /// The ranks whose shares make up one model.
+  /// The ranks whose shards make up one model.
   [[nodiscard]] RankGroup* holders() const { return shards() ? all.get() : tp_group.get(); }
 
   /// The ranks that have a copy of a tensor, and so must sum its gradient.
   [[nodiscard]] RankGroup* copies(ShardSpec shard) const;
 };
 
-/// These wait for the other ranks, if there are any.
+/// All-reduces of one number. They wait for the other ranks, if there are any.
 std::int64_t largest(RankGroup* ranks, std::int64_t own);
 double summed(RankGroup* ranks, double own);
 bool all_agree(RankGroup* ranks, std::int64_t own);

@@ -45,7 +45,7 @@ Segment add_prompt(MicroBatch& micro, std::span<const Token> prompt) {
   return micro.segments.back();
 }
 
-/// `micro` is empty.
+/// `micro` must be empty.
 Segment share_prompt(MicroBatch& micro, std::span<const Token> prompt) {
   micro.shared_prefix = prompt.first(prompt.size() - 1);
   const Index shared = micro.rows();

@@ -17,8 +17,8 @@ struct MicroBatch {
   PackedTokens tokens;
   std::vector<Segment> segments;  ///< Their rows count from the start of `shared_prefix`.
   std::vector<const TrainingResponse*> responses;
-  /// Comes before `tokens`, and is computed once for all the micro-batches of a split group: its prompt, less the last
-  /// token, whose output each of them needs.
+  /// The prompt of a group that is split over micro-batches, computed once for all of them. It comes before `tokens`,
+  /// and leaves out the prompt's last token, whose output each micro-batch needs.
   std::span<const Token> shared_prefix;
 
   [[nodiscard]] Index rows() const { return std::ssize(shared_prefix) + tokens.rows(); }

@@ -14,13 +14,13 @@ at::Tensor zeros(const at::Tensor& parameter) {
   return at::zeros_like(parameter);
 }
 
-/// Every holder of the tensor sees the move, but not whoever shares only its memory.
+/// Moves the tensor in place: every handle to it sees the move, but tensors that only share its storage do not.
 void move_to(at::Device device, const at::Tensor& tensor) {
   tensor.mutable_grad().reset();
   tensor.set_data(tensor.variable_data().to(device));
 }
 
-/// Leaves its old memory to a state that is still being saved.
+/// Copies the moment if a state that is still being saved shares its memory.
 void unshare(const at::Tensor& moment) {
   if (!moment.storage().unique()) moment.set_data(moment.clone());
 }

@@ -23,7 +23,8 @@ at::Tensor Passes::hidden_states(const PackedTokens& tokens, const Attend& atten
   const DeviceBatch batch = transformer.prepare(tokens);
   if (!last || !on_layer_done) return transformer.hidden_states(model.weights(), batch, attend);
   return transformer.hidden_states(model.weights(), batch, [this, attend](Index layer, const AttentionInput& input) {
-    // Autograd runs the newest operations first, so it is done with all that came after this attention.
+    // Autograd runs the newest operations first, so when this hook runs, the backward pass of everything after this
+    // attention is done.
     if (input.qkv.requires_grad()) input.qkv.register_hook([this, layer](const at::Tensor&) { on_layer_done(layer); });
     return attend(layer, input);
   });

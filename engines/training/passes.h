@@ -13,15 +13,16 @@ namespace troupe {
 struct Passes {
   const Transformer& transformer;
   const TrainedModel& model;
-  /// Gets each micro-batch with its hidden states, and returns their gradient or nothing.
+  /// Is called with each micro-batch and its hidden states, and returns their gradient or nothing.
   std::function<at::Tensor(const MicroBatch&, const at::Tensor& hidden)> use;
-  /// If set, the last backward pass calls it with each layer whose gradient is complete from its feed-forward on.
+  /// If set, the last backward pass calls it for each layer, once the gradients of that layer's feed-forward and of all
+  /// later modules are complete.
   std::function<void(Index layer)> on_layer_done;
 
   void run(const std::vector<MicroBatch>& micros) const;
 
-  /// For sharded weights, which all peers must gather together: they all make as many passes as the busiest. An error
-  /// of `use` is passed on only after the last, so that nobody is left waiting.
+  /// For FSDP, where all ranks of `dp_group` must all-gather together, and so all run as many passes as the busiest. An
+  /// error from `use` is rethrown only after the last pass, so that no rank is left waiting.
   void run_in_rounds(const std::vector<MicroBatch>& micros, RankGroup& dp_group) const;
 
  private:

@@ -11,12 +11,12 @@ namespace troupe {
 
 SharedPrefix::SharedPrefix(std::span<const Token> tokens, const at::TensorOptions& options, const Forward& forward)
     : options_(options) {
-  PackedTokens packed{.output_rows = {0}};  // Nobody reads it, but the backward pass needs a place to start.
+  PackedTokens packed{.output_rows = {0}};  // No one reads this output, but the backward pass needs a place to start.
   packed.append(tokens, 0);
   const PackedAttention attend({{.rows = packed.rows()}}, options);
   hidden_ =
       forward(packed, [this, attend, records = c10::GradMode::is_enabled()](Index layer, const AttentionInput& input) {
-        // Recomputation comes by a second time.
+        // Activation recomputation calls this a second time for each layer.
         if (layer == std::ssize(layers_)) {
           layers_.push_back({.qkv = input.qkv.detach().requires_grad_(records), .rope_cos_sin = input.rope_cos_sin});
           // Autograd would otherwise adopt a view of a whole micro-batch's gradient.

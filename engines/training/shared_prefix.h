@@ -9,7 +9,8 @@
 
 namespace troupe {
 
-/// Tokens that several micro-batches begin with. They take one forward pass before those, and one backward pass after.
+/// Tokens that several micro-batches begin with. They take one forward pass before those micro-batches, and one
+/// backward pass after.
 class SharedPrefix {
  public:
   using Forward = std::function<at::Tensor(const PackedTokens&, const Attend&)>;
@@ -21,12 +22,13 @@ class SharedPrefix {
   /// The attention of a micro-batch whose `segments` count their rows from the start of this prefix.
   [[nodiscard]] Attend before(const std::vector<Segment>& segments) const;
 
-  /// Passes on the gradient that the micro-batches have left, if gradients are being recorded.
+  /// Backpropagates the gradient that the micro-batches have accumulated for the prefix, if gradients are being
+  /// recorded.
   void backward();
 
  private:
   at::TensorOptions options_;
-  std::vector<AttentionInput> layers_;  ///< Cut off from the prefix's own graph, so that they collect gradients.
+  std::vector<AttentionInput> layers_;  ///< Detached from the prefix's own graph, so that they collect gradients.
   at::Tensor hidden_;
 };
 

@@ -11,8 +11,8 @@
 
 namespace troupe {
 
-/// A rank's share of the weights that an engine computes with, and the part of them that trains: all, an adapter, or
-/// nothing. What does not train is shared with the other engines of the process.
+/// A rank's shard of the weights that an engine computes with, and the part of them that trains: all, an adapter, or
+/// nothing. Frozen weights are shared with the other engines of the process.
 class TrainedModel {
  public:
   TrainedModel(std::shared_ptr<const ModelLayout> layout, const TrainingEngineSettings& settings, Mesh mesh);
@@ -20,17 +20,17 @@ class TrainedModel {
   [[nodiscard]] const WeightProvider& weights() const { return *weights_; }
   [[nodiscard]] bool trains_adapter() const { return adapter_ != nullptr; }
 
-  /// What `weights` need before a pass, if they are sharded.
+  /// Under FSDP, the object that all-gathers `weights` during a pass. Otherwise null.
   [[nodiscard]] FsdpWeights* gathered() const { return gathered_.get(); }
 
-  /// What trains, which starts in host memory. A frozen model has none.
+  /// The trainable parameters, which start in host memory. A frozen model has none.
   [[nodiscard]] const ModelWeights& parameters() const { return parameters_.value(); }
 
   /// The weights as they are now. A step moves the parameters to other memory, and leaves these alone.
   [[nodiscard]] std::shared_ptr<const NamedTensors> snapshot() const;
 
-  /// This rank's share, in host memory, of whole tensors that are named and shaped as what trains is. Throws if they
-  /// are not.
+  /// Copies this rank's shard of whole `tensors` to host memory. Throws unless they have the names and shapes of the
+  /// trainable parameters.
   [[nodiscard]] ModelWeights copy_of(const NamedTensors& tensors) const;
 
   void set_parameters(ModelWeights parameters);
@@ -43,8 +43,8 @@ class TrainedModel {
   Mesh mesh_;
   Placement placement_;
   std::shared_ptr<const AdapterLayout> adapter_;
-  std::shared_ptr<const ModelWeights> base_;   ///< Of the adapter.
-  std::shared_ptr<const TensorLayout> whole_;  ///< Of what trains.
+  std::shared_ptr<const ModelWeights> base_;   ///< The adapter's frozen base.
+  std::shared_ptr<const TensorLayout> whole_;  ///< The trainable parameters' layout before sharding.
   std::shared_ptr<const TensorLayout> trained_;
   std::optional<ModelWeights> parameters_;
   std::shared_ptr<const NamedWeights> held_;

@@ -22,22 +22,22 @@ struct TrainingEngineSettings {
   ModelSource model;
   Head head = Head::policy;
   Placement placement;
-  std::uint64_t seed = 0;  ///< For weights that the model does not bring.
+  std::uint64_t seed = 0;  ///< For weights that the model's files lack.
   std::int64_t micro_batch_tokens = 2048;
   bool recompute_activations = false;
   bool frozen = false;  ///< For a reference or a reward model: it only runs `forward`, and needs no optimiser.
-  /// The ranks that train this model together; empty for one alone. All of them are made together, and are given
-  /// every call but those that read weights, gradients or state.
+  /// The ranks that train this model together; null for a single rank. Their engines are all made together, and each
+  /// gets every call except those that read weights, gradients or state.
   std::shared_ptr<RankGroup> ranks;
   LoraSettings lora;
   Options options;
-  /// So many neighbouring ranks split each layer between them. They get the same batches, and give the same answers.
+  /// The tensor-parallel size. That many consecutive ranks get the same batches, and return the same results.
   std::int64_t tensor_parallel = 1;
   Offload offload = Offload::none;
 };
 
-/// A model with its gradient and optimiser. Calls block, and come from one thread at a time. Where ranks split the
-/// model, each gives its own pieces of weights, gradients and state, and is restored from whole tensors.
+/// A model with its gradient and optimiser. Calls block, and come from one thread at a time. Where ranks shard the
+/// model, each returns its own shard of the weights, gradients and state, and is restored from whole tensors.
 class TrainingEngine {
  public:
   virtual ~TrainingEngine() = default;
@@ -58,7 +58,8 @@ class TrainingEngine {
   /// The weights as they are now, which later steps leave alone.
   [[nodiscard]] virtual std::shared_ptr<const NamedTensors> snapshot() = 0;
 
-  /// A copy of the summed gradient, named as the weights are. It covers the other ranks only after a last batch.
+  /// A copy of the summed gradient, named as the weights are. It includes the other ranks' gradients only after a batch
+  /// that `expect_last_batch` announced.
   [[nodiscard]] virtual std::shared_ptr<const NamedTensors> gradients() = 0;
 
   /// Weights and optimiser state as they are now, which later steps leave alone.

@@ -31,7 +31,7 @@ class TransformerEngine final : public TrainingEngine {
     if (settings.frozen) return;
     optimizer_.emplace(model_.parameters(), optimizer_settings());
     if (mesh_.all) exchange_.emplace(mesh_, model_.parameters());
-    settle();
+    offload_or_onload();
   }
 
   ForwardResult forward(const TrainingBatch& batch) override {
@@ -49,7 +49,7 @@ class TransformerEngine final : public TrainingEngine {
     };
     run({.transformer = transformer_, .model = model_, .use = read},
         [&] { return pack(batch, [](const TrainingResponse&) { return true; }); });
-    if (optimizer_ && !pending_.has_gradient) settle();
+    if (optimizer_ && !pending_.has_gradient) offload_or_onload();
     return result;
   }
 
@@ -59,14 +59,14 @@ class TransformerEngine final : public TrainingEngine {
     const ComputeScope scope(settings_.placement, /*record_gradients=*/true);
     Totals totals;
     const auto differentiate = [&](const MicroBatch& micro, const at::Tensor& hidden) {
-      optimizer_->recycle_old_weights();  // As late as can be, to give the generator time to let go of them.
+      optimizer_->recycle_old_weights();  // As late as possible, to give the generator time to release them.
       const HeadPass head(transformer_, model_.weights(), micro, batch.temperature, hidden);
       at::Tensor gradient = head.backward(loss, totals);
       pending_.loss_is_finite = pending_.loss_is_finite && std::isfinite(totals[total::loss]);
       return gradient;
     };
     Passes passes{.transformer = transformer_, .model = model_, .use = differentiate};
-    // What shards and adapters leave to exchange is small, and goes in one piece.
+    // With FSDP or LoRA little is left to all-reduce, so it is sent all at once after the backward pass.
     const bool exchanges = exchange_ && pending_.last_batch;
     if (exchanges && !mesh_.shards() && !model_.trains_adapter()) {
       passes.on_layer_done = [this](Index layer) {
@@ -92,7 +92,7 @@ class TransformerEngine final : public TrainingEngine {
     const ComputeScope scope(settings_.placement);
     optimizer_->onload();
     const StepResult result = optimizer_->step(request, std::exchange(pending_, {}).loss_is_finite);
-    settle();
+    offload_or_onload();
     return result;
   }
 
@@ -116,18 +116,18 @@ class TransformerEngine final : public TrainingEngine {
 
   void restore(const TrainerState& state) override {
     require_trainable();
-    if (exchange_ && pending_.last_batch) finish_exchange();  // Other ranks may have begun it.
+    if (exchange_ && pending_.last_batch) finish_exchange();  // Other ranks may have begun the exchange.
     const ComputeScope scope(settings_.placement);
     ModelWeights parameters = model_.copy_of(*state.weights);
     optimizer_ = Optimizer(parameters, optimizer_settings(), model_.copy_of(*state.first_moments),
                            model_.copy_of(*state.second_moments), state.updates);
     model_.set_parameters(std::move(parameters));
     pending_ = {};
-    settle();
+    offload_or_onload();
   }
 
  private:
-  /// Since the last step.
+  /// What has happened since the last step.
   struct Pending {
     bool has_gradient = false;
     bool any_response = false;
@@ -145,8 +145,8 @@ class TransformerEngine final : public TrainingEngine {
     if (!optimizer_) throw std::logic_error("a frozen model only runs forward passes");
   }
 
-  /// Puts what trains where it stays between turns.
-  void settle() {
+  /// Between steps: offloads the parameters to the host under Offload::all, and otherwise keeps them on the device.
+  void offload_or_onload() {
     if (optimizer_->offload()) {
       release_cached_memory(settings_.placement);
     } else {
@@ -181,7 +181,7 @@ class TransformerEngine final : public TrainingEngine {
       passes.run(make_micros());
       return;
     }
-    // The peers need this rank's shards even if it refuses its batch.
+    // The other data-parallel ranks need this rank's shards even if it refuses its batch.
     std::vector<MicroBatch> micros;
     std::exception_ptr refusal;
     try {
@@ -199,7 +199,7 @@ class TransformerEngine final : public TrainingEngine {
   Transformer transformer_;
   TrainedModel model_;
   std::optional<Optimizer> optimizer_;        ///< None if frozen.
-  std::optional<GradientExchange> exchange_;  ///< None for one rank alone.
+  std::optional<GradientExchange> exchange_;  ///< None for a single rank.
   Pending pending_;
 };
 

@@ -6,10 +6,10 @@
 
 namespace troupe {
 
-/// Each tensor-parallel team holds the whole model, its gradient and its optimiser state.
+/// DDP: each tensor-parallel group holds the whole model, its gradient and its optimiser state.
 std::shared_ptr<TrainingEngine> make_replicated_engine(const TrainingEngineSettings& settings);
 
-/// The teams split all of those between them, and gather the weights a layer at a time.
+/// FSDP: the data-parallel ranks shard all three, and all-gather the weights a layer at a time.
 std::shared_ptr<TrainingEngine> make_sharded_engine(const TrainingEngineSettings& settings);
 
 }  // namespace troupe

@@ -41,7 +41,7 @@ class MappingAllocator final : public c10::Allocator {
   void copy_data(void* to, const void* from, std::size_t bytes) const override { default_copy_data(to, from, bytes); }
 
  private:
-  /// Less is not worth the calls to the system.
+  /// Smaller allocations are not worth the system calls.
   static constexpr std::size_t least_mapped_bytes = std::size_t{1} << 20;
 };
 

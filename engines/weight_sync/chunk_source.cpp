@@ -111,7 +111,7 @@ std::vector<Chunk> ChunkSource::take() {
 void ChunkSource::run(std::shared_ptr<PinnedOffer> offer, std::stop_token stop) {
   const InterruptScope interruptible(stop);
   SharedItem item;
-  std::future<SharedItem> ahead;  // Holding it keeps it among the offer's loaded items.
+  std::future<SharedItem> ahead;  // The next item, read ahead. Holding it keeps it loaded in the offer.
   while (const std::optional<Cursor> cursor = wait_for_credit(stop)) {
     const Request& position = cursor->position;
     const bool linked = position.link_device && links_ && links_->can_link(*position.link_device);
@@ -125,7 +125,8 @@ void ChunkSource::run(std::shared_ptr<PinnedOffer> offer, std::stop_token stop) 
         item.reset();
         item = offer->load(position.item);
         ahead = {};
-        // Behind a smaller tensor, the window lets this thread read the next one in time.
+        // Only a tensor larger than the window needs a read-ahead. After a smaller one, this thread reads the next in
+        // time.
         if (item && !position.link_device && item->count() * sizeof(float) > window * chunk_bytes) {
           ahead = std::async(std::launch::async, &PinnedOffer::load, offer, position.item + 1);
         }
@@ -139,7 +140,8 @@ void ChunkSource::run(std::shared_ptr<PinnedOffer> offer, std::stop_token stop) 
   }
 }
 
-/// Returns false if the link failed after the receiver was told to expect the values. It then finds that out itself.
+/// Returns false if the link failed after the receiver was told to expect the values. The receiver then sees the
+/// failure itself.
 bool ChunkSource::send_over_link(PinnedOffer& offer, const Request& position) {
   try {
     links_->send(position, offer.tensors(), offer.name_of(position.item), [&](Reply header) {

@@ -24,7 +24,7 @@ class PinnedOffer {
   /// Null past the last one.
   std::shared_ptr<const Item> load(std::uint64_t index);
 
-  /// For a link, which reads a tensor where it lies. Throws std::out_of_range past the last one.
+  /// For a link, which reads a tensor on its own device. Throws std::out_of_range past the last one.
   std::string name_of(std::uint64_t index);
   [[nodiscard]] const NamedTensors& tensors() const { return *tensors_; }
 
@@ -44,17 +44,17 @@ class ChunkSource {
   /// `wake` is called, from that thread, whenever there is something to take. `links` may be null.
   ChunkSource(std::shared_ptr<PinnedOffer> offer, std::function<void()> wake, std::shared_ptr<LinkSender> links);
 
-  /// Drops what was made for the last opening.
+  /// Restarts the stream at the request's position, and drops the chunks that were made before.
   void open(const Request& request);
   void raise_limit(std::uint64_t limit);
   std::vector<Chunk> take();
 
-  /// Does not wait, as the destructor would until `stopped`.
+  /// Returns at once, whereas the destructor blocks until `stopped`.
   void stop() { thread_.request_stop(); }
-  /// Also true once a link has failed under it.
+  /// Also true once a link has failed during a send.
   [[nodiscard]] bool stopped() const { return stopped_; }
 
-  /// While values cross a link, the receiver says nothing here.
+  /// True while values cross a link. Meanwhile the receiver sends nothing on the stream.
   [[nodiscard]] bool is_on_link() const { return on_link_; }
 
  private:

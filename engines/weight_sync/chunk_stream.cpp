@@ -11,12 +11,12 @@ namespace {
 using std::chrono::milliseconds;
 using Clock = std::chrono::steady_clock;
 
-/// Silence is counted in these, not by the clock, so that a receiver that was suspended does not blame the sender.
+/// Silence is counted in ticks, not by the clock, so that a receiver that was suspended does not blame the sender.
 constexpr milliseconds stream_tick{50};
 constexpr milliseconds probe_every{250};
 /// A damaged frame length swallows whatever follows it on that connection.
 constexpr milliseconds reconnect_after{3000};
-constexpr int max_retries = 5;  ///< Without a good chunk between them.
+constexpr int max_retries = 5;  ///< Consecutive ones, without a good chunk between them.
 constexpr std::uint64_t chunks_per_credit = window / 4;
 
 constexpr std::chrono::seconds notice_lifetime{60};
@@ -73,7 +73,7 @@ void ChunkStream::fetch(std::uint64_t item, const Take& take) {
     request_.offset = 0;
     open(/*reconnect=*/!socket_);
   }
-  // If the item must be asked for again, its first values may be on the link already, so that takes a new link.
+  // If the item must be asked for again, its first values may be on the link already, so a retry asks for a new link.
   request_.link = 0;
   for (int retries = 0; request_.item == item;) {
     const std::vector<zmq::message_t> frames = receive();

@@ -14,7 +14,8 @@
 
 namespace troupe::transfer {
 
-/// An exchange's way to other processes. Its claims share it, since their sockets may outlive the exchange.
+/// Connects a TensorExchange to other processes. The exchange's claims share it, since their sockets may outlive the
+/// exchange.
 class Dialer {
  public:
   explicit Dialer(const Network& network) : sockets_(network) {}
@@ -25,7 +26,7 @@ class Dialer {
   /// Sends `request` without waiting for its answer.
   void notify(const std::string& endpoint, const Request& request) noexcept;
 
-  /// Gives the last notices a moment to arrive.
+  /// Gives the last notifications a moment to arrive.
   void close();
   [[nodiscard]] bool closed() const { return closed_; }
 

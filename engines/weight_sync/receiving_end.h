@@ -31,7 +31,7 @@ class ReceivingEnd {
   LinkSettings settings_;
   std::mutex mutex_;
   bool declined_ = false;
-  std::uint64_t link_ = 0;  ///< Of `wire_`, while that is sound.
+  std::uint64_t link_ = 0;  ///< The link id of `wire_`, or 0 if there is no working one.
   std::unique_ptr<Wire> wire_;
 };
 

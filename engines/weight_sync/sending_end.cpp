@@ -28,7 +28,7 @@ class SendingEnd final : public transfer::LinkSender {
   void send(const transfer::Request& request, const NamedTensors& tensors, const std::string& name,
             const std::function<void(transfer::Reply)>& announce) override {
     const c10::AutoGradMode off(false);
-    if (at::get_num_threads() != 1) at::set_num_threads(1);  // This thread has no share of the cores.
+    if (at::get_num_threads() != 1) at::set_num_threads(1);  // This thread is outside the core budget.
     Link link = take(request.link);
     const c10::Stream engines = engines_stream(tensor_options(settings_.placement).device());
     // The kernels that make an offer's tensors may not have run yet.
@@ -53,7 +53,7 @@ class SendingEnd final : public transfer::LinkSender {
   struct Link {
     std::uint64_t id = 0;
     std::unique_ptr<Wire> wire;          ///< Null until it is connected.
-    std::optional<std::uint64_t> offer;  ///< The last that it sent from.
+    std::optional<std::uint64_t> offer;  ///< The last offer that the link sent from.
     Clock::time_point used;
   };
 

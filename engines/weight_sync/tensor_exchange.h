@@ -28,7 +28,7 @@ struct ClaimOptions {
 
 /// Moves tensors between processes over ZeroMQ. A message carries only their address, and the receiver pulls them in
 /// checksummed chunks of 512 KiB, at most 16 of them unacknowledged. A tensor may have 2^32 values, and the names of an
-/// offer 16 MiB. One a process; safe to share between threads.
+/// offer 16 MiB. Each process has one; safe to share between threads.
 class TensorExchange {
  public:
   /// Listens, and serves on threads of its own. Throws if it cannot listen.
@@ -38,18 +38,18 @@ class TensorExchange {
   TensorExchange& operator=(const TensorExchange&) = delete;
 
   /// Never blocks. Tensors that are offered again keep their address, and each `until_released` offer needs its own
-  /// release. A claim is not offered: its own address is returned.
+  /// release. Tensors that came from `claim` are not offered again: their original address is returned.
   TensorsAddress offer(const std::shared_ptr<const NamedTensors>& tensors, Hold hold);
 
-  /// Never blocks or throws. The result's `names` and `read` fetch, heed an InterruptScope, and throw TransferError;
-  /// reading in the order of `names` is the fastest. It may outlive the exchange, and then throws. An address in this
-  /// process gives the very tensors that were offered.
+  /// Never blocks or throws. Returns a lazy view of the offered tensors, called a claim. Its `names` and `read` fetch,
+  /// heed an InterruptScope, and throw TransferError; reading in the order of `names` is the fastest. It may outlive
+  /// the exchange, and then throws. An address in this process gives the very tensors that were offered.
   std::shared_ptr<const NamedTensors> claim(const TensorsAddress& address, ClaimOptions options);
 
   /// Where `tensors` are, if they are a claim on another process, or are joined from such claims.
   static std::optional<TensorsAddress> origin_of(const NamedTensors& tensors);
 
-  /// In which type a claim on another process fetches. Nothing for any other tensors, joined ones too.
+  /// The type in which a claim on another process fetches. Empty for any other tensors, including joined ones.
   static std::optional<TransferType> type_of(const NamedTensors& tensors);
 
   /// These two are for WeightLinks. Until there is a sender, this process tells receivers that it cannot link.

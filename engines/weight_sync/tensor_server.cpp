@@ -13,7 +13,7 @@ namespace troupe::transfer {
 namespace {
 
 constexpr long sweep_milliseconds = 100;
-/// A receiver that is at work asks for more far sooner than this.
+/// An active receiver asks for more chunks far sooner than this.
 constexpr std::chrono::seconds stalled_after{2};
 /// So that a flood of requests cannot keep chunks from going out.
 constexpr int requests_per_poll = 256;
@@ -160,7 +160,7 @@ void TensorServer::limit_lingering_offers() {
     if (stream.pin->is_last_holder()) last_heard[stream.offer] = std::max(last_heard[stream.offer], stream.heard);
   }
   while (last_heard.size() > limits_.lingering_offers) {
-    // A stalled transfer goes first, and otherwise the newest, so that however slow they all are, some finish.
+    // A stalled transfer is dropped first, and otherwise the newest, so that however slow they all are, some finish.
     auto dropped = std::ranges::min_element(last_heard, {}, [](const auto& entry) { return entry.second; });
     if (Clock::now() - dropped->second < stalled_after) dropped = std::prev(last_heard.end());
     close_where([&](std::uint64_t, const Stream& stream) { return stream.offer == dropped->first; });

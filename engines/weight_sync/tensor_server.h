@@ -23,7 +23,7 @@ struct ServerLimits {
   std::size_t streams = 1024;
 };
 
-/// Answers receivers. Its thread waits neither for one of them nor for a tensor.
+/// Answers receivers. Its thread never blocks on a receiver, or on reading a tensor.
 class TensorServer {
  public:
   TensorServer(SecureSockets& sockets, Offers& offers, ServerLimits limits = {});
@@ -33,7 +33,7 @@ class TensorServer {
 
   [[nodiscard]] const std::string& endpoint() const { return endpoint_; }
 
-  /// For the streams that start from now on.
+  /// Applies to the streams that start from now on.
   void set_link_sender(std::shared_ptr<LinkSender> links);
 
  private:

@@ -56,7 +56,7 @@ void widen_bf16(const char* __restrict bytes, std::size_t count, float* __restri
   }
 }
 
-/// Makes a call of ZeroMQ's again if a signal cut it short.
+/// Retries a ZeroMQ call that a signal interrupted.
 template <class Call>
 bool succeeds(const Call& call) {
   while (call() < 0) {
@@ -109,7 +109,7 @@ zmq::message_t to_bf16(std::span<const float> values) {
 void append_values(const zmq::message_t& payload, bool bf16, std::vector<float>& values) {
   const std::size_t count = payload.size() / (bf16 ? sizeof(std::uint16_t) : sizeof(float));
   if (count == 0) return;
-  // Inserting saves writing zeros first, but small payloads lie anywhere in ZeroMQ's buffer.
+  // Inserting saves writing zeros first, but a small payload may be unaligned in ZeroMQ's buffer.
   if (!bf16 && reinterpret_cast<std::uintptr_t>(payload.data()) % alignof(float) == 0) {
     values.insert(values.end(), payload.data<float>(), payload.data<float>() + count);
     return;

@@ -14,13 +14,13 @@
 #include "messages/fields.h"
 #include "messages/weights.h"
 
-/// How tensors cross between processes. An offer is a row of items: first the list of names, in bytes, then each
-/// tensor. A receiver opens a stream somewhere in that row, and the sender goes on from there as far as its credit
-/// reaches.
+/// How tensors cross between processes. An offer is a sequence of items: first the list of names, in bytes, then each
+/// tensor. A receiver opens a stream at any point in that sequence, and the sender goes on from there as far as its
+/// credit reaches.
 namespace troupe::transfer {
 
 inline constexpr std::size_t chunk_bytes = std::size_t{512} << 10;
-/// The chunks that may be unacknowledged.
+/// How many chunks may be unacknowledged.
 inline constexpr std::uint64_t window = 16;
 inline constexpr std::int64_t max_header_bytes = 4096;
 inline constexpr std::size_t max_problem_bytes = 1000;
@@ -31,7 +31,7 @@ inline constexpr std::uint64_t names_item = 0;
 enum class Ask : std::uint8_t {
   open,    ///< Starts the stream again, from `item` and `offset`.
   credit,  ///< Acknowledges chunks by raising `limit`.
-  probe,   ///< The same, and asks for the status.
+  probe,   ///< As `credit`, and also asks for the status.
   close,
   release,
 };
@@ -48,9 +48,10 @@ struct Request {
   std::uint64_t item = 0;
   std::uint64_t offset = 0;  ///< In values.
   bool bf16 = false;
-  /// Asks for tensors' values over a link, and for one item an opening. It is the receiver's device; empty for a CPU.
+  /// If set, asks for tensors' values over a link, and each `open` then fetches one item. It is the receiver's device
+  /// identity; empty for a CPU.
   std::optional<std::string> link_device;
-  std::uint64_t link = 0;  ///< The one that the receiver has to this sender, or 0.
+  std::uint64_t link = 0;  ///< The link that the receiver has to this sender, or 0.
 
   TROUPE_FIELDS(ask, offer, stream, epoch, limit, item, offset, bf16, link_device, link)
 };
@@ -77,9 +78,9 @@ struct Reply {
   std::vector<std::int64_t> shape;
   std::uint64_t checksum = 0;  ///< Of the payload, which is the next frame.
   std::string problem;
-  bool can_link = false;  ///< With the names, if the request has a `link_device`.
-  /// If not 0, the chunk has only its tensor's shape, and the values follow on this link. Both ends first connect it,
-  /// unless it is the request's.
+  bool can_link = false;  ///< Sent with the names, if the request has a `link_device`.
+  /// If not 0, the chunk has only its tensor's shape, and the values follow on this link. Both ends first connect the
+  /// link, unless the request named it.
   std::uint64_t link = 0;
 
   TROUPE_FIELDS(answer, stream, epoch, sequence, item, offset, count, shape, checksum, problem, can_link, link)
@@ -121,7 +122,7 @@ std::optional<Reply> unseal_reply(const zmq::message_t& frame);
 std::string encode_names(std::vector<std::string> names);
 std::vector<std::string> decode_names(std::string_view bytes);
 
-/// Rounds to nearest even. A NaN stays one.
+/// Rounds to nearest even. A NaN stays a NaN.
 zmq::message_t to_bf16(std::span<const float> values);
 void append_values(const zmq::message_t& payload, bool bf16, std::vector<float>& values);
 

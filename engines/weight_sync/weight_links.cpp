@@ -12,7 +12,7 @@
 namespace troupe {
 namespace {
 
-/// A claim that is read over a link, or by itself if the other end declines one.
+/// A claim that is read over a link, or over ZeroMQ if the other end declines a link.
 class LinkedTensors final : public DeviceTensors {
  public:
   LinkedTensors(std::shared_ptr<const NamedTensors> claim, std::unique_ptr<transfer::ChunkStream> stream,

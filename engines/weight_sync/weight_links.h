@@ -15,10 +15,10 @@ namespace links {
 class ReceivingEnd;
 }  // namespace links
 
-/// Moves weights from device to device, over a group of two ranks for each pair of processes. The exchange's streams
-/// still carry the names and shapes. A link is made when it is first needed, and again after it has failed. Each has a
-/// GPU stream of its own in the sender, which therefore outlives any receiver. One a process; safe to share between
-/// threads.
+/// Moves weights from device to device, over a link: an NCCL or Gloo group of two ranks for each pair of processes. The
+/// exchange's streams still carry the names and shapes. A link is made when it is first needed, and again after it has
+/// failed. Each link has its own GPU stream in the sender, so the sender survives the loss of any receiver. Each
+/// process has one WeightLinks; safe to share between threads.
 class WeightLinks {
  public:
   /// From now on, whatever the exchange offers can be fetched over a link.

@@ -14,12 +14,12 @@ namespace troupe::links {
 inline constexpr int receiver_rank = 0;
 inline constexpr int sender_rank = 1;
 
-/// A link's group of two ranks, over which values go one way. It is of no more use once it has thrown.
+/// A link's group of two ranks, over which values go one way. It is unusable once it has thrown.
 class Wire {
  public:
   virtual ~Wire() = default;
 
-  /// Make and read its tensors on this, so that the engine's own stream never waits for a peer.
+  /// Make and read the wire's tensors on this stream, so that the engine's own stream never waits for a peer.
   [[nodiscard]] virtual c10::Stream stream() const = 0;
 
   /// Sends or fills a contiguous tensor, and returns when that is done.
@@ -32,7 +32,7 @@ std::unique_ptr<Wire> connect_wire(const LinkSettings& settings, int rank, std::
 /// Only in a CUDA build.
 std::unique_ptr<Wire> connect_nccl_wire(const RankGroupSettings& ends);
 
-/// Slices bound the time that a pass may take, and the sender's memory for a change of type.
+/// Slices bound the time that one `pass` may take, and the sender's memory for a dtype conversion.
 template <class Visit>
 void for_each_slice(const at::Tensor& tensor, const Visit& visit) {
   constexpr std::int64_t step = std::int64_t{1} << 24;

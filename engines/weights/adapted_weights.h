@@ -40,8 +40,8 @@ bool is_adapter(const NamedTensors& tensors);
 
 /// An adapter's tensors in this process's memory.
 struct AdapterCopy {
-  /// Takes the rank and the targets from the tensors, and the alpha too if they know it. Throws std::invalid_argument
-  /// if they are not for `model`.
+  /// Takes the rank and the targets from the tensors, and the alpha too if they are AdaptedWeights. Throws
+  /// std::invalid_argument if they are not for `model`.
   AdapterCopy(const ModelLayout& model, const NamedTensors& original, double alpha);
 
   std::shared_ptr<const NamedTensors> tensors;

@@ -24,7 +24,7 @@ Projections select_targets(const ModelLayout& model, const LoraSettings& lora) t
   throw LoraSettingError("targets", error.what());
 }
 
-/// A run goes on with the adapter that its model brings, so that its export still fits the same base.
+/// A run continues the adapter that comes with its model, so that its export still fits the same base.
 std::shared_ptr<const AdapterLayout> continued_adapter(const ModelSource& source, const ModelLayout& model,
                                                        const LoraSettings& lora) {
   const auto refuse = [&](const char* setting, const auto& value) {

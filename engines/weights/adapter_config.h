@@ -35,7 +35,7 @@ struct AdapterConfig {
   double alpha = 0;  ///< For a scale of alpha / rank, whichever rule the file asks for.
 };
 
-/// Of a source that has an adapter. Whatever is not plain LoRA throws InputError.
+/// The source must have an adapter. Whatever is not plain LoRA throws InputError.
 AdapterConfig read_adapter_config(const ModelSource& source);
 
 /// A built-in model's weights come from a seed, which an adapter of it remembers as its base's revision.
@@ -47,7 +47,7 @@ double lora_alpha(const ModelSource& source, const LoraSettings& lora);
 std::shared_ptr<const AdapterLayout> plan_adapter(const ModelSource& source, const ModelLayout& model,
                                                   const LoraSettings& lora);
 
-/// All of a PEFT folder but its tensors, by file name: the adapter's config, and the source's tokenizer.
+/// Every file of a PEFT folder but its tensors, by file name: the adapter's config, and the source's tokenizer.
 std::map<std::string, std::string> adapter_texts(const ModelSource& source, const ModelLayout& model,
                                                  const AdapterLayout& adapter, std::uint64_t seed);
 

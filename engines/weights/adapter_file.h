@@ -14,7 +14,7 @@ namespace troupe {
 /// A PEFT file that has been checked to hold an adapter for a model. Only a value head may be absent.
 class AdapterFile {
  public:
-  /// Reads the header alone, of a source that has `adapter_weights`. Throws InputError.
+  /// Reads only the header. The source must have `adapter_weights`. Throws InputError.
   AdapterFile(const ModelSource& source, const ModelLayout& model);
 
   [[nodiscard]] const std::shared_ptr<const AdapterLayout>& layout() const { return layout_; }
@@ -22,7 +22,8 @@ class AdapterFile {
   /// Null if there is none.
   [[nodiscard]] const StoredTensor* find(const std::string& name) const;
 
-  /// Beside an adapter of the head, peft saves the base's own table. These pair each such copy with its original.
+  /// Beside an adapter of the head, peft saves the base's own embedding or head. These pair each such copy with its
+  /// original.
   [[nodiscard]] const std::vector<std::pair<StoredTensor, TensorSlot>>& copies() const { return copies_; }
 
  private:

@@ -13,7 +13,7 @@ namespace troupe {
 void export_adapter(const ModelSource& source, const NamedTensors& adapter, const LoraSettings& lora,
                     std::uint64_t seed, const std::filesystem::path& folder, Head head = Head::policy);
 
-/// As `export_policy`, of the source's base with the adapter added in. A tied head that is adapted becomes untied.
+/// As `export_policy`, of the source's base with the adapter merged in. A tied head that is adapted becomes untied.
 void export_merged(const ModelSource& source, const NamedTensors& adapter, const LoraSettings& lora, std::uint64_t seed,
                    StorageType type, const std::filesystem::path& folder);
 

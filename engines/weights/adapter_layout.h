@@ -10,7 +10,7 @@
 
 namespace troupe {
 
-/// Before the name of each of an adapter's tensors. They are named as in PEFT's files.
+/// The prefix of each of an adapter's tensors. They are named as in PEFT's files.
 inline constexpr std::string_view adapter_prefix = "base_model.model.";
 
 /// Linear layers by their names in transformers, such as `model.layers.0.self_attn.q_proj` and `lm_head`.
@@ -19,10 +19,10 @@ using Projections = std::set<std::string>;
 std::string down_name(const std::string& projection);
 std::string up_name(const std::string& projection);
 
-/// Those that LoraSettings::targets names. Throws InputError.
+/// The projections that LoraSettings::targets names. Throws InputError.
 Projections select_projections(const ModelLayout& model, const std::vector<std::string>& targets);
 
-/// Those that have a matrix among an adapter's tensors.
+/// The projections that have a matrix among an adapter's tensors.
 Projections projections_in(const ModelLayout& model, const std::vector<std::string>& tensor_names);
 
 /// The shortest targets that select just these, for PEFT and for `select_projections` alike.

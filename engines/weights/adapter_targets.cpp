@@ -35,7 +35,7 @@ class PeftTargets {
     return config_.find(key) != nullptr && config_.find(key)->is_string();
   }
 
-  /// Of a list, or the one text.
+  /// The strings of a list, or a single string.
   [[nodiscard]] std::vector<std::string> texts(const std::string& key) const {
     std::vector<std::string> found;
     if (config_.find(key) == nullptr) return found;
@@ -55,7 +55,7 @@ class PeftTargets {
     }
   }
 
-  /// One text is a pattern for the whole name, and a list holds endings.
+  /// A single string is a regex for the whole name, and a list holds suffixes.
   [[nodiscard]] bool names(const std::string& key, const std::string& module) const {
     if (is_text(key)) return search(key, "^(?:" + config_.text(key) + ")$", module).has_value();
     return std::ranges::any_of(texts(key), [&](const std::string& end) { return ("." + module).ends_with("." + end); });

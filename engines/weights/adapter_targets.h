@@ -7,8 +7,8 @@
 
 namespace troupe {
 
-/// Throws InputError if peft, given the source's adapter_config.json, would not compute what the matrices of
-/// `stored` do: it leaves one of them out, or fills another layer with random ones.
+/// Throws InputError if peft, given the source's adapter_config.json, would not compute what the matrices of `stored`
+/// do: it would leave one of them out, or give another layer random matrices.
 void check_adapter_targets(const ModelSource& source, const ModelLayout& model, const Projections& stored);
 
 }  // namespace troupe

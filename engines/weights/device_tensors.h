@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-/// Named tensors that can also be read where they lie, which spares a GPU's a trip through host memory.
+/// Named tensors that can also be read on their own device, which spares GPU tensors a trip through host memory.
 class DeviceTensors : public NamedTensors {
  public:
   /// Dense, in any type and on any device. It may share memory with the original, so it must not be written to.
@@ -17,10 +17,10 @@ class DeviceTensors : public NamedTensors {
   [[nodiscard]] TensorData read(const std::string& name) const override;
 };
 
-/// Without a copy.
+/// Takes over the values without a copy.
 at::Tensor as_tensor(TensorData data);
 
-/// As DeviceTensors::tensor, of any tensors. Pieces are put together on the device of the first.
+/// As DeviceTensors::tensor, for any NamedTensors. Pieces are put together on the device of the first.
 at::Tensor read_tensor(const NamedTensors& tensors, const std::string& name);
 
 }  // namespace troupe

@@ -78,13 +78,13 @@ std::string config_with_type(const std::string& text, StorageType type) {
   return config.dump(2) + "\n";
 }
 
-/// As peft starts one: the down matrix like a linear layer, and the up matrix at zero.
+/// As peft initialises an adapter: the down matrix like a linear layer, and the up matrix at zero.
 at::Tensor initial_adapter_values(const TensorSlot& slot, const AdapterLayout& adapter, std::uint64_t seed) {
   at::Tensor values = at::empty(slot.shape, at::device(at::kCPU).dtype(at::kFloat));
   const auto update = std::ranges::find(adapter.updates, slot.module, &AdapterLayout::Update::down);
   if (update == adapter.updates.end()) return values.zero_();
   const double bound = 1 / std::sqrt(slot.shape[1]);
-  // The last coordinate keeps clear of a built-in base's streams.
+  // The last coordinate separates this random stream from a built-in base's.
   const std::uint64_t stream = random_bits({seed, update->target, static_cast<std::uint64_t>(slot.first_row), 1});
   return values.uniform_(-bound, bound, at::detail::createCPUGenerator(stream));
 }

@@ -9,19 +9,19 @@
 #include "engines/weights/model_io.h"
 #include "engines/weights/model_weights.h"
 
-/// Between a model's tensors and a Hugging Face folder.
+/// Reads and writes a model's tensors in a Hugging Face folder.
 namespace troupe {
 
 inline constexpr const char* weights_file = "model.safetensors";
 
-/// Reads the source's tensors, without its adapter. Those it lacks, which are a built-in model's or a new value head,
+/// Reads the source's tensors, without its adapter. The tensors that it lacks (a built-in model's, or a new value head)
 /// are drawn from `seed`. Here and below, a reader needs its layouts to stay alive.
 SlotReader base_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed);
 
-/// The same with any adapter added in, for training every weight.
+/// As base_reader, with any adapter merged in, for training every weight.
 SlotReader slot_reader(const ModelSource& source, const ModelLayout& layout, std::uint64_t seed);
 
-/// Reads the source's adapter. If it has none, draws one that changes nothing yet from `adapter_seed`.
+/// Reads the source's adapter. If it has none, initialises one from `adapter_seed`, with an update of zero.
 SlotReader adapter_reader(const ModelSource& source, const ModelLayout& model, const AdapterLayout& adapter,
                           std::uint64_t seed, std::uint64_t adapter_seed);
 

@@ -20,8 +20,7 @@ namespace {
   throw std::invalid_argument("tensor " + slot.name + " belongs to another model");
 }
 
-/// Keeps clear of LibTorch's threads where it can, since weights also arrive on threads that have no share of the
-/// cores.
+/// Avoids LibTorch's threads where it can, since weights also arrive on threads that are outside the core budget.
 void copy_values(const at::Tensor& from, const at::Tensor& to) {
   if (from.is_cpu() && to.is_cpu() && from.dtype() == to.dtype() && from.is_contiguous()) {
     std::memcpy(to.data_ptr(), from.data_ptr(), to.nbytes());
@@ -48,7 +47,7 @@ void pack_slot(const TensorSlot& slot, const at::Tensor& values, const LinearWei
 
 using Four = float __attribute__((vector_size(4 * sizeof(float))));
 
-/// Turns four lanes of a panel, at four inputs, into a piece of four rows.
+/// Transposes four lanes of a panel, at four inputs, into a piece of four rows.
 void transpose_block(const float* lanes, float* rows, Index row_step) {
   const auto load = [lanes](Index input) {
     Four values;
@@ -84,7 +83,7 @@ void unpack_panel(const float* panel, Index columns, float* rows) {
   }
 }
 
-/// Goes through a panel's worth of cache, so that the result is written only once.
+/// Unpacks through a buffer of one panel, which stays in the cache, so that the result is written only once.
 std::vector<float> unpack_slot(const TensorSlot& slot, const LinearWeights& module) {
   const Index columns = slot.shape[1];
   const Index end = slot.first_row + slot.shape[0];

@@ -20,8 +20,8 @@ class NamedWeights : public WeightProvider, public DeviceTensors {};
 /// Gives a slot's values in the slot's `shape`, in any type and on any device.
 using SlotReader = std::function<at::Tensor(const TensorSlot&)>;
 
-/// `compute` is the placement's own type and device. What trains is in fp32 whatever the compute type, and is read into
-/// host memory, so that a device never holds two states of it.
+/// `compute` is the placement's own type and device. Trainable parameters are in fp32 whatever the compute type, and
+/// are read into host memory, so that a device never holds two copies of them.
 enum class Keep : std::uint8_t { compute, fp32_on_host };
 
 /// Packs the module's matrix if the CPU kernels run at that placement.
@@ -29,7 +29,7 @@ LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader
                           Keep keep = Keep::compute);
 
 /// A tensor for each weight and bias of a layout: the parameters themselves, their gradients or a moment. Its named
-/// tensors are those that this rank answers for.
+/// tensors are only those for which this rank is the primary.
 class ModelWeights final : public NamedWeights {
  public:
   ModelWeights(std::shared_ptr<const TensorLayout> layout, const SlotReader& reader, Placement placement,
@@ -51,7 +51,7 @@ class ModelWeights final : public NamedWeights {
   /// Applies `change` to every weight and bias.
   [[nodiscard]] ModelWeights map(const std::function<at::Tensor(const at::Tensor&)>& change) const;
 
-  /// The same weights, with products in 8 bits.
+  /// The same weights, with int8 matrices.
   [[nodiscard]] ModelWeights with_quantized() const;
 
   [[nodiscard]] std::vector<std::string> names() const override;
@@ -66,11 +66,11 @@ class ModelWeights final : public NamedWeights {
   std::vector<LinearWeights> modules_;
 };
 
-/// `tensors` must outlive it. It throws if a tensor's shape is not the slot's.
+/// `tensors` must outlive the reader, which throws if a tensor's shape is not the slot's.
 SlotReader reader_of(const NamedTensors& tensors);
 
-/// Reads the slots of any share of `whole`, given a reader of `whole` itself. It keeps the tensors of one module, so
-/// each is read once if all who need it come before the next module.
+/// Reads the slots of any shard of `whole`, given a reader of `whole` itself. It caches the tensors of one module, so
+/// each is read once if all shards read a module before any reads the next.
 SlotReader shard_reader(const TensorLayout& whole, SlotReader reader);
 
 }  // namespace troupe

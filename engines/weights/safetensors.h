@@ -17,7 +17,7 @@ struct StoredTensor {
   std::int64_t offset = 0;  ///< From the start of the file.
   std::int64_t bytes = 0;
 
-  /// Reads its `bytes`. Reading rather than mapping keeps the file out of the process's memory.
+  /// Reads the tensor's `bytes` into `out`. Reading rather than mapping keeps the file out of the process's memory.
   void read(void* out) const;
 };
 

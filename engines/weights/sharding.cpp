@@ -11,7 +11,7 @@ namespace {
 
 using SlotList = std::vector<TensorSlot>;
 
-/// What a rank keeps of a module. Whatever is left out here, it keeps whole.
+/// What a rank keeps of a module. A dimension that is not given here is kept whole.
 struct Cut {
   std::vector<Span> rows;
   std::optional<Span> columns;
@@ -55,7 +55,7 @@ SlotList keep_rows(const SlotList& slots, const std::vector<Span>& kept, bool Sh
   return result;
 }
 
-/// Every slot becomes a piece, if only one that is the whole tensor.
+/// Every slot becomes a TensorPiece, even if the piece is the whole tensor.
 std::vector<SlotList> cut_for_tp(const TensorLayout& whole, const std::vector<Cut>& cuts) {
   std::vector<SlotList> modules = whole.modules;
   Index order = 0;
@@ -77,7 +77,7 @@ std::vector<SlotList> cut_for_tp(const TensorLayout& whole, const std::vector<Cu
   return modules;
 }
 
-/// All teams get as many rows, since that is what collectives need.
+/// Pads so that all FSDP ranks get the same number of rows, which the collectives need.
 SlotList cut_for_fsdp(const SlotList& slots, Index rows, GroupRank place) {
   const Index each = whole_panels(place.largest_part(rows));
   const Span own{.first = place.rank * each, .count = each};
@@ -135,8 +135,8 @@ std::shared_ptr<const AdapterLayout> shard_of(const ModelLayout& model,
       }
     }
   }
-  const ModelLayout member(tp_shard_of(model.architecture, sharding.tp), model.head_kind);
-  const auto shard = std::make_shared<AdapterLayout>(member, adapter->projections, adapter->rank, adapter->alpha);
+  const ModelLayout local_model(tp_shard_of(model.architecture, sharding.tp), model.head_kind);
+  const auto shard = std::make_shared<AdapterLayout>(local_model, adapter->projections, adapter->rank, adapter->alpha);
   shard->modules = cut_for_tp(*adapter, cuts);
   name_pieces(*shard, sharding);
   return shard;

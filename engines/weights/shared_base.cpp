@@ -16,7 +16,7 @@
 namespace troupe {
 namespace {
 
-/// All that decides the tensors. A file that is written again counts as another.
+/// A cache key of everything that determines the tensors. A file that is rewritten gives another key.
 std::string identity(const ModelSource& source, Placement placement, std::uint64_t seed, Sharding sharding) {
   std::string key = fmt::format("{} {} {} {} {}", source.files.at("config.json"), selected_kernels(),
                                 static_cast<int>(placement.device), static_cast<int>(placement.dtype),

@@ -30,7 +30,7 @@ GpuSurvey survey_gpus() {
     survey.usable.push_back(describe(properties));
   }
   if (status == cudaSuccess && count > 0) return survey;
-  cudaGetLastError();  // Or LibTorch would blame its next kernel.
+  cudaGetLastError();  // Clears the error, which LibTorch would otherwise report for its next kernel.
   return {.obstacle = fmt::format("CUDA {}.{} says: {}", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10,
                                   cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status))};
 }

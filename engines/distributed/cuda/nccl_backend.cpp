@@ -14,7 +14,7 @@ c10::intrusive_ptr<c10d::Backend> connect_nccl(const RankGroupSettings& settings
   options->timeout = settings.device_timeout;
   auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(
       store_of(settings.rendezvous), static_cast<int>(settings.rank), static_cast<int>(settings.size), options);
-  // Otherwise it would connect at the first collective, with no timeout, and while other groups have some under way.
+  // Otherwise NCCL would connect at the first collective, with no timeout, and while other groups run collectives.
   backend->eagerConnectSingleDevice(device);
   return backend;
 }

@@ -28,7 +28,7 @@ struct DenseModel {
 
 struct Defaults {
   Index context = 0;
-  Index head_dim = 0;  ///< 0 divides the hidden size among the heads.
+  Index head_dim = 0;  ///< 0 means hidden_size / heads.
   double norm_eps = 1e-6;
   bool tied_head = false;
   std::optional<double> partial_rotary_factor;  ///< Only a family that has this can rotate less than a whole head.

@@ -10,7 +10,7 @@ class ConfigReader;
 /// Reads config.json. Whatever would change the mathematics and is not supported throws InputError.
 Architecture read_architecture(const ModelSource& source);
 
-/// A file each. A family's defaults are those of its config class in transformers.
+/// Each family has its own file. A family's defaults are those of its config class in transformers.
 namespace family {
 Architecture gemma3(const ConfigReader& config);
 Architecture glm(const ConfigReader& config);

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-/// It holds no function, because sources that are compiled for one instruction set include it.
+/// This header defines no function, because sources that are compiled for one instruction set include it.
 namespace troupe {
 
 using Index = std::int64_t;
@@ -10,7 +10,7 @@ using Index = std::int64_t;
 /// The CPU kernels cut a packed matrix into panels, each this many columns wide and stored row by row.
 inline constexpr Index panel_width = 16;
 
-/// A gated one reads each row as gates and then values, and so halves its width. GELU is in its tanh form.
+/// A gated activation reads each row as gates and then values, and so halves its width. GELU is in its tanh form.
 enum class Activation : std::uint8_t { swiglu, geglu, gelu };
 
 }  // namespace troupe

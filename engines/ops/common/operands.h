@@ -10,7 +10,7 @@
 #include "engines/ops/common/shapes.h"
 #include "messages/sampling.h"
 
-/// What operations take and give, in every form.
+/// The operands and results of operations, for the CPU kernels, CUDA and the reference form alike.
 namespace troupe {
 
 class QuantizedWeight;
@@ -26,14 +26,14 @@ struct LinearWeights {
   /// and a trainer and a generator can share the very same tensor.
   const CpuKernels* packed_by = nullptr;
   std::int64_t packed_rows = 0;
-  std::shared_ptr<const QuantizedWeight> quantized;  ///< If there is one, products use it and lookups do not.
-  std::shared_ptr<const LowRank> low_rank;           ///< A LoRA update. Products add it, and lookups do not.
+  std::shared_ptr<const QuantizedWeight> quantized;  ///< If set, matrix products use it. Embedding lookups do not.
+  std::shared_ptr<const LowRank> low_rank;  ///< A LoRA update. Matrix products add it, and embedding lookups do not.
 
   [[nodiscard]] std::int64_t rows() const { return packed_by != nullptr ? packed_rows : weight.size(0); }
 };
 
-/// Adds scale * up down to some rows of a weight, without ever forming that product. Its matrices are packed if the
-/// weight is.
+/// LoRA: adds scale * up * down to some rows of a weight, without ever forming that product. Its matrices are packed if
+/// the weight is.
 struct LowRank {
   struct Part {
     LinearWeights up;  ///< [rows, rank]
@@ -59,8 +59,8 @@ struct Normed {
 struct AttentionInput {
   HeadShape shape;
   at::Tensor qkv;  ///< [rows, qkv_width], before RoPE.
-  /// Each row's RoPE cosines and then its sines, in fp32. A head's first so many dimensions are rotated. It is
-  /// undefined for a model without RoPE.
+  /// Each row's RoPE cosines and then its sines, in fp32. Its width is the number of a head's leading dimensions that
+  /// are rotated. It is undefined for a model without RoPE.
   at::Tensor rope_cos_sin;
   bool interleaved = false;  ///< Dimension 2i pairs with 2i + 1, instead of the first half with the second.
   Index window = 0;          ///< As in KvSpec.
@@ -78,7 +78,7 @@ struct TokenDraw {
 struct DrawnToken {
   Token token = 0;
   float logprob = 0;        ///< NaN if the logits were not finite.
-  std::vector<Token> kept;  ///< What top-k and top-p left, if either was on, in no particular order.
+  std::vector<Token> kept;  ///< The ids that top-k and top-p left, if either was on, in no particular order.
 };
 
 inline bool is_greedy(const SamplingSettings& settings) {

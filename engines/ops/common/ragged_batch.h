@@ -9,11 +9,11 @@
 
 namespace troupe {
 
-/// Where sequences of different lengths begin among queries, and among keys, that lie end to end.
+/// The offsets of sequences of different lengths whose queries, and whose keys, lie end to end (cu_seqlens).
 class RaggedBatch {
  public:
   struct Bounds {
-    std::vector<std::int32_t> starts{0};  ///< And the end of the last.
+    std::vector<std::int32_t> starts{0};  ///< Each sequence's start, and then the end of the last.
     at::Tensor on_device;
     Index longest = 0;
 
@@ -21,10 +21,10 @@ class RaggedBatch {
     [[nodiscard]] Index total() const { return starts.back(); }
   };
 
-  /// Its queries are those of its last keys.
+  /// Adds a sequence whose queries are at the positions of its last keys.
   void add(Index queries, Index keys);
 
-  /// After the last `add`.
+  /// Call it after the last `add`.
   void send_to(at::Device device);
 
   [[nodiscard]] Index size() const { return std::ssize(queries_.starts) - 1; }

@@ -67,11 +67,11 @@ struct Segment {
   Index prefix_rows = 0;
 };
 
-/// In the reference form, each segment attends to a copy of its prefix's keys and values. A pass keeps at most so
-/// many keys for each of its rows.
+/// In the reference form, each segment attends to a copy of its prefix's keys and values. The backward pass keeps those
+/// copies only if they have at most this many keys for each row of the batch.
 inline constexpr Index kept_copies_per_row = 2;
 
-/// A page of keys is exactly one panel, so attention multiplies by the cache as it lies.
+/// A page of keys is exactly one panel, so attention multiplies by the cache without repacking it.
 inline constexpr Index page_tokens = panel_width;
 
 using Page = std::int32_t;
@@ -95,7 +95,8 @@ constexpr bool suits_fused_attention(Index head_dim) {
   return head_dim % alignment == 0;
 }
 
-/// The other operators need a copy of the keys and values for each query head.
+/// Whether FlashAttention takes such heads. The other attention operators need a copy of the keys and values for each
+/// query head.
 constexpr bool suits_flash_attention(Index value_bytes, Index head_dim) {
   constexpr Index widest_head = 256;
   return value_bytes == 2 && suits_fused_attention(head_dim) && head_dim <= widest_head;

@@ -36,7 +36,7 @@ struct BlockProduct {
 /// of 8-bit times 16-bit numbers fits in 32 bits.
 inline constexpr Index max_slab_depth = 320;
 
-/// And in blocks of at most these rows, which stay in the second-level cache.
+/// Rows are multiplied in blocks of at most this many, which stay in the second-level cache.
 inline constexpr Index block_rows = 96;
 
 /// RMSNorm, or LayerNorm if `layer_norm`.
@@ -49,7 +49,7 @@ struct NormRow {
   const float* bias = nullptr;
 };
 
-/// Of z = (x - max) * scale.
+/// Sums of exp(z) and of z * exp(z), with z = (x - max) * scale.
 struct ExpSums {
   float of_exp = 0;
   float of_z_exp = 0;

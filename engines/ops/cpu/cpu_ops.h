@@ -42,7 +42,7 @@ class PagedCache {
  public:
   PagedCache(const CpuKernels& kernels, const std::vector<KvSpec>& layers);
 
-  /// These are as KvCache's.
+  /// These three are documented in KvCache.
   void prepare(std::span<const CachedSegment> segments);
   at::Tensor attend(Index layer, const AttentionInput& input);
   void release() { pages_.clear(); }
@@ -60,7 +60,7 @@ TokenScores score_tokens(const CpuKernels& kernels, const at::Tensor& logits, st
                          double temperature);
 
 double sum_of_squares(const CpuKernels& kernels, const at::Tensor& tensor);
-/// It leaves the new weights in the gradient.
+/// Leaves the new weights in the gradient's memory.
 void adamw_update(const CpuKernels& kernels, const AdamState& state, const OptimizerSettings& settings,
                   std::int64_t step, double gradient_scale);
 

@@ -12,7 +12,7 @@ class HeadReader {
 
   [[nodiscard]] const float* at(Index row, Index column) const { return qkv_ + row * shape_.qkv_width() + column; }
 
-  /// Rotates one head as `row` asks, or back if `direction` is -1.
+  /// Applies RoPE to one head at the position of `row`, or its inverse if `direction` is -1.
   void rotate(const float* head, Index row, float direction, float* out) const;
 
   /// The rotated queries that attend to `kv_head`, token by token: [tokens * queries_per_key, head_dim].

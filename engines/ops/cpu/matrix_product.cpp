@@ -10,7 +10,7 @@ namespace troupe {
 namespace {
 
 constexpr Index max_task_columns = 1024;
-/// Multiply-adds that are not worth waking another core for.
+/// A task with fewer multiply-adds is not worth waking another core for.
 constexpr Index min_task_work = Index{1} << 17;
 
 Index slab_depth(Index depth) {
@@ -37,11 +37,11 @@ struct Grid {
 };
 
 Index useful_threads(Index rows, Index columns, Index depth) {
-  // Few rows wait for the weights to arrive from memory, so they count as more work than their arithmetic.
+  // With few rows a product is bound by memory bandwidth, so it counts as more work than its arithmetic.
   return std::clamp<Index>(std::max<Index>(rows, 8) * columns * depth / min_task_work, 1, core_share());
 }
 
-/// Every task packs its own share of both sides, so tasks are few, nearly square and a multiple of the threads.
+/// Every task packs its own part of both operands, so tasks are few, nearly square and a multiple of the threads.
 Grid plan_tasks(Index rows, Index columns, Index depth) {
   Grid grid{.column_parts = ceil_div(columns, max_task_columns)};
   const Index threads = useful_threads(rows, columns, depth);
@@ -63,7 +63,8 @@ void for_each_part(Index rows, Index columns, Index depth, const Task& task) {
   });
 }
 
-/// The same for a right side that is packed already. Then small tasks cost nothing, and a faster core takes more.
+/// As for_each_part, for a right operand that is packed already. Small tasks then cost nothing extra, and a faster core
+/// takes more of them.
 template <class Task>
 void for_each_small_part(Index rows, Index columns, Index depth, const Task& task) {
   constexpr Index min_tasks_per_thread = 4;
@@ -78,7 +79,7 @@ void for_each_small_part(Index rows, Index columns, Index depth, const Task& tas
 }
 
 /// Runs task(columns) on each `width` columns of a product's result. A thread takes a run of them in order, so that it
-/// can prefetch. Then it joins in the next thread's run, since cores seldom keep the same pace.
+/// can prefetch. Then it steals from the next thread's run, since cores seldom keep the same pace.
 template <class Task>
 void for_each_strip(Index rows, Index columns, Index depth, Index width, const Task& task) {
   constexpr Index max_runs = 64;
@@ -104,14 +105,14 @@ void for_each_slab(Index depth, const Body& body) {
   for (Index k = 0; k < depth; k += step) body(Range{.begin = k, .end = std::min(depth, k + step)});
 }
 
-/// One slab of the right side, for a task's columns.
+/// One slab of the right operand, for a task's columns.
 struct Panels {
   const float* first;
   Index step;
-  const float* next = nullptr;  ///< Those that the task will use after these.
+  const float* next = nullptr;  ///< The panels that the task will use next.
 };
 
-/// Makes a block of the left side compact, where that pays or is needed, and multiplies.
+/// Makes a block of the left operand compact, where that pays or is needed, and multiplies.
 void multiply_floats(const CpuKernels& kernels, BlockProduct block) {
   thread_local Buffer buffer;
   if (block.a.column_step != 1) {
@@ -130,7 +131,7 @@ void multiply_floats(const CpuKernels& kernels, BlockProduct block) {
   kernels.multiply(block);
 }
 
-/// Calls `multiply` to add one slab's share to a task's part of `whole`, a block of rows at a time.
+/// Calls `multiply` to add one slab's contribution to a task's part of `whole`, a block of rows at a time.
 template <class Multiply>
 void for_each_block(const BlockProduct& whole, Range rows, Range columns, Range slab, const Panels& panels,
                     const Multiply& multiply) {
@@ -150,7 +151,7 @@ void for_each_block(const BlockProduct& whole, Range rows, Range columns, Range 
   }
 }
 
-/// A product whose right side `pack(slab, columns, panels, panel step)` brings into shape a slab at a time.
+/// A product whose right operand is packed a slab at a time, by `pack(slab, columns, panels, panel step)`.
 template <class Pack>
 void multiply_packing(const CpuKernels& kernels, const BlockProduct& whole, const Pack& pack) {
   for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range columns) {
@@ -165,7 +166,7 @@ void multiply_packing(const CpuKernels& kernels, const BlockProduct& whole, cons
   });
 }
 
-/// out = left times a right side that is still to be named.
+/// out = left * B, where the caller sets B.
 BlockProduct dense_product(const Matrix& left, const float* bias, const Matrix& out, Into into) {
   return {.rows = left.rows,
           .columns = out.columns,
@@ -199,7 +200,7 @@ void project(const Matrix& input, const PackedWeight& weight, const float* bias,
     });
   };
   if (whole.rows < block_rows) {
-    // Few rows stay in the cache, and so can follow the weights in the order in which they lie.
+    // A few rows fit in the cache, so the weights can be read in their order in memory.
     for_each_strip(whole.rows, whole.columns, whole.depth, weight.kernels->tile_columns,
                    [&](Range columns) { project_part({.begin = 0, .end = whole.rows}, columns); });
   } else {

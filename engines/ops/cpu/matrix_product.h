@@ -48,7 +48,7 @@ void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix&
 /// gradient += d_out^T input
 void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedWeight& gradient);
 
-/// A weight in 8 bits, with a scale for each output in each slab of inputs.
+/// A weight in int8, with a scale for each output in each slab of inputs.
 class QuantizedWeight {
  public:
   explicit QuantizedWeight(const PackedWeight& weight);

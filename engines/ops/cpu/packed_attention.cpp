@@ -23,7 +23,7 @@ struct Block {
   Index keys;
 };
 
-/// A right side of products, of which a block uses some rows or columns.
+/// A packed right operand of products, of which a block uses some rows or columns.
 struct HeadPanels {
   Buffer buffer;
   Index depth = 0;

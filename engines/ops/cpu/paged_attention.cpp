@@ -60,7 +60,7 @@ class PagedLayer {
       unseen_prefix = std::min(unseen_prefix, first_visible(segment, 0));
     }
 
-    // Scores lie end to end, so whatever a run's last page leaves in its unused places is overwritten or ignored.
+    // Scores lie end to end, so those of the unused positions in a run's last page are overwritten or ignored.
     const Index step = ((ceil_div(prefix.tokens + longest, panel_width) + 1) | 1) * panel_width;
     const Rows all{.heads = query_buffer.reserve(tokens * group * dim),
                    .scores = score_buffer.reserve(tokens * group * step),
@@ -159,7 +159,7 @@ class PagedLayer {
   Index half_;
 };
 
-/// Cuts long segments and bundles short siblings, so that each bundle has at most `limit` rows.
+/// Cuts long segments and bundles short ones that share a prefix, so that each bundle has at most `limit` rows.
 class Bundles {
  public:
   void plan(std::span<const CachedSegment> segments, Index limit) {
@@ -219,7 +219,7 @@ at::Tensor PagedCache::attend(Index layer, const AttentionInput& input) {
   const HeadShape& shape = input.shape;
   const PagedLayer pages(*kernels_, pages_, layer_starts_[layer], input);
   thread_local Bundles reused_bundles;
-  Bundles& bundles = reused_bundles;  // Tasks on other threads must see this thread's.
+  Bundles& bundles = reused_bundles;  // Tasks on other threads must see this thread's instance.
   bundles.plan(segments_, std::max<Index>(1, queries_per_task / shape.queries_per_key()));
   parallel_for(bundles.size(), [&](Index bundle) {
     for (const CachedSegment& piece : bundles[bundle]) pages.store(piece);

@@ -11,8 +11,8 @@ namespace {
 
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
-/// The entry in which the running sum of `masses` passes `target`, which is left as what remains of it there.
-/// Rounding can carry a target past the end, so an entry with no mass is never the answer.
+/// Returns the entry at which the running sum of `masses` passes `target`, and subtracts the earlier entries from
+/// `target`. Rounding can carry a target past the end; an entry with no mass is never returned, even then.
 template <class Number>
 Index locate(std::span<const Number> masses, double& target) {
   Index last = 0;

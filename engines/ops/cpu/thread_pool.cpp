@@ -54,7 +54,7 @@ struct Job {
   }
 };
 
-/// Where a role posts its job. The job may end only once it is taken down and its visitors have left.
+/// Where a role posts its job. The job may end only once it is removed from the slot and no helper thread is in it.
 struct alignas(cache_line) Slot {
   std::atomic_flag claimed;
   std::atomic<Job*> job{nullptr};

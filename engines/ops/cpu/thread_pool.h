@@ -7,7 +7,7 @@
 /// have work, so a role that waits lends its cores without anyone handing them over.
 namespace troupe {
 
-/// What the affinity mask and the cgroup allow, or less after `limit_cores`.
+/// The number of cores that the affinity mask and the cgroup allow, or less after `limit_cores`.
 int core_budget();
 
 /// 0 lifts the limit.

@@ -16,7 +16,7 @@ double scale_of(const SplitHeads& heads) {
   return heads.softmax_scale.value_or(1 / std::sqrt(static_cast<double>(heads.queries.size(2))));
 }
 
-/// Unlike scaled_dot_product_attention's, its causal mask aligns the last query with the last key.
+/// Unlike in scaled_dot_product_attention, the causal mask here aligns the last query with the last key.
 at::Tensor flash_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window) {
   const auto before = window > 0 ? std::optional(window - 1) : std::nullopt;
   const auto after = window > 0 ? std::optional<Index>(0) : std::nullopt;
@@ -44,7 +44,7 @@ at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, I
   const Index head_dim = heads.queries.size(2);
   if (suits_flash_attention(heads.queries.element_size(), head_dim)) return flash_attention(heads, batch, window);
   const bool for_backward = needs_backward({heads.queries, heads.keys, heads.values});
-  // The memory-efficient operator's derivative forgets the window.
+  // The memory-efficient operator's backward pass ignores the sliding window.
   if (suits_fused_attention(head_dim) && (window == 0 || !for_backward)) {
     return efficient_attention(heads, batch, window, for_backward);
   }

@@ -2,7 +2,7 @@
 
 #include "engines/ops/common/ragged_batch.h"
 
-/// What a GPU runs in place of the reference form. It calls only ATen, so every build compiles it.
+/// The operations that a GPU runs in place of the reference form. They call only ATen, so every build compiles them.
 namespace troupe::cuda {
 
 /// A RaggedAttention in one fused call: FlashAttention or the memory-efficient operator. Heads that neither takes go to

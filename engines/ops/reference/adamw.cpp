@@ -13,7 +13,7 @@
 namespace troupe::reference {
 namespace {
 
-/// Elements that one fused call updates, unless a tensor has more. It needs a copy of their gradient.
+/// Elements that one fused call updates, unless a tensor has more. The call needs a copy of their gradient.
 constexpr Index fused_size = Index{1} << 24;
 
 bool is_offloaded(const AdamState& state) {

@@ -19,7 +19,7 @@ void append_slots(const PageRun& run, Index first_token, std::vector<Index>& slo
   }
 }
 
-/// In the layer that takes the most.
+/// The maximum over the layers.
 Index gathered_bytes_per_token(const std::vector<KvSpec>& layers, at::ScalarType type) {
   const auto value_bytes = static_cast<Index>(c10::elementSize(type));
   Index most = 1;

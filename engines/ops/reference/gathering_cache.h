@@ -17,7 +17,7 @@ class GatheringCache {
   GatheringCache(std::vector<KvSpec> layers, Index pages, const at::TensorOptions& options, RaggedAttention kernel,
                  Index gather_bytes = Index{1} << 29);
 
-  /// These are as KvCache's.
+  /// These three are documented in KvCache.
   void prepare(std::span<const CachedSegment> segments);
   at::Tensor attend(Index layer, const AttentionInput& input);
   void release();
@@ -39,8 +39,8 @@ class GatheringCache {
   at::TensorOptions options_;
   RaggedAttention kernel_;
   Index gather_tokens_;
-  /// Each is [slots, 2, kv_heads, head_dim]. They are not one tensor: once that was released, a single small allocation
-  /// inside it would keep a GPU from making another.
+  /// Each is [slots, 2, kv_heads, head_dim]. Layers have a tensor each: if one large tensor were freed, a single small
+  /// allocation inside its block would keep the GPU's allocator from allocating it again.
   std::map<Index, at::Tensor> layers_;
   at::Tensor written_slots_;
   std::map<Index, std::vector<Gather>> gathers_;  ///< By window.

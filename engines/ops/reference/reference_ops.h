@@ -36,16 +36,16 @@ struct GatherPlan {
   RaggedAttention attend;
 };
 
-/// Copies of more than `kept_copies_per_row` times the input's rows are not kept for the backward pass, which then
-/// attends again.
+/// If the gathered keys number more than `kept_copies_per_row` times the input's rows, they are not kept, and the
+/// backward pass recomputes the attention.
 at::Tensor packed_attention(const AttentionInput& input, const std::shared_ptr<const GatherPlan>& plan);
 
-/// It draws where the logits lie, and then reads all the results at once, so that it waits for a GPU only once.
+/// Samples on the logits' device, and then reads all the results at once, so that it synchronises with a GPU only once.
 std::vector<DrawnToken> draw_tokens(const at::Tensor& logits, std::span<const TokenDraw> draws);
 
 TokenScores score_tokens(const at::Tensor& logits, std::span<const Target> targets, double temperature);
 
-// The steps of score_tokens, for logits that may be only some of the vocabulary's.
+// The steps of score_tokens, for logits that may be one tensor-parallel shard of the vocabulary.
 
 /// [rows, 1]
 at::Tensor target_ids(std::span<const Target> targets, at::Device device);

@@ -35,7 +35,8 @@ at::Tensor locate_each(const at::Tensor& running, const at::Tensor& targets) {
 }
 
 /// Draws that share a method. Each result is a row of int32: the token, the bits of its log-probability, and after
-/// truncation a bit for each id, set if it was kept. How many were, the host could learn only by waiting.
+/// truncation a bit for each id, set if it was kept. A bitmask has a fixed size, whereas a list's length would make the
+/// host wait for the GPU.
 class Batch {
  public:
   Batch(const at::Tensor& logits, std::span<const TokenDraw> draws, std::span<const std::size_t> members)
@@ -47,7 +48,7 @@ class Batch {
     return method() == Method::whole ? draw_whole(rows) : draw_truncated(rows);
   }
 
-  /// Takes its results from the front of `words`.
+  /// Takes this batch's results from the front of `words`.
   void read(std::span<const std::int32_t>& words, std::vector<DrawnToken>& drawn) const {
     const Index kept_words = method() == Method::truncated ? ceil_div(vocabulary_, word_bits) : 0;
     for (const std::size_t member : members_) {

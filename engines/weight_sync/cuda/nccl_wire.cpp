@@ -20,7 +20,7 @@ void check(ncclResult_t result) {
   throw std::runtime_error(std::string("NCCL: ") + ncclGetErrorString(result) + "; " + ncclGetLastError(nullptr));
 }
 
-/// The receiver makes it, since that starts a thread which is left behind if the other end never calls.
+/// The receiver makes the id, since that starts a thread which leaks if the other end never connects.
 ncclUniqueId agree_on_id(const RankGroupSettings& ends) {
   ncclUniqueId id{};
   if (ends.rank == receiver_rank) {
@@ -32,10 +32,10 @@ ncclUniqueId agree_on_id(const RankGroupSettings& ends) {
   return id;
 }
 
-/// Uses NCCL's own calls that do not block, since ProcessGroupNCCL answers a lost peer by ending the process.
+/// Uses NCCL's non-blocking calls directly, since ProcessGroupNCCL answers a lost peer by ending the process.
 class NcclWire final : public Wire {
  public:
-  /// High priority also means another pool than that of the rank groups' streams.
+  /// A high-priority stream also comes from a different pool than the rank groups' streams.
   explicit NcclWire(const RankGroupSettings& ends)
       : sends_(ends.rank == sender_rank),
         stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/true,
@@ -74,7 +74,7 @@ class NcclWire final : public Wire {
         std::this_thread::sleep_for(poll_interval);
       }
     } catch (...) {
-      abort();  // While the tensor still lives.
+      abort();  // NCCL must stop while the tensor still lives.
       throw;
     }
   }

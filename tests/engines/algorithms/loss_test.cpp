@@ -138,7 +138,7 @@ std::string check_loss_against_verl(const nlohmann::json& entry) {
   return settings.name;
 }
 
-/// Token by token, both as the loss has it and as the reward does.
+/// Checks the KL token by token, both as a term of the loss and as a penalty in the reward.
 void check_kl_against_verl(const nlohmann::json& entry) {
   const std::map<std::string, KlEstimator> estimators{
       {"k1", KlEstimator::k1}, {"k2", KlEstimator::k2}, {"k3", KlEstimator::k3}};

@@ -21,7 +21,7 @@ inline const nlohmann::json& verl_input(const char* name) {
   return verl_vectors().at("inputs").at(name);
 }
 
-/// Every case belongs to one of the two, and its test fails on a function that it does not know.
+/// Every case belongs to the estimators' test or the losses', and that test fails on a function that it does not know.
 enum class VerlCases : std::uint8_t { of_estimators, of_losses };
 
 inline std::vector<nlohmann::json> verl_cases(VerlCases wanted) {

@@ -20,7 +20,7 @@ TEST_CASE("A host with GPUs uses them, in bf16 where they have it") {
   CHECK_THROWS_WITH(choose_placement(host, {}, {}, 2), ContainsSubstring("no GPU 2: this process sees 2"));
 }
 
-TEST_CASE("A GPU that cannot be used is never passed over in silence") {
+TEST_CASE("A GPU that cannot be used never falls back to the CPU silently") {
   GpuSurvey host{.obstacle = "its driver is too old"};
   CHECK(choose_placement(host, {}, {}, 0).device == DeviceKind::cpu);
   CHECK_THROWS_WITH(choose_placement(host, DeviceKind::cuda, {}, 0), ContainsSubstring(host.obstacle));

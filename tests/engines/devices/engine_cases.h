@@ -7,14 +7,14 @@
 
 namespace troupe::testing {
 
-/// With heads that the fused operators take.
+/// A model whose head size suits the fused attention operators.
 inline ModelSource fusable_model(const std::string& family) {
   if (family == "gpt2") return small_model(family, R"("n_embd": 48, "initializer_range": 0.1)");
   return small_model(family, std::string(R"("head_dim": 16, "initializer_range": 0.1)") +
                                  (family == "mistral" ? R"(, "sliding_window": 7)" : ""));
 }
 
-/// With a group of three responses queued.
+/// A generator with a group of three responses queued.
 inline std::shared_ptr<InferenceEngine> busy_generator(const ModelSource& model, Placement placement,
                                                        const std::vector<Token>& prompt,
                                                        const SamplingSettings& sampling) {

@@ -8,7 +8,7 @@ namespace {
 using testing::OnCpu;
 using testing::OnCuda;
 
-/// In L2 norm, as a share of what was expected.
+/// The L2 error relative to the expected tensors.
 double distance(const NamedTensors& actual, const NamedTensors& expected) {
   double error = 0;
   double size = 0;

@@ -19,7 +19,7 @@
 #include "tests/engines/ops/kernel_check.h"
 #include "tests/helpers/allocated_bytes.h"
 
-// What is expected comes from the best kernels of the CPU, in fp32.
+// The expected values come from the best CPU kernels, in fp32.
 namespace troupe {
 namespace {
 
@@ -98,7 +98,7 @@ TEST_CASE("Many short responses do not each keep their prompt's keys for the bac
   const AttentionInput input{.shape = shape,
                              .qkv = random_tensor({prompt + responses, shape.qkv_width()}, 1).requires_grad_()};
   const UseKernels plain("plain");
-  packed_attention(input, segments);  // The libraries make their buffers.
+  packed_attention(input, segments);  // Warms up, so that the libraries allocate their buffers.
 
   const std::size_t before = testing::allocated_bytes();
   const at::Tensor out = packed_attention(input, segments);
@@ -168,7 +168,7 @@ Index largest_gather(const Work& work) {
   return largest;
 }
 
-TEST_CASE("A gather's budget covers the copies for each query head that only flash attention does without") {
+TEST_CASE("A KV gather's budget counts the copies for each query head, except with flash attention") {
   const auto [type, keys] = GENERATE(std::pair(at::kBFloat16, 128), std::pair(at::kFloat, 16));
   const HeadShape shape{6, 2, 16};
   const Index bytes_for_128_in_bf16 = shape.kv_heads * shape.head_dim * 2 * 2 * 128;  // Keys and values.

@@ -19,7 +19,7 @@ void check_placed_well(const MetaWatch& watch) {
   CHECK(watch.misplaced.empty());
 }
 
-TEST_CASE("The watch on the meta device notices mistakes") {
+TEST_CASE("MetaWatch detects mixed devices and synchronisations") {
   MetaWatch watch;
   const at::Tensor table = at::zeros({4, 2}).to(at::kMeta);
   CHECK(table.index_select(0, at::zeros({3}, at::kLong)).sum().item<float>() == 0);
@@ -52,7 +52,7 @@ TEST_CASE("A trainer makes no tensor on the wrong device") {
   check_placed_well(watch);
 }
 
-TEST_CASE("A generator makes no tensor on the wrong device, and waits for it once a step") {
+TEST_CASE("A generator makes no tensor on the wrong device, and synchronises with it once a step") {
   const Placement placement = each_meta_placement();
   const ModelSource model = testing::fusable_model(GENERATE("qwen3", "mistral", "gpt2"));
   const SamplingSettings sampling = GENERATE(SamplingSettings{}, SamplingSettings{.temperature = 0},
@@ -65,11 +65,11 @@ TEST_CASE("A generator makes no tensor on the wrong device, and waits for it onc
     CHECK(watch.waits == std::vector<std::string>{"aten::to"});
   }
   check_placed_well(watch);
-  // Their results' sizes depend on values, so a GPU would be waited for.
+  // These operators' output sizes depend on values, so they would synchronise with a GPU.
   for (const char* name : {"aten::nonzero", "aten::masked_select"}) CHECK_FALSE(watch.borrowed.contains(name));
 }
 
-TEST_CASE("The gradient's norm waits once, and moments in host memory stay there") {
+TEST_CASE("The gradient's norm synchronises once, and moments in host memory stay there") {
   MetaWatch watch;
   std::vector<AdamState> states;
   for (const at::DeviceType moments : {at::kMeta, at::kMeta, at::kCPU, at::kMeta}) {

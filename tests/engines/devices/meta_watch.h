@@ -18,7 +18,7 @@ class MetaWatch {
 
   /// Operators that were given tensors from both the host and the device.
   std::set<std::string> misplaced;
-  /// Each call that would have waited for a GPU: a read, or a blocking copy to it.
+  /// Each call that would have synchronised with a GPU: a read, or a blocking copy to it.
   std::vector<std::string> waits;
   /// Operators for which LibTorch has no meta kernel. Their shapes came from the CPU's.
   std::set<std::string> borrowed;

@@ -8,7 +8,7 @@
 
 namespace troupe::testing {
 
-/// Each case runs on both. On the CPU it tries all that a GPU would run, but for the fused attention call.
+/// Each case runs on both devices. On the CPU it runs all that a GPU would, except the fused attention call.
 struct OnCpu {
   static constexpr DeviceKind kind = DeviceKind::cpu;
 };

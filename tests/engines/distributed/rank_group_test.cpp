@@ -41,7 +41,7 @@ Groups join_on(const std::string& devices, const DirectRoute& route, const TempF
   });
 }
 
-TEST_CASE("All ranks gather every rank's part, in the type of the whole") {
+TEST_CASE("All-gather gives every rank all parts, in the output's type") {
   const TempFolder folder;
   const Groups groups = join_on("abc", GENERATE(false, true) ? stand_in() : DirectRoute(), folder);
   const std::int64_t count = GENERATE(0, 10, 400'002);
@@ -56,7 +56,7 @@ TEST_CASE("All ranks gather every rank's part, in the type of the whole") {
   }
 }
 
-TEST_CASE("Each rank adds its part of every rank's whole") {
+TEST_CASE("Reduce-scatter adds each rank's part of every rank's tensor") {
   const TempFolder folder;
   const Groups groups = join_on("abc", GENERATE(false, true) ? stand_in() : DirectRoute(), folder);
   const std::int64_t count = GENERATE(0, 10, 400'002);
@@ -71,7 +71,7 @@ TEST_CASE("Each rank adds its part of every rank's whole") {
   for (int rank = 0; rank < 3; ++rank) CHECK(owns[rank].equal(sums[rank].to(own_type)));
 }
 
-TEST_CASE("Subgroups that cross work apart, and are made once") {
+TEST_CASE("Overlapping subgroups work independently, and are made once") {
   const TempFolder folder;
   const Groups groups = join_on("abcd", GENERATE(false, true) ? stand_in() : DirectRoute(), folder);
   const auto sums = on_each_rank(4, [&](std::int64_t rank) {
@@ -88,7 +88,7 @@ TEST_CASE("Subgroups that cross work apart, and are made once") {
   CHECK(sums == std::vector<std::vector<float>>{{3, 5, 3, 1}, {3, 10, 3, 2}, {12, 5, 12, 4}, {12, 10, 12, 8}});
 }
 
-TEST_CASE("One ticket stands for earlier collectives on both routes, whichever thread started them") {
+TEST_CASE("Waiting for one Work covers earlier collectives on both routes, whichever thread started them") {
   const TempFolder folder;
   const Groups groups = join_on("ab", stand_in(), folder);
   const auto results = on_each_rank(2, [&](std::size_t rank) {

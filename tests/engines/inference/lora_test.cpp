@@ -51,7 +51,7 @@ const void* first_projection(const Snapshot& snapshot) {
   return dynamic_cast<const WeightProvider&>(*snapshot).module(2).weight.data_ptr();
 }
 
-/// As another process would receive it.
+/// A copy of the tensors as another process would receive them.
 Snapshot plain_copy(const NamedTensors& tensors) {
   std::map<std::string, TensorData> copies;
   for (const std::string& name : tensors.names()) copies[name] = tensors.read(name);
@@ -112,7 +112,7 @@ TEST_CASE("LoRA: adapters, a critic and a reference share one base, which traini
   }
 }
 
-TEST_CASE("LoRA: one sampler serves several adapters and the bare base at once, without a copy of the base") {
+TEST_CASE("LoRA: one generator serves several adapters and the bare base at once, without a copy of the base") {
   const ModelSource model = small_model(GENERATE("glm4", "llama"), R"("tie_word_embeddings": true)");
   const bool remote = GENERATE(false, true);
   const std::vector<Trainer> trainers{
@@ -140,7 +140,7 @@ TEST_CASE("LoRA: one sampler serves several adapters and the bare base at once, 
                     ContainsSubstring("another model"));
 }
 
-TEST_CASE("LoRA: the 8-bit sampler applies the adapter") {
+TEST_CASE("LoRA: the int8 generator applies the adapter") {
   if (cpu_kernels() == nullptr) SKIP("needs CPU kernels");
   const Trainer trainer = trainer_of({.model = small_model(), .lora = {.rank = 4}});
   const auto sampler = sampler_of({.model = small_model(), .quantization = Quantization::int8});
@@ -153,7 +153,7 @@ TEST_CASE("LoRA: the 8-bit sampler applies the adapter") {
   }
 }
 
-TEST_CASE("LoRA: a restored trainer goes on as an unbroken one, and refuses another adapter's state") {
+TEST_CASE("LoRA: a restored trainer matches an uninterrupted one, and refuses another adapter's state") {
   const Head head = GENERATE(Head::policy, Head::value);
   const std::string loss = head == Head::policy ? "ppo" : "value";
   const auto fresh = [&](const LoraSettings& lora) {

@@ -161,7 +161,7 @@ TEST_CASE("An update at any position leaves the length cap and the stop token al
   }
 }
 
-TEST_CASE("A prompt that an update caught half computed, or that comes again, matches a cold generator") {
+TEST_CASE("A prompt that is half prefilled at a weight update, or that comes again, matches a cold generator") {
   const SampleRequest request = request_of(1, 600, 1, 4);
   const Sampler sampler;
   sampler.engine->submit(request, {});
@@ -270,7 +270,7 @@ TEST_CASE("The context caps a response, and a bad request changes nothing") {
   CHECK_FALSE(sampler.engine->has_work());
 }
 
-TEST_CASE("A thin batch gives way to another role, and a full one does not") {
+TEST_CASE("A small batch yields its cores to another role, and a full one does not") {
   const Sampler sampler;
   sampler.engine->submit(request_of(1, 2, 2, 5), {});
   const CoreLease trainer;

@@ -16,7 +16,7 @@ SampleRequest request_with_lengths(std::uint64_t id, Index prompt_tokens, const 
   return request;
 }
 
-/// Plays the engine with a cache of token ids, and checks that each prediction sees exactly its own history.
+/// Simulates the engine with a cache of token ids, and checks that each prediction sees exactly its own history.
 class Simulation {
  public:
   explicit Simulation(SchedulerLimits limits) : scheduler(limits) {}
@@ -65,7 +65,7 @@ class Simulation {
   Token last_token_ = 0;
 };
 
-TEST_CASE("A group's prompt is computed once, and newcomers join a running batch") {
+TEST_CASE("A group's prompt is computed once, and new groups join a running batch") {
   Simulation run({.pages = 100, .max_batch = 64, .prefill_tokens = 512});
   run.scheduler.add(request_with_lengths(1, 40, {5, 5, 5, 5}), {});
   CHECK(run.step().tokens.rows() == 40);

@@ -98,7 +98,7 @@ TEST_CASE("A row's product does not depend on its batch") {
   CHECK(weight_rows(packed, 17, 300).equal(dense.weight.narrow(0, 17, 300)));
 }
 
-TEST_CASE("An 8-bit product is exact for weights on its grid, near otherwise, and independent of its batch") {
+TEST_CASE("An int8 product is exact for weights on its grid, near otherwise, and independent of its batch") {
   const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
   if (cpu_kernels() == nullptr) return;
   const Index in = GENERATE(7, 320, 701);
@@ -181,7 +181,7 @@ const std::vector<HeadShape>& head_shapes() {
   return shapes;
 }
 
-TEST_CASE("Norms of heads match the reference form") {
+TEST_CASE("QK-norm matches the reference form") {
   const HeadShape shape = GENERATE(from_range(head_shapes()));
   const Index rows = GENERATE(1, 333);
   const Tensors inputs{random_tensor({rows, shape.qkv_width()}, 1), random_tensor({shape.head_dim}, 2),

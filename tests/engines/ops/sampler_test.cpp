@@ -39,7 +39,7 @@ TEST_CASE("Evenly spread draws follow the distribution at its temperature") {
   CHECK(to_tensor(shares, at::kCPU).sub(expected.exp()).abs().max().item<double>() < 1.1 / draw_count);
 }
 
-TEST_CASE("Sampling corners") {
+TEST_CASE("Sampling's edge cases") {
   const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
   const at::Tensor logits = logits_of({0.0F, 0.1F, 0.4F, 0.2F, 0.3F, 0.0F});
 

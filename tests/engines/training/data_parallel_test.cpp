@@ -88,7 +88,7 @@ TEST_CASE("Ranks repeat their results bit for bit, with or without overlap") {
   CHECK(overlapped.all_hold(*serial.engines[0]->snapshot()));
 }
 
-/// Is infinite for a response of five tokens, while its gradient stays finite.
+/// This loss is infinite for a response of five tokens, while its gradient stays finite.
 struct OverflowingLoss : Loss {
   [[nodiscard]] LossOutput evaluate(const LossInput& input) const override {
     return {.loss = input.outputs.sum().add(input.lengths[0] == 5 ? std::numeric_limits<double>::infinity() : 0)};
@@ -106,7 +106,7 @@ TEST_CASE("A loss that is not finite on one rank makes all skip that step") {
   for (const StepResult& result : replicas.step()) CHECK(result.applied);
 }
 
-TEST_CASE("Ranks go back to a state together, even after one refused its last batch") {
+TEST_CASE("Ranks restore a state together, even after one refused its last batch") {
   const Replicas replicas({.model = small_model()}, 2);
   const TrainerState state = replicas.engines[0]->state();
   CHECK_THROWS_AS(replicas.accumulate({batch_of(), {.temperature = 0}}, *loss_for(), true), InputError);

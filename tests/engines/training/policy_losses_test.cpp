@@ -15,7 +15,8 @@ namespace {
 using testing::random_tokens;
 using testing::small_model;
 
-/// Two groups with observations, whose other policies lie near `model`. Each first response has no advantage.
+/// Two groups with masked tokens, whose proximal, sampler and reference log-probabilities are near `model`'s. The first
+/// response of each group has no advantage.
 TrainingBatch batch_near(const ModelSource& model, const std::vector<std::size_t>& lengths) {
   const auto engine = training_engines().make("replicated", {.model = model});
   TrainingBatch batch{.temperature = 0.8};

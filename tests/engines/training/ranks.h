@@ -12,7 +12,7 @@
 
 namespace troupe::testing {
 
-/// A file for each key, so that other processes can join.
+/// A rendezvous with a file for each key, so that other processes can join.
 class FolderRendezvous final : public Rendezvous {
  public:
   explicit FolderRendezvous(std::filesystem::path folder) : folder_(std::move(folder)) {}
@@ -54,7 +54,7 @@ auto on_each_rank(std::size_t count, const Task& task) {
 /// All the ranks of a group, connected over loopback.
 inline std::vector<std::shared_ptr<RankGroup>> join_all(RankGroupSettings settings) {
   struct Table {
-    TempFolder folder;  ///< Subgroups meet in it later.
+    TempFolder folder;  ///< Subgroups use it later for their rendezvous.
     FolderRendezvous rendezvous{folder.path()};
   };
   const auto table = std::make_shared<Table>();

@@ -19,8 +19,8 @@ constexpr StepRequest layout_step{.optimizer = {.lr = 1e-2}, .denominator = 72};
 const std::vector<Layout> layouts{{"sharded", 2, 1},    {"sharded", 4, 1},    {"replicated", 2, 2},
                                   {"replicated", 4, 4}, {"replicated", 4, 2}, {"sharded", 4, 2}};
 
-/// Two steps, since biases and an adapter's up matrices start at zero. In the first batch of each, one team does all
-/// the work.
+/// Two steps, since biases and an adapter's up matrices start at zero. In the first batch of each, one data-parallel
+/// rank does all the work.
 void check_matches_one_process(TrainingEngineSettings settings, const Layout& layout, const Loss& loss,
                                const TrainingBatch& batch = batch_of()) {
   CAPTURE(layout.engine, layout.workers, layout.tensor_parallel);
@@ -53,7 +53,7 @@ TEST_CASE("Split layouts: each gives one process's gradient, for policy and crit
   check_matches_one_process({.model = splittable_model(family), .head = head}, layout, *loss_for(head));
 }
 
-TEST_CASE("Split layouts: every family matches, on the plain path too") {
+TEST_CASE("Split layouts: every family matches, in the reference form too") {
   const UseKernels use(GENERATE(supported_kernels().front(), std::string("plain")));
   const std::string family = GENERATE("llama", "gemma3_text", "qwen2", "glm4", "gpt2");
   CAPTURE(family);
@@ -72,7 +72,7 @@ TEST_CASE("Split layouts: an adapter matches") {
                             *loss_for(head));
 }
 
-TEST_CASE("Split layouts: the loss over a split vocabulary keeps to top-k's ids, and gives the entropy's gradient") {
+TEST_CASE("Split layouts: the vocabulary-parallel loss keeps to top-k's ids, and gives the entropy's gradient") {
   TrainingBatch batch = batch_of();
   for (TrainingGroup& group : batch.groups) {
     TrainingResponse& response = group.responses[1];
@@ -97,7 +97,7 @@ TEST_CASE("Split layouts: a frozen model gives the same outputs") {
   }
 }
 
-TEST_CASE("Split layouts: the state of any goes whole into any other") {
+TEST_CASE("Split layouts: any layout's state restores exactly into any other") {
   const TrainingEngineSettings settings{.model = splittable_model("glm4")};
   std::vector<SplitModel> models{SplitModel(settings, {"replicated", 1, 1})};
   for (const Layout& layout : layouts) models.emplace_back(settings, layout);
@@ -141,7 +141,7 @@ struct RefusingLoss : Loss {
   }
 };
 
-TEST_CASE("Split layouts: a shard that refuses its batch leaves no other waiting") {
+TEST_CASE("Split layouts: an FSDP rank that refuses its batch leaves no other waiting") {
   const SplitModel split({.model = splittable_model("llama"), .micro_batch_tokens = 30}, {"sharded", 2, 1});
   const TrainerState state = split.state();
   const TrainingBatch bad = GENERATE(TrainingBatch{.temperature = 0}, batch_of(Aggregation::token_mean, {5}));
@@ -152,7 +152,7 @@ TEST_CASE("Split layouts: a shard that refuses its batch leaves no other waiting
                         *gradient_of({.model = splittable_model("llama")}, batch_of(), *loss_for()));
 }
 
-TEST_CASE("Split layouts: a team that cannot split the heads is refused with the sizes that can") {
+TEST_CASE("Split layouts: a tensor-parallel size that cannot split the heads is refused with those that can") {
   CHECK_THROWS_WITH(check_tensor_parallel(read_architecture(small_model()), 4), ContainsSubstring("give 1 or 2"));
   CHECK_THROWS_WITH(engine_of({.model = small_model(), .tensor_parallel = 2}), ContainsSubstring("teams of 2"));
 }

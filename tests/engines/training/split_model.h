@@ -10,7 +10,7 @@
 
 namespace troupe::testing {
 
-/// With four key and value heads, and a vocabulary and an MLP that no team splits evenly.
+/// With four key and value heads, and a vocabulary and an MLP that no tensor-parallel size divides evenly.
 inline ModelSource splittable_model(const std::string& family, const std::string& extra = R"("use_cache": true)") {
   return small_model(
       family,
@@ -39,20 +39,19 @@ class SplitModel {
   [[nodiscard]] std::size_t dp_size() const { return layout_.workers / layout_.tensor_parallel; }
 
   [[nodiscard]] std::vector<std::vector<float>> forward(const TrainingBatch& batch) const {
-    const std::vector<TrainingBatch> shards = split_batch(batch, dp_size());
-    const auto is_primary =
-        each([&](TrainingEngine& rank, std::size_t tp_size) { return rank.forward(shards[tp_size]); });
+    const std::vector<TrainingBatch> parts = split_batch(batch, dp_size());
+    const auto results = each([&](TrainingEngine& rank, std::size_t dp_rank) { return rank.forward(parts[dp_rank]); });
     std::vector<std::vector<float>> outputs;
-    for (std::size_t rank = 0; rank < is_primary.size(); rank += layout_.tensor_parallel) {
-      outputs.insert(outputs.end(), is_primary[rank].outputs.begin(), is_primary[rank].outputs.end());
+    for (std::size_t rank = 0; rank < results.size(); rank += layout_.tensor_parallel) {
+      outputs.insert(outputs.end(), results[rank].outputs.begin(), results[rank].outputs.end());
     }
     return outputs;
   }
 
-  void accumulate(const std::vector<TrainingBatch>& shards, const Loss& loss, bool last = true) const {
-    each([&](TrainingEngine& rank, std::size_t tp_size) {
+  void accumulate(const std::vector<TrainingBatch>& parts, const Loss& loss, bool last = true) const {
+    each([&](TrainingEngine& rank, std::size_t dp_rank) {
       if (last) rank.expect_last_batch();
-      return rank.accumulate(shards[tp_size], loss);
+      return rank.accumulate(parts[dp_rank], loss);
     });
   }
 

@@ -45,7 +45,7 @@ TEST_CASE("The gradient depends neither on the split, nor on the kernels, nor on
   }
 }
 
-/// The weighted sum of log-probabilities and entropies, which says what it is told about itself.
+/// The weighted sum of log-probabilities and entropies, which reports `by_token` as its separates_by_token.
 struct LinearLoss : Loss {
   explicit LinearLoss(bool by_token) : separable(by_token) {}
   [[nodiscard]] LossOutput evaluate(const LossInput& input) const override {
@@ -62,7 +62,7 @@ std::int64_t peak_resident_bytes() {
   return std::stoll(status.substr(status.find("VmHWM:") + 6)) * 1024;
 }
 
-TEST_CASE("With 150,000 entries the head runs in chunks, and a loss can still see whole responses") {
+TEST_CASE("With a vocabulary of 150,000 the head runs in chunks, and a loss can still see whole responses") {
   const TrainingEngineSettings settings{.model = small_model("llama", R"("vocab_size": 150000, "hidden_size": 8)")};
   const TrainingBatch batch = batch_of(Aggregation::token_mean, {300, 340});
   std::ofstream("/proc/self/clear_refs") << "5";
@@ -165,7 +165,7 @@ TEST_CASE("A step that is not finite changes neither weights nor moments") {
   CHECK(same_tensors(*disturbed->snapshot(), *clean->snapshot()));
 }
 
-TEST_CASE("Restoring a state equals an unbroken run, and later steps leave the state alone") {
+TEST_CASE("Restoring a state equals an uninterrupted run, and later steps leave the state alone") {
   const ModelSource model = small_model(GENERATE("llama", "gpt2"));
   const auto unbroken = engine_of({.model = model});
   train(*unbroken);

@@ -142,7 +142,7 @@ TEST_CASE("fp32 keeps every special value, and bf16 rounds to nearest even") {
   CHECK(same_bits(pair.claim(tensors, {.type = TransferType::bf16})->read("t"), rounded));
 }
 
-TEST_CASE("An address stays the same, is passed on by a claim, and at home gives the tensors themselves") {
+TEST_CASE("An address stays the same, is passed on by a claim, and in its own process gives the tensors themselves") {
   Pair pair;
   const Tensors tensors = random_tensors({3});
   const TensorsAddress address = pair.sender.offer(tensors, Hold::while_alive);
@@ -172,7 +172,7 @@ TEST_CASE("An offer stands while its tensors live, or until each release has com
   CHECK(eventually([&] { return watched.expired(); }));
 }
 
-TEST_CASE("A transfer keeps its tensors until it ends, but only two are kept so") {
+TEST_CASE("A transfer keeps its tensors until it ends, but at most two offers are kept that way") {
   Pair pair;
   std::vector<Tensors> claims;
   std::vector<std::weak_ptr<const NamedTensors>> watched;
@@ -293,7 +293,8 @@ TEST_CASE("Chunks that are dropped, repeated or late change nothing, and one tha
     transfer::Reply header = *transfer::unseal_reply(reply[1]);
     if (exaggerate) header.count = transfer::max_tensor_values + 1;
     reply[1] = transfer::seal(header);
-    // Timing decides which reply meets which fate, so every second reopening is spared, lest the retries run out.
+    // Timing decides which replies are tampered with, so every second reopening is left alone, or the retries could run
+    // out.
     const bool spared = header.sequence == 0 && header.epoch % 2 == 0;
     const auto fate = spared ? 11 : random() % 12;
     if (fate == 0) return;
@@ -374,7 +375,7 @@ TEST_CASE("A sender that is gone or has other keys is silent, and one that is bu
   });
   silences.push_back(std::async(fails_with, pair.receiver.claim({gone.endpoint(), address.id}, {}), "does not answer"));
 
-  // Knowing the public key is enough for CURVE itself, so this one tests the doorkeeper.
+  // Knowing the public key is enough for CURVE itself, so this one tests the authentication thread.
   zmq::context_t context;
   zmq::socket_t outsider(context, zmq::socket_type::dealer);
   const RunKeys own = RunKeys::generate();

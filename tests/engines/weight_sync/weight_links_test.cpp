@@ -35,7 +35,7 @@ at::Tensor ramp(at::IntArrayRef shape) {
   return at::arange(c10::multiply_integers(shape), at::kFloat).mul_(0.37).view(shape);
 }
 
-/// A link reads them where they lie, and ZeroMQ through `read`.
+/// A link reads these tensors in place, and ZeroMQ through `read`.
 struct Offered final : DeviceTensors {
   explicit Offered(std::map<std::string, at::Tensor> values) : tensors(std::move(values)) {}
 
@@ -151,7 +151,7 @@ TEST_CASE("Tensors cross a link exactly, in the receiver's type") {
   CHECK_FALSE(weights->went_over_zeromq);
 }
 
-TEST_CASE("Shares are joined, and only those on another GPU come over a link") {
+TEST_CASE("Shards are joined, and only those on another GPU come over a link") {
   const at::Tensor whole = ramp({4, 6});
   const std::array<Process, 3> ranks{Process(on("same GPU")), Process(on("other GPU")), Process(on(""))};
   std::vector<std::shared_ptr<Offered>> shards;

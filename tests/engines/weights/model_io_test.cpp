@@ -121,7 +121,7 @@ TEST_CASE("A damaged header is an input error, whichever byte it is") {
   CHECK(refused > 80);
 }
 
-TEST_CASE("A tied head may be stored again, but not differently") {
+TEST_CASE("A tied head may be stored twice, but only if the copies are equal") {
   const Exported exported(small_model("llama", R"("tie_word_embeddings": true)"));
   exported.rewrite([](auto& tensors) { tensors.emplace_back(tensors.front()).name = "lm_head.weight"; });
   CHECK(testing::same_tensors(*exported.load(), *exported.weights));

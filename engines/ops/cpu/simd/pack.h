@@ -4,7 +4,7 @@
 
 namespace troupe::TROUPE_ISA {
 
-/// Turns 8 floats from each of 8 rows into half of 8 rows of a panel.
+/// Transposes 8 floats from each of 8 rows into half of 8 rows of a panel.
 inline void transpose_8x8(const float* from, Index step, float* to) {
   for (Index half = 0; half < 8; half += 4) {
     const auto pair = [&](Index row) {
@@ -21,7 +21,7 @@ inline void transpose_8x8(const float* from, Index step, float* to) {
   }
 }
 
-/// One panel from a source whose columns are contiguous.
+/// Packs one panel from a source whose columns are contiguous.
 inline void pack_columns(const float* source, Index step, Index depth, Index columns, float* panel) {
   Index k = 0;
   for (; columns == panel_width && k + 8 <= depth; k += 8) {
@@ -38,7 +38,7 @@ inline void pack_columns(const float* source, Index step, Index depth, Index col
   }
 }
 
-/// All panels from a source whose rows are contiguous.
+/// Packs all panels from a source whose rows are contiguous.
 inline void pack_rows(const float* source, Index step, Index depth, Index columns, float* panels, Index panel_step) {
   constexpr Index rows_together = 8;  // Fills whole runs of each panel while reading few rows at once.
   for (Index first = 0; first < depth; first += rows_together) {

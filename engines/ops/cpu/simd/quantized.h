@@ -4,7 +4,7 @@
 
 namespace troupe::TROUPE_ISA {
 
-/// Stands for the peak of a row or column of zeros, so that it can be divided by.
+/// The largest magnitude that is assumed for a row or column of zeros, to avoid dividing by zero.
 inline constexpr float least_peak = 0x1p-100F;
 
 inline Integers rounded(Vec value) {
@@ -37,10 +37,10 @@ inline void quantize_panel(const float* panel, Index depth, float* quantized) {
   }
 }
 
-/// Without dot-product instructions, multiplying 16-bit pairs is as fast as multiplying bytes. So the left side keeps
-/// 16 bits, and the outliers in a transformer's activations do no harm.
+/// Without dot-product instructions, multiplying 16-bit pairs is as fast as multiplying bytes. So the left operand
+/// keeps 16 bits, and the outliers in a transformer's activations do no harm.
 struct QuantizedKernel {
-  /// Multiplying and adding apart takes registers that a fused multiply-add leaves to the sums.
+  /// A separate multiply and add need more registers than a fused multiply-add, which leaves fewer for the sums.
   static constexpr int most_rows = max_tile_rows * 5 / 6;
 
   explicit QuantizedKernel(const BlockProduct& product) : depth(product.depth), panel_step(product.b_panel_step) {

@@ -22,7 +22,7 @@ struct Panelled {
 struct Tile {
   Index first_row;
   const float* panel;
-  const char* prefetch;  ///< Its share of the next panels, to fetch a little of at each turn of its loop.
+  const char* prefetch;  ///< This tile's part of the next panels. Each iteration of its loop prefetches a little.
   Index prefetch_step;
   Panelled<const float> start;
   Panelled<float> c;
@@ -67,13 +67,13 @@ template <int Panels>
   for (int panel = 0; panel < Panels; ++panel) __builtin_prefetch(first + panel * panel_step * sizeof(float), 0, 2);
 }
 
-/// Runs the kernel over the product, a tile's width at a time. It takes `rope_cos_sin` turns of `turn_bytes` to read a
-/// panel.
+/// Runs the kernel over the product, a tile's width at a time. The kernel reads a panel in `iterations` steps of
+/// `iteration_bytes`.
 template <class Kernel>
-void for_each_tile(const BlockProduct& product, Index rope_cos_sin, Index turn_bytes, const Kernel& kernel) {
+void for_each_tile(const BlockProduct& product, Index iterations, Index iteration_bytes, const Kernel& kernel) {
   constexpr Index width = tile_panels * panel_width;
   const Index tiles = (product.rows + Kernel::most_rows - 1) / Kernel::most_rows;
-  Tile tile{.prefetch_step = (turn_bytes + tiles - 1) / tiles};
+  Tile tile{.prefetch_step = (iteration_bytes + tiles - 1) / tiles};
   for (Index column = 0; column < product.columns; column += width) {
     const Index panel = column / panel_width;
     tile.panel = product.b + panel * product.b_panel_step;
@@ -97,7 +97,7 @@ void for_each_tile(const BlockProduct& product, Index rope_cos_sin, Index turn_b
         for (Index row = 0; row < rows; ++row) __builtin_prefetch(tile.c.at(row, vec), 1);
       }
       run_tile<Kernel::most_rows>(rows, tile, kernel);
-      tile.prefetch += tile.prefetch_step * rope_cos_sin;
+      tile.prefetch += tile.prefetch_step * iterations;
       tile.first_row += rows;
     }
   }

@@ -16,7 +16,7 @@ using Vec = __m512;
 using Integers = std::int32_t __attribute__((vector_size(64)));
 inline constexpr Index vec_lanes = 16;
 inline constexpr int max_tile_rows = 12;
-inline constexpr int tile_panels = 2;  ///< With one, a tile would wait for its loads.
+inline constexpr int tile_panels = 2;  ///< With one panel, a tile would wait for its loads.
 
 inline __mmask16 first_lanes(Index count) {
   return static_cast<__mmask16>((1U << count) - 1U);
