@@ -46,7 +46,7 @@ def rows_of(name: str, setup: Setup, against: list[str] | None) -> list[Row]:
 
 
 def measure(workloads: dict[str, list[Row]], setup: Setup, rounds: int, results: Path | None) -> list[report.Result]:
-    """A trial that several workloads need runs once a round. Results are saved as soon as they are whole."""
+    """A trial that several workloads need runs once a round. Each result is saved as soon as it is complete."""
     measured: dict[Trial, list[Figures]] = defaultdict(list)
     latest: dict[str, report.Result] = {}
     for turn in range(1, rounds + 1):

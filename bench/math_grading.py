@@ -33,7 +33,7 @@ def read_lines(path: Path) -> list[dict[str, object]]:
 
 
 def gsm8k_cases(files: list[Path]) -> list[Case]:
-    """Each solution against its own number, and against the next."""
+    """Pairs each solution with its own answer, and with the next number."""
     cases = []
     for solution in (str(row["answer"]) for file in files for row in read_lines(file)):
         label = solution.rpartition("####")[2].strip()
@@ -51,7 +51,7 @@ def grade(program: Path, cases: list[Case]) -> tuple[list[str], float]:
 
 
 def grade_with_peer(cases: list[Case]) -> tuple[list[bool], float]:
-    verify(parse("$1$"), parse("\\boxed{1}"))  # Its first call builds its parser.
+    verify(parse("$1$"), parse("\\boxed{1}"))  # The first call builds the parser.
     start = time.perf_counter()
     results = [bool(verify(parse(f"${case.label}$"), parse(case.response))) for case in cases]
     return results, time.perf_counter() - start

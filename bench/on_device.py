@@ -26,7 +26,7 @@ SMOKE_SHAPE = {**SHAPE, "vocab_size": 512, "hidden_size": 112, "intermediate_siz
 
 
 def time_rounds(rounds: int, work: Callable[[], object]) -> list[float]:
-    """Leaves out a first round. `work` ends by waiting for the device."""
+    """Discards a warm-up round. `work` must end by synchronising with the device."""
     seconds = []
     for _ in range(rounds + 1):
         start = time.perf_counter()

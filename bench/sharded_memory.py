@@ -28,7 +28,7 @@ def policy_pids(program: Path, run: Path) -> list[int]:
 
 
 def largest_worker_gb(program: Path, model: str, engine: str, workers: int) -> float:
-    """Over loading, three steps on examples of a few tokens, a checkpoint and the export."""
+    """The peak over loading, three steps on examples of a few tokens, a checkpoint and the export."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "rows.jsonl").write_text('{"prompt": "1 2", "completion": "3"}\n' * 12)

@@ -14,7 +14,7 @@ environment:
   options: {style: equals}
   max_turns: 2
 reward:
-  kind: exact # Of the last turn.
+  kind: exact # Scores the last turn.
 rollout:
   prompts_per_step: 8
   samples_per_prompt: 32

@@ -63,7 +63,7 @@ def serve(make: Callable[..., object]) -> None:
                 _call(closing, "close")
             text = json.dumps(reply, allow_nan=False)
         except SystemExit:
-            traceback.print_exc()  # Python would leave without saying where.
+            traceback.print_exc()  # Python would exit without a traceback.
             raise
         except Exception:
             text = json.dumps(_failure())
@@ -125,7 +125,7 @@ def _flag(name: str, value: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's and PyTorch's scalars, as Python's own."""
+    """Converts a NumPy or PyTorch scalar to a Python one."""
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 

@@ -70,7 +70,7 @@ def serve(function: Callable[..., object]) -> None:
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033 - `cache` came after Python 3.8.
 def _take_standard_streams() -> tuple[TextIO, TextIO]:
-    """Keeps both for the protocol: from now on, Python, C code and subprocesses print to stderr and read nothing."""
+    """Reserves stdin and stdout for the protocol: Python, C code and subprocesses print to stderr and read nothing."""
     requests = os.fdopen(os.dup(0), encoding="utf-8")
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
     nothing = os.open(os.devnull, os.O_RDONLY)
@@ -97,7 +97,7 @@ def _named(parameters: Mapping[str, inspect.Parameter], offered: dict[str, Any])
 
 
 def _offered(request: dict[str, Any], of_responses: dict[str, Any]) -> dict[str, Any]:
-    """A column called `step`, say, is what its owner means by that name."""
+    """The arguments that a function may ask for. A column called `step`, say, overrides the built-in name."""
     columns = {name: value for name, value in request["columns"].items() if name not in ("response", "responses")}
     of_the_group = {name: request[name] for name in _OF_THE_GROUP}
     return {**of_the_group, **of_responses, **columns, **{name: request[name] for name in _OF_THE_ROW}}
@@ -142,7 +142,7 @@ async def _entry_once_done(result: Awaitable[Any]) -> dict[str, Any]:
 
 
 def _awaited(entries: list[Any]) -> list[dict[str, Any]]:
-    """Runs the coroutines among them together."""
+    """Runs the coroutines among `entries` concurrently."""
     pending = [entry for entry in entries if inspect.iscoroutine(entry)]
     done = iter(_result(_gather(pending)) if pending else ())
     return [next(done) if inspect.iscoroutine(entry) else entry for entry in entries]
@@ -191,7 +191,7 @@ def _as_score(result: Any) -> dict[str, Any]:
 
 
 def _valid_text(value: Any) -> str:
-    """Without lone surrogates, which are not UTF-8."""
+    """`value` as text without lone surrogates, which are not valid UTF-8."""
     return str(value).encode(errors="replace").decode()
 
 
@@ -204,13 +204,13 @@ def _finite(what: str, value: Any, expected: str = "a finite number") -> float:
 def _failure() -> dict[str, Any]:
     kind, error, frames = sys.exc_info()
     if isinstance(error, SystemExit) and os.getpid() != _PROCESS:
-        raise error  # A process that the function forked must leave, and not answer too.
+        raise error  # A process that the function forked must exit, and not send a second reply.
     if isinstance(error, _ShapeError):
         return {"error": _valid_text(error)}
     text = "".join(traceback.format_exception(kind, error, frames and frames.tb_next))
     return {"error": _valid_text(text.strip()), **({"outage": True} if isinstance(error, Outage) else {})}
 
 
-# Under Troupe, what the script prints from here on is never taken for a reply. Its own children must not do the same.
+# Under Troupe, redirect prints so that none is taken for a reply. `pop` keeps child processes from doing so too.
 if os.environ.pop("TROUPE_CHILD", None):
     _take_standard_streams()

@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 _ARCHIVE = os.path.dirname(__file__)
-_numbers: dict[str, int] = {}  # Each script's, by its path as it was given and with links followed.
+_numbers: dict[str, int] = {}  # Each script's index, by its path as given and with links followed.
 _file_names: set[str] = set()
 
 
 def install() -> None:
-    """Takes the place of the files for imports, for `runpy` and for the main script."""
+    """Substitutes the archived scripts for the files in imports, in `runpy` and as the main script."""
     for place, path in enumerate(_archived("paths").split(b"\0")[:-1]):
         _numbers[os.fsdecode(path)] = place // 2
     _file_names.update(map(os.path.basename, _numbers))
@@ -57,7 +57,7 @@ def install() -> None:
 
 
 def run_main() -> None:
-    """Does what `python SCRIPT` would, with the script's kept text."""
+    """Does what `python SCRIPT` would, with the script's text from the launch."""
     del sys.argv[0]
     script = os.path.abspath(sys.argv[0])
     if sys.path[0] == "":

@@ -15,7 +15,7 @@
 namespace troupe {
 namespace {
 
-/// One line on a source, such as `data.train`: its rows, which are `things`, and their lengths.
+/// One line about a data source, such as `data.train`: its row count and lengths. `things` is the noun for its rows.
 std::string describe_data(const std::string& key, const DataSummary& summary, const char* things) {
   std::string text =
       fmt::format("{}: {} {}{}{}; tokens: min {}, median {}, p90 {}, p99 {}, max {}\n", key, summary.rows, things,
@@ -64,7 +64,7 @@ int check_command(const ConfigArguments& arguments) {
   const Purpose purpose = purpose_of(arguments);
   Diagnostics diagnostics;
   RunPlan plan = plan_run(arguments.file, arguments.overrides, purpose, diagnostics);
-  // It shows why a model does not fit, and what one would take whose weights are not there.
+  // Print the memory estimate despite mistakes: it shows why a model does not fit, and needs no weights on disk.
   if (purpose == Purpose::train && !diagnostics.mistakes().empty() && can_estimate(plan, diagnostics)) {
     print_result(describe_placement(plan));
   }
@@ -74,7 +74,7 @@ int check_command(const ConfigArguments& arguments) {
     return exit_status::done;
   }
   if (purpose == Purpose::train && !diagnostics.refused("run.dir")) {
-    // The config of a run that is under way, or over, is not mistaken.
+    // A run folder that is in use is only a warning, so that a running or finished run's config still passes.
     if (const auto problem = run_folder_problem(plan.config.run_dir)) {
       std::error_code ignored;
       const bool resumable = std::filesystem::exists(plan.config.run_dir + "/config.yaml", ignored);
@@ -94,7 +94,7 @@ int check_command(const ConfigArguments& arguments) {
   } else {
     const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);
     print_result(describe_first(first));
-    plan.reward.reset();  // Its script may hold memory that the trial's needs.
+    plan.reward.reset();  // The reward's script may hold memory that the trial runs below need.
     if (plan.data.episodes) print_result(try_environment(plan, first));
     if (plan.config.rl.environment.uses_reward()) print_result(describe_reward(plan, first));
   }

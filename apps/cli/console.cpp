@@ -49,13 +49,13 @@ void fill_screen(console::Attachment& run, console::Frame& frame) {
     return key.has_value();
   };
   ftxui::Loop loop(&screen, ftxui::CatchEvent(ftxui::Renderer(draw), take));
-  // FTXUI's handler returns to the fault, which would then repeat for ever.
+  // FTXUI's signal handler returns to the faulting instruction, which would then fault for ever.
   for (const int fault : {SIGSEGV, SIGILL, SIGFPE}) std::signal(fault, SIG_DFL);
   while (!loop.HasQuitted()) {
     if (run.refresh()) screen.PostEvent(Event::Custom);
     frame.refresh();
     if (frame.is_closed() && !run.is_sending()) screen.Exit();
-    loop.RunOnceBlocking();  // It wakes every 15 ms, and draws only after an event.
+    loop.RunOnceBlocking();  // Wakes every 15 ms, and draws only after an event.
   }
 }
 

@@ -94,7 +94,7 @@ PromptFormat prompt_format(DataSettings settings, const OpenModel& model) {
   return {settings, model.text};
 }
 
-/// Its errors name the config's keys, for which this command has options.
+/// Rewrites config keys in errors, such as `run.device`, as this command's options.
 Placement placement_of(const GenerateArguments& arguments) try {
   if (arguments.generator.quantization == Quantization::none) {
     return choose_placement(arguments.device, arguments.dtype);

@@ -28,7 +28,7 @@ std::string text_at(const Json& row, const std::string& key) {
   return found->get<std::string>();
 }
 
-/// A null label is unreadable, and so counted, not refused.
+/// A null label becomes empty, so its row is counted as unreadable instead of being refused.
 std::string label_of(const Json& row) {
   const auto label = row.find("label");
   if (label == row.end() || label->is_string() || label->is_structured()) return text_at(row, "label");

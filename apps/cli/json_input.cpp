@@ -14,7 +14,7 @@
 namespace troupe {
 namespace {
 
-/// Copying and rendering a value recurse into it.
+/// Limits nesting, because copying and rendering a JSON value are recursive.
 bool limit_depth(int depth, nlohmann::ordered_json::parse_event_t /*event*/, const nlohmann::ordered_json& /*value*/) {
   if (depth > 100) throw InputError("is nested over 100 levels deep; flatten it");
   return true;
@@ -66,7 +66,7 @@ bool JsonInput::fill(bool wait) {
   if (size < 0) throw InputError("standard input cannot be read: " + std::generic_category().message(errno));
   ended_ = size == 0;
   buffer_.append(ended_ ? std::string_view("\n")
-                        : std::string_view(chunk.data(), size));  // The last line may lack one.
+                        : std::string_view(chunk.data(), size));  // The last line may lack a newline.
   return true;
 }
 

@@ -34,7 +34,7 @@ int node_command(const Arguments& arguments) {
       throw InputError("--launch: give a number");
   }
   if (const auto keys = arguments.find("--keys"); keys != arguments.end()) settings.keys = read_keys(keys->second);
-  // A generator that a user added holds nothing to save, and so leaves at once.
+  // A generator that a user added has nothing to save, so it does not catch signals and exits at once.
   std::optional<StopOnSignal> stop;
   if (!settings.name.empty()) settings.catch_signals = [&stop] { return stop.emplace().token(); };
   run_node(settings);

@@ -23,7 +23,7 @@ namespace {
 
 using Handler = std::function<int()>;
 
-/// Unlike CLI::Range, it refuses NaN and says what it wants in words.
+/// Unlike CLI::Range, this check refuses NaN and describes the valid values in words.
 CLI::Validator number_check(const std::string& wanted, bool (*holds)(double)) {
   return {[=](const std::string& text) {
             double value = 0.0;
@@ -144,9 +144,9 @@ void refuse_unknown_command(const CLI::App& app, const std::string& word) {
                    (nearest ? "did you mean " + *nearest + "?" : "see troupe --help"));
 }
 
-/// Every user of the host can read a process's arguments, from the memory that `main` was given.
+/// Overwrites secrets in `argv`, because every user of the host can read a process's arguments from that memory.
 void hide_secret_arguments(int argc, const char* const* argv) {
-  if (argv[0] != program_invocation_name) return;  // The caller made these up.
+  if (argv[0] != program_invocation_name) return;  // This is not the process's real argv.
   for (int index = 1; index < argc; ++index) {
     if (argv[index] != argv[index - 1] + std::string_view(argv[index - 1]).size() + 1) return;
     std::ranges::copy(without_secrets(argv[index]), const_cast<char*>(argv[index]));

@@ -2,7 +2,7 @@
 
 namespace troupe {
 
-/// The whole `troupe` program; returns its exit status. A program that registers its own pieces then calls this.
+/// The whole `troupe` program; returns its exit status. A custom `main` registers its extensions, then calls this.
 int main(int argc, const char* const* argv);
 
 }  // namespace troupe

@@ -15,11 +15,11 @@
 namespace troupe {
 namespace {
 
-/// The SDK waits for ever for a server that is gone, so one that has failed first tells its clients why.
-constexpr std::chrono::seconds farewell_after_failure{5};
-constexpr std::chrono::milliseconds farewell_after_stop{100};
-/// For a client that was training to hear where its model is.
-constexpr std::chrono::seconds farewell_after_saving{1};
+/// The SDK retries a dead server for ever, so a failed server stays up this long to tell its clients why.
+constexpr std::chrono::seconds linger_after_failure{5};
+constexpr std::chrono::milliseconds linger_after_stop{100};
+/// Time for a training client to learn where its model was saved.
+constexpr std::chrono::seconds linger_after_saving{1};
 
 }  // namespace
 
@@ -43,18 +43,18 @@ int serve_command(const ConfigArguments& arguments) {
     const std::stop_callback on_stop(token, [&] { server.stop(); });
     server.run(api);
   });
-  const TrainResult outcome = run.run(roles, stop.token(), [&] {
+  const TrainResult result = run.run(roles, stop.token(), [&] {
     spdlog::info("serving {} at {}", served_name(plan), url);
     if (!api.set_ready(true)) print_result(url + "\n");
   });
   const bool had_clients = api.set_ready(false);
-  const bool failed = outcome.ending == Ending::failed;
+  const bool failed = result.ending == Ending::failed;
   const ClosingTally tally = api.tally();
   if (tally.lost > 0) spdlog::error("{} of the models could not be saved", tally.lost);
   if (failed && had_clients) {
-    std::this_thread::sleep_for(farewell_after_failure);
+    std::this_thread::sleep_for(linger_after_failure);
   } else {
-    std::this_thread::sleep_for(tally.saved + tally.lost > 0 ? farewell_after_saving : farewell_after_stop);
+    std::this_thread::sleep_for(tally.saved + tally.lost > 0 ? linger_after_saving : linger_after_stop);
   }
   return failed || tally.lost > 0 ? exit_status::failed : exit_status::done;
 }

@@ -76,7 +76,7 @@ StopOnSignal::StopOnSignal() {
 }
 
 StopOnSignal::~StopOnSignal() {
-  // After a signal, its echo must not change the exit status.
+  // After a signal, a duplicate of it must not change the exit status.
   stoppable = first_signal != 0;
   ::sem_post(&wake_watcher);
   watcher_.join();

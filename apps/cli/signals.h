@@ -9,8 +9,8 @@ namespace troupe {
 /// that schedulers send (SIGUSR1, SIGUSR2 and SIGXCPU), unless they are ignored, as under nohup.
 void exit_on_signals();
 
-/// While it lives, the first of those signals only asks for a stop; a second SIGINT or SIGTERM still ends the process.
-/// One at a time.
+/// While this object lives, the first of those signals only requests a stop; a second SIGINT or SIGTERM still ends the
+/// process. Only one may exist at a time.
 class StopOnSignal {
  public:
   StopOnSignal();
@@ -20,7 +20,7 @@ class StopOnSignal {
 
   [[nodiscard]] std::stop_token token() const { return source_.get_token(); }
 
-  /// What the process would have exited with at the first signal.
+  /// 128 plus the number of the first signal.
   [[nodiscard]] static int exit_status();
 
  private:

@@ -10,7 +10,7 @@
 namespace troupe {
 namespace {
 
-/// A run that stops answering just now, or whose metrics cannot be read, still has a status.
+/// The bottleneck and training warnings. A failure to read the metrics is only a warning, so the status still prints.
 std::string advice(RunLink& run, const Pulse& pulse) try {
   if (!run.has_folder() && !is_live(pulse.status.state)) return "";
   const History history = run.records().history();

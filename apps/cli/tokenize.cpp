@@ -14,7 +14,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 std::vector<Token> tokenize(const PromptFormat& format, const Json& request) {
-  // Beside either of these, a prompt is just another column.
+  // If "text" or "messages" is present, "prompt" is just another column.
   const std::size_t forms = request.count("text") + request.count("messages");
   if (forms > 1 || (forms == 0 && !request.contains("prompt"))) {
     throw InputError(R"(give one of the keys "text", "prompt" and "messages")");

@@ -16,7 +16,7 @@ int exit_status_of(const TrainResult& result, bool signalled) {
   return result.saved ? exit_status::stopped_and_saved : StopOnSignal::exit_status();
 }
 
-/// The model is safe by now, so a closed pipe does not change how the run ended.
+/// The model is already saved, so a closed pipe must not change the exit status.
 void print_summary(const std::string& summary) {
   try {
     print_result(summary);

@@ -9,7 +9,7 @@ constexpr double pulse_seconds = 0.25;
 constexpr double slow_seconds = 1.0;
 constexpr double notice_seconds = 10.0;
 
-CommandReply try_order(RunLink& link, const Command& command) try {
+CommandReply try_command(RunLink& link, const Command& command) try {
   return link.command(command);
 } catch (const NoAnswer& error) {
   return {.text = std::string(error.what()) + "; the run may yet take the order"};
@@ -46,7 +46,7 @@ void Attachment::send(const Command& command) {
   ++unanswered_commands_;
   tell("sending the order…", Tone::faint);
   status.ask(
-      command_poll_, [command](RunLink& link) { return try_order(link, command); },
+      command_poll_, [command](RunLink& link) { return try_command(link, command); },
       [this](const CommandReply& reply) {
         --unanswered_commands_;
         tell((reply.accepted ? "✓ " : "✗ ") + reply.text, reply.accepted ? Tone::good : Tone::bad);

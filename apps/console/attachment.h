@@ -17,14 +17,14 @@ struct Prompt {
   std::string typed;
 };
 
-/// What the console knows of its run, which the views share. For the screen's thread.
+/// The console's state for its run, shared by the views. Use it only on the UI thread.
 class Attachment {
  public:
-  /// Takes the first look itself, so that a run which cannot be reached is an error before the screen changes.
-  /// Records have their own link, so that a frozen run's folder can still be read.
+  /// Reads the first status synchronously, so that an unreachable run is an error before the screen is taken over.
+  /// Records have their own link, so that a hung run's folder can still be read.
   Attachment(std::string run, RunLink status_link, RunLink records_link);
 
-  /// Asks what is due and takes in what has come. Returns whether the screen should be drawn again.
+  /// Sends the polls that are due and handles their replies. Returns whether the screen should be redrawn.
   bool refresh();
 
   void send(const Command& command);
@@ -33,10 +33,10 @@ class Attachment {
   /// Shows `text` in the bottom line for a while.
   void tell(const std::string& text, Tone tone);
 
-  /// A run that is known only by its address takes its records with it.
+  /// Whether records can be read. Without its folder, a run's records are available only while it is live.
   [[nodiscard]] bool can_read() const;
 
-  /// Why what is shown may be out of date, if it is.
+  /// Why the display may be out of date. Empty if it is current.
   [[nodiscard]] const std::string& problem() const;
 
   std::string name;

@@ -11,7 +11,7 @@
 
 namespace troupe::console {
 
-/// A question that is asked again and again, never twice at once.
+/// The state of a periodic request. At most one is in flight.
 struct Poll {
   bool waiting = false;
   std::optional<Stopwatch> answered;
@@ -22,7 +22,7 @@ struct Poll {
   }
 };
 
-/// Puts questions to a run on a thread of its own, so that keys are answered whatever the run does.
+/// Sends requests to a run on a background thread, so that the UI stays responsive even if the run hangs.
 class Channel {
  public:
   explicit Channel(RunLink link) : link_(std::move(link)) {}
@@ -30,7 +30,7 @@ class Channel {
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
 
-  /// `question` runs on that thread, and `take` is given its answer within a later `deliver`.
+  /// `question` runs on the background thread. A later `deliver` passes its result to `take`.
   template <class Ask, class Take>
   void ask(Poll& poll, const Ask& question, const Take& take) {
     poll.waiting = true;
@@ -46,7 +46,7 @@ class Channel {
     });
   }
 
-  /// Returns whether any answer had come.
+  /// Runs the callbacks of finished requests, and returns whether there were any.
   bool deliver() {
     worker_.run_handed_back();
     return std::exchange(delivered_, false);

@@ -29,7 +29,7 @@ ftxui::Pixel pixel_of(const Cell& cell) {
   return pixel;
 }
 
-/// FTXUI's own rows of text shrink every part when they are too long, where a reader expects the end to go.
+/// Truncates long lines at the end. FTXUI's own text rows would shrink every part instead.
 class TextNode final : public ftxui::Node {
  public:
   explicit TextNode(Lines lines) : lines_(std::move(lines)) {}
@@ -106,7 +106,7 @@ Element with_width(Element element, int width) {
   return std::move(element) | ftxui::size(ftxui::WIDTH, ftxui::EQUAL, width);
 }
 
-/// Only the terminal's own sixteen, so that its theme, light or dark, keeps them readable.
+/// Uses only the terminal's 16 palette colours, so that they are readable in a light or a dark theme.
 ftxui::Color colour_of(Tone tone) {
   using ftxui::Color;
   if (!uses_colour() || tone == Tone::plain || tone == Tone::faint) return Color::Default;

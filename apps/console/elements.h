@@ -14,13 +14,13 @@ using Element = ftxui::Element;
 /// Each line is cut to the width that the element is given.
 Element show(Lines lines);
 
-/// Takes the room that is left, and is drawn only once its width and height are known.
+/// Fills the remaining space. `draw` is called once the width and height are known.
 Element fitted(std::function<Element(int, int)> draw);
 
 /// A frame around `draw`, with a margin at each side.
 Element panel(Line title, std::function<Element(int, int)> draw);
 
-/// Says, in the middle of its room, why there is nothing to show.
+/// A centred message that says why there is nothing to show.
 Element note(const std::string& text);
 
 Element with_height(Element element, int height);

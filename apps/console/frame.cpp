@@ -55,7 +55,7 @@ Line progress(const Pulse& pulse, int width) {
   return left.add("  ").add(bar(share, room, Tone::good)).add(percent).add(right);
 }
 
-/// The order sets the rate before the schedule, and the metric is the rate after it.
+/// The `lr` command sets the learning rate before its schedule, while `policy/lr` is the rate after it.
 std::string rate_question(History history) {
   if (!history.series.contains("policy/lr")) return "Learning rate before its schedule:";
   const double used = history.series.at("policy/lr").last;
@@ -154,8 +154,8 @@ void Frame::answer_prompt(const Key& key) {
 }
 
 bool Frame::give_command(const Key& key) {
-  constexpr std::string_view order_keys = "prceCls";
-  if (key.size() != 1 || order_keys.find(key) == std::string_view::npos) return false;
+  constexpr std::string_view command_keys = "prceCls";
+  if (key.size() != 1 || command_keys.find(key) == std::string_view::npos) return false;
   const auto ask_for = [this](const std::string& question, const char* command) {
     run_.prompt = {question, [this, command](const std::string& value) { run_.send(parse_command(command, value)); }};
   };
@@ -171,7 +171,7 @@ bool Frame::give_command(const Key& key) {
     ask_for(run_.history ? rate_question(*run_.history) : "Learning rate before its schedule:", "lr");
   } else {
     constexpr std::array actions = {Action::pause, Action::resume, Action::checkpoint, Action::evaluate};
-    run_.send({.action = actions.at(order_keys.find(key))});
+    run_.send({.action = actions.at(command_keys.find(key))});
   }
   return true;
 }

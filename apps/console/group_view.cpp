@@ -14,7 +14,7 @@ constexpr int least_column_width = 36;
 constexpr int label_width = 8;
 constexpr std::ptrdiff_t short_prompt_lines = 4;
 
-/// From fresh or likely to stale or surprising. Without colours, attributes tell them apart.
+/// Levels run from fresh or likely tokens to stale or surprising ones. Without colour, text attributes mark them.
 Style level_style(std::int64_t level) {
   constexpr auto coloured = std::to_array<Style>(
       {{.tone = Tone::good}, {.tone = Tone::accent}, {.tone = Tone::warning}, {.tone = Tone::bad, .underlined = true}});

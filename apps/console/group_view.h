@@ -33,8 +33,8 @@ class GroupView final : public View {
   Colouring colouring_ = Colouring::none;
   bool whole_prompt_ = false;
   Scroll scroll_;
-  Lines lines_;          ///< Kept, since long responses take a while to wrap.
-  int lines_width_ = 0;  ///< 0 when they must be laid out again.
+  Lines lines_;          ///< Cached, since long responses are slow to wrap.
+  int lines_width_ = 0;  ///< 0 when `lines_` must be laid out again.
 };
 
 Style verdict_style(const SampleRow& row);

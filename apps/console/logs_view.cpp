@@ -76,7 +76,7 @@ class LogsView final : public View {
     if (query.end != end_of_file) {
       page.lines.insert(page.lines.end(), log_.lines.begin(), log_.lines.end());
     } else if (back_ > 0 && page.name == log_.name && !log_.lines.empty()) {
-      return;  // The reader has scrolled back meanwhile.
+      return;  // The user has scrolled back since the request.
     }
     log_ = std::move(page);
     name_ = log_.name;
@@ -109,9 +109,9 @@ class LogsView final : public View {
 
   Attachment& run_;
   Poll poll_;
-  std::string name_;  ///< Of the log that is wanted.
+  std::string name_;  ///< The name of the selected log.
   LogPage log_;
-  int back_ = 0;  ///< Lines hidden below. At 0 it follows the log.
+  int back_ = 0;  ///< Lines hidden below. At 0 the view follows the log.
   int page_ = 20;
 };
 

@@ -17,7 +17,7 @@ struct ChartKind {
   Tone tone;
 };
 
-/// The first few that a run has are shown, so one with no rewards gets its losses.
+/// The overview shows the first few of these metrics that a run has, so a run without rewards shows its losses.
 constexpr auto chart_kinds = std::to_array<ChartKind>({
     {"reward/mean", "reward", Tone::good},
     {"eval/reward", "evaluation", Tone::good},
@@ -63,7 +63,7 @@ Element draw_charts(const History& history, int width, int height) {
   return ftxui::vbox(std::move(strips));
 }
 
-/// A role's workers taken together. It has the state of one that is not running, if there is any.
+/// The totals over a role's workers. `shown` is a worker that is not running, if there is one.
 struct RoleSum {
   WorkerStatus shown;
   int workers = 0;
@@ -129,7 +129,7 @@ Element draw_pipeline(const std::vector<RoleSum>& sums, int width) {
     for (const Lines& row : rows) widest = std::max(widest, row[column].width());
     for (std::size_t i = 0; i < rows.size(); ++i) {
       const bool is_last = column + 1 == rows[i].size();
-      // A role with no busy share has the more to say.
+      // A role with no busy percentage gives that column's space to its last cell.
       const bool gives_way = column + 2 == rows[i].size() && rows[i][column].width() == 0;
       lines[i].add(is_last || gives_way || widest == 0 ? rows[i][column] : rows[i][column].fit(widest + 2));
     }

@@ -13,7 +13,7 @@ namespace troupe {
 /// As 1:05, or 2:01:05.
 std::string clock_time(double seconds);
 
-/// Step, reward or loss, speed and time left, the last two over the latest steps.
+/// Formats the step, reward or loss, speed and time left. Speed and time left are averaged over recent steps.
 class ProgressLine {
  public:
   explicit ProgressLine(std::int64_t steps) : steps_(steps) {}
@@ -51,7 +51,7 @@ class ProgressDisplay final : public RunObserver {
   void remove_status() const;
 
   std::int64_t steps_;
-  std::int64_t first_step_ = 1;  ///< Since the start or the last rewind.
+  std::int64_t first_step_ = 1;  ///< The first step since the start or the last rewind.
   bool redraws_;
   ProgressLine line_;
   std::chrono::steady_clock::time_point last_logged_;

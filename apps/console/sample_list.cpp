@@ -30,7 +30,7 @@ void SampleList::take(const SampleQuery& query, SamplePage page) {
     return;
   } else if (query.from != (query.backwards ? page.end : page.begin) ||
              (follows_ && !query.backwards && page.more_after)) {
-    // The file was cut back, or grows faster than it can be paged through.
+    // The file was truncated, or grows faster than it can be paged through.
     jump_ = SampleQuery{.filter = filter_};
   } else if (query.backwards) {
     cursor_ += static_cast<int>(page.rows.size());

@@ -6,18 +6,18 @@
 
 namespace troupe::console {
 
-/// A cursor in the samples that match a filter, of which it holds only those nearby.
+/// A cursor over the samples that match a filter. Only the rows near the cursor are in memory.
 class SampleList {
  public:
   explicit SampleList(const SampleFilter& filter = {}) : filter_(filter), jump_(SampleQuery{.filter = filter}) {}
 
-  /// What to read so that `margin` rows are at hand on each side. `look_for_more` also looks beyond the known end.
+  /// The next query that keeps `margin` rows loaded on each side. `look_for_more` also reads past the known end.
   [[nodiscard]] std::optional<SampleQuery> wanted(int margin, bool look_for_more) const;
 
   /// Ignores an answer that is no longer wanted.
   void take(const SampleQuery& query, SamplePage page);
 
-  /// A move by more rows than are ever held goes to the very first or last. At the last, it follows the run.
+  /// A move by more rows than are ever loaded jumps to the first or last row. At the last, the list follows the run.
   void move(int rows);
   void hold() { follows_ = false; }
 
@@ -31,7 +31,7 @@ class SampleList {
   void forget_distant_rows();
 
   SampleFilter filter_;
-  std::optional<SampleQuery> jump_;  ///< Its answer replaces all that is held.
+  std::optional<SampleQuery> jump_;  ///< A pending query whose result replaces all loaded rows.
   SamplePage held_;
   int cursor_ = 0;
   bool follows_ = true;

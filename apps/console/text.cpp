@@ -16,7 +16,7 @@
 namespace troupe::console {
 namespace {
 
-/// FTXUI gives these a cell, and terminals give them none.
+/// Zero-width characters. FTXUI gives each a cell, but terminals do not.
 bool is_invisible(char32_t code) {
   return (code >= 0x200b && code <= 0x200f) || (code >= 0x2060 && code <= 0x2064) || code == 0xfeff;
 }

@@ -23,11 +23,11 @@ inline constexpr Style strong{.bold = true};
 inline constexpr Style selected{.tone = Tone::accent, .bold = true, .inverted = true};
 
 struct Cell {
-  std::string glyph;  ///< Empty in the second cell of a wide one.
+  std::string glyph;  ///< Empty in the second cell of a wide character.
   Style style;
 };
 
-/// The only way for text to reach the screen. Whatever could steer a terminal is spelt out as it is added.
+/// All text reaches the screen through this class, which escapes terminal control characters as they are added.
 class Line {
  public:
   Line() = default;
@@ -54,12 +54,12 @@ using Lines = std::vector<Line>;
 
 void append(Lines& lines, Lines more);
 
-/// `left` gives way if both do not fit.
+/// Aligns `left` and `right` to the two edges. `left` is truncated if both do not fit.
 Line spread(Line left, const Line& right, int width);
 
 Line bar(double share, int width, Tone tone);
 
-/// To three or four digits.
+/// Formats `value` with three or four digits.
 std::string short_number(double value);
 
 /// "none" if the reward abstained.

@@ -145,7 +145,7 @@ class TimelineView final : public View {
   }
 
  private:
-  /// Workers have lanes of their own where there is room for all.
+  /// One lane per worker if all of them fit, and otherwise one per role.
   [[nodiscard]] std::vector<std::string> lane_names(int room) const {
     std::vector<std::string> names;
     for (const auto& [name, lane] : timeline_.lanes) {

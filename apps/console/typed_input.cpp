@@ -14,7 +14,7 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// A reward such as 0.3 may be a sum, or have been a float.
+/// The tolerance for equal rewards: a value such as 0.3 may come from a sum, or have been rounded to fp32.
 constexpr double equal_within = 1e-6;
 
 std::optional<double> parse_number(std::string_view text) {

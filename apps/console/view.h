@@ -26,7 +26,7 @@ class View {
 
   virtual Element draw(int width, int height) = 0;
 
-  /// Asks for what it will need. Called many times a second while it is shown.
+  /// Requests the data that the view will need. Called many times a second while the view is shown.
   virtual void refresh() {}
 
   /// Gets the keys that mean nothing to the console as a whole.
@@ -45,12 +45,12 @@ std::unique_ptr<View> help_view();
 /// How many lines a key scrolls down. Home and End go further than any list.
 std::optional<int> scroll_distance(const Key& key, int page);
 
-/// The place in a text that is longer than its room.
+/// The scroll position in a text that is taller than its window.
 class Scroll {
  public:
   void on_key(const Key& key);
 
-  /// The lines that are in sight. The last says how many more there are.
+  /// The visible lines. The last one says how many more there are.
   Lines window(const Lines& lines, int height);
 
  private:
@@ -58,7 +58,7 @@ class Scroll {
   int height_ = 1;
 };
 
-/// What to say in place of records: `absence`, if they could be read and there were none.
+/// The message for an empty view: why the records could not be read, or else `absence`.
 std::string why_nothing(const Attachment& run, const Poll& poll, const std::string& absence);
 
 }  // namespace troupe::console

@@ -27,7 +27,7 @@ class WorkersView final : public View {
     const std::vector<WorkerStatus>& workers = run_.pulse.status.workers;
     if (workers.empty()) return note("No worker has reported.");
     const std::vector<std::string> table = worker_table(run_.pulse);
-    // Enough for the longest activity, which changes from moment to moment.
+    // Allow scrolling far enough for the longest activity text, which changes from moment to moment.
     left_ = std::min(left_, std::max(0, static_cast<int>(table.front().size()) + 55 - width));
     const auto visible = [&](std::size_t row) {
       return table[row].substr(std::min<std::size_t>(left_, table[row].size()));

@@ -10,7 +10,7 @@
 namespace troupe::tinker {
 namespace {
 
-/// Anyone can make a name of their own resolve to loopback.
+/// Accepts only `localhost` or an IP address, since anyone can make their own DNS name resolve to loopback.
 bool names_loopback(const std::string& host) {
   const std::string name = host.substr(0, host.find(':', host.starts_with('[') ? host.find(']') : 0));
   return name == "[::1]" || name == "localhost" || name.find_first_not_of("0123456789.") == std::string::npos;

@@ -7,8 +7,8 @@
 
 namespace troupe::tinker {
 
-/// Whether a request may be served, by its head: with `key`, or without one from this process's user. Anything but
-/// status 200 is the refusal.
+/// Decides from its headers whether a request may be served. It must carry `key` or, if there is no key, come from this
+/// process's user. Any status but 200 is the refusal to send.
 HttpResponse admission_of(const HttpRequest& request, const std::optional<std::string>& key);
 
 }  // namespace troupe::tinker

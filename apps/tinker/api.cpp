@@ -16,9 +16,9 @@ namespace troupe::tinker {
 namespace {
 
 constexpr double expiry_interval_seconds = 60;
-/// So many batches wait in the generators, that none runs short while answers travel.
+/// Batches queued at each generator, so that none goes idle while results are in transit.
 constexpr std::int64_t batches_in_flight = 4;
-/// A lane holds as many bytes as so many of the largest requests.
+/// A lane's capacity, in multiples of the largest request body.
 constexpr std::int64_t bodies_in_a_lane = 16;
 
 HttpResponse ok(const Json& json) {
@@ -46,7 +46,7 @@ HttpResponse encode(const Result* result, bool as_protobuf) {
 
 }  // namespace
 
-Api::Api(ServerRun& run, RoleClient& line, std::optional<std::string> key)
+Api::Api(ServerRun& run, RoleClient& roles, std::optional<std::string> key)
     : config_(run.plan().config.serve),
       key_(std::move(key)),
       base_model_(served_name(run.plan())),
@@ -55,18 +55,18 @@ Api::Api(ServerRun& run, RoleClient& line, std::optional<std::string> key)
       saved_(run.saved()),
       futures_(std::max(config_.session_timeout_seconds, Futures::delivered_seconds), lane_bytes(config_) / 4),
       samplers_(
-          line, saved_,
+          roles, saved_,
           {.limits = limits_,
            .kept = config_.max_samplers,
            .window = batches_in_flight * run.plan().config.generator.max_batch * run.plan().config.generator.workers}),
-      models_(line, saved_, samplers_, run.observer(),
+      models_(roles, saved_, samplers_, run.observer(),
               {.limits = limits_, .most = config_.max_models, .last_step = run.last_step()}),
-      catalogue_(saved_, models_, line, base_model_, run.folder() / "downloads") {
-  line.on_loss([this](const Problem& reason) {
+      catalogue_(saved_, models_, roles, base_model_, run.folder() / "downloads") {
+  roles.on_loss([this](const Problem& reason) {
     models_.lose_all(reason);
     samplers_.lose_weights(reason);
   });
-  line.on_wind_down([this](RoleClient::Job done) {
+  roles.on_wind_down([this](RoleClient::Job done) {
     models_.close({.by_user = false, .text = "the server was stopped"}, std::move(done));
   });
 }
@@ -90,7 +90,7 @@ void Api::handle(Request& request, const Respond& respond) {
   } catch (const InputError& error) {
     response = http_error(422, error.what());
   } catch (const std::exception& error) {
-    response = http_error(424, error.what());  // The SDK would repeat a 5xx for ever.
+    response = http_error(424, error.what());  // The SDK would retry a 5xx for ever.
   }
   if (!response) return;
   if (response->status >= 400 && response->status != 429 && response->status != 503) {
@@ -150,7 +150,7 @@ std::optional<HttpResponse> Api::post(const std::string& name, Request& request)
   }
   const Field& body = request.json();
   if (name == "client/config") {
-    // Chunks that came before their first could fill the queue, and the SDK would then never send that one.
+    // Parallel chunks that arrive before the first could fill the queue, and the SDK would then never send the first.
     return ok({{"parallel_fwdbwd_chunks", false},
                {"proto_write_fwdbwd", true},
                {"proto_compress_fwdbwd", false},
@@ -222,7 +222,8 @@ void Api::note_unread_pass(const std::string& path) {
   for (const auto& [info, last_command] : models_.list()) may_lack_pass_.insert(info.id);
 }
 
-/// Where requests are numbered, the gap tells whose pass was lost.
+/// Marks the model's gradients as incomplete if an unreadable forward_backward may have been its own. Requests with a
+/// seq_id need no such guess, because the gap shows whose pass was lost.
 void Api::before_step(const std::string& model, std::int64_t seq_id) {
   if (may_lack_pass_.erase(model) == 0 || seq_id != 0) return;
   const RefusedOperation lost{
@@ -234,7 +235,7 @@ HttpResponse Api::operation(const std::string& model, std::int64_t seq_id, const
                             const std::function<ModelOperation(std::int64_t)>& read) {
   if (seq_id < 0) throw InputError("seq_id must not be negative");
   const std::int64_t missing = models_.missing(touch(model));
-  // A client that missed the answer to a request cannot have polled for it.
+  // Detect a retry without a seq_id: a client that missed the reply cannot have polled for that request's result.
   if (const auto earlier = seq_id == 0 ? futures_.unclaimed(model + ":", receipt) : std::nullopt) {
     throw InputError("this request has no seq_id and may be a retry of " + *earlier +
                      ", so it did not run; give a seq_id, or retrieve that result first");
@@ -245,7 +246,7 @@ HttpResponse Api::operation(const std::string& model, std::int64_t seq_id, const
   if (models_.has_seen(model, number)) {
     throw InputError(id + ": this seq_id was used or given up on, and no result is kept, so the request did not run");
   }
-  // What others wait for is always taken, since they make no room until it has come.
+  // Always admit the request that queued ones are waiting for, since they cannot free any space until it arrives.
   const bool unblocks = number == missing && models_.is_stuck(model);
   if (const auto refusal = refusal_for_room(receipt); refusal && !unblocks) return *refusal;
   ModelOperation what;
@@ -344,7 +345,7 @@ HttpResponse Api::sample(const Field& body, Receipt receipt) {
   const bool numbered = session && body["seq_id"];
   const std::string id = sampler + ":" + (numbered ? std::to_string(body["seq_id"].bits()) : random_id());
   std::variant<RefusedOperation, SampleOperation> wanted;
-  std::size_t samples = 0;  // A request that fails has none, and may not even say how many it wants.
+  std::size_t samples = 0;  // Stays 0 for a bad request, which may not even say how many samples it wants.
   try {
     const SampleOperation& read = wanted.emplace<SampleOperation>(read_sample(body, std::hash<std::string>()(id)));
     samples = static_cast<std::size_t>(read.samples);

@@ -23,24 +23,24 @@ class ServerRun;
 
 namespace troupe::tinker {
 
-/// The Tinker API's routes. All but `prepare`, `set_ready` and `tally` runs on the HTTP server's thread.
+/// The Tinker API's routes. Every method but `prepare`, `set_ready` and `tally` runs on the HTTP server's thread.
 class Api final : public HttpHandler {
  public:
-  Api(ServerRun& run, RoleClient& line, std::optional<std::string> key);
+  Api(ServerRun& run, RoleClient& roles, std::optional<std::string> key);
 
   [[nodiscard]] HttpResponse admit(const HttpRequest& request) const override;
   [[nodiscard]] Handling prepare(HttpRequest request, const std::string& body) override;
   void on_too_large(const HttpRequest& request) override;
   void tick() override;
 
-  /// Returns what it was before.
+  /// Returns the previous value.
   bool set_ready(bool ready) { return ready_.exchange(ready); }
-  /// Once ServerRun::run has returned.
+  /// Valid once ServerRun::run has returned.
   [[nodiscard]] ClosingTally tally() const { return models_.tally(); }
 
  private:
   void handle(Request& request, const Respond& respond);
-  /// Gives nothing if it will respond later.
+  /// Returns nullopt if `respond` will be called later.
   std::optional<HttpResponse> route(Request& request, const Respond& respond);
   std::optional<HttpResponse> get(const std::vector<std::string>& parts) const;
   std::optional<HttpResponse> post(const std::string& name, Request& request);
@@ -55,7 +55,7 @@ class Api final : public HttpHandler {
   HttpResponse sample(const Field& body, Receipt receipt);
   void retrieve(const Request& request, const Respond& respond);
 
-  /// For a pass whose model is not known, since it could not be read.
+  /// Records a forward_backward that could not be read, and so may belong to any model.
   void note_unread_pass(const std::string& path);
   void before_step(const std::string& model, std::int64_t seq_id);
 

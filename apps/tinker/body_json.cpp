@@ -54,9 +54,9 @@ class BodyBuilder final : public nlohmann::json_sax<Json> {
   };
 
   static constexpr std::uint64_t largest_exact_float = 1U << 24U;
-  /// A long list takes many runs, so that no buffer grows by doubling.
+  /// A long list is split into many runs, so that no large buffer grows by doubling.
   static constexpr std::size_t longest_run = 1U << 16U;
-  /// The library copies and prints by recursion.
+  /// Nesting is limited because nlohmann::json copies and prints recursively.
   static constexpr std::size_t deepest = 64;
 
   template <class Number>
@@ -110,7 +110,8 @@ class BodyBuilder final : public nlohmann::json_sax<Json> {
   std::size_t values_ = 0;
 };
 
-/// The library's error quotes all that follows the last text or number, and spells each line break in 8 bytes.
+/// Bounds the size of a parse error: nlohmann::json quotes all input since the last string or number, and spends 8
+/// bytes on each line break.
 void refuse_long_gaps(const std::string& body) {
   std::size_t breaks = 0;
   for (const unsigned char letter : body) {

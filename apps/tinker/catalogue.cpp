@@ -46,7 +46,7 @@ Json page(const HttpRequest& request, const char* name, const Json& all) {
   return {{name, items}, {"cursor", {{"offset", offset}, {"limit", limit}, {"total_count", all.size()}}}};
 }
 
-/// Whatever else a user has put there stays.
+/// Removes only the server's own archives, and leaves any other file that a user has put in the folder.
 void remove_archives(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
@@ -64,9 +64,9 @@ std::string random_id() {
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
 }
 
-Catalogue::Catalogue(const SavedModels& saved, const Models& models, RoleClient& line, std::string base_model,
+Catalogue::Catalogue(const SavedModels& saved, const Models& models, RoleClient& roles, std::string base_model,
                      fs::path scratch)
-    : saved_(saved), models_(models), line_(line), base_model_(std::move(base_model)), scratch_(std::move(scratch)) {
+    : saved_(saved), models_(models), roles_(roles), base_model_(std::move(base_model)), scratch_(std::move(scratch)) {
   remove_archives(scratch_);
 }
 
@@ -88,7 +88,7 @@ Json Catalogue::describe(const SavedEntry& entry) const {
   return json;
 }
 
-/// Of every model, if none is named.
+/// Lists the checkpoints of every model if `model` is empty.
 Json Catalogue::checkpoints(const std::string& model) const {
   Json all = Json::array();
   for (const SavedEntry& entry : saved_.list()) {
@@ -183,8 +183,8 @@ void Catalogue::link_to_archive(const SavedPath& path, const std::string& host, 
     for (const auto& tell : waiting) tell(problem);
   };
   fs::create_directories(scratch_);
-  line_.in_background([file, files = files_of(path)] { write_tar(file, files); }, [finish](Done) { finish(nullptr); },
-                      [finish](const Problem& problem) { finish(&problem); });
+  roles_.in_background([file, files = files_of(path)] { write_tar(file, files); }, [finish](Done) { finish(nullptr); },
+                       [finish](const Problem& problem) { finish(&problem); });
   archives_[version] = {.file = file, .waiting = {answer}};
 }
 
@@ -209,7 +209,7 @@ bool Catalogue::handle(const Request& request, const std::vector<std::string>& r
   return true;
 }
 
-/// training_runs/MODEL/checkpoints/KIND/NAME, and what is under it.
+/// Handles training_runs/MODEL/checkpoints/KIND/NAME and the routes under it.
 bool Catalogue::handle_checkpoint(const HttpRequest& request, const std::vector<std::string>& route,
                                   const Respond& respond) {
   const SavedPath path = SavedPath::parse(SavedPath{route[1], route[3], route[4]}.uri());

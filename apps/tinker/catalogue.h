@@ -22,20 +22,20 @@ std::string random_id();
 /// The routes that list, describe, download and delete what clients have saved. They throw InputError or NotFound.
 class Catalogue {
  public:
-  /// It keeps archives in `scratch` while their links last.
-  Catalogue(const SavedModels& saved, const Models& models, RoleClient& line, std::string base_model,
+  /// Archives stay in `scratch` until their download links expire.
+  Catalogue(const SavedModels& saved, const Models& models, RoleClient& roles, std::string base_model,
             std::filesystem::path scratch);
   ~Catalogue();
   Catalogue(const Catalogue&) = delete;
   Catalogue& operator=(const Catalogue&) = delete;
 
-  /// `route` holds the parts of the path after /api/v1/. False if it is none of these.
+  /// `route` holds the parts of the path after /api/v1/. Returns false if this class does not serve that route.
   bool handle(const Request& request, const std::vector<std::string>& route, const Respond& respond);
 
-  /// A link is its own key.
+  /// Needs no API key, since the link's random path is the secret.
   [[nodiscard]] HttpResponse download(const std::string& path) const;
 
-  /// Removes the links and checkpoints whose time is over.
+  /// Removes expired links and checkpoints.
   void expire();
 
  private:
@@ -47,7 +47,7 @@ class Catalogue {
   /// One for each version of a checkpoint, however many links it has.
   struct Archive {
     std::filesystem::path file;
-    std::vector<std::function<void(const Problem*)>> waiting;  ///< Empty once it is written.
+    std::vector<std::function<void(const Problem*)>> waiting;  ///< Empty once the file is written.
   };
 
   [[nodiscard]] Json describe(const SavedEntry& entry) const;
@@ -62,7 +62,7 @@ class Catalogue {
 
   const SavedModels& saved_;
   const Models& models_;
-  RoleClient& line_;
+  RoleClient& roles_;
   std::string base_model_;
   std::filesystem::path scratch_;
   std::map<std::string, Link> links_;        ///< By the paths of their URLs.

@@ -14,7 +14,7 @@
 namespace troupe::tinker {
 namespace {
 
-/// Of a name, an id or a model's metadata, which the server keeps.
+/// The length limit for text that the server stores: a name, an id or a model's metadata.
 constexpr std::size_t longest_text = 1 << 16;
 
 /// The numbers of a list in which `parse_body` has packed runs. `other` converts any item that is no run.

@@ -13,10 +13,10 @@
 
 namespace troupe::tinker {
 
-/// A value in a request's JSON, which knows its own name. What is not as asked for throws InputError with that name.
+/// A value in a request's JSON, with its name. An accessor throws InputError with that name if the value does not fit.
 class Field {
  public:
-  /// Of a body that must be an object.
+  /// The body must be a JSON object.
   static Field parse(const std::string& body);
 
   /// A member that is missing or null is absent, and so are its own members.
@@ -36,11 +36,11 @@ class Field {
   [[nodiscard]] std::vector<float> floats() const;
   [[nodiscard]] std::vector<Token> tokens() const;
 
-  /// These two are empty if the value is absent. A member that is not text is given as JSON.
+  /// These two return an empty map if the value is absent. `texts` gives a member that is not text as JSON.
   [[nodiscard]] std::map<std::string, Field> members() const;
   [[nodiscard]] std::map<std::string, std::string> texts() const;
 
-  /// Of an object's members but `except`, whatever their order and spacing.
+  /// A hash of an object's members other than `except`. Their order and spacing do not affect it.
   [[nodiscard]] std::size_t fingerprint(const std::string& except) const;
 
   /// Throws unless the value is absent, false, 0 or empty.

@@ -13,35 +13,35 @@
 
 namespace troupe::tinker {
 
-/// Each has its own room, so that a flood of samples cannot keep training out.
+/// Each lane has its own queue limits, so that a flood of sampling requests cannot starve training.
 enum class Lane : std::uint8_t { training, sampling };
 
-/// What is remembered of a request.
+/// What the server remembers of a request.
 struct Receipt {
-  std::size_t fingerprint = 0;  ///< Of its content, so a retry has the same.
+  std::size_t fingerprint = 0;  ///< A hash of the content, so a retry has the same one.
   Lane lane = Lane::training;
-  std::int64_t bytes = 0;  ///< That it takes, with the result that it asks for.
+  std::int64_t bytes = 0;  ///< The size of the request plus that of its result.
 };
 
 struct Backlog {
-  std::int64_t requests = 0;         ///< That have no result yet.
-  std::int64_t bytes = 0;            ///< Of those.
-  std::int64_t unclaimed_bytes = 0;  ///< Of the results that nobody has been given.
+  std::int64_t requests = 0;         ///< Requests that have no result yet.
+  std::int64_t bytes = 0;            ///< The size of those requests.
+  std::int64_t unclaimed_bytes = 0;  ///< The size of the results that no client has fetched.
 };
 
 /// The results that clients poll for. Times are seconds on any one clock.
 class Futures {
  public:
-  /// Given null if the result did not come in time.
+  /// Called with null if the result did not come in time.
   using Waiter = std::function<void(const Result*)>;
 
   /// The SDK waits 45 s for an answer.
   static constexpr double poll_seconds = 30;
-  /// The answer may have been lost on its way.
+  /// How long a delivered result is kept, in case the response was lost.
   static constexpr double delivered_seconds = 120;
 
-  /// `unclaimed_seconds` is how long a result waits for its first poll. Those that have been delivered are forgotten
-  /// early, the oldest first, once they take more than `delivered_bytes`.
+  /// `unclaimed_seconds` is how long a result waits for its first poll. Delivered results are dropped early, oldest
+  /// first, once they take more than `delivered_bytes`.
   explicit Futures(double unclaimed_seconds, std::int64_t delivered_bytes = INT64_MAX)
       : unclaimed_seconds_(unclaimed_seconds), most_delivered_bytes_(delivered_bytes) {}
 
@@ -51,7 +51,7 @@ class Futures {
   /// An id that starts with `prefix`, was opened with the same fingerprint, and that nobody has polled for.
   [[nodiscard]] std::optional<std::string> unclaimed(const std::string& prefix, const Receipt& receipt) const;
 
-  /// The id must be new. Only the first result that the returned function is given counts.
+  /// The id must be new. The returned callback sets the result; later calls to it are ignored.
   OnResult open(const std::string& id, const Receipt& receipt);
 
   /// False if the id is unknown, or forgotten.

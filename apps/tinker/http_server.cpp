@@ -35,10 +35,11 @@ namespace http = beast::http;
 using Tcp = asio::ip::tcp;
 using Error = beast::error_code;
 
-/// For each read or write. Clients close idle connections sooner, so none is closed as a request sets out.
-constexpr std::chrono::minutes patience{10};
-/// A large body holds room that others wait for, so its client may not fall silent for long.
-constexpr std::chrono::seconds large_body_patience{15};
+/// The timeout of each read or write. Clients close idle connections sooner, so the server never closes one just as a
+/// request is sent.
+constexpr std::chrono::minutes io_timeout{10};
+/// A shorter timeout, because a large body holds memory that other requests wait for.
+constexpr std::chrono::seconds large_body_timeout{15};
 constexpr std::chrono::seconds tick_interval{1};
 constexpr std::size_t drain_bytes = 1 << 16;
 /// A body up to this size takes milliseconds to decode.
@@ -107,15 +108,15 @@ http::message_generator message_of(HttpResponse response, bool keep_alive) {
   return message_of<http::string_body>(response, std::move(body), keep_alive);
 }
 
-/// So that the nodes which the server starts hold neither its port nor its clients.
+/// Keeps the node processes that the server starts from inheriting its port and its clients' connections.
 void close_on_exec(int descriptor) {
   ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
 }
 
 /// Bounds the bytes of the large bodies that are being read or decoded. The others wait in their sockets.
-class BodyRoom {
+class BodyBudget {
  public:
-  explicit BodyRoom(std::uint64_t bytes) : free_(bytes) {}
+  explicit BodyBudget(std::uint64_t bytes) : free_(bytes) {}
 
   void take(std::uint64_t bytes, std::function<void()> then) {
     waiting_.emplace_back(bytes, std::move(then));
@@ -144,7 +145,7 @@ class BodyRoom {
 struct Service {
   HttpHandler& handler;
   std::uint64_t max_body_bytes;
-  BodyRoom room{largest_bodies_at_once * max_body_bytes};
+  BodyBudget body_budget{largest_bodies_at_once * max_body_bytes};
   asio::thread_pool decoders{decoding_threads};
 };
 
@@ -162,7 +163,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void read_head() {
     parser_.emplace().body_limit(service_.max_body_bytes);
-    stream_.expires_after(patience);
+    stream_.expires_after(io_timeout);
     http::async_read_header(stream_, buffer_, *parser_, then(&Connection::on_head));
   }
 
@@ -211,9 +212,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
       read_body();
       return;
     }
-    room_taken_ = bytes;
+    budget_taken_ = bytes;
     buffer_.reserve(drain_bytes);  // A read takes no more than the buffer holds.
-    service_.room.take(bytes, [self = shared_from_this()] {
+    service_.body_budget.take(bytes, [self = shared_from_this()] {
       self->parser_->eager(true);
       self->read_body();
     });
@@ -224,7 +225,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       on_body();
       return;
     }
-    stream_.expires_after(room_taken_ > 0 ? large_body_patience : patience);
+    stream_.expires_after(budget_taken_ > 0 ? large_body_timeout : io_timeout);
     http::async_read_some(stream_, buffer_, *parser_, then(&Connection::read_body));
   }
 
@@ -250,7 +251,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void release_body() {
     parser_.reset();
-    if (room_taken_ > 0) service_.room.give_back(std::exchange(room_taken_, 0));
+    if (budget_taken_ > 0) service_.body_budget.give_back(std::exchange(budget_taken_, 0));
   }
 
   void send(HttpResponse response, bool keep_alive) {
@@ -259,9 +260,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     write_some();
   }
 
-  /// In pieces, so that a long download has no deadline as a whole.
+  /// Writes in pieces, so that the timeout applies to each piece and not to a whole download.
   void write_some() {
-    stream_.expires_after(patience);
+    stream_.expires_after(io_timeout);
     if (outgoing_->is_done()) {
       on_sent();
       return;
@@ -287,13 +288,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     drain();
   }
 
-  /// To close with unread bytes would reset the connection, and the client would never see why it was refused.
+  /// Discards input. Closing with unread bytes would reset the connection before the client sees why it was refused.
   void drain() { stream_.async_read_some(buffer_.prepare(drain_bytes), then(&Connection::drain)); }
 
   std::optional<uid_t> user_;
   beast::tcp_stream stream_;
   Service& service_;
-  std::uint64_t room_taken_ = 0;
+  std::uint64_t budget_taken_ = 0;
   beast::flat_buffer buffer_;
   std::optional<http::request_parser<http::string_body>> parser_;
   HttpRequest request_;

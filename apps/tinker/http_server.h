@@ -12,13 +12,13 @@
 
 namespace troupe::tinker {
 
-/// All but the body.
+/// A request without its body.
 struct HttpRequest {
   std::string method;
-  std::string path;  ///< With its escapes undone, as are the query's.
+  std::string path;  ///< Percent-decoded, as is `query`.
   std::map<std::string, std::string> query;
   std::map<std::string, std::string> headers;  ///< By their names in lower case.
-  std::optional<uid_t> user;                   ///< Who holds the connection, if they are on this host.
+  std::optional<uid_t> user;                   ///< The owner of the client's socket, if it is on this host.
 
   /// Empty if it is absent.
   [[nodiscard]] std::string header(const std::string& name) const;
@@ -28,10 +28,11 @@ struct HttpResponse {
   int status = 200;
   std::string body;
   std::string type = "application/json";
-  std::filesystem::path file;  ///< Is sent in place of the body.
+  std::filesystem::path file;  ///< If set, this file is sent in place of `body`.
 };
 
-/// With the run folder's real path, and shortened, since it may quote a request of any size.
+/// Prepares an error for a client: gives the run folder's real path, and shortens the text, which may quote a request
+/// of any size.
 std::string for_client(const std::string& message);
 
 /// `{"detail": text}`.
@@ -46,12 +47,12 @@ class HttpHandler {
 
   /// Sees the headers before the body is read. An answer with any status but 200 ends the request.
   [[nodiscard]] virtual HttpResponse admit(const HttpRequest& request) const = 0;
-  /// Does the work that grows with the body, on any thread. What it returns does the rest, on the server's.
+  /// `prepare` does the work that grows with the body, on any thread. Its result does the rest, on the server's thread.
   using Handling = std::function<void(const Respond&)>;
   [[nodiscard]] virtual Handling prepare(HttpRequest request, const std::string& body) = 0;
-  /// Of a request that is refused for the size of its body.
+  /// Called for a request that is refused for the size of its body.
   virtual void on_too_large(const HttpRequest& request) = 0;
-  /// About once a second.
+  /// Called about once a second.
   virtual void tick() = 0;
 };
 
@@ -70,7 +71,7 @@ class HttpServer {
   /// Serves on the calling thread until `stop`. Whatever holds a Respond must be destroyed before the server is.
   void run(HttpHandler& handler);
 
-  /// These two are for any thread.
+  /// These two may be called from any thread.
   void post(std::function<void()> job);
   void stop();
 

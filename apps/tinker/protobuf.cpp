@@ -89,7 +89,8 @@ Pass read_pass(const wire::PassRequest& request) {
   return pass;
 }
 
-/// Of a request, and with `with_datums` of its datums too. Two bytes make a field, and each becomes an object.
+/// Counts a request's fields, and with `with_datums` its datums' fields too. The count bounds memory: a field can be
+/// two bytes on the wire, but becomes an object when parsed.
 std::size_t count_fields(std::string_view bytes, bool with_datums) {
   using Format = google::protobuf::internal::WireFormatLite;
   const std::uint32_t datum_tag =
@@ -109,7 +110,7 @@ std::size_t count_fields(std::string_view bytes, bool with_datums) {
   return count;
 }
 
-/// A retry may have encoded its maps in another order.
+/// Serialises deterministically before hashing, since a retry may have encoded its maps in another order.
 std::size_t fingerprint_of(const wire::PassRequest& request) {
   std::string bytes;
   bytes.reserve(request.ByteSizeLong());

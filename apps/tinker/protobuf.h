@@ -15,7 +15,7 @@ struct PassRequest {
   ModelOperation operation;  ///< A Pass, or what is wrong with it.
 };
 
-/// Throws InputError only if the bytes are no such message, or one of too many fields.
+/// Throws InputError only if the bytes are not a valid message, or have too many fields.
 PassRequest pass_from_protobuf(const std::string& bytes);
 
 std::string to_protobuf(const PassResult& result);

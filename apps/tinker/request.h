@@ -22,8 +22,8 @@ class Request : public HttpRequest {
  public:
   Request(HttpRequest head, const std::string& body);
 
-  /// Each throws what was wrong with the body, which many routes never ask. `pass` is for `forward` and
-  /// `forward_backward`, and `json` for the other routes.
+  /// These throw any error from decoding the body; it is deferred because many routes ignore the body. `take_pass` is
+  /// for `forward` and `forward_backward`, and `json` for the other routes.
   [[nodiscard]] const Field& json() const;
   [[nodiscard]] PassRequest take_pass();
 

@@ -20,7 +20,7 @@ namespace {
 using Endpoint = boost::asio::ip::tcp::endpoint;
 using AddressWords = std::array<std::uint32_t, 4>;
 
-/// As the kernel holds it.
+/// The address in the kernel's representation.
 AddressWords words_of(const boost::asio::ip::address& address) {
   AddressWords words{};
   const auto copy = [&](const auto& bytes) { std::memcpy(words.data(), bytes.data(), bytes.size()); };
@@ -32,7 +32,7 @@ AddressWords words_of(const boost::asio::ip::address& address) {
   return words;
 }
 
-/// An IPv6 socket may connect to an IPv4 address, and is then in the other table.
+/// An endpoint as /proc/net prints it. An IPv6 socket connected to an IPv4 address is in the IPv6 table.
 std::string table_entry(const Endpoint& end, bool in_v6_table) {
   namespace ip = boost::asio::ip;
   const bool is_mapped = in_v6_table && end.address().is_v4();

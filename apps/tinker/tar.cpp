@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t block = 512;
 
-/// GNU's form, whose size is binary and so may pass 8 GiB.
+/// A GNU tar header, whose size field is binary and so may exceed 8 GiB.
 std::string header_of(const std::string& name, std::uint64_t size) {
   if (name.size() >= 100) throw std::runtime_error(name + ": the name is too long for an archive");
   std::string header(block, '\0');
@@ -26,7 +26,7 @@ std::string header_of(const std::string& name, std::uint64_t size) {
   header[124] = '\x80';
   for (std::size_t byte = 0; byte < sizeof size; ++byte) header[135 - byte] = static_cast<char>(size >> (8 * byte));
   put(136, fmt::format("{:011o}", std::time(nullptr)));
-  put(148, "        0");  // The checksum counts as spaces, and the type follows it.
+  put(148, "        0");  // The checksum field counts as spaces; the type flag follows it.
   put(257, "ustar  ");
   unsigned sum = 0;
   for (const char byte : header) sum += static_cast<unsigned char>(byte);

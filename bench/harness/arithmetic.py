@@ -1,4 +1,4 @@
-"""The arithmetic that a GRPO step cannot avoid, for a Llama or Qwen2 model."""
+"""The FLOPs that a GRPO step cannot avoid, for a Llama or Qwen2 model."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ def group_flops(config: Mapping[str, Any], prompt: int, responses: list[int]) ->
     head_size = config.get("head_dim") or width // heads
     layer_weights = width * (2 * (heads + config["num_key_value_heads"]) * head_size + 3 * config["intermediate_size"])
 
-    # A response's last token is predicted and never read, and its first is predicted at the prompt's end.
+    # A response's last token is never fed to the model, and its first is predicted by the prompt's last position.
     fed = [length - 1 for length in responses]
     attended = prompt * (prompt + 1) / 2 + sum(count * prompt + count * (count + 1) / 2 for count in fed)
     multiply_adds = (

@@ -16,7 +16,7 @@ def held_out_rows(config: Path) -> list[dict[str, str]]:
 
 @dataclass(frozen=True)
 class Quickstart(Trial):
-    most_rounds = 1  # The seeds are its rounds.
+    most_rounds = 1  # Its seeds take the place of rounds.
 
     seed: int
     overrides: tuple[str, ...] = ()

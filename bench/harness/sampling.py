@@ -74,7 +74,7 @@ class CTranslate2Sampling(Sampling):
 
 
 class LlamaCppSampling(Sampling):
-    """Its own benchmark feeds it random tokens, so it alone is spared the softmax and the draw."""
+    """llama.cpp's own benchmark feeds random tokens, so only this engine skips the softmax and the sampling."""
 
     settings = ("-fa on -no-kvu", "-fa off -no-kvu", "-fa on -kvu")
 

@@ -34,7 +34,7 @@ class Saving(Trial):
 
 
 def resident_mb(pid: int) -> float:
-    """Without the libraries' pages. A process that has ended has none."""
+    """Resident memory without the libraries' pages. 0 for a process that has ended."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith("RssAnon:")) * 1024 / 1e6
 

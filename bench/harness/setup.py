@@ -32,7 +32,7 @@ def worker(
 
 
 def made_once(path: Path, name: str, request: Mapping[str, object], conda: str = "peers") -> Path:
-    """Has a worker write `path`, unless it exists. It appears whole or not at all."""
+    """Has a worker write `path` atomically, unless it exists."""
     if not path.exists():
         say(f"making {path}")
         scratch = INPUTS / "unfinished"
@@ -44,7 +44,7 @@ def made_once(path: Path, name: str, request: Mapping[str, object], conda: str =
 
 
 def download_gsm8k(split: str, flag: str) -> Path:
-    """`flag` is how a user without a network gives a copy."""
+    """`flag` is the option with which a user without a network supplies a local copy."""
     path, url = INPUTS / f"gsm8k-{split}.jsonl", f"{GSM8K}/{split}.jsonl"
     if path.exists():
         return path

@@ -11,7 +11,7 @@ from harness.setup import CORES, KEEP_FREED_MEMORY, TROUPE, Setup, worker
 from harness.training import step_figures
 from harness.trial import Figure, Figures, Row, Trial
 
-EXCHANGES = (1, 1, 3, 1, 2, 1, 4, 1)  # In each chat of a step.
+EXCHANGES = (1, 1, 3, 1, 2, 1, 4, 1)  # Question-answer pairs in each chat of a step.
 LEARNING_RATE = 1e-5
 
 type Chat = dict[str, list[dict[str, str]]]

@@ -13,7 +13,7 @@ from harness.process import BenchError, json_lines, run
 from harness.setup import CORES, KEEP_FREED_MEMORY, PROGRAMS, TROUPE, Setup, worker
 from harness.trial import Figures, Trial
 
-TARGET_CHARACTERS = 20  # Of the length reward. Nearly every response is longer, so rewards differ within a group.
+TARGET_CHARACTERS = 20  # The length reward's target. Nearly every response is longer, so rewards differ in a group.
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def groups_of(samples: list[Any], steps: list[int]) -> list[list[Any]]:
 
 
 def trained_flops(config: dict[str, Any], groups: list[list[Any]]) -> float:
-    """Troupe skips a response that has no advantage, so such a response earns it nothing here."""
+    """Troupe skips a response with zero advantage, so such a response adds no FLOPs here."""
     flops = 0.0
     for group in groups:
         lengths = [len(sample["response_ids"]) for sample in group if any(sample["advantages"])]
@@ -71,7 +71,7 @@ class TroupeTraining(Trial):
     overrides: tuple[str, ...] = ()
     staleness: int = 0
     steps: int | None = None  # None follows --steps.
-    rows: int | None = None  # In the data file. None gives as many as the run trains on.
+    rows: int | None = None  # Rows in the data file. None gives as many as the run trains on.
     program: Path = field(default=TROUPE, repr=False)
 
     def run(self, setup: Setup) -> Figures:

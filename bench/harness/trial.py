@@ -1,4 +1,4 @@
-"""A trial is one run of one program. A row of the table sets a figure of one trial against a figure of another."""
+"""A trial is one run of one program. A row of the table compares a figure of one trial with a figure of another."""
 
 import sys
 from abc import ABC, abstractmethod

@@ -29,10 +29,10 @@ class Run:
 
 
 def troupe_run(experiment: Experiment, seed: int) -> Run:
-    """Evaluation overlaps the next step, so the clock comes from the same run made again without it."""
+    """Evaluation overlaps the next step, so the timings come from a second run without evaluation."""
     common = [f"run.seed={seed}", "rollout.max_staleness=0", "run.deterministic=true", "checkpoint.every=0"]
     scored = experiment.train(f"troupe-{seed}", CONFIG, [*common, f"eval.every={EVALUATE_EVERY}"])
-    shutil.rmtree(experiment.folder / f"troupe-{seed}-timed", ignore_errors=True)  # A resume would spoil its clock.
+    shutil.rmtree(experiment.folder / f"troupe-{seed}-timed", ignore_errors=True)  # A resume would spoil the timing.
     timed = experiment.train(f"troupe-{seed}-timed", CONFIG, [*common, "data.eval=null"])
     if column(timed, "reward/mean") != column(scored, "reward/mean"):
         raise BenchError("the timed run did not repeat the scored one")

@@ -16,7 +16,7 @@ class Panel:
 
 
 def mean_curve(curves: Sequence[Curve]) -> dict[float, float]:
-    """Point by point, in x as well, since each seed has its own clock."""
+    """Averages point by point, in x as well, since each seed has its own timings."""
     xs = [statistics.mean(at) for at in zip(*(curve.keys() for curve in curves), strict=True)]
     ys = [statistics.mean(at) for at in zip(*(curve.values() for curve in curves), strict=True)]
     return dict(zip(xs, ys, strict=True))
@@ -42,6 +42,6 @@ def draw(path: Path, panels: Sequence[Panel]) -> None:
         if len(panel.lines) > 1:
             axes.legend(frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
-    # The same curves give the same file, and its text stays text.
+    # Keep the SVG reproducible, and its text as text instead of paths.
     with matplotlib.rc_context({"svg.hashsalt": "troupe", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

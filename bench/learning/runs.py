@@ -1,4 +1,4 @@
-"""Runs that are kept, so that an experiment can be stopped and taken up again."""
+"""Runs that are kept on disk, so that an experiment can be stopped and resumed."""
 
 import json
 import shutil
@@ -47,11 +47,11 @@ class Experiment:
 
 
 def column(metrics: Metrics, key: str) -> dict[float, float]:
-    """By step, where the step has it."""
+    """A metric's values by step, for the steps that have it."""
     return {row["step"]: row[key] for row in metrics if row.get(key) is not None}
 
 
 def accuracy(metrics: Metrics) -> dict[float, float]:
-    """On the held-out prompts, in per cent, from step 0."""
+    """Accuracy on the held-out prompts, in per cent, from step 0."""
     shares = {0: metrics[0]["eval/initial_accuracy"], **column(metrics, "eval/accuracy")}
     return {step: 100 * share for step, share in shares.items()}

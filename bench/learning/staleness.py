@@ -12,12 +12,12 @@ CONFIG = ROOT / "configs/tiny.yaml"
 SEEDS = range(5)
 STALENESS = (0, 2, 8)
 CORRECTIONS = {"with correction": "token", "without": "none"}
-# The config's own, and one at which the policy moves far within a few steps.
+# The config's own learning rate, and one at which the policy moves far within a few steps.
 RATES = ("3e-4", "3e-3")
 
 
 def train(experiment: Experiment, rate: str, staleness: int, correction: str, seed: int) -> Metrics:
-    # A deterministic run samples as far behind as it may, however fast the machine is.
+    # A deterministic run always samples at the maximum staleness, however fast the machine is.
     overrides = ["run.deterministic=true", "eval.every=5", f"run.seed={seed}", f"policy.lr={rate}"]
     overrides += [f"rollout.max_staleness={staleness}", f"algorithm.correction.kind={correction}"]
     return experiment.train(f"{rate}-{staleness}-{correction}-{seed}", CONFIG, overrides)

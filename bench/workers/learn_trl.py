@@ -1,4 +1,4 @@
-"""Trains with TRL's GRPOTrainer on labelled prompts, and scores the held-out ones outside the clock."""
+"""Trains with TRL's GRPOTrainer on labelled prompts, and scores the held-out ones outside the timed part."""
 
 import json
 import subprocess

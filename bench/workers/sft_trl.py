@@ -38,7 +38,7 @@ def main() -> None:
             padding_free=request["padding_free"],
             learning_rate=request["lr"],
             lr_scheduler_type="constant",
-            # Its defaults suit a GPU. Here they would emulate bf16 and run every layer twice.
+            # TRL's defaults suit a GPU. Here they would emulate bf16 and recompute every layer.
             use_cpu=True,
             bf16=False,
             model_init_kwargs={"dtype": "float32", "attn_implementation": "sdpa"},

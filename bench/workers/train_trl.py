@@ -43,7 +43,7 @@ def settings(request: dict[str, Any], folder: str) -> GRPOConfig:
         learning_rate=1e-6,
         lr_scheduler_type="constant",
         max_grad_norm=1.0,
-        # Its defaults suit a GPU. Here they would emulate bf16 and run every layer twice.
+        # TRL's defaults suit a GPU. Here they would emulate bf16 and recompute every layer.
         use_cpu=True,
         bf16=False,
         model_init_kwargs={"dtype": "float32", "attn_implementation": "sdpa"},

@@ -1,4 +1,4 @@
-# SkyRL's GRPO on GSM8K. Trainers and generators take turns on the same 4 GPUs. See docs/recipes.md.
+# SkyRL's GRPO on GSM8K. Trainers and generators are colocated on the same 4 GPUs. See docs/recipes.md.
 run:
   dir: ../../runs/skyrl-gsm8k-grpo
   steps: 140 # 20 epochs

@@ -2,10 +2,10 @@
 extends: skyrl-gsm8k-grpo.yaml
 run:
   dir: ../../runs/skyrl-gsm8k-ppo
-  steps: 146 # 20 epochs; this client keeps each one's last, short batch.
+  steps: 146 # 20 epochs; this client keeps the short last batch of each epoch.
 algorithm:
   advantage: gae
-  correction: {kind: token} # Its ratio is to the sampler's probabilities.
+  correction: {kind: token} # SkyRL's PPO ratio is relative to the sampling probabilities.
   kl: {coef: 0}
 critic:
   engine: sharded

@@ -22,7 +22,7 @@ algorithm:
   advantage: gae
   whiten: false
   aggregation: sequence_mean
-  clip_low: 0.2 # With one update a step these never act, in slime or here, and Troupe warns of it.
+  clip_low: 0.2 # With one update a step the clip bounds never act, in slime or here, and Troupe warns of it.
   clip_high: 0.28
   correction: {kind: token, cap: 2.0}
 policy: &trainer

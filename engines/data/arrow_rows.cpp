@@ -63,12 +63,12 @@ const T& as(const Array& array) {
   return static_cast<const T&>(array);
 }
 
-/// Spells Arrow's values as JSON.
+/// Writes Arrow values as JSON.
 class RowWriter {
  public:
   explicit RowWriter(std::string& json) : json_(json) {}
 
-  /// A struct has every field that any row has, so below the top those that are null are left out.
+  /// An Arrow struct has every field that any row has, so null fields are left out below the top level.
   void write_struct(const arrow::StructArray& array, std::int64_t index, bool keep_nulls = false) {
     json_ += '{';
     for (int field = 0; field < array.num_fields(); ++field) {
@@ -171,7 +171,8 @@ class RowWriter {
     }
     if (const auto* binary = dynamic_cast<const arrow::BaseBinaryScalar*>(&scalar)) {
       if (is_valid_utf8(binary->view())) return append_json_string(json_, binary->view());
-      // Other bytes are left out. Media keep the form that `datasets` gives them, so that the row's check sees them.
+      // Other binary values become null. Media keep the form that `datasets` gives them, so that the row check sees
+      // them.
       json_ += media_kind(plain_name(field_name_)).empty() ? "null" : R"({"bytes":null})";
     } else if (arrow::is_integer(type) || type == Type::BOOL) {
       json_ += scalar.ToString();
@@ -198,7 +199,7 @@ std::unique_ptr<parquet::arrow::FileReader> open(const std::string& path) {
   return checked(builder.properties(converting)->Build());
 }
 
-/// `count` is that of the rows before the batch.
+/// `count` is the number of rows before this batch.
 void visit_batch(const arrow::RecordBatch& batch, std::size_t& count, const RowVisitor& visit) {
   throw_if_interrupted();
   const auto rows = checked(batch.ToStructArray());

@@ -37,7 +37,7 @@ bool any_message_holds(const Json& messages, std::string_view part) {
   return std::ranges::any_of(messages, [&](const Json& entry) { return holds_part(content_of(entry), part); });
 }
 
-/// A column called `image` may also name a container, so a lone text must look like a picture, a film or a sound.
+/// A column called `image` may name a container image, so a plain string must look like an image, a video or audio.
 bool holds_media(const Json& value) {
   static const Regex address(
       R"((?i)^data:|^https?:|^/9j/|^ivbor|\.(png|jpe?g|gif|webp|bmp|tiff?|svg|mp[34]|avi|mov|mkv|webm|wav|flac|ogg)$)");
@@ -53,8 +53,8 @@ bool holds_file(const Json& value) {
   return value.contains("bytes") && !value["bytes"].is_number();
 }
 
-/// Trainers read media from a few names. Under another, such as `img`, an address may be meant for the reward, so it
-/// counts only where the text has a place for it.
+/// Whether this column holds media that the model would miss. Trainers read media from a few column names. Under
+/// another name, such as `img`, a URL may be meant for the reward, so it counts only if the text has a placeholder.
 bool loses_media(std::string_view name, std::string_view kind, const Json& value, const Json& messages) {
   constexpr auto endings = std::to_array<std::string_view>({"", "s", "_url", "_urls", "_path", "_paths", "_1"});
   const bool has_place = any_message_holds(messages, fmt::format("<{}>", kind));
@@ -80,7 +80,7 @@ void check_media_fields(const Json& fields, const Json& messages) {
   }
 }
 
-/// Nothing if the template refuses the chat, which shows that it looks at what was changed.
+/// Nullopt if the template refuses the chat, which shows that the template does read the fields that were changed.
 std::optional<std::string> try_to_render(const TextCodec& codec, const Json& messages, Json variables) try {
   variables["add_generation_prompt"] = messages.back()["role"] != "assistant";
   return codec.render_chat(messages, variables);
@@ -108,7 +108,7 @@ void check_tools_printed(const TextCodec& codec, const Json& messages, const Jso
   }
 }
 
-/// A template may escape or cut a text, and a short one may be found by chance, so this only raises a doubt.
+/// Only a cheap first test: a template may escape or truncate a text, and a short text may be found by chance.
 bool may_be_left_out(const Json& entry, std::string_view rendered) {
   constexpr std::size_t telling_size = 20;
   const std::string_view text = unpadded(content_of(entry));
@@ -116,7 +116,7 @@ bool may_be_left_out(const Json& entry, std::string_view rendered) {
   return entry.contains("tool_calls") || (!is_turn && text.size() < telling_size) || !holds_part(rendered, text);
 }
 
-/// Renders the chat with a word of its own in place of each text and of each call's name, and looks for the words.
+/// Renders the chat with a unique word in place of each text and each call's name, and checks that every word appears.
 void check_with_stand_ins(const TextCodec& codec, Json messages, const Json& variables) {
   std::vector<std::pair<std::string, std::string>> complaints;
   const auto stand_in = [&](Json& text, std::string complaint) {
@@ -140,13 +140,13 @@ void check_with_stand_ins(const TextCodec& codec, Json messages, const Json& var
   }
 }
 
-/// In lower case, with one spelling of a fraction and no separators of thousands.
+/// Normalises to lower case, with one spelling of `\frac` and no thousands separators.
 std::string comparable(std::string_view text) {
   static const Regex ignored(R"((?<=\d)(?:,|\{,\}|\\,|,\\!)(?=\d{3}(?!\d))|(?<=\\)[dt](?=frac))");
   return ignored.replace(jinja::lower(text), [](const RegexMatch& /*match*/) { return ""; });
 }
 
-/// What the last closed box or pair of answer tags holds. Empty if there is none.
+/// The content of the last closed `\boxed{}` or pair of answer tags. Empty if there is none.
 std::string_view enclosed_answer(std::string_view text) {
   std::string_view answer;
   std::size_t begin = 0;
@@ -168,7 +168,7 @@ std::string_view enclosed_answer(std::string_view text) {
   return text.substr(start + tag.size(), end - start - tag.size());
 }
 
-/// Without the working around a marked answer, the dollar signs of a formula or the fraction of a whole float.
+/// The label without the working around a marked answer, the dollar signs of a formula, or a trailing `.0`.
 std::string bare_answer(std::string_view label) {
   if (const std::string_view enclosed = enclosed_answer(label); !enclosed.empty()) label = enclosed;
   if (const std::size_t mark = label.rfind("####"); mark != std::string_view::npos) label.remove_prefix(mark + 4);
@@ -190,7 +190,7 @@ bool holds_marked_answer(std::string_view text) {
          final_number.search(text).has_value();
 }
 
-/// Whether the text on one side of a match, whose nearest bytes these are, continues its word or its number.
+/// Whether a match is part of a longer word or number. `edge` is its outermost byte, and the others lie beyond that.
 bool runs_on(char edge, char next, char after_next) {
   const auto is_digit = [](char byte) { return byte >= '0' && byte <= '9'; };
   return (is_letter_or_digit(edge) && is_letter_or_digit(next)) ||
@@ -244,7 +244,7 @@ void check_nothing_left_out(const TextCodec& codec, const Json& messages, const 
                             std::string_view rendered) {
   check_messages_printed(codec, messages, variables, rendered);
   check_tools_printed(codec, messages, variables, rendered);
-  // Templates drop the reasoning of earlier turns on purpose, as they do in use.
+  // Templates drop the reasoning of earlier turns on purpose, as they do at inference.
   for (const char* key : reasoning_keys) {
     if (messages.back()["role"] != "assistant" || !has_text(messages.back(), key)) continue;
     if (holds_part(rendered, unpadded(messages.back()[key].get_ref<const std::string&>()))) continue;

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-/// What makes a chat a bad row. Each check takes what `read_messages` gave, and throws InputError.
+/// Checks that make a chat a bad row. Each takes the result of `read_messages`, and throws InputError.
 namespace troupe {
 
 class Row;
@@ -20,7 +20,7 @@ void check_not_templated(const TextCodec& codec, const nlohmann::ordered_json& m
 void check_nothing_left_out(const TextCodec& codec, const nlohmann::ordered_json& messages,
                             const nlohmann::ordered_json& variables, std::string_view rendered);
 
-/// The same for the messages alone.
+/// The part of that check which covers the messages' texts and tool calls.
 void check_messages_printed(const TextCodec& codec, const nlohmann::ordered_json& messages,
                             const nlohmann::ordered_json& variables, std::string_view rendered);
 

@@ -25,7 +25,7 @@ using Json = nlohmann::ordered_json;
 /// ShareGPT gives a tool call a turn of its own.
 constexpr std::string_view calling_role = "function_call";
 
-/// Empty for a role that has no other name.
+/// The standard name of a role. Empty for an unknown role.
 std::string_view usual_role(std::string_view role) {
   static const std::map<std::string, std::string_view> roles{
       {"system", "system"},       {"developer", "system"},       {"user", "user"},
@@ -39,7 +39,7 @@ std::string_view usual_role(std::string_view role) {
   return found == roles.end() ? std::string_view() : found->second;
 }
 
-/// Null if `text` does not spell a list of messages.
+/// Parses `text` as a JSON list of messages. Null if it is not one.
 Json spelt_messages(std::string_view text, std::string_view name) {
   if (!text.starts_with('[') || !text.ends_with(']') || !unpadded(text.substr(1)).starts_with('{')) return {};
   const auto holds = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
@@ -54,7 +54,7 @@ Json spelt_messages(std::string_view text, std::string_view name) {
   return {};
 }
 
-/// A table of messages gives each one the fields that any has.
+/// Tabular formats give each message every field that any message has, with null where it had none.
 void drop_nulls(Json& object) {
   for (auto field = object.begin(); field != object.end();) {
     field = field->is_null() ? object.erase(field) : std::next(field);
@@ -68,7 +68,7 @@ Json take(Json& object, const char* key) {
   return value;
 }
 
-/// OpenAI's form and tables hold JSON as text. Blank text is null.
+/// OpenAI's format and tables store JSON as text. Blank text becomes null.
 Json parsed_if_text(Json value, std::string_view name) try {
   if (!value.is_string()) return value;
   const std::string_view text = unpadded(value.get_ref<const std::string&>());
@@ -77,7 +77,7 @@ Json parsed_if_text(Json value, std::string_view name) try {
   throw InputError(fmt::format("{} holds {}", name, error.what()));
 }
 
-/// An integer beyond 64 bits was parsed as the nearest float, which would be learnt in its place.
+/// An integer beyond 64 bits was parsed as the nearest float, so the model would be trained on the wrong digits.
 void check_no_long_integer(const Json& value) {
   constexpr std::size_t longest_constant = 18;
   if (value.is_structured()) std::ranges::for_each(value, check_no_long_integer);
@@ -86,7 +86,7 @@ void check_no_long_integer(const Json& value) {
   }
 }
 
-/// Null if `holder` has none.
+/// Removes and returns a tool call's arguments. Null if `holder` has none.
 Json take_arguments(Json& holder) {
   for (const char* key : {"arguments", "args", "input", "params", "parameters"}) {
     Json arguments = parsed_if_text(take(holder, key), "a tool call's 'arguments'");
@@ -95,7 +95,7 @@ Json take_arguments(Json& holder) {
   return {};
 }
 
-/// In a call that seems to have no arguments, an unknown key may be where they are.
+/// In a call that seems to have no arguments, an unknown key may hold them.
 void check_no_stray_arguments(const Json& holder) {
   static const std::set<std::string_view> known{"type",   "id",          "call_id",       "tool_call_id",     "index",
                                                 "status", "description", "extra_content", "thought_signature"};

@@ -6,8 +6,8 @@
 
 namespace troupe {
 
-/// Sums all of a row's fields so that saving them in another format changes nothing: the order and case of keys do not
-/// count, a null field is an absent one, and a number, a list or an object equals the cell that spells it.
+/// A checksum of all of a row's fields that does not depend on the file format: the order and case of keys do not
+/// count, a null field equals an absent one, and a number, a list or an object equals its text in a CSV cell.
 std::uint64_t columns_checksum(const nlohmann::ordered_json& fields);
 
 }  // namespace troupe

@@ -13,7 +13,7 @@
 namespace troupe {
 namespace {
 
-/// Commands whose remains, after a control character, are no word of prose or code.
+/// LaTeX commands that are unmistakable even after their first letter became a control character, as in `\f` + "rac".
 bool is_telling_command(std::string_view command) {
   static const std::set<std::string_view> commands{
       "alpha", "angle",     "approx", "backslash",  "bar",      "because",    "begin",  "beta",   "bf",
@@ -24,7 +24,7 @@ bool is_telling_command(std::string_view command) {
   return commands.contains(command);
 }
 
-/// After a tab or a line's end these leave "an", "o" or "eq", which count only between the dollar signs of a formula.
+/// Commands that leave ordinary text such as "an", "o" or "eq" after a tab or a newline. They count only in a formula.
 bool is_formula_command(std::string_view command) {
   static const std::set<std::string_view> commands{"tan", "tanh", "tau", "text", "to",  "top",
                                                    "rho", "rm",   "ne",  "neq",  "neg", "nmid"};
@@ -41,7 +41,7 @@ bool lies_in_formula(std::string_view before, std::string_view after) {
   return between_dollars || (before.rfind("\\(") + 1 > before.rfind("\\)") + 1);
 }
 
-/// `\ne` stands between two operands. Next to an operator, the e is Euler's number at the start of a wrapped line.
+/// Whether a newline and `e` is Euler's number on a wrapped line, next to an operator, and not a damaged `\ne`.
 bool is_operand(std::string_view before, std::string_view after) {
   static const Regex operator_after(R"(^ *([_^=)/*]|\+ |\\cdot(?!s)))");
   before = before.substr(0, before.find_last_not_of(" \r") + 1);
@@ -77,7 +77,7 @@ void check_latex_commands(std::string_view text) {
 }
 
 void check_not_rounded(std::string_view text, std::string_view name) {
-  // Programs print a float with a small e, so that counts only with more digits than a measured constant usually has.
+  // Programs print floats with a lower-case e, so that form counts only with more digits than a measured constant has.
   static const Regex scientific(R"(^-?\d[.,](\d+E|\d{5,}e)\+(1[1-9]|[2-9]\d|\d{3})$)");
   text = unpadded(text);
   if (text.find('+') == std::string_view::npos || !scientific.search(text)) return;

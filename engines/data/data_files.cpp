@@ -36,7 +36,7 @@ constexpr auto other_formats = std::to_array<OtherFormat>({
 
 enum class FileFormat : std::uint8_t { json, csv, tsv, parquet, arrow };
 
-/// A name without one of these extensions, such as a pipe's, leaves only the start of the file to go by.
+/// Without a known extension, as with a pipe, the format is detected from the start of the file.
 FileFormat format_of(std::string_view name, std::string_view start) {
   constexpr auto extensions = std::to_array<std::pair<std::string_view, FileFormat>>({{".jsonl", FileFormat::json},
                                                                                       {".ndjson", FileFormat::json},

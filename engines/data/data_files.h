@@ -9,7 +9,7 @@
 namespace troupe {
 
 struct DataFile {
-  std::string name;  ///< For messages.
+  std::string name;  ///< For error messages.
   std::string path;
 };
 
@@ -17,8 +17,8 @@ struct DataFile {
 /// Throws InputError.
 std::vector<DataFile> list_data_files(const DataSource& source);
 
-/// Visits every row, and returns how the file was read, in words; nothing for a built-in task. The name's extension
-/// decides the format. Throws InputError, without the file's name, if the file as a whole cannot be read.
+/// Visits every row, and returns a description of the detected format, which is empty for a built-in task. The name's
+/// extension decides the format. Throws InputError, without the file's name, if the whole file is unreadable.
 std::string read_data_file(const DataFile& file, const DataSettings& settings, const RowVisitor& visit);
 
 }  // namespace troupe

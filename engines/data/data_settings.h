@@ -13,7 +13,7 @@ using DataSource = std::vector<std::string>;
 
 enum class BadRows : std::uint8_t { error, skip };
 
-/// Messages name these as the keys of the config's `data:` section.
+/// The config's `data:` section. Error messages refer to these members by their config keys.
 struct DataSettings {
   std::string prompt_key = "prompt";  ///< Dotted keys reach nested fields.
   std::string label_key = "label";
@@ -27,7 +27,7 @@ struct DataSettings {
   BadRows bad_rows = BadRows::error;
 };
 
-/// What checking a source found. Lengths are in tokens, over the usable rows.
+/// Statistics from checking a source. Lengths are in tokens, over the usable rows.
 struct DataSummary {
   std::size_t rows = 0;
   std::size_t skipped = 0;
@@ -37,11 +37,11 @@ struct DataSummary {
   std::size_t p90 = 0;
   std::size_t p99 = 0;
   std::size_t longest = 0;
-  /// Of the usable rows and their numbers, before the chat template, which may print today's date.
+  /// Covers the usable rows and their row numbers. Taken before the chat template, which may print today's date.
   std::uint64_t checksum = 0;
-  /// Of every column of the usable rows, whatever the files' format and the order of their keys.
+  /// Covers every column of the usable rows, whatever the files' format and the order of their keys.
   std::uint64_t columns_checksum = 0;
-  std::vector<std::string> formats;  ///< How the files were read, with a line for each way.
+  std::vector<std::string> formats;  ///< One line for each file format that was detected.
 };
 
 }  // namespace troupe

@@ -24,10 +24,11 @@ namespace {
 using Json = Row::Json;
 
 /// A row's content, before any template.
-struct Lesson {
-  Json prompt = Json::array();  ///< The start of `messages`, which is not learnt. Its last may be continued there.
+struct ExampleDraft {
+  /// The start of `messages`, which is not trained on. Its last message may be continued in `messages`.
+  Json prompt = Json::array();
   Json messages = Json::array();
-  std::set<std::size_t> unlearnt;  ///< Indices of the assistant's messages.
+  std::set<std::size_t> unlearnt;  ///< Indices of the assistant messages that are masked out of the loss.
   Json variables = Json::object();
   bool plain = false;  ///< The prompt and the completion are one message each, whose text is used as it is.
   bool continues = false;
@@ -41,7 +42,7 @@ bool is_filled(const Row& row, std::string_view key) {
   return value != nullptr && !value->is_null();
 }
 
-/// Such a column counts tokens of the tokenizer that made it, which Troupe cannot know.
+/// Refuses per-token mask columns: they depend on the tokenizer that made them, which Troupe cannot know.
 void check_no_token_masks(const Row& row) {
   for (const char* key : {"loss_mask", "completion_mask", "assistant_masks"}) {
     if (!is_filled(row, key)) continue;
@@ -52,7 +53,7 @@ void check_no_token_masks(const Row& row) {
   }
 }
 
-/// A column called `weight` may also hold kilograms, so there only 0 is taken to speak of the loss.
+/// A column called `weight` may also hold kilograms, so under that name only 0 is read as a loss weight.
 void check_row_weight(const Json& value, std::string_view key) {
   const Json weight =
       value.is_string() ? Json::parse(plain_name(value.get<std::string>()).substr(0, 24), nullptr, false) : value;
@@ -80,10 +81,10 @@ void check_alpaca_input(const Json& input, const Json& prompt) {
 }
 
 /// A `reasoning_content` column is the reasoning of the last turn.
-void add_reasoning(const Json& reasoning, const Lesson& lesson, Json& turns) {
+void add_reasoning(const Json& reasoning, const ExampleDraft& draft, Json& turns) {
   if (!reasoning.is_string() || is_said_in(turns, reasoning.get_ref<const std::string&>())) return;
   Json& last = turns.back();
-  if (lesson.plain || last["role"] != "assistant" || has_reasoning(last) ||
+  if (draft.plain || last["role"] != "assistant" || has_reasoning(last) ||
       last["content"].get_ref<const std::string&>().find("</think>") != std::string::npos) {
     throw InputError("the column 'reasoning_content' would not be learnt; put it in the answer, or rename it");
   }
@@ -106,40 +107,40 @@ Json history_messages(const Json& value) try {
   return Json::array();
 }
 
-/// The earlier answers are learnt too, as in LLaMA-Factory, so the prompt becomes one of the turns.
-void add_history(const Json& history, Lesson& lesson, Json& turns) {
+/// The earlier answers are trained on too, as in LLaMA-Factory, so the prompt becomes one of the turns.
+void add_history(const Json& history, ExampleDraft& draft, Json& turns) {
   const auto is_repeated = [&](const Json& entry) {
     const auto& text = entry["content"].get_ref<const std::string&>();
-    return is_said_in(lesson.prompt, text) || is_said_in(turns, text);
+    return is_said_in(draft.prompt, text) || is_said_in(turns, text);
   };
   if (std::ranges::all_of(history, is_repeated)) return;
   const auto is_answer = [](const Json& entry) { return entry["role"] == "assistant"; };
-  if (lesson.plain || std::ranges::any_of(lesson.prompt, is_answer)) {
+  if (draft.plain || std::ranges::any_of(draft.prompt, is_answer)) {
     throw InputError("the turns in the column 'history' would be lost; put them in the prompt, or rename it");
   }
-  turns.insert(turns.cbegin(), lesson.prompt.cbegin(), lesson.prompt.cend());
-  lesson.prompt.clear();
+  turns.insert(turns.cbegin(), draft.prompt.cbegin(), draft.prompt.cend());
+  draft.prompt.clear();
   turns.insert(turns.cbegin() + (turns[0]["role"] == "system" ? 1 : 0), history.cbegin(), history.cend());
 }
 
-/// Adds the messages that may be learnt. A prompt's final assistant message is continued, as in RL.
-void add_turns(Lesson& lesson, const Json& turns) {
-  lesson.messages = lesson.prompt;
-  Json& messages = lesson.messages;
-  lesson.continues = !messages.empty() && messages.back()["role"] == "assistant" &&
-                     !messages.back().contains("tool_calls") && turns[0]["role"] == "assistant";
+/// Adds the messages that may be trained on. A prompt's final assistant message is continued, as in RL.
+void add_turns(ExampleDraft& draft, const Json& turns) {
+  draft.messages = draft.prompt;
+  Json& messages = draft.messages;
+  draft.continues = !messages.empty() && messages.back()["role"] == "assistant" &&
+                    !messages.back().contains("tool_calls") && turns[0]["role"] == "assistant";
   Json begun = Json::object();
-  if (lesson.continues) {
+  if (draft.continues) {
     begun = messages.back();
     messages.erase(messages.size() - 1);
   }
   for (std::size_t index = 0; index < messages.size(); ++index) {
-    if (messages[index]["role"] == "assistant") lesson.unlearnt.insert(index);
+    if (messages[index]["role"] == "assistant") draft.unlearnt.insert(index);
   }
   for (const Json& turn : turns) {
     const std::optional<bool> marked = loss_mark(turn);
     if (turn["role"] != "assistant") {
-      // slime's and torchtune's marks only ever take a turn out, and stand on every message.
+      // slime's and torchtune's loss marks appear on every message and can only exclude one, so they are exempt.
       if (marked.value_or(false) && !turn.contains("step_loss_mask") && !turn.contains("masked")) {
         throw InputError(
             fmt::format("a message with the role '{}' has a weight or a loss mark of 1, but only the "
@@ -147,14 +148,14 @@ void add_turns(Lesson& lesson, const Json& turns) {
                         turn["role"].get<std::string>()));
       }
     } else if (!marked.value_or(true)) {
-      lesson.unlearnt.insert(messages.size());
+      draft.unlearnt.insert(messages.size());
     } else if (says_nothing(turn) && !has_reasoning(turn)) {
       throw InputError("what would be learnt is empty; fill it in or remove the row");
     }
     messages.push_back(turn);
   }
-  if (!lesson.continues) return;
-  Json& continued = messages[lesson.prompt.size() - 1];
+  if (!draft.continues) return;
+  Json& continued = messages[draft.prompt.size() - 1];
   continued["content"] = begun["content"].get<std::string>() + continued["content"].get<std::string>();
   for (const auto& [name, value] : begun.items()) continued.emplace(name, Json(value));
 }
@@ -174,12 +175,12 @@ std::string opening_of_thought(const TextCodec& codec, Json variables) {
   return opening_in(codec.render_chat(messages, variables)).empty() ? opening : "";
 }
 
-/// A turn as the model sampled it only closes the think block that the generation prompt opened.
-void reopen_thoughts(Lesson& lesson, const TextCodec& codec) {
-  for (Json& entry : lesson.messages) {
+/// Restores the `<think>` that a sampled turn lacks because the generation prompt opened the block.
+void reopen_thoughts(ExampleDraft& draft, const TextCodec& codec) {
+  for (Json& entry : draft.messages) {
     auto& text = entry["content"].get_ref<std::string&>();
     if (entry["role"] == "assistant" && text.find("</think>") < text.find("<think>")) {
-      text.insert(0, opening_of_thought(codec, lesson.variables));
+      text.insert(0, opening_of_thought(codec, draft.variables));
     }
   }
 }
@@ -189,11 +190,11 @@ class ExampleReader {
   ExampleReader(const DataSettings& settings, std::shared_ptr<const TextCodec> codec)
       : format_(settings, std::move(codec)), used_names_(names_in_use(settings)) {}
 
-  [[nodiscard]] Example read(const Row& row) const { return encode(lesson_of(row)); }
+  [[nodiscard]] Example read(const Row& row) const { return encode(draft_of(row)); }
 
-  [[nodiscard]] RowProblems check(const Row& row, std::size_t max_tokens) const {
-    const Lesson lesson = lesson_of(row);
-    const Example example = encode(lesson);
+  [[nodiscard]] RowInfo check(const Row& row, std::size_t max_tokens) const {
+    const ExampleDraft draft = draft_of(row);
+    const Example example = encode(draft);
     const std::size_t tokens = example.tokens.size();
     if (tokens > max_tokens) {
       throw InputError(fmt::format("the example has {} tokens, over the limit of {}; shorten it", tokens, max_tokens));
@@ -202,20 +203,20 @@ class ExampleReader {
       throw InputError(
           R"(nothing in it would be learnt; add a message whose role is "assistant", and whose weight is not 0)");
     }
-    if (!lesson.plain) check_nothing_left_out(format_.codec(), lesson.messages, lesson.variables, example.text);
+    if (!draft.plain) check_nothing_left_out(format_.codec(), draft.messages, draft.variables, example.text);
     check_latex_commands(example.text);
-    check_not_rounded(lesson.messages.back()["content"].get_ref<const std::string&>(), "answer");
-    bool learns_to_stop = !lesson.plain && !format_.codec().end_of_turn_text().empty();
+    check_not_rounded(draft.messages.back()["content"].get_ref<const std::string&>(), "answer");
+    bool learns_to_stop = !draft.plain && !format_.codec().end_of_turn_text().empty();
     for (std::size_t i = 0; i < tokens && !learns_to_stop; ++i) {
       learns_to_stop = example.mask[i] != 0 && std::ranges::count(format_.codec().stop_tokens(), example.tokens[i]) > 0;
     }
-    RowProblems diagnostics{.tokens = tokens, .identity = lesson.identity + format_.variables_identity(row)};
+    RowInfo info{.tokens = tokens, .identity = draft.identity + format_.variables_identity(row)};
     if (!learns_to_stop) {
-      diagnostics.warnings.emplace_back(
+      info.warnings.emplace_back(
           "no stop token is learnt, so the model will not learn to end its turn; make the chat template end the "
           "assistant's turn with one, inside any generation block");
     }
-    return diagnostics;
+    return info;
   }
 
  private:
@@ -239,74 +240,74 @@ class ExampleReader {
   }
 
   /// Applies the columns with which other trainers change what is learnt, unless the settings give them a meaning.
-  void apply_columns(const Row& row, Lesson& lesson, Json& turns) const {
+  void apply_columns(const Row& row, ExampleDraft& draft, Json& turns) const {
     for (const auto& [key, value] : row.fields().get_ref<const Json::object_t&>()) {
       const std::string name = plain_name(key);
       if (used_names_.contains(name)) continue;
       if (name == "weight" || name == "sample_weight" || name == "loss_weight") check_row_weight(value, name);
-      if (name == "reasoning_content") add_reasoning(value, lesson, turns);
-      if (name == "input" && used_names_.contains("instruction")) check_alpaca_input(value, lesson.prompt);
+      if (name == "reasoning_content") add_reasoning(value, draft, turns);
+      if (name == "input" && used_names_.contains("instruction")) check_alpaca_input(value, draft.prompt);
       if (name != "history") continue;
       const Json history = history_messages(value);
-      if (!lesson.plain) check_not_templated(format_.codec(), history);
-      add_history(history, lesson, turns);
+      if (!draft.plain) check_not_templated(format_.codec(), history);
+      add_history(history, draft, turns);
     }
   }
 
-  [[nodiscard]] Lesson lesson_of(const Row& row) const {
+  [[nodiscard]] ExampleDraft draft_of(const Row& row) const {
     const DataSettings& settings = format_.settings();
     const Form form = form_of(row);
-    Lesson lesson;
-    lesson.variables = format_.variables(row);
-    lesson.plain = !settings.chat_template || form == Form::text;
+    ExampleDraft draft;
+    draft.variables = format_.variables(row);
+    draft.plain = !settings.chat_template || form == Form::text;
     check_no_token_masks(row);
     Json turns = Json::array();
     if (form == Form::completion) {
       const Json& given = row.require(settings.completion_key, "data.completion_key");
       const Json completion = given.is_number() ? Json(row.text_of(settings.completion_key)) : given;
       const Json prompt = format_.given_prompt(row);
-      lesson.prompt = format_.messages(prompt, "user", "prompt", row);
-      format_.add_system_prompt(lesson.prompt, row);
-      if (lesson.plain) format_.check_plain_prompt(lesson.prompt[0]["content"].get_ref<const std::string&>(), row);
+      draft.prompt = format_.messages(prompt, "user", "prompt", row);
+      format_.add_system_prompt(draft.prompt, row);
+      if (draft.plain) format_.check_plain_prompt(draft.prompt[0]["content"].get_ref<const std::string&>(), row);
       turns = format_.messages(completion, "assistant", "completion", row);
-      lesson.identity = messages_identity(prompt, "user", settings, /*with_system_prompt=*/true) +
-                        messages_identity(completion, "assistant", settings, /*with_system_prompt=*/false);
+      draft.identity = messages_identity(prompt, "user", settings, /*with_system_prompt=*/true) +
+                       messages_identity(completion, "assistant", settings, /*with_system_prompt=*/false);
     } else if (form == Form::chat) {
       const bool share_gpt = settings.messages_key == "messages" && !is_filled(row, "messages");
       const Json& chat = row.require(share_gpt ? "conversations" : settings.messages_key, "data.messages_key");
       turns = format_.messages(chat, "user", "chat", row);
       format_.add_system_prompt(turns, row);
-      lesson.identity = "[]" + messages_identity(chat, "user", settings, /*with_system_prompt=*/true);
+      draft.identity = "[]" + messages_identity(chat, "user", settings, /*with_system_prompt=*/true);
     } else {
       turns.push_back({{"role", "assistant"}, {"content", row.text_of("text")}});
       check_only_text(row, turns);
-      lesson.identity = "[]" + turns.dump();
+      draft.identity = "[]" + turns.dump();
     }
-    apply_columns(row, lesson, turns);
-    add_turns(lesson, turns);
-    if (!lesson.plain) reopen_thoughts(lesson, format_.codec());
-    return lesson;
+    apply_columns(row, draft, turns);
+    add_turns(draft, turns);
+    if (!draft.plain) reopen_thoughts(draft, format_.codec());
+    return draft;
   }
 
-  [[nodiscard]] Example encode(const Lesson& lesson) const {
+  [[nodiscard]] Example encode(const ExampleDraft& draft) const {
     const TextCodec& codec = format_.codec();
     Example example;
     EncodedText prompt;
-    if (lesson.plain) {
-      if (!lesson.prompt.empty()) {
-        prompt.text = lesson.prompt[0]["content"].get<std::string>();
+    if (draft.plain) {
+      if (!draft.prompt.empty()) {
+        prompt.text = draft.prompt[0]["content"].get<std::string>();
         prompt.tokens = format_.encode_plain(prompt.text);
       }
-      example.text = prompt.text + lesson.messages.back()["content"].get_ref<const std::string&>();
+      example.text = prompt.text + draft.messages.back()["content"].get_ref<const std::string&>();
       if (!example.text.ends_with(codec.end_of_text())) example.text += codec.end_of_text();
       example.tokens = format_.encode_plain(example.text);
-      example.mask.assign(example.tokens.size(), lesson.unlearnt.empty() ? 1 : 0);
+      example.mask.assign(example.tokens.size(), draft.unlearnt.empty() ? 1 : 0);
     } else {
-      if (!lesson.prompt.empty() && (lesson.continues || lesson.prompt.back()["role"] != "assistant")) {
-        prompt = codec.encode_prompt(lesson.prompt, lesson.variables);
+      if (!draft.prompt.empty() && (draft.continues || draft.prompt.back()["role"] != "assistant")) {
+        prompt = codec.encode_prompt(draft.prompt, draft.variables);
       }
-      MaskedChat chat = codec.encode_chat(lesson.messages, lesson.variables, lesson.unlearnt);
-      if (lesson.continues && !chat.text.starts_with(prompt.text)) {
+      MaskedChat chat = codec.encode_chat(draft.messages, draft.variables, draft.unlearnt);
+      if (draft.continues && !chat.text.starts_with(prompt.text)) {
         throw InputError(
             "the chat template prints the prompt's final assistant message differently once it is "
             "continued; move it into the completion");

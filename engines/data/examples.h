@@ -17,7 +17,7 @@ class TextCodec;
 struct Example {
   std::string text;  ///< As the model sees it.
   std::vector<Token> tokens;
-  /// 1 for each token that is learnt. The first is always 0, as nothing predicts it, and at least one is 1.
+  /// The loss mask: 1 for each trained token. The first is always 0, as nothing predicts it, and at least one is 1.
   std::vector<std::uint8_t> mask;
   std::size_t row = 0;  ///< From 0 in the data, skipped rows included.
 };

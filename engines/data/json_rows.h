@@ -5,8 +5,8 @@
 
 namespace troupe {
 
-/// Visits the rows of JSON Lines, of a JSON array, or of indented objects one after another. It only cuts them apart.
-/// Returns the name of the form that it found.
+/// Visits the rows of JSON Lines, of a JSON array, or of indented objects one after another. It splits rows without
+/// parsing them. Returns the name of the format that it found.
 const char* read_json_rows(TextStream& text, const RowVisitor& visit);
 
 }  // namespace troupe

@@ -18,7 +18,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// From what stands at the byte `at`, where parsing stopped.
+/// Suggests a fix from the text at byte `at`, where parsing stopped.
 const char* remedy_at(std::string_view json, std::size_t at) {
   const std::string_view culprit = json.substr(at);
   const std::string_view before = json.substr(0, at);
@@ -36,7 +36,7 @@ const char* remedy_at(std::string_view json, std::size_t at) {
 }
 
 std::string explain(const Json::parse_error& error, std::string_view json) {
-  // The library's text starts with its own code and line count, and ends by quoting all that it read.
+  // nlohmann::json's message starts with its own error code and line number, and ends by quoting all that it read.
   std::string_view reason = error.what();
   reason = reason.substr(0, reason.find("; last read"));
   const std::size_t dash = reason.find(" - ");

@@ -13,7 +13,7 @@ void append_json_string(std::string& json, std::string_view text);
 /// Parses within the limits on a row. NaN and Infinity, which Python writes, are null. Throws InputError.
 nlohmann::ordered_json parse_json(std::string_view json);
 
-/// The same, with each number as a string of its own spelling.
+/// The same, with each number kept as a string of its original digits.
 nlohmann::ordered_json parse_json_as_spelt(std::string_view json);
 
 /// The same, with only the integers beyond 64 bits as strings.

@@ -8,13 +8,13 @@
 
 namespace troupe {
 
-/// Without the white space, no-break spaces and byte-order marks around it.
+/// `text` without the white space, no-break spaces and byte-order marks around it.
 std::string_view unpadded(std::string_view text);
 
 /// Trimmed and in lower case, with `_` for each space: "Ground Truth " gives "ground_truth".
 std::string plain_name(std::string_view name);
 
-/// Whether two keys or column names have one plain name.
+/// Whether two keys or column names have the same `plain_name`.
 bool same_name(std::string_view first, std::string_view second);
 
 /// "image", "video" or "audio" if a column of this plain name may hold one, as `decoded_image` may. Otherwise empty.

@@ -33,7 +33,7 @@ class PromptReader {
             .columns = other_columns(row)};
   }
 
-  [[nodiscard]] RowProblems check(const Row& row, std::size_t max_tokens) const {
+  [[nodiscard]] RowInfo check(const Row& row, std::size_t max_tokens) const {
     const Json given = format_.given_prompt(row);
     const PromptFormat::MadePrompt made = format_.make(given, row);
     const std::size_t tokens = made.tokens.size();
@@ -51,7 +51,7 @@ class PromptReader {
   }
 
  private:
-  /// An object that holds the label among other fields stays whole.
+  /// The row without its prompt and label, as JSON. An object that holds the label among other fields stays whole.
   [[nodiscard]] std::string other_columns(const Row& row) const {
     const DataSettings& settings = format_.settings();
     const Json* prompt = settings.prompt_template ? nullptr : row.find(settings.prompt_key);
@@ -108,20 +108,20 @@ LoadedPrompts load_prompts(const DataSource& source, const DataSettings& setting
   PromptReader reader(settings, std::move(codec));
   std::mutex reward_mutex;
   CheckedRows checked = check_rows(source, settings, [&](const Row& row) {
-    RowProblems diagnostics = reader.check(row, limits.max_prompt_tokens);
+    RowInfo info = reader.check(row, limits.max_prompt_tokens);
     for (const std::string& column : limits.needed_columns) {
       if (row.fields().contains(column)) continue;
       throw InputError(
           fmt::format("no key '{}', which the reward or the environment reads; add it to the row's keys: {}", column,
                       row.key_list()));
     }
-    if (!limits.label_problem) return diagnostics;
+    if (!limits.label_problem) return info;
     const std::string label = required_label(row, settings.label_key);
     const std::scoped_lock lock(reward_mutex);
     if (const std::optional<std::string> problem = limits.label_problem(label)) {
       throw InputError(fmt::format("label {}: {}", excerpt(label), *problem));
     }
-    return diagnostics;
+    return info;
   });
   return {.prompts = std::make_shared<StoredPrompts>(std::move(reader), std::move(checked.rows)),
           .warnings = std::move(checked.warnings),

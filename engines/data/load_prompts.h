@@ -15,12 +15,13 @@ namespace troupe {
 
 class TextCodec;
 
-/// What the model and the reward ask of every row.
+/// What the model and the reward require of every row.
 struct PromptLimits {
   std::size_t max_prompt_tokens = std::numeric_limits<std::size_t>::max();
   /// Reward::label_problem. Leave it empty if the reward needs no label; a row may then go without one.
   std::function<std::optional<std::string>(const std::string& label)> label_problem;
-  std::vector<std::string> needed_columns;  ///< That the reward or the environment reads, so no row may lack them.
+  /// Columns that the reward or the environment reads, so every row needs them.
+  std::vector<std::string> needed_columns;
 };
 
 struct LoadedPrompts {

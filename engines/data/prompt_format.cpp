@@ -51,7 +51,7 @@ Json with_row_variables(Json variables, const std::string& tools_key, const Row&
   return variables;
 }
 
-/// Templates compare a flag with `false`, which neither 0 nor a table's text equals.
+/// Converts to a real boolean: templates compare the flag with `false`, which equals neither 0 nor a CSV cell's text.
 bool thinking_flag(const Json& value) {
   const std::string word = plain_name(value.is_string() ? value.get<std::string>() : value.dump());
   if (word == "true" || word == "yes" || word == "on" || word == "1" || word == "1.0") return true;

@@ -41,25 +41,25 @@ class PromptFormat {
   /// Text or messages as the model sees them, with the system prompt, the tools and the variables of their row.
   [[nodiscard]] MadePrompt make(const Json& prompt, const Row& row) const;
 
-  /// The same for the messages with which an environment replaces a prompt, whose Prompt::columns these are.
+  /// The same for the messages with which an environment replaces a prompt. `columns` is that prompt's Prompt::columns.
   [[nodiscard]] MadePrompt make_opening(const Json& prompt, const std::string& columns) const;
 
   /// The tokens that `make` gives, even for a chat that would be a bad row.
   [[nodiscard]] std::vector<Token> preview(const Json& prompt, const Row& row) const;
 
-  /// `value` as checked messages, where text is one message from `role`. `name` says in errors what it is.
+  /// `value` as checked messages, where text is one message from `role`. `name` names the value in errors.
   [[nodiscard]] Json messages(const Json& value, const char* role, std::string_view name, const Row& row) const;
 
-  /// The row's own system prompt goes before the config's.
+  /// The row's own system prompt takes precedence over the config's.
   void add_system_prompt(Json& messages, const Row& row) const;
 
-  /// The chat template's variables: the config's, under the row's own, and the row's tools.
+  /// The chat template's variables: the config's, overridden by the row's own, and the row's tools.
   [[nodiscard]] Json variables(const Row& row) const;
 
   /// What the variables add to DataSummary::checksum.
   [[nodiscard]] std::string variables_identity(const Row& row) const;
 
-  /// With the tokenizer's special tokens, but no second BOS for a text that starts with one.
+  /// Encodes with the tokenizer's special tokens, but adds no second BOS to a text that starts with one.
   [[nodiscard]] std::vector<Token> encode_plain(std::string_view text) const;
 
   /// Without a chat template, only the prompt's own text can tell the model of the row's tools.
@@ -74,7 +74,7 @@ class PromptFormat {
   DataSettings settings_;
   std::shared_ptr<const TextCodec> codec_;
   std::shared_ptr<const jinja::Template> prompt_template_;
-  std::set<std::string> used_names_;  ///< Columns that the settings give a meaning, whatever their names suggest.
+  std::set<std::string> used_names_;  ///< Columns that the settings read, so their names imply nothing else.
   Json variables_;
 };
 

@@ -24,7 +24,7 @@ std::uint64_t feistel(std::uint64_t value, unsigned half_bits, std::uint64_t key
 std::uint64_t permute(std::uint64_t index, std::uint64_t size, std::uint64_t key) {
   constexpr unsigned min_half_bits = 3;  // Narrower halves mix poorly.
   const unsigned half_bits = std::max(min_half_bits, static_cast<unsigned>(std::bit_width(size) + 1) / 2);
-  // Following the cycle until it comes back into range is a permutation of the range.
+  // Cycle walking: repeating the permutation until the index is in range gives a permutation of the range.
   index = feistel(index, half_bits, key);
   while (index >= size) index = feistel(index, half_bits, key);
   return index;

@@ -12,7 +12,7 @@ struct Prompt {
   std::string text;  ///< As the model sees it, after any chat template.
   std::vector<Token> tokens;
   std::string label;
-  std::size_t row = 0;   ///< From 0 in the data file. It runs ahead of the prompt's index once rows are skipped.
+  std::size_t row = 0;   ///< From 0 in the data file. It exceeds the prompt's index once rows are skipped.
   std::string messages;  ///< Before any template, as a JSON list of chat messages.
   std::string columns;   ///< The row's other fields, as a JSON object; empty if it has none.
 };

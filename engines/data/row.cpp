@@ -37,7 +37,7 @@ const Json* child(const Json& parent, std::string_view name) {
   return is_index && parent.is_array() && index < parent.size() ? &parent[index] : nullptr;
 }
 
-/// A name that itself holds dots goes before a path.
+/// A key whose own name has dots takes precedence over a nested path.
 const Json* descend(const Json& parent, std::string_view key) {
   if (const Json* whole = child(parent, key)) return whole;
   const std::size_t dot = key.find('.');

@@ -18,10 +18,10 @@ class Row {
 
   [[nodiscard]] const Json& fields() const { return fields_; }
 
-  /// The same, but that an integer beyond 64 bits is the text of its digits, and not the nearest float.
+  /// The same, except that an integer beyond 64 bits is a string of its digits, and not the nearest float.
   [[nodiscard]] const Json& exact_fields() const { return exact_fields_ ? *exact_fields_ : fields_; }
 
-  /// Null if absent. Dots reach into objects and lists, and case counts only between keys that differ in nothing else.
+  /// Null if absent. Dots reach into objects and lists. Case matters only if two keys differ in nothing else.
   [[nodiscard]] const Json* find(std::string_view key) const;
 
   /// `setting` is the config's name for the key.
@@ -30,7 +30,7 @@ class Row {
   /// The field at `key` as text: a number as the file spells it, so that no digit is lost, and a list as JSON.
   [[nodiscard]] std::string text_of(const std::string& key) const;
 
-  /// For messages.
+  /// The row's keys, for error messages.
   [[nodiscard]] std::string key_list() const;
 
  private:

@@ -36,7 +36,7 @@ std::size_t thread_count() {
 struct PendingRow {
   const DataFile* file;
   RawRow raw;
-  RowProblems diagnostics;
+  RowInfo info;
   std::uint64_t columns_checksum = 0;
 
   [[nodiscard]] std::string place() const { return place_in(file->name); }
@@ -47,7 +47,7 @@ struct PendingRow {
   }
 };
 
-/// The first causes of bad rows. Each is said once, with the first rows that share it.
+/// The first few causes of bad rows. Each is reported once, with the first rows that have it.
 class Complaints {
  public:
   void add(const PendingRow& row) {
@@ -168,7 +168,7 @@ class RowChecker {
       try {
         if (!row.raw.trouble.empty()) continue;
         const Row parsed(row.raw.json);
-        row.diagnostics = check_(parsed);
+        row.info = check_(parsed);
         row.columns_checksum = columns_checksum(parsed.exact_fields());
       } catch (const jinja::LimitError& error) {
         throw jinja::LimitError(fmt::format("{}: {}; no more rows are tried", row.place(), error.what()));
@@ -192,13 +192,13 @@ class RowChecker {
       complaints_.add(row);
       return;
     }
-    const std::string& identity = row.diagnostics.identity;
+    const std::string& identity = row.info.identity;
     checksum_ = XXH3_64bits_withSeed(identity.data(), identity.size(), checksum_ + rows());
     columns_checksum_ =
         XXH3_64bits_withSeed(&row.columns_checksum, sizeof row.columns_checksum, columns_checksum_ + rows());
     store_->add(rows(), row.raw.json);
-    ++lengths_[row.diagnostics.tokens];
-    for (const std::string_view warning : row.diagnostics.warnings) {
+    ++lengths_[row.info.tokens];
+    for (const std::string_view warning : row.info.warnings) {
       if (WarnedRows& warned = warned_[warning]; warned.count++ == 0) warned.first = row.place();
     }
   }
@@ -240,7 +240,7 @@ class RowChecker {
   Complaints complaints_;
   std::map<std::string_view, WarnedRows> warned_;
   std::deque<std::future<Batch>> running_;
-  Workers workers_;  ///< Last, so that its threads end before anything else does.
+  Workers workers_;  ///< Declared last, so that its threads stop before other members are destroyed.
 };
 
 }  // namespace
@@ -254,7 +254,7 @@ CheckedRows check_rows(const DataSource& source, const DataSettings& settings, c
       const std::string format = read_data_file(file, settings, [&](RawRow row) { checker.add(file, std::move(row)); });
       if (!format.empty()) names_by_format[format].push_back(file.name);
     } catch (const jinja::LimitError&) {
-      throw;  // It names its row, which may lie in an earlier file.
+      throw;  // The error already names its row, which may be in an earlier file.
     } catch (const InputError& error) {
       throw InputError(file.name + ": " + error.what());
     }

@@ -15,15 +15,15 @@ namespace troupe {
 
 class Row;
 
-/// What a check learnt about a usable row.
-struct RowProblems {
+/// The result of checking a usable row.
+struct RowInfo {
   std::size_t tokens = 0;
-  std::string identity;                    ///< What would make it another row if it changed.
-  std::vector<std::string_view> warnings;  ///< Constant texts.
+  std::string identity;                    ///< The row's contribution to DataSummary::checksum.
+  std::vector<std::string_view> warnings;  ///< Views of string constants.
 };
 
 /// Throws InputError for a bad row. It is called on several threads at once.
-using RowCheck = std::function<RowProblems(const Row&)>;
+using RowCheck = std::function<RowInfo(const Row&)>;
 
 struct CheckedRows {
   std::shared_ptr<const RowStore> rows;  ///< Never empty.

@@ -36,7 +36,7 @@ class RowStore {
   std::vector<Entry> entries_;
   int file_ = -1;
   std::uint64_t spilled_ = 0;
-  std::string recent_;  ///< What follows the file's bytes.
+  std::string recent_;  ///< The rows not yet spilled to the file.
 };
 
 }  // namespace troupe

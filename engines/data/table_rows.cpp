@@ -131,9 +131,9 @@ std::string_view without_comment_mark(std::string_view cell, const std::set<std:
   return cell.starts_with("# ") && wanted.contains(plain_name(cell.substr(2))) ? cell.substr(2) : cell;
 }
 
-/// The header is the first line that names a column in use, so no row below it can be taken for it. A comment is the
-/// header only if it names more of them. Failing both, it is the first line with several cells, whose names the
-/// complaint about the missing key then lists.
+/// The header is the first line that names a column in use, so no data row below it can be mistaken for it. A comment
+/// line is the header only if it names more such columns. Failing both, the header is the first line with several
+/// cells, whose names the missing-key error then lists.
 Layout find_layout(const std::string& sample, char usual_separator, const std::set<std::string>& wanted) {
   const auto wanted_cells = [&](const Record& record) {
     return std::ranges::count_if(record.cells, [&](const std::string& cell) {
@@ -211,7 +211,7 @@ std::vector<std::string> column_names(const Record& header) {
   return names;
 }
 
-/// Semicolons show a locale that has one. Tabs show none, so there 1,234 is taken to have thousands.
+/// Semicolon separators imply a locale with decimal commas. Tabs do not, so there 1,234 has a thousands separator.
 bool has_decimal_comma(const std::string& cell, char separator) {
   static const Regex number(R"(^\s*[-+]?\d[\d.\h]*,\d+\s*$)");
   static const Regex thousands(R"(^\s*[-+]?[1-9]\d{0,2},\d{3}\s*$)");
@@ -219,7 +219,7 @@ bool has_decimal_comma(const std::string& cell, char separator) {
   return separator == ';' || !thousands.search(cell);
 }
 
-/// For a table's last record.
+/// Whether a table's last record is a spreadsheet's row of totals.
 bool is_row_of_totals(const Record& record) {
   static const Regex number(R"(^\s*[-+]?\d[\d.,\h]*$)");
   const auto is_title = [](const std::string& cell) {

@@ -21,7 +21,7 @@ using namespace std::string_view_literals;
 
 constexpr unsigned piece_bytes = 1U << 18U;
 constexpr std::size_t max_utf16_bytes = 1U << 30U;
-/// Text shrinks about fourfold, and a file of one repeated row some hundredfold.
+/// A guard against gzip bombs. Text compresses about fourfold, and a file of one repeated row some hundredfold.
 constexpr z_off_t max_inflation = 500;
 constexpr z_off_t inflated_freely = 256 << 20;
 

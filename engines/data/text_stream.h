@@ -10,7 +10,7 @@ namespace troupe {
 /// Reads text a piece at a time, as UTF-8 without a byte-order mark. Calls throw InputError, without the file's name.
 class TextStream {
  public:
-  /// Gives the next bytes, and none at the end.
+  /// Returns the next bytes, or an empty string at the end.
   using Source = std::function<std::string()>;
   static constexpr int end = -1;
 
@@ -33,10 +33,10 @@ class TextStream {
     return byte;
   }
 
-  /// Takes some of the bytes before the line's end, and none if that comes next. They last until the next call.
+  /// Takes some bytes of the current line, or none at its end. The view is valid until the next call.
   std::string_view take_within_line();
 
-  /// Of the next byte, from 1.
+  /// The line number of the next byte, from 1.
   [[nodiscard]] std::size_t line() const { return line_; }
 
  private:

@@ -66,7 +66,7 @@ class PocketCalculator final : public Environment {
   }
 
  private:
-  /// Of the longest run of words at the end of `text` that is arithmetic.
+  /// The value of the longest run of words at the end of `text` that is arithmetic.
   static std::optional<double> value_at_end(std::string_view text) {
     text.remove_prefix(text.find_last_not_of(arithmetic_characters) + 1);
     if (text.size() > max_arithmetic_length) return std::nullopt;

@@ -19,7 +19,7 @@ struct EpisodeStart {
   std::uint32_t seed = 0;  ///< The same for all the episodes of a group, so that they can be set the same task.
   std::int64_t sample = 0;
   std::int64_t max_turns = 0;
-  std::optional<std::string> state;  ///< A step's, if the episode goes on from a checkpoint.
+  std::optional<std::string> state;  ///< A saved EnvironmentStep::state, when resuming from a checkpoint.
 };
 
 struct Opening {
@@ -41,7 +41,7 @@ struct EnvironmentStep {
   std::optional<bool> correct;            ///< For accuracy and pass@k.
   std::map<std::string, double> metrics;  ///< Each name's last value in an episode is logged as episode/NAME.
   std::optional<std::string> state;       ///< In UTF-8. Without it, the episode starts again after a checkpoint.
-  bool abstains = false;  ///< On an episode's last step: the episode has no reward, and is not learnt from.
+  bool abstains = false;  ///< On an episode's last step: the episode has no reward, and is not trained on.
 };
 
 /// Poses a task and answers the model's turns: text in, text out. An instance serves one episode at a time, from `init`
@@ -59,7 +59,7 @@ class Environment {
 
   virtual void close() {}
 
-  /// Those of a row's other fields that it cannot do without, so that a row which lacks one is named before step 1.
+  /// The columns that the environment requires, so that a row which lacks one is reported before step 1.
   [[nodiscard]] virtual std::vector<std::string> needed_columns() { return {}; }
 };
 

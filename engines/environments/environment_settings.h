@@ -16,17 +16,17 @@ enum class ObservationForm : std::uint8_t { messages, text };
 struct EnvironmentSettings {
   std::string kind = "none";
   std::vector<std::string> command;  ///< For `command`: a program and its arguments.
-  std::string folder;                ///< Where it runs.
-  double timeout_seconds = 60.0;     ///< Of each call to it.
+  std::string folder;                ///< The command's working directory.
+  double timeout_seconds = 60.0;     ///< For each call to the command.
   Options options;
 
   std::int64_t max_turns = 8;
   std::optional<std::int32_t> max_turn_tokens;
-  std::optional<ObservationForm> observations;  ///< Left out, they are messages if prompts have a chat template.
+  std::optional<ObservationForm> observations;  ///< By default, messages if prompts have a chat template.
   std::optional<bool> use_reward;
   std::optional<std::int64_t> concurrency;  ///< Episodes under way at once.
   std::int64_t retries = 2;                 ///< How often an episode starts again after its environment failed.
-  std::optional<double> failure_reward;     ///< For an episode that still fails. Left out, see `abstain_on_failure`.
+  std::optional<double> failure_reward;     ///< For an episode that still fails. If unset, see `abstain_on_failure`.
   bool abstain_on_failure = false;          ///< Without this or a `failure_reward`, such an episode ends the run.
   /// The command's scripts and their local modules as they were at the launch, by absolute path.
   std::map<std::string, std::string> scripts;

@@ -15,12 +15,12 @@ struct Episode {
   std::string prompt;  ///< As the environment opened it.
   std::vector<Token> prompt_ids;
   Response response;
-  Score score;  ///< The environment's, so far.
+  Score score;  ///< The environment's score so far.
 
-  std::int64_t turns = 0;            ///< That the environment has answered.
-  std::int64_t turn_start = 0;       ///< Where in `response` the turn after those begins.
-  std::optional<std::string> state;  ///< The environment's, after them.
-  std::string last_turn;             ///< The text of the last of them.
+  std::int64_t turns = 0;            ///< The number of turns that the environment has answered.
+  std::int64_t turn_start = 0;       ///< Where in `response` the next turn begins.
+  std::optional<std::string> state;  ///< The environment's state after the answered turns.
+  std::string last_turn;             ///< The text of the last answered turn.
   bool done = false;
 };
 

@@ -50,7 +50,7 @@ bool starts_in_thought(const Episode& episode, const EpisodeRules& rules) {
   return opened != std::string::npos && before.find("</think>", opened) == std::string::npos;
 }
 
-/// Without the stop token that may end them.
+/// The text of `tokens`, without a final stop token.
 std::string text_of(std::span<const Token> tokens, Finish finish, const TextCodec& text) {
   const bool stopped = finish == Finish::stop && std::ranges::count(text.stop_tokens(), tokens.back()) > 0;
   return stopped ? text.spell(tokens.first(tokens.size() - 1)) : text.spell_turn(tokens);

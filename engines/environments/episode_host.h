@@ -21,19 +21,19 @@ struct EpisodeRules {
   EnvironmentSettings environment;
   DataSettings data;
   std::shared_ptr<const TextCodec> text;
-  std::int64_t context = 0;  ///< The model's, in tokens.
+  std::int64_t context = 0;  ///< The model's context length, in tokens.
 };
 
-/// Stands between an environment's text and the model's tokens, for one episode at a time. Calls block for as long as
-/// the environment does. After one that throws, the next episode has a new environment.
+/// Converts between an environment's text and the model's tokens, for one episode at a time. Calls block for as long as
+/// the environment does. After a call that throws, the next episode gets a new environment.
 class EpisodeHost {
  public:
   explicit EpisodeHost(std::shared_ptr<const EpisodeRules> rules) : rules_(std::move(rules)) {}
 
-  /// Goes on with `saved` if the environment can, and else starts afresh. Observations count in `max_new_tokens`.
+  /// Resumes `saved` if the environment can, and otherwise starts afresh. Observations count towards `max_new_tokens`.
   Episode open(const Prompt& prompt, EpisodeStart start, std::int32_t max_new_tokens, Episode saved = {});
 
-  /// Where the episode's next turn must end: after one of these texts, or when its response is so long.
+  /// The episode's next turn ends after one of the `stop` strings, or when the response has `turn_limit` tokens.
   [[nodiscard]] const std::vector<std::string>& stop() const { return stop_; }
   [[nodiscard]] std::int32_t turn_limit(const Episode& episode) const;
 
@@ -47,7 +47,7 @@ class EpisodeHost {
 
   std::shared_ptr<const EpisodeRules> rules_;
   std::shared_ptr<Environment> environment_;
-  std::string columns_;  ///< They may hold the chat template's variables.
+  std::string columns_;  ///< The row's columns, which may hold the chat template's variables.
   std::vector<std::string> stop_;
   std::int64_t limit_ = 0;
 };
@@ -55,7 +55,7 @@ class EpisodeHost {
 /// Ends an episode whose environment could not answer its last turn. Without a `reward`, it abstains.
 void end_in_failure(Episode& episode, std::optional<double> reward, const std::string& cause, const TextCodec& text);
 
-/// What the environment gave, and the reward's score of the last turn. If that abstains, so does the episode.
+/// Adds the reward's score of the last turn to the environment's score. If the reward abstains, so does the episode.
 Score add_last_turn_score(Score episode, const Score& last_turn);
 
 }  // namespace troupe

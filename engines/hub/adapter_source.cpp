@@ -54,7 +54,7 @@ std::string base_revision(const ModelSource& source) {
 
 ModelSource on_base(ModelSource adapter, ModelSource base) {
   const bool own_tokenizer = adapter.files.contains("tokenizer.json");
-  adapter.files.erase("config.json");  // Only the base's describes the base's weights.
+  adapter.files.erase("config.json");  // Only the base's config describes the base's weights.
   for (auto& [name, content] : base.files) {
     const bool of_model = name == "config.json" || name == "generation_config.json";
     if (of_model || !own_tokenizer) adapter.files.try_emplace(name, std::move(content));

@@ -15,7 +15,7 @@ inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
 
 bool has_adapter(const ModelSource& source);
 
-/// None also while the base has not been downloaded.
+/// Nullopt if there is no adapter, or if the base's weights have not been downloaded.
 std::optional<std::filesystem::path> adapter_weights(const ModelSource& source);
 
 std::vector<std::filesystem::path> base_weights(const ModelSource& source);
@@ -24,10 +24,10 @@ std::vector<std::filesystem::path> base_weights(const ModelSource& source);
 /// InputError.
 std::string base_name(const ModelSource& source);
 
-/// The commit of that model, once it has been opened from the hub, else what an adapter's config names, if anything.
+/// The base model's commit once it has been opened from the hub, and otherwise any revision in the adapter's config.
 std::string base_revision(const ModelSource& source);
 
-/// Joins an adapter's own files to its base's. Its tokenizer and template, if it has them, go first.
+/// Merges an adapter's files with its base's. The adapter's tokenizer and template, if any, take precedence.
 ModelSource on_base(ModelSource adapter, ModelSource base);
 
 }  // namespace troupe

@@ -4,8 +4,8 @@
 
 namespace troupe {
 
-/// The file of certificates that the environment names. Else the system's if libcurl has lost its own, as it has once
-/// it is moved, like the archive's. Else empty.
+/// The CA bundle that the environment names. Otherwise the system's, if libcurl's built-in path is missing, as it is
+/// when libcurl has been relocated into the release archive. Otherwise empty.
 std::string certificate_bundle();
 
 /// Makes a libcurl handle trust `certificate_bundle`, and SSL_CERT_DIR.

@@ -15,7 +15,8 @@ bool is_licence(const std::string& file) {
   return file.starts_with("LICENSE") || file.starts_with("NOTICE") || file.starts_with("USE_POLICY");
 }
 
-/// Adds the modules of `auto_map`'s classes, each written MODULE.CLASS. OWNER/NAME--MODULE.CLASS lies elsewhere.
+/// Adds the modules of `auto_map`'s classes, each written MODULE.CLASS. OWNER/NAME--MODULE.CLASS is another
+/// repository's.
 void add_named_modules(const nlohmann::json& classes, std::vector<std::string>& modules) {
   const auto add = [&](const nlohmann::json& name) {
     if (!name.is_string()) return;
@@ -27,7 +28,7 @@ void add_named_modules(const nlohmann::json& classes, std::vector<std::string>& 
   }
 }
 
-/// Adds those of `from .MODULE import NAME` and `from . import MODULE`.
+/// Adds the modules named by `from .MODULE import NAME` and `from . import MODULE`.
 void add_imported_modules(const std::string& code, std::vector<std::string>& modules) {
   std::istringstream lines(code);
   for (std::string line; std::getline(lines, line);) {
@@ -74,7 +75,7 @@ bool is_tokenizer_companion(const std::string& file) {
 std::map<std::string, std::string> read_companions(ModelFolder& folder,
                                                    const std::map<std::string, std::string>& files) {
   std::vector<std::string> names = folder.list();
-  names.emplace_back("tokenizer.model");  // For a mirror that lists nothing.
+  names.emplace_back("tokenizer.model");  // A mirror may not list its files.
   std::map<std::string, std::string> companions;
   for (const std::string& name : names) {
     const bool wanted = is_tokenizer_companion(name) || (is_licence(name) && is_plain_name(name));

@@ -9,7 +9,7 @@ namespace troupe {
 
 inline constexpr const char* named_templates_folder = "additional_chat_templates";
 
-/// Reads a model's ModelSource::companions. `files` are its own.
+/// Reads a model's ModelSource::companions. `files` is its ModelSource::files.
 std::map<std::string, std::string> read_companions(ModelFolder& folder,
                                                    const std::map<std::string, std::string>& files);
 

@@ -17,7 +17,8 @@ constexpr mode_t group_writable = 0664;
 constexpr std::chrono::milliseconds poll_interval{50};
 constexpr int polls_before_notice = 40;
 
-/// -1 if someone else holds the lock. Where the file system has no locks, it counts as taken.
+/// Returns the locked descriptor, or -1 if another process has the lock. Always succeeds on a file system without
+/// locks.
 int try_lock(const std::filesystem::path& path) {
   const int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, group_writable);
   if (descriptor < 0) throw std::system_error(errno, std::generic_category(), path.string());

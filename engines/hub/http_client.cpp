@@ -114,7 +114,7 @@ void HttpClient::prepare(const std::string& url, std::chrono::seconds timeout) {
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, seconds);
   trust_certificates(curl);
   if (!settings_.token.empty()) {
-    // libcurl withholds it from a redirect to another host, port or scheme.
+    // libcurl withholds a bearer token from a redirect to another host, port or scheme.
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, settings_.token.c_str());
   }

@@ -14,7 +14,7 @@ namespace troupe {
 
 struct HttpReply {
   long status = 0;
-  /// By lower-case name. The hub's own (`x-...`) outlast a redirect.
+  /// By lower-case name. The hub's own headers (`x-...`) are kept across a redirect.
   std::map<std::string, std::string> headers;
   std::string failure;  ///< Why the exchange broke off; empty if it did not.
   std::chrono::seconds retry_after{0};

@@ -82,7 +82,7 @@ bool HubCache::known_absent(const std::string& commit, const std::string& file) 
 }
 
 void HubCache::note_absent(const std::string& commit, const std::string& file) const {
-  // The note only saves a request, so a read-only cache may go without it.
+  // The `.no_exist` marker only saves a request, so a read-only cache can do without it.
   std::error_code ignored;
   const fs::path path = folder_ / ".no_exist" / commit / file;
   fs::create_directories(path.parent_path(), ignored);

@@ -18,7 +18,7 @@ class HubCache {
   [[nodiscard]] std::optional<std::string> commit_of(const std::string& revision) const;
   void set_commit(const std::string& revision, const std::string& commit) const;
 
-  /// A snapshot cannot tell whether it is whole, so the hub's list is kept beside it. Throws HubError.
+  /// A snapshot does not show whether it is complete, so the hub's file list is kept beside it. Throws HubError.
   [[nodiscard]] std::optional<Listing> listing(const std::string& revision) const;
   void save_listing(const std::string& revision, const Listing& listed) const;
 

@@ -25,7 +25,7 @@ bool may_pass(const HttpReply& reply) {
 /// The hub counts requests in windows of five minutes.
 constexpr std::chrono::seconds longest_wait = std::chrono::minutes(10);
 
-/// How long the hub asks us to stay away: in `RateLimit: "resolvers";r=0;t=55`, or else in Retry-After.
+/// How long the hub asks a client to wait: from `RateLimit: "resolvers";r=0;t=55`, or else from Retry-After.
 std::chrono::seconds asked_wait(const HttpReply& reply) {
   std::string limit = reply.header("ratelimit");
   std::erase(limit, ' ');
@@ -167,7 +167,7 @@ void HubClient::complete(const RemoteFile& file, const fs::path& partial) {
 void HubClient::download(const RemoteFile& file, const fs::path& destination) {
   const fs::path partial = destination.string() + ".incomplete";
   fs::create_directories(destination.parent_path());
-  // Damage may lie in what an earlier run left, so that earns a second try from the start.
+  // A partial file from an earlier run may be corrupt, so a resumed download gets a second try from the start.
   for (int tries = fs::exists(partial) ? 2 : 1; tries > 0; --tries) {
     complete(file, partial);
     if (is_intact(file, partial)) {

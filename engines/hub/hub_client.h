@@ -18,7 +18,7 @@ class HubError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// The hub answered, and the answer was no.
+/// The hub was reached, and refused the request.
 class HubRefusal : public HubError {
  public:
   using HubError::HubError;
@@ -32,7 +32,7 @@ struct RemoteFile {
   std::uint64_t size = 0;
 };
 
-/// One model on the hub, or `datasets/OWNER/NAME`. Failures that may pass are retried; then calls throw HubError.
+/// A client for one model, or for `datasets/OWNER/NAME`. Transient failures are retried; then calls throw HubError.
 class HubClient {
  public:
   HubClient(std::string model, const HubSettings& settings);
@@ -41,7 +41,7 @@ class HubClient {
 
   RemoteFile look_up(const std::string& revision, const std::string& file);
 
-  /// `destination` appears only whole and checked. What a broken download leaves beside it is resumed.
+  /// `destination` appears only once it is complete and verified. A partial download beside it is resumed.
   void download(const RemoteFile& file, const std::filesystem::path& destination);
 
  private:
@@ -49,7 +49,7 @@ class HubClient {
   [[nodiscard]] std::string refusal(const HttpReply& reply, const std::string& revision) const;
   [[nodiscard]] std::string outage(const HttpReply& reply) const;
 
-  /// `progressed` says whether the failed attempt got further than any before, which renews the attempts.
+  /// `progressed` says whether the failed attempt got further than any before, which resets the attempt count.
   HttpReply retrying(const std::function<HttpReply()>& request, const std::function<bool()>& progressed) const;
 
   void complete(const RemoteFile& file, const std::filesystem::path& partial);

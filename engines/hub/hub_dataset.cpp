@@ -20,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Address {
-  std::string start;  ///< Up to the pattern.
+  std::string start;  ///< The address up to the pattern.
   HubName name;
   std::string pattern;
 };
@@ -92,7 +92,7 @@ class Dataset {
         repository_("datasets/" + address_.name.repository),
         cache_(settings, address_.name.repository, "datasets") {}
 
-  /// A pattern needs the saved listing, or part of its files could pass for all.
+  /// A pattern needs the saved listing, or a partly cached set of files could pass for the whole set.
   [[nodiscard]] std::optional<Fetched> from_cache() const {
     const std::optional<Listing> listing = cache_.listing(address_.name.revision);
     Fetched fetched{.commit = listing ? listing->commit : cache_.commit_of(address_.name.revision).value_or("")};

@@ -44,7 +44,7 @@ class Snapshot final : public ModelFolder {
       cache_->save_listing(commit_, listing);
       return listing.files;
     } catch (const HubRefusal&) {
-      return ModelFolder::list();  // Some mirrors serve files alone.
+      return ModelFolder::list();  // Some mirrors serve files but no listing.
     }
   }
 
@@ -52,7 +52,7 @@ class Snapshot final : public ModelFolder {
   const RemoteFile& remote(const std::string& file) {
     if (const auto known = remotes_.find(file); known != remotes_.end()) return known->second;
     const RemoteFile& found = remotes_[file] = client_->look_up(commit_, file);
-    // The note is believed for ever, so a mirror's bare 404 does not earn one.
+    // The cache never rechecks a file marked absent, so a mirror's 404 without a commit is not recorded.
     if (!found.exists && found.commit == commit_) cache_->note_absent(commit_, file);
     return found;
   }
@@ -89,7 +89,8 @@ class HubModel {
     HubClient client(name_.repository, settled ? brief : settings);
     Snapshot snapshot(cache_, client, commit);
     ModelSource source = read(snapshot, commit, weights);
-    // A copy that works offline is given up only for another that does.
+    // Move the cached revision only to a commit with weights, unless the old one has none, so offline use keeps
+    // working.
     if (!source.weight_files.empty() || !from_cache(WeightAccess::download)) cache_.set_commit(name_.revision, commit);
     return source;
   } catch (const std::system_error& error) {

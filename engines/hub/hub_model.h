@@ -8,8 +8,8 @@
 
 namespace troupe {
 
-/// Brings the model that a hub name gives into the cache, every file from one commit. If the hub fails, the copy that
-/// is already there serves. Throws InputError.
+/// Downloads the model with this hub name into the cache, every file from one commit. If the hub fails, the cached copy
+/// is used. Throws InputError.
 ModelSource open_hub_model(const std::string& name, const HubSettings& settings, WeightAccess weights);
 
 }  // namespace troupe

@@ -9,16 +9,16 @@
 
 namespace troupe {
 
-/// A model's files in a folder. A subclass may bring them there on demand.
+/// A model's files in a folder. A subclass may download them on demand.
 class ModelFolder {
  public:
   explicit ModelFolder(std::filesystem::path path) : path_(std::move(path)) {}
   virtual ~ModelFolder() = default;
 
-  /// Whether the model has `file`, here or elsewhere.
+  /// Whether the model has `file`, locally or remotely.
   [[nodiscard]] virtual bool offers(const std::string& file) { return holds(file); }
 
-  /// Where an offered file is, once it has been brought here.
+  /// The local path of an offered file, which is downloaded if needed.
   virtual std::filesystem::path fetch(const std::string& file) { return path_ / file; }
 
   /// The relative paths of its files: at least those at the top, and its named templates.

@@ -10,16 +10,16 @@ namespace troupe {
 
 /// A Hugging Face model as it was found: its small files in memory, its weights still on disk.
 struct ModelSource {
-  std::string name;  ///< As the user gave it, for messages.
+  std::string name;  ///< As the user gave it, for error messages.
   /// config.json, generation_config.json and the tokenizer's and template's files, where they exist, by file name.
   std::map<std::string, std::string> files;
   /// Safetensors. Empty if built in, or not downloaded. If `files` has an adapter's config, the last is the adapter's.
   std::vector<std::filesystem::path> weight_files;
   bool random_weights = false;  ///< True for a built-in model, whose weights come from a seed.
-  std::string commit;           ///< Of a model from the hub.
-  std::string base_commit;      ///< Of an adapter's base from the hub.
-  /// What only other programs load, by relative path: custom code, SentencePiece's model, named templates, licences.
-  /// Read along with the weights.
+  std::string commit;           ///< Set for a model from the hub.
+  std::string base_commit;      ///< Set for an adapter whose base is from the hub.
+  /// Files that only other programs load, by relative path: custom code, SentencePiece's model, named templates and
+  /// licences. Read along with the weights.
   std::map<std::string, std::string> companions;
 };
 
@@ -37,7 +37,7 @@ ModelSource open_model(const std::string& path, WeightAccess weights = WeightAcc
 /// NAME@COMMIT, which opens the same files for ever. For a model that is not from the hub, its name.
 std::string pinned_name(const ModelSource& source);
 
-/// All that a saved copy holds beside the weights, by relative path.
+/// The files of an exported model other than its weights, by relative path.
 std::map<std::string, std::string> files_to_save(const ModelSource& source);
 
 }  // namespace troupe

@@ -18,7 +18,7 @@ class PartialFile {
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
-  /// Drops whatever lay at `position` and after it.
+  /// Discards any existing bytes from `position` on.
   void write(std::uint64_t position, std::string_view bytes);
 
   void sync() const;

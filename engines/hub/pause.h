@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-/// Sleeps, unless it throws Interrupted.
+/// An interruptible sleep. Throws Interrupted.
 inline void pause_for(std::chrono::milliseconds duration) {
   constexpr std::chrono::milliseconds slice{50};
   for (; duration.count() > 0; duration -= slice) {

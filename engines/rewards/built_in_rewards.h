@@ -15,16 +15,16 @@ std::shared_ptr<Reward> make_regex_reward(const RewardSettings& settings);
 /// -|characters - target| / target.
 std::shared_ptr<Reward> make_length_reward(const RewardSettings& settings);
 
-/// 1 if the final answer and the label are the same as mathematics.
+/// 1 if the final answer and the label are mathematically equal.
 std::shared_ptr<Reward> make_math_reward(const RewardSettings& settings);
 
 /// A sequence classifier's one logit. Its weights are loaded when it first scores.
 std::shared_ptr<Reward> make_model_reward(const RewardSettings& settings);
 
-/// What a long-lived child says. It is started when it first scores.
+/// Scores come from a long-lived child process, which starts on the first request.
 std::shared_ptr<Reward> make_command_reward(const RewardSettings& settings);
 
-/// What a server says.
+/// Scores come from an HTTP server.
 std::shared_ptr<Reward> make_http_reward(const RewardSettings& settings);
 
 /// The weighted sum of `settings.parts`.

@@ -21,7 +21,7 @@ Json config_of(const ModelSource& source) {
   return config.is_object() ? config : Json::object();
 }
 
-/// A critic may start with a new head; a reward model that did would give noise.
+/// Requires a trained head. A critic may start with a random one, but a reward model that did would give noise.
 ModelSummary inspect_classifier(const ModelSource& source) {
   const Json config = config_of(source);
   if (config.value("architectures", Json()).dump().find("ForSequenceClassification") == std::string::npos) {

@@ -11,16 +11,16 @@
 
 namespace troupe {
 
-/// All of a Hugging Face sequence classifier but its weights: what it is, and how it reads a conversation.
+/// A Hugging Face sequence classifier without its weights: its config, and how it renders and tokenises a chat.
 class Classifier {
  public:
   /// Throws InputError unless it is of a supported family and has one label.
   explicit Classifier(const ModelSource& source);
 
-  /// In its own template or, if it has none, the messages' contents with the response joined on.
+  /// Renders the chat with the classifier's own template or, if it has none, joins the contents and the response.
   [[nodiscard]] std::string text(const ScoreRequest& request, const std::string& response) const;
 
-  /// Up to the token that transformers scores: the last that is not padding. Never empty.
+  /// The tokens up to the one that transformers scores, which is the last that is not padding. Never empty.
   [[nodiscard]] std::vector<Token> tokens(const std::string& text) const;
 
   [[nodiscard]] std::int64_t context_length() const { return context_length_; }

@@ -14,7 +14,7 @@ class CommandGrader final : public Grader {
 
   nlohmann::ordered_json call(const nlohmann::ordered_json& request) override {
     nlohmann::ordered_json reply = child_.call(request, timeout_seconds_);
-    // If this was a stray print, the true reply would be taken for the next group's.
+    // Restart the child: if this was a stray print, the real reply would be read as the next group's.
     if (!reply.contains("scores") && !reply.contains("error")) {
       child_.fail(R"(wrote a JSON object with neither "scores" nor "error"; print to standard error instead)");
     }

@@ -17,7 +17,7 @@ class LendingPool {
  public:
   explicit LendingPool(std::vector<std::shared_ptr<Item>> items) : idle_(std::move(items)) {}
 
-  /// Waits for one, or throws Interrupted. It goes back when the result dies.
+  /// Waits for an idle item, or throws Interrupted. The item returns to the pool when the pointer is destroyed.
   std::shared_ptr<Item> borrow() {
     std::unique_lock lock(mutex_);
     while (!returned_.wait_for(lock, std::chrono::milliseconds(50), [this] { return !idle_.empty(); })) {

@@ -16,7 +16,7 @@ class MathReward final : public RuleReward {
   explicit MathReward(AnswerPlace place) : place_(place) {}
 
   [[nodiscard]] std::optional<std::string> label_problem(const std::string& label) const override {
-    // JSON turns these, as C++ does, into a control character and letters.
+    // With one backslash, JSON (like C++) reads each of these as a control character and letters.
     for (const char* mangled : {"\frac", "\text", "\tfrac", "\times", "\boxed", "\binom", "\begin", "\beta", "\right",
                                 "\theta", "\triangle"}) {
       if (label.find(mangled) != std::string::npos) return R"(in JSON, give a LaTeX command two backslashes: \\frac)";
@@ -35,7 +35,7 @@ class MathReward final : public RuleReward {
     const std::string marked = whole_answer(conclusion);
     Score score = compare(marked, request);
     if (place_ != AnswerPlace::last_number || score.verdict == Verdict::correct) return score;
-    // Models write a sentence or a heading after ####, which marks no number.
+    // Models also write a sentence or a heading after ####, and that does not count as a marked answer.
     if (!marked.empty() && !math::is_prose(marked)) return score;
     const std::string_view number = last_number(conclusion);
     return number.empty() ? score : compare(number, request);

@@ -11,8 +11,8 @@ namespace {
 
 using Sequence = std::vector<Token>;
 
-/// A value head's output for a token comes from the state before it, so each sequence gets one token more. What they
-/// all start with is computed once.
+/// A value head's output for a token comes from the hidden state before it, so each sequence gets one dummy token at
+/// its end. The common prefix becomes the group's prompt, and is computed once.
 TrainingBatch as_batch(const std::vector<Sequence>& sequences) {
   auto shared = std::ssize(sequences.front());
   for (const Sequence& sequence : sequences) {
@@ -68,7 +68,7 @@ class ModelReward final : public Reward {
   [[nodiscard]] bool needs_label() const override { return false; }
 
  private:
-  /// Not before it is needed: a cluster's controller makes the reward only to check the config.
+  /// Loads the model on first use, since a cluster's controller makes the reward only to check the config.
   TrainingEngine& engine() {
     if (engine_) return *engine_;
     const ModelSource source = open_model(settings_.path, WeightAccess::download);

@@ -10,7 +10,7 @@ namespace {
 
 constexpr double longest_back_off = 10.0;
 
-/// Keeps the groups that failed together from coming back together.
+/// Keeps groups that failed together from retrying together.
 double jitter() {
   std::random_device source;
   return std::uniform_real_distribution(0.75, 1.0)(source);

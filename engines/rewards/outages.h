@@ -19,8 +19,8 @@ class Outages {
     Wait(const Wait&) = delete;
     Wait& operator=(const Wait&) = delete;
 
-    /// Counts a failed try that took `seconds`, and sleeps before the next, for `least` if there is that much time
-    /// left. Returns false at once if there is none. Throws Interrupted.
+    /// Counts a failed try that took `seconds`, then sleeps before the next: at least `least`, if that much of the time
+    /// limit is left. Returns false at once if no time is left. Throws Interrupted.
     bool pause(const std::string& cause, double seconds, std::chrono::seconds least);
 
     [[nodiscard]] double seconds() const { return seconds_; }

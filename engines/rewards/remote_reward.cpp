@@ -74,7 +74,7 @@ class RemoteReward final : public Reward {
  private:
   struct Tries {
     std::int64_t count = 0;
-    std::optional<GraderError> failure;  ///< Of the last.
+    std::optional<GraderError> failure;  ///< The last try's failure.
     double outage_seconds = 0.0;
   };
 
@@ -163,7 +163,7 @@ class RemoteReward final : public Reward {
     score.reward = *settings_.failure_reward;
   }
 
-  /// Ever more rarely, so that a grader that is down does not flood the log.
+  /// Logs only at powers of two, so that a grader that is down does not flood the log.
   void report(std::atomic<std::uint64_t>& count, const std::string& outcome, const std::string& cause) const {
     const std::uint64_t number = ++count;
     if (std::has_single_bit(number)) spdlog::warn("{} {} ({} so far): {}", name_, outcome, number, cause);

@@ -14,7 +14,7 @@
 
 namespace troupe {
 
-/// One line to a grader outside this process. Used by one thread at a time.
+/// One connection to a grader outside this process. Used by one thread at a time.
 class Grader {
  public:
   virtual ~Grader() = default;
@@ -34,8 +34,8 @@ class RewardFailure : public std::runtime_error {
   std::string cause;
 };
 
-/// Speaks the protocol of docs/rewards.md over `settings.concurrency` lines, retries what fails and waits out an
-/// outage. `name` is for messages.
+/// Speaks the protocol of docs/rewards.md over `settings.concurrency` connections, retries failures and waits out an
+/// outage. `name` is for error messages.
 std::shared_ptr<Reward> make_remote_reward(const RewardSettings& settings, std::string name,
                                            const std::function<std::unique_ptr<Grader>()>& connect);
 

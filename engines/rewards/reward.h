@@ -26,24 +26,24 @@ struct RewardSettings {
   std::int64_t micro_batch_tokens = 2048;  ///< For `model`.
 
   std::vector<std::string> command;  ///< For `command`: a program and its arguments.
-  std::string folder;                ///< Where it runs, and its relative paths start. Absolute.
-  std::vector<std::string> files;    ///< What else it needs on another host.
+  std::string folder;                ///< The command's working directory, as an absolute path.
+  std::vector<std::string> files;    ///< Other files that the command needs on another host.
   std::string url;                   ///< For `http`.
   std::string token_env;             ///< For `http`: the environment variable that holds a bearer token.
-  std::int64_t concurrency = 4;      ///< This and the next three are for both.
+  std::int64_t concurrency = 4;      ///< This and the next three are for `command` and `http`.
   double timeout_seconds = 60.0;
   std::int64_t retries = 2;
   std::optional<double>
-      failure_reward;  ///< For a response that could not be scored. Left out, see `abstain_on_failure`.
+      failure_reward;  ///< For a response that could not be scored. If unset, see `abstain_on_failure`.
 
   std::vector<RewardSettings> parts;  ///< For `sum`, which a config spells as a list.
-  std::string name;                   ///< Of a part, in the metrics; empty is its kind.
-  double weight = 1.0;                ///< Of a part.
+  std::string name;                   ///< A part's name in the metrics. Defaults to its kind.
+  double weight = 1.0;                ///< A part's weight in the sum.
 
   Options options;
 
   bool abstain_on_failure = false;  ///< Without this or a `failure_reward`, a failure ends the run.
-  /// For how long a group is tried again while its service is down. Left out, ten minutes, unless `retries` is 0.
+  /// How long a group is retried while its service is down. Defaults to ten minutes, unless `retries` is 0.
   std::optional<double> outage_seconds;
   /// The command's scripts and their local modules as they were at the launch, by absolute path.
   std::map<std::string, std::string> scripts;
@@ -66,16 +66,16 @@ class Reward {
     return std::nullopt;
   }
 
-  /// Those of a row's other fields that it cannot do without, so that a row which lacks one is named before step 1.
+  /// The columns that the reward requires, so that a row which lacks one is reported before step 1.
   [[nodiscard]] virtual std::vector<std::string> needed_columns() { return {}; }
 
-  /// What keeps it from scoring just now, such as a service that is down; else empty. Any thread may ask.
+  /// Why the reward cannot score at the moment, such as a service that is down. Empty if it can. Thread-safe.
   [[nodiscard]] virtual std::string stall() const { return ""; }
 };
 
 Registry<Reward, RewardSettings>& rewards();
 
-/// As it is spelt in samples.jsonl and metrics.jsonl.
+/// The verdict's name in samples.jsonl and metrics.jsonl.
 const char* verdict_name(Verdict verdict);
 
 }  // namespace troupe

@@ -27,7 +27,7 @@ void add_tree(const fs::path& path, Files& files) {
   }
 }
 
-/// A compiled program belongs to its host, as an interpreter does, unless `files` names it.
+/// A compiled program, like an interpreter, is not copied to other hosts unless `files` names it.
 void add_command(const RewardSettings& settings, Files& files) {
   for (const std::string& word : settings.command) {
     const fs::path path = (fs::path(settings.folder) / word).lexically_normal();

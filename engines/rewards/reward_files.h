@@ -11,7 +11,7 @@ namespace troupe {
 /// Reads each command's scripts into the settings, so that later edits do not reach the run.
 void keep_scripts(RewardSettings& settings);
 
-/// Those of all its parts, and the way to hand them to a reward in another process.
+/// Get and set the scripts of all of a reward's parts, to hand them to a reward in another process.
 Scripts scripts_of(const RewardSettings& settings);
 void give_scripts(RewardSettings& settings, const Scripts& scripts);
 

@@ -16,7 +16,7 @@ namespace troupe {
 
 enum class Setback : std::uint8_t {
   error,    ///< Worth a few more tries.
-  crash,    ///< Likewise. The process died or hung, which one response may have caused.
+  crash,    ///< Also worth a few tries. The process died or hung, which one response may have caused.
   outage,   ///< Worth waiting out.
   refusal,  ///< Another try would end the same way.
 };
@@ -31,8 +31,8 @@ class GraderError : public std::runtime_error {
 };
 
 struct GraderReply {
-  std::vector<Score> scores;  ///< One that failed, or cannot be read, is a `grader_error`.
-  bool has_outage = false;    ///< Some failed for a service that is down.
+  std::vector<Score> scores;  ///< A score that failed, or cannot be read, is a `grader_error`.
+  bool has_outage = false;    ///< Some scores failed because a service is down.
 };
 
 nlohmann::ordered_json request_json(const ScoreRequest& request);

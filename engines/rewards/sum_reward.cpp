@@ -14,12 +14,12 @@ struct Part {
       : name(part_name(settings)),
         weight(settings.weight),
         reward(rewards().make(settings.kind, settings)),
-        turns(std::vector(static_cast<std::size_t>(reward->concurrency()), reward)) {}
+        pool(std::vector(static_cast<std::size_t>(reward->concurrency()), reward)) {}
 
   std::string name;
   double weight;
   std::shared_ptr<Reward> reward;
-  LendingPool<Reward> turns;  ///< The sum may have more threads than this part allows.
+  LendingPool<Reward> pool;  ///< Limits concurrent calls: the sum may have more threads than this part allows.
 };
 
 bool chose_to_abstain(const Score& score) {
@@ -33,7 +33,7 @@ void add_details(const Part& part, const Score& score, Score& total) {
   if (total.error.empty() && !score.error.empty()) total.error = part.name + ": " + score.error;
 }
 
-/// The first part that has right answers gives the verdict, unless some part has failed or abstained.
+/// The verdict comes from the first part that judges correctness, unless some part has failed or abstained.
 void add_reward(const Part& part, const Score& score, Score& total) {
   if (score.abstains) {
     total.abstains = true;
@@ -67,10 +67,10 @@ class SumReward final : public Reward {
     std::vector<Score> totals(request.responses.size());
     bool some_part_applies = false;
     for (Part& part : parts_) {
-      const std::vector<Score> scores = part.turns.borrow()->score(request);
+      const std::vector<Score> scores = part.pool.borrow()->score(request);
       if (scores.size() != totals.size()) throw std::runtime_error(part.name + " did not give one score a response");
-      // A part that passes over the whole group is not meant for this row. To leave it out for only some responses
-      // would rank them against siblings that have it.
+      // A part that abstains for the whole group does not apply to this row, and is left out. Leaving it out for only
+      // some responses would rank them unfairly against the rest of their group.
       const bool applies = !std::ranges::all_of(scores, chose_to_abstain);
       some_part_applies = some_part_applies || applies;
       for (std::size_t i = 0; i < totals.size(); ++i) {
@@ -88,7 +88,7 @@ class SumReward final : public Reward {
 
   [[nodiscard]] std::vector<std::string> needed_columns() override {
     std::vector<std::string> columns;
-    for (Part& part : parts_) std::ranges::copy(part.turns.borrow()->needed_columns(), std::back_inserter(columns));
+    for (Part& part : parts_) std::ranges::copy(part.pool.borrow()->needed_columns(), std::back_inserter(columns));
     return columns;
   }
 

@@ -8,9 +8,9 @@ namespace troupe {
 
 class TextCodec;
 
-/// Has each part of the reward score the response that a model which knew the label might give, and says what came of
-/// it, in whole lines. A reward model only reads it, so that no weights are loaded. Throws InputError if a part fails.
-/// `codec` gives the response its ids.
+/// Dry-runs the reward: each part scores a response made from the label. Returns a report, in whole lines. A reward
+/// model only tokenises the response, so that no weights are loaded. `codec` gives the response its token ids. Throws
+/// InputError if a part fails.
 std::string try_reward(const RewardSettings& settings, ScoreRequest request, const TextCodec* codec = nullptr);
 
 }  // namespace troupe

@@ -35,7 +35,7 @@ constexpr std::size_t tail_bytes = 2000;
 constexpr std::int64_t max_logged_lines = 100;
 constexpr int max_nesting = 64;
 constexpr double seconds_to_leave = 1.0;
-/// A longer gap between two looks at the child means that the run was suspended, which is not held against the child.
+/// A longer gap between two polls means that the run was suspended, and does not count towards the child's timeout.
 constexpr double longest_gap_seconds = 1.0;
 
 double seconds_since(Clock::time_point start) {
@@ -68,7 +68,7 @@ class LineReader {
     return true;
   }
 
-  /// A line that is still unfinished is given up once it is over `longest`.
+  /// A line that is still unfinished is returned as it is once it is longer than `longest`.
   std::optional<std::string> next(std::size_t longest) {
     const std::size_t end = buffer_.find('\n', searched_);
     searched_ = buffer_.size();
@@ -108,7 +108,7 @@ std::optional<std::string> unknown_key(const Json& value, std::initializer_list<
   return std::nullopt;
 }
 
-/// One start of the program. It reports trouble as std::runtime_error, to follow the program's name.
+/// One process of the program. Throws std::runtime_error, with text that is meant to follow the program's name.
 class JsonLinesChild::Session {
  public:
   Session(const std::vector<std::string>& command, const std::filesystem::path& folder, const Scripts& scripts)
@@ -131,7 +131,7 @@ class JsonLinesChild::Session {
     while (true) {
       const Clock::time_point start = Clock::now();
       throw_if_interrupted();
-      // Asked first, so that all it wrote before it ended is read before the end is reported.
+      // Poll for the exit first, so that all of the child's output is read before its exit is reported.
       const std::optional<ExitStatus> ending = process_->poll();
       const ssize_t sent = unsent.empty() ? 0 : ::write(stdin_.writer.get(), unsent.data(), unsent.size());
       if (sent > 0) {
@@ -182,7 +182,7 @@ class JsonLinesChild::Session {
     ::poll(streams.data(), streams.size(), tick_ms);
   }
 
-  /// Until then it is starting, and even JSON is a library's log line, not a reply.
+  /// Until the child reads its input it is still starting, and even JSON output is a library's log line, not a reply.
   [[nodiscard]] bool has_begun_reading() const {
     int unread = 0;
     return ::ioctl(stdin_.reader.get(), FIONREAD, &unread) != 0 || unread < bytes_sent_;
@@ -236,7 +236,7 @@ class JsonLinesChild::Session {
   LineReader output_{stdout_};
   LineReader errors_{stderr_};
   std::optional<std::string> reply_;
-  /// What is not yet logged. It waits for the call's end, so that a traceback is not both logged and in the error.
+  /// Output that is not yet logged. It is held until the call ends, so a traceback is not both logged and in the error.
   std::deque<std::string> printed_;
   std::size_t printed_bytes_ = 0;
   std::int64_t bytes_sent_ = 0;

@@ -17,7 +17,7 @@
 
 namespace troupe {
 
-/// A child ended, missed its deadline or broke the protocol. The text ends with the last of what it printed.
+/// A child exited, missed its deadline or broke the protocol. The text ends with the tail of its output.
 class ChildError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -32,16 +32,16 @@ nlohmann::ordered_json parse_reply(std::string_view text);
 std::optional<std::string> unknown_key(const nlohmann::ordered_json& value,
                                        std::initializer_list<std::string_view> known);
 
-/// What a Python helper can tell of the function or the class that it serves.
+/// What troupe_reward or troupe_environment reports about the function or the class that it serves.
 struct HelperDescription {
-  std::vector<std::string> columns;  ///< Those that its parameters name, without a default.
-  bool scores_singly = false;        ///< It is given one response at a time.
+  std::vector<std::string> columns;  ///< The columns that its parameters name, without a default.
+  bool scores_singly = false;        ///< The function takes one response at a time.
 };
 
-/// A long-lived program that answers each JSON object on its standard input with one on its standard output, a line
-/// each. Lines that start otherwise, and its standard error, count as printed. The last of a failed call go into
-/// its error, and the first of the others are logged. The files of python/ are on its PYTHONPATH. Subprocess says how
-/// it lives and dies. Calls come from one thread at a time, which may differ from call to call.
+/// A long-lived program that answers each JSON line on its standard input with one on its standard output. Other lines,
+/// and its standard error, count as printed output. A failed call's error includes the tail of that output; for other
+/// calls the head is logged. The files of python/ are on its PYTHONPATH. See Subprocess for its lifetime. Calls come
+/// from one thread at a time, which may differ from call to call.
 class JsonLinesChild {
  public:
   /// Starts nothing yet, but throws InputError as `check_command_files` does. There is no shell. An empty `folder` is
@@ -55,13 +55,13 @@ class JsonLinesChild {
   /// InputError if it cannot be started. Whatever is thrown kills it, so that no later call gets a late reply.
   nlohmann::ordered_json call(const nlohmann::ordered_json& request, double timeout_seconds);
 
-  /// Says nothing of a program that uses no helper, or that fails: a call will tell why.
+  /// Empty for a program that uses no Python helper, or that fails. A later `call` reports the failure.
   HelperDescription describe(double timeout_seconds);
 
   /// Kills the program, whose reply made no sense, and throws ChildError: "COMMAND `what`", with what it printed.
   [[noreturn]] void fail(const std::string& what);
 
-  /// False before the first call and after a failed one: the next call meets a program that remembers nothing.
+  /// False before the first call and after a failed one: the next call starts a fresh process, with no state.
   [[nodiscard]] bool running() const { return session_ != nullptr; }
 
  private:

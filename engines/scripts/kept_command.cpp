@@ -19,7 +19,7 @@ fs::path path_of_word(const std::string& word, const fs::path& folder) {
   return ((folder.empty() ? fs::current_path() : fs::absolute(folder)) / word).lexically_normal();
 }
 
-/// Null for any other word. A program without a slash is found by PATH.
+/// The snapshot of the script that `command[index]` names, or null. A program without a slash is found by PATH.
 const Scripts::value_type* kept_script(const std::vector<std::string>& command, std::size_t index,
                                        const fs::path& folder, const Scripts& scripts) {
   if (index >= command.size() || (index == 0 && command[0].find('/') == std::string::npos)) return nullptr;

@@ -8,8 +8,8 @@
 
 namespace troupe {
 
-/// A command that runs its scripts as they were kept. Python is given them by PythonArchive. Any other script that has
-/// changed is run from a hidden copy beside it, where it still finds its neighbours.
+/// A command that runs the snapshots of its scripts that were taken at launch. Python gets them from PythonArchive. Any
+/// other script that has changed since is run from a hidden copy in the same folder, so relative paths still work.
 class KeptCommand {
  public:
   /// Throws InputError if a copy cannot be written.
@@ -20,7 +20,7 @@ class KeptCommand {
 
   [[nodiscard]] const std::vector<std::string>& words() const { return words_; }
 
-  /// Once the program has opened them.
+  /// Call once the program has opened the copies.
   void remove_copies();
 
  private:
@@ -28,8 +28,8 @@ class KeptCommand {
   std::vector<std::filesystem::path> copies_;
 };
 
-/// Throws InputError if the folder or the program is missing, or a Python or shell script that is its first argument
-/// and was not kept.
+/// Throws InputError if the folder or the program is missing, or if the first argument is a Python or shell script that
+/// is neither on disk nor in `scripts`.
 void check_command_files(const std::vector<std::string>& command, const std::filesystem::path& folder,
                          const Scripts& scripts);
 

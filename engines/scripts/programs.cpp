@@ -33,7 +33,8 @@ fs::path search_path(const std::string& name) {
 }
 
 std::vector<std::string> child_environment(int python_archive) {
-  // A child in a namespace of its own can open only the second, and its own children may lack that descriptor.
+  // The archive is listed twice: a child in its own namespace can open only /proc/self, and its own children may lack
+  // that descriptor.
   const std::string python_path = (fs::canonical("/proc/self") / "fd" / std::to_string(python_archive)).string() +
                                   ":/proc/self/fd/" + std::to_string(passed_descriptor);
   const char* given = std::getenv("PYTHONPATH");

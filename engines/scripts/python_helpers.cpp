@@ -14,7 +14,7 @@
 namespace troupe {
 namespace {
 
-/// The least of the format that Python imports from: stored files, with no dates.
+/// A minimal zip writer, enough for Python's imports: uncompressed files, with no dates.
 class ZipWriter {
  public:
   void add(std::string_view name, std::string_view text) {

@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-/// The runs of characters between those that `separates`.
+/// Splits `text` at the characters for which `separates` is true.
 template <class Separates>
 Words words_between(std::string_view text, Separates separates) {
   Words words;
@@ -53,7 +53,7 @@ Words python_statements(std::string_view text) {
   return statements;
 }
 
-/// With a leading dot for each level of a relative import.
+/// The modules that a statement imports, with a leading dot for each level of a relative import.
 Words imported_modules(const std::string& statement) {
   const Words names = dotted_names(statement);
   const auto keyword = std::ranges::find_if(names, [](const std::string& name) {
@@ -112,7 +112,7 @@ class ScriptFinder {
     add(path);
   }
 
-  /// A module may widen the search, so the names are looked for until nothing new is found.
+  /// A module may extend `sys.path`, so the search repeats until it finds nothing new.
   Scripts finish() {
     for (std::size_t known = 0; known != progress();) {
       known = progress();
@@ -130,7 +130,8 @@ class ScriptFinder {
  private:
   [[nodiscard]] std::size_t progress() const { return scripts_.size() + roots_.size() + modules_.size(); }
 
-  /// A script that spells a module's file name may write it, as with a response's code, and must import what it wrote.
+  /// A script that quotes a module's file name may write that file, as with a response's code, and must then import
+  /// what it wrote and not a snapshot.
   [[nodiscard]] bool is_handled_as_file(const fs::path& module) const {
     return module.filename() != "__init__.py" && quoted_files_.contains(module.filename());
   }
@@ -150,7 +151,7 @@ class ScriptFinder {
     }
   }
 
-  /// With the packages that hold it.
+  /// Adds a module and the packages that hold it.
   void add_module(fs::path place, const std::string& name) {
     if (name.starts_with('.')) add(place / "__init__.py");
     for (const std::string& part : split_at(name, ".")) {
@@ -167,7 +168,7 @@ class ScriptFinder {
 
   void follow_python(std::string_view text, const fs::path& beside) {
     for (const std::string& statement : python_statements(text)) {
-      // Prose, as in a docstring, has spaces or ends with its line.
+      // Collect quoted file names. Prose, as in a docstring, does not match: it has spaces or ends with its line.
       for (const std::string& piece : split_at(statement + " ", "\"'")) {
         if (piece.ends_with(".py") && piece.find(' ') == std::string::npos)
           quoted_files_.insert(fs::path(piece).filename());
@@ -186,7 +187,7 @@ class ScriptFinder {
     }
   }
 
-  /// The statement is not run, so each folder that its quoted texts could name is searched.
+  /// For a statement that changes `sys.path`. It is not run, so every folder that its strings could name is searched.
   void widen_search(const std::string& statement, const fs::path& beside) {
     const Words pieces = split_at(statement, "\"'");
     for (const fs::path& start : {folder_, beside, beside.parent_path()}) {
@@ -196,7 +197,8 @@ class ScriptFinder {
     }
   }
 
-  /// A wrapper may also write Python files and run them, so only one that imports a helper is taken for its script.
+  /// A shell wrapper may also generate Python files and run them, so only a file that imports a helper counts as its
+  /// script.
   void follow_shell(std::string_view text, const fs::path& beside) {
     const Words words = split_at(text, " \t\r\n;&|\"'");
     for (std::size_t i = 0; i < words.size(); ++i) {

@@ -62,8 +62,8 @@ class TurnFinder {
     return template_.trace(messages, variables_);
   }
 
-  /// Qwen3's template drops the thinking of all turns but the last. A turn that was learnt without it would teach the
-  /// model to answer without thinking, so each is printed as it was when it came last.
+  /// Qwen3's template drops the thinking of all turns but the last. Training on a turn without it would teach the model
+  /// to answer without thinking, so each turn is rendered as it would be if it came last.
   TracedChat render_whole() {
     TracedChat chat = render_keeping_last_thought(messages_);
     for (std::size_t index = 0; index < messages_.size(); ++index) {
@@ -77,7 +77,7 @@ class TurnFinder {
     return chat;
   }
 
-  /// The template's `generation` blocks, but for those of messages that are not learnt.
+  /// The template's `generation` blocks, except those of messages that are not trained on.
   [[nodiscard]] std::vector<TextSpan> generated_spans(const TracedChat& whole) const {
     if (unlearnt_.empty()) return whole.generated;
     std::vector<std::size_t> turns;
@@ -143,7 +143,7 @@ class TurnFinder {
     return printed.find(thought_of(messages_[index])) != std::string_view::npos;
   }
 
-  /// DeepSeek-R1's template cuts every turn at `</think>`, so the last turn's is disguised until it is printed.
+  /// DeepSeek-R1's template cuts every turn at `</think>`, so the last turn's tag is disguised during rendering.
   TracedChat render_keeping_last_thought(const Json& messages) {
     constexpr std::string_view tag = "</think>";
     constexpr std::string_view disguise = "</t\x1f\x1f\x1fk>";
@@ -223,7 +223,7 @@ MaskedChat mask_assistant_turns(const ChatTemplate& chat_template, const Tokeniz
   chat.tokens = tokenizer.encode_spans(chat.text, spans, unmarked.verbatim, chat.mask);
   if (marked) return chat;
 
-  // GLM's turns have no end of their own: the model stops by opening the next one.
+  // GLM's turns have no end token: the model stops by opening the next turn.
   const auto is_stop = [&](Token token) { return std::ranges::find(stop_tokens, token) != stop_tokens.end(); };
   bool needs_stop = false;
   bool has_stop = false;

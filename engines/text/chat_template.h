@@ -21,7 +21,7 @@ struct TracedChat {
   std::vector<TextSpan> messages;   ///< What a loop printed for each message; empty if none did.
 };
 
-/// Renders conversations as transformers' `apply_chat_template` does, but that a tool call is first put in the form
+/// Renders chats as transformers' `apply_chat_template` does, except that a tool call is first converted to the form
 /// that the template can print. Safe to share between threads.
 class ChatTemplate {
  public:

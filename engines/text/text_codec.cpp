@@ -25,7 +25,7 @@ namespace {
 using nlohmann::json;
 using Files = std::map<std::string, std::string>;
 
-/// Runs `read`, and puts `place` before any complaint about the files.
+/// Runs `read`, and prefixes any error about the files with `place`.
 template <typename Read>
 auto reading(const std::string& place, const Read& read) {
   try {
@@ -101,7 +101,7 @@ std::vector<AddedToken> with_controls(std::vector<AddedToken> added, const Files
   return added;
 }
 
-/// Nothing if no message needs a mark, which spares most chats a copy.
+/// Nullopt if no message needs a verbatim mark, which spares most chats a copy.
 std::optional<nlohmann::ordered_json> with_tool_output_marked(const nlohmann::ordered_json& messages,
                                                               const TextCodec& codec) {
   std::optional<nlohmann::ordered_json> marked;

@@ -59,13 +59,13 @@ class TextCodec {
   [[nodiscard]] std::string render_chat(const nlohmann::ordered_json& messages,
                                         const nlohmann::ordered_json& variables) const;
 
-  /// A chat for the assistant to answer. A final assistant message is continued, unless `variables` ask for a
-  /// generation prompt. A tool's output stays text.
+  /// Encodes a chat for the assistant to answer. A final assistant message is continued, unless `variables` ask for a
+  /// generation prompt. A tool's output never yields control tokens.
   [[nodiscard]] EncodedText encode_prompt(const nlohmann::ordered_json& messages,
                                           const nlohmann::ordered_json& variables) const;
 
-  /// A finished chat with the assistant's tokens marked, but for the messages at the indices `unlearnt`. A tool's
-  /// output stays text.
+  /// Encodes a finished chat with a loss mask over the assistant's tokens, except for the messages at the indices
+  /// `unlearnt`. A tool's output never yields control tokens.
   [[nodiscard]] MaskedChat encode_chat(const nlohmann::ordered_json& messages, const nlohmann::ordered_json& variables,
                                        const std::set<std::size_t>& unlearnt = {}) const;
 
@@ -88,7 +88,7 @@ class TextCodec {
   /// that ends the assistant's turn in the chat template.
   [[nodiscard]] const std::vector<Token>& stop_tokens() const;
 
-  /// The tag with which the chat template ends the assistant's turn, if it is no token of its own. Usually empty.
+  /// The tag with which the chat template ends the assistant's turn, if that tag is not a single token. Usually empty.
   [[nodiscard]] const std::string& end_of_turn_text() const;
 
   /// The text of a response that was not ended by a stop token: `spell`, less a final `end_of_turn_text`.

@@ -40,7 +40,7 @@ std::optional<Token> end_of_turn(std::string_view closing, std::string_view lead
                                  const std::vector<Token>& stop_tokens) {
   const std::vector<Token> last = control_tokens_in(closing, tokenizer);
   const std::vector<Token> inner = control_tokens_in(leading_on, tokenizer);
-  // Phi-3 closes a whole chat with a token that no turn has. GLM's turns have no end but the start of the next.
+  // Phi-3 closes a whole chat with a token that no turn has. In GLM, a turn ends only with the start of the next.
   std::vector<Token> ending(last.begin(), std::ranges::mismatch(last, inner).in1);
   if (ending.empty()) ending = last.empty() ? inner : last;
   if (ending.empty() || std::ranges::find_first_of(ending, stop_tokens) != ending.end()) return std::nullopt;
@@ -62,7 +62,7 @@ std::vector<std::string> markers_in(const std::string& text, const Tokenizer& to
   std::set<std::string> markers;
   for (const Token token : control_tokens_in(text, tokenizer)) markers.emplace(tokenizer.added_content(token));
   tag.for_each_match(text, [&](const RegexMatch& match) { markers.emplace(*match.groups[0]); });
-  // Prompts rightly speak of the tags for thinking, which some templates print in every turn.
+  // Prompts may legitimately mention the thinking tags, which some templates print in every turn.
   std::erase_if(markers, [](const std::string& marker) {
     return jinja::lower(marker).find("think") != std::string::npos || marker.find_first_of("<[") == std::string::npos;
   });
@@ -88,7 +88,7 @@ TurnMarks find_turn_marks(const ChatTemplate& chat_template, const Tokenizer& to
           .markers =
               markers_in(std::string(text_between(longer, question_word, answer_word)).append(leading_on), tokenizer)};
 } catch (const InputError&) {
-  return {};  // The error is reported when a real chat meets it. A run on plain prompts never does.
+  return {};  // The error is reported when a real chat is rendered, which a run on plain prompts never does.
 }
 
 }  // namespace troupe

@@ -13,7 +13,7 @@ class Tokenizer;
 
 struct TurnMarks {
   std::optional<Token> end;          ///< What ends the assistant's turn, unless a declared stop token does.
-  std::string end_text;              ///< The tag that ends it, where the vocabulary has no control token for that.
+  std::string end_text;              ///< The tag that ends the turn, if it is not a control token.
   std::vector<std::string> markers;  ///< The tokens and tags that stand between one message and the next.
 };
 

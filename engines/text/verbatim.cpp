@@ -9,8 +9,8 @@
 namespace troupe {
 namespace {
 
-// Letters and digits survive `tojson` and escaping. A digit after the stem opens, closes, or stands for the stem
-// itself.
+// A mark is letters and digits, which survive `tojson` and escaping. The digit after the stem says whether the mark
+// opens a span, closes one, or escapes the stem itself.
 constexpr std::string_view mark_stem = "TroupeVerbatim";
 constexpr char opening_digit = '0';
 constexpr char closing_digit = '1';
@@ -32,8 +32,8 @@ bool holds_verbatim_mark(std::string_view text) {
 
 UnmarkedText remove_verbatim_marks(std::string_view marked, std::vector<TextSpan>& places) {
   UnmarkedText result;
-  std::vector<std::size_t> ends;     // Of each mark, in `marked`.
-  std::vector<std::size_t> removed;  // Bytes, up to there.
+  std::vector<std::size_t> ends;     // The end of each mark, in `marked`.
+  std::vector<std::size_t> removed;  // The bytes removed up to that end.
   bool open = false;
   std::size_t done = 0;
   for (std::size_t at = marked.find(mark_stem); at != std::string_view::npos; at = marked.find(mark_stem, done)) {

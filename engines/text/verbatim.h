@@ -6,7 +6,7 @@
 
 #include "engines/text/unicode/text_span.h"
 
-/// Marks that pass through a chat template with a message, and show afterwards which part of the chat must stay text.
+/// Marks that pass through a chat template with a message, to show which spans must not yield control tokens.
 namespace troupe {
 
 /// The marks go inside any white space around `content`, which a template may trim.
@@ -19,7 +19,7 @@ struct UnmarkedText {
   std::vector<TextSpan> verbatim;
 };
 
-/// Takes the marks out, and moves `places` in `marked` along. Throws InputError if a template has cut a marked text.
+/// Removes the marks, and shifts the spans in `places` to match. Throws InputError if a template cut a marked text.
 UnmarkedText remove_verbatim_marks(std::string_view marked, std::vector<TextSpan>& places);
 
 }  // namespace troupe

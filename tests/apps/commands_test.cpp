@@ -68,7 +68,7 @@ TEST_CASE_METHOD(GenerateFixture, "generate's flags shape the responses") {
   }
 }
 
-TEST_CASE_METHOD(GenerateFixture, "generate can sample from rounded weights") {
+TEST_CASE_METHOD(GenerateFixture, "generate can sample from int8 weights") {
   if (selected_kernels() == "plain") SKIP("int8 needs the CPU kernels");
   const auto first_logprob = [&](const char* quantization) {
     return generate({"--temperature", "0", "--quantization", quantization}).front()["logprobs"][0].get<double>();
@@ -140,7 +140,7 @@ TEST_CASE_METHOD(ProgramFixture, "check shows the first prompt and tries the rew
   CHECK_FALSE(std::filesystem::exists(folder / "run"));
 }
 
-TEST_CASE("text cannot steer the terminal") {
+TEST_CASE("terminal control characters in text are escaped") {
   CHECK(printable("a\x1b[2J\r\u009b\u202e\xff\té\n") == "a\\u001b[2J\\u000d\\u009b\\u202e\ufffd\té\n");
 }
 

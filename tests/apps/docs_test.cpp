@@ -9,7 +9,7 @@
 namespace troupe::testing {
 namespace {
 
-// It is not among the pipelines' tests because they add to the registries, whose names the tables list.
+// Not among the pipelines' tests, because those add to the registries, whose names the tables list.
 TEST_CASE("docs/configuration.md lists the keys as they are") {
   const std::filesystem::path page = source_dir() / "docs/configuration.md";
   const std::string heading = "\n## Keys\n";

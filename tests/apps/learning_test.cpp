@@ -62,7 +62,7 @@ TEST_CASE_METHOD(LearningFixture, "a KL penalty keeps the policy nearer the refe
   CHECK(final_mean(held, "policy/entropy") > final_mean(loose, "policy/entropy") + 0.25);
 }
 
-TEST_CASE_METHOD(LearningFixture, "the KL starts at zero whatever the sampling, and the reference stays behind") {
+TEST_CASE_METHOD(LearningFixture, "the KL starts at zero with any sampling settings, and grows in training") {
   const std::vector<Json> metrics =
       train({"run.steps=10", "algorithm.kl={coef: 0.01, estimator: k2}",
              "rollout={temperature: 0.7, top_k: 8, top_p: 0.9, max_new_tokens: 4}", "reward.kind=length"});

@@ -46,7 +46,7 @@ struct LoraRuns : ProgramFixture {
   }
 };
 
-TEST_CASE_METHOD(LoraRuns, "LoRA learns, saves only the adapter, and all that it leaves serves as a model") {
+TEST_CASE_METHOD(LoraRuns, "LoRA learns, saves only the adapter, and each of its outputs loads as a model") {
   succeed(arguments({"model.lora.targets=[attention, mlp, unembedding]", "policy.lr=0.001", "checkpoint.keep=1",
                      "run.deterministic=true"}));
   for (const auto& entry : fs::recursive_directory_iterator(only_checkpoint())) {
@@ -58,7 +58,7 @@ TEST_CASE_METHOD(LoraRuns, "LoRA learns, saves only the adapter, and all that it
   CHECK(score("run/adapter") == merged);
   CHECK(score(only_checkpoint()) == merged);
 
-  // The reference has the adapter too, and the base is that of the first run's seed.
+  // The reference model has the adapter too, and the base keeps the weights of the first run's seed.
   succeed(arguments({"run.dir=again", "run.seed=4", "run.steps=1", "model.path=" + only_checkpoint().string(),
                      "algorithm.kl.coef=0.1"}));
   const Json first = rows("again/metrics.jsonl").at(0);
@@ -66,7 +66,7 @@ TEST_CASE_METHOD(LoraRuns, "LoRA learns, saves only the adapter, and all that it
   CHECK(std::abs(first.at("policy/kl").get<double>()) < 1e-6);
 }
 
-TEST_CASE_METHOD(LoraRuns, "a LoRA run with a critic that is resumed equals an unbroken one, and keeps its adapter") {
+TEST_CASE_METHOD(LoraRuns, "a resumed LoRA run with a critic equals an unbroken one, and keeps its adapter") {
   const auto ppo = [](Texts more) {
     more.insert(more.begin(), {"algorithm.advantage=gae", "algorithm.kl.coef=0.05", "run.deterministic=true",
                                "run.steps=6", "checkpoint.every=3"});
@@ -85,7 +85,7 @@ TEST_CASE_METHOD(LoraRuns, "a LoRA run with a critic that is resumed equals an u
   CHECK((adapter("run") == unbroken));
 }
 
-TEST_CASE_METHOD(LoraRuns, "LoRA in several processes takes the steps that it takes in one") {
+TEST_CASE_METHOD(LoraRuns, "LoRA gives the same updates in several processes as in one") {
   succeed(arguments({"run.dir=first", "run.steps=2", "model.lora.alpha=6"}));
   const std::string model = GENERATE("builtin:tiny", "first/model", "first/adapter");
   CAPTURE(model);

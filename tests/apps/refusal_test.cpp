@@ -79,12 +79,12 @@ TEST_CASE_METHOD(RefusalFixture, "the KV budget that a refusal suggests is enoug
   succeed({"train", "run.yaml", "generator.kv_cache_gb=" + report.substr(start, report.find(',', start) - start)});
 }
 
-TEST_CASE_METHOD(RefusalFixture, "numbers that the machine cannot honour are refused") {
+TEST_CASE_METHOD(RefusalFixture, "settings beyond the machine's limits are refused") {
   CHECK_THAT(refusal({"generator.kv_cache_gb=1000000"}), ContainsSubstring("generator.kv_cache_gb: is more than"));
   CHECK_THAT(refusal({"policy.eps=1e-50"}), ContainsSubstring("policy.eps: "));
 }
 
-TEST_CASE_METHOD(RefusalFixture, "a step that no controller could hold is refused") {
+TEST_CASE_METHOD(RefusalFixture, "a step with too many responses to hold in memory is refused") {
   CHECK_THAT(refusal({"rollout={prompts_per_step: 1000000, samples_per_prompt: 1000000}"}),
              ContainsSubstring("rollout.prompts_per_step: makes a step of 1000000000000 responses"));
 }

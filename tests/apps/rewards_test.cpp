@@ -45,7 +45,7 @@ TEST_CASE_METHOD(ProgramFixture, "a reward that fails is caught by check, and en
   CHECK_THAT(hopeless.err, ContainsSubstring("5 steps in a row with nothing to learn from"));
 }
 
-TEST_CASE_METHOD(ProgramFixture, "check shows a reward's traceback once, and speaks of no failure reward") {
+TEST_CASE_METHOD(ProgramFixture, "check shows a reward's traceback once, and does not mention a failure reward") {
   const std::string source = GENERATE("raise KeyError('oops')", "def score(response): raise KeyError('oops')");
   write_file(folder / "score.py", "import troupe_reward\n" + source + "\ntroupe_reward.serve(score)\n");
   const Result checked = troupe({"check", tiny_config, "reward={kind: command, command: python3 score.py}"});

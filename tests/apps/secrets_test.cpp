@@ -3,7 +3,7 @@
 namespace troupe::testing {
 namespace {
 
-/// Made up, so that one search finds any of them.
+/// Every made-up secret contains this text, so that one search finds any of them.
 constexpr const char* secret_mark = "s3cret";
 
 /// The files under `folder` that hold a secret, and that users other than their owner can read.
@@ -53,7 +53,7 @@ TEST_CASE_METHOD(ProgramFixture, "a mistake in a setting that holds a secret is 
   }
 }
 
-TEST_CASE_METHOD(ProgramFixture, "a message can neither steer a terminal from the log, nor forge a line of it") {
+TEST_CASE_METHOD(ProgramFixture, "a logged message can neither control the terminal nor forge a log line") {
   write_file(folder / "score.sh", R"(
     while read -r _; do
       printf '\033]0;title\007\rerror: forged\n' >&2

@@ -59,7 +59,7 @@ TEST_CASE_METHOD(ProgramFixture, "every shipped config runs for two steps on the
   CHECK(configs >= 2);
 }
 
-TEST_CASE_METHOD(ProgramFixture, "without staleness, sampler and trainer score one distribution") {
+TEST_CASE_METHOD(ProgramFixture, "without staleness, generator and trainer log-probabilities agree") {
   const std::string sampling = GENERATE("temperature: 1", "temperature: 0.3", "temperature: 1.7, top_k: 5",
                                         "temperature: 0.7, top_p: 0.8", "top_k: 8, top_p: 0.9");
   INFO(sampling);
@@ -139,7 +139,7 @@ TEST_CASE_METHOD(ProgramFixture, "a signal stops the run and saves the newest ve
 }
 
 TEST_CASE_METHOD(ProgramFixture, "a signal before the first step leaves nothing behind") {
-  // No score ever comes, so no update begins, which a stop would wait for.
+  // No score ever comes, so no update begins. A stop would wait for an update.
   Process process(folder.path(), tiny({"reward={kind: command, command: [sleep, '600'], timeout_seconds: 600}"}));
   wait_until([&] { return fs::exists(folder / "run/metrics.jsonl"); });
   process.signal(SIGINT);

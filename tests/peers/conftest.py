@@ -57,7 +57,7 @@ def checkpoint(request, checkpoints):
 
 @pytest.fixture(params=["kernels", "plain"])
 def both_paths(request, monkeypatch):
-    """Runs a test with the CPU kernels and again with their LibTorch twins."""
+    """Runs a test with the CPU kernels and again with their LibTorch reference forms."""
     if request.param == "plain":
         monkeypatch.setenv("TROUPE_KERNELS", "plain")
     else:

@@ -29,8 +29,9 @@ class Talk:
 troupe_environment.serve(Talk)
 """
 
-# At staleness 1, row r + 1 is first sampled under version r. So an episode of row r that waits for it after its own
-# first turn, which holds back version r in turn, spans two versions on a machine of any speed.
+# At staleness 1, row r + 1 is first sampled under version r. After its first turn, an episode of row r waits for row r
+# + 1 to start. Row r - 1 waits likewise, so version r cannot come before that first turn. The episode therefore spans
+# two versions on a machine of any speed.
 RELAY = """
 import pathlib, time, troupe_environment
 

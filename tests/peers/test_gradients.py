@@ -19,13 +19,13 @@ from tiny_models import PROMPTS
 pytestmark = pytest.mark.usefixtures("both_paths")
 
 TEMPERATURE = 0.8
-TINY_LENGTHS = [[1, 9, 33], [5], [70, 2, 17, 17], [3, 12]]  # Of each prompt's responses.
+TINY_LENGTHS = [[1, 9, 33], [5], [70, 2, 17, 17], [3, 12]]  # Response lengths, for each prompt.
 PRETRAINED_LENGTHS = [[1, 6], [11, 4]]
 
 
 @dataclass
 class Step:
-    """A batch, with what PyTorch makes of it."""
+    """A batch, with PyTorch's results for it."""
 
     groups: list
     outputs: list
@@ -145,7 +145,7 @@ def test_policy_of_a_variant(variant, tmp_path):
 @pytest.mark.parametrize("split", ["whole", "each response alone"])
 def test_pretrained_policy(pretrained, both_paths, split, tmp_path):
     # PyTorch's fp32 softmax over a whole vocabulary puts distilgpt2's gradient 1.4 tolerances from the fp64 one. The
-    # plain path uses that same softmax; the kernels sum more exactly, and are held to the exact one.
+    # reference forms use that same softmax; the kernels sum more exactly, and are compared with the fp64 one.
     step = policy_step(pretrained, softmax_type=torch.float32 if both_paths == "plain" else torch.float64)
     assert_engine_matches(pretrained, step, split, tmp_path, temperature=TEMPERATURE)
 

@@ -22,12 +22,12 @@ def greedy(model):
     return generate(model, PROMPTS[1:2], temperature=0, max_new_tokens=4)
 
 
-def test_troupe_reads_their_cache_offline(theirs, monkeypatch):
+def test_troupe_reads_huggingface_hubs_cache_offline(theirs, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert greedy(NAME) == greedy(theirs)
 
 
-def test_they_read_troupes_cache_offline(theirs, monkeypatch, tmp_path, request):
+def test_huggingface_hub_reads_troupes_cache_offline(theirs, monkeypatch, tmp_path, request):
     try:
         hf_hub_download(NAME, "config.json", cache_dir=tmp_path / "probe")
     except OSError as error:

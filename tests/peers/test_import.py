@@ -39,7 +39,7 @@ def test_sharded_files_agree_with_a_single_one(original, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_narrow_types_agree_with_the_same_numbers_in_fp32(original, dtype, tmp_path):
+def test_half_precision_weights_agree_with_the_same_numbers_in_fp32(original, dtype, tmp_path):
     model = copy.deepcopy(original.model).to(dtype)
     narrow = tiny_models.save(model, tmp_path / "narrow")
     assert {tensor.dtype for tensor in load_file(narrow / "model.safetensors").values()} == {dtype}

@@ -1,4 +1,4 @@
-"""LoRA against peft: its gradients, its adapters as our starting point, and ours as its."""
+"""LoRA against peft: equal gradients, and each loads the other's adapters."""
 
 import copy
 import functools
@@ -35,7 +35,7 @@ def random_adapter(model, folder, **options):
 
 
 def trained_parameters(adapted):
-    """By their names in the adapter's file."""
+    """The adapter's parameters, by their names in its file."""
     return {
         name.replace(".modules_to_save", "").replace(".default", ""): weight
         for name, weight in adapted.named_parameters()
@@ -117,7 +117,7 @@ def test_a_run_starts_from_an_adapter_of_peft(checkpoints, rank, tmp_path):
     assert abs(json.loads((folder / "metrics.jsonl").read_text())["policy/kl"]) < 1e-6
 
 
-def test_an_adapter_in_bf16_is_widened(checkpoints, tmp_path):
+def test_an_adapter_in_bf16_is_upcast(checkpoints, tmp_path):
     checkpoint = checkpoints("mistral")
     random_adapter(checkpoint.model, tmp_path)
     file = tmp_path / "adapter_model.safetensors"

@@ -1,4 +1,4 @@
-"""Supervised examples against TRL's SFTTrainer: the ids, and which of them are learnt."""
+"""Supervised examples against TRL's SFTTrainer: the token ids and the loss mask."""
 
 import json
 from pathlib import Path

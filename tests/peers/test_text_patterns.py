@@ -1,4 +1,4 @@
-"""Split patterns against `tokenizers`, whose Oniguruma reads many of them otherwise than PCRE2 does."""
+"""Split patterns against `tokenizers`, whose Oniguruma reads many of them differently from PCRE2."""
 
 import itertools
 import json

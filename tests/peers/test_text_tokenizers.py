@@ -46,7 +46,7 @@ def random_texts(count, seed):
 
 
 def gsm8k():
-    """Every question and answer, if TROUPE_GSM8K names one of the data set's JSON Lines files: those beside it too."""
+    """Every question and answer in the JSON Lines file that TROUPE_GSM8K names, and in the files beside it."""
     files = sorted(Path(os.environ["TROUPE_GSM8K"]).parent.glob("*.jsonl")) if "TROUPE_GSM8K" in os.environ else []
     return [text for file in files for line in file.read_bytes().splitlines() for text in json.loads(line).values()]
 
@@ -67,7 +67,7 @@ def after(stage):
 
 
 def trained(pre_tokenizer=None, normalizer=None, **model_options):
-    """Its merges cross word boundaries, so that a wrong cut shows in the ids."""
+    """Trains a tokenizer whose merges cross word boundaries, so that a wrong split shows in the ids."""
     tokenizer = Tokenizer(models.BPE(**model_options))
     tokenizer.pre_tokenizer = byte_level(use_regex=False)
     alphabet = pre_tokenizers.ByteLevel.alphabet()

@@ -34,7 +34,7 @@ CHAT_TEMPLATE = (
 COMMON = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
 ROTARY = COMMON | {"num_hidden_layers": 2, "max_position_embeddings": 256, "intermediate_size": 83}
 GROUPED = ROTARY | {"hidden_size": 44, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 20}
-# With this base and this old context, some frequencies are kept, some slowed and some blended.
+# With this RoPE base and original context, some frequencies are kept, some scaled and some blended.
 STRETCHED = {"rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 64}
 YARN = STRETCHED | {"rope_type": "yarn"}
 LLAMA3 = STRETCHED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}

@@ -1,6 +1,6 @@
 import os
 
-# Before the SDK is imported. A client that a test forgot to point at its server still stays on this machine.
+# Set before the SDK is imported, so that a client which a test forgot to point at its server stays on this machine.
 os.environ |= {
     "TINKER_BASE_URL": "http://127.0.0.1:1",
     "TINKER_API_KEY": "tml-none",
@@ -28,7 +28,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(model, tmp_path_factory):
-    """Shared, so tests must not end it. Its micro-batches are small, so that most batches take several."""
+    """A shared server, so tests must not stop it. Its micro-batches are small, so that most batches take several."""
     with Server(
         model, tmp_path_factory.mktemp("server"), "policy.micro_batch_tokens=96", "serve.max_models=99"
     ) as made:

@@ -1,4 +1,4 @@
-"""Bad requests, crowds, lost clients and lost workers. After each, the server still serves."""
+"""Bad requests, heavy load, lost clients and lost workers. After each, the server still serves."""
 
 import json
 import os
@@ -210,7 +210,7 @@ def test_a_server_that_cannot_recover_says_why_and_exits(start):
     assert server.process.wait(60) == 1
 
 
-def test_a_cluster_computes_the_same_and_tells_of_a_dead_worker(start, model):
+def test_a_cluster_computes_the_same_and_reports_a_dead_worker(start, model):
     server = start("cluster.launcher=local", "policy.workers=2", "generator.workers=2")
     client, adapter, theirs, data = server.trainer(), server.trainer(4), reference(model), text_data(0, count=7)
     cross_entropy(theirs, data).backward()

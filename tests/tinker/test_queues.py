@@ -1,4 +1,4 @@
-"""What the server takes for a retry, how much it lets wait, and what it does about a request that never comes."""
+"""How the server detects retries, limits its queues, and handles a request that never comes."""
 
 import json
 import random
@@ -37,7 +37,7 @@ def test_a_retry_has_the_same_content_in_any_order(server):
     assert server.post("save_weights_for_sampler", **saves[0]) == server.post("save_weights_for_sampler", **saves[1])
 
 
-def test_a_protobuf_retry_may_order_its_maps_otherwise(server):
+def test_a_protobuf_retry_may_order_its_maps_differently(server):
     def send(settings):
         parts = [wire.ForwardBackwardRequest(loss_fn_config={name: value}) for name, value in settings]
         parts.append(wire.ForwardBackwardRequest(model_id=made, seq_id=1, loss_fn="ppo"))
@@ -51,7 +51,7 @@ def test_a_protobuf_retry_may_order_its_maps_otherwise(server):
 
 
 @pytest.mark.parametrize("fields", [{}, {"seq_id": 0}])
-def test_a_retry_without_a_number_does_not_apply_twice(server, fields):
+def test_a_retry_without_a_seq_id_does_not_apply_twice(server, fields):
     made = server.create()
     first = server.post("forward_backward", **backward(made, **fields))
     server.result(server.post("save_weights_for_sampler", model_id=made, sampling_session_seq_id=0, **fields))
@@ -61,7 +61,7 @@ def test_a_retry_without_a_number_does_not_apply_twice(server, fields):
     once = step(server, made, **fields)["metrics"]["grad_norm"]
     assert once > 0
 
-    for _ in range(2):  # Whoever has the result is not retrying.
+    for _ in range(2):  # A client that has fetched the result is not retrying.
         server.result(server.post("forward_backward", **backward(made, **fields)))
     assert step(server, made, **fields)["metrics"]["grad_norm"] == pytest.approx(2 * once)
 

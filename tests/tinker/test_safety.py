@@ -1,4 +1,4 @@
-"""What the server never does: apply part of a batch, lose steps, serve a stranger, or outgrow what it is asked for."""
+"""The server never applies part of a batch, loses steps, serves another user, or uses unbounded memory."""
 
 import json
 import os
@@ -156,7 +156,7 @@ def test_a_server_that_stops_saves_the_steps_that_would_be_lost(start, launcher)
 
 
 def status_as_nobody(server, route, headers):
-    """The interpreter may be where only its owner can read it, so it changes its user once it has started."""
+    """The interpreter may be readable only by its owner, so the child changes its user after it has started."""
     script = (
         "import encodings.idna, http.client, json, os, sys; os.setuid(65534); "
         f"line = http.client.HTTPConnection('127.0.0.1', {httpx.URL(server.url).port}); "
@@ -206,7 +206,7 @@ def test_a_body_takes_a_few_times_its_size(start):
     assert peak_mb(server) - before < 15 * 12
 
 
-def test_large_bodies_wait_their_turn_and_small_ones_do_not(start):
+def test_large_bodies_queue_and_small_ones_do_not(start):
     server = start("serve.max_body_mb=2")
     body = b"{}".ljust(2 << 20)
     head = b"POST /api/v1/create_session HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body)
@@ -214,7 +214,7 @@ def test_large_bodies_wait_their_turn_and_small_ones_do_not(start):
     for line in lines:
         line.sendall(head)
         server.post("create_session")
-    for line in lines[:2]:  # A client that leaves gives its room to the next.
+    for line in lines[:2]:  # A client that disconnects frees its memory for the next.
         line.close()
     for line in reversed(lines[2:]):
         with line:
@@ -222,7 +222,7 @@ def test_large_bodies_wait_their_turn_and_small_ones_do_not(start):
             assert line.recv(100).startswith(b"HTTP/1.1 200")
 
 
-def test_uploads_that_stall_give_up_their_room(start):
+def test_uploads_that_stall_release_their_memory(start):
     server = start("serve.max_body_mb=2")
     lines = [connect(server) for _ in range(4)]
     for line in lines:
@@ -242,7 +242,7 @@ def test_samples_are_counted_by_what_they_ask_for(start):
     server.post("asample", **many | {"num_samples": 4})
 
 
-def test_a_revision_is_no_part_of_the_name_that_clients_give(start, model, tmp_path, monkeypatch):
+def test_clients_name_the_model_without_its_revision(start, model, tmp_path, monkeypatch):
     commit = "a" * 40
     shutil.copytree(model, tmp_path / "hub/models--made-up--tiny/snapshots" / commit)
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))

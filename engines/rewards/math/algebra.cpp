@@ -9,7 +9,7 @@
 namespace troupe::math {
 namespace {
 
-/// A unit is about a tenth of a microsecond.
+/// A unit of work is about a tenth of a microsecond.
 constexpr std::size_t max_work = 200'000;
 
 std::size_t cost(const mpq_class& value) {

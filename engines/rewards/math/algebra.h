@@ -21,8 +21,9 @@ struct Undefined : std::exception {};
 struct TooMuchWork : std::exception {};
 
 using Atom = std::size_t;
-using Monomial = std::map<Atom, mpq_class>;        ///< To exponents: whole for a symbol, between 0 and 1 for a root.
-using Polynomial = std::map<Monomial, mpq_class>;  ///< To coefficients, none of them zero.
+/// Atoms to exponents: whole for a symbol, between 0 and 1 for a root.
+using Monomial = std::map<Atom, mpq_class>;
+using Polynomial = std::map<Monomial, mpq_class>;  ///< Monomials to coefficients, none of them zero.
 
 Polynomial constant(const mpq_class& number);
 
@@ -36,8 +37,8 @@ Value number(const mpq_class& value);
 Value negated(Value value);
 
 /// Fractions of polynomials over the rationals. Their atoms are symbols (x, pi, sin x, a power too large to write out)
-/// and roots, which turn back into their radicand when they multiply up to 1. Nothing is ever rounded, so values that
-/// are called equal are. Work is counted, never timed: every machine gives up, with TooMuchWork, at the same point.
+/// and roots, which turn back into their radicand when their exponents add up to 1. Nothing is rounded, so `equal` has
+/// no false positives. Work is counted, never timed: every machine throws TooMuchWork at the same point.
 class Algebra {
  public:
   /// Equal names and arguments give the same symbol.

@@ -27,13 +27,13 @@ struct Answer {
   std::string text;
   std::vector<Answer> items;
   std::string name;                 ///< The `x` of `x = 3`, `x > 3` or `x \in [0, 1]`.
-  std::optional<Value> difference;  ///< Between the two sides, if it has them.
+  std::optional<Value> difference;  ///< The difference of the two sides, if the answer has sides.
 };
 
-/// Throws what algebra.h declares. units.h explains `bare_units`.
+/// Throws the exceptions in algebra.h. `bare_units` is the `bare_words` of `trailing_unit` in units.h.
 Answer read_answer(Algebra& algebra, std::span<const Lexeme> lexemes, bool bare_units);
 
-/// Whether the members of a set are values of different unknowns, as in `x = 1, y = 2`. `x_1` and `x_2` are of one.
+/// Whether a set's members are values of different unknowns, as in `x = 1, y = 2`. `x_1` and `x_2` are one unknown.
 bool has_several_unknowns(const Answer& set);
 
 bool same_answer(Algebra& algebra, const Answer& left, const Answer& right);

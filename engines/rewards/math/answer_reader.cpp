@@ -85,7 +85,7 @@ class AnswerReader {
       plus_minus_ = 1;
       all.items.push_back(statement(piece));
       if (!has_any(piece, {"\\pm", "\\mp"}) || all.items.back().kind == Kind::set) continue;
-      // Two of them may stand for two members or for four.
+      // Two `\pm` signs are ambiguous: they may stand for two members or for four.
       if (std::ranges::count(split(piece, {"\\approx"}).front(), "\\pm", &Lexeme::text) > 1) throw Unreadable();
       plus_minus_ = -1;
       all.items.push_back(statement(piece));
@@ -120,7 +120,7 @@ class AnswerReader {
     return answer;
   }
 
-  /// Of an exact value and its decimals, the exact one counts.
+  /// When an answer gives an exact value and its decimal approximation, the exact value counts.
   Answer approximation(const std::vector<Span>& forms) {
     if (!std::all_of(forms.begin() + 2, forms.end(), is_rounded)) throw Unreadable();
     if (forms[0].empty() || is_name(forms[0])) {
@@ -198,7 +198,7 @@ class AnswerReader {
       Value gap = difference(sides[0], sides[1]);
       if (!gap.numerator.empty()) return {.kind = Kind::equation, .difference = std::move(gap)};
     }
-    // What is left is a chain such as x = 6/4 = 1.5, which must be true.
+    // The rest is a chain of equalities such as x = 6/4 = 1.5, which must hold.
     Answer answer = object(sides.back());
     for (std::size_t i = has_name ? 1 : 0; i + 1 < sides.size(); ++i) {
       if (!same_answer(algebra_, object(sides[i]), answer)) throw Unreadable();
@@ -251,7 +251,7 @@ class AnswerReader {
     return rows;
   }
 
-  /// Statements that hold together, one to a row.
+  /// A system of statements, one to a row.
   Answer system(Span inside) {
     Answer all{.kind = Kind::set};
     for (Span row : split(inside, {"\\\\"})) {
@@ -297,7 +297,7 @@ class AnswerReader {
     if (std::optional<Answer> found = is_bracketed(lexemes) ? collection(lexemes) : words(lexemes))
       return *std::move(found);
     Unit unit = trailing_unit(lexemes, bare_units_ && !has_variable(lexemes.first(1)));
-    // These belong to the last term alone, as in `1 + 5%` and `\sin 30°`.
+    // A percent sign or a scale applies to the last term alone, as in `1 + 5%`, so it is not the whole answer's unit.
     if ((unit.scale != 1 || unit.name == "%") && split(lexemes.subspan(1), {"+", "-"}).size() > 1 &&
         depth_change(lexemes.front()) == 0) {
       throw Unreadable();

@@ -20,7 +20,7 @@ bool has_any(Span lexemes, Marks marks);
 /// 1 for a bracket that opens, and -1 for one that closes.
 int depth_change(const Lexeme& lexeme);
 
-/// At the marks that are in no bracket.
+/// Splits at the marks that are outside all brackets.
 std::vector<Span> split(Span lexemes, Marks marks);
 
 /// The mark at which `split` ended a piece that is not its last.

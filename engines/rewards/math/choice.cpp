@@ -53,7 +53,7 @@ bool is_other_choice(Span text, std::size_t at, char chosen) {
     return chosen >= 'a' && after_word && (letter != 'a' || next.empty());
   }
   if (next == ":" || next == ".") return true;
-  // Among five options, `I` is a pronoun or a Roman numeral.
+  // Unless the chosen letter is past E, `I` is a pronoun or a Roman numeral and not an option.
   return (letter != 'I' || (chosen > 'E' && chosen < 'a')) && !belongs_to_text(text, at);
 }
 

@@ -85,7 +85,7 @@ class ExpressionReader {
            split(inside_of(bracket), {"+", "-"}).size() == 1 && peek(bracket.size()).text != "^";
   }
 
-  /// A number never is one: `1 2` is no product.
+  /// Whether an implicit multiplication follows. A number never starts one: `1 2` is not a product.
   [[nodiscard]] bool at_implied_factor() const {
     const std::string& text = peek().text;
     return peek().kind == Lexeme::Kind::letters || is_greek(text) || is_function(text) || text == "(" || text == "[" ||
@@ -138,7 +138,7 @@ class ExpressionReader {
     if (is_accent(peek().text)) return accented();
     if (take("|")) return algebra_.absolute(closed_by("|"));
     if (take("\\pi")) return algebra_.symbol("pi", {}, /*positive=*/true);
-    // It takes a sign, but no part in arithmetic.
+    // Infinity may have a sign, but takes no part in arithmetic.
     if (lexemes_.size() <= 2 && take("\\infty")) return algebra_.symbol("infinity");
     if (take("\\sqrt")) {
       const Value degree = take("[") ? closed_by("]") : number(2);
@@ -203,7 +203,7 @@ class ExpressionReader {
     return exponent == 0 ? value : algebra_.product(value, power_of_ten(exponent));
   }
 
-  /// Of whole numbers alone.
+  /// Whether a fraction of two whole numbers follows.
   [[nodiscard]] bool at_plain_fraction() const {
     if (peek().text != "\\frac") return false;
     if (is_whole_number(peek(1)) && peek(1).text.size() > 1) return true;
@@ -216,7 +216,7 @@ class ExpressionReader {
     return true;
   }
 
-  /// Also a mixed number: `3\frac14` or `3 1/4`.
+  /// Reads a number, including a mixed number such as `3\frac14` or `3 1/4`.
   Value numeral() {
     const bool whole = is_whole_number(peek()) && (next_ == 0 || lexemes_[next_ - 1].text != "^");
     Value value = decimal();
@@ -227,7 +227,7 @@ class ExpressionReader {
     return algebra_.sum(value, algebra_.quotient(above, decimal()));
   }
 
-  /// Of one letter alone, since `\vec{AB}` is not `\vec{BA}`, and `\overline{3}` is a period.
+  /// Reads an accent on a single letter only: `\vec{AB}` is not `\vec{BA}`, and `\overline{3}` is a repeating decimal.
   Value accented() {
     const std::string& accent = lexemes_[next_++].text;
     const bool braced = take("{");
@@ -243,14 +243,14 @@ class ExpressionReader {
     if (take("_")) return algebra_.symbol(name + "_", {subscript()});
     if (name == "i") return algebra_.power(number(-1), number(mpq_class(1, 2)));
     if (name == "e") return algebra_.euler();
-    // `f(x + 1)`, `g(2)`, `F(b)`, `\phi(n)` and `y(0)` are no products, though `a(b)` and `mg(h + x)` are.
+    // `f(x + 1)`, `g(2)`, `F(b)`, `\phi(n)` and `y(0)` are not products, though `a(b)` and `mg(h + x)` are.
     const bool function_letter = name == "g" || name.front() < 'a' || peek(1).text == "0";
     const bool applied =
         peek().text == "(" && (name == "f" || name.ends_with('\'') || (function_letter && peek(2).text == ")"));
     return applied ? algebra_.symbol(name + "()", {nested_primary()}) : algebra_.symbol(name);
   }
 
-  /// Letters side by side, as in `a_{ij}`, are indices in order, and no product.
+  /// Adjacent letters, as in `a_{ij}`, are ordered indices and not a product.
   Value subscript() {
     const Span group = peek().text == "{" ? first_bracket(Span(lexemes_).subspan(next_)) : Span();
     const auto is_letter = [](const Lexeme& lexeme) { return lexeme.kind == Lexeme::Kind::letters; };

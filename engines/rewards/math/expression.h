@@ -9,7 +9,7 @@ namespace troupe::math {
 
 inline constexpr int max_depth = 64;
 
-/// The value of all the lexemes, with `\pm` read as `plus_minus` (1 or -1). Throws what algebra.h declares.
+/// The value of all the lexemes, with `\pm` read as `plus_minus` (1 or -1). Throws the exceptions in algebra.h.
 Value read_expression(Algebra& algebra, std::span<const Lexeme> lexemes, int plus_minus);
 
 bool is_greek(const std::string& command);

@@ -34,7 +34,7 @@ std::string_view argument(std::string_view text) {
   return {};
 }
 
-/// The prompt may go on past the tag with the start of a thought. A tag in an instruction opens nothing.
+/// Whether the prompt ends in an open think block, which may already have text. A tag in an instruction opens nothing.
 bool opens_thinking(std::string_view prompt) {
   const std::size_t tag = prompt.rfind("<think>");
   if (tag == npos) return false;
@@ -52,7 +52,7 @@ struct Box {
   std::string_view content;
 };
 
-/// Those that lie in no other. None if the last has no content.
+/// The boxes that are not inside another box. Empty if the last one has no content.
 std::vector<Box> outer_boxes(std::string_view text) {
   std::vector<Box> boxes;
   for (std::size_t at = text.find('\\'); at != npos; at = text.find('\\', at + 1)) {
@@ -60,7 +60,7 @@ std::vector<Box> outer_boxes(std::string_view text) {
     if (!rest.starts_with("\\boxed") && !rest.starts_with("\\fbox")) continue;
     const std::string_view operand = trimmed(rest.substr(rest[1] == 'b' ? 6 : 5));
     const std::string_view content = argument(operand);
-    if (content.data() == nullptr) return {};  // It never closes.
+    if (content.data() == nullptr) return {};  // The box never closes.
     const std::size_t end = content.data() + content.size() - text.data() + (operand.starts_with('{') ? 1 : 0);
     boxes.push_back({.begin = at, .end = end, .content = trimmed(content)});
     at = std::max(at, end - 1);

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-// A view that is returned lies in the last argument, and is empty where there is no answer.
+// Each returned view points into the function's last argument, and is empty if there is no answer.
 
 /// What follows the last `</think>`. A think block that never closes, even one that the prompt opened, leaves nothing.
 std::string_view after_thinking(std::string_view prompt, std::string_view response);
@@ -16,7 +16,7 @@ std::string_view marked_answer(std::string_view text);
 
 /// The contents of a text's boxes.
 struct Boxes {
-  /// The last, with those before it that only a comma, `and` or `or` parts from it. Each has any `x =` before its box.
+  /// The last box, and those before it separated only by a comma, `and` or `or`. Each includes any `x =` before it.
   std::vector<std::string> listed;
   std::vector<std::string_view> earlier;
 };
@@ -27,7 +27,7 @@ Boxes several_boxes(std::string_view text);
 /// The digits, points and commas after the first `#### ` that has any, with their sign.
 std::string_view first_hashed_number(std::string_view text);
 
-/// With its sign, and any decimals, exponent, denominator or percent sign.
+/// The last number in `text`, with its sign, and any decimals, exponent, denominator or percent sign.
 std::string_view last_number(std::string_view text);
 
 }  // namespace troupe

@@ -57,7 +57,7 @@ Span without_name(Span lexemes) {
   return sides.size() == 2 && is_name(sides[0]) ? sides[1] : lexemes;
 }
 
-/// `whole` is the text of `given`, if they are the whole answer.
+/// `whole` is the source text of `given`, if `given` is the whole answer.
 bool means_the_same(Span given, Span label, std::optional<std::string_view> whole = std::nullopt) {
   if (spelling(given) == spelling(label)) return true;
   Algebra algebra;
@@ -80,7 +80,7 @@ bool means_the_same(Span given, Span label, std::optional<std::string_view> whol
          reads_as_label(given, /*bare_units=*/false);
 }
 
-/// Whether two texts after the same letter agree. A phrase may be retold, but a value or a single word may not.
+/// Whether two texts of the same option letter agree. A phrase may be reworded, but a value or a single word may not.
 bool same_option_text(Span given, Span label) {
   if (std::ranges::none_of(label, is_word) || (has_number(given) && has_number(label)))
     return means_the_same(given, label);
@@ -93,7 +93,7 @@ bool same_option_text(Span given, Span label) {
   return given.size() > 1 || says(label, given[0].text) || means_the_same(given, label);
 }
 
-/// `\text{There are } 5` tells of an answer, while `n \text{ is a power of } 2` is one.
+/// `\text{There are } 5` is a sentence about an answer, while `n \text{ is a power of } 2` is itself an answer.
 bool is_sentence(Span lexemes) {
   static const std::set<std::string> words{"answer", "ans", "about", "approximately", "\\approx"};
   for (std::size_t at = 0; at < lexemes.size(); ++at) {
@@ -106,7 +106,7 @@ bool is_sentence(Span lexemes) {
   return false;
 }
 
-/// For a label that is not mathematics, and so matches only an answer that repeats it.
+/// A label that is not mathematics matches only an answer that repeats it. Returns why no answer would, if so.
 std::optional<std::string> why_never_repeated(Span lexemes) {
   const auto is_filler = [](const Lexeme& each) {
     return is_any(each, {"?", "-", "_", ",", ";", ":", "\\ldots", "{", "}"});
@@ -125,7 +125,7 @@ std::optional<std::string> why_never_repeated(Span lexemes) {
   return wordy ? std::optional<std::string>(prose_problem) : std::nullopt;
 }
 
-/// A list, a dict or a missing value that a program turned into text.
+/// Detects a label that is a list, a dict or a missing value that a program turned into text.
 std::optional<std::string> why_no_answer(std::string_view label) {
   static const Regex container(R"(\A(?:(?:array\()?[\[({][\[\s]*["']|\[\s*\]\z|b?(["']).*\1\z))");
   if (container.search(repair_utf8(label))) {

@@ -6,11 +6,11 @@
 
 namespace troupe::math {
 
-/// Whether an answer means what the label does or, where either is not mathematics that can be read, is spelt as it is.
-/// The work is bounded: it throws InputError rather than go on.
+/// Whether an answer is mathematically equal to the label. If either cannot be parsed, their spellings are compared.
+/// Throws InputError if the work exceeds its bound.
 bool matches(std::string_view answer, std::string_view label);
 
-/// Whether it has words, and is not a number with its unit.
+/// Whether `answer` has words, and is not just a number with its unit.
 bool is_prose(std::string_view answer);
 
 /// Why no answer could fairly be compared with `label`.

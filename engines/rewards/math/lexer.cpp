@@ -25,7 +25,7 @@ const Names ignored{"$", "\\$", "€", "£", "¥", "₹", "\\(", "\\)", "\\[", "
 const Names text_fonts{"\\text", "\\textbf", "\\textit", "\\textrm", "\\textnormal", "\\mathrm", "\\mbox"};
 const Names math_fonts{"\\mathbf", "\\mathit", "\\mathbb", "\\boldsymbol", "\\bm", "\\operatorname", "\\boxed", "\\fbox"};
 
-/// Each becomes the text beside it, which is then read.
+/// Each key is replaced by its value, which is then lexed.
 const std::map<std::string_view, std::string_view> synonyms{
     {"−", "-"}, {"–", "-"}, {"×", "*"}, {"·", "*"}, {"⋅", "*"}, {"\\cdot", "*"}, {"\\times", "*"}, {"\\ast", "*"},
     {"÷", "/"}, {"\\div", "/"}, {"\\dfrac", "\\frac"}, {"\\tfrac", "\\frac"}, {"\\cfrac", "\\frac"},
@@ -45,7 +45,7 @@ const std::map<std::string_view, std::string_view> synonyms{
     {"\u03a9", "\\Omega"}, {"\u2126", "\\Omega"},
     {"\\simeq", "\\approx"}, {"。", "."}, {"或", " or "}, {"和", " and "}, {"\\lor", " or "}, {"\\vee", " or "}};
 
-/// Replaced wherever the text goes on with them.
+/// Replaced wherever the remaining text starts with one.
 constexpr std::pair<std::string_view, std::string_view> phrases[]{
     {"^\\circ", "°"}, {"^{\\circ}", "°"}, {"{}^\\circ", "°"}, {"{}^{\\circ}", "°"}, {"**", "^"}, {"<=", "\\le"},
     {">=", "\\ge"}, {"!=", "\\ne"}, {"\\mathbb{R}", "ℝ"}, {"\\right.", ""}, {"\\left.", ""}, {"...", "\\ldots"}, {"$$", "$"},
@@ -76,7 +76,7 @@ std::string with_narrow_numbers(std::string_view text) {
   return narrow;
 }
 
-/// In bytes. Those that mean `or` and `and` end the run.
+/// The length in bytes of the leading run of ideographs. The ideographs for `or` and `and` end the run.
 std::size_t span_of_ideographs(std::string_view text) {
   std::size_t size = 0;
   while (size < text.size()) {
@@ -95,7 +95,7 @@ void drop_currency_code(Lexemes& lexemes) {
   if (amount != lexemes.end() && amount->kind == Lexeme::Kind::number) lexemes.erase(lexemes.begin(), amount);
 }
 
-/// `^{'}` and `^'` are primes alone.
+/// Rewrites `^{'}` and `^'` as plain primes.
 void lower_primes(Lexemes& lexemes) {
   for (auto caret = lexemes.begin(); caret != lexemes.end(); ++caret) {
     if (caret->text != "^" || lexemes.end() - caret < 2) continue;
@@ -126,7 +126,7 @@ void name_arrays(Lexemes& lexemes) {
 
 class Lexer {
  public:
-  /// Unless `dollars_pair`, a dollar sign is money.
+  /// Unless `dollars_pair`, a dollar sign is a currency sign and not a math delimiter.
   Lexer(bool commas_group, bool dollars_pair) : commas_group_(commas_group), dollars_pair_(dollars_pair) {}
 
   void read(std::string_view text) {
@@ -171,7 +171,8 @@ class Lexer {
     lexemes_.push_back({kind, std::move(text), std::exchange(spaced_, false), text_depth_ > 0, in_math_});
   }
 
-  /// The size of a separator before exactly three digits. In brackets a bare comma parts items, as in (1,500).
+  /// The size of a thousands separator before exactly three digits. In brackets, as in (1,500), a comma separates
+  /// items.
   [[nodiscard]] std::size_t separator_size(std::string_view text) const {
     for (const std::string_view separator :
          {",\\!", ",\\! ", "{,}", "\\,", "\\ ", " ", "\u2009", "\u202f", "\u00a0", ","}) {
@@ -277,7 +278,7 @@ class Lexer {
     }
   }
 
-  /// Closes a brace. False if it was a plain group's.
+  /// Closes a brace. Returns false if it closed a plain group and not a font command.
   bool close_font() {
     if (braces_.empty()) return false;
     const Brace brace = braces_.back();

@@ -27,7 +27,7 @@ Lexemes lex(std::string_view text, bool commas_group);
 /// Equal for two texts that differ only in look, in spaces, and in braces around one symbol.
 std::string spelling(std::span<const Lexeme> lexemes);
 
-/// Whether letters are a word, and no product such as `mgh` or `abcd`.
+/// Whether letters are a word, and not a product such as `mgh` or `abcd`.
 bool is_word(const Lexeme& lexeme);
 
 std::string lower_case(std::string text);

@@ -17,7 +17,7 @@ bool is_name(Span lexemes);
 /// Whether the unknown that `name` is, or is a derivative of, is in `value` too, as in `y' = ky` but not `v = v_0`.
 bool recurs_in(Span name, Span value);
 
-/// The same for `|PQ|` and `PQ`, or `m_{\max}` and `m_\text{max}`.
+/// A canonical name, equal for `|PQ|` and `PQ`, or for `m_{\max}` and `m_\text{max}`.
 std::string plain_name(Span name);
 
 }  // namespace troupe::math

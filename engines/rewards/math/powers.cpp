@@ -3,7 +3,7 @@
 
 #include "engines/rewards/math/algebra.h"
 
-// The part of Algebra that raises to powers, and undoes them.
+// The part of Algebra that handles powers, roots, logarithms and factorials.
 namespace troupe::math {
 namespace {
 
@@ -31,7 +31,7 @@ mpz_class rounded_down(const mpq_class& value) {
   return result;
 }
 
-/// Of a polynomial's constant term, rounded down. 0 for a fraction.
+/// The floor of a polynomial's constant term. 0 for a fraction.
 mpz_class whole_part(const Value& value) {
   const auto found = value.numerator.find(Monomial());
   return found == value.numerator.end() || value.denominator != constant(1) ? mpz_class(0)
@@ -51,7 +51,7 @@ Value term(const Monomial& monomial, const mpq_class& coefficient = 1) {
 
 }  // namespace
 
-/// Into small primes and one other number, each with its multiplicity.
+/// Factorises into small primes and one remaining number, each with its multiplicity.
 Algebra::Factors Algebra::factorize(const mpq_class& positive) {
   Factors factors;
   for (const long sign : {1L, -1L}) {
@@ -92,7 +92,7 @@ Value Algebra::whole_power(const Value& base, const mpz_class& exponent) {
   return exponent < 0 ? quotient(number(1), result) : result;
 }
 
-/// Takes the radicand as it is.
+/// Does not simplify the radicand.
 Value Algebra::root(const Polynomial& radicand, const mpq_class& exponent) {
   const Value base{.numerator = radicand};
   const std::optional<mpq_class> known = rational(base);

@@ -22,7 +22,7 @@ bool same_quantity(Algebra& algebra, const Answer& left, const Answer& right) {
   return equal || equals_as_share(left, right) || equals_as_share(right, left);
 }
 
-/// The sign of the number by which one relation is a multiple of the other; 0 if it is none.
+/// If one relation is a constant multiple of the other, that constant's sign. Otherwise 0.
 int multiple_sign(Algebra& algebra, const Answer& left, const Answer& right) {
   if (!left.difference || !right.difference || right.difference->numerator.empty()) return 0;
   const std::optional<mpq_class> ratio = algebra.rational(algebra.quotient(*left.difference, *right.difference));

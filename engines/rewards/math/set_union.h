@@ -12,7 +12,7 @@ bool is_interval(const Answer& answer);
 /// The interval of `x > 1 and x < 3`. None for anything but two such bounds on one variable.
 std::optional<Answer> between_bounds(Algebra& algebra, Answer one, Answer other);
 
-/// The union of intervals, points and sets, in one form: every point apart, and parts that touch joined.
+/// The union of intervals, points and sets in canonical form: each point is its own part, and parts that touch merge.
 Answer united(Algebra& algebra, std::vector<Answer> parts);
 
 }  // namespace troupe::math

@@ -74,7 +74,7 @@ bool starts_unit(const Lexeme& lexeme, bool bare_words) {
   return is_word(lexeme) && lexeme.text.size() >= (!lexeme.spaced ? 5U : lexeme.in_math ? 4U : 3U);
 }
 
-/// Whether the lone letter at `at` belongs to a unit, as in `m/s` or `°C`, and is no variable, as in `m^2 n` or `g h`.
+/// Whether the lone letter at `at` is part of a unit, as in `m/s` or `°C`, and not a variable, as in `m^2 n` or `g h`.
 bool is_unit_letter(Span unit, std::size_t at) {
   const Lexeme& letter = unit[at];
   const std::string before = at == 0 ? "" : singular(unit[at - 1].text);
@@ -92,7 +92,7 @@ bool is_unit_letter(Span unit, std::size_t at) {
   const std::size_t digit = after.size() > 1 && after[1].text == "{" ? 2 : 1;
   const std::string exponent = next == "^" && digit < after.size() ? after[digit].text : "";
   if (at > 0) return exponent == "-" || before == "square" || before == "sq" || before == "cubic";
-  // Between dollar signs, a unit would be upright.
+  // In math mode a unit would be set upright, so a bare letter is a variable.
   return !letter.in_math && (exponent.empty() || (letter.text == "m" && (exponent == "2" || exponent == "3")));
 }
 
@@ -133,9 +133,9 @@ bool continues_unit(std::span<const Lexeme> rest) {
 Unit read_unit(std::span<const Lexeme> lexemes) {
   Unit unit{.lexemes = lexemes.size()};
   std::string exponent;
-  bool complete = false;  // What follows "of" is no part of the name.
+  bool complete = false;  // What follows "of" is not part of the name.
   for (const Lexeme& lexeme : lexemes) {
-    // A molar is no metre, nor a henry an hour.
+    // Keep the case of M and H: molar is not metre, and henry is not hour.
     std::string word = is_any(lexeme, {"M", "H"}) ? lexeme.text : singular(lexeme.text);
     if (const auto found = abbreviations.find(word); found != abbreviations.end()) word = found->second;
     if (changes_meaning(word) && !counts_mistakes(lexemes)) throw Unreadable();
@@ -153,7 +153,7 @@ Unit read_unit(std::span<const Lexeme> lexemes) {
   return unit;
 }
 
-/// A bit for each kind of money that the text names.
+/// A bit for each currency unit that the text names.
 std::uint32_t kinds_of_money(std::string_view text) {
   if (text.find_first_not_of("0123456789.,-") == std::string_view::npos) return 0;
   static const Regex money(R"((?xi) (\\\$ | \A-?\$ (?!.*\$) | dollar | \bUSD\b) | (¢ | (?<![a-z])cents?\b)
@@ -202,7 +202,7 @@ Unit trailing_unit(std::span<const Lexeme> quantity, bool bare_words) {
     // A lone letter can be a unit in `5 m`, but not in `2\pi h`.
     const bool bare = bare_words && (start == (quantity[0].text == "-" ? 2U : 1U) ||
                                      (rest[0].text.size() > 1 && rest[0].text != "mg"));
-    // In `2\pi \Omega`, it is a frequency.
+    // In `2\pi \Omega`, `\Omega` is a frequency and not ohms.
     const auto is_factor = [](const Lexeme& each) { return each.text == "\\pi" || each.kind == Lexeme::Kind::letters; };
     if (rest[0].text == "\\Omega" && std::ranges::any_of(quantity.first(start), is_factor)) continue;
     if (ends_number(quantity[start - 1]) && starts_unit(rest[0], bare) && continues_unit(rest) &&

@@ -22,7 +22,7 @@ Value read_number(const std::string& filter, const Value& text) {
   return apply_filter(filter, text, {.positional = {Value(nullptr)}});
 }
 
-/// A table's cells are text, which `*` would repeat and `+` would join.
+/// CSV cells are text, which `*` would repeat and `+` would concatenate.
 void refuse_arithmetic_on_text(const Expression& sum, const Items& operands) {
   const auto is_digits = [&](std::size_t side) {
     return sum.operands[side].kind != Expression::Kind::constant && operands[side].is_string() &&

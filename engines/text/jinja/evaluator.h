@@ -16,12 +16,13 @@ namespace troupe::jinja {
 
 /// Where parts of the output came from.
 struct Trace {
-  std::vector<TextSpan> generated;                      ///< The `generation` blocks.
-  std::unordered_map<const Entries*, TextSpan> passes;  ///< For a dict, the last pass of a loop over it that printed.
+  std::vector<TextSpan> generated;  ///< The `generation` blocks.
+  /// For a dict, the output of the last loop iteration over it that printed anything.
+  std::unordered_map<const Entries*, TextSpan> passes;
 };
 
 struct RenderOptions {
-  /// It is an error to print an undefined variable or none, to calculate with text, or to convert what is no number.
+  /// Makes it an error to print an undefined variable or none, to calculate with text, or to convert a non-number.
   bool strict = false;
   Trace* trace = nullptr;
 };

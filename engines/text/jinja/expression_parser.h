@@ -10,7 +10,7 @@
 
 namespace troupe::jinja {
 
-/// Counts one level of recursion while it lives. Too many throw InputError, before the stack can overflow.
+/// Counts one level of recursion while it lives. Throws InputError at the limit, before the stack can overflow.
 class NestingGuard {
  public:
   NestingGuard(int& depth, int line);

@@ -49,7 +49,7 @@ FormatSpecification parse_specification(std::string_view text) {
   return parsed;
 }
 
-/// With a minus sign if it has one.
+/// The number's digits, with a minus sign if it is negative.
 std::string number_digits(const Value& number, const FormatSpecification& format) {
   if (format.type == 0) return to_text(number.is_bool() ? Value(number.integer()) : number);
   if (std::string_view("dxXo").find(format.type) != std::string_view::npos) {

@@ -13,7 +13,7 @@ Value from_json(const nlohmann::ordered_json& source, int depth) {
   if (source.is_boolean()) return source.get<bool>();
   if (source.is_number_float()) return source.get<double>();
   if (source.is_number_unsigned() && !std::in_range<std::int64_t>(source.get<std::uint64_t>())) {
-    return source.dump();  // It prints the same.
+    return source.dump();  // As text, the value prints the same.
   }
   if (source.is_number()) return source.get<std::int64_t>();
   if (source.is_array()) {

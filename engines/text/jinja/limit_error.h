@@ -12,7 +12,7 @@ class LimitError : public InputError {
   using InputError::InputError;
 };
 
-/// Throws `error` again with other words. A LimitError stays one.
+/// Rethrows `error` with another message. A LimitError stays a LimitError.
 [[noreturn]] inline void reword(const InputError& error, const std::string& message) {
   if (dynamic_cast<const LimitError*>(&error) != nullptr) throw LimitError(message);
   throw InputError(message);

@@ -22,7 +22,7 @@ Value follow(Value item, const Value& path) {
   return item;
 }
 
-/// Each item, after the key by which it is compared.
+/// Pairs of (comparison key, item).
 Entries with_keys(const Items& items, const Value& path, const Value& case_sensitive) {
   Entries keyed;
   for (const Value& item : items) {

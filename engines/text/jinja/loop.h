@@ -26,7 +26,7 @@ class Loop : public Object {
   /// Filters until `count` items are known. False if there are fewer.
   bool has_items(std::size_t count);
 
-  Items items_;  ///< Those that passed are moved to the front.
+  Items items_;  ///< Items that passed the condition are moved to the front.
   Condition condition_;
   Heap& heap_;
   std::size_t examined_ = 0;

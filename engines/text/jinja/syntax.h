@@ -31,7 +31,7 @@ struct Expression {
 
   Kind kind = Kind::constant;
   int line = 0;
-  int height = 0;  ///< Of the tree below, which the parser bounds.
+  int height = 0;  ///< The height of this subtree, which the parser bounds.
   std::string name;
   Value value;
   std::vector<Expression> operands;

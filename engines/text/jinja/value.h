@@ -45,7 +45,7 @@ class Value {
   /// The evaluator owns every object, so values cannot form a cycle of ownership.
   Value(Object* object);
 
-  /// `name` says in errors what was missing.
+  /// `name` names the missing value in errors.
   static Value undefined(std::string name);
   /// Text that passed the `safe` filter: adding other text to it escapes that text.
   static Value markup(std::string text);

@@ -106,7 +106,7 @@ Token Bpe::require(const std::string& spelling, const char* user) const {
 }
 
 void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const {
-  // SentencePiece hands over a whole text. Where no merge joins two words, taking them singly gives the same tokens.
+  // SentencePiece does not pre-split text. If no merge joins two words, encoding word by word gives the same tokens.
   const bool divisible = !byte_level_ && !merges_across_spaces_ && !ignore_merges_ && !unknown_ &&
                          vocabulary_.contains(std::string(space_mark));
   std::size_t begin = 0;

@@ -287,7 +287,7 @@ class Translator {
     return in_any_case(first, single_character());
   }
 
-  /// From after the opening bracket.
+  /// Parses a character class, starting after its opening bracket.
   CharacterSet bracket_class() {
     descend();
     const bool negated = take("^");
@@ -295,7 +295,7 @@ class Translator {
     do {
       if (rest_.starts_with("&&") || (whole && rest_.starts_with(']'))) refuse("an empty side of &&");
       if (whole && options_.ignore_case) refuse("&& under (?i)");
-      CharacterSet side = class_item();  // Even a bracket, if it comes first.
+      CharacterSet side = class_item();  // The first item may be a literal `]`.
       while (!rest_.starts_with(']') && !rest_.starts_with("&&")) side.add(class_item());
       whole = whole ? whole->within(side) : side;
     } while (take("&&"));

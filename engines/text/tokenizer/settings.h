@@ -27,7 +27,7 @@ Prepend read_prepend_scheme(const nlohmann::json& metaspace);
 /// The stages of a normalizer, pre-tokenizer or the like, in order, with every Sequence unfolded from `list_key`.
 std::vector<const nlohmann::json*> stages_of(const nlohmann::json& stage, const std::string& list_key);
 
-/// Throws InputError for a part of a tokenizer that is not built.
+/// Throws InputError for an unsupported part of a tokenizer.
 [[noreturn]] void refuse_tokenizer(const std::string& part);
 
 }  // namespace troupe

@@ -65,7 +65,7 @@ void Tokenizer::read_post_processor(const json& description) {
   bool has_template = false;
   for (const json* stage : stages_of(description, "processors")) {
     const std::string type = text_setting(*stage, "type");
-    if (type == "ByteLevel") continue;  // It only adjusts offsets.
+    if (type == "ByteLevel") continue;  // ByteLevel only adjusts offsets.
     if (type != "TemplateProcessing") refuse_tokenizer("the post-processor '" + type + "'");
     if (std::exchange(has_template, true)) refuse_tokenizer("a second TemplateProcessing");
     read_template(*stage);
@@ -110,7 +110,7 @@ void Tokenizer::encode_between(std::string_view raw, bool first, Bpe::Scratch& s
     bpe_.encode(word, scratch, tokens);
     const auto is_forged = [&](Token token) { return is_control(token); };
     if (find_controls || std::ranges::none_of(std::span(tokens).subspan(begin), is_forged)) return;
-    // The vocabulary's own merges have reached a control token, so the word is spelt out.
+    // BPE's own merges produced a control token, so the word is encoded one character at a time instead.
     tokens.resize(begin);
     for (; !word.empty(); word.remove_prefix(first_character(word).size)) {
       bpe_.encode(word.substr(0, first_character(word).size), scratch, tokens);

@@ -30,7 +30,7 @@ class Tokenizer {
   [[nodiscard]] std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
 
   /// Encodes without special tokens. `mask` gets 1 for each token that overlaps one of `spans`, which are in order.
-  /// What spells a control token within `verbatim` is encoded as any other text.
+  /// Within `verbatim`, the text of a control token is encoded as ordinary text.
   [[nodiscard]] std::vector<Token> encode_spans(std::string_view text, const std::vector<TextSpan>& spans,
                                                 const std::vector<TextSpan>& verbatim,
                                                 std::vector<std::uint8_t>& mask) const;

@@ -5,7 +5,7 @@
 
 namespace troupe {
 
-/// Spells as \uXXXX the characters that could steer a terminal. Lines and tabs stay, and JSON stays valid.
+/// Escapes terminal control characters as \uXXXX. Newlines and tabs stay, and JSON stays valid.
 std::string printable(std::string_view text);
 
 /// A message as any log shows it: printable, without secrets, and with every line but the first indented, so that none

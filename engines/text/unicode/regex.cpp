@@ -60,7 +60,7 @@ class Regex::Matcher {
   bool find(std::size_t offset, RegexMatch& match) {
     if (offset > text_.size()) return false;
     int result = run(offset, 0);
-    // Compiled patterns have a small stack; the interpreter keeps its frames on the heap.
+    // JIT-compiled patterns have a small stack; the interpreter keeps its frames on the heap.
     if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = run(offset, PCRE2_NO_JIT);
     if (result == PCRE2_ERROR_NOMATCH) return false;
     if (result < 0) {

@@ -92,7 +92,7 @@ TEST_CASE_METHOD(Chats, "what the template would drop makes a row bad") {
   CHECK_THROWS_WITH(load(R"({"prompt": "q", "label": 1, "system": "q"})"), ContainsSubstring("the role 'system'"));
 }
 
-TEST_CASE_METHOD(Chats, "a row's system column goes before the config's, and must not contradict its messages") {
+TEST_CASE_METHOD(Chats, "a row's system column overrides the config's, and must not contradict its messages") {
   settings.system_prompt = "config";
   CHECK(first(R"({"prompt": "q", "system": "own", "label": 1})").text == "<|system|>own~<|user|>q~<|assistant|>");
   CHECK_THROWS_WITH(load(R"({"system": "own", "label": 1, "prompt": [{"role": "system", "content": "s"}]})"),
@@ -181,7 +181,7 @@ TEST_CASE_METHOD(Chats, "an example's history is learnt and its weight of 0 refu
   CHECK(example(with(R"("weight": 0, "history": [["p", "w"]])")).text == "<|user|>0 p~<|assistant|>x~");
 }
 
-TEST_CASE_METHOD(Chats, "an image that the prompt has a place for makes a row bad under any usual name") {
+TEST_CASE_METHOD(Chats, "an image column of any usual name makes a row bad if the prompt has a placeholder") {
   const std::string field = GENERATE(R"("decoded_image": {"path": "a.png"})", R"("img": "a.png")",
                                      R"("multi_modal_data": {"image": ["a.png"]})");
   CHECK_THROWS_WITH(load(R"({"prompt": "<image>q", "label": 1, )" + field + "}"),
@@ -197,7 +197,7 @@ TEST_CASE_METHOD(Chats, "enable_thinking reaches the template as a flag") {
   CHECK_THROWS_WITH(load(start + "maybe", "a.csv"), ContainsSubstring("neither true nor false"));
 }
 
-TEST_CASE_METHOD(Data, "a formula may be wrapped before the letter e") {
+TEST_CASE_METHOD(Data, "a line break before e in a formula is not taken for a damaged LaTeX command") {
   const auto row = [](const std::string& prompt) { return R"({"label": 1, "prompt": ")" + prompt + "\"}"; };
   for (const char* prompt : {R"(Let \\(f(x) =\ne^x\\).)", R"($$ x = 1 +\ne $$)", R"($2\ne^x$)"}) {
     CHECK_NOTHROW(load(row(prompt)));

@@ -22,7 +22,7 @@ struct Examples : Data {
     return load_examples({path}, settings, codec, 40);
   }
 
-  /// The first example, with brackets around what is learnt.
+  /// The first example, with brackets around the tokens that are trained on.
   [[nodiscard]] std::string shown(const std::string& content) const {
     const Example example = examples(content).examples->at(0);
     REQUIRE(codec->decode(example.tokens) == example.text);
@@ -105,7 +105,7 @@ TEST_CASE_METHOD(Examples, "a learnt turn keeps its thinking, or the row is bad"
   CHECK(shown(R"({"prompt": [)" + exchange + R"(], "completion": [)" + exchange + "]}") == "q~x~q~[tx~]");
 }
 
-TEST_CASE_METHOD(Examples, "a turn that is marked is not learnt") {
+TEST_CASE_METHOD(Examples, "a turn whose loss mark is off is not learnt") {
   const auto marked = [&](const std::string& mark) {
     return std::string(chat).insert(chat.find(R"("content": "x")"), mark + ", ");
   };

@@ -92,7 +92,7 @@ TEST_CASE_METHOD(Data, "what is ambiguous or broken gets a message that names th
   CHECK_THROWS_WITH(load(content, name), ContainsSubstring(complaint));
 }
 
-TEST_CASE_METHOD(Data, "a measured constant is a good label") {
+TEST_CASE_METHOD(Data, "a constant in scientific notation is not taken for a rounded label") {
   CHECK(first("prompt,label\na,6.022e+23\n", "a.csv").label == "6.022e+23");
 }
 
@@ -142,7 +142,7 @@ TEST_CASE_METHOD(Data, "several files and globs are read in order, and rows are 
   CHECK_THROWS_WITH(open("builtin:largest:test"), ContainsSubstring("choose NAME from: difference largest"));
 }
 
-TEST_CASE("random cells survive a trip through CSV, wherever the pieces end") {
+TEST_CASE("random cells survive a CSV round trip, wherever the reads are split") {
   std::mt19937 random(1);  // NOLINT(*-msc51-cpp,*-random-generator-seed)
   const std::vector<std::string> fragments{"a", "é", "\"", ",", ";", "\t", "\n", " ", "\\", "\x01"};
   for (int trial = 0; trial < 200; ++trial) {

@@ -112,7 +112,7 @@ TEST_CASE_METHOD(Data, "a bad last row is named by its line, with a remedy") {
                                                         ContainsSubstring(complaint));
 }
 
-TEST_CASE_METHOD(Data, "a cause is said once, with its first rows and the number of the rest") {
+TEST_CASE_METHOD(Data, "each cause of bad rows is reported once, with its first rows and a count of the rest") {
   std::string content = good;
   for (int i = 0; i < 25; ++i) content += "{}\n";
   CHECK_THROWS_WITH(load(content + "[]"), ContainsSubstring("the same at data.jsonl:3; data.jsonl:4;") &&

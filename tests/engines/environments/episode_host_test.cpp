@@ -173,7 +173,7 @@ TEST_CASE_METHOD(Conversation, "an episode that runs out of turns or tokens ends
   CHECK(calls == "init close ");
 }
 
-TEST_CASE_METHOD(Conversation, "an episode goes on only with the environment's state and the same opening") {
+TEST_CASE_METHOD(Conversation, "an episode resumes only with the environment's state and the same opening") {
   open();
   say({1});
   open(60, Episode(episode));

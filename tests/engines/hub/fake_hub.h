@@ -44,7 +44,7 @@ class FakeHub {
 
   [[nodiscard]] std::string endpoint() const;
 
-  /// Those since the last call.
+  /// The requests since the last call.
   std::vector<Request> take_requests();
 
   void stop();

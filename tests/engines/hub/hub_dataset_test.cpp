@@ -79,7 +79,7 @@ TEST_CASE_METHOD(HubDataset, "a pinned address keeps its files after main has mo
   CHECK(contents("@" + first + "/data/*") == "ab");
 }
 
-TEST_CASE_METHOD(HubDataset, "without the hub, only a whole copy serves") {
+TEST_CASE_METHOD(HubDataset, "without the hub, only a complete cached copy is used") {
   CHECK(contents("/data/train-0.csv") == "a");
   hub.script.status = 503;
   CHECK(contents("/data/train-0.csv") == "a");

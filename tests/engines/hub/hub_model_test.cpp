@@ -253,7 +253,7 @@ TEST_CASE_METHOD(Hub, "runs that start together download once") {
   CHECK(downloads().size() == 1);
 }
 
-TEST_CASE_METHOD(Hub, "without the hub, the cache serves or the error points to the tiny config") {
+TEST_CASE_METHOD(Hub, "without the hub, the cache is used or the error points to the tiny config") {
   const bool cached = GENERATE(false, true);
   CHECK(open(cached ? WeightAccess::download : WeightAccess::if_present).files.contains("config.json"));
   hub.take_requests();

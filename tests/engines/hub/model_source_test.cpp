@@ -59,7 +59,7 @@ TEST_CASE_METHOD(CleanEnvironment, "the cache is where huggingface_hub puts it")
   CHECK(hub_settings_from_environment().cache == home / "a$/${HF_TOKEN}");
 }
 
-TEST_CASE_METHOD(CleanEnvironment, "HF_TOKEN goes before the token file") {
+TEST_CASE_METHOD(CleanEnvironment, "HF_TOKEN takes precedence over the token file") {
   set("HF_HOME", home.path());
   CHECK(hub_settings_from_environment().token.empty());
   write_file(home / "token", "from_file\r\n");

@@ -66,7 +66,7 @@ TEST_CASE("a child has its own folder and group, the Python helpers, and no othe
   CHECK_FALSE(fs::exists(reply["path"].get<std::string>()));
 }
 
-TEST_CASE("a child's failure is named, with the last that it printed") {
+TEST_CASE("a child's failure is named, with the tail of its output") {
   const auto fails = [](const std::string& script, const std::string& cause, double timeout = patience) {
     JsonLinesChild child = shell(script);
     CHECK_THROWS_WITH(child.call(question, timeout), ContainsSubstring(cause));
@@ -84,8 +84,8 @@ TEST_CASE("a child's failure is named, with the last that it printed") {
   CHECK_THROWS_WITH(parse_reply(std::string(100'000, '[')), ContainsSubstring("levels deep"));
 }
 
-TEST_CASE("JSON that a child prints while it starts is no reply") {
-  // It never reads, so the outcome does not depend on timing.
+TEST_CASE("JSON that a child prints while it starts is not taken for a reply") {
+  // The child never reads, so the outcome does not depend on timing.
   CHECK_THROWS_WITH(shell(R"(echo '{"level": "info"}')").call(question, patience),
                     ContainsSubstring("without replying") && ContainsSubstring("level"));
 }

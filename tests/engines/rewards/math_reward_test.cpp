@@ -232,7 +232,7 @@ TEST_CASE("near misses never match") {
   CHECK(grade("#### " + answer, label).verdict == Verdict::wrong);
 }
 
-TEST_CASE("long arithmetic agrees with the processor's") {
+TEST_CASE("arithmetic on large integers agrees with native arithmetic") {
   for (std::uint64_t trial = 0; trial < 300; ++trial) {
     const std::uint64_t a = random_bits({trial, 0}) >> (32 + (trial % 30));
     const std::uint64_t b = (random_bits({trial, 1}) >> 33U) + 1;

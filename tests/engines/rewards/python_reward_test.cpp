@@ -34,7 +34,7 @@ struct PythonReward {
     keep_scripts(settings);
   }
 
-  /// By a new child.
+  /// Scores the request with a new child process.
   [[nodiscard]] std::vector<Score> scores() const { return rewards().make("command", settings)->score(request); }
 };
 
@@ -70,7 +70,7 @@ TEST_CASE_METHOD(PythonReward, "only the response that failed gets the failure r
   CHECK((given[0].reward == 5.0 && given[1].reward == -1.0));
 }
 
-TEST_CASE_METHOD(PythonReward, "what is no list of scores is refused, and so is a script that serves nothing") {
+TEST_CASE_METHOD(PythonReward, "a result that is not a list of scores is refused, as is a script without serve") {
   for (const std::string returned : {"{0: 7, 1: 7}", "{3, 4}", "'12'", "None"}) {
     launch("def score(responses): return " + returned);
     CHECK_THROWS_WITH(scores(), ContainsSubstring("return a list with a score for each response"));
@@ -91,7 +91,7 @@ def score(response):
   CHECK((given[0].reward == 1.0 && given[1].reward == 4.0));
 }
 
-TEST_CASE_METHOD(PythonReward, "a function tells which columns it cannot do without") {
+TEST_CASE_METHOD(PythonReward, "a function's parameters give the columns that it requires") {
   launch("def score(response, label, step, level, hint=None, *rest, tests, **others): return 1");
   CHECK(rewards().make("sum", {.parts = {{.kind = "exact"}, settings}})->needed_columns() == Strings{"level", "tests"});
 }
@@ -117,7 +117,7 @@ def score(response):
                          "tools/a.py", "tools/b.py", "tools/c.py"});
 }
 
-TEST_CASE_METHOD(PythonReward, "a child that starts after an edit runs the scripts of the launch, in their own place") {
+TEST_CASE_METHOD(PythonReward, "a child started after an edit runs the scripts as launched, at their own paths") {
   settings.command =
       GENERATE(Strings{"python3", "score.py"}, Strings{"python3", "-m", "score"}, Strings{"sh", "run.sh"});
   settings.abstain_on_failure = true;

@@ -102,7 +102,7 @@ TEST_CASE_METHOD(CommandFixture, "null abstains, and a failure reward goes only 
   }
 }
 
-TEST_CASE_METHOD(CommandFixture, "a sum abstains with a part, unless that part passes over the whole group") {
+TEST_CASE_METHOD(CommandFixture, "a sum abstains with a part, unless that part abstains for the whole group") {
   const auto with_exact = [](const RewardSettings& part) {
     return scored({.kind = "sum", .parts = {{.kind = "exact"}, part}});
   };
@@ -135,7 +135,7 @@ TEST_CASE_METHOD(CommandFixture, "retries are bounded, restart the child, and ke
 }
 
 TEST_CASE_METHOD(CommandFixture, "groups are scored at once by as many children as allowed, also in a sum") {
-  // None answers until three have started.
+  // No child answers until three have started.
   RewardSettings part = shell(R"sh(touch $$.pid; until [ $(ls | wc -l) -ge 3 ]; do sleep 0.01; done
       echo '{"scores": [1, 2]}')sh");
   part.concurrency = 3;
@@ -182,7 +182,7 @@ class Server {
   std::jthread thread_;
 };
 
-TEST_CASE("http posts the group with its token, and retries only what may pass") {
+TEST_CASE("http posts the group with its token, and retries only transient failures") {
   std::atomic<int> calls = 0;
   Server server([&](const httplib::Request& request, httplib::Response& response) {
     const Json group = Json::parse(request.body);
