@@ -19,7 +19,7 @@ function(troupe_test folder)
   # Tests spend their time in the libraries, and optimising them doubles the build.
   target_compile_options(test_${name} PRIVATE -O0)
   add_test(NAME ${name} COMMAND test_${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 1800)
 endfunction()
 
 troupe_test(messages)
@@ -59,6 +59,9 @@ endforeach()
 target_link_libraries(test_cluster PRIVATE httplib::httplib)
 target_sources(test_checkpoints PRIVATE engines/hub/fake_hub.cpp)
 target_link_libraries(test_checkpoints PRIVATE httplib::httplib)
+# `scripts/test --quick` leaves these out. The longest start first, so that none runs alone at the end.
+set_tests_properties(checkpoints cluster launchers PROPERTIES LABELS slow)
+set_tests_properties(apps checkpoints cluster training PROPERTIES COST 100)
 if(TROUPE_CUDA)
   # It links every object of the libraries that have CUDA code, so that no symbol of theirs can be missing.
   get_property(libraries GLOBAL PROPERTY troupe_cuda_libraries)

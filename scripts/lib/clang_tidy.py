@@ -1,4 +1,7 @@
-"""Runs clang-tidy on the given C++ files and on the sources that include them, skipping what has passed before."""
+"""Runs clang-tidy on what the build compiles of the given C++ files, skipping what has passed before.
+
+Most of its time goes to the libraries' headers, so it reads a folder's sources joined, as the compiler does.
+"""
 
 import argparse
 import functools
@@ -6,16 +9,15 @@ import hashlib
 import json
 import os
 import re
-import shlex
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLCHAIN = ROOT / ".deps" / os.environ.get("TROUPE_TOOLCHAIN", "build")
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "troupe/clang-tidy"
+JOINED = ROOT / "build/troupe-joined"
 TOOLS = ROOT / ".deps/lint/bin"
 # Compiler warnings are GCC's job.
 CLANG_FLAGS = [f"--gcc-toolchain={TOOLCHAIN}", f"--sysroot={TOOLCHAIN}/x86_64-conda-linux-gnu/sysroot", "-w"]
@@ -25,15 +27,7 @@ CLANG_TIDY = [
     f"-p={ROOT}/build",
     *(f"--extra-arg={flag}" for flag in CLANG_FLAGS),
 ]
-# Most of the time goes to parsing these. Sources that include the same ones share a precompiled header.
-# Catch2 is left out, since its CHECK must come after the one in LibTorch.
-HEAVY_HEADERS = {
-    "<ATen/": ["ATen/core/Tensor.h"],
-    "<caf/": ["caf/actor_system.hpp", "caf/typed_event_based_actor.hpp"],
-}
-STANDARD_HEADERS = ["algorithm", "chrono", "filesystem", "functional", "map", "ranges", "thread"]
-LEAST_SHARERS = 5
-INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
 @functools.cache
@@ -56,7 +50,7 @@ def with_includes(source: Path) -> set[Path]:
 def fingerprint(source: Path, commands: list[str]) -> str:
     """Hashes all that the verdict depends on. The environment files stand for the tool and the libraries' headers."""
     settings = [ROOT / "environment.yml", ROOT / "scripts/environments/lint.yml"]
-    settings += [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
+    settings += [ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy"]
     digest = hashlib.sha256(" ".join(CLANG_TIDY + commands).replace(str(ROOT), "").encode())
     for file in [*settings, *sorted(with_includes(source))]:
         if file.exists():
@@ -68,30 +62,14 @@ def compile_commands() -> dict[Path, list[str]]:
     """A kernel's source has one command for each instruction set."""
     commands: dict[Path, list[str]] = {}
     for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
-        if "/troupe-joined/" not in entry["file"]:  # Its members have entries of their own.
+        if "_separately.dir/" not in entry["output"] and not entry["file"].endswith(".pb.cc"):
             commands.setdefault(Path(entry["file"]), []).append(entry["command"])
     return commands
 
 
-def preamble_of(source: Path, command: str) -> tuple[str, str]:
-    """The flags and the text of a header that may be compiled ahead for it."""
-    text = "".join(file.read_text(errors="replace") for file in with_includes(source))
-    heavy = [header for mark, headers in HEAVY_HEADERS.items() if mark in text for header in headers]
-    flags = command.partition(" -o ")[0].partition(" ")[2]
-    return flags, "".join(f"#include <{header}>\n" for header in STANDARD_HEADERS + heavy)
-
-
-def precompile(preamble: tuple[str, str], folder: Path) -> list[str]:
-    """Returns the arguments that make clang-tidy use it."""
-    flags, text = preamble
-    header = folder / f"{hash(preamble)}.h"
-    header.write_text(text)
-    compiler = [str(TOOLS / "clang++-22"), *shlex.split(flags), *CLANG_FLAGS, "-fpch-instantiate-templates"]
-    subprocess.run([*compiler, "-xc++-header", header, "-o", f"{header}.pch"], check=True)
-    return ["--extra-arg=-include-pch", f"--extra-arg={header}.pch"]
-
-
-def check(source: Path, record: Path, options: list[str]) -> bool:
+def check(source: Path, record: Path) -> bool:
+    # clang-tidy looks for its settings above the source, and a joined one lies in the build folder.
+    options = [f"--config-file={ROOT}/tests/.clang-tidy"] if source.is_relative_to(JOINED / "tests") else []
     command = [*CLANG_TIDY, *options, str(source)]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode != 0:
@@ -112,12 +90,8 @@ def main() -> int:
     records = {source: PASSES / fingerprint(source, own) for source, own in commands.items()}
     stale = {source: record for source, record in records.items() if not record.exists()}
     PASSES.mkdir(parents=True, exist_ok=True)
-    preambles = [preamble_of(source, commands[source][0]) for source in stale]
-    shared = [preamble for preamble in set(preambles) if preambles.count(preamble) >= LEAST_SHARERS]
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.jobs) as pool:
-        compiled = dict(zip(shared, pool.map(lambda each: precompile(each, Path(folder)), shared), strict=True))
-        options = [compiled.get(preamble, []) for preamble in preambles]
-        failures = list(pool.map(check, stale.keys(), stale.values(), options)).count(False)
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        failures = list(pool.map(check, stale.keys(), stale.values())).count(False)
     print(f"{len(records)} sources: {len(records) - len(stale)} unchanged since they passed, {failures} with findings")
     return 1 if failures else 0
 

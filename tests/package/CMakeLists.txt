@@ -15,6 +15,6 @@ string(REPLACE ";" "\\;" prefixes "${CMAKE_PREFIX_PATH}")
 cmake_path(GET CMAKE_COMMAND PARENT_PATH tool_folder)
 foreach(way IN ITEMS installed fetched archive)
   add_test(NAME package_${way} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${way}.sh)
-  set_tests_properties(package_${way} PROPERTIES TIMEOUT 3000 SKIP_RETURN_CODE 77
+  set_tests_properties(package_${way} PROPERTIES TIMEOUT 3000 SKIP_RETURN_CODE 77 LABELS slow
     ENVIRONMENT "${tools};PREFIX_PATH=${prefixes}" ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${tool_folder})
 endforeach()
