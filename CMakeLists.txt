@@ -3,7 +3,8 @@ project(Troupe VERSION 0.1.0 LANGUAGES CXX)
 
 option(TROUPE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TROUPE_PARQUET "Read Parquet files, which needs Apache Arrow" ON)
-set(TROUPE_SANITIZE "" CACHE STRING "Targets to compile with the address and undefined-behaviour sanitizers")
+set(TROUPE_SANITIZE "" CACHE STRING "Targets to compile with the sanitizers")
+set(TROUPE_SANITIZERS "address,undefined" CACHE STRING "Which sanitizers, as -fsanitize takes them")
 option(TROUPE_JOIN_SOURCES "Compile the sources of each folder as one, which is faster from scratch" ON)
 option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 

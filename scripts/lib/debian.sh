@@ -7,21 +7,26 @@ require_apt() {
     "Use a Debian or Ubuntu container, or bring CAF 0.17 and build with plain CMake: see docs/contributing.md."
 }
 
-# install_debian_parts PREFIX
-install_debian_parts() {
-  local prefix=$1 work=$1/apt packages archive
-  say "unpacking CAF"
-  mkdir -p "$work/lists/partial" "$work/cache/archives/partial"
-  # Package lists of our own, and none of the system's hooks, which want root.
-  cat >"$work/apt.conf" <<END
-Dir::State::Lists "$work/lists";
-Dir::Cache "$work/cache";
+# private_apt FOLDER: writes FOLDER/apt.conf, which keeps package lists of our own and has none of the system's hooks,
+# as those want root.
+private_apt() {
+  mkdir -p "$1/lists/partial" "$1/cache/archives/partial"
+  cat >"$1/apt.conf" <<END
+Dir::State::Lists "$1/lists";
+Dir::Cache "$1/cache";
 APT::Sandbox::User "$(id -un)";
 Acquire::Languages "none";
 #clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
 END
+}
+
+# install_debian_parts PREFIX
+install_debian_parts() {
+  local prefix=$1 work=$1/apt packages archive
+  say "unpacking CAF"
+  private_apt "$work"
   apt-get -qq -c "$work/apt.conf" update || say "some package lists could not be fetched; trying the rest"
   # The libraries' package names differ between releases.
   mapfile -t packages < <(apt-cache -c "$work/apt.conf" depends libcaf-dev | awk '/Depends: libcaf/ { print $2 }')
@@ -30,6 +35,24 @@ END
   for archive in "$work"/*.deb; do dpkg-deb --extract "$archive" "$work/files"; done
   cp -a "$work/files/usr/include/"{caf,gloo} "$prefix/include/"
   find "$work/files/usr/lib" -name 'libcaf_*.so*' -exec cp -a -t "$prefix/lib" {} +
+  rm -rf "$work"
+}
+
+# unpack_caf_source FOLDER: from the source package of the same repository as the libraries.
+unpack_caf_source() {
+  local work=$1.apt
+  say "unpacking CAF's source"
+  private_apt "$work"
+  # shellcheck disable=SC2016 # apt expands them.
+  apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)' 'Identifier: Packages' |
+    grep -E ' (main|universe)$' | sort -u >"$work/sources.list"
+  printf 'Dir::Etc::SourceList "%s";\nDir::Etc::SourceParts "-";\n' "$work/sources.list" >>"$work/apt.conf"
+  apt-get -qq -c "$work/apt.conf" update || say "some package lists could not be fetched; trying the rest"
+  (cd "$work" && apt-get -qq -c apt.conf source --download-only --tar-only actor-framework) ||
+    die "apt does not offer the source package actor-framework"
+  mkdir -p "$work/source"
+  tar -xf "$work"/actor-framework_*.orig.tar.* -C "$work/source" --strip-components 1
+  mv "$work/source" "$1"
   rm -rf "$work"
 }
 
