@@ -97,7 +97,10 @@ class TlsListener final : public net::doorman_impl {
 
 class TlsMiddleman final : public caf::io::middleman_actor_impl {
  public:
-  using middleman_actor_impl::middleman_actor_impl;
+  TlsMiddleman(caf::actor_config& config, caf::actor broker) : middleman_actor_impl(config, std::move(broker)) {
+    // The base class ignores exit messages, so a connection attempt without an answer would keep the system alive.
+    set_exit_handler([this](const caf::exit_msg& message) { quit(message.reason); });
+  }
 
  private:
   caf::expected<caf::io::scribe_ptr> connect(const std::string& host, std::uint16_t port) override {

@@ -145,10 +145,11 @@ void ChunkSource::run(std::shared_ptr<PinnedOffer> offer, std::stop_token stop) 
 bool ChunkSource::send_over_link(PinnedOffer& offer, const Request& position) {
   try {
     links_->send(position, offer.tensors(), offer.name_of(position.item), [&](Reply header) {
-      on_link_ = true;
       header.item = position.item;
       header.checksum = checksum({});
-      publish(position.epoch, Chunk{.header = std::move(header)});
+      if (!publish(position.epoch, Chunk{.header = std::move(header)}))
+        throw std::runtime_error("the receiver asked again");
+      on_link_ = true;
     });
   } catch (const std::exception& error) {
     if (on_link_) return false;
@@ -165,13 +166,14 @@ std::optional<ChunkSource::Cursor> ChunkSource::wait_for_credit(std::stop_token 
   return cursor_;
 }
 
-void ChunkSource::publish(std::uint64_t epoch, std::optional<Chunk> chunk) {
+/// Returns false if the stream has been opened again since `epoch`, which makes the chunk useless.
+bool ChunkSource::publish(std::uint64_t epoch, std::optional<Chunk> chunk) {
   {
     const std::scoped_lock lock(mutex_);
     Request& position = cursor_.position;
-    if (position.epoch != epoch) return;
+    if (position.epoch != epoch) return false;
     cursor_.ended = !chunk || chunk->header.answer == Answer::failed;
-    if (!chunk) return;
+    if (!chunk) return true;
     chunk->header.stream = position.stream;
     chunk->header.epoch = epoch;
     chunk->header.sequence = cursor_.sequence++;
@@ -184,6 +186,7 @@ void ChunkSource::publish(std::uint64_t epoch, std::optional<Chunk> chunk) {
     ready_.push_back(std::move(*chunk));
   }
   wake_();
+  return true;
 }
 
 }  // namespace troupe::transfer

@@ -67,7 +67,7 @@ class ChunkSource {
   void run(std::shared_ptr<PinnedOffer> offer, std::stop_token stop);
   bool send_over_link(PinnedOffer& offer, const Request& position);
   std::optional<Cursor> wait_for_credit(std::stop_token stop);
-  void publish(std::uint64_t epoch, std::optional<Chunk> chunk);
+  bool publish(std::uint64_t epoch, std::optional<Chunk> chunk);
 
   std::function<void()> wake_;
   std::shared_ptr<LinkSender> links_;

@@ -18,7 +18,7 @@ struct LinkSettings {
   std::chrono::milliseconds timeout = std::chrono::seconds(10);  ///< For each slice of a tensor, of 64 MiB at most.
   std::chrono::milliseconds connect_timeout = std::chrono::minutes(1);
   std::chrono::milliseconds idle_lifetime = std::chrono::minutes(10);  ///< Nothing else frees a dead peer's link.
-  /// Makes the rendezvous for the two ends of one link. Its `get` gives up after `connect_timeout`.
+  /// Makes the rendezvous for the two ends of one link. Its `get` gives up after `timeout`, or when interrupted.
   std::function<std::shared_ptr<Rendezvous>(std::uint64_t link)> rendezvous;
 };
 

@@ -4,8 +4,10 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/StreamGuard.h>
 
+#include <condition_variable>
 #include <map>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "engines/weight_sync/wire.h"
@@ -17,7 +19,8 @@ namespace {
 
 class SendingEnd final : public transfer::LinkSender {
  public:
-  explicit SendingEnd(LinkSettings settings) : settings_(std::move(settings)) {}
+  explicit SendingEnd(LinkSettings settings)
+      : settings_(std::move(settings)), reaper_([this](const std::stop_token& stop) { close_idle_links(stop); }) {}
 
   /// NCCL refuses two ranks on one GPU.
   [[nodiscard]] bool can_link(const std::string& device) const override {
@@ -60,7 +63,6 @@ class SendingEnd final : public transfer::LinkSender {
   /// A link is out of `idle_` while it sends, so one that fails is dropped. An unknown id gives a new link.
   Link take(std::uint64_t id) {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(idle_, [&](const auto& entry) { return Clock::now() - entry.second.used > settings_.idle_lifetime; });
     auto known = idle_.extract(id);
     return known ? std::move(known.mapped()) : Link{.id = transfer::random_id() | 1U};
   }
@@ -72,9 +74,25 @@ class SendingEnd final : public transfer::LinkSender {
     idle_.emplace(id, std::move(link));
   }
 
+  void close_idle_links(const std::stop_token& stop) {
+    std::condition_variable_any stopped;
+    while (!stop.stop_requested()) {
+      std::vector<Link> expired;  // Closing may block, so these outlive the lock.
+      std::unique_lock lock(mutex_);
+      stopped.wait_for(lock, stop, settings_.idle_lifetime / 4, [] { return false; });
+      for (auto entry = idle_.begin(); entry != idle_.end();) {
+        const auto link = entry++;
+        if (Clock::now() - link->second.used > settings_.idle_lifetime) {
+          expired.push_back(std::move(idle_.extract(link).mapped()));
+        }
+      }
+    }
+  }
+
   LinkSettings settings_;
   std::mutex mutex_;
   std::map<std::uint64_t, Link> idle_;
+  std::jthread reaper_;
 };
 
 }  // namespace

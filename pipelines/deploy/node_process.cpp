@@ -22,6 +22,7 @@
 #include "engines/rewards/reward_files.h"
 #include "engines/rewards/reward_placement.h"
 #include "engines/support/files.h"
+#include "engines/support/interrupt.h"
 #include "engines/support/memory.h"
 #include "engines/text/text_codec.h"
 #include "engines/weight_sync/tensor_exchange.h"
@@ -39,6 +40,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds join_patience{30};
+constexpr std::chrono::milliseconds entry_poll{1000};
 /// How long a node waits for a silent controller, in multiples of cluster.silence_timeout_seconds. The controller must
 /// notice a dead link first, or it would take the node for one that crashed.
 constexpr double controller_patience = 2.5;
@@ -58,8 +60,8 @@ class SupervisorClient final : public Rendezvous {
   std::string fetch(const FileRequest& file) { return ask<Bytes>(caf::infinite, file).bytes; }
 
   /// A separate rendezvous table, for one role's ranks or the two ends of one weight link.
-  [[nodiscard]] std::shared_ptr<SupervisorClient> table_of(const std::string& name,
-                                                           caf::duration patience = caf::infinite) const {
+  [[nodiscard]] std::shared_ptr<SupervisorClient> table_of(
+      const std::string& name, std::optional<std::chrono::milliseconds> patience = std::nullopt) const {
     auto table = std::make_shared<SupervisorClient>(*this);
     table->prefix_ = name + "/";
     table->entry_patience_ = patience;
@@ -71,7 +73,17 @@ class SupervisorClient final : public Rendezvous {
   }
 
   std::string get(const std::string& key) override {
-    return ask<Bytes>(entry_patience_, GetEntry{prefix_ + key}).bytes;
+    const GetEntry request{prefix_ + key};
+    if (!entry_patience_) return ask<Bytes>(caf::infinite, request).bytes;
+    // Short requests let a transfer be interrupted while it waits for its peer.
+    for (auto left = *entry_patience_ - entry_poll;; left -= entry_poll) {
+      throw_if_interrupted();
+      try {
+        return ask<Bytes>(caf::duration(entry_poll), request).bytes;
+      } catch (const std::runtime_error&) {
+        if (left.count() <= 0) throw;
+      }
+    }
   }
 
  private:
@@ -89,7 +101,7 @@ class SupervisorClient final : public Rendezvous {
   SupervisorHandle supervisor_;
   std::int64_t node_ = 0;
   std::string prefix_;
-  caf::duration entry_patience_;
+  std::optional<std::chrono::milliseconds> entry_patience_;
 };
 
 Config parse_config(const std::string& yaml) {
@@ -224,7 +236,7 @@ class WorkerFactory final : public EngineMaker {
     // NCCL may take minutes over its first connection between hosts.
     if (config_.placement.device == DeviceKind::cuda) settings.connect_timeout = collective_timeout();
     if (config_.lora.rank > 0) settings.placement.dtype = ComputeType::fp32;
-    settings.rendezvous = [client = client_, wait = caf::duration(settings.connect_timeout)](std::uint64_t link) {
+    settings.rendezvous = [client = client_, wait = settings.timeout](std::uint64_t link) {
       return client.table_of("link " + std::to_string(link), wait);
     };
     links_ = std::make_shared<WeightLinks>(exchange_, std::move(settings));
