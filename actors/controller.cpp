@@ -46,7 +46,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     watch(role::critic, actors_.critic);
     announce("running");
     run_.emplace(drive()).start();
-    for (const Command& command : standing_) spdlog::info("as ordered before: {}", steer(command).text);
+    for (const Command& command : standing_) spdlog::info("as commanded before: {}", steer(command).text);
     return {[this](const Command& command) { return steer(command); },
             [this](StatusRequest) { return driver_->status(); }, [this](WorkHandedBack) { run_handed_back(); }};
   }

@@ -23,7 +23,7 @@ class Driver {
 
   /// Takes a command, to be carried out as soon as it can be.
   virtual CommandReply steer(Roles& /*roles*/, const Command& /*command*/) {
-    return {.text = "this run takes no orders"};
+    return {.text = "this run takes no commands"};
   }
 
   /// A role that holds no training state has failed. Returns whether `run` will now save and return; if not, the run

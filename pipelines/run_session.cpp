@@ -94,7 +94,7 @@ void RunSession::open_folder(bool resume, std::vector<std::string> warnings) {
 std::unique_ptr<Deployment> RunSession::deploy() {
   const Config& config = plan_.config;
   launch_->recorder.emplace(*folder_, config.kind == RunKind::sft ? LogSamples::none : config.log_samples,
-                            launch_->monitor ? *launch_->monitor : observer_, config.tensorboard);
+                            *launch_->monitor, config.tensorboard);
   checkpoints_.keep_in_step(*launch_->recorder);
   launch_->live.update([&](RunStatus& status) { status.steps = config.rl.steps; });
   return make_deployment(plan_,

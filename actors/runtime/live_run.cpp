@@ -24,7 +24,7 @@ RunStatus LiveRun::status() const {
 CommandReply LiveRun::steer(const Command& command) {
   const std::scoped_lock lock(steering_mutex_);
   const RunStatus now = status();
-  CommandReply reply{.text = "the run takes no orders while it is " + now.state};
+  CommandReply reply{.text = "the run takes no commands while it is " + now.state};
   if (steering_) {
     reply = steering_(command);
   } else if (command.action == Action::stop && (now.state == "starting" || now.state == "recovering")) {

@@ -54,7 +54,7 @@ void add_generate(CLI::App& app, Handler& chosen) {
   const auto arguments = std::make_shared<GenerateArguments>();
   const CLI::Validator from_zero = number_check("from 0", [](double value) { return value >= 0.0; });
   const CLI::Validator above_zero = number_check("above 0", [](double value) { return value > 0.0; });
-  const CLI::Validator share =
+  const CLI::Validator fraction =
       number_check("above 0, up to 1", [](double value) { return value > 0.0 && value <= 1.0; });
   const CLI::Validator size =
       number_check("above 0, up to 1e6", [](double value) { return value > 0.0 && value <= 1e6; });
@@ -70,7 +70,7 @@ void add_generate(CLI::App& app, Handler& chosen) {
       ->capture_default_str();
   command.add_option("--temperature", sampling.temperature, "0 is greedy")->check(from_zero)->capture_default_str();
   command.add_option("--top-k", sampling.top_k, "0 keeps every token")->check(from_zero)->capture_default_str();
-  command.add_option("--top-p", sampling.top_p, "Applied to what top-k leaves")->check(share)->capture_default_str();
+  command.add_option("--top-p", sampling.top_p, "Applied to what top-k leaves")->check(fraction)->capture_default_str();
   command.add_option("--stop", sampling.stop, "End a response at this text; may be repeated")
       ->allow_extra_args(false)
       ->check([](const std::string& text) { return text.empty() ? "is empty; give some text" : ""; });
@@ -153,7 +153,8 @@ void hide_secret_arguments(int argc, const char* const* argv) {
   }
 }
 
-int dispatch(int argc, const char* const* argv) {
+/// Gives the command that the arguments name, ready to run.
+Handler parse_arguments(int argc, const char* const* argv) {
   Handler chosen;
   CLI::App app("Troupe post-trains language models with asynchronous reinforcement learning.", "troupe");
   app.set_version_flag("--version", "troupe " TROUPE_VERSION);
@@ -180,16 +181,16 @@ int dispatch(int argc, const char* const* argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
-    return app.exit(request);
+    return [status = app.exit(request)] { return status; };
   } catch (const CLI::ParseError& error) {
     const auto used = app.get_subcommands();
     throw InputError(error.what() +
                      ("; see troupe " + (used.empty() ? "" : used.front()->get_name() + " ") + "--help"));
   }
   hide_secret_arguments(argc, argv);
-  if (chosen) return chosen();
+  if (chosen) return chosen;
   std::fputs(app.help().c_str(), stderr);
-  return exit_status::bad_input;
+  return [] { return exit_status::bad_input; };
 }
 
 }  // namespace
@@ -201,7 +202,8 @@ int main(int argc, const char* const* argv) {
   exit_on_signals();
   log_to_terminal();
   try {
-    return dispatch(argc, argv);
+    const Handler command = parse_arguments(argc, argv);
+    return command();
   } catch (const InputError& error) {
     spdlog::error(error.what());
     return exit_status::bad_input;

@@ -12,7 +12,7 @@ constexpr double notice_seconds = 10.0;
 CommandReply try_command(RunLink& link, const Command& command) try {
   return link.command(command);
 } catch (const NoAnswer& error) {
-  return {.text = std::string(error.what()) + "; the run may yet take the order"};
+  return {.text = std::string(error.what()) + "; the run may yet take the command"};
 } catch (const std::exception& error) {
   return {.text = error.what()};
 }
@@ -44,7 +44,7 @@ bool Attachment::refresh() {
 
 void Attachment::send(const Command& command) {
   ++unanswered_commands_;
-  tell("sending the order…", Tone::faint);
+  tell("sending the command…", Tone::faint);
   status.ask(
       command_poll_, [command](RunLink& link) { return try_command(link, command); },
       [this](const CommandReply& reply) {

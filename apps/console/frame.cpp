@@ -160,7 +160,7 @@ bool Frame::give_command(const Key& key) {
     run_.prompt = {question, [this, command](const std::string& value) { run_.send(parse_command(command, value)); }};
   };
   if (const std::string& state = run_.pulse.status.state; !is_live(state)) {
-    run_.tell("✗ the run takes no orders, since its state is " + state, Tone::bad);
+    run_.tell("✗ the run takes no commands, since its state is " + state, Tone::bad);
   } else if (key == "s") {
     run_.prompt = {.question = "Save and stop the run? (y/n)",
                    .accept = [this](const std::string& /*yes*/) { run_.send({.action = Action::stop}); },

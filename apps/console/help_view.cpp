@@ -12,7 +12,7 @@ constexpr auto entries = std::to_array<KeyHint>({
     {"↑↓ PgUp PgDn", "scroll; also k, j and Space"},
     {"Home End", "go to the oldest; follow the newest; also g and G"},
     {"q  Ctrl-C", "leave the console; the run goes on"},
-    {nullptr, "Orders, which are recorded in orders.jsonl"},
+    {nullptr, "Commands, which are recorded in orders.jsonl"},
     {"p  r", "pause after this step; resume"},
     {"c  C", "save a checkpoint; save a named one, never rotated out"},
     {"e", "evaluate the newest weights"},

@@ -28,7 +28,7 @@ Action parse_action(const std::string& word) {
   for (int index = 0; index <= static_cast<int>(last_value(Action{})); ++index) {
     if (word == action_name(static_cast<Action>(index))) return static_cast<Action>(index);
   }
-  throw InputError("unknown order '" + word + "'; give pause, resume, checkpoint, evaluate, lr or stop");
+  throw InputError("unknown command '" + word + "'; give pause, resume, checkpoint, evaluate, lr or stop");
 }
 
 struct Range {

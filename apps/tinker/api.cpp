@@ -219,7 +219,7 @@ void Api::on_too_large(const HttpRequest& request) {
 
 void Api::note_unread_pass(const std::string& path) {
   if (!path.ends_with("/forward_backward")) return;
-  for (const auto& [info, last_command] : models_.list()) may_lack_pass_.insert(info.id);
+  for (const auto& [info, last_operation_time] : models_.list()) may_lack_pass_.insert(info.id);
 }
 
 /// Marks the model's gradients as incomplete if an unreadable forward_backward may have been its own. Requests with a

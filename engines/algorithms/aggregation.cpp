@@ -4,10 +4,10 @@
 
 namespace troupe {
 
-LossShare loss_share(Aggregation mode, std::span<const std::uint8_t> mask, std::int64_t length_cap) {
+LossWeights loss_weights(Aggregation mode, std::span<const std::uint8_t> mask, std::int64_t length_cap) {
   const auto tokens = static_cast<double>(std::ranges::count_if(mask, [](std::uint8_t bit) { return bit != 0; }));
   double weight = 1.0;
-  LossShare share{.denominator = 1.0};
+  LossWeights share{.denominator = 1.0};
   switch (mode) {
     case Aggregation::token_mean:
       share.denominator = tokens;

@@ -11,11 +11,11 @@ enum class Aggregation : std::uint8_t { token_mean, sequence_mean, sequence_sum,
 
 /// One response's contribution to the loss, sum(weights * token losses) / sum(denominators). It needs nothing from
 /// other responses, so training can start before the step's batch is whole.
-struct LossShare {
+struct LossWeights {
   std::vector<float> weights;
   double denominator = 0.0;
 };
 
-LossShare loss_share(Aggregation mode, std::span<const std::uint8_t> mask, std::int64_t length_cap);
+LossWeights loss_weights(Aggregation mode, std::span<const std::uint8_t> mask, std::int64_t length_cap);
 
 }  // namespace troupe

@@ -10,9 +10,10 @@
 
 namespace troupe {
 
-TensorParallel::TensorParallel(std::shared_ptr<RankGroup> tp_group, StreamRows rows) : tp_group_(std::move(tp_group)) {
+TensorParallel::TensorParallel(std::shared_ptr<RankGroup> tp_group, ResidualRows rows)
+    : tp_group_(std::move(tp_group)) {
   if (tp_group_) place_ = {.rank = tp_group_->rank(), .size = tp_group_->size()};
-  splits_rows_ = rows == StreamRows::split && !is_alone();
+  splits_rows_ = rows == ResidualRows::split && !is_alone();
 }
 
 at::Tensor TensorParallel::padded(const at::Tensor& matrix) const {

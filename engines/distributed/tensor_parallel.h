@@ -13,14 +13,14 @@ namespace troupe {
 /// How tensor-parallel ranks hold the residual stream between their sharded projections. `split` is sequence
 /// parallelism: each rank has an equal part of the rows, the last padded with zeros. `whole` gives every rank all rows,
 /// which takes half the collectives but supports no backward pass.
-enum class StreamRows : std::uint8_t { split, whole };
+enum class ResidualRows : std::uint8_t { split, whole };
 
 /// The differentiable collectives of tensor parallelism. In a group of one rank they do nothing. A parameter that all
 /// ranks replicate gets a partial gradient on each, which must be summed over the group.
 class TensorParallel {
  public:
   TensorParallel() = default;
-  TensorParallel(std::shared_ptr<RankGroup> tp_group, StreamRows rows);
+  TensorParallel(std::shared_ptr<RankGroup> tp_group, ResidualRows rows);
 
   [[nodiscard]] GroupRank place() const { return place_; }
   [[nodiscard]] bool is_alone() const { return place_.size == 1; }

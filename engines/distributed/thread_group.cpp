@@ -68,7 +68,7 @@ class ThreadGroup::SharedState {
 
   void wait_for_ranks() {
     collectives_.value().arrive_and_wait();
-    if (failed_) throw std::runtime_error("another thread of the team has failed");
+    if (failed_) throw std::runtime_error("another thread of the group has failed");
   }
 
   std::vector<at::Tensor> published_;
@@ -108,7 +108,7 @@ class ThreadGroup::Member final : public RankGroup {
   void wait(Work /*work*/) override {}
 
   std::shared_ptr<RankGroup> subgroup(const std::vector<std::int64_t>& /*members*/) override {
-    throw std::logic_error("a team of threads cannot be divided");
+    throw std::logic_error("a group of threads cannot be divided");
   }
 
  private:

@@ -46,7 +46,7 @@ ModelRunner::ModelRunner(const InferenceEngineSettings& settings, const std::sha
     : adopter_(adopter), shares_device_(settings.shares_device), threads_(placements_of(settings).size()) {
   for (const Placement placement : placements_of(settings)) {
     Transformer transformer(layout, placement, /*recompute_activations=*/false,
-                            {threads_.group(devices_.size()), StreamRows::whole});
+                            {threads_.group(devices_.size()), ResidualRows::whole});
     KvCache cache(transformer.own_architecture().kv_specs(), pages, tensor_options(placement));
     devices_.push_back({.placement = placement, .transformer = std::move(transformer), .cache = std::move(cache)});
   }
@@ -81,7 +81,7 @@ PromptScores ModelRunner::score(const NamedTensors& weights, std::span<const Tok
   return scores;
 }
 
-void ModelRunner::rest(bool holds_pages) {
+void ModelRunner::release_memory(bool holds_pages) {
   for (Device& device : devices_) {
     device.batch = {};
     device.recycler.release();

@@ -31,7 +31,7 @@ class ModelRunner {
   PromptScores score(const NamedTensors& weights, std::span<const Token> prompt, Index likeliest);
 
   /// Frees the buffers that forward passes reuse, and the KV cache too unless it `holds_pages`.
-  void rest(bool holds_pages);
+  void release_memory(bool holds_pages);
 
  private:
   struct Device {

@@ -70,7 +70,7 @@ class PagedEngine final : public InferenceEngine {
   void cancel(std::uint64_t id) override {
     scheduler_.remove(id);
     prompt_scores_.erase(id);
-    rest_if_idle();
+    release_memory_if_idle();
   }
 
   [[nodiscard]] std::vector<SampledGroup> partial_groups() const override {
@@ -180,14 +180,14 @@ class PagedEngine final : public InferenceEngine {
     for (SampledGroup& group : finished) {
       if (auto scores = prompt_scores_.extract(group.id)) group.prompt = std::move(scores.mapped());
     }
-    rest_if_idle();
+    release_memory_if_idle();
     return finished;
   }
 
-  void rest_if_idle() {
+  void release_memory_if_idle() {
     if (!scheduler_.empty()) return;
     if (settings_.shares_device) scheduler_.evict_parked();
-    runner_.rest(/*holds_pages=*/scheduler_.pool().available() < scheduler_.pool().capacity());
+    runner_.release_memory(/*holds_pages=*/scheduler_.pool().available() < scheduler_.pool().capacity());
   }
 
   std::vector<DrawnToken> run(const BatchPlan& plan) {

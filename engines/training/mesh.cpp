@@ -33,7 +33,7 @@ Mesh::Mesh(const std::shared_ptr<RankGroup>& ranks, std::int64_t tp_size, DataPa
   const std::int64_t rank = ranks ? ranks->rank() : 0;
   const std::int64_t size = ranks ? ranks->size() : 1;
   if (tp_size < 1 || size % tp_size != 0) {
-    throw InputError(fmt::format("{} workers make up no whole number of tensor-parallel teams of {}", size, tp_size));
+    throw InputError(fmt::format("{} workers make up no whole number of tensor-parallel groups of {}", size, tp_size));
   }
   sharding.tp = {.rank = rank % tp_size, .size = tp_size};
   if (data_parallel == DataParallel::fsdp) sharding.fsdp = {.rank = rank / tp_size, .size = size / tp_size};

@@ -26,7 +26,8 @@ class TransformerEngine final : public TrainingEngine {
       : settings_(settings),
         layout_(std::make_shared<ModelLayout>(read_architecture(settings.model), settings.head)),
         mesh_(settings.ranks, settings.tensor_parallel, data_parallel),
-        transformer_(layout_, settings.placement, settings.recompute_activations, {mesh_.tp_group, StreamRows::split}),
+        transformer_(layout_, settings.placement, settings.recompute_activations,
+                     {mesh_.tp_group, ResidualRows::split}),
         model_(layout_, settings, mesh_) {
     if (settings.frozen) return;
     optimizer_.emplace(model_.parameters(), optimizer_settings());

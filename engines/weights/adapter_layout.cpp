@@ -54,9 +54,11 @@ std::string up_name(const std::string& projection) {
 }
 
 Projections select_projections(const ModelLayout& model, const std::vector<std::string>& targets) {
-  if (targets.empty()) return select_projections(model, {"attention", "mlp"});
   const std::vector<Candidate> all = candidates(model);
   Projections selected;
+  for (const Candidate& candidate : all) {
+    if (targets.empty() && candidate.group != unembedding) selected.insert(candidate.name);
+  }
   for (const std::string& target : targets) {
     // A critic takes the policy's targets, and has no unembedding.
     bool known = target == unembedding || target == policy_head_name;

@@ -93,7 +93,9 @@ void check_adapter_targets(const ModelSource& source, const ModelLayout& model, 
   const PeftTargets targets(config);
   const nlohmann::json* const start = config.find("init_lora_weights");
   const bool starts_random = start != nullptr && *start == nlohmann::json(false);
-  for (const std::string& module : select_projections(model, {"attention", "mlp", "unembedding"})) {
+  Projections adaptable = select_projections(model, {});
+  if (model.head_kind == Head::policy) adaptable.insert(policy_head_name);
+  for (const std::string& module : adaptable) {
     const std::optional<std::string> key = targets.left_out_by(module);
     if (key && stored.contains(module)) {
       config.refuse(*key, "leaves out " + module + ", so peft would ignore its matrices in " + adapter_weights_file +

@@ -33,14 +33,14 @@ void check_trainer(const std::string& role, const Config& config, Diagnostics& d
 
   if (trainer.workers % trainer.tensor_parallel != 0 && !diagnostics.refused(role + ".workers")) {
     refuse(".tensor_parallel",
-           fmt::format("teams of {0} cannot be made of {1}.workers: {2}; make that a multiple of {0}",
+           fmt::format("groups of {0} cannot be made of {1}.workers: {2}; make that a multiple of {0}",
                        trainer.tensor_parallel, role, trainer.workers));
   }
   if (trainer.offload != Offload::all) return;
   if (config.kind != RunKind::rl) {
-    refuse(".offload", "all is for taking turns with the generators of run.kind: rl; give optimizer");
+    refuse(".offload", "all is for sharing devices with the generators of run.kind: rl; give optimizer");
   } else if (config.rl.rollout.max_staleness > 0 && !diagnostics.refused("rollout.max_staleness")) {
-    refuse(".offload", "with all, training and sampling take turns; set rollout.max_staleness to 0, or give optimizer");
+    refuse(".offload", "with all, training and sampling alternate; set rollout.max_staleness to 0, or give optimizer");
   }
 }
 
@@ -55,10 +55,11 @@ void add_generator_layout(KeyTable& table, GeneratorConfig& generator) {
 
 void add_trainer_layout(KeyTable& table, TrainerConfig& trainer) {
   table.add("engine", training_engine(trainer),
-            "sharded splits weights, gradient and moments over the teams; auto is replicated if that fits.");
+            "sharded splits weights, gradient and moments over the data-parallel ranks, as FSDP does; auto is "
+            "replicated if that fits.");
   add_workers(table, trainer.workers, trainer.options);
   table.add("tensor_parallel", whole(trainer.tensor_parallel, 1, max_count),
-            "So many workers make a team, and split every layer between them.");
+            "So many workers form a group that splits every layer between them.");
   table.add(
       "offload",
       choice(trainer.offload, {{"none", Offload::none}, {"optimizer", Offload::optimizer}, {"all", Offload::all}}),
@@ -87,7 +88,7 @@ std::optional<std::string> why_layout_key_idle(const std::string& key, const Con
     const bool built_in = trainer.engine == TrainerConfig().engine || trainer.engine == sharded_engine;
     if (key == role + ".options" && !trainer.options.empty() && built_in) return no_options;
     if (key == role + ".engine" && trainer.engine == sharded_engine && trainer.workers == trainer.tensor_parallel) {
-      return fmt::format("one team has no other to share with; raise {}.workers", role);
+      return fmt::format("there is only one data-parallel rank; raise {}.workers", role);
     }
   }
   return std::nullopt;

@@ -95,7 +95,8 @@ std::unique_ptr<Deployment> inline_deployment(Compose compose, RoleSet role_set)
 std::unique_ptr<Deployment> inline_deployment(GivenEngines engines) {
   const RoleSet role_set{.samples = engines.inference != nullptr,
                          .policy = engines.policy != nullptr,
-                         .critic = engines.critic != nullptr};
+                         .critic = engines.critic != nullptr,
+                         .scores = engines.reward != nullptr};
   return inline_deployment(std::make_shared<GivenEngineMaker>(std::move(engines)), role_set);
 }
 

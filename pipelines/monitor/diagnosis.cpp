@@ -123,7 +123,7 @@ class Pace {
     const bool must_share_device = is("policy.offload", "all") || is("critic.offload", "all");
     if (staleness == 0 && resting >= notable_share && !must_share_device) {
       return fmt::format(
-          "The generator and the trainer take turns, idle for {} and {} of each step; raise rollout.max_staleness "
+          "The generator and the trainer alternate, idle for {} and {} of each step; raise rollout.max_staleness "
           "from 0 to overlap them.",
           percent(resting), percent(waiting));
     }

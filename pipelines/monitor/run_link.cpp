@@ -80,7 +80,7 @@ Timeline RunLink::timeline() {
 CommandReply RunLink::command(const Command& command) {
   const RunStatus status = look().status;
   if (is_live(status.state)) return client_->command(command);
-  return {.text = "the run takes no orders, since its state is " + status.state +
+  return {.text = "the run takes no commands, since its state is " + status.state +
                   (status.stall.empty() ? "" : ": " + status.stall)};
 }
 

@@ -61,7 +61,7 @@ std::string describe_layouts(const Config& config, const Hardware& hardware) {
   for (const std::string role : trainer_roles) {
     if (worker_count(config, role) == 0) continue;
     const TrainerConfig& trainer = trainer_of(config, role);
-    text += fmt::format("{}.engine: {}{}, on {} x {} workers (teams x tensor_parallel)\n", role, trainer.engine,
+    text += fmt::format("{}.engine: {}{}, on {} x {} workers (data parallel x tensor parallel)\n", role, trainer.engine,
                         trainer.chooses_engine ? " (auto)" : "", trainer.workers / trainer.tensor_parallel,
                         trainer.tensor_parallel);
   }

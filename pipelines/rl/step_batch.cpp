@@ -188,7 +188,7 @@ WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const 
   for (TrainingGroup& group : weighted.batch.groups) {
     for (TrainingResponse& response : group.responses) {
       const TrainedSample& sample = samples_[index++];
-      LossShare share = loss_share(aggregation, sample.mask, settings_->rollout.max_new_tokens);
+      LossWeights share = loss_weights(aggregation, sample.mask, settings_->rollout.max_new_tokens);
       response.weights = std::move(share.weights);
       weighted.denominator += share.denominator;
       if (trainer == Trainer::critic) {

@@ -52,7 +52,7 @@ ServerRun::ServerRun(const RunPlan& plan, const std::vector<std::string>& warnin
              {.policy = plan.policy.source, .lora = plan.config.lora, .seed = plan.config.rl.seed}, served_name(plan)),
       last_step_(last_step_in(folder_.metrics())),
       monitor_(monitor_run(folder_.path(), network_, live_, nobody_)),
-      recorder_(folder_, LogSamples::none, monitor_ ? *monitor_ : nobody_, plan.config.tensorboard) {
+      recorder_(folder_, LogSamples::none, *monitor_, plan.config.tensorboard) {
   recorder_.rewind(last_step_, {});
   recorder_.on_rewind(last_step_);
 }

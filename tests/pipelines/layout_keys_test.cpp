@@ -25,10 +25,10 @@ Texts slots(const Config& config, std::int64_t gpus) {
 
 TEST_CASE_METHOD(ConfigFixture, "a layout that cannot be is refused by name") {
   const std::vector<std::pair<Texts, std::string>> cases = {
-      {{"policy={workers: 3, tensor_parallel: 2}"}, "policy.tensor_parallel: teams of 2 cannot be made"},
-      {{"algorithm.advantage=gae", "critic.tensor_parallel=2"}, "critic.tensor_parallel: teams of 2"},
-      {{"policy.offload=all"}, "policy.offload: with all, training and sampling take turns"},
-      {{"policy.offload=all", "run.kind=sft"}, "policy.offload: all is for taking turns"},
+      {{"policy={workers: 3, tensor_parallel: 2}"}, "policy.tensor_parallel: groups of 2 cannot be made"},
+      {{"algorithm.advantage=gae", "critic.tensor_parallel=2"}, "critic.tensor_parallel: groups of 2"},
+      {{"policy.offload=all"}, "policy.offload: with all, training and sampling alternate"},
+      {{"policy.offload=all", "run.kind=sft"}, "policy.offload: all is for sharing devices"},
       {{"generator={workers: 2, tensor_parallel: 2}", "cluster={pools.a.devices: [0, 1, 2], place.generator: a}"},
        "generator.tensor_parallel: generator.workers: 2 need 2 devices of one host each"},
       {{"policy.pipeline_parallel=2"}, "policy.pipeline_parallel: pipeline parallelism is not supported"},
@@ -38,7 +38,7 @@ TEST_CASE_METHOD(ConfigFixture, "a layout that cannot be is refused by name") {
   accept(local, {"policy.pipeline_parallel=1"});
 
   accept(local, {"policy={engine: sharded, workers: 2, tensor_parallel: 2}"});
-  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("policy.engine: has no effect: one team"));
+  CHECK_THAT(joined(diagnostics.warnings()), ContainsSubstring("policy.engine: has no effect: there is only one"));
 }
 
 TEST_CASE_METHOD(ConfigFixture, "workers take their pools' GPUs, or else the host's in rotation") {

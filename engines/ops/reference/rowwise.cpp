@@ -12,7 +12,11 @@ namespace troupe::reference {
 
 at::Tensor normalize(const at::Tensor& input, const LinearWeights& layer, NormKind kind) {
   const Index width = input.size(-1);
-  const at::Tensor weight = (kind.zero_centered ? layer.weight.add(1) : layer.weight).to(input.scalar_type());
+  if (kind.zero_centered) {  // In bf16, 1 + weight would lose the digits of a small weight.
+    const at::Tensor gain = layer.weight.to(at::kFloat).add(1);
+    return at::rms_norm(input.to(at::kFloat), {width}, gain, kind.eps).to(input.scalar_type());
+  }
+  const at::Tensor weight = layer.weight.to(input.scalar_type());
   return kind.layer_norm ? at::layer_norm(input, {width}, weight, layer.bias.to(input.scalar_type()), kind.eps)
                          : at::rms_norm(input, {width}, weight, kind.eps);
 }

@@ -67,7 +67,7 @@ Step verl_step(const char* outputs, const std::string& aggregation) {
   Step step;
   std::vector<double> weights;
   for (const nlohmann::json& row : verl_input("mask")) {
-    const LossShare share = loss_share(modes.at(aggregation), row.get<std::vector<std::uint8_t>>(), 7);
+    const LossWeights share = loss_weights(modes.at(aggregation), row.get<std::vector<std::uint8_t>>(), 7);
     weights.insert(weights.end(), share.weights.begin(), share.weights.end());
     step.denominator += share.denominator;
   }

@@ -36,7 +36,7 @@ TrainingBatch batch_near(const ModelSource& model, const std::vector<std::size_t
           response.columns[name].push_back(logprob + noise());
         }
       }
-      response.weights = loss_share(Aggregation::sequence_mean, mask, 0).weights;
+      response.weights = loss_weights(Aggregation::sequence_mean, mask, 0).weights;
     }
   }
   return batch;

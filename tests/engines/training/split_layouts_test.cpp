@@ -154,7 +154,7 @@ TEST_CASE("Split layouts: an FSDP rank that refuses its batch leaves no other wa
 
 TEST_CASE("Split layouts: a tensor-parallel size that cannot split the heads is refused with those that can") {
   CHECK_THROWS_WITH(check_tensor_parallel(read_architecture(small_model()), 4), ContainsSubstring("give 1 or 2"));
-  CHECK_THROWS_WITH(engine_of({.model = small_model(), .tensor_parallel = 2}), ContainsSubstring("teams of 2"));
+  CHECK_THROWS_WITH(engine_of({.model = small_model(), .tensor_parallel = 2}), ContainsSubstring("groups of 2"));
 }
 
 }  // namespace

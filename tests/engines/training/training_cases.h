@@ -27,7 +27,7 @@ inline TrainingBatch batch_of(Aggregation mode = Aggregation::token_mean,
     TrainingGroup& group = batch.groups.emplace_back(TrainingGroup{.prompt = random_tokens(prompt_tokens, ++seed)});
     for (const std::size_t length : lengths) {
       TrainingResponse response{.tokens = random_tokens(length, ++seed),
-                                .weights = loss_share(mode, std::vector<std::uint8_t>(length, 1), 20).weights};
+                                .weights = loss_weights(mode, std::vector<std::uint8_t>(length, 1), 20).weights};
       for (const char* name : {column::advantages, column::old_values, column::returns, column::sampler_logprobs}) {
         std::vector<float>& values = response.columns[name];
         while (values.size() < length) values.push_back(static_cast<float>(random_uniform({++seed})) - 2.5F);

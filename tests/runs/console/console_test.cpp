@@ -128,7 +128,7 @@ TEST_CASE_METHOD(WatchedRun, "the console outlives a run that freezes, dies and 
   run->finish();
   console.shows({" killed ", "--resume", "entropy "});
   console.press({"p"});
-  console.shows({"takes no orders"});
+  console.shows({"takes no commands"});
 
   start({"checkpoint.every=5", "--resume"});
   console.shows({" running "});

@@ -33,7 +33,7 @@ TEST_CASE("the bottleneck follows from where a step's time goes") {
   pulse.pace = {{"time/step", 10}, {"time/trainer_idle", 5}, {"time/generator_idle", 5}};
   history.settings["rollout.max_staleness"] = "0";
   history.settings["environment.kind"] = "command";
-  says("take turns");
+  says("alternate");
   pulse.pace = {{"time/step", 10}, {"time/trainer_idle", 9.5}, {"time/generator_idle", 9.5}};
   says("The environment is the bottleneck: the trainer and the generator both wait for 90%");
   pulse.pace = {{"time/step", 10}, {"time/checkpoint", 7}};

@@ -59,7 +59,7 @@ TEST_CASE_METHOD(WatchedRun, "a finished run is reported from its folder, and mi
   refuses({"status", "run/logs"}, "is not a run's folder");
   refuses({"status", "run", "--keys", "run/config.yaml"}, "not a run's keys");
   refuses({"control", "run", "lr", "fast"}, "give a number");
-  refuses({"control", "run", "halt"}, "unknown order");
+  refuses({"control", "run", "halt"}, "unknown command");
   write_file(folder / "run/status.json", "{\"state\": 1");
   refuses({"status", "run"}, "status.json: is damaged");
   write_file(folder / "run/status.json", R"({"format": 2})");
