@@ -8,7 +8,8 @@ set(public_headers
   include/troupe/troupe.h include/troupe/actors.h include/troupe/loss.h
   apps/cli/program.h pipelines/job.h
   actors/actor_factories.h actors/broadcaster.h actors/engine_maker.h actors/generator.h actors/reward.h
-  pipelines/driver/run_observer.h messages/train_result.h actors/runtime/protocol.h actors/caf_compat/serialization.h actors/trainers.h
+  pipelines/driver/run_observer.h pipelines/driver/trained_sample.h messages/train_result.h
+  actors/runtime/protocol.h actors/caf_compat/serialization.h actors/trainers.h
   engines/algorithms/advantage.h engines/algorithms/loss.h engines/algorithms/loss_registry.h
   engines/algorithms/policy_loss.h engines/algorithms/unmasked_tokens.h
   engines/data/prompt_source.h engines/environments/environment.h engines/environments/environment_settings.h

@@ -10,13 +10,13 @@ namespace troupe {
 Task<> RlPipeline::loop() {
   co_await start();
   rollout_metrics_.start(roles());
-  publish(weights());
+  publish_and_issue(weights());
   while (co_await next_step()) co_await train_step(weights().version + 1);
   co_return {};
 }
 
 /// A new version lets the groups of one more step start, up to `rollout.max_staleness` steps ahead of the trainer.
-void RlPipeline::publish(const WeightSnapshot& weights) {
+void RlPipeline::publish_and_issue(const WeightSnapshot& weights) {
   roles().publish(weights);
   scheduler_.issue(weights);  // Starts a `roll_out` for each new group.
 }
@@ -51,7 +51,7 @@ Task<> RlPipeline::train_step(std::int64_t step) {
   if (training.changed_policy()) made = co_await roles().snapshot({.version = step});
   Metrics metrics{{"time/weight_sync", snapshot_time.seconds()}, {"time/trainer_idle", take_idle_seconds()}};
   scheduler_.mark_trained(step, metrics);
-  publish(made);
+  publish_and_issue(made);
 
   // Report.
   const GeneratorUsage usage = co_await roles().generator_usage();

@@ -21,7 +21,7 @@ class RlPipeline final : public DriverShell {
   Task<> loop() override;
   Task<> roll_out(IssuedGroup& group);
   Task<> train_step(std::int64_t step);
-  void publish(const WeightSnapshot& weights);
+  void publish_and_issue(const WeightSnapshot& weights);
 
   // DriverShell's hooks.
   Task<StateWriter> capture_state(Roles& roles, std::int64_t step) override;

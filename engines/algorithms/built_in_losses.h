@@ -6,7 +6,8 @@
 
 namespace troupe {
 
-// All but the last two are a `PolicyLoss`, and differ in how they use the ratio to the proximal policy.
+// PPO, GSPO, CISPO and importance sampling are each a `PolicyLoss`. They differ in how they use the ratio to the
+// proximal policy.
 
 /// Clips each token's ratio where that raises the loss.
 std::shared_ptr<Loss> make_ppo_loss(const LossSettings& settings);

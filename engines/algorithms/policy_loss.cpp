@@ -43,7 +43,7 @@ at::Tensor bounded_ratio(const at::Tensor& log_ratios) {
 }
 
 LossOutput PolicyLoss::evaluate(const LossInput& input) const {
-  const UnmaskedTokens tokens(input);
+  const UnmaskedTokens tokens(input, /*whole_responses=*/!separates_by_token());
   const at::Tensor logprobs = tokens.outputs();
   const at::Tensor proximal =
       tokens.has(column::proximal_logprobs) ? tokens.column(column::proximal_logprobs) : logprobs.detach();

@@ -22,7 +22,9 @@ class PolicyLoss : public Loss {
   /// An entry for each unmasked token.
   struct Terms {
     at::Tensor logprobs;
-    at::Tensor log_ratios;  ///< log(policy / proximal policy).
+    /// log(policy / proximal policy). With one update a step it is zero in value, and has only a gradient. The
+    /// sampler's log-probabilities are `tokens.column(column::sampler_logprobs)`.
+    at::Tensor log_ratios;
     at::Tensor advantages;
   };
 
@@ -35,6 +37,7 @@ class PolicyLoss : public Loss {
 
  private:
   /// The surrogate must be zero for a response without an advantage, or else `ignores` must be overridden.
+  /// It may be given parts of responses, unless `separates_by_token` is overridden to be false.
   [[nodiscard]] virtual Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const = 0;
 
   LossSettings settings_;

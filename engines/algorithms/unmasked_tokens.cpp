@@ -12,6 +12,8 @@ at::Tensor UnmaskedTokens::column(const std::string& name) const {
 }
 
 at::Tensor UnmaskedTokens::response_sums(const at::Tensor& values) const {
+  if (!whole_responses_)
+    throw std::logic_error("a loss that sums over responses must override separates_by_token to return false");
   std::vector<std::int64_t> response_of_token;
   std::int64_t responses = 0;
   for (const std::int64_t length : input_->lengths) {

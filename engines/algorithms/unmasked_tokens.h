@@ -9,15 +9,16 @@ namespace troupe {
 /// A loss's input without its masked tokens. Multiplying by a zero weight instead would let a NaN through.
 class UnmaskedTokens {
  public:
-  explicit UnmaskedTokens(const LossInput& input) : input_(&input), places_(input.weights.nonzero().squeeze(1)) {}
+  explicit UnmaskedTokens(const LossInput& input, bool whole_responses = true)
+      : input_(&input), places_(input.weights.nonzero().squeeze(1)), whole_responses_(whole_responses) {}
 
   [[nodiscard]] at::Tensor outputs() const { return pick(input_->outputs); }
   [[nodiscard]] at::Tensor entropy() const { return pick(input_->entropy); }
   [[nodiscard]] bool has(const std::string& name) const { return input_->columns.contains(name); }
   [[nodiscard]] at::Tensor column(const std::string& name) const;
 
-  /// Gives each token the sum, or the mean, of `values` over its response. A loss that uses them does not separate by
-  /// token.
+  /// Gives each token the sum, or the mean, of `values` over its response. They throw in a loss that
+  /// `separates_by_token`, since the trainer gives that one only parts of responses.
   [[nodiscard]] at::Tensor response_sums(const at::Tensor& values) const;
   [[nodiscard]] at::Tensor response_means(const at::Tensor& values) const;
 
@@ -30,6 +31,7 @@ class UnmaskedTokens {
 
   const LossInput* input_;
   at::Tensor places_;
+  bool whole_responses_;
 };
 
 /// An unweighted sum without a gradient, for `Totals`.

@@ -8,7 +8,7 @@ namespace troupe {
 /// A group is one row of the data in one epoch. Both count from 0.
 struct GroupId {
   std::int64_t epoch = 0;
-  std::int64_t row = 0;
+  std::int64_t row = 0;  ///< An index into the PromptSource, which leaves out the file's skipped rows.
 
   auto operator<=>(const GroupId&) const = default;
 };

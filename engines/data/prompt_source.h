@@ -22,6 +22,7 @@ class PromptSource {
  public:
   virtual ~PromptSource() = default;
   [[nodiscard]] virtual std::size_t size() const = 0;
+  /// A data file's source templates and tokenises the row on each call.
   [[nodiscard]] virtual Prompt at(std::size_t index) const = 0;
 };
 

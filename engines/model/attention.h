@@ -18,9 +18,10 @@ struct AttentionSettings {
   std::shared_ptr<const Rope> rope;
   /// How many keys a query sees. In a model that has sliding windows, a layer with full attention has 0.
   std::optional<Index> window;
-  bool qk_norm = false;  ///< An RMSNorm of each query and key head, before RoPE.
+  bool qk_norm = false;  ///< The model's norm on each query and key head, before RoPE: `q_norm` and `k_norm`.
   bool qkv_bias = false;
   bool output_bias = false;
+  /// Or one name, if the checkpoint has them fused.
   std::vector<std::string> qkv_names{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
   std::string output_name = "self_attn.o_proj";
 };

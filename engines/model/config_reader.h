@@ -34,6 +34,8 @@ class ConfigReader {
 
   /// Refuses the key unless it is absent or has one of the values.
   void allow_only(const std::string& key, const std::vector<nlohmann::json>& values) const;
+  /// Refuses the key unless it is absent.
+  void forbid(const std::string& key) const { allow_only(key, {}); }
 
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
 

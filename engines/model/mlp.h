@@ -14,6 +14,7 @@ struct MlpSettings {
   Index intermediate_size = 0;
   Activation activation = Activation::swiglu;
   bool bias = false;
+  /// Or one name, if the checkpoint has them fused or there is no gate.
   std::vector<std::string> input_names{"mlp.gate_proj", "mlp.up_proj"};
   std::string output_name = "mlp.down_proj";
 };

@@ -90,15 +90,15 @@ at::Tensor yarn(const Section& section, const at::Tensor& periods, Index context
 
 }  // namespace
 
-RopeKeys single_rope_keys(const ConfigReader& config) {
-  return {.section = config.has("rope_scaling") ? "rope_scaling/" : "rope_parameters/"};
+RopeKeys single_rope_keys(const ConfigReader& config, double default_theta) {
+  return {.section = config.has("rope_scaling") ? "rope_scaling/" : "rope_parameters/", .default_theta = default_theta};
 }
 
 Rope read_rope(const ConfigReader& config, const RopeKeys& keys, Index head_dim, Index context,
                std::optional<double> partial_rotary_factor) {
   const Section section{.config = config, .prefix = keys.section};
   for (const char* layer_type : {"full_attention", "sliding_attention"}) {
-    config.allow_only(section.prefix + layer_type, {});
+    config.forbid(section.prefix + layer_type);
   }
   const std::string type_key = section.prefix + (section.has("rope_type") ? "rope_type" : "type");
   config.allow_only(type_key, {"default", "linear", "llama3", "yarn"});

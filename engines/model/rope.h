@@ -29,7 +29,7 @@ struct RopeKeys {
 
 /// The keys of a model whose layers all have the same RoPE. transformers 4 keeps the base at the top and any scaling in
 /// `rope_scaling`; 5 keeps both in `rope_parameters`.
-RopeKeys single_rope_keys(const ConfigReader& config);
+RopeKeys single_rope_keys(const ConfigReader& config, double default_theta);
 
 /// `partial_rotary_factor` is the default of a family that may rotate only a part of each head.
 Rope read_rope(const ConfigReader& config, const RopeKeys& keys, Index head_dim, Index context,

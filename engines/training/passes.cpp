@@ -33,7 +33,7 @@ at::Tensor Passes::hidden_states(const PackedTokens& tokens, const Attend& atten
 void Passes::run(const std::vector<MicroBatch>& micros) const {
   const auto pass = [this](const MicroBatch& micro, const Attend& attend, bool last) {
     const at::Tensor hidden = hidden_states(micro.tokens, attend, last);
-    run_backward({hidden}, {use(micro, hidden)});
+    run_backward({hidden}, {head_pass(micro, hidden)});
   };
   for (auto micro = micros.begin(); micro != micros.end();) {
     const std::span<const Token> shared = micro->shared_prefix;
@@ -67,7 +67,7 @@ void Passes::run_in_rounds(const std::vector<MicroBatch>& micros, RankGroup& dp_
                                                         within(micro, transformer), gather);
     at::Tensor gradient;
     try {
-      if (works) gradient = use(micro, hidden);
+      if (works) gradient = head_pass(micro, hidden);
     } catch (...) {
       failure = std::current_exception();
     }

@@ -13,8 +13,9 @@ namespace troupe {
 struct Passes {
   const Transformer& transformer;
   const TrainedModel& model;
-  /// Is called with each micro-batch and its hidden states, and returns their gradient or nothing.
-  std::function<at::Tensor(const MicroBatch&, const at::Tensor& hidden)> use;
+  /// Runs the output head and any loss on a micro-batch's hidden states, and returns their gradient. A forward-only
+  /// pass returns an undefined tensor.
+  std::function<at::Tensor(const MicroBatch&, const at::Tensor& hidden)> head_pass;
   /// If set, the last backward pass calls it for each layer, once the gradients of that layer's feed-forward and of all
   /// later modules are complete.
   std::function<void(Index layer)> on_layer_done;
@@ -22,7 +23,7 @@ struct Passes {
   void run(const std::vector<MicroBatch>& micros) const;
 
   /// For FSDP, where all ranks of `dp_group` must all-gather together, and so all run as many passes as the busiest. An
-  /// error from `use` is rethrown only after the last pass, so that no rank is left waiting.
+  /// error from `head_pass` is rethrown only after the last pass, so that no rank is left waiting.
   void run_in_rounds(const std::vector<MicroBatch>& micros, RankGroup& dp_group) const;
 
  private:

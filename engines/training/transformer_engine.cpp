@@ -48,7 +48,7 @@ class TransformerEngine final : public TrainingEngine {
       }
       return at::Tensor();
     };
-    run({.transformer = transformer_, .model = model_, .use = read},
+    run({.transformer = transformer_, .model = model_, .head_pass = read},
         [&] { return pack(batch, [](const TrainingResponse&) { return true; }); });
     if (optimizer_ && !pending_.has_gradient) offload_or_onload();
     return result;
@@ -66,7 +66,7 @@ class TransformerEngine final : public TrainingEngine {
       pending_.loss_is_finite = pending_.loss_is_finite && std::isfinite(totals[total::loss]);
       return gradient;
     };
-    Passes passes{.transformer = transformer_, .model = model_, .use = differentiate};
+    Passes passes{.transformer = transformer_, .model = model_, .head_pass = differentiate};
     // With FSDP or LoRA little is left to all-reduce, so it is sent all at once after the backward pass.
     const bool exchanges = exchange_ && pending_.last_batch;
     if (exchanges && !mesh_.shards() && !model_.trains_adapter()) {

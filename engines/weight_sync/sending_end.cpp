@@ -64,8 +64,10 @@ class SendingEnd final : public transfer::LinkSender {
   Link take(std::uint64_t id) {
     const std::scoped_lock lock(mutex_);
     auto known = idle_.extract(id);
-    return known ? std::move(known.mapped()) : Link{.id = transfer::random_id() | 1U};
+    return known && !has_expired(known.mapped()) ? std::move(known.mapped()) : Link{.id = transfer::random_id() | 1U};
   }
+
+  [[nodiscard]] bool has_expired(const Link& link) const { return Clock::now() - link.used > settings_.idle_lifetime; }
 
   void put_back(Link link) {
     const std::scoped_lock lock(mutex_);
@@ -82,7 +84,7 @@ class SendingEnd final : public transfer::LinkSender {
       stopped.wait_for(lock, stop, settings_.idle_lifetime / 4, [] { return false; });
       for (auto entry = idle_.begin(); entry != idle_.end();) {
         const auto link = entry++;
-        if (Clock::now() - link->second.used > settings_.idle_lifetime) {
+        if (has_expired(link->second)) {
           expired.push_back(std::move(idle_.extract(link).mapped()));
         }
       }

@@ -22,9 +22,9 @@ std::string shown_setting(const std::string& key, const std::string& value) {
 std::vector<std::string> changed_settings(const std::string& before, const std::string& now) {
   const std::vector<RenderedSetting> earlier = rendered_settings(before);
   std::vector<std::string> changes;
-  for (const auto& [key, value, idle] : rendered_settings(now)) {
+  for (const auto& [key, value, unused] : rendered_settings(now)) {
     const auto old = std::ranges::find(earlier, key, &RenderedSetting::key);
-    if (old == earlier.end() || old->value == value || (idle && old->idle)) continue;
+    if (old == earlier.end() || old->value == value || (unused && old->unused)) continue;
     changes.push_back(fmt::format("{} from {} to {}", key, shown_setting(key, old->value), shown_setting(key, value)));
   }
   return changes;

@@ -163,7 +163,7 @@ void check_cluster_keys(const Config& config, Diagnostics& diagnostics) {
   ClusterRules(config, diagnostics).check();
 }
 
-std::optional<std::string> why_cluster_key_idle(const std::string& key, const Config& config) {
+std::optional<std::string> why_cluster_key_unused(const std::string& key, const Config& config) {
   const LauncherKind launcher = config.cluster.launcher;
   // The console listens in every run.
   if (key == "cluster.launcher" || is_within(key, "cluster.network")) return std::nullopt;

@@ -123,10 +123,10 @@ Config config_from_entries(const std::filesystem::path& file, std::vector<Entry>
   if (serves) check_serve_keys(config, diagnostics);
   check_combinations(config, purpose, diagnostics);
 
-  // After a mistake, a key may only seem idle because another has kept its default.
+  // After a mistake, a key may only seem unused because another has kept its default.
   if (!diagnostics.mistakes().empty()) return config;
   for (const auto& [key, place] : config.places) {
-    if (const auto why = why_idle(key, config)) diagnostics.warn(place, key, "has no effect: " + *why);
+    if (const auto why = why_unused(key, config)) diagnostics.warn(place, key, "has no effect: " + *why);
   }
   return config;
 }

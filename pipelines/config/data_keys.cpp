@@ -121,7 +121,7 @@ void add_data_keys(KeyTable& table, Config& config) {
             "Whether a bad row stops the run before step 1, or is counted and left out.");
 }
 
-std::optional<std::string> why_data_key_idle(const std::string& key, const Config& config) {
+std::optional<std::string> why_data_key_unused(const std::string& key, const Config& config) {
   const DataSettings& data = config.data;
   const DataSettings usual;
   const bool feeds_template = (key == "data.system_prompt" && data.system_prompt) ||

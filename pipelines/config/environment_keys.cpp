@@ -68,7 +68,7 @@ void check_environment_keys(const Config& config, Diagnostics& diagnostics) {
   }
 }
 
-std::optional<std::string> why_environment_key_idle(const std::string& key, const Config& config) {
+std::optional<std::string> why_environment_key_unused(const std::string& key, const Config& config) {
   const EnvironmentSettings& environment = config.rl.environment;
   if (key == "environment.kind") return std::nullopt;
   if (!environment.is_on()) return "environment.kind is none";

@@ -139,7 +139,7 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   Names policy_losses = losses().names();
   std::erase(policy_losses, "value");
   std::erase(policy_losses, "cross_entropy");
-  std::erase(policy_losses, "dro");
+  std::erase(policy_losses, "dro");  // Only for the Tinker server.
   table.section("algorithm");
   table.add("advantage", name(algorithm.advantage.name, advantage_estimators().names()),
             "The estimator; gae adds the critic.");

@@ -79,7 +79,7 @@ void check_layout_keys(const Config& config, Diagnostics& diagnostics) {
   }
 }
 
-std::optional<std::string> why_layout_key_idle(const std::string& key, const Config& config) {
+std::optional<std::string> why_layout_key_unused(const std::string& key, const Config& config) {
   constexpr const char* no_options = "the built-in engines take no options";
   const GeneratorConfig& generator = config.generator;
   if (key == "generator.options" && !generator.options.empty() && generator.engine == "paged") return no_options;

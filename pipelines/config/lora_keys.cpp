@@ -29,7 +29,7 @@ void derive_lora_rates(Config& config) {
   if (!config.places.contains("critic.lr")) config.rl.critic.optimizer.lr = rate;
 }
 
-std::optional<std::string> why_lora_key_idle(const std::string& key, const Config& config) {
+std::optional<std::string> why_lora_key_unused(const std::string& key, const Config& config) {
   if (key == "model.lora.rank" || config.lora.rank > 0) return std::nullopt;
   return "model.lora.rank is 0";
 }

@@ -15,7 +15,7 @@ void add_lora_keys(KeyTable& table, LoraSettings& lora);
 
 void derive_lora_rates(Config& config);
 
-std::optional<std::string> why_lora_key_idle(const std::string& key, const Config& config);
+std::optional<std::string> why_lora_key_unused(const std::string& key, const Config& config);
 
 /// Checks the keys against a model that is to be trained, and any adapter that it has.
 void check_lora_keys(const Config& config, const ModelSource& model, Head head, Diagnostics& diagnostics);

@@ -75,13 +75,13 @@ std::vector<RenderedSetting> rendered_settings(const std::string& yaml) {
     const std::size_t indent = line.find_first_not_of(' ');
     const std::size_t colon = line.find(':');
     if (colon == std::string::npos || line.starts_with('#')) continue;
-    const bool idle = line.compare(indent, 2, "# ") == 0;
-    const std::size_t name = indent + (idle ? 2 : 0);
+    const bool unused = line.compare(indent, 2, "# ") == 0;
+    const std::size_t name = indent + (unused ? 2 : 0);
     names.resize(indent / 2);
     names.push_back(line.substr(name, colon - name));
     if (colon + 2 >= line.size()) continue;
     settings.push_back(
-        {.key = fmt::format("{}", fmt::join(names, ".")), .value = line.substr(colon + 2), .idle = idle});
+        {.key = fmt::format("{}", fmt::join(names, ".")), .value = line.substr(colon + 2), .unused = unused});
   }
   return settings;
 }
@@ -93,8 +93,8 @@ std::string render_config(Config config) {
   std::string indent;
   for (const Key& key : bind_keys(config)) {
     yaml += open_maps(key.name, previous, indent);
-    const bool idle = !config.places.contains(key.name) && why_idle(key.name, config);
-    yaml += fmt::format("{}{}{}: {}\n", indent, idle ? "# " : "", key.name.substr(key.name.rfind('.') + 1),
+    const bool unused = !config.places.contains(key.name) && why_unused(key.name, config);
+    yaml += fmt::format("{}{}{}: {}\n", indent, unused ? "# " : "", key.name.substr(key.name.rfind('.') + 1),
                         key.field.write());
     previous = key.name;
   }

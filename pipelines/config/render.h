@@ -16,7 +16,7 @@ std::string render_overrides(Config config);
 struct RenderedSetting {
   std::string key;
   std::string value;  ///< As YAML.
-  bool idle = false;
+  bool unused = false;
 };
 
 /// Parses the output of `render_config`, including the settings that are commented out.

@@ -267,7 +267,7 @@ void check_reward_keys(const Config& config, Diagnostics& diagnostics) {
                      "is required by reward.kind: " + config.reward.kind + "; add it");
 }
 
-std::optional<std::string> why_reward_key_idle(const std::string& key, const Config& config) {
+std::optional<std::string> why_reward_key_unused(const std::string& key, const Config& config) {
   return why_unread(key.substr(key.find('.') + 1), config.reward.kind);
 }
 

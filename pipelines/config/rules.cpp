@@ -150,7 +150,7 @@ std::optional<std::string> why_nothing_is_clipped(const AlgorithmSettings& algor
   return "nothing is clipped with one update a step; raise algorithm.minibatches or algorithm.epochs";
 }
 
-std::optional<std::string> why_idle_in_built_in_loss(const std::string& key, const AlgorithmSettings& algorithm) {
+std::optional<std::string> why_unused_in_built_in_loss(const std::string& key, const AlgorithmSettings& algorithm) {
   const LossSettings& loss = algorithm.loss;
   if (key == "algorithm.dual_clip" && loss.name != "ppo") return "only algorithm.loss: ppo reads it";
   if (is_one_of(key, {"algorithm.clip_low", "algorithm.clip_high", "algorithm.dual_clip"})) {
@@ -166,7 +166,7 @@ std::optional<std::string> why_idle_in_built_in_loss(const std::string& key, con
   return std::nullopt;
 }
 
-std::optional<std::string> why_idle_in_algorithm(const std::string& key, const RlSettings& settings) {
+std::optional<std::string> why_unused_in_algorithm(const std::string& key, const RlSettings& settings) {
   const AlgorithmSettings& algorithm = settings.algorithm;
   const std::string& estimator = algorithm.advantage.name;
   if (has_built_in_estimator(algorithm) && estimator != "gae") {
@@ -187,15 +187,15 @@ std::optional<std::string> why_idle_in_algorithm(const std::string& key, const R
       algorithm.max_token_staleness.value_or(-1) >= settings.rollout.max_staleness) {
     return "no token is staler than rollout.max_staleness; give less than that";
   }
-  return has_built_in_loss(algorithm) ? why_idle_in_built_in_loss(key, algorithm) : std::nullopt;
+  return has_built_in_loss(algorithm) ? why_unused_in_built_in_loss(key, algorithm) : std::nullopt;
 }
 
-std::optional<std::string> why_idle_in_training(const std::string& key, const Config& config) {
-  if (is_within(key, "algorithm")) return why_idle_in_algorithm(key, config.rl);
+std::optional<std::string> why_unused_in_training(const std::string& key, const Config& config) {
+  if (is_within(key, "algorithm")) return why_unused_in_algorithm(key, config.rl);
   if (is_within(key, "critic") && !config.has_critic()) {
     return config.rl.algorithm.advantage.name + " has no critic; algorithm.advantage: gae adds one";
   }
-  if (auto why = why_layout_key_idle(key, config)) return why;
+  if (auto why = why_layout_key_unused(key, config)) return why;
   if (key == "critic.value_clip") return why_nothing_is_clipped(config.rl.algorithm);
   if (key == "rollout.max_filtered" && !config.rl.rollout.filter_uniform) return "rollout.filter_uniform is false";
   if (key == "rollout.kv_on_update" && config.rl.deterministic) return "a deterministic run always recomputes";
@@ -247,16 +247,16 @@ void check_combinations(const Config& config, Purpose purpose, Diagnostics& diag
   }
 }
 
-std::optional<std::string> why_idle(const std::string& key, const Config& config) {
-  if (auto why = why_idle_in_kind_of_run(key, config)) return why;
-  if (is_within(key, "environment")) return why_environment_key_idle(key, config);
+std::optional<std::string> why_unused(const std::string& key, const Config& config) {
+  if (auto why = why_unused_in_kind_of_run(key, config)) return why;
+  if (is_within(key, "environment")) return why_environment_key_unused(key, config);
   if (is_within(key, "reward") && !config.rl.environment.uses_reward()) {
     return "the environment gives the rewards; environment.use_reward: true adds this one";
   }
-  if (is_within(key, "reward")) return why_reward_key_idle(key, config);
-  if (is_within(key, "model.lora")) return why_lora_key_idle(key, config);
-  if (is_within(key, "cluster")) return why_cluster_key_idle(key, config);
-  if (is_within(key, "data")) return why_data_key_idle(key, config);
+  if (is_within(key, "reward")) return why_reward_key_unused(key, config);
+  if (is_within(key, "model.lora")) return why_lora_key_unused(key, config);
+  if (is_within(key, "cluster")) return why_cluster_key_unused(key, config);
+  if (is_within(key, "data")) return why_data_key_unused(key, config);
   if (is_within(key, "eval") && config.eval_data.empty()) return "there is no data.eval";
   if (key == "checkpoint.best" && !config.best_metric.empty() && config.eval_data.empty()) {
     return "there is no data.eval";
@@ -264,7 +264,7 @@ std::optional<std::string> why_idle(const std::string& key, const Config& config
   if (key == "eval.samples" && config.rl.eval.samples > 1 && config.rl.eval.sampling.temperature == 0.0) {
     return "greedy responses are all alike; raise eval.temperature";
   }
-  return why_idle_in_training(key, config);
+  return why_unused_in_training(key, config);
 }
 
 }  // namespace troupe

@@ -17,6 +17,6 @@ void derive_settings(Config& config);
 void check_combinations(const Config& config, Purpose purpose, Diagnostics& diagnostics);
 
 /// Why `key` can have no effect in this run, if it cannot.
-std::optional<std::string> why_idle(const std::string& key, const Config& config);
+std::optional<std::string> why_unused(const std::string& key, const Config& config);
 
 }  // namespace troupe

@@ -69,7 +69,7 @@ void check_serve_keys(const Config& config, Diagnostics& diagnostics) {
   }
 }
 
-std::optional<std::string> why_idle_in_server(const std::string& key, const Config& config) {
+std::optional<std::string> why_unused_in_server(const std::string& key, const Config& config) {
   if (config.kind != RunKind::serve) {
     return is_within(key, "serve") ? std::optional<std::string>("only troupe serve reads it") : std::nullopt;
   }

@@ -16,13 +16,13 @@ void add_sft_keys(KeyTable& table, SftConfig& sft) {
             "A longer example is a bad row; auto is the model's context.");
 }
 
-std::optional<std::string> why_idle_in_kind_of_run(const std::string& key, const Config& config) {
+std::optional<std::string> why_unused_in_kind_of_run(const std::string& key, const Config& config) {
   static constexpr std::array rl_only = {
       "environment",      "data.label_key",      "reward",          "rollout",
       "generator",        "algorithm",           "critic",          "eval.samples",
       "eval.temperature", "eval.max_new_tokens", "run.log_samples", "run.deterministic"};
   static constexpr std::array sft_only = {"sft", "data.messages_key", "data.completion_key"};
-  if (config.kind == RunKind::serve || is_within(key, "serve")) return why_idle_in_server(key, config);
+  if (config.kind == RunKind::serve || is_within(key, "serve")) return why_unused_in_server(key, config);
   const auto holds_key = [&](const char* section) { return is_within(key, section); };
   if (config.kind == RunKind::rl) {
     if (std::ranges::any_of(sft_only, holds_key)) return "only run.kind: sft reads it";

@@ -82,7 +82,7 @@ std::vector<TrainedSample> samples_of(const Prompt& prompt, std::int64_t index, 
     Response& response = rollout.responses[i];
     std::vector<std::uint8_t> mask = response.mask;
     mask.resize(response.tokens.size(), 1);
-    // A prompt's row is never before its index, which stands in for it where a source has no file.
+    // A source without a file leaves `row` at 0, so the prompt's index stands in for it.
     samples.push_back({.row = std::max(static_cast<std::int64_t>(prompt.row), index),
                        .sample = static_cast<std::int64_t>(i),
                        .prompt = is_episode ? rollout.episodes[i].prompt : prompt.text,

@@ -6,7 +6,7 @@
 #include "actors/runtime/task.h"
 #include "engines/data/prompt_source.h"
 #include "engines/environments/episode.h"
-#include "pipelines/driver/run_observer.h"
+#include "pipelines/driver/trained_sample.h"
 
 /// The one way in which a prompt is sampled and scored, for training and evaluation alike.
 namespace troupe {

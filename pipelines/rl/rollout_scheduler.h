@@ -93,13 +93,19 @@ class RolloutScheduler {
   Failures take_grader_errors() { return std::exchange(grader_errors_, {}); }
 
  private:
+  /// Issues and sends every group that may start under this version.
   void open(const WeightSnapshot& weights);
+  /// Loads the group's prompt, and keeps the group until its step is trained.
   void add(const Ticket& ticket, Rollout rollout = {});
+  /// Hands a waiting group to the role that it needs next.
   void send(const Ticket& ticket);
   void hand_to(Holder holder, const Ticket& ticket);
   void keep_or_filter(Ticket ticket);
+  /// Issues new groups in place of the step's filtered ones.
   void refill(std::int64_t step);
+  /// Only for deterministic runs. True once the round has no work left.
   bool work_off_round();
+  /// Wakes `take` and `settle`. In a deterministic run it also opens the next round, once that is due.
   void advance();
 
   [[nodiscard]] bool filters_in_order() const { return settings_.deterministic && settings_.rollout.filter_uniform; }

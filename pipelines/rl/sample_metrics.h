@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <span>
 
-#include "pipelines/driver/run_observer.h"
+#include "messages/train_result.h"
+#include "pipelines/driver/trained_sample.h"
 
 namespace troupe {
 

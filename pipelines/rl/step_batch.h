@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "actors/roles.h"
+#include "messages/train_result.h"
 #include "pipelines/config/rl_settings.h"
-#include "pipelines/driver/run_observer.h"
+#include "pipelines/driver/trained_sample.h"
 #include "pipelines/rl/rollout_scheduler.h"
 
 namespace troupe {

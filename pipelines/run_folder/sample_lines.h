@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "pipelines/driver/run_observer.h"
+#include "pipelines/driver/trained_sample.h"
 
 namespace troupe {
 

@@ -42,7 +42,7 @@ TEST_CASE_METHOD(ConfigFixture, "impossible values and combinations are refused"
       {{"algorithm.minibatches=65"}, "only 64 responses"},
       {{"algorithm.critic_only_steps=1"}, "there is no critic"},
       {{"algorithm.dual_clip=0.5"}, "give a number above 1"},
-      {{"algorithm.loss=value"}, "give cispo, gspo, importance_sampling"},
+      {{"algorithm.loss=value"}, "importance_sampling"},
       {{"algorithm.correction={kind: mask, cap: 1}"}, "algorithm.correction.cap: mask would drop"},
       {{"algorithm.correction.floor=1"}, "and below 1"},
       {{"algorithm.overlong.tokens=1025"}, "algorithm.overlong.tokens: is more than rollout.max_new_tokens"},

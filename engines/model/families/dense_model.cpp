@@ -8,7 +8,7 @@ namespace troupe::family {
 Layer DenseModel::layer(Index index) const {
   AttentionSettings own = attention;
   if (!windows.empty()) own.window = windows[index];
-  Layer made = norms;
+  Layer made = norm_names;
   made.mixer.block = make_attention(std::move(own));
   made.feed_forward.block = make_mlp(mlp);
   return made;
@@ -16,7 +16,7 @@ Layer DenseModel::layer(Index index) const {
 
 Architecture DenseModel::build() const {
   Architecture built = model;
-  for (Index index = 0; index < layers; ++index) built.layers.push_back(layer(index));
+  for (Index index = 0; index < layer_count; ++index) built.layers.push_back(layer(index));
   return built;
 }
 
@@ -30,7 +30,7 @@ DenseModel llama_sizes(const ConfigReader& config, const Defaults& defaults) {
   const Index heads = config.size("num_attention_heads");
   const HeadShape shape{
       .heads = heads,
-      .kv_heads = config.size("num_key_value_heads", heads),
+      .kv_heads = config.size("num_key_value_heads", defaults.kv_heads > 0 ? defaults.kv_heads : heads),
       .head_dim = config.size("head_dim", defaults.head_dim > 0 ? defaults.head_dim : hidden_size / heads)};
   if (heads % shape.kv_heads != 0) config.refuse("num_key_value_heads", "must divide num_attention_heads");
   if (shape.head_dim == 0 || shape.head_dim % 2 != 0) config.refuse("head_dim", "must be even, to be rotated");
@@ -39,7 +39,7 @@ DenseModel llama_sizes(const ConfigReader& config, const Defaults& defaults) {
                     .hidden_size = hidden_size,
                     .norm = {.eps = config.positive("rms_norm_eps", defaults.norm_eps)},
                     .tied_head = config.flag("tie_word_embeddings", defaults.tied_head)},
-          .layers = layer_count(config, "num_hidden_layers"),
+          .layer_count = read_layer_count(config, "num_hidden_layers"),
           .attention = {.hidden_size = hidden_size, .heads = shape},
           .mlp = {.hidden_size = hidden_size, .intermediate_size = config.size("intermediate_size")}};
 }
@@ -47,15 +47,15 @@ DenseModel llama_sizes(const ConfigReader& config, const Defaults& defaults) {
 DenseModel llama_like(const ConfigReader& config, const Defaults& defaults) {
   config.allow_only("hidden_act", {"silu", "swish"});
   DenseModel dense = llama_sizes(config, defaults);
-  Rope rope = read_rope(config, single_rope_keys(config), dense.attention.heads.head_dim, dense.model.context,
-                        defaults.partial_rotary_factor);
+  Rope rope = read_rope(config, single_rope_keys(config, defaults.rope_theta), dense.attention.heads.head_dim,
+                        dense.model.context, defaults.partial_rotary_factor);
   rope.interleaved = defaults.interleaved_rope;
   dense.model.context = std::max(dense.model.context, rope.stretched_context);
   dense.attention.rope = std::make_shared<Rope>(std::move(rope));
   return dense;
 }
 
-Index layer_count(const ConfigReader& config, const std::string& key) {
+Index read_layer_count(const ConfigReader& config, const std::string& key) {
   constexpr Index most = 4096;
   if (config.size(key) > most) config.refuse(key, "must be at most " + std::to_string(most));
   return config.size(key);

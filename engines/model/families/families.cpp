@@ -20,10 +20,10 @@ Architecture read_architecture(const ModelSource& source) {
   supported.reserve(families.size());
   for (const auto& [name, describe] : families) supported.emplace_back(name);
   config.allow_only("model_type", supported);
-  config.allow_only("quantization_config", {});
+  config.forbid("quantization_config");
   config.allow_only("is_causal", {true});
   for (const char* key : {"per_layer_config", "configuration_files"}) {
-    if (config.has(key)) config.allow_only(key, {});
+    if (config.has(key)) config.forbid(key);
   }
 
   Architecture model = families.at(config.text("model_type"))(config);

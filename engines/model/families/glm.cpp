@@ -23,8 +23,8 @@ Architecture glm(const ConfigReader& config) {
 
 Architecture glm4(const ConfigReader& config) {
   DenseModel dense = glm_parts(config);
-  dense.norms.mixer.output_norm = "post_self_attn_layernorm";
-  dense.norms.feed_forward.output_norm = "post_mlp_layernorm";
+  dense.norm_names.mixer.output_norm = "post_self_attn_layernorm";
+  dense.norm_names.feed_forward.output_norm = "post_mlp_layernorm";
   return dense.build();
 }
 

@@ -25,7 +25,7 @@ Architecture gpt2(const ConfigReader& config) {
                                    .norm = {.eps = config.positive("layer_norm_epsilon", 1e-5), .layer_norm = true},
                                    .tied_head = config.flag("tie_word_embeddings", true),
                                    .stored_transposed = true},
-                         .layers = layer_count(config, either("num_hidden_layers", "n_layer")),
+                         .layer_count = read_layer_count(config, either("num_hidden_layers", "n_layer")),
                          .attention = {.hidden_size = hidden_size,
                                        .heads = {.heads = heads, .kv_heads = heads, .head_dim = hidden_size / heads},
                                        .qkv_bias = true,
@@ -34,11 +34,11 @@ Architecture gpt2(const ConfigReader& config) {
                                        .output_name = "attn.c_proj"},
                          .mlp = {.hidden_size = hidden_size,
                                  .intermediate_size = config.size("n_inner", 4 * hidden_size),
-                                 .activation = Activation::gelu,
+                                 .activation = Activation::gelu_tanh,
                                  .bias = true,
                                  .input_names = {"mlp.c_fc"},
                                  .output_name = "mlp.c_proj"},
-                         .norms = {.mixer = {.norm = "ln_1"}, .feed_forward = {.norm = "ln_2"}}};
+                         .norm_names = {.mixer = {.norm = "ln_1"}, .feed_forward = {.norm = "ln_2"}}};
   return dense.build();
 }
 

@@ -5,7 +5,7 @@ namespace troupe::family {
 
 Architecture mistral(const ConfigReader& config) {
   DenseModel dense = llama_like(config, {.context = 131072});
-  dense.windows = sliding_windows(config, dense.layers, [](Index) { return true; });
+  dense.windows = sliding_windows(config, dense.layer_count, [](Index) { return true; });
   return dense.build();
 }
 

@@ -5,7 +5,7 @@ namespace troupe::family {
 
 Architecture qwen2(const ConfigReader& config) {
   DenseModel dense = llama_like(config, {.context = 32768});
-  dense.windows = qwen_windows(config, dense.layers);
+  dense.windows = qwen_windows(config, dense.layer_count);
   dense.attention.qkv_bias = true;
   return dense.build();
 }

@@ -10,7 +10,7 @@ using Index = std::int64_t;
 /// The CPU kernels cut a packed matrix into panels, each this many columns wide and stored row by row.
 inline constexpr Index panel_width = 16;
 
-/// A gated activation reads each row as gates and then values, and so halves its width. GELU is in its tanh form.
-enum class Activation : std::uint8_t { swiglu, geglu, gelu };
+/// A gated activation reads each row as gates and then values, and so halves its width.
+enum class Activation : std::uint8_t { swiglu, geglu_tanh, gelu_tanh };
 
 }  // namespace troupe

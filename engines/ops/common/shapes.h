@@ -19,7 +19,7 @@ constexpr Index whole_panels(Index columns) {
 }
 
 constexpr bool is_gated(Activation kind) {
-  return kind != Activation::gelu;
+  return kind != Activation::gelu_tanh;
 }
 
 struct NormKind {

@@ -34,9 +34,9 @@ Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const Linea
 }
 
 at::Tensor activate(const at::Tensor& input, Activation kind) {
-  if (kind == Activation::gelu) return at::gelu(input, "tanh");
+  if (kind == Activation::gelu_tanh) return at::gelu(input, "tanh");
   const Tensors halves = input.chunk(2, 1);
-  return (kind == Activation::geglu ? at::gelu(halves[0], "tanh") : at::silu(halves[0])).mul(halves[1]);
+  return (kind == Activation::geglu_tanh ? at::gelu(halves[0], "tanh") : at::silu(halves[0])).mul(halves[1]);
 }
 
 }  // namespace troupe::reference

@@ -12,6 +12,7 @@
 
 #include "engines/algorithms/aggregation.h"
 #include "engines/algorithms/loss_registry.h"
+#include "engines/algorithms/policy_loss.h"
 #include "engines/algorithms/reward_shaping.h"
 #include "messages/training.h"
 #include "tests/engines/algorithms/verl_vectors.h"
@@ -289,6 +290,17 @@ TEST_CASE("NaN in masked slots changes no loss, gradient or total") {
     CHECK(poisoned.gradient.equal(clean.gradient));
     CHECK(poisoned.totals == clean.totals);
   }
+}
+
+TEST_CASE("a surrogate cannot sum over responses while it may be given parts of them") {
+  class MeanLogprob final : public PolicyLoss {
+    using PolicyLoss::PolicyLoss;
+    [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const override {
+      return {.losses = tokens.response_means(terms.logprobs)};
+    }
+  };
+  CHECK_THROWS_WITH(MeanLogprob(LossSettings{}).evaluate(verl_step("logprobs", "seq-mean-token-mean").input),
+                    Catch::Matchers::ContainsSubstring("override separates_by_token"));
 }
 
 TEST_CASE("a loss adds up over responses, and over any cut if it separates by token") {

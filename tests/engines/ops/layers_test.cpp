@@ -144,7 +144,7 @@ TEST_CASE("Norms match the reference form") {
 }
 
 TEST_CASE("Activations match the reference form, far into their tails too") {
-  const Activation kind = GENERATE(Activation::swiglu, Activation::geglu, Activation::gelu);
+  const Activation kind = GENERATE(Activation::swiglu, Activation::geglu_tanh, Activation::gelu_tanh);
   const double spread = GENERATE(1.0, 60.0);
   check_against_reference({random_tensor({700, 54}, 1).mul(spread)},
                           [&](const Tensors& x) { return Tensors{activate(x[0], kind)}; });

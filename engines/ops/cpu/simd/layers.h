@@ -73,7 +73,7 @@ inline void activate(Activation kind, const float* in, Index width, float* out) 
   for_each_vec(width, [&](Index i, Index n) {
     const Vec x = load(in + i, n);
     const Vec activated = x * activation_sigmoid(kind, x);
-    store(out + i, kind == Activation::gelu ? activated : activated * load(in + width + i, n), n);
+    store(out + i, kind == Activation::gelu_tanh ? activated : activated * load(in + width + i, n), n);
   });
 }
 
@@ -84,9 +84,9 @@ inline void activate_backward(Activation kind, const float* in, const float* d_o
     const Vec s = activation_sigmoid(kind, x);
     Vec slope = x * (1.0F - s);
     if (kind != Activation::swiglu) slope *= gelu_linear + 3 * gelu_cubic * x * x;
-    const Vec d_activated = kind == Activation::gelu ? d : d * load(in + width + i, n);
+    const Vec d_activated = kind == Activation::gelu_tanh ? d : d * load(in + width + i, n);
     store(d_in + i, d_activated * s * (1.0F + slope), n);
-    if (kind != Activation::gelu) store(d_in + width + i, d * x * s, n);
+    if (kind != Activation::gelu_tanh) store(d_in + width + i, d * x * s, n);
   });
 }
 
