@@ -95,7 +95,7 @@ bool shapes_scores(const std::string& key) {
 /// secret.
 void add_scoring(Json& settings, Config config) {
   for (const Key& key : bind_keys(config)) {
-    if (!shapes_scores(key.name) || why_idle(key.name, config)) continue;
+    if (!shapes_scores(key.name) || why_unused(key.name, config)) continue;
     // A reward model is identified by its files, so a pinned hub name is recorded as the user gave it.
     std::string value = key.field.write();
     for (const auto& [given, pinned] : config.pins) {
