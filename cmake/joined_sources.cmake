@@ -1,6 +1,11 @@
 # Most of a source's time goes to the headers of LibTorch, CAF and Catch2, so a folder's sources are compiled as one.
 # CMake's UNITY_BUILD writes absolute paths, which would keep checkouts from sharing the compiler's cache.
 
+# A run spends next to no time in these folders, and -O1 compiles them in 60% of the time.
+set(troupe_cold_folders
+  apps/cli apps/console engines/environments engines/hub engines/model/families engines/network engines/scripts
+  pipelines/checkpoints pipelines/config pipelines/deploy pipelines/launch pipelines/monitor pipelines/plan pipelines/serve)
+
 # A target that nothing builds. It keeps each source's own command in compile_commands.json, for editors and the linter.
 function(troupe_keep_commands target)
   add_library(${target}_separately OBJECT EXCLUDE_FROM_ALL ${ARGN})
@@ -33,6 +38,9 @@ function(troupe_join_now target)
     file(CONFIGURE OUTPUT ${joined} CONTENT "${prologue}${text_of_${folder}}")
     # GCC takes an included source for a header, where an unnamed namespace would be a mistake.
     set_property(SOURCE ${joined} PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+    if(folder IN_LIST troupe_cold_folders AND NOT TROUPE_SANITIZE)
+      set_property(SOURCE ${joined} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
+    endif()
     list(APPEND sources ${joined})
   endforeach()
   set_property(TARGET ${target} PROPERTY SOURCES ${sources})

@@ -59,8 +59,10 @@ endforeach()
 target_link_libraries(test_cluster PRIVATE httplib::httplib)
 target_sources(test_checkpoints PRIVATE engines/hub/fake_hub.cpp)
 target_link_libraries(test_checkpoints PRIVATE httplib::httplib)
-# `scripts/test --quick` leaves these out. The longest start first, so that none runs alone at the end.
-set_tests_properties(checkpoints cluster launchers PROPERTIES LABELS slow)
+# `scripts/test --quick` leaves out the suites that run the whole program, but not the checks of the repository itself.
+set_tests_properties(apps checkpoints cluster console launchers PROPERTIES LABELS slow)
+add_test(NAME repository COMMAND test_apps --filenames-as-tags "[#layering_test],[#docs_test]")
+# The longest start first, so that none runs alone at the end.
 set_tests_properties(apps checkpoints cluster training PROPERTIES COST 100)
 if(TROUPE_CUDA)
   # It links every object of the libraries that have CUDA code, so that no symbol of theirs can be missing.

@@ -66,6 +66,7 @@ run_ninja() {
   unset CXXFLAGS CPPFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH
   export PATH=$deps/$toolchain/bin:$PATH
   export CCACHE_BASEDIR=$root CCACHE_COMPILERCHECK=content # So that checkouts share one cache.
+  export CCACHE_DEPEND=1 # Otherwise it preprocesses each new source before it compiles it.
   stamped "$build_folder/.configured" "$(build_stamp)" || run_cmake
   cd "$build_folder" || exit
   ninja -j "$(job_count)" "$@" | sed --unbuffered '/Re-checking globbed directories/d; /^ninja: no work to do/d' ||

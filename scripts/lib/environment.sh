@@ -50,6 +50,7 @@ install_environment() {
   rm -rf "$prefix"
   isolate_python
   if [[ $name == cuda ]]; then export CONDA_OVERRIDE_CUDA=13.0; fi # Compiling needs no GPU.
+  export MAMBA_PYC=false PIP_COMPILE=false # Python compiles the few modules that get imported.
   "$installer" env create --yes --quiet --prefix "$prefix" --file "$file" ||
     die "$installer could not install $file. Check the network and the free disk space, then try again."
   if is_toolchain "$name"; then install_debian_parts "$prefix"; fi

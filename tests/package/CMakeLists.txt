@@ -1,8 +1,7 @@
-# The examples are compiled here for the warnings and the linter; installed.sh builds them as a user does.
+# This target gives the linter the examples' commands. installed.sh builds them, as a user does.
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/library/*.cpp)
-add_library(library_examples OBJECT ${examples} send_message.cpp)
+add_library(library_examples OBJECT EXCLUDE_FROM_ALL ${examples} send_message.cpp)
 troupe_warn(library_examples)
-target_compile_options(library_examples PRIVATE -O0)
 target_compile_definitions(library_examples PRIVATE MESSAGE=ScoreRequest)
 target_link_libraries(library_examples PRIVATE troupe::troupe)
 

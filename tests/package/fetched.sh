@@ -25,7 +25,7 @@ configure project cloning -DCMAKE_PREFIX_PATH="$PREFIX_PATH"
 
 # The build that follows has the checkout's own layout and flags, so that the compiler's cache serves it.
 [[ ! -e $SOURCE/.deps ]] || ln -s "$SOURCE/.deps" troupe/.deps
-export CCACHE_BASEDIR=$work/troupe CCACHE_COMPILERCHECK=content
+export CCACHE_BASEDIR=$work/troupe CCACHE_COMPILERCHECK=content CCACHE_DEPEND=1
 CXX=${CXX/#"$SOURCE"/$work/troupe}
 configure project troupe/build -DFETCHCONTENT_SOURCE_DIR_TROUPE="$work/troupe" \
   -DCMAKE_PREFIX_PATH="${PREFIX_PATH/#"$SOURCE"/$work/troupe}" -DCMAKE_BUILD_TYPE="$BUILD_TYPE" \

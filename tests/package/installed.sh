@@ -17,7 +17,8 @@ target_compile_definitions(wrong_message PRIVATE MESSAGE=StepRequest)
 add_library(plugin SHARED hand_written_loop.cpp)
 target_link_libraries(plugin PRIVATE troupe::troupe)
 CMAKE
-configure project build -DCMAKE_PREFIX_PATH="$work/installed" -DCMAKE_LINKER_TYPE="$LINKER_TYPE"
+configure project build -DCMAKE_PREFIX_PATH="$work/installed" -DCMAKE_LINKER_TYPE="$LINKER_TYPE" \
+  -DCMAKE_CXX_FLAGS="-Wall -Wextra -Wshadow -Wno-missing-field-initializers" -DCMAKE_COMPILE_WARNING_AS_ERROR="$WERROR"
 quietly "$CMAKE" --build build --parallel 2
 
 [[ -f build/libplugin.so ]] || fail "the library did not go into a shared object"
