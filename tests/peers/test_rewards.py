@@ -41,8 +41,9 @@ def train(folder, *overrides, config=TINY):
         ("llama-biased", ENDS_WITH_EOS, 330),
         ("qwen2", ENDS_WITH_EOS, 0),
         ("gpt2", None, 0),
+        ("gemma3", ENDS_WITH_EOS, 330),
     ],
-    ids=["llama", "scored-at-eos", "eos-is-padding", "no-template"],
+    ids=["llama", "scored-at-eos", "eos-is-padding", "no-template", "gemma3"],
 )
 def test_a_reward_model_matches_transformers(tmp_path, family, template, padding):
     model = save_classifier(tmp_path / "judge", family, template, pad_token_id=padding)
