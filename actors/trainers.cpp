@@ -66,7 +66,8 @@ class EngineTrainer final : public EngineActor<PolicyActor> {
     const std::shared_ptr<const Loss> loss = losses().make(work.loss.name, work.loss);
     if (!work.with_outputs) return {engine.accumulate(work.batch, *loss)};
     AccumulateResult result;
-    result.totals = engine.accumulate(work.batch, *recording_outputs(loss, result.outputs));
+    result.outputs = record_outputs(
+        *loss, work.batch, [&](const Loss& recording) { result.totals = engine.accumulate(work.batch, recording); });
     return result;
   }
 

@@ -1,17 +1,22 @@
-// Times the two engines on one device, in bf16 with random weights: sampling groups, and then a PPO step on them.
+// Times whole RL steps of the two engines on one device, in bf16 with random weights.
 // Reads {"config", "device", "prompts", "samples", "new_tokens", "rounds"} from standard input, where the config is a
-// model's config.json, and prints {"sampling", "training"}: the seconds of each round, after one that is not timed.
+// model's config.json. Prints {"rounds", "peak_bytes"}, with the seconds of each phase of each round but an untimed
+// first.
 
 #include <nlohmann/json.hpp>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
 
-#include <chrono>
 #include <iostream>
+#include <numeric>
 
 #include "engines/algorithms/loss.h"
 #include "engines/algorithms/loss_registry.h"
 #include "engines/devices/devices.h"
 #include "engines/inference/inference_engine.h"
+#include "engines/model/families/families.h"
 #include "engines/support/memory.h"
+#include "engines/support/stopwatch.h"
 #include "engines/text/text_codec.h"
 #include "engines/training/training_engine.h"
 
@@ -20,19 +25,14 @@ namespace {
 
 using Prompts = std::vector<std::vector<Token>>;
 
-template <class Work>
-std::vector<double> time_rounds(int rounds, const Work& work) {
-  work();
-  std::vector<double> seconds;
-  while (std::ssize(seconds) < rounds) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
-  return seconds;
-}
+constexpr std::int64_t pass_tokens = 8192;
 
-TrainingBatch sample(InferenceEngine& engine, const Prompts& prompts, std::uint64_t samples, std::int32_t new_tokens) {
+struct Sampled {
+  TrainingBatch batch;
+  std::vector<double> full_steps;  ///< The seconds of each pass that gave every response a token.
+};
+
+Sampled sample(InferenceEngine& engine, const Prompts& prompts, std::uint64_t samples, std::int32_t new_tokens) {
   for (std::uint64_t id = 0; id < prompts.size(); ++id) {
     SampleRequest request{.id = id, .prompt = prompts[id], .sampling = {.ignore_eos = true}};
     for (std::uint64_t draw = 0; draw < samples; ++draw) {
@@ -40,10 +40,14 @@ TrainingBatch sample(InferenceEngine& engine, const Prompts& prompts, std::uint6
     }
     engine.submit(std::move(request), std::nullopt);
   }
-  TrainingBatch batch;
+  Sampled result;
   while (engine.has_work()) {
-    for (const SampledGroup& sampled : engine.step().finished) {
-      TrainingGroup& group = batch.groups.emplace_back(TrainingGroup{.prompt = prompts[sampled.id]});
+    const Stopwatch watch;
+    const InferenceProgress progress = engine.step();
+    const bool full = std::cmp_equal(progress.sampled_tokens, samples * prompts.size()) && progress.finished.empty();
+    if (full) result.full_steps.push_back(watch.seconds());
+    for (const SampledGroup& sampled : progress.finished) {
+      TrainingGroup& group = result.batch.groups.emplace_back(TrainingGroup{.prompt = prompts[sampled.id]});
       for (const Response& response : sampled.responses) {
         const std::vector<float> ones(response.tokens.size(), 1.0F);
         group.responses.push_back(
@@ -53,7 +57,13 @@ TrainingBatch sample(InferenceEngine& engine, const Prompts& prompts, std::uint6
       }
     }
   }
-  return batch;
+  return result;
+}
+
+/// Over the last few, when the sequences are nearly at their full length.
+double late_mean(std::span<const double> seconds) {
+  seconds = seconds.last(std::min<std::size_t>(seconds.size(), 16));
+  return std::accumulate(seconds.begin(), seconds.end(), 0.0) / static_cast<double>(seconds.size());
 }
 
 nlohmann::json measure(const nlohmann::json& job) {
@@ -64,28 +74,35 @@ nlohmann::json measure(const nlohmann::json& job) {
   const auto prompts = job.at("prompts").get<Prompts>();
   const auto samples = job.at("samples").get<std::int64_t>();
   const auto new_tokens = job.at("new_tokens").get<std::int32_t>();
+  const std::int64_t rows = std::ssize(prompts) * samples;
 
-  // A micro-batch is a group, as it is for transformers.
   const auto trainer = training_engines().make(
-      "replicated",
-      {.model = model, .placement = placement, .micro_batch_tokens = std::ssize(prompts.at(0)) + samples * new_tokens});
+      "replicated", {.model = model, .placement = placement, .micro_batch_tokens = pass_tokens});
+  const std::int64_t one_response =
+      min_kv_cache_bytes(read_architecture(model).kv_bytes_per_token() / 2, std::ssize(prompts.at(0)), new_tokens);
   const auto generator =
       inference_engines().make("paged", {.model = model,
                                          .text = std::make_shared<TextCodec>(model.name, model.files),
                                          .placement = placement,
-                                         .kv_cache_bytes = std::int64_t{1} << 30,
-                                         .max_batch = std::ssize(prompts) * samples});
-  generator->install({.tensors = trainer->snapshot()});
-
-  TrainingBatch batch;
-  const auto sampling =
-      time_rounds(job.at("rounds"), [&] { batch = sample(*generator, prompts, samples, new_tokens); });
+                                         .kv_cache_bytes = (rows + 1) * one_response,
+                                         .max_batch = rows,
+                                         .prefill_tokens = pass_tokens});
   const auto loss = losses().make("ppo", {});
-  const auto training = time_rounds(job.at("rounds"), [&] {
-    trainer->accumulate(batch, *loss);
+  nlohmann::json rounds;
+  for (Version round = 0; round <= job.at("rounds").get<Version>(); ++round) {
+    const Stopwatch watch;
+    generator->install({.version = round, .tensors = trainer->snapshot()});
+    const Sampled sampled = sample(*generator, prompts, samples, new_tokens);
+    const double sampling = watch.seconds();
+    const Totals totals = trainer->accumulate(sampled.batch, *loss);
     if (!trainer->step({}).applied) throw std::runtime_error("the gradient was not finite");
-  });
-  return {{"sampling", sampling}, {"training", training}};
+    if (round == 0) continue;
+    rounds.push_back({{"decode", late_mean(sampled.full_steps)},
+                      {"sampling", sampling},
+                      {"training", watch.seconds() - sampling},
+                      {"logprob_gap", totals.at(total::logprob_gap) / totals.at(total::tokens)}});
+  }
+  return {{"rounds", rounds}, {"peak_bytes", peak_gpu_bytes(placement)}};
 }
 
 }  // namespace
@@ -93,5 +110,6 @@ nlohmann::json measure(const nlohmann::json& job) {
 
 int main() {
   troupe::keep_freed_memory();  // As the troupe program does.
+  spdlog::set_default_logger(spdlog::stderr_color_mt("engine_rate"));
   std::cout << troupe::measure(nlohmann::json::parse(std::cin)) << '\n';
 }

@@ -1,41 +1,34 @@
-"""Times Troupe's engines beside transformers on one device, in bf16. It needs no network: the weights are random."""
+"""Times Troupe's engines beside a transformers loop on one device, in bf16. The weights are random: no network is needed."""
 
 import argparse
 import json
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
-# Qwen2.5-0.5B's shape.
+# Qwen2.5-1.5B's shape.
 SHAPE = {
     "vocab_size": 151936,
-    "hidden_size": 896,
-    "intermediate_size": 4864,
-    "num_hidden_layers": 24,
-    "num_attention_heads": 14,
+    "hidden_size": 1536,
+    "intermediate_size": 8960,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 12,
     "num_key_value_heads": 2,
     "max_position_embeddings": 8192,
     "tie_word_embeddings": True,
 }
-SMOKE_SHAPE = {**SHAPE, "vocab_size": 512, "hidden_size": 112, "intermediate_size": 64, "num_hidden_layers": 2}
+SMOKE_SHAPE = {**SHAPE, "vocab_size": 512, "hidden_size": 96, "intermediate_size": 64, "num_hidden_layers": 2}
+
+Round = dict[str, float]
 
 
-def time_rounds(rounds: int, work: Callable[[], object]) -> list[float]:
-    """Discards a warm-up round. `work` must end by synchronising with the device."""
-    seconds = []
-    for _ in range(rounds + 1):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return seconds[1:]
+def time_transformers(job: dict[str, Any]) -> Round:
+    """One round, after a short one that warms up: a round takes most of a minute on a GPU."""
 
-
-def time_transformers(job: dict[str, Any]) -> dict[str, list[float]]:
     def make_model(dtype: torch.dtype) -> Any:
         config = Qwen2Config.from_dict(job["config"])
         with torch.device(job["device"]):
@@ -45,15 +38,14 @@ def time_transformers(job: dict[str, Any]) -> dict[str, list[float]]:
     sampler.generation_config.eos_token_id = None
     optimizer = torch.optim.AdamW(trained.parameters(), lr=1e-6, weight_decay=0, fused=True)
     prompts = torch.tensor(job["prompts"], device=job["device"]).repeat_interleave(job["samples"], 0)
-    new_tokens = job["new_tokens"]
 
-    def sample() -> Any:
+    def step(new_tokens: int) -> Round:
+        start = time.perf_counter()
+        sampler.load_state_dict(trained.state_dict())
         mask = torch.ones_like(prompts)
-        return sampler.generate(prompts, attention_mask=mask, do_sample=True, top_k=0, max_new_tokens=new_tokens).cpu()
-
-    sequences = sample().to(job["device"])
-
-    def train() -> float:
+        sequences = sampler.generate(prompts, attention_mask=mask, do_sample=True, top_k=0, max_new_tokens=new_tokens)
+        sequences.cpu()
+        sampled = time.perf_counter()
         for group in sequences.split(job["samples"]):
             with torch.autocast(job["device"], torch.bfloat16):
                 logits = trained(group[:, :-1], logits_to_keep=new_tokens, use_cache=False).logits
@@ -62,9 +54,11 @@ def time_transformers(job: dict[str, Any]) -> dict[str, list[float]]:
         norm = torch.nn.utils.clip_grad_norm_(trained.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        return float(norm)
+        norm.cpu()
+        return {"sampling": sampled - start, "training": time.perf_counter() - sampled}
 
-    return {"sampling": time_rounds(job["rounds"], sample), "training": time_rounds(job["rounds"], train)}
+    step(4)
+    return step(job["new_tokens"])
 
 
 def main() -> None:
@@ -74,27 +68,37 @@ def main() -> None:
     parser.add_argument("--smoke", action="store_true", help="a tiny model and short responses")
     arguments = parser.parse_args()
 
-    shape, tokens = (SMOKE_SHAPE, 8) if arguments.smoke else (SHAPE, 256)
-    groups, samples = 8, 8
+    shape, groups, prompt, response = (SMOKE_SHAPE, 4, 8, 24) if arguments.smoke else (SHAPE, 32, 256, 768)
+    samples = 8
     torch.manual_seed(0)
     job = {
         "config": {**shape, "model_type": "qwen2"},
         "device": arguments.device,
-        "prompts": torch.randint(shape["vocab_size"], (groups, tokens)).tolist(),
+        "prompts": torch.randint(shape["vocab_size"], (groups, prompt)).tolist(),
         "samples": samples,
-        "new_tokens": tokens,
+        "new_tokens": response,
         "rounds": 3,
     }
     output = subprocess.run([arguments.program], input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True)
-    results = {"Troupe": json.loads(output.stdout), "transformers": time_transformers(job)}
+    measured = json.loads(output.stdout)
+    troupe = {key: statistics.median(each[key] for each in measured["rounds"]) for key in measured["rounds"][0]}
+
+    def print_row(program: str, decode: str, times: Round) -> float:
+        whole = times["sampling"] + times["training"]
+        rate = groups * samples * response / times["training"]
+        print(f"| {program} | {decode} | {times['sampling']:.2f} | {rate:,.0f} | {whole:.2f} |")
+        return whole
 
     name = torch.cuda.get_device_name() if arguments.device == "cuda" else "CPU"
-    print(f"{name}: {groups} prompts of {tokens} tokens, each with {samples} responses of {tokens}.")
-    print("Response tokens a second: median (least to most).\n\n| | Sampling | Training |\n| --- | --- | --- |")
-    for program, phases in results.items():
-        rates = [[groups * samples * tokens / seconds for seconds in phases[key]] for key in ("sampling", "training")]
-        cells = [f"{statistics.median(rate):.0f} ({min(rate):.0f} to {max(rate):.0f})" for rate in rates]
-        print(f"| {program} | {' | '.join(cells)} |")
+    print(f"{name}: {groups} prompts of {prompt} tokens, each with {samples} responses of {response}.")
+    print(
+        f"Troupe's log-probability gap is {troupe['logprob_gap']:.4f}, and its peak {measured['peak_bytes'] / 1e9:.1f} GB."
+    )
+    print("\n| | Last decode steps, ms | Sampling, s | Training, response tokens/s | Whole step, s |")
+    print("| --- | --- | --- | --- | --- |")
+    own = print_row("Troupe", f"{1e3 * troupe['decode']:.2f}", troupe)
+    peer = print_row("transformers", "", time_transformers(job))
+    print(f"\nA whole step is {peer / own:.1f} times as fast as with transformers.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # Makes troupe_libtorch. With a CUDA build of LibTorch it sets TROUPE_CUDA and makes troupe_cuda, which adds the
-# CUDA runtime and NCCL. That build's package file insists on nvcc, which Troupe does not need, so it is not used.
+# CUDA runtime, cuBLAS and NCCL. That build's package file insists on a whole CUDA toolkit, so it is not used.
 add_library(troupe_libtorch INTERFACE IMPORTED)
 set(TROUPE_CUDA OFF)
 
@@ -34,10 +34,12 @@ if(EXISTS ${torch_root}/lib/libtorch_cuda.so)
   endforeach()
   find_library(TROUPE_CUDART NAMES cudart libcudart.so.13 libcudart.so.12 NAMES_PER_DIR
     HINTS ${cuda_roots} PATH_SUFFIXES lib lib64 NO_CMAKE_PATH)
+  find_library(TROUPE_CUBLAS NAMES cublas libcublas.so.13 libcublas.so.12 NAMES_PER_DIR
+    HINTS ${cuda_roots} PATH_SUFFIXES lib lib64 NO_CMAKE_PATH)
   find_library(TROUPE_NCCL NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${cuda_roots} PATH_SUFFIXES lib lib64 NO_CMAKE_PATH)
-  if(cuda_missing OR NOT TROUPE_CUDART OR NOT TROUPE_NCCL)
+  if(cuda_missing OR NOT TROUPE_CUDART OR NOT TROUPE_CUBLAS OR NOT TROUPE_NCCL)
     message(WARNING "LibTorch has CUDA, but Troupe will not: it needs the headers and libraries of CUDA and NCCL. "
-      "Missing headers: ${cuda_missing}. Libraries: ${TROUPE_CUDART}, ${TROUPE_NCCL}. Set CUDAToolkit_ROOT.")
+      "Missing headers: ${cuda_missing}. Libraries: ${TROUPE_CUDART}, ${TROUPE_CUBLAS}, ${TROUPE_NCCL}. Set CUDAToolkit_ROOT.")
   else()
     set(TROUPE_CUDA ON)
   endif()
@@ -69,4 +71,4 @@ add_library(troupe_cuda INTERFACE IMPORTED)
 list(REMOVE_DUPLICATES cuda_includes)
 target_include_directories(troupe_cuda SYSTEM INTERFACE ${cuda_includes})
 target_compile_definitions(troupe_cuda INTERFACE TROUPE_CUDA)
-target_link_libraries(troupe_cuda INTERFACE troupe_libtorch ${TROUPE_CUDART} ${TROUPE_NCCL})
+target_link_libraries(troupe_cuda INTERFACE troupe_libtorch ${TROUPE_CUDART} ${TROUPE_CUBLAS} ${TROUPE_NCCL} ${CMAKE_DL_LIBS})

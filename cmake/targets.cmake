@@ -33,7 +33,9 @@ function(troupe_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$|/simd/")
   file(GLOB cuda_sources ${PROJECT_SOURCE_DIR}/${folder}/cuda/*.cpp)
-  list(FILTER cuda_sources EXCLUDE REGEX "/engines/ops/cuda/") # These call only ATen.
+  if(name STREQUAL "ops") # Its cuda/ calls only ATen, so every build has that.
+    file(GLOB cuda_sources ${PROJECT_SOURCE_DIR}/${folder}/cuda/runtime/*.cpp)
+  endif()
   list(REMOVE_ITEM sources ${cuda_sources})
   add_library(troupe_${name} STATIC ${sources})
   troupe_configure(troupe_${name})

@@ -68,7 +68,7 @@ RunSession::RunSession(const RunPlan& plan, bool resume, std::vector<std::string
 
 void RunSession::open_folder(bool resume, std::vector<std::string> warnings) {
   const Config& config = plan_.config;
-  const std::string resolved = render_config(config);
+  const std::string resolved = render_config(with_sizes_fixed(config));
   std::vector<std::string> changes;
   const RunFolder::ResumeCheck check_resume = [&](const RunFolder& earlier) {
     Diagnostics diagnostics;

@@ -36,7 +36,7 @@ troupe_test(engines/weights)
 troupe_test(engines/weight_sync troupe_weights)
 troupe_test(engines/inference troupe_training)
 troupe_test(engines/training)
-troupe_test(engines/devices troupe_inference troupe_training)
+troupe_test(engines/devices troupe_inference troupe_training host_backend host_kernels)
 # LibTorch has a CHECK of its own, which would replace Catch2's if it came later.
 set_property(TARGET test_ops test_weight_sync test_devices
   PROPERTY TROUPE_JOINED_PROLOGUE "#include <c10/util/Logging.h>\n#undef CHECK\n")
@@ -64,11 +64,6 @@ set_tests_properties(apps checkpoints cluster console launchers PROPERTIES LABEL
 add_test(NAME repository COMMAND test_apps --filenames-as-tags "[#layering_test],[#docs_test]")
 # The longest start first, so that none runs alone at the end.
 set_tests_properties(apps checkpoints cluster training PROPERTIES COST 100)
-if(TROUPE_CUDA)
-  # It links every object of the libraries that have CUDA code, so that no symbol of theirs can be missing.
-  get_property(libraries GLOBAL PROPERTY troupe_cuda_libraries)
-  list(TRANSFORM libraries REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
-  troupe_program(list_gpus SOURCES cuda/list_gpus.cpp ${objects} LINK ${libraries})
-endif()
+add_subdirectory(cuda)
 add_subdirectory(package)
 add_subdirectory(peers)

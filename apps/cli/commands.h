@@ -41,7 +41,7 @@ struct GenerateArguments {
   std::optional<ComputeType> dtype;
 };
 
-int generate_command(const GenerateArguments& arguments);
+int generate_command(GenerateArguments arguments);
 int tokenize_command(const std::string& model);
 
 }  // namespace troupe

@@ -15,6 +15,7 @@
 #include "engines/text/text_codec.h"
 #include "pipelines/config/paths.h"
 #include "pipelines/deploy/engines.h"
+#include "pipelines/plan/hardware.h"
 #include "pipelines/run_folder/run_recorder.h"
 
 namespace troupe {
@@ -41,7 +42,7 @@ class Answerer {
   void read_ahead() {
     const auto submit = [this](const Json& line) { engine_.submit(make_request(line), std::nullopt); };
     try {
-      while (!bad_line_ && in_engine() < 2 * arguments_.generator.max_batch &&
+      while (!bad_line_ && in_engine() < 2 * arguments_.generator.max_batch.value &&
              input_.next(!engine_.has_work(), submit)) {
         ++submitted_;
       }
@@ -115,9 +116,10 @@ Placement placement_of(const GenerateArguments& arguments) try {
 
 }  // namespace
 
-int generate_command(const GenerateArguments& arguments) {
+int generate_command(GenerateArguments arguments) {
   limit_cores(arguments.threads);
   const Placement placement = placement_of(arguments);
+  if (placement.device == DeviceKind::cuda) use_gpu_sizes(arguments.generator);
   const std::string path = resolve_model_path(arguments.model, std::filesystem::current_path());
   const OpenModel model = open_checked_model(path, WeightAccess::download);
   const PromptFormat format = prompt_format(arguments.data, model);

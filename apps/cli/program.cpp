@@ -82,9 +82,11 @@ void add_generate(CLI::App& app, Handler& chosen) {
       "--no-chat-template", [=] { arguments->data.chat_template = false; }, "Continue each text as it is");
   command.add_option("--system-prompt", arguments->data.system_prompt, "For prompts with no system message")
       ->excludes(raw);
-  command.add_option("--max-batch", arguments->generator.max_batch, "Responses decoded together")
-      ->check(size)
-      ->capture_default_str();
+  const auto set_batch = [=](std::int64_t rows) { arguments->generator.max_batch = {.value = rows, .is_auto = false}; };
+  command
+      .add_option_function<std::int64_t>("--max-batch", set_batch,
+                                         "Responses decoded together; by default 64, or 256 on a GPU")
+      ->check(size);
   command
       .add_option("--kv-cache-gb", arguments->generator.kv_cache_gb,
                   "The KV cache's budget; by default a share of the memory")
@@ -169,8 +171,8 @@ Handler parse_arguments(int argc, const char* const* argv) {
                      chosen);
   add_generate(app, chosen);
   add_tokenize(app, chosen);
-  for (const Subcommand& subcommand :
-       {grade_subcommand(), node_subcommand(), console_subcommand(), status_subcommand(), control_subcommand()}) {
+  for (const Subcommand& subcommand : {doctor_subcommand(), grade_subcommand(), node_subcommand(), console_subcommand(),
+                                       status_subcommand(), control_subcommand()}) {
     add_subcommand(app, subcommand, chosen);
   }
   app.footer(

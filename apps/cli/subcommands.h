@@ -25,6 +25,7 @@ struct Subcommand {
   int (*run)(const Arguments&) = nullptr;
 };
 
+Subcommand doctor_subcommand();
 Subcommand grade_subcommand();
 Subcommand node_subcommand();
 Subcommand console_subcommand();

@@ -54,11 +54,11 @@ Api::Api(ServerRun& run, RoleClient& roles, std::optional<std::string> key)
       limits_{run.plan().policy.summary.vocabulary_size, run.plan().policy.summary.context_length},
       saved_(run.saved()),
       futures_(std::max(config_.session_timeout_seconds, Futures::delivered_seconds), lane_bytes(config_) / 4),
-      samplers_(
-          roles, saved_,
-          {.limits = limits_,
-           .kept = config_.max_samplers,
-           .window = batches_in_flight * run.plan().config.generator.max_batch * run.plan().config.generator.workers}),
+      samplers_(roles, saved_,
+                {.limits = limits_,
+                 .kept = config_.max_samplers,
+                 .window = batches_in_flight * run.plan().config.generator.max_batch.value *
+                           run.plan().config.generator.workers}),
       models_(roles, saved_, samplers_, run.observer(),
               {.limits = limits_, .most = config_.max_models, .last_step = run.last_step()}),
       catalogue_(saved_, models_, roles, base_model_, run.folder() / "downloads") {

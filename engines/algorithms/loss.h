@@ -11,6 +11,18 @@
 
 namespace troupe {
 
+/// Sums that stay on their device until all are read together, since each read makes the host wait for a GPU.
+class DeviceTotals {
+ public:
+  /// Adds the sum of `values`, without a gradient, to the total of that name.
+  void add(std::string name, const at::Tensor& values);
+  void read_into(Totals& totals) const;
+
+ private:
+  std::vector<std::string> names_;
+  std::vector<at::Tensor> sums_;
+};
+
 /// Response tokens laid end to end: every tensor is 1-D with an entry per token. Columns are 0 wherever the weight is
 /// 0.
 struct LossInput {
@@ -20,6 +32,10 @@ struct LossInput {
   std::map<std::string, at::Tensor> columns;
   /// The length of each response, or of its part in this input if the loss separates by token.
   std::vector<std::int64_t> lengths;
+  /// The trainer sets these two, so that UnmaskedTokens need not wait for a GPU: the places whose weight is not 0, and
+  /// where to leave totals.
+  at::Tensor unmasked;
+  DeviceTotals* totals = nullptr;
 };
 
 struct LossOutput {

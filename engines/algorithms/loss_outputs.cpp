@@ -1,8 +1,7 @@
 #include "engines/algorithms/loss_outputs.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
-
-#include <utility>
 
 #include "engines/algorithms/loss.h"
 #include "engines/algorithms/loss_registry.h"
@@ -12,21 +11,18 @@ namespace {
 
 class RecordingLoss final : public Loss {
  public:
-  RecordingLoss(std::shared_ptr<const Loss> loss, std::vector<float>& outputs)
-      : loss_(std::move(loss)), outputs_(&outputs) {}
+  RecordingLoss(const Loss& loss, std::vector<at::Tensor>& outputs) : loss_(&loss), outputs_(&outputs) {}
 
   [[nodiscard]] LossOutput evaluate(const LossInput& input) const override {
-    const at::Tensor outputs = input.outputs.detach().to(at::kCPU, at::kFloat).contiguous();
-    const auto* const first = outputs.const_data_ptr<float>();
-    outputs_->insert(outputs_->end(), first, first + outputs.numel());
+    outputs_->push_back(input.outputs.detach());
     return loss_->evaluate(input);
   }
 
   [[nodiscard]] bool separates_by_token() const override { return loss_->separates_by_token(); }
 
  private:
-  std::shared_ptr<const Loss> loss_;
-  std::vector<float>* outputs_;
+  const Loss* loss_;
+  std::vector<at::Tensor>* outputs_;
 };
 
 at::Tensor tensor_of(std::span<const float> values) {
@@ -35,8 +31,20 @@ at::Tensor tensor_of(std::span<const float> values) {
 
 }  // namespace
 
-std::shared_ptr<Loss> recording_outputs(std::shared_ptr<const Loss> loss, std::vector<float>& outputs) {
-  return std::make_shared<RecordingLoss>(std::move(loss), outputs);
+std::vector<float> record_outputs(const Loss& loss, const TrainingBatch& batch,
+                                  const std::function<void(const Loss&)>& accumulate) {
+  std::vector<at::Tensor> parts;
+  accumulate(RecordingLoss(loss, parts));
+  if (parts.empty()) return {};
+  std::size_t tokens = 0;
+  for (const TrainingGroup& group : batch.groups) {
+    for (const TrainingResponse& response : group.responses) tokens += response.tokens.size();
+  }
+  const at::Tensor host = at::cat(parts).to(at::kCPU, at::kFloat);
+  // A trainer that ran out of memory has begun the batch again.
+  const std::span all(host.const_data_ptr<float>(), host.numel());
+  const std::span last = all.last(std::min(tokens, all.size()));
+  return {last.begin(), last.end()};
 }
 
 double loss_of_outputs(const LossSettings& settings, const TrainingBatch& batch, std::span<const float> outputs) {

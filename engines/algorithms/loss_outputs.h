@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -11,8 +11,9 @@ namespace troupe {
 
 class Loss;
 
-/// Wraps `loss` so that it skips no response, and appends the model's outputs to `outputs`.
-std::shared_ptr<Loss> recording_outputs(std::shared_ptr<const Loss> loss, std::vector<float>& outputs);
+/// Gives `accumulate` a form of `loss` that skips no response of `batch`, and returns the model's outputs that it saw.
+std::vector<float> record_outputs(const Loss& loss, const TrainingBatch& batch,
+                                  const std::function<void(const Loss&)>& accumulate);
 
 /// Computes the loss from the batch's outputs, laid end to end. The loss must not read entropies.
 double loss_of_outputs(const LossSettings& settings, const TrainingBatch& batch, std::span<const float> outputs);

@@ -24,15 +24,15 @@ at::Tensor corrected(const at::Tensor& token_losses, const at::Tensor& proximal,
 
   const at::Tensor gaps = proximal - tokens.column(column::sampler_logprobs);
   const at::Tensor ratios = bounded_ratio(kind == Correction::sequence ? tokens.response_sums(gaps) : gaps);
-  totals[total::logprob_gap] = plain_sum(gaps.abs());
-  totals[total::ratio] = plain_sum(ratios);
-  totals[total::ratio_squared] = plain_sum(ratios.square());
+  tokens.add_total(totals, total::logprob_gap, gaps.abs());
+  tokens.add_total(totals, total::ratio, ratios);
+  tokens.add_total(totals, total::ratio_squared, ratios.square());
   if (kind == Correction::none) return token_losses;
 
   const bool masks = kind == Correction::mask;
   at::Tensor outside = ratios > settings.correction_cap;
   if (masks) outside = outside.logical_or(ratios < settings.correction_floor);
-  totals[total::capped] = plain_sum(outside);
+  tokens.add_total(totals, total::capped, outside);
   return token_losses * ratios.masked_fill(outside, masks ? 0.0 : settings.correction_cap);
 }
 
@@ -51,12 +51,13 @@ LossOutput PolicyLoss::evaluate(const LossInput& input) const {
       {.logprobs = logprobs, .log_ratios = logprobs - proximal, .advantages = tokens.column(column::advantages)},
       tokens);
 
-  Totals totals{{total::clipped, own.clipped.defined() ? plain_sum(own.clipped) : 0.0}};
+  Totals totals{{total::clipped, 0.0}};
+  if (own.clipped.defined()) tokens.add_total(totals, total::clipped, own.clipped);
   at::Tensor token_losses = corrected(own.losses, proximal, tokens, settings_, totals);
   if (settings_.entropy_coef != 0.0) token_losses = token_losses - (settings_.entropy_coef * tokens.entropy());
   if (settings_.kl_coef != 0.0) {
     const at::Tensor kl = kl_estimates(settings_.kl_estimator, logprobs - tokens.column(column::reference_logprobs));
-    totals[total::kl] = plain_sum(kl);
+    tokens.add_total(totals, total::kl, kl);
     token_losses = token_losses + (settings_.kl_coef * kl);
   }
   return {.loss = tokens.weighted_sum(token_losses), .totals = std::move(totals)};

@@ -1,14 +1,22 @@
 #include "engines/algorithms/unmasked_tokens.h"
 
-#include <ATen/ops/tensor.h>
-
 #include <stdexcept>
+
+#include "engines/ops/common/tensors.h"
 
 namespace troupe {
 
 at::Tensor UnmaskedTokens::column(const std::string& name) const {
   if (!has(name)) throw std::invalid_argument("the loss needs the column '" + name + "'");
   return pick(input_->columns.at(name));
+}
+
+void UnmaskedTokens::add_total(Totals& totals, const std::string& name, const at::Tensor& values) const {
+  if (input_->totals != nullptr) {
+    input_->totals->add(name, values);
+  } else {
+    totals[name] += plain_sum(values);
+  }
 }
 
 at::Tensor UnmaskedTokens::response_sums(const at::Tensor& values) const {
@@ -22,7 +30,7 @@ at::Tensor UnmaskedTokens::response_sums(const at::Tensor& values) const {
   if (std::ssize(response_of_token) != input_->weights.numel()) {
     throw std::invalid_argument("the loss needs the length of each response");
   }
-  const at::Tensor owners = pick(at::tensor(response_of_token, at::kLong).to(values.device()));
+  const at::Tensor owners = pick(to_tensor(response_of_token, values.device()));
   const at::Tensor precise = values.to(at::kDouble);
   return precise.new_zeros({responses}).index_add(0, owners, precise).index_select(0, owners).to(values.scalar_type());
 }

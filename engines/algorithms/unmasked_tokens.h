@@ -10,7 +10,9 @@ namespace troupe {
 class UnmaskedTokens {
  public:
   explicit UnmaskedTokens(const LossInput& input, bool whole_responses = true)
-      : input_(&input), places_(input.weights.nonzero().squeeze(1)), whole_responses_(whole_responses) {}
+      : input_(&input),
+        places_(input.unmasked.defined() ? input.unmasked : input.weights.nonzero().squeeze(1)),
+        whole_responses_(whole_responses) {}
 
   [[nodiscard]] at::Tensor outputs() const { return pick(input_->outputs); }
   [[nodiscard]] at::Tensor entropy() const { return pick(input_->entropy); }
@@ -26,6 +28,9 @@ class UnmaskedTokens {
     return token_losses.mul(pick(input_->weights)).sum();
   }
 
+  /// Adds the unweighted sum of `values` to a total: in `totals` at once, or else through the trainer.
+  void add_total(Totals& totals, const std::string& name, const at::Tensor& values) const;
+
  private:
   [[nodiscard]] at::Tensor pick(const at::Tensor& tensor) const { return tensor.index_select(0, places_); }
 
@@ -34,7 +39,7 @@ class UnmaskedTokens {
   bool whole_responses_;
 };
 
-/// An unweighted sum without a gradient, for `Totals`.
+/// An unweighted sum without a gradient, for `Totals`. Unlike `add_total`, it waits for a GPU.
 inline double plain_sum(const at::Tensor& tensor) {
   return tensor.detach().sum(at::kDouble).item<double>();
 }

@@ -16,15 +16,15 @@ class ValueLoss final : public Loss {
     const at::Tensor returns = tokens.column(column::returns);
     at::Tensor errors = (values - returns).square();
 
-    double clipped_tokens = 0.0;
+    Totals totals{{total::clipped, 0.0}};
     if (clip_ != 0.0) {
       const at::Tensor old_values = tokens.column(column::old_values);
       const at::Tensor clipped_errors = (values.clamp(old_values - clip_, old_values + clip_) - returns).square();
       const at::Tensor clip_acts = clipped_errors > errors;
-      clipped_tokens = plain_sum(clip_acts);
+      tokens.add_total(totals, total::clipped, clip_acts);
       errors = clipped_errors.where(clip_acts, errors);
     }
-    return {.loss = tokens.weighted_sum(0.5 * errors), .totals = {{total::clipped, clipped_tokens}}};
+    return {.loss = tokens.weighted_sum(0.5 * errors), .totals = totals};
   }
 
   [[nodiscard]] bool separates_by_token() const override { return true; }

@@ -74,6 +74,11 @@ Placement choose_placement(const GpuSurvey& survey, std::optional<DeviceKind> de
   if (kind != DeviceKind::cuda) return {.device = kind, .dtype = dtype.value_or(ComputeType::fp32)};
 
   const Gpu& gpu = gpu_at(survey, index);
+  if (gpu.too_old) {
+    throw InputError(
+        fmt::format("GPU {}, {}, is too old for this build's CUDA; build against an older one, or set run.device: cpu",
+                    index, gpu.name));
+  }
   if (dtype == ComputeType::bf16 && !gpu.has_bf16) {
     throw InputError(fmt::format("GPU {}, {}, has no bf16; set run.dtype: fp32", index, gpu.name));
   }
@@ -94,6 +99,22 @@ std::int64_t gpu_count() {
 std::int64_t device_memory_bytes(Placement placement) {
   return placement.device == DeviceKind::cuda ? gpu_at(this_host(), placement.index).memory_bytes
                                               : available_memory_bytes();
+}
+
+std::int64_t free_memory_bytes(Placement placement) {
+  return placement.device == DeviceKind::cuda ? gpu_at(this_host(), placement.index).free_bytes
+                                              : available_memory_bytes();
+}
+
+std::string gpu_name(std::int64_t index) {
+  return gpu_at(this_host(), index).name;
+}
+
+std::int64_t peak_gpu_bytes([[maybe_unused]] Placement placement) {
+#ifdef TROUPE_CUDA
+  if (placement.device == DeviceKind::cuda) return cuda::peak_memory_bytes(placement.index);
+#endif
+  return 0;
 }
 
 std::string device_identity(Placement placement) {

@@ -19,6 +19,14 @@ std::int64_t gpu_count();
 /// A GPU's total memory, or the host's available memory. It creates no CUDA context.
 std::int64_t device_memory_bytes(Placement placement);
 
+/// The same, but only what was free on the GPU when this process first asked about any.
+std::int64_t free_memory_bytes(Placement placement);
+
+std::string gpu_name(std::int64_t index);
+
+/// The most that LibTorch has held of a GPU's memory; 0 for a CPU.
+std::int64_t peak_gpu_bytes(Placement placement);
+
 /// A GPU's UUID, which is the same in every process whatever the GPU's index there. Empty for a CPU.
 std::string device_identity(Placement placement);
 

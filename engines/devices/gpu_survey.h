@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,7 +14,9 @@ struct Gpu {
   std::string name;
   std::string uuid;
   std::int64_t memory_bytes = 0;
+  std::int64_t free_bytes = 0;
   bool has_bf16 = false;
+  bool too_old = false;  ///< The CUDA of this build has no kernels for it.
 };
 
 /// The GPUs that a process finds on its host.
@@ -27,6 +30,9 @@ namespace cuda {
 /// These are defined in a CUDA build only. The survey creates no CUDA context.
 GpuSurvey survey_gpus();
 void release_cached_memory();
+std::int64_t peak_memory_bytes(std::int64_t index);
+/// Held while a CUDA graph is captured. A process captures one at a time, and may free no device memory meanwhile.
+std::mutex& capture_mutex();
 }  // namespace cuda
 
 /// As choose_placement in devices.h, for the host that `survey` describes.

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "engines/distributed/collective_gate.h"
 #include "engines/distributed/process_group.h"
 #include "engines/network/transfer_error.h"
 
@@ -26,6 +27,10 @@ class DirectGroup final : public ProcessGroup {
   DirectGroup(const RankGroupSettings& settings, const DirectRoute& direct, c10::intrusive_ptr<c10d::Backend> backend,
               std::shared_ptr<RankGroup> host)
       : ProcessGroup(settings, direct), backend_(std::move(backend)), host_(std::move(host)) {}
+
+  ~DirectGroup() override { CollectiveGate::of_process().forget(this); }
+  DirectGroup(const DirectGroup&) = delete;
+  DirectGroup& operator=(const DirectGroup&) = delete;
 
   Work all_reduce(const at::Tensor& tensor, Reduction reduction) override {
     if (!route().carries(tensor)) return on_host(host_->all_reduce(tensor, reduction));
@@ -67,7 +72,12 @@ class DirectGroup final : public ProcessGroup {
   template <class Collective>
   Work start(const Collective& collective, Completion then = {}) {
     const std::scoped_lock lock(mutex_);
-    return add([work = with_ranks(collective), last = std::move(then)] {
+    c10::intrusive_ptr<c10d::Work> work;
+    CollectiveGate::of_process().launch(this, [&] {
+      work = with_ranks(collective);
+      return [work] { return work->isCompleted(); };
+    });
+    return add([work, last = std::move(then)] {
       with_ranks([&] { work->wait(); });
       if (last) last();
     });

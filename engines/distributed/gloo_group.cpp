@@ -1,6 +1,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
+#include <c10/core/StreamGuard.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -13,6 +14,7 @@
 
 #include "engines/distributed/process_group.h"
 #include "engines/network/transfer_error.h"
+#include "engines/ops/common/tensors.h"
 #include "engines/support/interrupt.h"
 
 namespace troupe {
@@ -87,16 +89,17 @@ class RollCallGroup final : public ProcessGroup {
         thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
   Work all_reduce(const at::Tensor& tensor, Reduction reduction) override {
-    return start([tensor, reduction](c10d::Backend& backend) { reduce(backend, tensor, operation_of(reduction)); });
+    return start(tensor,
+                 [tensor, reduction](c10d::Backend& backend) { reduce(backend, tensor, operation_of(reduction)); });
   }
 
   Work all_gather(const at::Tensor& own, const at::Tensor& whole) override {
-    return start([this, own, whole](c10d::Backend& backend) { gather(backend, own, whole, incoming_); });
+    return start(whole, [this, own, whole](c10d::Backend& backend) { gather(backend, own, whole, incoming_); });
   }
 
   Work reduce_scatter(const at::Tensor& whole, const at::Tensor& own) override {
     return start(
-        [this, whole, own](c10d::Backend& backend) { scatter_sums(backend, whole, own, outgoing_, incoming_); });
+        whole, [this, whole, own](c10d::Backend& backend) { scatter_sums(backend, whole, own, outgoing_, incoming_); });
   }
 
   void wait(Work work) override {
@@ -112,9 +115,15 @@ class RollCallGroup final : public ProcessGroup {
 
   static constexpr std::int64_t leaving = -1;
 
-  Work start(Collective collective) {
+  /// On a GPU the background thread copies on the caller's stream, and so after the kernels that make the tensors.
+  Work start(const at::Tensor& tensor, Collective collective) {
+    const auto on_stream = [stream = current_stream(tensor.device()),
+                            run = std::move(collective)](c10d::Backend& backend) {
+      const c10::StreamGuard guard(stream);
+      run(backend);
+    };
     const std::scoped_lock lock(mutex_);
-    if (!failure_) queue_.push_back(std::move(collective));
+    if (!failure_) queue_.emplace_back(on_stream);
     work_.notify_one();
     return ++started_;
   }

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/stack.h>
+#include <c10/core/StreamGuard.h>
 
 #include <atomic>
 #include <barrier>
@@ -11,6 +12,8 @@
 #include <thread>
 #include <utility>
 #include <vector>
+
+#include "engines/ops/common/tensors.h"
 
 namespace troupe {
 
@@ -44,18 +47,26 @@ class ThreadGroup::SharedState {
   /// Applies `pick` to each rank's tensor, and stacks the results on this rank's device.
   template <class Pick>
   at::Tensor exchange(std::size_t rank, const at::Tensor& own, const Pick& pick) {
-    published_[rank] = own;
+    published_[rank] = {.tensor = own, .stream = current_stream(own.device())};
     wait_for_ranks();
     std::vector<at::Tensor> parts;
     parts.reserve(published_.size());
-    for (const at::Tensor& tensor : published_) parts.push_back(pick(tensor).to(own.device()));
+    for (const auto& [tensor, stream] : published_) {
+      const c10::StreamGuard after_its_kernels(stream);
+      parts.push_back(pick(tensor).to(own.device()));
+    }
     at::Tensor all = at::stack(parts);
     wait_for_ranks();
-    published_[rank].reset();
+    published_[rank].tensor.reset();
     return all;
   }
 
  private:
+  struct Published {
+    at::Tensor tensor;
+    c10::Stream stream{c10::Stream::DEFAULT, at::kCPU};
+  };
+
   void run_task(std::size_t rank) {
     try {
       (*task_)(rank);
@@ -71,7 +82,7 @@ class ThreadGroup::SharedState {
     if (failed_) throw std::runtime_error("another thread of the group has failed");
   }
 
-  std::vector<at::Tensor> published_;
+  std::vector<Published> published_;
   const std::function<void(std::size_t)>* task_ = nullptr;  ///< Null tells the threads to end.
   std::barrier<> task_barrier_;
   std::optional<std::barrier<>> collectives_;  ///< A new one for each task, since ranks drop out of it as they end.

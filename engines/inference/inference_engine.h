@@ -40,6 +40,7 @@ struct InferenceEngineSettings {
   std::vector<std::int64_t> devices;
   /// Another role uses the same device, so the engine frees its KV cache whenever it has no work.
   bool shares_device = false;
+  std::int64_t prefill_tokens = 512;  ///< The most tokens in a pass beyond one for each response.
 };
 
 struct InferenceProgress {

@@ -3,22 +3,24 @@
 #include <c10/util/accumulate.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <utility>
 
 #include "engines/devices/devices.h"
 #include "engines/inference/prompt_scores.h"
+#include "engines/ops/checks/checks.h"
 #include "engines/ops/compute_scope.h"
 #include "engines/support/error.h"
 
 namespace troupe {
 namespace {
 
-/// The KV cache's default size on a GPU: what is left beside three versions of the weights: the latest, the next and a
-/// pinned one. A GPU's pages take memory whether or not they are used, so the cache is at most twice what a full batch
-/// can fill.
-Index automatic_gpu_bytes(const InferenceEngineSettings& settings, const ModelLayout& layout, Index memory,
-                          Index token_bytes) {
+/// The KV cache's default size on a GPU: the free memory that is left beside three versions of the weights: the latest,
+/// the next and a pinned one. A GPU's pages take memory whether or not they are used, so the cache is at most twice
+/// what a full batch can fill.
+Index automatic_gpu_bytes(const InferenceEngineSettings& settings, const ModelLayout& layout, Index token_bytes) {
+  const Index memory = free_memory_bytes(settings.placement) * std::ssize(placements_of(settings));
   Index weights = 0;
   for (const TensorSlot& slot : layout.slots()) weights += c10::multiply_integers(slot.shape);
   weights *= static_cast<Index>(tensor_options(settings.placement).dtype().itemsize());
@@ -37,7 +39,7 @@ Index cache_pages(const InferenceEngineSettings& settings, const ModelLayout& la
   const Index token_bytes =
       layout.architecture.kv_bytes_per_token() / (settings.placement.dtype == ComputeType::bf16 ? 2 : 1);
   Index bytes = settings.kv_cache_bytes;
-  if (bytes <= 0) bytes = on_gpu ? automatic_gpu_bytes(settings, layout, memory, token_bytes) : memory / 4;
+  if (bytes <= 0) bytes = on_gpu ? automatic_gpu_bytes(settings, layout, token_bytes) : memory / 4;
   return std::min<Index>(bytes / (token_bytes * page_tokens), std::numeric_limits<Page>::max());
 }
 
@@ -45,26 +47,50 @@ ModelRunner::ModelRunner(const InferenceEngineSettings& settings, const std::sha
                          const WeightAdopter& adopter, Index pages)
     : adopter_(adopter), shares_device_(settings.shares_device), threads_(placements_of(settings).size()) {
   for (const Placement placement : placements_of(settings)) {
+    const ComputeScope scope(placement, StreamRole::generator);
+    check_fused_operations(placement);
     Transformer transformer(layout, placement, /*recompute_activations=*/false,
                             {threads_.group(devices_.size()), ResidualRows::whole});
     KvCache cache(transformer.own_architecture().kv_specs(), pages, tensor_options(placement));
     devices_.push_back({.placement = placement, .transformer = std::move(transformer), .cache = std::move(cache)});
   }
+  // The threads of a tensor-parallel generator meet on the host in every layer, which a graph cannot hold.
+  Device& first = devices_.front();
+  const at::TensorOptions& options = first.transformer.options();
+  const cuda::Backend* const backend = cuda::backend_for(cuda::Fused::graph, options);
+  if (backend != nullptr && devices_.size() == 1 && first.cache.suits_graphs()) {
+    first.graphs = DecodeGraphs(backend->graph_pool(options.device()));
+  }
+}
+
+at::Tensor ModelRunner::Device::hidden_states(const BatchPlan& plan, const WeightProvider& weights) {
+  const auto forward = [&](const DeviceBatch& prepared) {
+    return transformer.hidden_states(
+        weights, prepared, [this](Index layer, const AttentionInput& input) { return cache.attend(layer, input); });
+  };
+  const std::optional<Index> rows = graphs.padded_rows(plan);
+  if (!rows) {
+    transformer.prepare(plan.tokens, batch);
+    cache.prepare(plan.segments);
+    return forward(batch);
+  }
+  PackedTokens padded = plan.tokens;
+  while (padded.rows() < *rows) {
+    padded.output_rows.push_back(padded.rows());
+    padded.append(std::array<Token, 1>{}, 0);
+  }
+  cache.prepare_padded(plan.segments, *rows);
+  return graphs.run(plan.weights->tensors, transformer.prepare(padded), forward).narrow(0, 0, plan.tokens.rows());
 }
 
 std::vector<DrawnToken> ModelRunner::run(const BatchPlan& plan, std::span<const TokenDraw> draws) {
   std::vector<DrawnToken> drawn;
   const auto pass = [&](std::size_t rank) {
     Device& device = devices_[rank];
-    const ComputeScope scope(device.placement);
+    const ComputeScope scope(device.placement, StreamRole::generator);
     const Recycler::Scope recycling(device.recycler);
     const NamedWeights& weights = adopter_.shard(*plan.weights->tensors, rank);
-    device.transformer.prepare(plan.tokens, device.batch);
-    device.cache.prepare(plan.segments);
-    const at::Tensor hidden = device.transformer.hidden_states(
-        weights, device.batch,
-        [&](Index layer, const AttentionInput& input) { return device.cache.attend(layer, input); });
-    const at::Tensor logits = device.transformer.logits(weights, hidden);
+    const at::Tensor logits = device.transformer.logits(weights, device.hidden_states(plan, weights));
     if (rank == 0) drawn = draw_tokens(logits, draws);
   };
   threads_.run(std::cref(pass));  // Wrapping a reference keeps std::function from allocating.
@@ -74,7 +100,7 @@ std::vector<DrawnToken> ModelRunner::run(const BatchPlan& plan, std::span<const 
 PromptScores ModelRunner::score(const NamedTensors& weights, std::span<const Token> prompt, Index likeliest) {
   PromptScores scores;
   threads_.run([&](std::size_t rank) {
-    const ComputeScope scope(devices_[rank].placement);
+    const ComputeScope scope(devices_[rank].placement, StreamRole::generator);
     PromptScores own = score_prompt(devices_[rank].transformer, adopter_.shard(weights, rank), prompt, likeliest);
     if (rank == 0) scores = std::move(own);
   });
@@ -85,7 +111,10 @@ void ModelRunner::release_memory(bool holds_pages) {
   for (Device& device : devices_) {
     device.batch = {};
     device.recycler.release();
-    if (!holds_pages) device.cache.release();
+    if (!holds_pages && (shares_device_ || device.placement.device == DeviceKind::cpu)) {
+      device.graphs.clear();
+      device.cache.release();
+    }
     if (shares_device_) release_cached_memory(device.placement);
   }
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engines/distributed/thread_group.h"
+#include "engines/inference/decode_graphs.h"
 #include "engines/inference/scheduler.h"
 #include "engines/inference/weight_adopter.h"
 #include "engines/model/transformer.h"
@@ -30,7 +31,8 @@ class ModelRunner {
   /// Scores a prompt's tokens without using the KV cache. Throws InputError.
   PromptScores score(const NamedTensors& weights, std::span<const Token> prompt, Index likeliest);
 
-  /// Frees the buffers that forward passes reuse, and the KV cache too unless it `holds_pages`.
+  /// Frees the buffers that forward passes reuse, and the KV cache too unless it `holds_pages`. On a GPU that no other
+  /// role takes turns with, the cache stays: a trainer could split its blocks, and leave no room to allocate it again.
   void release_memory(bool holds_pages);
 
  private:
@@ -40,6 +42,9 @@ class ModelRunner {
     KvCache cache;
     Recycler recycler;
     DeviceBatch batch;
+    DecodeGraphs graphs;
+
+    [[nodiscard]] at::Tensor hidden_states(const BatchPlan& plan, const WeightProvider& weights);
   };
 
   const WeightAdopter& adopter_;

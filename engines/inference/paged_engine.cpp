@@ -18,7 +18,6 @@
 namespace troupe {
 namespace {
 
-constexpr Index max_prefill_tokens = 512;
 /// With fewer rows a pass mostly waits for the weights to arrive from memory, and a trainer uses the cores better.
 constexpr Index full_batch_rows = 24;
 constexpr std::chrono::milliseconds yield_time{10};
@@ -31,9 +30,10 @@ class PagedEngine final : public InferenceEngine {
         adopter_(settings, layout_),
         scheduler_({.pages = cache_pages(settings, *layout_),
                     .max_batch = settings.max_batch,
-                    .prefill_tokens = max_prefill_tokens}),
+                    .prefill_tokens = settings.prefill_tokens}),
         runner_(settings, layout_, adopter_, scheduler_.pool().capacity()) {
     if (settings.max_batch < 1) throw InputError("the inference engine's max_batch must be at least 1");
+    if (settings.prefill_tokens < 1) throw InputError("the inference engine's prefill_tokens must be at least 1");
     if (settings.quantization != Quantization::none && !can_quantize(settings.placement)) {
       throw InputError("generator.quantization: int8 needs the AVX2 or AVX-512 kernels, in fp32; set it to none");
     }

@@ -45,7 +45,7 @@ WeightAdopter::WeightAdopter(InferenceEngineSettings settings, std::shared_ptr<c
     Device& device = devices_.emplace_back(
         Device{.placement = placement, .sharding = sharding, .layout = shard_of(layout_, sharding)});
     if (settings_.lora.rank == 0) continue;
-    const ComputeScope scope(placement);
+    const ComputeScope scope(placement, StreamRole::generator);
     device.held_base = base(device);
   }
 }

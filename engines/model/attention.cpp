@@ -1,5 +1,6 @@
 #include "engines/model/attention.h"
 
+#include <ATen/ops/cat.h>
 #include <fmt/format.h>
 
 #include <cmath>
@@ -9,7 +10,6 @@
 #include "engines/model/block_pass.h"
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/cpu/recycler.h"
-#include "engines/ops/rowwise.h"
 
 namespace troupe {
 namespace {
@@ -24,6 +24,13 @@ at::Tensor rope_cos_sin(const Rope& rope, std::span<const std::int64_t> position
     for (const float frequency : rope.frequencies) *entry++ = std::sin(at * frequency) * rope.magnitude;
   }
   return table;
+}
+
+/// The same on a GPU, which would otherwise wait for the host's sines.
+at::Tensor rope_cos_sin(const Rope& rope, std::span<const std::int64_t> positions, at::Device device) {
+  const at::Tensor angles = to_tensor(positions, device).unsqueeze(1).mul(to_tensor(rope.frequencies, device));
+  const at::Tensor table = at::cat({angles.cos(), angles.sin()}, 1);
+  return rope.magnitude == 1 ? table : table.mul(rope.magnitude);
 }
 
 /// The numbers are rounded, since the frequencies' last digits depend on the processor.
@@ -60,27 +67,23 @@ class Attention final : public Block {
 
   [[nodiscard]] at::Tensor forward(const BlockPass& pass) const override {
     std::size_t parameter = 0;
-    at::Tensor qkv = pass.project_input(parameter++);
+    AttentionInput input{.shape = settings_.heads,
+                         .qkv = pass.project_input(parameter++),
+                         .rope_cos_sin = pass.batch.cos_sin_of(settings_.rope.get()),
+                         .interleaved = settings_.rope && settings_.rope->interleaved,
+                         .window = settings_.window.value_or(0)};
     if (settings_.qk_norm) {
-      qkv = normalize_heads(qkv, settings_.heads, pass.weights(parameter), pass.weights(parameter + 1), pass.norm);
+      input.norm = {.queries = &pass.weights(parameter), .keys = &pass.weights(parameter + 1), .kind = pass.norm};
       parameter += 2;
     }
-    at::Tensor attended = pass.attend({.shape = settings_.heads,
-                                       .qkv = std::move(qkv),
-                                       .rope_cos_sin = pass.batch.cos_sin_of(settings_.rope.get()),
-                                       .interleaved = settings_.rope && settings_.rope->interleaved,
-                                       .window = settings_.window.value_or(0)});
-    return pass.project_output(std::move(attended), parameter);
+    return pass.project_output(pass.attend(input), parameter);
   }
 
   void prepare(std::span<const std::int64_t> positions, DeviceBatch& batch) const override {
     const Rope* const rope = settings_.rope.get();
     if (rope == nullptr || batch.cos_sin_of(rope).defined()) return;
-    at::Tensor table = rope_cos_sin(*rope, positions);
-    if (!batch.device.is_cpu()) {
-      table = to_tensor(std::span<const float>(floats(table), table.numel()), batch.device).view(table.sizes());
-    }
-    batch.rope_cos_sin.emplace_back(rope, std::move(table));
+    batch.rope_cos_sin.emplace_back(
+        rope, batch.device.is_cpu() ? rope_cos_sin(*rope, positions) : rope_cos_sin(*rope, positions, batch.device));
   }
 
   [[nodiscard]] KvSpec state() const override {

@@ -22,6 +22,15 @@ struct DeviceBatch {
   at::Tensor output_rows;  ///< Undefined if every row is an output, in order.
   std::vector<std::pair<const Rope*, at::Tensor>> rope_cos_sin;  ///< For each RoPE that a layer uses.
 
+  /// Takes the values of a batch of the same sizes. Every tensor keeps its address, as a CUDA graph needs.
+  void copy_from(const DeviceBatch& other) const {
+    for (const auto member :
+         {&DeviceBatch::ids, &DeviceBatch::is_own_id, &DeviceBatch::positions, &DeviceBatch::output_rows}) {
+      if ((this->*member).defined()) (this->*member).copy_(other.*member);
+    }
+    for (const auto& [rope, cos_sin] : rope_cos_sin) cos_sin.copy_(other.cos_sin_of(rope));
+  }
+
   /// Undefined if there is none for `rope`.
   [[nodiscard]] at::Tensor cos_sin_of(const Rope* rope) const {
     for (const auto& [known, cos_sin] : rope_cos_sin) {

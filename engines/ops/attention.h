@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "engines/ops/cpu/cpu_ops.h"
+#include "engines/ops/cuda/paged_cache.h"
 #include "engines/ops/reference/gathering_cache.h"
 #include "engines/ops/reference/reference_ops.h"
 
@@ -33,6 +34,13 @@ class KvCache {
   /// Copies the metadata of the next pass's segments to the device. The segments must outlive that pass.
   void prepare(std::span<const CachedSegment> segments);
 
+  /// Whether a pass can go into a CUDA graph, and so whether `prepare_padded` may be called.
+  [[nodiscard]] bool suits_graphs() const { return std::holds_alternative<cuda::PagedCache>(form_); }
+
+  /// As `prepare`, for segments of one row that padding follows up to `rows`. All such passes of that many rows make
+  /// the same launches at the same addresses, until `release`.
+  void prepare_padded(std::span<const CachedSegment> segments, Index rows);
+
   /// Stores the segments' keys and values, and then attends, so a segment may read a prefix that arrives with it.
   /// With the CPU kernels a row's result is the same bit for bit however its sequence was cut into segments.
   at::Tensor attend(Index layer, const AttentionInput& input);
@@ -41,7 +49,7 @@ class KvCache {
   void release();
 
  private:
-  using Form = std::variant<cpu::PagedCache, reference::GatheringCache>;
+  using Form = std::variant<cpu::PagedCache, cuda::PagedCache, reference::GatheringCache>;
 
   static Form choose_form(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options);
 

@@ -1,17 +1,32 @@
 #include "engines/ops/compute_scope.h"
 
 #include <ATen/Parallel.h>
+#include <spdlog/spdlog.h>
 
+#include "engines/ops/common/tensors.h"
 #include "engines/ops/cpu/instruction_set.h"
 
 namespace troupe {
 
-ComputeScope::ComputeScope(Placement placement, bool record_gradients) : grad_mode_(record_gradients) {
-  if (placement.device == DeviceKind::cuda) {
-    device_.reset_device(c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(placement.index)));
-  } else {
-    lease_.emplace();
+StreamScope::StreamScope([[maybe_unused]] Placement placement, [[maybe_unused]] StreamRole role) {
+#ifdef TROUPE_CUDA
+  if (placement.device != DeviceKind::cuda) return;
+  stream_.reset_stream(cuda::stream_of(role, static_cast<c10::DeviceIndex>(placement.index)));
+#endif
+}
+
+StreamScope::~StreamScope() {
+  try {
+    if (const std::optional<c10::Stream> stream = stream_.current_stream()) finish_queued_work(stream->device());
+  } catch (const c10::Error& error) {
+    // A kernel's fault stays with the device, so the engine's next call throws it.
+    spdlog::error("the GPU has failed: {}", error.what_without_backtrace());
   }
+}
+
+ComputeScope::ComputeScope(Placement placement, StreamRole role, bool record_gradients)
+    : stream_(placement, role), grad_mode_(record_gradients) {
+  if (placement.device != DeviceKind::cuda) lease_.emplace();
   const bool runs_cpu_kernels =
       placement.device == DeviceKind::cpu && placement.dtype == ComputeType::fp32 && cpu_kernels() != nullptr;
   // With the CPU kernels, LibTorch runs only small operations, and its idle threads would spin on the kernels' cores.

@@ -15,12 +15,26 @@
 #include "engines/support/interrupt.h"
 
 // Each operation goes to one of its forms: cpu/ for fp32 on a CPU that has kernels, cuda/ where a GPU has a fused
-// operator, and otherwise reference/, against which the other two are tested.
+// operation that has passed its check, and otherwise reference/, against which the other two are checked.
 namespace troupe {
 namespace {
 
-RaggedAttention ragged_attention_on(at::Device device) {
-  return device.is_cuda() ? cuda::ragged_attention : reference::ragged_attention;
+using cuda::Fused;
+
+RaggedAttention ragged_attention_for(const at::TensorOptions& options) {
+  return cuda::backend_for(Fused::attention, options) != nullptr ? cuda::ragged_attention : reference::ragged_attention;
+}
+
+const cuda::Backend* norm_backend(const at::Tensor& input, NormKind kind) {
+  return kind.layer_norm ? nullptr : cuda::backend_for(Fused::norm, input.options());
+}
+
+/// The CPU's attention kernels apply RoPE, but not QK-norm.
+AttentionInput with_normalized_heads(const CpuKernels& kernels, AttentionInput input) {
+  if (const std::optional<HeadNorm> norm = std::exchange(input.norm, std::nullopt)) {
+    input.qkv = cpu::normalize_heads(kernels, input.qkv, input.shape, *norm->queries, *norm->keys, norm->kind);
+  }
+  return input;
 }
 
 }  // namespace
@@ -28,7 +42,9 @@ RaggedAttention ragged_attention_on(at::Device device) {
 at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, Remake remake_input) {
   throw_if_interrupted();
   if (layer.packed_by != nullptr) return cpu::linear(input, layer, std::move(remake_input));
-  return reference::linear(input, layer, remake_input);
+  const cuda::Backend* const backend = cuda::backend_for(Fused::weight_gradient, input.options());
+  return reference::linear(input, layer, remake_input,
+                           backend != nullptr ? backend->add_product() : reference::add_rounded_product);
 }
 
 at::Tensor embed(const at::Tensor& ids, const LinearWeights& table, at::ScalarType type) {
@@ -37,24 +53,20 @@ at::Tensor embed(const at::Tensor& ids, const LinearWeights& table, at::ScalarTy
 
 at::Tensor normalize(const at::Tensor& input, const LinearWeights& layer, NormKind kind) {
   if (const CpuKernels* kernels = cpu::kernels_for(input)) return cpu::normalize(*kernels, input, layer, kind);
+  if (const auto* gpu = norm_backend(input, kind)) return cuda::add_norm(*gpu, input, {}, layer, kind).normed;
   return reference::normalize(input, layer, kind);
-}
-
-at::Tensor normalize_heads(const at::Tensor& qkv, HeadShape shape, const LinearWeights& queries,
-                           const LinearWeights& keys, NormKind kind) {
-  if (const CpuKernels* kernels = cpu::kernels_for(qkv))
-    return cpu::normalize_heads(*kernels, qkv, shape, queries, keys, kind);
-  return reference::normalize_heads(qkv, shape, queries, keys, kind);
 }
 
 Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const LinearWeights& layer, NormKind kind) {
   if (const CpuKernels* kernels = cpu::kernels_for(residual))
     return cpu::add_norm(*kernels, residual, delta, layer, kind);
+  if (const auto* gpu = norm_backend(residual, kind)) return cuda::add_norm(*gpu, residual, delta, layer, kind);
   return reference::add_norm(residual, delta, layer, kind);
 }
 
 at::Tensor activate(const at::Tensor& input, Activation kind) {
   if (const CpuKernels* kernels = cpu::kernels_for(input)) return cpu::activate(*kernels, input, kind);
+  if (const auto* gpu = cuda::backend_for(Fused::activation, input.options())) return cuda::activate(*gpu, input, kind);
   return reference::activate(input, kind);
 }
 
@@ -70,18 +82,22 @@ PackedAttention::PackedAttention(const std::vector<Segment>& segments, const at:
   if (kernels_ != nullptr) {
     segments_ = std::make_shared<std::vector<Segment>>(segments);
   } else {
-    plan_ = std::make_shared<reference::GatherPlan>(segments, options.device(), ragged_attention_on(options.device()));
+    plan_ = std::make_shared<reference::GatherPlan>(segments, options.device(), ragged_attention_for(options));
   }
 }
 
 at::Tensor PackedAttention::operator()(const AttentionInput& input) const {
-  return kernels_ != nullptr ? cpu::packed_attention(*kernels_, input, *segments_)
-                             : reference::packed_attention(input, plan_);
+  if (kernels_ != nullptr) return cpu::packed_attention(*kernels_, with_normalized_heads(*kernels_, input), *segments_);
+  const cuda::Backend* const gpu = cuda::backend_for(Fused::heads, input.qkv.options());
+  return reference::packed_attention(
+      input, gpu != nullptr ? cuda::rotate_heads(*gpu, input) : reference::rotate_heads(input), plan_);
 }
 
 KvCache::Form KvCache::choose_form(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options) {
   if (const CpuKernels* kernels = cpu::kernels_for(options)) return cpu::PagedCache(*kernels, layers);
-  return reference::GatheringCache(layers, pages, options, ragged_attention_on(options.device()));
+  const cuda::Backend* const gpu = cuda::backend_for(Fused::paged_attention, options);
+  if (gpu != nullptr && cuda::PagedCache::takes(*gpu, layers)) return cuda::PagedCache(*gpu, layers, pages, options);
+  return reference::GatheringCache(layers, pages, options, ragged_attention_for(options));
 }
 
 KvCache::KvCache(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options)
@@ -91,7 +107,14 @@ void KvCache::prepare(std::span<const CachedSegment> segments) {
   std::visit([&](auto& cache) { cache.prepare(segments); }, form_);
 }
 
+void KvCache::prepare_padded(std::span<const CachedSegment> segments, Index rows) {
+  std::get<cuda::PagedCache>(form_).prepare_padded(segments, rows);
+}
+
 at::Tensor KvCache::attend(Index layer, const AttentionInput& input) {
+  if (auto* const on_cpu = std::get_if<cpu::PagedCache>(&form_)) {
+    return on_cpu->attend(layer, with_normalized_heads(on_cpu->kernels(), input));
+  }
   return std::visit([&](auto& cache) { return cache.attend(layer, input); }, form_);
 }
 
@@ -101,12 +124,16 @@ void KvCache::release() {
 
 std::vector<DrawnToken> draw_tokens(const at::Tensor& logits, std::span<const TokenDraw> draws) {
   if (const CpuKernels* kernels = cpu::kernels_for(logits)) return cpu::draw_tokens(*kernels, logits, draws);
+  if (const auto* gpu = cuda::backend_for(Fused::sampler, logits.options()))
+    return cuda::draw_tokens(*gpu, logits, draws);
   return reference::draw_tokens(logits, draws);
 }
 
 TokenScores score_tokens(const at::Tensor& logits, std::span<const Target> targets, double temperature) {
   if (const CpuKernels* kernels = cpu::kernels_for(logits))
     return cpu::score_tokens(*kernels, logits, targets, temperature);
+  if (const auto* gpu = cuda::backend_for(Fused::scores, logits.options()))
+    return cuda::score_tokens(*gpu, logits, targets, temperature);
   return reference::score_tokens(logits, targets, temperature);
 }
 

@@ -8,10 +8,6 @@ namespace troupe {
 /// RMSNorm or LayerNorm.
 at::Tensor normalize(const at::Tensor& input, const LinearWeights& layer, NormKind kind);
 
-/// QK-norm: normalises each query head and each key head of a fused projection by itself, and keeps the values.
-at::Tensor normalize_heads(const at::Tensor& qkv, HeadShape shape, const LinearWeights& queries,
-                           const LinearWeights& keys, NormKind kind);
-
 /// Adds a branch's output to the residual stream and normalises it for the next branch, in one pass.
 Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const LinearWeights& layer, NormKind kind);
 

@@ -13,6 +13,10 @@ InterruptScope::~InterruptScope() {
   current_token = std::move(outer_);
 }
 
+std::stop_token interrupt_token() {
+  return current_token;
+}
+
 void throw_if_interrupted() {
   if (current_token.stop_requested()) throw Interrupted();
 }

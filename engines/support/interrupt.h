@@ -24,4 +24,7 @@ class InterruptScope {
 
 void throw_if_interrupted();
 
+/// This thread's token, for work that another thread does on its behalf.
+std::stop_token interrupt_token();
+
 }  // namespace troupe

@@ -19,6 +19,8 @@ class GradientExchange {
 
   [[nodiscard]] bool has_begun() const { return unsent_ < modules_; }
 
+  [[nodiscard]] ModuleId first_sent() const { return unsent_; }
+
   /// Waits until every gradient that was sent is summed.
   void wait();
 

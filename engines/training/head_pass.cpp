@@ -6,8 +6,11 @@
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
+
 #include "engines/ops/common/autograd.h"
 #include "engines/ops/common/tensors.h"
+#include "engines/ops/cuda/backend.h"
 #include "engines/ops/reference/reference_ops.h"
 #include "messages/training.h"
 
@@ -18,6 +21,8 @@ namespace {
 /// are slower.
 constexpr Index cpu_chunk_logits = Index{1} << 25;
 constexpr Index gpu_chunk_logits = 4 * cpu_chunk_logits;
+/// The fused scores make no copy of the logits, so they take more in less memory.
+constexpr Index fused_chunk_bytes = Index{1} << 30;
 
 /// The responses' weights and columns end to end. Whatever a masked token held, NaN included, becomes 0.
 LossInput gather_columns(const MicroBatch& micro, at::Device device) {
@@ -37,14 +42,26 @@ LossInput gather_columns(const MicroBatch& micro, at::Device device) {
   return input;
 }
 
-void differentiate(const Loss& loss, const LossInput& input, Totals& totals) {
+/// The loss's gradient by the input's outputs and entropy, which are leaves.
+TokenScores differentiate(const Loss& loss, LossInput input, LossRecord& record) {
+  input.totals = &record.unread;
   const LossOutput output = loss.evaluate(input);
   run_backward({output.loss}, {at::ones_like(output.loss)});
-  const at::Tensor unmasked = input.weights.ne(0);
-  totals[total::loss] += output.loss.item<double>();
-  totals[total::tokens] += unmasked.sum().item<double>();
-  if (input.entropy.defined()) totals[total::entropy] += input.entropy.detach().mul(unmasked).sum().item<double>();
-  for (const auto& [name, sum] : output.totals) totals[name] += sum;
+  record.unread.add(total::loss, output.loss);
+  record.totals[total::tokens] += static_cast<double>(input.unmasked.numel());
+  if (input.entropy.defined())
+    record.unread.add(total::entropy, input.entropy.detach().index_select(0, input.unmasked));
+  for (const auto& [name, sum] : output.totals) record.totals[name] += sum;
+  record.chunk_rows.push_back(input.outputs.numel());
+  return record.gradients.emplace_back(TokenScores{
+      .logprobs = input.outputs.grad(), .entropy = input.entropy.defined() ? input.entropy.grad() : at::Tensor()});
+}
+
+Index chunk_logits_for(const Transformer& transformer) {
+  const at::TensorOptions& options = transformer.options();
+  if (options.device().is_cpu()) return cpu_chunk_logits;
+  const bool fused = transformer.tp().is_alone() && cuda::backend_for(cuda::Fused::scores, options) != nullptr;
+  return fused ? fused_chunk_bytes / static_cast<Index>(options.dtype().itemsize()) : gpu_chunk_logits;
 }
 
 /// As score_tokens, for vocabulary-parallel logits: this rank has those from `first_id` on. The ranks exchange four
@@ -70,7 +87,6 @@ at::Tensor as_leaf(const at::Tensor& tensor) {
 }
 
 at::Tensor leaf_gradient(const at::Tensor& leaf) {
-  if (!leaf.defined()) return leaf;
   return leaf.grad().defined() ? leaf.grad() : at::zeros_like(leaf);
 }
 
@@ -82,6 +98,7 @@ HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights
   for (const TrainingResponse* response : micro.responses) {
     const auto given = response->columns.find(column::targets);
     for (std::size_t at = 0; at < response->tokens.size(); ++at) {
+      if (at < response->weights.size() && response->weights[at] != 0) unmasked_.push_back(std::ssize(targets_));
       const bool is_own = given == response->columns.end();
       targets_.push_back({.token = is_own ? response->tokens[at] : static_cast<Token>(given->second[at])});
       if (!response->kept.empty()) targets_.back().kept = response->kept.at(at);
@@ -90,8 +107,7 @@ HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights
   const Index rows = hidden.size(0);
   const ModelLayout& layout = transformer.layout();
   const Index outputs = transformer.tp().place().largest_part(layout.rows(layout.head));
-  const Index chunk_logits = hidden.is_cpu() ? cpu_chunk_logits : gpu_chunk_logits;
-  const Index step = ceil_div(rows, ceil_div(rows * outputs, chunk_logits));
+  const Index step = ceil_div(rows, ceil_div(rows * outputs, chunk_logits_for(transformer)));
   for (Index first = 0; first < rows; first += step) {
     chunks_.push_back({.first = first, .rows = std::min(step, rows - first)});
   }
@@ -119,8 +135,13 @@ TokenScores HeadPass::outputs() const {
   return {.logprobs = at::cat(logprobs), .entropy = entropies.empty() ? at::Tensor() : at::cat(entropies)};
 }
 
-LossInput HeadPass::loss_input(Chunk chunk, const LossInput& whole, const TokenScores& scores) {
-  LossInput part{.outputs = scores.logprobs, .entropy = scores.entropy, .weights = chunk.of(whole.weights)};
+LossInput HeadPass::loss_input(Chunk chunk, const LossInput& whole, const TokenScores& scores) const {
+  LossInput part{
+      .outputs = as_leaf(scores.logprobs), .entropy = as_leaf(scores.entropy), .weights = chunk.of(whole.weights)};
+  std::vector<std::int64_t> places(std::ranges::lower_bound(unmasked_, chunk.first),
+                                   std::ranges::lower_bound(unmasked_, chunk.first + chunk.rows));
+  for (std::int64_t& place : places) place -= chunk.first;
+  part.unmasked = to_tensor(places, hidden_.device());
   for (const auto& [name, values] : whole.columns) part.columns[name] = chunk.of(values);
   Index first = 0;
   for (const Index length : whole.lengths) {
@@ -131,30 +152,30 @@ LossInput HeadPass::loss_input(Chunk chunk, const LossInput& whole, const TokenS
   return part;
 }
 
-at::Tensor HeadPass::backward_by_chunk(const std::function<void(Chunk, const TokenScores&)>& push) const {
+at::Tensor HeadPass::backward_by_chunk(const std::function<TokenScores(Chunk, const TokenScores&)>& gradient) const {
   Tensors gradients;
   for (const Chunk chunk : chunks_) {
     const at::Tensor hidden = as_leaf(chunk.of(hidden_));
-    push(chunk, score(hidden, chunk));
+    const TokenScores scores = score(hidden, chunk);
+    const TokenScores by_scores = gradient(chunk, scores);
+    run_backward({scores.logprobs, scores.entropy}, {by_scores.logprobs, by_scores.entropy});
     gradients.push_back(leaf_gradient(hidden));
   }
   return at::cat(gradients);
 }
 
-at::Tensor HeadPass::backward(const Loss& loss, Totals& totals) const {
+at::Tensor HeadPass::backward(const Loss& loss, LossRecord& record) const {
   const LossInput columns = gather_columns(micro_, hidden_.device());
   if (loss.separates_by_token() || chunks_.size() == 1) {
     return backward_by_chunk([&](Chunk chunk, const TokenScores& scores) {
-      differentiate(loss, loss_input(chunk, columns, scores), totals);
+      return differentiate(loss, loss_input(chunk, columns, scores), record);
     });
   }
   // The loss needs whole responses, so the head runs once for its input and again for its gradient.
-  const TokenScores computed = outputs();
-  const TokenScores leaves{.logprobs = as_leaf(computed.logprobs), .entropy = as_leaf(computed.entropy)};
-  differentiate(loss, loss_input({.first = 0, .rows = hidden_.size(0)}, columns, leaves), totals);
-  const Tensors gradients{leaf_gradient(leaves.logprobs), leaf_gradient(leaves.entropy)};
-  return backward_by_chunk([&](Chunk chunk, const TokenScores& scores) {
-    run_backward({scores.logprobs, scores.entropy}, {chunk.of(gradients[0]), chunk.of(gradients[1])});
+  const TokenScores all =
+      differentiate(loss, loss_input({.first = 0, .rows = hidden_.size(0)}, columns, outputs()), record);
+  return backward_by_chunk([&](Chunk chunk, const TokenScores& /*scores*/) {
+    return TokenScores{.logprobs = chunk.of(all.logprobs), .entropy = chunk.of(all.entropy)};
   });
 }
 

@@ -10,6 +10,15 @@
 
 namespace troupe {
 
+/// What the losses of a batch's micro-batches have given so far.
+struct LossRecord {
+  Totals totals;
+  DeviceTotals unread;
+  /// The loss's gradient by the scores, a chunk at a time. Either may be undefined, which is zero.
+  std::vector<TokenScores> gradients;
+  std::vector<Index> chunk_rows;
+};
+
 /// Takes one micro-batch from its hidden states to its loss and back, a chunk of tokens at a time, so that the logits
 /// of only one chunk ever exist.
 class HeadPass {
@@ -20,8 +29,8 @@ class HeadPass {
   /// Without gradients. A critic's values are in `logprobs`, and it has no entropy.
   [[nodiscard]] TokenScores outputs() const;
 
-  /// Adds to the head's gradient and to `totals`, and returns the gradient of the hidden states.
-  at::Tensor backward(const Loss& loss, Totals& totals) const;
+  /// Adds to the head's gradient and to `record`, and returns the gradient of the hidden states.
+  at::Tensor backward(const Loss& loss, LossRecord& record) const;
 
  private:
   struct Chunk {
@@ -34,10 +43,10 @@ class HeadPass {
   };
 
   [[nodiscard]] TokenScores score(const at::Tensor& hidden, Chunk chunk) const;
-  [[nodiscard]] static LossInput loss_input(Chunk chunk, const LossInput& whole, const TokenScores& scores);
+  [[nodiscard]] LossInput loss_input(Chunk chunk, const LossInput& whole, const TokenScores& scores) const;
 
-  /// `push` sends a gradient back from one chunk's scores.
-  at::Tensor backward_by_chunk(const std::function<void(Chunk, const TokenScores&)>& push) const;
+  /// `gradient` gives the loss's gradient by one chunk's scores.
+  at::Tensor backward_by_chunk(const std::function<TokenScores(Chunk, const TokenScores&)>& gradient) const;
 
   const Transformer& transformer_;
   const WeightProvider& weights_;
@@ -45,6 +54,7 @@ class HeadPass {
   double temperature_;
   at::Tensor hidden_;
   std::vector<Target> targets_;
+  std::vector<std::int64_t> unmasked_;  ///< The rows whose weight is not 0.
   std::vector<Chunk> chunks_;
 };
 

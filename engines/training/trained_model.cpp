@@ -44,6 +44,7 @@ ModelWeights TrainedModel::copy_of(const NamedTensors& tensors) const {
 }
 
 void TrainedModel::set_parameters(ModelWeights parameters) {
+  parameters.keep_casts();
   hold(complete(parameters));
   parameters_ = std::move(parameters);
 }

@@ -74,10 +74,10 @@ SharedItem PinnedOffer::load(std::uint64_t index) {
   return item;
 }
 
-std::string PinnedOffer::name_of(std::uint64_t index) {
+std::span<const std::string> PinnedOffer::names_from(std::uint64_t index) {
   const std::scoped_lock lock(mutex_);
   if (!names_) names_ = tensors_->names();
-  return names_->at(index - 1);
+  return {&names_->at(index - 1), names_->size() - (index - 1)};
 }
 
 ChunkSource::ChunkSource(std::shared_ptr<PinnedOffer> offer, std::function<void()> wake,
@@ -144,7 +144,7 @@ void ChunkSource::run(std::shared_ptr<PinnedOffer> offer, std::stop_token stop) 
 /// failure itself.
 bool ChunkSource::send_over_link(PinnedOffer& offer, const Request& position) {
   try {
-    links_->send(position, offer.tensors(), offer.name_of(position.item), [&](Reply header) {
+    links_->send(position, offer.tensors(), offer.names_from(position.item), [&](Reply header) {
       header.item = position.item;
       header.checksum = checksum({});
       if (!publish(position.epoch, Chunk{.header = std::move(header)}))

@@ -24,8 +24,8 @@ class PinnedOffer {
   /// Null past the last one.
   std::shared_ptr<const Item> load(std::uint64_t index);
 
-  /// For a link, which reads a tensor on its own device. Throws std::out_of_range past the last one.
-  std::string name_of(std::uint64_t index);
+  /// For a link, which reads tensors on their own device. Throws std::out_of_range past the last one.
+  std::span<const std::string> names_from(std::uint64_t index);
   [[nodiscard]] const NamedTensors& tensors() const { return *tensors_; }
 
   /// True if the tensors would be freed but for this pin.

@@ -91,9 +91,11 @@ void ChunkStream::fetch(std::uint64_t item, const Take& take) {
   flowing_ = !request_.link_device;
 }
 
-void ChunkStream::use_link(std::string device, std::uint64_t link) {
+void ChunkStream::use_link(std::string device, std::uint64_t link, std::int64_t room, std::int64_t slice) {
   request_.link_device = std::move(device);
   request_.link = link;
+  request_.room = room;
+  request_.slice = slice;
 }
 
 void ChunkStream::open(bool reconnect) {

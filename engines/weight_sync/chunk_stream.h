@@ -55,8 +55,8 @@ class ChunkStream {
   /// Gives `take` each of the item's chunks, checked, once and in order. Throws TransferError.
   void fetch(std::uint64_t item, const Take& take);
 
-  /// Has the next `fetch` ask for its tensor's values over `link`, or over a new one if that is 0.
-  void use_link(std::string device, std::uint64_t link);
+  /// Has the next `fetch` ask for a bucket over `link`, or over a new one if that is 0. Request explains the sizes.
+  void use_link(std::string device, std::uint64_t link, std::int64_t room = 0, std::int64_t slice = 0);
 
   /// True if `item` is on its way already.
   [[nodiscard]] bool is_at(std::uint64_t item) const { return flowing_ && request_.item == item; }

@@ -21,11 +21,11 @@ class ReceivingEnd {
   /// The names of the stream's offer, or nothing if the two devices cannot be linked.
   std::optional<std::vector<std::string>> names(transfer::ChunkStream& stream);
 
-  /// `type` must be the stream's.
-  at::Tensor fetch(transfer::ChunkStream& stream, std::uint64_t item, at::ScalarType type);
+  /// The tensor `item` and those that share its bucket, in order. `type` must be the stream's.
+  std::vector<at::Tensor> fetch(transfer::ChunkStream& stream, std::uint64_t item, at::ScalarType type);
 
  private:
-  at::Tensor receive(const transfer::Reply& header, at::ScalarType type);
+  std::vector<at::Tensor> receive(const transfer::Reply& header, const at::Tensor& room);
 
   std::string endpoint_;
   LinkSettings settings_;

@@ -1,21 +1,53 @@
 #include "engines/weight_sync/sending_end.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
-#include <c10/core/StreamGuard.h>
+#include <c10/util/accumulate.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
 
+#include "engines/distributed/collective_gate.h"
 #include "engines/weight_sync/wire.h"
 #include "engines/weights/device_tensors.h"
 #include "engines/weights/model_weights.h"
 
 namespace troupe::links {
 namespace {
+
+struct Bucket {
+  std::vector<std::vector<std::int64_t>> shapes;
+  std::vector<at::Tensor> parts;  ///< Empty if the first tensor alone has no room.
+};
+
+Bucket read_bucket(const NamedTensors& tensors, std::span<const std::string> names, std::int64_t room) {
+  Bucket bucket;
+  for (const std::string& name : names.first(std::min(names.size(), transfer::max_bucket_tensors))) {
+    const at::Tensor tensor = read_tensor(tensors, name);
+    room -= tensor.numel();
+    if (room >= 0 || bucket.shapes.empty()) bucket.shapes.push_back(tensor.sizes().vec());
+    if (room >= 0) bucket.parts.push_back(tensor);
+    if (room <= 0) break;
+  }
+  return bucket;
+}
+
+/// The parts end to end, complete on the device.
+at::Tensor joined(const std::vector<at::Tensor>& parts, const at::TensorOptions& options) {
+  std::vector<std::int64_t> sizes(parts.size());
+  std::ranges::transform(parts, sizes.begin(), &at::Tensor::numel);
+  at::Tensor values = at::empty({c10::sum_integers(sizes)}, options);
+  const std::vector<at::Tensor> places = values.split_with_sizes(sizes);
+  for (std::size_t index = 0; index < parts.size(); ++index)
+    places[index].view(parts[index].sizes()).copy_(parts[index]);
+  finish_queued_work(values.device());
+  return values;
+}
 
 class SendingEnd final : public transfer::LinkSender {
  public:
@@ -28,25 +60,25 @@ class SendingEnd final : public transfer::LinkSender {
     return own.empty() || device.empty() ? own == device : own != device;
   }
 
-  void send(const transfer::Request& request, const NamedTensors& tensors, const std::string& name,
+  void send(const transfer::Request& request, const NamedTensors& tensors, std::span<const std::string> names,
             const std::function<void(transfer::Reply)>& announce) override {
     const c10::AutoGradMode off(false);
     if (at::get_num_threads() != 1) at::set_num_threads(1);  // This thread is outside the core budget.
+    const auto [shapes, parts] = read_bucket(tensors, names, request.room);
+    if (parts.empty()) {
+      announce({.bucket = shapes});
+      return;
+    }
+    const at::Tensor values =
+        joined(parts, tensor_options(settings_.placement).dtype(request.bf16 ? at::kBFloat16 : at::kFloat));
     Link link = take(request.link);
-    const c10::Stream engines = engines_stream(tensor_options(settings_.placement).device());
-    // The kernels that make an offer's tensors may not have run yet.
-    if (std::exchange(link.offer, request.offer) != request.offer) engines.synchronize();
-
-    c10::StreamGuard on_stream(link.wire ? link.wire->stream() : engines);
-    const at::Tensor tensor = read_tensor(tensors, name).contiguous();
-    on_stream.current_stream().synchronize();  // The receiver's timeout begins with the announcement.
-    announce({.shape = tensor.sizes().vec(), .link = link.id});
-
+    // The receiver's timeout begins with the announcement, so all other waiting comes first.
+    const CollectiveGate::Transfer between_collectives(CollectiveGate::of_process());
+    announce({.link = link.id, .bucket = shapes});
     if (!link.wire) link.wire = connect_wire(settings_, sender_rank, link.id);
-    on_stream.reset_stream(link.wire->stream());
-    for_each_slice(tensor, [&](const at::Tensor& slice) {
-      link.wire->pass(slice.to(engines.device(), request.bf16 ? at::kBFloat16 : at::kFloat), settings_.timeout);
-    });
+    for (const at::Tensor& slice : values.split(request.slice)) {
+      if (values.numel() > 0) link.wire->pass(slice, settings_.timeout);
+    }
     put_back(std::move(link));
   }
 
@@ -55,8 +87,7 @@ class SendingEnd final : public transfer::LinkSender {
 
   struct Link {
     std::uint64_t id = 0;
-    std::unique_ptr<Wire> wire;          ///< Null until it is connected.
-    std::optional<std::uint64_t> offer;  ///< The last offer that the link sent from.
+    std::unique_ptr<Wire> wire;  ///< Null until it is connected.
     Clock::time_point used;
   };
 

@@ -26,6 +26,8 @@ inline constexpr std::int64_t max_header_bytes = 4096;
 inline constexpr std::size_t max_problem_bytes = 1000;
 inline constexpr std::uint64_t max_names_bytes = std::uint64_t{16} << 20;
 inline constexpr std::uint64_t max_tensor_values = std::uint64_t{1} << 32;
+/// So that their shapes fit a header.
+inline constexpr std::size_t max_bucket_tensors = 128;
 inline constexpr std::uint64_t names_item = 0;
 
 enum class Ask : std::uint8_t {
@@ -48,12 +50,14 @@ struct Request {
   std::uint64_t item = 0;
   std::uint64_t offset = 0;  ///< In values.
   bool bf16 = false;
-  /// If set, asks for tensors' values over a link, and each `open` then fetches one item. It is the receiver's device
+  /// If set, asks for tensors' values over a link, and each `open` then fetches one bucket. It is the receiver's device
   /// identity; empty for a CPU.
   std::optional<std::string> link_device;
   std::uint64_t link = 0;  ///< The link that the receiver has to this sender, or 0.
+  std::int64_t room = 0;   ///< How many values the receiver has allocated for the bucket.
+  std::int64_t slice = 0;  ///< The most values in one transfer on the link.
 
-  TROUPE_FIELDS(ask, offer, stream, epoch, limit, item, offset, bf16, link_device, link)
+  TROUPE_FIELDS(ask, offer, stream, epoch, limit, item, offset, bf16, link_device, link, room, slice)
 };
 
 enum class Answer : std::uint8_t {
@@ -79,11 +83,14 @@ struct Reply {
   std::uint64_t checksum = 0;  ///< Of the payload, which is the next frame.
   std::string problem;
   bool can_link = false;  ///< Sent with the names, if the request has a `link_device`.
-  /// If not 0, the chunk has only its tensor's shape, and the values follow on this link. Both ends first connect the
+  /// If not 0, the chunk has only `bucket`, and the values follow on this link. Both ends first connect the
   /// link, unless the request named it.
   std::uint64_t link = 0;
+  /// The shapes of the tensors from `item` on that fit the request's `room`. If the first does not, it is the only one,
+  /// `link` is 0, and the receiver asks again with more room.
+  std::vector<std::vector<std::int64_t>> bucket;
 
-  TROUPE_FIELDS(answer, stream, epoch, sequence, item, offset, count, shape, checksum, problem, can_link, link)
+  TROUPE_FIELDS(answer, stream, epoch, sequence, item, offset, count, shape, checksum, problem, can_link, link, bucket)
 };
 
 struct Chunk {
@@ -98,8 +105,9 @@ class LinkSender {
 
   [[nodiscard]] virtual bool can_link(const std::string& device) const = 0;
 
-  /// Calls `announce` with the tensor's shape and link, and then sends the values. Throws if either fails.
-  virtual void send(const Request& request, const NamedTensors& tensors, const std::string& name,
+  /// Fills a bucket from the first of `names`, calls `announce` with it, and then sends the values. Throws if either
+  /// fails.
+  virtual void send(const Request& request, const NamedTensors& tensors, std::span<const std::string> names,
                     const std::function<void(Reply)>& announce) = 0;
 };
 

@@ -26,7 +26,16 @@ class LinkedTensors final : public DeviceTensors {
     if (!is_linked()) return read_tensor(*claim_, name).to(options);
     const auto found = std::ranges::find(*names_, name);
     if (found == names_->end()) throw TransferError("the offer has no tensor " + name);
-    return link_->fetch(*stream_, transfer::names_item + 1 + (found - names_->begin()), options.dtype().toScalarType());
+    const auto index = static_cast<std::uint64_t>(found - names_->begin());
+    const std::scoped_lock lock(mutex_);
+    if (!bucket_.contains(index)) {
+      bucket_.clear();
+      for (at::Tensor& tensor :
+           link_->fetch(*stream_, transfer::names_item + 1 + index, options.dtype().toScalarType())) {
+        bucket_.emplace(index + bucket_.size(), std::move(tensor));
+      }
+    }
+    return std::move(bucket_.extract(index).mapped());
   }
 
  private:
@@ -44,6 +53,7 @@ class LinkedTensors final : public DeviceTensors {
   mutable std::mutex mutex_;
   mutable bool begun_ = false;
   mutable std::optional<std::vector<std::string>> names_;
+  mutable std::map<std::uint64_t, at::Tensor> bucket_;  ///< Its tensors that have not been read yet, by index.
 };
 
 }  // namespace

@@ -126,6 +126,7 @@ LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader
       pack_slot(slot, values, module);
     }
   }
+  finish_queued_work(options.device());  // Any role may use the module, on its own stream.
   return module.packed_by != nullptr || kernels == nullptr ? module : cpu::packed(module);
 }
 
@@ -164,10 +165,21 @@ std::vector<at::Tensor> ModelWeights::tensors() const {
 ModelWeights ModelWeights::map(const std::function<at::Tensor(const at::Tensor&)>& change) const {
   ModelWeights result = *this;
   for (LinearWeights& module : result.modules_) {
+    module.casts.reset();
     module.weight = change(module.weight);
     if (module.bias.defined()) module.bias = change(module.bias);
   }
   return result;
+}
+
+void ModelWeights::keep_casts() {
+  for (LinearWeights& module : modules_) module.casts = std::make_shared<CastWeights>();
+}
+
+void ModelWeights::drop_casts() const {
+  for (const LinearWeights& module : modules_) {
+    if (module.casts) *module.casts = {};
+  }
 }
 
 ModelWeights ModelWeights::with_quantized() const {

@@ -51,6 +51,11 @@ class ModelWeights final : public NamedWeights {
   /// Applies `change` to every weight and bias.
   [[nodiscard]] ModelWeights map(const std::function<at::Tensor(const at::Tensor&)>& change) const;
 
+  /// From now on a parameter is cast to the compute type only once, until `drop_casts`. Copies share the casts, but the
+  /// results of `map` have none.
+  void keep_casts();
+  void drop_casts() const;
+
   /// The same weights, with int8 matrices.
   [[nodiscard]] ModelWeights with_quantized() const;
 

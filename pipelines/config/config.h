@@ -30,10 +30,17 @@ inline constexpr const char* command_line_place = "command line";
 
 inline constexpr double bytes_per_gib = 1 << 30;
 
+/// A size that may be `auto`. It then starts as a CPU's, and the plan of a run on GPUs changes it to fit their memory.
+struct AutoSize {
+  std::int64_t value = 0;
+  bool is_auto = true;
+};
+
 struct GeneratorConfig {
   std::string engine = "paged";
   std::optional<double> kv_cache_gb;
-  std::int64_t max_batch = 64;
+  AutoSize max_batch{64};
+  AutoSize prefill_tokens{512};
   KvOnUpdate kv_on_update = KvOnUpdate::keep;
   Quantization quantization = Quantization::none;
   std::int64_t workers = 1;
@@ -47,7 +54,7 @@ struct GeneratorConfig {
 struct TrainerConfig {
   std::string engine = "replicated";
   bool chooses_engine = true;  ///< From the memory estimate, when the run is planned.
-  std::int64_t micro_batch_tokens = 2048;
+  AutoSize micro_batch_tokens{2048};
   bool recompute_activations = false;
   std::int64_t workers = 1;
   std::int64_t tensor_parallel = 1;
@@ -117,6 +124,9 @@ struct Config {
   /// The metric that decides which checkpoint is the best; empty if none does.
   [[nodiscard]] std::string best_by() const;
 };
+
+/// The same config with each AutoSize at its present value.
+Config with_sizes_fixed(Config config);
 
 /// An evaluation needs no run folder or training data, and is not held to the rules of training.
 enum class Purpose : std::uint8_t { train, evaluate };

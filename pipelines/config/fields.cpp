@@ -106,6 +106,18 @@ Field whole(std::int32_t& target, std::int32_t low) {
   return bind_whole(target, low, std::numeric_limits<std::int32_t>::max());
 }
 
+Field auto_size(AutoSize& target, std::int64_t high) {
+  const Field plain = whole(target.value, 1, high);
+  return {.accepts = plain.accepts + ", or auto",
+          .read =
+              [plain, &target, start = target.value](const Entry& entry) {
+                const bool is_auto = entry.value.text == "auto";
+                if (!is_auto) read_or_offer(plain, entry, "auto");
+                target = {.value = is_auto ? start : target.value, .is_auto = is_auto};
+              },
+          .write = [plain, &target] { return target.is_auto ? "auto" : plain.write(); }};
+}
+
 Field seed(std::uint64_t& target) {
   return bind_whole(target, 0, std::numeric_limits<std::int64_t>::max());
 }

@@ -38,6 +38,7 @@ struct Range {
 
 Field whole(std::int64_t& target, std::int64_t low, std::int64_t high = std::numeric_limits<std::int32_t>::max());
 Field whole(std::int32_t& target, std::int32_t low);
+Field auto_size(AutoSize& target, std::int64_t high = std::numeric_limits<std::int32_t>::max());
 Field seed(std::uint64_t& target);
 Field number(double& target, Range range);
 Field number_pair(double& first, double& second, Range range);

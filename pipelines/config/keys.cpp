@@ -83,7 +83,10 @@ void add_generator(KeyTable& table, GeneratorConfig& generator) {
             or_else("auto", generator.kv_cache_gb,
                     [](double& size) { return number(size, {.high = max_count, .excludes_low = true}); }),
             "Each worker's budget for its KV cache, in GiB; auto is a share of the memory.");
-  table.add("max_batch", whole(generator.max_batch, 1, max_count), "Responses decoded together.");
+  table.add("max_batch", auto_size(generator.max_batch, max_count),
+            "Responses decoded together; auto is 64 on a CPU, and up to 512 by a GPU's free memory.");
+  table.add("prefill_tokens", auto_size(generator.prefill_tokens, max_count),
+            "Prompt tokens in one pass; auto is 512 on a CPU, and up to 8192 by a GPU's free memory.");
   table.add(
       "quantization", choice(generator.quantization, {{"none", Quantization::none}, {"int8", Quantization::int8}}),
       "int8 samples faster, from rounded weights whose error the correction makes up for. Evaluation stays exact.");
@@ -179,7 +182,8 @@ void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& traine
   table.add("eps", number(optimizer.eps, {.low = 1e-30}), "AdamW's. A smaller one would vanish in fp32.");
   table.add("weight_decay", number(optimizer.weight_decay, non_negative), "AdamW's.");
   table.add("grad_clip", number(optimizer.grad_clip, non_negative), "The largest gradient norm; 0 turns clipping off.");
-  table.add("micro_batch_tokens", whole(trainer.micro_batch_tokens, 1), "Bounds memory; a longer sample runs alone.");
+  table.add("micro_batch_tokens", auto_size(trainer.micro_batch_tokens),
+            "Bounds memory; a longer sample runs alone. auto is 2048 on a CPU, and up to 8192 by a GPU's free memory.");
   table.add("recompute_activations", flag(trainer.recompute_activations), "Saves memory for a second forward pass.");
 }
 

@@ -66,6 +66,14 @@ void add_trainer_layout(KeyTable& table, TrainerConfig& trainer) {
       "optimizer keeps the moments in host memory; all also leaves the GPU to the generators between steps.");
 }
 
+Config with_sizes_fixed(Config config) {
+  for (AutoSize* size : {&config.generator.max_batch, &config.generator.prefill_tokens,
+                         &config.policy.micro_batch_tokens, &config.critic.micro_batch_tokens}) {
+    size->is_auto = false;
+  }
+  return config;
+}
+
 void derive_shares_device(Config& config) {
   // `offload: all` in any other run is refused by `check_trainer`.
   config.rl.shares_device =

@@ -222,6 +222,14 @@ std::vector<std::string> process_group(const ClusterConfig& cluster, const std::
   return {role};
 }
 
+bool receives_beside_collectives(const Config& config, const std::string& role) {
+  const std::vector<std::string> roles = process_group(config.cluster, role);
+  const auto holds = [&roles](const char* name) { return std::ranges::count(roles, name) > 0; };
+  return holds("generator") && std::ranges::any_of(trainer_roles, [&](const char* trainer) {
+           return holds(trainer) && worker_count(config, trainer) > 1;
+         });
+}
+
 std::optional<std::string> pool_of(const ClusterConfig& cluster, const std::vector<std::string>& roles) {
   for (const std::string& role : roles) {
     if (const auto placed = cluster.place.find(role); placed != cluster.place.end()) return placed->second;

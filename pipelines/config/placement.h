@@ -41,6 +41,10 @@ bool lists_devices(const ClusterConfig& cluster, const std::string& role);
 /// `role` and those that are colocated with it, in the order of `node_roles`.
 std::vector<std::string> process_group(const ClusterConfig& cluster, const std::string& role);
 
+/// Whether `role`'s process holds a generator and one of several ranks of a trainer. Such processes could wait for each
+/// other's transfers in a ring, so on GPUs their weights do not go over NCCL.
+bool receives_beside_collectives(const Config& config, const std::string& role);
+
 /// The pool of the first of `roles` that `cluster.place` names.
 std::optional<std::string> pool_of(const ClusterConfig& cluster, const std::vector<std::string>& roles);
 

@@ -44,7 +44,7 @@ SupervisorSettings supervisor_settings(const RunPlan& plan, LiveRun& live) {
       .nodes = plan_nodes(config),
       .config = render_config(workers_config(plan)),
       // A second batch's worth waits in the engine, to take the place of responses as they end.
-      .generator_capacity = 2 * std::max(config.generator.max_batch, config.rl.rollout.samples_per_prompt),
+      .generator_capacity = 2 * std::max(config.generator.max_batch.value, config.rl.rollout.samples_per_prompt),
       .reward_capacity = plan.reward ? 2 * static_cast<std::int64_t>(plan.reward->concurrency()) : 0,
       .live = &live};
   settings.workers[role::broadcaster] = {};

@@ -15,7 +15,7 @@ TrainingEngineSettings trainer_settings(const Config& config, const TrainerConfi
   return {.model = model,
           .placement = config.placement,
           .seed = config.rl.seed,
-          .micro_batch_tokens = trainer.micro_batch_tokens,
+          .micro_batch_tokens = trainer.micro_batch_tokens.value,
           .recompute_activations = trainer.recompute_activations,
           .ranks = std::move(ranks),
           .lora = config.lora,
@@ -30,10 +30,11 @@ InferenceEngineSettings generator_settings(const OpenModel& model, const Generat
           .text = model.text,
           .placement = placement,
           .kv_cache_bytes = generator.kv_cache_bytes(),
-          .max_batch = generator.max_batch,
+          .max_batch = generator.max_batch.value,
           .kv_on_update = generator.kv_on_update,
           .quantization = generator.quantization,
-          .options = generator.options};
+          .options = generator.options,
+          .prefill_tokens = generator.prefill_tokens.value};
 }
 
 class PlannedEngines final : public EngineMaker {

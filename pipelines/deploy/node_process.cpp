@@ -227,6 +227,7 @@ class WorkerFactory final : public EngineMaker {
   void open_links() {
     const ClusterConfig& cluster = config_.cluster;
     if (cluster.weight_transport == WeightTransport::zeromq) return;
+    if (config_.placement.device == DeviceKind::cuda && receives_beside_collectives(config_, worker_->role)) return;
     const std::chrono::duration<double> patience(cluster.transfer_patience_seconds());
     LinkSettings settings{.placement = config_.placement,
                           .device_identity = device_identity(config_.placement),

@@ -17,7 +17,8 @@ std::shared_ptr<const EpisodeRules> plan_episodes(const RunPlan& plan, Diagnosti
     diagnostics.refuse(config.place("environment.observations"), "environment.observations",
                        "the model has no chat template; give text");
   }
-  environment.concurrency = environment.concurrency.value_or(config.generator.max_batch * config.generator.workers);
+  environment.concurrency =
+      environment.concurrency.value_or(config.generator.max_batch.value * config.generator.workers);
   return std::make_shared<EpisodeRules>(EpisodeRules{.environment = std::move(environment),
                                                      .data = config.data,
                                                      .text = plan.policy.text,

@@ -36,6 +36,19 @@ std::vector<WorkerSlot> slots_here(const Config& config) {
   return slots;
 }
 
+/// Over the GPUs that the run's workers take.
+std::int64_t least_free_here(const Config& config) {
+  std::optional<std::int64_t> least;
+  for (const WorkerSlot& slot : slots_here(config)) {
+    for (const std::int64_t gpu : gpus_of(config, slot, gpu_count())) {
+      if (gpu >= gpu_count()) continue;
+      const std::int64_t free = free_memory_bytes({.device = DeviceKind::cuda, .index = gpu});
+      least = std::min(least.value_or(free), free);
+    }
+  }
+  return least.value_or(0);
+}
+
 void check_gpus_here(const Config& config, const std::vector<WorkerSlot>& slots, Diagnostics& diagnostics) {
   std::set<std::pair<std::string, std::int64_t>> taken;
   std::set<std::string> crowded;
@@ -108,7 +121,8 @@ Hardware expected_hardware(const Config& config) {
   if (given) {
     hardware.gpu_bytes = static_cast<std::int64_t>(*given * bytes_per_gib);
   } else if (gpu_count() > 0) {
-    hardware.gpu_bytes = device_memory_bytes(hardware.placement);
+    hardware.gpu_bytes =
+        keeps_to_this_host(config.cluster) ? least_free_here(config) : device_memory_bytes(hardware.placement);
   }
   return hardware;
 }
@@ -170,6 +184,11 @@ void check_gpu_slot(const Config& config, const WorkerSlot& slot) {
   }
 }
 
+void use_gpu_sizes(GeneratorConfig& generator) {
+  if (generator.max_batch.is_auto) generator.max_batch.value = 256;
+  if (generator.prefill_tokens.is_auto) generator.prefill_tokens.value = 8192;
+}
+
 void settle_hardware(Config& config, Diagnostics& diagnostics) {
   if (diagnostics.refused("run.device") || diagnostics.refused("run.dtype") || diagnostics.refused("cluster")) return;
   if (!config.device && asks_for_cpu_sampler(config)) {
@@ -191,6 +210,7 @@ void settle_hardware(Config& config, Diagnostics& diagnostics) {
     if (config.placement.device == DeviceKind::cuda) check_gpus_here(config, slots, diagnostics);
   }
   const Hardware hardware = expected_hardware(config);
+  if (hardware.on_gpu()) use_gpu_sizes(config.generator);
   if (config.kind != RunKind::sft) check_sampling(config, hardware, diagnostics);
   if (hardware.on_gpu() && joins_two_groups(config)) {
     diagnostics.refuse(config.place("cluster.colocate"), "cluster.colocate", two_groups_problem);

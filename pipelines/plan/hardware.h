@@ -13,7 +13,7 @@ namespace troupe {
 /// What the run's workers compute on, as far as the controller can tell.
 struct Hardware {
   Placement placement;
-  std::int64_t gpu_bytes = 0;  ///< Each GPU's memory; 0 if that is not known.
+  std::int64_t gpu_bytes = 0;  ///< Each GPU's free memory; 0 if that is not known.
 
   [[nodiscard]] bool on_gpu() const { return placement.device == DeviceKind::cuda; }
   /// The size of one number in the compute type.
@@ -43,6 +43,9 @@ WorkerDevices take_devices(const Config& config, const WorkerSlot& slot);
 
 /// The checks that need the node's own GPUs. Throws InputError if the slot's worker cannot run there.
 void check_gpu_slot(const Config& config, const WorkerSlot& slot);
+
+/// Gives the sizes that are `auto` what suits most GPUs, for when there is no estimate to fit them to.
+void use_gpu_sizes(GeneratorConfig& generator);
 
 /// Sets `config.placement` if this host computes, and checks the settings against the devices.
 void settle_hardware(Config& config, Diagnostics& diagnostics);

@@ -11,7 +11,7 @@ namespace troupe {
 namespace {
 
 constexpr std::int64_t program_bytes = std::int64_t{256} << 20;
-/// A process's CUDA context, with the workspaces of cuBLAS and NCCL.
+/// A process's CUDA context, with the workspaces of cuBLAS and of one NCCL communicator.
 constexpr std::int64_t context_bytes = std::int64_t{1} << 30;
 /// The rest is for what the allocator cannot reuse.
 constexpr double usable_share = 0.9;
@@ -25,6 +25,7 @@ class RunEstimator {
 
   RunEstimate estimate() {
     std::int64_t& kv_cache = roles_.at("generator").device.kv_cache;
+    const auto wanted = static_cast<double>(kv_cache);
     const std::int64_t given = config_.generator.kv_cache_bytes() / config_.generator.tensor_parallel;
     if (given > 0) kv_cache = run_.hardware.on_gpu() ? given : std::min(kv_cache, given);
     add_processes();
@@ -32,6 +33,7 @@ class RunEstimator {
       fit_kv_cache();
       add_processes();
     }
+    if (wanted > 0) run_.kv_cache_share = static_cast<double>(kv_cache) / wanted;
     return std::move(run_);
   }
 
@@ -129,7 +131,7 @@ bool can_estimate(const RunPlan& plan, const Diagnostics& diagnostics) {
 }
 
 Config workers_config(const RunPlan& plan) {
-  Config config = plan.config;
+  Config config = with_sizes_fixed(plan.config);
   config.policy.chooses_engine = config.critic.chooses_engine = false;
   if (!config.generator.kv_cache_gb && expected_hardware(config).gpu_bytes > 0 && can_estimate(plan, {})) {
     config.generator.kv_cache_gb = estimate_run(plan).kv_cache_gb;
@@ -143,6 +145,30 @@ void choose_engines(RunPlan& plan) {
     const bool has_choice = trainer.chooses_engine && worker_count(plan.config, role) > trainer.tensor_parallel;
     if (has_choice && overflows(plan, role)) trainer.engine = sharded_engine;
   }
+}
+
+void choose_sizes(RunPlan& plan) {
+  const Hardware hardware = expected_hardware(plan.config);
+  if (!hardware.on_gpu()) return;
+  const auto halve_until = [&](AutoSize& size, std::int64_t most, std::int64_t least, const auto& fits) {
+    if (!size.is_auto) return;
+    size.value = most;
+    while (size.value > least && hardware.gpu_bytes > 0 && !fits()) size.value /= 2;
+  };
+  const auto has_room = [&](const std::string& role) {
+    return std::ranges::none_of(estimate_run(plan).gpus, [&](const auto& gpu) {
+      return std::ranges::count(gpu.second.roles, role) > 0 &&
+             static_cast<double>(gpu.second.memory.peak()) > usable_share * static_cast<double>(hardware.gpu_bytes);
+    });
+  };
+  // Beyond 8,192 rows a product is no faster.
+  GeneratorConfig& generator = plan.config.generator;
+  halve_until(generator.prefill_tokens, 8192, 512, [&] { return has_room("generator"); });
+  halve_until(plan.config.policy.micro_batch_tokens, 8192, 1024, [&] { return has_room("policy"); });
+  halve_until(plan.config.critic.micro_batch_tokens, 8192, 1024, [&] { return has_room("critic"); });
+  // Responses are on average half done, and a server's have no known length. If pages run out, the last ones wait.
+  if (plan.config.kind != RunKind::rl || hardware.gpu_bytes == 0) return;
+  halve_until(generator.max_batch, 512, 64, [&] { return estimate_run(plan).kv_cache_share >= 0.5; });
 }
 
 }  // namespace troupe

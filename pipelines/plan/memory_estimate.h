@@ -29,6 +29,7 @@ struct RunEstimate {
   std::map<std::pair<std::string, std::int64_t>, GpuEstimate> gpus;  ///< By host and number.
   /// Replaces `generator.kv_cache_gb: auto`, if a generator shares a GPU whose size is known.
   std::optional<double> kv_cache_gb;
+  double kv_cache_share = 1;  ///< On GPUs: the KV cache, over what a full batch of the longest responses would fill.
 };
 
 /// On CPUs, the KV cache's automatic budget assumes hosts like this one.
@@ -43,6 +44,9 @@ Config workers_config(const RunPlan& plan);
 /// Resolves `engine: auto`: a trainer is sharded (FSDP) if one of its GPUs, or this host, could not hold the run
 /// otherwise.
 void choose_engines(RunPlan& plan);
+
+/// Resolves each AutoSize of a run on GPUs: the largest that the estimate lets into their free memory.
+void choose_sizes(RunPlan& plan);
 
 /// Refuses a run that a GPU, this machine's memory or this Slurm allocation cannot hold, and warns of one that may not
 /// fit.

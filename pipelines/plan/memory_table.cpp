@@ -58,12 +58,20 @@ std::string align(const std::vector<Cells>& rows, std::size_t text_columns) {
 std::string describe_layouts(const Config& config, const Hardware& hardware) {
   std::string text = fmt::format("computing on {} in {}\n", hardware.on_gpu() ? "GPUs" : "the CPU",
                                  hardware.placement.dtype == ComputeType::bf16 ? "bf16" : "fp32");
+  const auto describe = [&](const std::string& key, AutoSize size) {
+    if (size.is_auto && hardware.on_gpu()) text += fmt::format("{}: {} (auto)\n", key, size.value);
+  };
   for (const std::string role : trainer_roles) {
     if (worker_count(config, role) == 0) continue;
     const TrainerConfig& trainer = trainer_of(config, role);
     text += fmt::format("{}.engine: {}{}, on {} x {} workers (data parallel x tensor parallel)\n", role, trainer.engine,
                         trainer.chooses_engine ? " (auto)" : "", trainer.workers / trainer.tensor_parallel,
                         trainer.tensor_parallel);
+    describe(role + ".micro_batch_tokens", trainer.micro_batch_tokens);
+  }
+  if (worker_count(config, "generator") > 0) {
+    describe("generator.max_batch", config.generator.max_batch);
+    describe("generator.prefill_tokens", config.generator.prefill_tokens);
   }
   return text;
 }

@@ -20,6 +20,9 @@ constexpr std::int64_t cpu_chunk_logits = std::int64_t{1} << 25;
 constexpr std::int64_t gpu_chunk_logits = 4 * cpu_chunk_logits;
 /// ATen's softmax, entropy and their gradients each take a chunk's worth, where Troupe's kernels work in place.
 constexpr std::int64_t reference_logit_copies = 6;
+/// A generator's gathered keys and sorted logits, where it cannot use paged attention or the fused sampler.
+constexpr std::int64_t generator_scratch_bytes = std::int64_t{1} << 30;
+constexpr std::int64_t communicator_bytes = std::int64_t{256} << 20;
 constexpr std::size_t measured_prompts = 1000;
 /// FSDP holds two all-gathered layers: the one that computes, and the one that is prefetched.
 constexpr std::int64_t gathered_layers = 2;
@@ -56,7 +59,7 @@ class Estimator {
       : plan_(plan), config_(plan.config), rollout_(plan.config.rl.rollout), hardware_(hardware) {
     const std::int64_t context = plan.policy.summary.context_length;
     if (serves()) {
-      prompt_ = std::min(context, config_.policy.micro_batch_tokens) / 2;
+      prompt_ = std::min(context, config_.policy.micro_batch_tokens.value) / 2;
       response_ = prompt_;
     } else if (plan.sft.train) {
       prompt_ = static_cast<std::int64_t>(plan.data_summaries.at("data.train").longest);
@@ -118,9 +121,17 @@ class Estimator {
       device.reference = frozen;
     }
     const bool casts = !adapts() && hardware_.value_bytes() != fp32;
-    if (sharded || casts) device.weights += hardware_.value_bytes() * parameters.in_use / tp_size;
+    if (sharded || casts)
+      device.weights += hardware_.value_bytes() * (sharded ? parameters.in_use : parameters.all) / tp_size;
     if (sharded && !adapts()) device.gradients += fp32 * parameters.in_use / tp_size;
     device.activations = activations(layout.architecture, settings);
+    if (hardware_.on_gpu()) {
+      // Once the activations are gone, AdamW makes a scaled copy of each gradient in turn.
+      device.activations = std::max(device.activations, std::min(own, embedding() / pieces));
+      const std::int64_t subgroups = tp_size > 1 && settings.workers > tp_size ? 2 : 0;
+      const std::int64_t links = head == Head::policy && !one_process() ? worker_count(config_, "generator") : 0;
+      device.program = communicator_bytes * (subgroups + links);
+    }
 
     (settings.offload == Offload::none ? device : memory.host).moments = 2 * own;
     // Without FSDP, a checkpoint reads only the first tensor-parallel group. A host's total needs the mean over the
@@ -159,16 +170,46 @@ class Estimator {
 
     const std::int64_t group = std::max<std::int64_t>(prompt_ + rollout_.samples_per_prompt * response_, 1);
     const std::int64_t per_step = plan_.sft.train ? config_.sft.batch_size : rollout_.prompts_per_step;
-    const std::int64_t groups = std::clamp<std::int64_t>(settings.micro_batch_tokens / group, 1, per_step);
-    const std::int64_t tokens = std::max(std::min(settings.micro_batch_tokens, groups * group), prompt_ + response_);
+    const std::int64_t groups = std::clamp<std::int64_t>(settings.micro_batch_tokens.value / group, 1, per_step);
+    const std::int64_t tokens =
+        std::max(std::min(settings.micro_batch_tokens.value, groups * group), prompt_ + response_);
     const std::int64_t logits =
         std::min(hardware_.on_gpu() ? gpu_chunk_logits : cpu_chunk_logits, tokens * shape.vocabulary);
     std::int64_t attending = 0;
     for (const KvSpec& layer : shape.kv_specs()) {
       if (!form.cpu_kernels) attending = std::max(attending, attending_keys(layer.shape, tokens, per_step));
     }
+    attending += masked_scores(shape, tokens, settings.recompute_activations);
     return hardware_.value_bytes() * (tokens * kept + attending) / settings.tensor_parallel +
            fp32 * logits * (form.cpu_kernels ? 1 : reference_logit_copies);
+  }
+
+  /// A GPU keeps the whole matrix of scores in each layer that no fused operator can train.
+  [[nodiscard]] std::int64_t masked_scores(const Architecture& shape, std::int64_t tokens, bool recomputes) const {
+    const std::int64_t length = prompt_ + response_;
+    std::int64_t scores = 0;
+    for (const auto& [heads, window] : shape.kv_specs()) {
+      const bool fused = suits_flash_attention(hardware_.value_bytes(), heads.head_dim) ||
+                         (suits_fused_attention(heads.head_dim) && (window == 0 || window >= length));
+      const std::int64_t own = fused || !hardware_.on_gpu() ? 0 : heads.heads * tokens * length;
+      scores = recomputes ? std::max(scores, own) : scores + own;
+    }
+    return scores;
+  }
+
+  /// One layer's values for a prefill, and a batch's logits.
+  [[nodiscard]] std::int64_t generator_activations(std::int64_t rows) const {
+    const Architecture shape = read_architecture(plan_.policy.source);
+    const ComputeForm form{.value_bytes = hardware_.value_bytes()};
+    std::int64_t widest = 0;
+    for (const Layer& layer : shape.layers) {
+      widest = std::max(
+          {widest, layer.mixer.block->kept_activations(form), layer.feed_forward.block->kept_activations(form)});
+    }
+    const std::int64_t tokens = config_.generator.prefill_tokens.value + rows;
+    return generator_scratch_bytes +
+           hardware_.value_bytes() * (tokens * (widest / config_.generator.tensor_parallel + 4 * shape.hidden_size) +
+                                      rows * shape.vocabulary);
   }
 
   /// The gathered keys and values of the current layer, with their gradients, when responses are so short that prompts
@@ -202,7 +243,8 @@ class Estimator {
     const std::int64_t per_token = on_each_device(plan_.policy.summary.kv_bytes_per_token);
     const std::int64_t samples = rollout_.samples_per_prompt;
     const std::int64_t in_flight = rollout_.prompts_per_step * samples * (rollout_.max_staleness + 1);
-    const std::int64_t rows = serves() ? settings.max_batch : std::min(settings.max_batch, in_flight);
+    const std::int64_t rows = serves() ? settings.max_batch.value : std::min(settings.max_batch.value, in_flight);
+    if (hardware_.on_gpu() && worker_count(config_, "generator") > 0) device.activations = generator_activations(rows);
     memory.least_kv_cache = least_kv_cache(per_token);
     // On a CPU, pages are touched only when they are used.
     device.kv_cache = hardware_.on_gpu() ? rows * memory.least_kv_cache

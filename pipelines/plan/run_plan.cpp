@@ -61,7 +61,8 @@ class Planner {
     if (!plan_.policy.text) return;
     if (trains) check_lora_keys(config_, plan_.policy.source, Head::policy, diagnostics_);
     if (trains && config_.has_critic()) attempt("critic.path", [&] { open_critic(); });
-    if (!refused_row_settings()) {
+    const bool reads_rows = !refused_row_settings();
+    if (reads_rows) {
       do_without_missing_template();
       if (is_sft) {
         plan_examples(plan_, purpose, diagnostics_);
@@ -69,11 +70,11 @@ class Planner {
         learn_needed_columns();
         if (trains) plan_.data.train = load("data.train", config_.train_data);
         load_evaluation();
-        plan_.data.episodes = plan_episodes(plan_, diagnostics_);
       }
     }
     check_budgets(plan_, purpose, diagnostics_);
     check_layouts(purpose);
+    if (reads_rows && !is_sft) plan_.data.episodes = plan_episodes(plan_, diagnostics_);
   }
 
  private:
@@ -116,6 +117,7 @@ class Planner {
     if (plan_.critic) check_split("critic", *plan_.critic, config_.critic.tensor_parallel);
     if (!can_estimate(plan_, diagnostics_)) return;
     choose_engines(plan_);
+    choose_sizes(plan_);
     check_placement(plan_, diagnostics_);
   }
 

@@ -51,9 +51,9 @@ bool may_be_edited(const std::string& key, const fs::path& folder, const Config&
 
 /// Format 1 kept no overrides. A key that had another value, and has not been edited, must have been one.
 std::vector<Entry> infer_overrides(const fs::path& folder, const Config& config, const Config& earlier) {
-  const std::vector<RenderedSetting> now = rendered_settings(render_config(config));
+  const std::vector<RenderedSetting> now = rendered_settings(render_config(with_sizes_fixed(config)));
   std::vector<std::string> keys;
-  for (const RenderedSetting& then : rendered_settings(render_config(earlier))) {
+  for (const RenderedSetting& then : rendered_settings(render_config(with_sizes_fixed(earlier)))) {
     const bool differs = std::ranges::find(now, then.key, &RenderedSetting::key)->value != then.value;
     // A command's folder follows from where the command is given.
     const std::string given =

@@ -44,7 +44,7 @@ std::string served_name(const RunPlan& plan) {
 
 ServerRun::ServerRun(const RunPlan& plan, const std::vector<std::string>& warnings)
     : plan_(plan),
-      folder_(plan.config.run_dir, render_config(plan.config), check_earlier_run),
+      folder_(plan.config.run_dir, render_config(with_sizes_fixed(plan.config)), check_earlier_run),
       log_(folder_.log(), warnings),
       network_(controller_network(plan.config.cluster)),
       keys_(folder_.keys(), network_.keys),

@@ -4,7 +4,7 @@ dependencies:
   - libtorch=2.10.0=cuda130_mkl*
   - cuda-version=13.0
   - nccl=2.29
-  # LibTorch's CUDA headers include those of these. Nothing is compiled with nvcc.
+  # LibTorch's CUDA headers include those of these. The kernels are compiled with nvcc.yml.
   - cuda-cudart-dev
   - cuda-crt-dev_linux-64
   - libcublas-dev

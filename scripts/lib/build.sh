@@ -4,24 +4,29 @@ source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
 build_folder=$root/build
 
-# The CUDA in scripts/environments/cuda.yml needs this driver or a later one.
+# The CUDA in scripts/environments/cuda.yml needs this driver and this compute capability, or later ones.
 oldest_driver=580
+oldest_capability=75
 
 # The environment to build in: cuda on a host with an NVIDIA GPU, else build. TROUPE_LIBTORCH overrides that.
 choose_toolchain() {
-  local driver
+  local gpus
   case ${TROUPE_LIBTORCH:-auto} in
     cpu) echo build ;;
     cuda) echo cuda ;;
     auto)
-      driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null </dev/null) || driver=
-      if [[ ! $driver =~ ^([0-9]+)\. ]]; then
+      gpus=$(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null </dev/null |
+        sort --key 2 --version-sort --reverse) || gpus=
+      if [[ ! $gpus =~ ^([0-9]+)\.[0-9.]*,\ ([0-9]+)\.([0-9]) ]]; then
         echo build
-      elif ((BASH_REMATCH[1] >= oldest_driver)); then
-        echo cuda
-      else
+      elif ((BASH_REMATCH[1] < oldest_driver)); then
         say "building for the CPU, as NVIDIA's driver is older than $oldest_driver; docs/gpu.md has other ways"
         echo build
+      elif ((10 * BASH_REMATCH[2] + BASH_REMATCH[3] < oldest_capability)); then
+        say "building for the CPU, as CUDA 13 takes no GPU before Turing; docs/gpu.md has other ways"
+        echo build
+      else
+        echo cuda
       fi
       ;;
     *) die "TROUPE_LIBTORCH is cpu, cuda or auto, not $TROUPE_LIBTORCH" ;;
@@ -42,6 +47,9 @@ cmake_options=(
   -DCMAKE_LINKER_TYPE=MOLD
   -DTROUPE_WERROR=ON
 )
+if [[ $toolchain == cuda ]]; then
+  cmake_options+=(-DTROUPE_NVCC="$deps/nvcc/bin/nvcc" -DTROUPE_FLASHINFER="$deps/nvcc/flashinfer/data")
+fi
 
 build_stamp() {
   printf '%s\n' "${cmake_options[@]}"
@@ -76,5 +84,6 @@ run_ninja() {
 # build TARGET...: installs, configures and compiles what is missing. Silent when there is nothing to do.
 build() {
   ensure_environment "$toolchain"
+  if [[ $toolchain == cuda ]]; then ensure_environment nvcc; fi
   locked compile run_ninja "$@"
 }

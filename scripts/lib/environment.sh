@@ -4,6 +4,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 source "$root/scripts/lib/debian.sh"
 
 micromamba_release=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64
+flashinfer_release=flashinfer-python==0.7.8.post1
 
 environment_file() {
   if [[ $1 == build ]]; then echo "$root/environment.yml"; else echo "$root/scripts/environments/$1.yml"; fi
@@ -18,6 +19,7 @@ is_toolchain() {
 environment_stamp() {
   echo "$deps/$1"
   cat "$(environment_file "$1")"
+  if [[ $1 == nvcc ]]; then echo "$flashinfer_release"; fi
 }
 
 environment_is_current() {
@@ -31,6 +33,16 @@ download_micromamba() {
     die "could not download $micromamba_release with curl. Put micromamba, mamba or conda on PATH and try again."
   chmod +x "$deps/micromamba.part"
   mv "$deps/micromamba.part" "$deps/micromamba"
+}
+
+# install_flashinfer PREFIX: takes only the headers and their licences from the wheel, into PREFIX/flashinfer/data.
+install_flashinfer() {
+  "$1/bin/python" -m pip download --quiet --no-deps --dest "$1/wheel" "$flashinfer_release" ||
+    die "pip could not download $flashinfer_release. Check the network, then try again."
+  "$1/bin/python" -m zipfile --extract "$1"/wheel/*.whl "$1/wheel"
+  mkdir -p "$1/flashinfer/data"
+  mv "$1"/wheel/flashinfer/data/{include,cccl} "$1"/wheel/*.dist-info/licenses "$1/flashinfer/data"
+  rm -r "$1/wheel"
 }
 
 install_environment() {
@@ -54,6 +66,7 @@ install_environment() {
   "$installer" env create --yes --quiet --prefix "$prefix" --file "$file" ||
     die "$installer could not install $file. Check the network and the free disk space, then try again."
   if is_toolchain "$name"; then install_debian_parts "$prefix"; fi
+  if [[ $name == nvcc ]]; then install_flashinfer "$prefix"; fi
   environment_stamp "$name" >"$prefix/.installed"
 }
 

@@ -1,4 +1,4 @@
-# Packs what a build needs beside LibTorch, Arrow and a compiler, from .deps/build.
+# Packs what a build needs beside LibTorch, Arrow and a compiler, from .deps/build and .deps/nvcc.
 
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
@@ -32,13 +32,13 @@ loaded_libraries() {
 pack_dependencies() (
   local files
   ensure_environment build
-  ensure_environment cuda-headers
+  ensure_environment nvcc
   mkdir -p "$(dirname "$1")"
   cd "$deps/build" || exit
   files=$(package_files)
   { echo "$files" && boost_files && loaded_libraries <<<"$files"; } | sort -u >"$1.list"
   tar --create --gzip --file "$1.part" --files-from "$1.list" \
-    --directory "$deps/cuda-headers/targets" x86_64-linux/include/{crt,nv}
+    --directory "$deps/nvcc/targets" x86_64-linux/include/{crt,nv} --directory "$deps/nvcc" flashinfer
   rm "$1.list"
   mv "$1.part" "$1"
 )

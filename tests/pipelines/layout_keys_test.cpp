@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "pipelines/config/placement.h"
 #include "pipelines/config/render.h"
 #include "pipelines/plan/memory_estimate.h"
 #include "tests/pipelines/config_fixture.h"
@@ -80,6 +81,39 @@ struct LargeModel : ConfigFixture {
 
   [[nodiscard]] std::string said() const { return joined(diagnostics.mistakes()) + joined(diagnostics.warnings()); }
 };
+
+TEST_CASE_METHOD(LargeModel, "sizes that are auto are the largest that fit the GPU, and stay a CPU's on a CPU") {
+  const auto chosen = [&](const std::string& more) {
+    return plan({"model.lora.rank=8", "rollout={prompts_per_step: 128, max_new_tokens: 256}", more}).config;
+  };
+  const Config large = chosen("cluster.device_memory_gb=180");
+  CHECK(large.policy.micro_batch_tokens.value == 8192);
+  CHECK(large.generator.max_batch.value == 512);
+  CHECK(large.generator.prefill_tokens.value == 8192);
+  const Config small = chosen("cluster.device_memory_gb=48");
+  CHECK(small.policy.micro_batch_tokens.value < 8192);
+  CHECK(small.generator.max_batch.value < 512);
+  CHECK(said().find("may take") == std::string::npos);
+  CHECK(chosen("generator.kv_cache_gb=10").generator.max_batch.value == 128);
+  CHECK(chosen("policy.micro_batch_tokens=300").policy.micro_batch_tokens.value == 300);
+  const Config on_cpu = chosen("run.device=cpu");
+  CHECK(on_cpu.policy.micro_batch_tokens.value == 2048);
+  CHECK(on_cpu.generator.max_batch.value == 64);
+  CHECK(on_cpu.generator.prefill_tokens.value == 512);
+
+  const RunPlan planned = plan({"model.lora.rank=8"});
+  CHECK_THAT(describe_placement(planned), ContainsSubstring("policy.micro_batch_tokens: 8192 (auto)"));
+  CHECK_THAT(render_config(workers_config(planned)), ContainsSubstring("micro_batch_tokens: 8192"));
+}
+
+TEST_CASE_METHOD(LargeModel, "a process that both receives weights and joins collectives is known") {
+  const auto joins = [&](const Texts& overrides) {
+    return receives_beside_collectives(plan(overrides).config, "generator");
+  };
+  CHECK(joins({"policy.workers=2", "generator.workers=2", "cluster.colocate=[[policy, generator]]"}));
+  CHECK_FALSE(joins({"policy.workers=2", "generator.workers=2"}));
+  CHECK_FALSE(joins({"cluster.colocate=[[policy, generator]]"}));
+}
 
 TEST_CASE_METHOD(LargeModel, "the estimate knows sharding, tensor parallelism, bf16, recomputation and offloading") {
   const MemoryEstimate whole = first_gpu({"run.dtype=fp32"});

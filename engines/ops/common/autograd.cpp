@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engines/support/interrupt.h"
+
 namespace troupe {
 namespace {
 
@@ -16,6 +18,7 @@ struct Recording : torch::CustomClassHolder {
   Tensors outputs;
   Backward backward;
   std::size_t inputs = 0;
+  std::stop_token interrupt = interrupt_token();  ///< On a GPU the backward pass runs on autograd's thread.
 };
 
 struct KernelFunction : torch::autograd::Function<KernelFunction> {
@@ -28,6 +31,8 @@ struct KernelFunction : torch::autograd::Function<KernelFunction> {
 
   static Tensors backward(AutogradContext* context, Tensors gradients) {
     auto& recording = static_cast<Recording&>(*context->saved_data.at("recording").toCapsule());
+    const InterruptScope interruptible(recording.interrupt);
+    throw_if_interrupted();
     for (at::Tensor& gradient : gradients) {
       if (gradient.defined()) gradient = gradient.contiguous();
     }

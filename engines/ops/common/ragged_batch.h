@@ -27,6 +27,9 @@ class RaggedBatch {
   /// Call it after the last `add`.
   void send_to(at::Device device);
 
+  /// Some of the sequences, with offsets that count from the first of them. It uploads nothing.
+  [[nodiscard]] RaggedBatch slice(Index first, Index count) const;
+
   [[nodiscard]] Index size() const { return std::ssize(queries_.starts) - 1; }
   [[nodiscard]] const Bounds& queries() const { return queries_; }
   [[nodiscard]] const Bounds& keys() const { return keys_; }
@@ -44,7 +47,17 @@ struct SplitHeads {
   std::optional<double> softmax_scale;  ///< As in HeadShape.
 };
 
+/// As SplitHeads, with the keys and values side by side: [rows, 2, kv_heads, head_dim].
+struct RotatedHeads {
+  at::Tensor queries;
+  at::Tensor kv;
+};
+
 /// Differentiable causal attention within each sequence. `window` is KvSpec's. Gives [queries, heads, head_dim].
 using RaggedAttention = at::Tensor (*)(const SplitHeads& heads, const RaggedBatch& batch, Index window);
+
+/// Calls `attend` for at most `most` sequences at a time.
+at::Tensor attend_in_slices(RaggedAttention attend, Index most, const SplitHeads& heads, const RaggedBatch& batch,
+                            Index window);
 
 }  // namespace troupe

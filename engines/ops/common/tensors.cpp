@@ -1,6 +1,8 @@
 #include "engines/ops/common/tensors.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 
@@ -32,6 +34,17 @@ at::Tensor to_tensor(std::span<const float> values, at::Device device) {
 
 at::Tensor to_tensor(std::span<const double> values, at::Device device) {
   return copy_to(values, device);
+}
+
+c10::Stream current_stream(at::Device device) {
+  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+}
+
+void finish_queued_work(at::Device device) {
+  if (!device.is_cuda()) return;
+  c10::Event done(device.type());
+  done.record(current_stream(device));
+  done.synchronize();
 }
 
 at::TensorOptions tensor_options(Placement placement) {

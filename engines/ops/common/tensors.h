@@ -14,6 +14,12 @@ inline float* floats(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
 }
 
+/// This thread's stream for the device. A CPU has one that does nothing.
+c10::Stream current_stream(at::Device device);
+
+/// Waits until the device has done all that is on this thread's stream.
+void finish_queued_work(at::Device device);
+
 /// A 1-D copy of `values` on `device`. It does not wait for a GPU.
 at::Tensor to_tensor(std::span<const std::int64_t> values, at::Device device);
 at::Tensor to_tensor(std::span<const std::int32_t> values, at::Device device);

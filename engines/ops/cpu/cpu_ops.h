@@ -47,6 +47,8 @@ class PagedCache {
   at::Tensor attend(Index layer, const AttentionInput& input);
   void release() { pages_.clear(); }
 
+  [[nodiscard]] const CpuKernels& kernels() const { return *kernels_; }
+
  private:
   const CpuKernels* kernels_;
   std::vector<Index> layer_starts_{0};  ///< Within a page, in floats, and then the page's size.

@@ -37,9 +37,7 @@ at::Tensor efficient_attention(const SplitHeads& heads, const RaggedBatch& batch
   return out.squeeze(0);
 }
 
-}  // namespace
-
-at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window) {
+at::Tensor fused_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window) {
   if (window >= batch.keys().longest) window = 0;
   const Index head_dim = heads.queries.size(2);
   if (suits_flash_attention(heads.queries.element_size(), head_dim)) return flash_attention(heads, batch, window);
@@ -49,6 +47,13 @@ at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, I
     return efficient_attention(heads, batch, window, for_backward);
   }
   return reference::ragged_attention(heads, batch, window);
+}
+
+}  // namespace
+
+at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window) {
+  constexpr Index grid_limit = 65'535;  // The operators give each sequence a place on one axis of their grid.
+  return attend_in_slices(fused_attention, grid_limit, heads, batch, window);
 }
 
 }  // namespace troupe::cuda

@@ -59,12 +59,14 @@ at::Tensor gather_rows(const at::Tensor& source, const at::Tensor& rows) {
 
 }  // namespace
 
-SplitHeads split_heads(const AttentionInput& input) {
+RotatedHeads rotate_heads(const AttentionInput& input) {
   const HeadShape& shape = input.shape;
+  const std::optional<HeadNorm>& norm = input.norm;
+  const at::Tensor qkv = norm ? normalize_heads(input.qkv, shape, *norm->queries, *norm->keys, norm->kind) : input.qkv;
   const auto parts =
-      input.qkv.unflatten(1, {-1, shape.head_dim}).split_with_sizes({shape.heads + shape.kv_heads, shape.kv_heads}, 1);
+      qkv.unflatten(1, {-1, shape.head_dim}).split_with_sizes({shape.heads + shape.kv_heads, shape.kv_heads}, 1);
   const auto rotated = apply_rope(parts[0], input).split_with_sizes({shape.heads, shape.kv_heads}, 1);
-  return {.queries = rotated[0], .keys = rotated[1], .values = parts[1], .softmax_scale = shape.softmax_scale};
+  return {.queries = rotated[0], .kv = at::stack({rotated[1], parts[1]}, 1)};
 }
 
 at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window) {
@@ -91,16 +93,15 @@ GatherPlan::GatherPlan(const std::vector<Segment>& segments, at::Device device, 
   key_rows = to_tensor(rows, device);
 }
 
-at::Tensor packed_attention(const AttentionInput& input, const std::shared_ptr<const GatherPlan>& plan) {
+at::Tensor packed_attention(const AttentionInput& input, const RotatedHeads& all,
+                            const std::shared_ptr<const GatherPlan>& plan) {
   const auto attend = [plan, window = input.window, scale = input.shape.softmax_scale](const Tensors& heads) {
     const Tensors seen = gather_rows(heads[1], plan->key_rows).unbind(1);
     return Tensors{plan->attend({.queries = heads[0], .keys = seen[0], .values = seen[1], .softmax_scale = scale},
                                 plan->batch, window)
                        .flatten(1)};
   };
-  const SplitHeads all = split_heads(input);
-  const Tensors heads{all.queries.narrow(0, plan->first_row, plan->batch.queries().total()),
-                      at::stack({all.keys, all.values}, 1)};
+  const Tensors heads{all.queries.narrow(0, plan->first_row, plan->batch.queries().total()), all.kv};
   // With many short responses to a long prompt, every layer's copies together would outweigh all other activations.
   const bool keeps_copies = plan->batch.keys().total() <= kept_copies_per_row * input.qkv.size(0);
   return (keeps_copies ? attend(heads) : recomputed(heads, attend)).front();

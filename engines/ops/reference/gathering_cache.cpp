@@ -2,7 +2,6 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/stack.h>
 
 #include <algorithm>
 #include <utility>
@@ -63,7 +62,9 @@ std::vector<GatheringCache::Gather> GatheringCache::plan(const KvSpec& layer,
   for (auto segment = segments.begin(); segment != segments.end();) {
     Gather& gather = gathers.emplace_back(Gather{.first_row = segment->first_row});
     slots.clear();
-    for (; segment != segments.end(); ++segment) {
+    // Flash attention groups query heads and splits keys only in a call whose sequences all have one query.
+    for (const bool decodes = segment->rows == 1; segment != segments.end() && (segment->rows == 1) == decodes;
+         ++segment) {
       const Index context = segment->prefix.tokens + segment->own.tokens;
       const Index unseen = layer.first_visible(context - segment->rows);
       if (!slots.empty() && std::ssize(slots) + context - unseen > gather_tokens_) break;
@@ -78,17 +79,17 @@ std::vector<GatheringCache::Gather> GatheringCache::plan(const KvSpec& layer,
 }
 
 at::Tensor GatheringCache::attend(Index layer, const AttentionInput& input) {
-  const SplitHeads fresh = split_heads(input);
+  const RotatedHeads fresh = rotate_heads(input);
   at::Tensor& cache = layers_[layer];
   if (!cache.defined()) cache = at::empty({slots_, 2, input.shape.kv_heads, input.shape.head_dim}, options_);
-  cache.index_copy_(0, written_slots_, at::stack({fresh.keys, fresh.values}, 1));
+  cache.index_copy_(0, written_slots_, fresh.kv);
   std::vector<at::Tensor> outputs;
   for (const Gather& gather : gathers_.at(input.window)) {
     const at::Tensor seen = cache.index_select(0, gather.slots);
     const SplitHeads heads{.queries = fresh.queries.narrow(0, gather.first_row, gather.batch.queries().total()),
                            .keys = seen.select(1, 0),
                            .values = seen.select(1, 1),
-                           .softmax_scale = fresh.softmax_scale};
+                           .softmax_scale = input.shape.softmax_scale};
     outputs.push_back(kernel_(heads, gather.batch, input.window).flatten(1));
   }
   return outputs.size() == 1 ? outputs.front() : at::cat(outputs);

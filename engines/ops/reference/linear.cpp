@@ -10,23 +10,27 @@ namespace troupe::reference {
 namespace {
 
 /// Computes in the input's type. Autograd would keep each cast of the weight, and sum a bf16 weight's gradient in bf16.
-at::Tensor product(const at::Tensor& input, const LinearWeights& layer, Remake remake = nullptr) {
+at::Tensor product(const at::Tensor& input, const LinearWeights& layer, AddProduct add_product,
+                   Remake remake = nullptr) {
   const at::ScalarType type = input.scalar_type();
   if (type == at::kFloat && layer.weight.scalar_type() == type) return at::linear(input, layer.weight, layer.bias);
-  const auto cast = [type](const at::Tensor& tensor) { return tensor.defined() ? tensor.detach().to(type) : tensor; };
-  at::Tensor out = at::linear(input.detach(), cast(layer.weight), cast(layer.bias));
+  at::Tensor out = at::linear(input.detach(), layer.weight_in(type), layer.bias_in(type));
   if (!needs_backward({input, layer.weight, layer.bias})) return out;
-  const auto backward = [layer, cast, input_trains = input.requires_grad(),
+  const auto backward = [layer, add_product, type, input_trains = input.requires_grad(),
                          again = input_for_backward(input, {layer.weight}, std::move(remake))](const Tensors& d) {
-    if (again) gradient_of(layer.weight).add_(d[0].t().mm(again()));
+    if (again) add_product(gradient_of(layer.weight), d[0], again());
     if (layer.bias.defined() && layer.bias.requires_grad())
       gradient_of(layer.bias).add_(d[0].sum(0, false, at::kFloat));
-    return Tensors{input_trains ? d[0].mm(cast(layer.weight)) : at::Tensor()};
+    return Tensors{input_trains ? d[0].mm(layer.weight_in(type)) : at::Tensor()};
   };
   return with_backward({input, layer.weight, layer.bias}, {out}, backward)[0];
 }
 
 }  // namespace
+
+void add_rounded_product(const at::Tensor& sum, const at::Tensor& left, const at::Tensor& right) {
+  sum.add_(left.t().mm(right));
+}
 
 at::Tensor embed(const at::Tensor& ids, const at::Tensor& table, at::ScalarType type) {
   if (type == at::kFloat) return at::embedding(table, ids);
@@ -40,14 +44,16 @@ at::Tensor embed(const at::Tensor& ids, const at::Tensor& table, at::ScalarType 
   })[0];
 }
 
-at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, const Remake& remake_input) {
-  at::Tensor out = product(input, layer, remake_input);
+at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, const Remake& remake_input,
+                  AddProduct add_product) {
+  at::Tensor out = product(input, layer, add_product, remake_input);
   if (!layer.low_rank) return out;
   const LowRank& update = *layer.low_rank;
-  const Tensors narrow = product(input, update.down, remake_input).mul(update.scale).split(update.rank(), 1);
+  const Tensors narrow =
+      product(input, update.down, add_product, remake_input).mul(update.scale).split(update.rank(), 1);
   for (std::size_t index = 0; index < narrow.size(); ++index) {
     const LowRank::Part& part = update.parts[index];
-    out.narrow(1, part.first_row, part.up.rows()).add_(product(narrow[index], part.up));
+    out.narrow(1, part.first_row, part.up.rows()).add_(product(narrow[index], part.up, add_product));
   }
   return out;
 }

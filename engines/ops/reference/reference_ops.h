@@ -11,7 +11,11 @@
 /// Every operation in ATen, which runs on any device and in any type. The headers of engines/ops say what each does.
 namespace troupe::reference {
 
-at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, const Remake& remake_input);
+/// An AddProduct that rounds the product to its operands' type first.
+void add_rounded_product(const at::Tensor& sum, const at::Tensor& left, const at::Tensor& right);
+
+at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, const Remake& remake_input,
+                  AddProduct add_product = add_rounded_product);
 at::Tensor embed(const at::Tensor& ids, const at::Tensor& table, at::ScalarType type);
 
 at::Tensor normalize(const at::Tensor& input, const LinearWeights& layer, NormKind kind);
@@ -20,8 +24,8 @@ at::Tensor normalize_heads(const at::Tensor& qkv, HeadShape shape, const LinearW
 Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const LinearWeights& layer, NormKind kind);
 at::Tensor activate(const at::Tensor& input, Activation kind);
 
-/// Applies RoPE, too.
-SplitHeads split_heads(const AttentionInput& input);
+/// Applies QK-norm and RoPE.
+RotatedHeads rotate_heads(const AttentionInput& input);
 
 /// A RaggedAttention, with one masked call for each sequence.
 at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, Index window);
@@ -38,7 +42,8 @@ struct GatherPlan {
 
 /// If the gathered keys number more than `kept_copies_per_row` times the input's rows, they are not kept, and the
 /// backward pass recomputes the attention.
-at::Tensor packed_attention(const AttentionInput& input, const std::shared_ptr<const GatherPlan>& plan);
+at::Tensor packed_attention(const AttentionInput& input, const RotatedHeads& all,
+                            const std::shared_ptr<const GatherPlan>& plan);
 
 /// Samples on the logits' device, and then reads all the results at once, so that it synchronises with a GPU only once.
 std::vector<DrawnToken> draw_tokens(const at::Tensor& logits, std::span<const TokenDraw> draws);

@@ -4,7 +4,6 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <map>
 
@@ -17,7 +16,6 @@ namespace troupe::reference {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr Index word_bits = 32;
 
 /// Logits in one batch, each of which takes about 32 bytes while it is drawn from.
 constexpr Index batch_logits = Index{1} << 24;
@@ -34,9 +32,7 @@ at::Tensor locate_each(const at::Tensor& running, const at::Tensor& targets) {
   return at::searchsorted(running, targets, /*out_int32=*/false, /*right=*/true);
 }
 
-/// Draws that share a method. Each result is a row of int32: the token, the bits of its log-probability, and after
-/// truncation a bit for each id, set if it was kept. A bitmask has a fixed size, whereas a list's length would make the
-/// host wait for the GPU.
+/// Draws that share a method. Each result is a row of int32, for read_drawn.
 class Batch {
  public:
   Batch(const at::Tensor& logits, std::span<const TokenDraw> draws, std::span<const std::size_t> members)
@@ -50,14 +46,9 @@ class Batch {
 
   /// Takes this batch's results from the front of `words`.
   void read(std::span<const std::int32_t>& words, std::vector<DrawnToken>& drawn) const {
-    const Index kept_words = method() == Method::truncated ? ceil_div(vocabulary_, word_bits) : 0;
+    const Index kept_words = method() == Method::truncated ? ceil_div(vocabulary_, kept_word_bits) : 0;
     for (const std::size_t member : members_) {
-      drawn[member] = {.token = words[0], .logprob = std::bit_cast<float>(words[1])};
-      for (Index word = 0; word < kept_words; ++word) {
-        for (auto bits = static_cast<std::uint32_t>(words[2 + word]); bits != 0; bits &= bits - 1) {
-          drawn[member].kept.push_back(static_cast<Token>(word * word_bits + std::countr_zero(bits)));
-        }
-      }
+      drawn[member] = read_drawn(words.first(2 + kept_words));
       words = words.subspan(2 + kept_words);
     }
   }
@@ -118,9 +109,9 @@ class Batch {
   }
 
   [[nodiscard]] at::Tensor as_bits(const at::Tensor& ids, const at::Tensor& kept) const {
-    const at::Tensor bits = kept.to(at::kInt).bitwise_left_shift(ids.remainder(word_bits).to(at::kInt));
-    return at::zeros({ids.size(0), ceil_div(vocabulary_, word_bits)}, bits.options())
-        .scatter_add_(1, ids.div(word_bits, "trunc"), bits);
+    const at::Tensor bits = kept.to(at::kInt).bitwise_left_shift(ids.remainder(kept_word_bits).to(at::kInt));
+    return at::zeros({ids.size(0), ceil_div(vocabulary_, kept_word_bits)}, bits.options())
+        .scatter_add_(1, ids.div(kept_word_bits, "trunc"), bits);
   }
 
   at::Tensor logits_;

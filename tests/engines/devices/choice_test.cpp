@@ -20,6 +20,11 @@ TEST_CASE("A host with GPUs uses them, in bf16 where they have it") {
   CHECK_THROWS_WITH(choose_placement(host, {}, {}, 2), ContainsSubstring("no GPU 2: this process sees 2"));
 }
 
+TEST_CASE("A GPU that the build's CUDA has dropped is refused by name") {
+  const GpuSurvey host{.usable = {{.name = "V100", .too_old = true}}, .host_has_gpu = true};
+  CHECK_THROWS_WITH(choose_placement(host, {}, {}, 0), ContainsSubstring("V100, is too old"));
+}
+
 TEST_CASE("A GPU that cannot be used never falls back to the CPU silently") {
   GpuSurvey host{.obstacle = "its driver is too old"};
   CHECK(choose_placement(host, {}, {}, 0).device == DeviceKind::cpu);

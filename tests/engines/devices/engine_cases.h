@@ -10,7 +10,11 @@ namespace troupe::testing {
 /// A model whose head size suits the fused attention operators.
 inline ModelSource fusable_model(const std::string& family) {
   if (family == "gpt2") return small_model(family, R"("n_embd": 48, "initializer_range": 0.1)");
-  return small_model(family, std::string(R"("head_dim": 16, "initializer_range": 0.1)") +
+  if (family == "gemma3_text") {
+    return small_model(family,
+                       R"("head_dim": 64, "initializer_range": 0.1, "sliding_window": 7, "sliding_window_pattern": 2)");
+  }
+  return small_model(family, std::string(R"("head_dim": 64, "initializer_range": 0.1)") +
                                  (family == "mistral" ? R"(, "sliding_window": 7)" : ""));
 }
 

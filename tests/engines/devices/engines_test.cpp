@@ -1,12 +1,12 @@
 #include "tests/engines/devices/engine_cases.h"
 #include "tests/engines/devices/tested_devices.h"
-#include "tests/helpers/use_kernels.h"
 
 namespace troupe {
 namespace {
 
 using testing::OnCpu;
 using testing::OnCuda;
+using testing::OnHost;
 
 /// The L2 error relative to the expected tensors.
 double distance(const NamedTensors& actual, const NamedTensors& expected) {
@@ -22,9 +22,9 @@ double distance(const NamedTensors& actual, const NamedTensors& expected) {
   return error / size;
 }
 
-TEMPLATE_TEST_CASE("A trainer's gradient and step match the CPU's", "", OnCpu, OnCuda) {
+TEMPLATE_TEST_CASE("A trainer's gradient and step match the CPU's", "", OnCpu, OnHost, OnCuda) {
   const Placement placement = testing::placement_or_skip<TestType>(GENERATE(ComputeType::fp32, ComputeType::bf16));
-  const std::string family = GENERATE("qwen3", "mistral", "gpt2");
+  const std::string family = GENERATE("qwen3", "mistral", "gpt2", "gemma3_text");
   const Offload offload = GENERATE(Offload::none, Offload::all);
   CAPTURE(placement.dtype, family, offload);
   // Clipping would turn a rounding error into a whole token's gradient.
@@ -39,7 +39,7 @@ TEMPLATE_TEST_CASE("A trainer's gradient and step match the CPU's", "", OnCpu, O
 
   TrainingEngineSettings settings{.model = testing::fusable_model(family), .micro_batch_tokens = 40};
   const auto expected = train(settings);
-  const testing::UseKernels plain("plain");
+  const testing::UseForm<TestType> form;
   settings.placement = placement;
   settings.offload = offload;
   settings.recompute_activations = offload == Offload::all;
@@ -49,16 +49,16 @@ TEMPLATE_TEST_CASE("A trainer's gradient and step match the CPU's", "", OnCpu, O
   CHECK(distance(*actual.second, *expected.second) < tolerance / 10);
 }
 
-TEMPLATE_TEST_CASE("A generator's log-probabilities match those of the CPU's trainer", "", OnCpu, OnCuda) {
+TEMPLATE_TEST_CASE("A generator's log-probabilities match those of the CPU's trainer", "", OnCpu, OnHost, OnCuda) {
   const Placement placement = testing::placement_or_skip<TestType>(GENERATE(ComputeType::fp32, ComputeType::bf16));
-  const std::string family = GENERATE("qwen3", "mistral", "gpt2");
+  const std::string family = GENERATE("qwen3", "mistral", "gpt2", "gemma3_text");
   const SamplingSettings sampling = GENERATE(SamplingSettings{}, SamplingSettings{.temperature = 1.5, .top_p = 0.8});
   CAPTURE(placement.dtype, family, sampling.top_p);
   const ModelSource model = testing::fusable_model(family);
   const std::vector<Token> prompt = testing::random_tokens(530, 1);
   std::vector<SampledGroup> groups;
   {
-    const testing::UseKernels plain("plain");
+    const testing::UseForm<TestType> form;
     const auto generator = testing::busy_generator(model, placement, prompt, sampling);
     while (groups.empty()) groups = generator->step().finished;
   }
@@ -69,6 +69,69 @@ TEMPLATE_TEST_CASE("A generator's log-probabilities match those of the CPU's tra
                          trainer->forward({.groups = {group}, .temperature = sampling.temperature}).outputs.at(0),
                          placement.dtype == ComputeType::bf16 ? 0.1 : 1e-4);
   }
+}
+
+TEMPLATE_TEST_CASE("Decoding follows groups that come and go, and each version of the weights", "", OnHost, OnCuda) {
+  const Placement placement = testing::placement_or_skip<TestType>(GENERATE(ComputeType::fp32, ComputeType::bf16));
+  const ModelSource model = testing::small_model("qwen2", R"("head_dim": 64, "initializer_range": 0.1)");
+  std::vector<SampledGroup> groups;
+  const auto prompt_of = [](std::uint64_t id) { return testing::random_tokens(5 + 13 * id, id); };
+  {
+    const testing::UseForm<TestType> form;
+    const auto generator =
+        inference_engines().make("paged", {.model = model,
+                                           .text = std::make_shared<TextCodec>(model.name, model.files),
+                                           .placement = placement,
+                                           .kv_cache_bytes = 1 << 22,
+                                           .kv_on_update = KvOnUpdate::recompute,
+                                           .prefill_tokens = 24});
+    for (std::uint64_t step = 0; step == 0 || generator->has_work(); ++step) {
+      if (step % 12 == 0)
+        generator->install(
+            {.version = static_cast<Version>(step / 12), .tensors = load_policy(model, placement, step / 12)});
+      if (step % 5 == 0 && step < 15) {
+        SampleRequest request{.id = step / 5, .prompt = prompt_of(step / 5), .sampling = {.ignore_eos = true}};
+        for (std::int32_t index = 0; index < 6; ++index)
+          request.draws.push_back({.seed = step + index, .max_new_tokens = 4 + 3 * index});
+        generator->submit(request, {});
+      }
+      std::ranges::move(generator->step().finished, std::back_inserter(groups));
+    }
+    if (form.host) CHECK(form.host->replays > form.host->captures);
+  }
+  REQUIRE(groups.size() == 3);
+  for (Version version = 0; version < 3; ++version) {
+    const auto trainer = testing::engine_of({.model = model, .seed = static_cast<std::uint64_t>(version)});
+    int compared = 0;
+    for (const SampledGroup& group : groups) {
+      for (const Response& response : group.responses) {
+        const TrainingGroup scored{.prompt = prompt_of(group.id), .responses = {{.tokens = response.tokens}}};
+        const std::vector<float> expected = trainer->forward({.groups = {scored}}).outputs.at(0);
+        for (std::size_t at = 0; at < expected.size(); ++at) {
+          if (response.versions[at] != version) continue;
+          ++compared;
+          REQUIRE(std::abs(response.logprobs[at] - expected[at]) < (placement.dtype == ComputeType::bf16 ? 0.1 : 1e-4));
+        }
+      }
+    }
+    CHECK(compared > 0);
+  }
+}
+
+TEMPLATE_TEST_CASE("Weights are cast anew after each step, with an adapter too", "", OnCpu, OnHost, OnCuda) {
+  TrainingEngineSettings settings{.model = testing::fusable_model("qwen3"),
+                                  .placement = testing::placement_or_skip<TestType>(ComputeType::bf16)};
+  settings.lora.rank = GENERATE(0, 2);
+  const testing::UseForm<TestType> form;
+  const auto trained = testing::engine_of(settings);
+  const TrainingBatch batch = testing::batch_of(Aggregation::token_mean, {3});
+  const auto before = trained->forward(batch).outputs;
+  trained->accumulate(batch, *testing::loss_for());
+  trained->step({.optimizer = {.lr = 0.05}});
+  const auto fresh = testing::engine_of(settings);
+  fresh->restore(trained->state());
+  CHECK(trained->forward(batch).outputs == fresh->forward(batch).outputs);
+  CHECK(trained->forward(batch).outputs != before);
 }
 
 }  // namespace

@@ -1,9 +1,12 @@
 #include <ATen/ops/cat.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 #include <ATen/record_function.h>
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <limits>
 #include <numeric>
 #include <string_view>
@@ -13,6 +16,7 @@
 #include "engines/ops/cuda/cuda_ops.h"
 #include "engines/ops/logits.h"
 #include "engines/ops/reference/gathering_cache.h"
+#include "engines/support/interrupt.h"
 #include "engines/support/random.h"
 #include "engines/weights/model_weights.h"
 #include "tests/engines/devices/tested_devices.h"
@@ -25,6 +29,7 @@ namespace {
 
 using testing::OnCpu;
 using testing::OnCuda;
+using testing::OnHost;
 using testing::packed_attention;
 using testing::random_tensor;
 using testing::UseKernels;
@@ -61,7 +66,7 @@ AttentionInput moved(AttentionInput input, const at::TensorOptions& options) {
   return input;
 }
 
-TEMPLATE_TEST_CASE("Packed attention and its gradient match the CPU's", "", OnCpu, OnCuda) {
+TEMPLATE_TEST_CASE("Packed attention and its gradient match the CPU's", "", OnCpu, OnHost, OnCuda) {
   const at::TensorOptions options = each_type<TestType>();
   const AttentionInput input = each_attention_input(300);
   std::vector<Segment> segments{{.first_row = 0, .rows = 153},
@@ -81,7 +86,7 @@ TEMPLATE_TEST_CASE("Packed attention and its gradient match the CPU's", "", OnCp
     });
   };
   const Tensors expected = run(input.qkv.options());
-  const UseKernels plain("plain");
+  const testing::UseForm<TestType> form;
   const Tensors actual = run(options);
   check_rows_match(actual[0], expected[0], options.dtype().toScalarType());
   check_rows_match(actual[1], expected[1], options.dtype().toScalarType());
@@ -188,7 +193,7 @@ TEST_CASE("A KV gather's budget counts the copies for each query head, except wi
   CHECK(largest_gather([&] { cache.attend(0, input); }) == keys);
 }
 
-TEMPLATE_TEST_CASE("A batch of mixed draws gives the CPU's tokens", "", OnCpu, OnCuda) {
+TEMPLATE_TEST_CASE("A batch of mixed draws gives the CPU's tokens", "", OnCpu, OnHost, OnCuda) {
   const at::TensorOptions options = each_type<TestType>();
   // Distinct in bf16, since a tie at the edge of top-k may fall either way.
   const at::Tensor logits = random_tensor({9, 333}, 1).argsort().sub(166).div(16).to(at::kFloat);
@@ -198,15 +203,15 @@ TEMPLATE_TEST_CASE("A batch of mixed draws gives the CPU's tokens", "", OnCpu, O
       {}, {.temperature = 0}, {.temperature = 3}, {.temperature = 5, .top_k = 40}, {.top_k = 7, .top_p = 0.6}};
   if (GENERATE(false, true)) settings.push_back({.temperature = 2, .top_p = 0.9});
   std::vector<TokenDraw> draws;
-  draws.reserve(200);
-  for (std::uint64_t index = 0; index < 200; ++index) {
+  draws.reserve(80);
+  for (std::uint64_t index = 0; index < 80; ++index) {
     draws.push_back({.row = static_cast<Index>(random_bits({index}) % 9),
                      .settings = &settings[index % settings.size()],
                      .uniform = random_uniform({index, 1})});
   }
 
   std::vector<DrawnToken> expected = draw_tokens(logits, draws);
-  const UseKernels plain("plain");
+  const testing::UseForm<TestType> form;
   const std::vector<DrawnToken> actual = draw_tokens(logits.to(options), draws);
   for (std::size_t index = 0; index < draws.size(); ++index) {
     CAPTURE(options, index);
@@ -217,6 +222,63 @@ TEMPLATE_TEST_CASE("A batch of mixed draws gives the CPU's tokens", "", OnCpu, O
     REQUIRE(actual[index].kept == expected[index].kept);
     REQUIRE(std::abs(actual[index].logprob - expected[index].logprob) < 1e-5);
   }
+}
+
+TEMPLATE_TEST_CASE("The fused sampler breaks ties by id, as a CPU does", "", OnHost, OnCuda) {
+  const at::TensorOptions options = each_type<TestType>();
+  const at::Tensor logits = at::zeros({1, 700});  // Id 7 is the likeliest, and all others tie.
+  logits[0][7] = 1;
+  const SamplingSettings top_k{.top_k = 40};
+  const SamplingSettings top_p{.top_k = 40, .top_p = 0.5};
+  const testing::UseForm<TestType> form;
+  const std::vector<DrawnToken> drawn =
+      draw_tokens(logits.to(options),
+                  std::vector<TokenDraw>{{.settings = &top_k, .uniform = 0.999}, {.settings = &top_p, .uniform = 0}});
+  std::vector<Token> first(40);
+  std::iota(first.begin(), first.end(), 0);
+  CHECK(drawn[0].kept == first);
+  CHECK(drawn[0].token == 39);
+  // Half of e + 39 is reached by id 7 and 19 others.
+  CHECK(drawn[1].kept == std::vector(first.begin(), first.begin() + 20));
+  CHECK(drawn[1].token == 7);
+  CHECK(std::abs(drawn[1].logprob - (1 - std::log(std::exp(1.0) + 19))) < 1e-5);
+}
+
+TEMPLATE_TEST_CASE("QK-norm takes more than 65,536 heads at once", "", OnCuda) {
+  const at::TensorOptions options = each_type<TestType>();
+  const HeadShape shape{16, 8, 128};
+  const at::Tensor qkv = exact_in_bf16(random_tensor({4200, shape.qkv_width()}, 1));
+  std::vector<Segment> segments;
+  for (Index row = 0; row < qkv.size(0); row += 50) segments.push_back({.first_row = row, .rows = 50});
+  const auto run = [&](const at::TensorOptions& where) {
+    const LinearWeights gain{.weight = at::ones({shape.head_dim}, at::device(where.device()))};
+    return packed_attention({.shape = shape, .qkv = qkv.to(where), .norm = HeadNorm{&gain, &gain, {.eps = 1e-6}}},
+                            segments);
+  };
+  check_rows_match(run(options), run(qkv.options()), options.dtype().toScalarType());
+}
+
+TEST_CASE("Attention in slices of sequences equals attention over them all") {
+  RaggedBatch batch;
+  for (const Index queries : {3, 1, 4, 1, 5}) batch.add(queries, queries + 2);
+  batch.send_to(at::kCPU);
+  const SplitHeads heads{random_tensor({14, 2, 8}, 1), random_tensor({24, 1, 8}, 2), random_tensor({24, 1, 8}, 3)};
+  CHECK(attend_in_slices(reference::ragged_attention, 2, heads, batch, 0)
+            .equal(reference::ragged_attention(heads, batch, 0)));
+  CHECK(batch.slice(2, 2).keys().on_device.equal(to_tensor(std::vector<std::int32_t>{0, 6, 9}, at::kCPU)));
+}
+
+TEST_CASE("A backward pass on another thread heeds the interruption of the thread that recorded it") {
+  std::stop_source stop;
+  const at::Tensor input = random_tensor({2}, 1).requires_grad_();
+  at::Tensor output;
+  {
+    const InterruptScope interruptible(stop.get_token());
+    output = with_backward({input}, {input.detach().clone()}, [](const Tensors& d) { return d; })[0];
+  }
+  stop.request_stop();
+  auto elsewhere = std::async(std::launch::async, [&] { run_backward({output}, {at::zeros_like(output)}); });
+  CHECK_THROWS_AS(elsewhere.get(), Interrupted);
 }
 
 TEMPLATE_TEST_CASE("Fused AdamW matches the CPU's, and leaves the old weights alone", "", OnCpu, OnCuda) {

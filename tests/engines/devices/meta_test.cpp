@@ -2,6 +2,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "engines/ops/adamw.h"
+#include "tests/cuda/host/host_backend.h"
 #include "tests/engines/devices/engine_cases.h"
 #include "tests/engines/devices/meta_watch.h"
 
@@ -67,6 +68,68 @@ TEST_CASE("A generator makes no tensor on the wrong device, and synchronises wit
   check_placed_well(watch);
   // These operators' output sizes depend on values, so they would synchronise with a GPU.
   for (const char* name : {"aten::nonzero", "aten::masked_select"}) CHECK_FALSE(watch.borrowed.contains(name));
+}
+
+/// What the last of a few decode steps asks of a GPU that has every fused operation.
+std::vector<std::string> decode_events(const std::string& family, int layers, bool graphs) {
+  const Placement placement{.device = DeviceKind::meta, .dtype = ComputeType::bf16};
+  MetaWatch watch;
+  testing::HostBackend backend;
+  backend.has_graphs = graphs;
+  backend.on_launch = [&] { watch.events.emplace_back("kernel"); };
+  backend.allow_all(tensor_options(placement));
+  const ModelSource model =
+      testing::small_model(family, R"("num_attention_heads": 12, "num_hidden_layers": )" + std::to_string(layers));
+  const auto generator = testing::busy_generator(model, placement, testing::random_tokens(30, 1), {.top_p = 0.9});
+  for (int step = 0; step < 3; ++step) {
+    watch.events.clear();
+    watch.waits.clear();
+    generator->step();
+  }
+  CHECK(watch.waits.size() == 1);
+  check_placed_well(watch);
+  return watch.events;
+}
+
+TEST_CASE("A fused decode step makes 11 launches a layer, uploads nothing during its forward pass, and waits once") {
+  const std::string family = GENERATE("llama", "qwen2", "qwen3");
+  const std::vector<std::string> events = decode_events(family, 4, /*graphs=*/false);
+  CAPTURE(family, events);
+  CHECK(events.size() - decode_events(family, 2, /*graphs=*/false).size() == 2 * 11);
+  const auto first = std::ranges::find(events, "aten::embedding");
+  const auto last = std::find(events.rbegin(), events.rend(), "aten::linear").base();
+  REQUIRE(last - first > 4 * 11);
+  CHECK(std::count(first, last, "upload") + std::count(first, last, "wait") == 0);
+}
+
+TEST_CASE("With a graph, a decode step's launches do not grow with the layers") {
+  const std::vector<std::string> events = decode_events("qwen3", 4, /*graphs=*/true);
+  CAPTURE(events);
+  CHECK(events == decode_events("qwen3", 2, /*graphs=*/true));
+  CHECK(events.size() < 20);
+}
+
+TEST_CASE("A trainer waits once for a whole batch of micro-batches, and casts each weight once a step") {
+  const Placement placement{.device = DeviceKind::meta, .dtype = ComputeType::bf16};
+  const auto loss = losses().make(GENERATE("ppo", "gspo", "cross_entropy"), {.entropy_coef = 0.1});
+  MetaWatch watch;
+  const testing::HostBackend backend;
+  backend.allow_all(tensor_options(placement));
+  const auto engine =
+      testing::engine_of({.model = testing::fusable_model("qwen3"), .placement = placement, .micro_batch_tokens = 30});
+  const auto casts = [&] {
+    watch.events.clear();
+    watch.waits.clear();
+    engine->accumulate(testing::batch_of(), *loss);
+    CHECK(watch.waits == std::vector<std::string>{"aten::to"});
+    return std::ranges::count(watch.events, "aten::to");
+  };
+  const auto first = casts();
+  CHECK(first - casts() == 2 * 8 + 2);  // Four matrices and four norms a layer, the last norm and the head.
+  engine->step({});
+  CHECK(casts() == first);
+  CHECK_FALSE(watch.borrowed.contains("aten::nonzero"));
+  check_placed_well(watch);
 }
 
 TEST_CASE("The gradient's norm synchronises once, and moments in host memory stay there") {

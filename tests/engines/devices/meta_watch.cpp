@@ -90,9 +90,17 @@ void watch_call(const c10::OperatorHandle& op, Values* stack) {
     if (from_host && blocks && any_of_last(schema.returns().size(), *stack, is_meta)) {
       current->waits.push_back("blocking " + schema.name());
     }
+    const auto is_fresh = [&](const at::Tensor& result) {
+      return result.is_meta() &&
+             !any_of_last(count, arguments, [&](const at::Tensor& t) { return t.is_alias_of(result); });
+    };
+    const bool computes = schema.is_mutable() ? from_device : any_of_last(schema.returns().size(), *stack, is_fresh);
+    if (computes && !schema.name().starts_with("aten::empty"))
+      current->events.push_back(from_host ? "upload" : schema.name());
   } catch (const c10::Error&) {
     if (!from_device || (!non_blocking && schema.name() != "aten::item")) throw;
     current->waits.push_back(schema.name());
+    current->events.emplace_back("wait");
     *stack = arguments;
     change_last(count, *stack, on_host);
     op.callBoxed(stack);

@@ -20,6 +20,8 @@ class MetaWatch {
   std::set<std::string> misplaced;
   /// Each call that would have synchronised with a GPU: a read, or a blocking copy to it.
   std::vector<std::string> waits;
+  /// In order: `upload`, `wait`, and the name of each operator that would launch a kernel.
+  std::vector<std::string> events;
   /// Operators for which LibTorch has no meta kernel. Their shapes came from the CPU's.
   std::set<std::string> borrowed;
 

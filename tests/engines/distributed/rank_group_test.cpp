@@ -9,7 +9,9 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
+#include "engines/distributed/collective_gate.h"
 #include "engines/network/transfer_error.h"
+#include "engines/support/interrupt.h"
 #include "tests/engines/training/ranks.h"
 
 namespace troupe::testing {
@@ -104,6 +106,55 @@ TEST_CASE("Waiting for one Work covers earlier collectives on both routes, which
     return std::vector{own.item<float>(), count.item<float>(), last.item<float>()};
   });
   for (const auto& result : results) CHECK(result == std::vector<float>{5, 4, 2});
+}
+
+TEST_CASE("A transfer waits for the collectives that were launched, and holds back the next") {
+  CollectiveGate gate;
+  std::atomic<int> polls = 0;
+  std::atomic<bool> collective_done = false;
+  gate.launch(&gate, [&] {
+    return [&] {
+      ++polls;
+      return collective_done.load();
+    };
+  });
+  std::atomic<bool> transferred = false;
+  auto transfer = std::async(std::launch::async, [&] {
+    const CollectiveGate::Transfer between_collectives(gate);
+    const CollectiveGate::Transfer another(gate);
+    transferred = true;
+    return collective_done.load();
+  });
+  while (polls < 2) std::this_thread::yield();
+  auto next = std::async(std::launch::async, [&] {
+    bool came_after = false;
+    gate.launch(&gate, [&] {
+      came_after = transferred;
+      return [] { return true; };
+    });
+    return came_after;
+  });
+  for (const int seen = polls; polls < seen + 20;) std::this_thread::yield();
+  collective_done = true;
+  CHECK(transfer.get());
+  CHECK(next.get());
+}
+
+TEST_CASE("A direct group's collectives pass through the process's gate") {
+  const TempFolder folder;
+  const Groups groups = join_on("ab", stand_in(), folder);
+  const std::vector<at::Tensor> tensors{pattern(5, 0), pattern(5, 1)};
+  const RankGroup::Work first = groups[0]->all_reduce(tensors[0], Reduction::sum);
+  std::stop_source impatient;
+  impatient.request_stop();
+  const auto transfer_at_once = [&] {
+    const InterruptScope interruptible(impatient.get_token());
+    const CollectiveGate::Transfer transfer(CollectiveGate::of_process());
+  };
+  CHECK_THROWS_AS(transfer_at_once(), Interrupted);
+  groups[1]->wait(groups[1]->all_reduce(tensors[1], Reduction::sum));
+  groups[0]->wait(first);
+  CHECK_NOTHROW(transfer_at_once());
 }
 
 TEST_CASE("Ranks that share a device are never connected directly, but a subgroup without sharing is") {

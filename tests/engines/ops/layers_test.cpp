@@ -187,7 +187,11 @@ TEST_CASE("QK-norm matches the reference form") {
   const Tensors inputs{random_tensor({rows, shape.qkv_width()}, 1), random_tensor({shape.head_dim}, 2),
                        random_tensor({shape.head_dim}, 3)};
   check_against_reference(inputs, [&](const Tensors& x) {
-    return Tensors{normalize_heads(x[0], shape, {.weight = x[1]}, {.weight = x[2]}, {.eps = 1e-5})};
+    const CpuKernels* const kernels = cpu::kernels_for(x[0]);
+    const NormKind kind{.eps = 1e-5};
+    return Tensors{kernels != nullptr
+                       ? cpu::normalize_heads(*kernels, x[0], shape, {.weight = x[1]}, {.weight = x[2]}, kind)
+                       : reference::normalize_heads(x[0], shape, {.weight = x[1]}, {.weight = x[2]}, kind)};
   });
 }
 

@@ -131,16 +131,16 @@ TEST_CASE("Tensors cross a link exactly, in the receiver's type") {
                                                  {ComputeType::fp32, TransferType::bf16}}));
   const bool exact = compute == ComputeType::fp32 && transfer == TransferType::fp32;
   const Network secured{.keys = RunKeys::generate()};
-  const auto patient = [](LinkSettings settings) {
-    settings.timeout = std::chrono::minutes(1);  // A slice is 64 MiB.
+  const auto small_buckets = [](LinkSettings settings) {
+    settings.bucket_values = 50;
     return settings;
   };
-  const Process trainer(patient(on("")), secured);
-  Process generator(patient(on("", compute)), secured);
+  const Process trainer(small_buckets(on("")), secured);
+  Process generator(small_buckets(on("", compute)), secured);
   const auto weights = offered({{"strided", ramp({5, 7}).t()},
                                 {"empty", ramp({0, 3})},
                                 {"half", ramp({9}).to(at::kBFloat16)},
-                                {"two slices", ramp({exact ? 4097 : 3, 4096})}});
+                                {"three slices", ramp({3, 41})}});
   const Tensors claim = generator.claim(trainer.offer(weights), transfer);
   CHECK(claim->names() == weights->names());
   for (const auto& [name, values] : weights->tensors) {
@@ -149,6 +149,20 @@ TEST_CASE("Tensors cross a link exactly, in the receiver's type") {
     CHECK(arrived.equal(values.to(arrived.scalar_type())));
   }
   CHECK_FALSE(weights->went_over_zeromq);
+}
+
+TEST_CASE("Neighbouring tensors cross a link in one bucket") {
+  LinkSettings settings = on("");
+  settings.bucket_values = 100;
+  const Process trainer;
+  Process generator(settings);
+  const auto weights = offered({{"a", ramp({60})}, {"b", ramp({5, 8})}, {"c", ramp({7})}});
+  const Tensors claim = generator.claim(trainer.offer(weights));
+  const at::Tensor a = read_tensor(*claim, "a");
+  CHECK(read_tensor(*claim, "b").is_alias_of(a));
+  CHECK_FALSE(read_tensor(*claim, "c").is_alias_of(a));
+  CHECK(weights->reads == 3);
+  CHECK(read_tensor(*claim, "b").equal(ramp({5, 8})));
 }
 
 TEST_CASE("Shards are joined, and only those on another GPU come over a link") {
@@ -206,14 +220,14 @@ TEST_CASE("A sender that is busy for longer than the timeouts is waited for") {
 }
 
 TEST_CASE("A link that the sender dropped while it was idle is made again") {
-  LinkSettings impatient = on("");
-  impatient.idle_lifetime = milliseconds(200);
-  const Process trainer(impatient);
+  LinkSettings imsmall_buckets = on("");
+  imsmall_buckets.idle_lifetime = milliseconds(200);
+  const Process trainer(imsmall_buckets);
   Process generator;
   const auto weights = offered();
   CHECK(generator.gets_ramp(trainer.offer(weights)));
   const std::ptrdiff_t before = links_made();
-  std::this_thread::sleep_for(2 * impatient.idle_lifetime);
+  std::this_thread::sleep_for(2 * imsmall_buckets.idle_lifetime);
   CHECK(generator.gets_ramp(trainer.offer(weights)));
   CHECK(links_made() == before + 1);
 }

@@ -1,0 +1,60 @@
+#include "engines/inference/decode_graphs.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <bit>
+#include <stdexcept>
+
+#include "engines/support/interrupt.h"
+
+namespace troupe {
+
+std::optional<Index> DecodeGraphs::padded_rows(const BatchPlan& plan) const {
+  // Up to a step, a pass takes as long as reading the weights does, so padding costs little.
+  constexpr Index least = 4;
+  constexpr Index step = 64;
+  const Index rows = plan.tokens.rows();
+  if (!pool_ || rows != std::ssize(plan.segments) || rows != std::ssize(plan.tokens.output_rows)) return std::nullopt;
+  if (rows > step) return ceil_div(rows, step) * step;
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(std::max(rows, least))));
+}
+
+at::Tensor DecodeGraphs::run(const std::shared_ptr<const NamedTensors>& weights, const DeviceBatch& batch,
+                             const Forward& forward) {
+  std::erase_if(graphs_, [](const Graph& graph) { return graph.weights.expired(); });
+  for (const Graph& graph : graphs_) {
+    if (graph.batch.rows != batch.rows || graph.weights.lock() != weights) continue;
+    graph.batch.copy_from(batch);
+    graph.replay();
+    return graph.output;
+  }
+  try {
+    return capture(weights, batch, forward);
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const std::exception& error) {
+    spdlog::warn("CUDA graphs are not used, so decoding is slower: {}", error.what());
+  }
+  graphs_.clear();
+  pool_.reset();
+  return forward(batch);
+}
+
+at::Tensor DecodeGraphs::capture(const std::shared_ptr<const NamedTensors>& weights, const DeviceBatch& batch,
+                                 const Forward& forward) {
+  // This pass also has the libraries load their kernels, which they may not do during a capture.
+  const at::Tensor expected = compared_sizes_.contains(batch.rows) ? at::Tensor() : forward(batch);
+  Graph graph{.weights = weights, .batch = batch};
+  graph.replay = pool_->capture([&] { graph.output = forward(graph.batch); });
+  graph.replay();
+  constexpr double tolerance = 1e-2;
+  if (expected.defined() &&
+      graph.output.isclose(expected, tolerance, tolerance, /*equal_nan=*/true).logical_not().any().item<bool>()) {
+    throw std::runtime_error("a graph disagrees with the pass that it captured");
+  }
+  compared_sizes_.insert(batch.rows);
+  return graphs_.emplace_back(std::move(graph)).output;
+}
+
+}  // namespace troupe

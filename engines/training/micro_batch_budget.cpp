@@ -1,0 +1,45 @@
+#include "engines/training/micro_batch_budget.h"
+
+#include <c10/util/Exception.h>
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace troupe {
+
+std::vector<MicroBatch> MicroBatchBudget::pack(const TrainingBatch& batch,
+                                               const std::function<bool(const TrainingResponse&)>& wanted,
+                                               bool shares_prefixes) {
+  std::vector<MicroBatch> micros = pack_micro_batches(batch, tokens_, wanted, shares_prefixes);
+  for (const MicroBatch& micro : micros) {
+    if (micro.responses.size() > 1) largest_splittable_ = std::max(largest_splittable_, micro.rows());
+  }
+  return micros;
+}
+
+void MicroBatchBudget::fit(const std::function<void(bool again)>& attempt) {
+  const Index before = tokens_;
+  for (bool again = false;; again = true) {
+    largest_splittable_ = 0;
+    try {
+      attempt(again);
+      return;
+    } catch (const c10::OutOfMemoryError& error) {
+      if (in_lockstep_ || largest_splittable_ == 0) {
+        tokens_ = before;
+        throw std::runtime_error(fmt::format(
+            "out of memory, {}; or set recompute_activations, or raise tensor_parallel. {}",
+            in_lockstep_
+                ? fmt::format("and sharded workers cannot split a pass: set micro_batch_tokens below {}", tokens_)
+                : "even for one sample at a time: shorten the samples",
+            error.what_without_backtrace()));
+      }
+    }
+    tokens_ = std::min(tokens_, largest_splittable_) / 2;
+    spdlog::warn("out of memory, so micro-batches now have at most {} tokens; the gradient stays the same", tokens_);
+  }
+}
+
+}  // namespace troupe

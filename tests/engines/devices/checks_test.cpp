@@ -1,0 +1,54 @@
+#include "engines/ops/checks/checks.h"
+
+#include "engines/ops/common/tensors.h"
+#include "tests/engines/devices/engine_cases.h"
+#include "tests/engines/devices/tested_devices.h"
+
+namespace troupe {
+namespace {
+
+TEMPLATE_TEST_CASE("Every fused operation passes its check, at real sizes too", "", testing::OnCuda) {
+  const Placement placement = testing::placement_or_skip<TestType>(GENERATE(ComputeType::fp32, ComputeType::bf16));
+  for (const CheckResult& result : check_operations(placement, GENERATE(CheckDepth::quick, CheckDepth::real))) {
+    CAPTURE(result.operation, result.failure);
+    CHECK(result.failure.empty());
+  }
+}
+
+TEST_CASE("An engine does not use a kernel that disagrees with its reference, and uses the others") {
+  const TrainingEngineSettings settings{.model = testing::fusable_model("qwen3")};
+  const auto expected = testing::gradient_of(settings, testing::batch_of(), *testing::loss_for());
+
+  const testing::UseKernels plain("plain");
+  testing::HostBackend backend;
+  backend.kernels.activation = [](const cuda::ActivationArgs& args, cuda::Queue queue) {
+    cuda::ActivationArgs wrong = args;
+    if (args.kind == Activation::swiglu && args.d_output != nullptr) wrong.kind = Activation::geglu_tanh;
+    cuda::host::launchers().activation(wrong, queue);
+  };
+  backend.kernels.draw = [](const cuda::DrawArgs&, cuda::Queue) { throw std::runtime_error("no kernel image"); };
+  testing::check_gradients_match(*testing::gradient_of(settings, testing::batch_of(), *testing::loss_for()), *expected);
+  const at::TensorOptions options = tensor_options({});
+  CHECK(cuda::backend_for(cuda::Fused::activation, options) == nullptr);
+  CHECK(cuda::backend_for(cuda::Fused::sampler, options) == nullptr);
+  CHECK(cuda::allowed(options).value().count() == 5);
+  CHECK(cuda::backend_for(cuda::Fused::norm, options.dtype(at::kBFloat16)) == nullptr);  // It was not checked.
+}
+
+TEST_CASE("A generator whose graph disagrees with the plain pass goes on without graphs") {
+  const auto sample = [](bool faulty) {
+    testing::UseForm<testing::OnHost> form;
+    form.host->replays_nothing = faulty;
+    const auto generator =
+        testing::busy_generator(testing::fusable_model("qwen3"), {}, testing::random_tokens(9, 1), {});
+    std::vector<SampledGroup> groups;
+    while (groups.empty()) groups = generator->step().finished;
+    CHECK(form.host->captures == 1);
+    CHECK(form.host->replays == (faulty ? 1 : 19));
+    return groups.front().responses.back().logprobs;
+  };
+  testing::check_close(sample(true), sample(false));
+}
+
+}  // namespace
+}  // namespace troupe
