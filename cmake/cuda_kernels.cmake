@@ -32,9 +32,9 @@ else()
   else()
     set(has_paged_attention true)
     # FlashInfer needs the CCCL that comes with it, which is newer than the toolkit's.
-    set(folders include cccl/libcudacxx/include cccl/cub cccl/thrust)
-    list(TRANSFORM folders PREPEND -I${TROUPE_FLASHINFER}/)
-    troupe_nvcc(paged_attention --expt-relaxed-constexpr ${folders})
+    set(includes include cccl/libcudacxx/include cccl/cub cccl/thrust)
+    list(TRANSFORM includes PREPEND -I${TROUPE_FLASHINFER}/)
+    troupe_nvcc(paged_attention --expt-relaxed-constexpr ${includes})
   endif()
 endif()
 set_property(SOURCE engines/ops/cuda/runtime/runtime_backend.cpp

@@ -17,6 +17,8 @@ function(troupe_keep_commands target)
 endfunction()
 
 function(troupe_join_now target)
+  set(folders "")
+  set(members "")
   get_property(sources TARGET ${target} PROPERTY SOURCES)
   foreach(source IN LISTS ARGN)
     get_property(options SOURCE ${source} PROPERTY COMPILE_OPTIONS)

@@ -35,7 +35,7 @@ void add_trainer_effects(std::vector<Effect>& effects, const std::string& role, 
                                  EFFECT(role + ".eps=0.5", (c.rl.*trainer).optimizer.eps == 0.5),
                                  EFFECT(role + ".weight_decay=0.5", (c.rl.*trainer).optimizer.weight_decay == 0.5),
                                  EFFECT(role + ".grad_clip=0", (c.rl.*trainer).optimizer.grad_clip == 0),
-                                 EFFECT(role + ".micro_batch_tokens=3", (c.*engine).micro_batch_tokens == 3),
+                                 EFFECT(role + ".micro_batch_tokens=3", (c.*engine).micro_batch_tokens.value == 3),
                                  EFFECT(role + ".recompute_activations=yes", (c.*engine).recompute_activations)});
 }
 
@@ -102,7 +102,8 @@ std::vector<Effect> effects() {
       EFFECT("generator.engine=custom", c.generator.engine == "custom"),
       EFFECT("generator.kv_cache_gb=0.5", c.generator.kv_cache_bytes() == 1 << 29),
       EFFECT("generator.quantization=int8", c.generator.quantization == Quantization::int8),
-      EFFECT("generator.max_batch=3", c.generator.max_batch == 3),
+      EFFECT("generator.max_batch=3", c.generator.max_batch.value == 3),
+      EFFECT("generator.prefill_tokens=3", c.generator.prefill_tokens.value == 3),
       EFFECT("algorithm.advantage=gae", c.has_critic()),
       EFFECT("algorithm.whiten=false", c.rl.algorithm.whiten == false),
       EFFECT("algorithm.loss=gspo", c.rl.algorithm.loss.name == "gspo"),
