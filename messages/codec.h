@@ -19,7 +19,7 @@
 namespace troupe {
 
 /// Raise it whenever a message's form changes.
-inline constexpr std::int64_t wire_version = 4;
+inline constexpr std::int64_t wire_version = 5;
 
 /// A struct with TROUPE_FIELDS. Each enum in it has a `last_value` overload.
 template <class T>
@@ -69,6 +69,8 @@ void pack(Packer& out, const T& value) {
     out.text(value);
   } else if constexpr (std::same_as<T, std::vector<float>>) {
     out.floats(value);
+  } else if constexpr (std::same_as<T, std::vector<std::uint16_t>>) {
+    out.shorts(value);
   } else if constexpr (std::same_as<T, SharedTensors>) {
     pack_tensors(out, value);
   } else if constexpr (is_a<T, std::optional>) {
@@ -134,6 +136,8 @@ T unpack(Packed packed) {
     return std::string(packed.text());
   } else if constexpr (std::same_as<T, std::vector<float>>) {
     return packed.floats();
+  } else if constexpr (std::same_as<T, std::vector<std::uint16_t>>) {
+    return packed.shorts();
   } else if constexpr (std::same_as<T, SharedTensors>) {
     return unpack_tensors(packed);
   } else if constexpr (is_a<T, std::optional>) {

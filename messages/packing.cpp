@@ -52,6 +52,15 @@ msgpack::object_handle unpack_whole(std::string_view bytes) {
   }
 }
 
+template <class Number>
+std::vector<Number> numbers_in(const msgpack::object& object, const std::string& kind) {
+  const auto& binary = expect(object, msgpack::type::BIN, (kind + " as bytes").c_str()).bin;
+  if (binary.size % sizeof(Number) != 0) throw CodecError("the bytes are not a whole number of " + kind);
+  std::vector<Number> values(binary.size / sizeof(Number));
+  if (!values.empty()) std::memcpy(values.data(), binary.ptr, binary.size);
+  return values;
+}
+
 }  // namespace
 
 void Packer::nil() {
@@ -85,6 +94,11 @@ void Packer::text(std::string_view value) {
 }
 
 void Packer::floats(std::span<const float> values) {
+  msgpack::packer(*this).pack_bin(length(values.size_bytes()));
+  write(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+}
+
+void Packer::shorts(std::span<const std::uint16_t> values) {
   msgpack::packer(*this).pack_bin(length(values.size_bytes()));
   write(reinterpret_cast<const char*>(values.data()), values.size_bytes());
 }
@@ -131,11 +145,11 @@ std::string_view Packed::text() const {
 }
 
 std::vector<float> Packed::floats() const {
-  const auto& binary = expect(*object_, msgpack::type::BIN, "floats as bytes").bin;
-  if (binary.size % sizeof(float) != 0) throw CodecError("the bytes are not a whole number of floats");
-  std::vector<float> values(binary.size / sizeof(float));
-  if (!values.empty()) std::memcpy(values.data(), binary.ptr, binary.size);
-  return values;
+  return numbers_in<float>(*object_, "floats");
+}
+
+std::vector<std::uint16_t> Packed::shorts() const {
+  return numbers_in<std::uint16_t>(*object_, "16-bit integers");
 }
 
 std::vector<Packed> Packed::array() const {

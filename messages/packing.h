@@ -32,7 +32,8 @@ class Packer {
   void natural(std::uint64_t value);
   void real(double value);
   void text(std::string_view value);
-  void floats(std::span<const float> values);  ///< As one binary value, little-endian.
+  void floats(std::span<const float> values);          ///< As one binary value, little-endian.
+  void shorts(std::span<const std::uint16_t> values);  ///< Likewise.
   void begin_array(std::size_t size);
   void begin_map(std::size_t size);
 
@@ -57,6 +58,7 @@ class Packed {
   [[nodiscard]] double real() const;
   [[nodiscard]] std::string_view text() const;
   [[nodiscard]] std::vector<float> floats() const;
+  [[nodiscard]] std::vector<std::uint16_t> shorts() const;
   [[nodiscard]] std::vector<Packed> array() const;
   [[nodiscard]] std::vector<std::pair<std::string_view, Packed>> map() const;
 

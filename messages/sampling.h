@@ -36,8 +36,10 @@ struct Response {
   /// 0 for a token that an environment gave and 1 for a sampled one; empty if all were sampled. A given token has the
   /// log-probability 0, and the version of the token before it.
   std::vector<std::uint8_t> mask;
+  /// If the request asked for it: of the prompt's tokens, and then of each of its own that has been an input.
+  Routing routing;
 
-  TROUPE_FIELDS(tokens, logprobs, versions, kept, finish, text, mask)
+  TROUPE_FIELDS(tokens, logprobs, versions, kept, finish, text, mask, routing)
 };
 
 /// One response to be drawn. Its random stream depends on the seed alone.
@@ -62,8 +64,9 @@ struct SampleRequest {
   SamplingSettings sampling;
   /// Asks for the prompt's scores too, with this many of the likeliest tokens at each position.
   std::optional<std::int32_t> score_prompt;
+  bool record_routing = false;  ///< Asks a mixture of experts for each response's `routing`.
 
-  TROUPE_FIELDS(id, priority, prompt, draws, sampling, score_prompt)
+  TROUPE_FIELDS(id, priority, prompt, draws, sampling, score_prompt, record_routing)
 };
 
 /// At temperature 1, for each token of a prompt but the first.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -34,6 +35,27 @@ struct KeptTokens {
   }
 
   TROUPE_FIELDS(ids, ends)
+};
+
+/// The experts that a mixture took for some tokens: for each token, each layer's in turn. It is empty if they were not
+/// recorded, and may end before the tokens do.
+struct Routing {
+  /// The last layer routes only the tokens whose output is wanted.
+  static constexpr std::uint16_t none = 0xffff;
+
+  std::int32_t width = 0;  ///< Entries for each token.
+  std::vector<std::uint16_t> experts;
+
+  [[nodiscard]] bool empty() const { return experts.empty(); }
+  [[nodiscard]] std::int64_t tokens() const { return width > 0 ? std::ssize(experts) / width : 0; }
+
+  /// As many as there are of `count` tokens, from `first` on.
+  [[nodiscard]] Routing slice(std::int64_t first, std::int64_t count) const {
+    const auto at = [this](std::int64_t token) { return experts.begin() + std::min(token, tokens()) * width; };
+    return {.width = width, .experts = {at(first), at(first + count)}};
+  }
+
+  TROUPE_FIELDS(width, experts)
 };
 
 }  // namespace troupe

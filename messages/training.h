@@ -32,15 +32,17 @@ struct TrainingResponse {
   /// Each token's weight in the loss, before the step's denominator; 0 masks it. Forward passes need none.
   std::vector<float> weights;
   std::map<std::string, std::vector<float>> columns;
+  Routing routing;  ///< The experts to replay. The last token, which is never an input, has none.
 
-  TROUPE_FIELDS(tokens, kept, weights, columns)
+  TROUPE_FIELDS(tokens, kept, weights, columns, routing)
 };
 
 struct TrainingGroup {
   std::vector<Token> prompt;
   std::vector<TrainingResponse> responses;
+  Routing routing;  ///< The experts to replay for the prompt.
 
-  TROUPE_FIELDS(prompt, responses)
+  TROUPE_FIELDS(prompt, responses, routing)
 };
 
 struct TrainingBatch {
@@ -88,7 +90,7 @@ struct LossSettings {
 /// Sums that add up across micro-batches and ranks. Their names are in `total`.
 using Totals = std::map<std::string, double>;
 
-/// Only `loss` is weighted; the rest are plain sums over the unmasked tokens that were computed.
+/// Unless it is said to be weighted, as `loss` is, each is a plain sum over the unmasked tokens that were computed.
 namespace total {
 inline constexpr const char* loss = "loss";
 inline constexpr const char* tokens = "tokens";
@@ -101,6 +103,15 @@ inline constexpr const char* capped = "capped";
 /// The proximal policy's probability ratio to the sampler's, before truncation.
 inline constexpr const char* ratio = "ratio";
 inline constexpr const char* ratio_squared = "ratio_squared";
+// For a mixture of experts, and each a mean over its layers.
+/// The balancing loss before its coefficient, and what it would be if the load were even. Both are weighted.
+inline constexpr const char* balance = "balance";
+inline constexpr const char* balance_weight = "balance_weight";
+/// For each token, the load of its micro-batch's busiest expert over the mean load.
+inline constexpr const char* max_load = "max_load";
+/// Tokens whose experts were replayed, and those of them for which the router would now choose others.
+inline constexpr const char* replayed = "replayed";
+inline constexpr const char* rerouted = "rerouted";
 }  // namespace total
 
 struct OptimizerSettings {

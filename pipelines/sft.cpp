@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "pipelines/driver/expert_metrics.h"
 #include "pipelines/driver/skipped_updates.h"
 #include "pipelines/sft/held_out_loss.h"
 #include "pipelines/sft/sft_state.h"
@@ -41,6 +42,7 @@ Task<> SftPipeline::train_step(std::int64_t step) {
                   {"policy/grad_norm", result.grad_norm},
                   {"policy/lr", update.optimizer.lr},
                   {"policy/skipped", result.applied ? 0.0 : 1.0}};
+  report_experts(sums.totals, metrics);
   end_step(std::move(made), metrics);
   check_skipped_updates(role::policy, skipped_streak_, step, metrics, observer());
   co_return {};

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from harness.layers import long_delta, more_experts
 from harness.quickstart import Quickstart
 from harness.sampling import CTranslate2Sampling, LlamaCppSampling, TransformersSampling, TroupeSampling
 from harness.saving import checkpoint, long_run
@@ -150,6 +151,16 @@ def qwen(setup: Setup) -> list[Row]:
     return [*alone(trial), arithmetic_rate(trial)]
 
 
+def hybrid(setup: Setup) -> list[Row]:
+    """2 prompts x 8 samples x exactly 64 tokens on Qwen3.5-0.8B's shape, with random weights, beside TRL."""
+    return against_trl(setup, Step(model="qwen3.5-0.8b-shape", prompts=2, new_tokens=64))
+
+
+def mixture(setup: Setup) -> list[Row]:
+    """The 4 x 8 x 128 step on a random mixture of 130M parameters, with 4 of 32 experts a token, beside TRL."""
+    return against_trl(setup, Step(model="small-mixture"))
+
+
 def long_prompts(setup: Setup) -> list[Row]:
     """4 x 8 x 128 after prompts of 1,000 tokens."""
     trial = TroupeTraining(Step(prompt_tokens=1000), steps=1)
@@ -212,6 +223,10 @@ WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "int8": int8,
     "ppo": ppo,
     "qwen": qwen,
+    "hybrid": hybrid,
+    "mixture": mixture,
+    "more-experts": more_experts,
+    "long-delta": long_delta,
     "long-prompts": long_prompts,
     "long-responses": long_responses,
     "scaling": scaling,

@@ -4,7 +4,14 @@ import json
 import sys
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, Qwen2Config
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    LlamaConfig,
+    Qwen2Config,
+    Qwen3_5TextConfig,
+    Qwen3MoeConfig,
+)
 
 PRETRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHARED = {"max_position_embeddings": 8192, "tie_word_embeddings": True, "bos_token_id": 1, "eos_token_id": 2}
@@ -26,6 +33,28 @@ SHAPES = {
         num_hidden_layers=24,
         num_attention_heads=14,
         num_key_value_heads=2,
+    ),
+    "qwen3.5-0.8b-shape": Qwen3_5TextConfig(
+        **SHARED,
+        vocab_size=248320,
+        hidden_size=1024,
+        intermediate_size=3584,
+        num_hidden_layers=24,
+        num_attention_heads=8,
+        num_key_value_heads=2,
+        linear_num_value_heads=16,
+    ),
+    "small-mixture": Qwen3MoeConfig(
+        **SHARED,
+        vocab_size=49152,
+        hidden_size=512,
+        num_hidden_layers=8,
+        num_attention_heads=8,
+        num_key_value_heads=2,
+        moe_intermediate_size=256,
+        num_experts=32,
+        num_experts_per_tok=4,
+        norm_topk_prob=True,
     ),
 }
 

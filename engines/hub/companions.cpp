@@ -15,6 +15,12 @@ bool is_licence(const std::string& file) {
   return file.starts_with("LICENSE") || file.starts_with("NOTICE") || file.starts_with("USE_POLICY");
 }
 
+/// What turns images and video into a model's inputs.
+bool is_processor_config(const std::string& file) {
+  return file == "preprocessor_config.json" || file == "video_preprocessor_config.json" ||
+         file == "processor_config.json";
+}
+
 /// Adds the modules of `auto_map`'s classes, each written MODULE.CLASS. OWNER/NAME--MODULE.CLASS is another
 /// repository's.
 void add_named_modules(const nlohmann::json& classes, std::vector<std::string>& modules) {
@@ -78,7 +84,8 @@ std::map<std::string, std::string> read_companions(ModelFolder& folder,
   names.emplace_back("tokenizer.model");  // A mirror may not list its files.
   std::map<std::string, std::string> companions;
   for (const std::string& name : names) {
-    const bool wanted = is_tokenizer_companion(name) || (is_licence(name) && is_plain_name(name));
+    const bool wanted =
+        is_tokenizer_companion(name) || is_processor_config(name) || (is_licence(name) && is_plain_name(name));
     if (!wanted || files.contains(name) || companions.contains(name) || !folder.offers(name)) continue;
     companions[name] = read_file(folder.fetch(name));
   }

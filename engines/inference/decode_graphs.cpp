@@ -20,29 +20,37 @@ std::optional<Index> DecodeGraphs::padded_rows(const BatchPlan& plan) const {
   return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(std::max(rows, least))));
 }
 
+at::Tensor DecodeGraphs::Graph::run(const DeviceBatch& given) const {
+  batch.copy_from(given);
+  replay();
+  if (given.router.chosen.defined()) given.router.chosen.copy_(batch.router.chosen);
+  return output;
+}
+
 at::Tensor DecodeGraphs::run(const std::shared_ptr<const NamedTensors>& weights, const DeviceBatch& batch,
-                             const Forward& forward) {
+                             const Forward& forward, const SetDryRun& set_dry_run) {
   std::erase_if(graphs_, [](const Graph& graph) { return graph.weights.expired(); });
   for (const Graph& graph : graphs_) {
-    if (graph.batch.rows != batch.rows || graph.weights.lock() != weights) continue;
-    graph.batch.copy_from(batch);
-    graph.replay();
-    return graph.output;
+    if (graph.batch.rows == batch.rows && graph.weights.lock() == weights) return graph.run(batch);
   }
+  const Graph* graph = nullptr;
+  if (set_dry_run) set_dry_run(true);
   try {
-    return capture(weights, batch, forward);
+    graph = &capture(weights, batch, forward);
   } catch (const Interrupted&) {
     throw;
   } catch (const std::exception& error) {
     spdlog::warn("CUDA graphs are not used, so decoding is slower: {}", error.what());
   }
+  if (set_dry_run) set_dry_run(false);
+  if (graph != nullptr) return set_dry_run ? graph->run(batch) : graph->output;
   graphs_.clear();
   pool_.reset();
   return forward(batch);
 }
 
-at::Tensor DecodeGraphs::capture(const std::shared_ptr<const NamedTensors>& weights, const DeviceBatch& batch,
-                                 const Forward& forward) {
+const DecodeGraphs::Graph& DecodeGraphs::capture(const std::shared_ptr<const NamedTensors>& weights,
+                                                 const DeviceBatch& batch, const Forward& forward) {
   // This pass also has the libraries load their kernels, which they may not do during a capture.
   const at::Tensor expected = compared_sizes_.contains(batch.rows) ? at::Tensor() : forward(batch);
   Graph graph{.weights = weights, .batch = batch};
@@ -54,7 +62,7 @@ at::Tensor DecodeGraphs::capture(const std::shared_ptr<const NamedTensors>& weig
     throw std::runtime_error("a graph disagrees with the pass that it captured");
   }
   compared_sizes_.insert(batch.rows);
-  return graphs_.emplace_back(std::move(graph)).output;
+  return graphs_.emplace_back(std::move(graph));
 }
 
 }  // namespace troupe

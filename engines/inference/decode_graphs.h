@@ -17,6 +17,8 @@ namespace troupe {
 class DecodeGraphs {
  public:
   using Forward = std::function<at::Tensor(const DeviceBatch&)>;
+  /// Turns on and off a mode in which a pass leaves the recurrent states as they are. A new graph is tried in it.
+  using SetDryRun = std::function<void(bool)>;
 
   /// Without a pool, no pass is taken.
   DecodeGraphs() = default;
@@ -27,7 +29,8 @@ class DecodeGraphs {
 
   /// What `forward` gives for the padded batch. It is valid until the next call. The first graph of each size is
   /// compared with a pass outside it; if they disagree, or a capture fails, that is logged and no graph is used again.
-  at::Tensor run(const std::shared_ptr<const NamedTensors>& weights, const DeviceBatch& batch, const Forward& forward);
+  at::Tensor run(const std::shared_ptr<const NamedTensors>& weights, const DeviceBatch& batch, const Forward& forward,
+                 const SetDryRun& set_dry_run = nullptr);
 
   /// For when the KV cache has moved.
   void clear() { graphs_.clear(); }
@@ -38,10 +41,13 @@ class DecodeGraphs {
     DeviceBatch batch;
     at::Tensor output;
     cuda::GraphPool::Replay replay;
+
+    /// Leaves in `given` the experts that the pass chose.
+    [[nodiscard]] at::Tensor run(const DeviceBatch& given) const;
   };
 
-  at::Tensor capture(const std::shared_ptr<const NamedTensors>& weights, const DeviceBatch& batch,
-                     const Forward& forward);
+  const Graph& capture(const std::shared_ptr<const NamedTensors>& weights, const DeviceBatch& batch,
+                       const Forward& forward);
 
   std::unique_ptr<cuda::GraphPool> pool_;
   std::list<Graph> graphs_;

@@ -83,8 +83,9 @@ class InferenceEngine {
 /// Built in: `paged`.
 Registry<InferenceEngine, InferenceEngineSettings>& inference_engines();
 
-/// The smallest `kv_cache_bytes` with which the paged engine can finish one response.
+/// The smallest `kv_cache_bytes` with which the paged engine can finish one response. `state_bytes` is one sequence's
+/// recurrent state.
 std::int64_t min_kv_cache_bytes(std::int64_t kv_bytes_per_token, std::int64_t prompt_tokens,
-                                std::int64_t max_new_tokens);
+                                std::int64_t max_new_tokens, std::int64_t state_bytes = 0);
 
 }  // namespace troupe

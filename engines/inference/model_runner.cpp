@@ -1,5 +1,6 @@
 #include "engines/inference/model_runner.h"
 
+#include <ATen/ops/full.h>
 #include <c10/util/accumulate.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 
 #include "engines/devices/devices.h"
 #include "engines/inference/prompt_scores.h"
+#include "engines/inference/routing_record.h"
 #include "engines/ops/checks/checks.h"
 #include "engines/ops/compute_scope.h"
 #include "engines/support/error.h"
@@ -24,13 +26,15 @@ Index automatic_gpu_bytes(const InferenceEngineSettings& settings, const ModelLa
   Index weights = 0;
   for (const TensorSlot& slot : layout.slots()) weights += c10::multiply_integers(slot.shape);
   weights *= static_cast<Index>(tensor_options(settings.placement).dtype().itemsize());
+  const Architecture& model = layout.architecture;
   const Index spare = std::max(memory / 5 * 4 - 3 * weights, memory / 10);
-  return std::min(spare, 2 * settings.max_batch * (layout.architecture.context + 2 * page_tokens) * token_bytes);
+  return std::min(spare,
+                  2 * settings.max_batch * ((model.context + 2 * page_tokens) * token_bytes + 2 * model.state_bytes()));
 }
 
 }  // namespace
 
-Index cache_pages(const InferenceEngineSettings& settings, const ModelLayout& layout) {
+SchedulerLimits scheduler_limits(const InferenceEngineSettings& settings, const ModelLayout& layout) {
   const bool on_gpu = settings.placement.device == DeviceKind::cuda;
   const Index memory = device_memory_bytes(settings.placement) * (on_gpu ? std::ssize(placements_of(settings)) : 1);
   if (settings.kv_cache_bytes > memory) {
@@ -40,19 +44,31 @@ Index cache_pages(const InferenceEngineSettings& settings, const ModelLayout& la
       layout.architecture.kv_bytes_per_token() / (settings.placement.dtype == ComputeType::bf16 ? 2 : 1);
   Index bytes = settings.kv_cache_bytes;
   if (bytes <= 0) bytes = on_gpu ? automatic_gpu_bytes(settings, layout, token_bytes) : memory / 4;
-  return std::min<Index>(bytes / (token_bytes * page_tokens), std::numeric_limits<Page>::max());
+  SchedulerLimits limits{.max_batch = settings.max_batch, .prefill_tokens = settings.prefill_tokens};
+  if (const Index state_bytes = layout.architecture.state_bytes(); state_bytes > 0) {
+    // A full batch needs a state for each response, and at most as many for their prompts.
+    limits.states = std::max<Index>(2, std::min(bytes / 2 / state_bytes, 2 * settings.max_batch));
+    bytes = std::max<Index>(0, bytes - limits.states * state_bytes);
+  }
+  limits.pages =
+      std::min<Index>(bytes / std::max<Index>(1, token_bytes * page_tokens), std::numeric_limits<Page>::max());
+  return limits;
 }
 
 ModelRunner::ModelRunner(const InferenceEngineSettings& settings, const std::shared_ptr<const ModelLayout>& layout,
-                         const WeightAdopter& adopter, Index pages)
+                         const WeightAdopter& adopter, const SchedulerLimits& limits)
     : adopter_(adopter), shares_device_(settings.shares_device), threads_(placements_of(settings).size()) {
   for (const Placement placement : placements_of(settings)) {
     const ComputeScope scope(placement, StreamRole::generator);
     check_fused_operations(placement);
     Transformer transformer(layout, placement, /*recompute_activations=*/false,
                             {threads_.group(devices_.size()), ResidualRows::whole});
-    KvCache cache(transformer.own_architecture().kv_specs(), pages, tensor_options(placement));
+    KvCache cache(transformer.own_architecture().kv_specs(), limits.pages, tensor_options(placement));
     devices_.push_back({.placement = placement, .transformer = std::move(transformer), .cache = std::move(cache)});
+    if (limits.states == 0) continue;
+    Device& device = devices_.back();
+    device.states.emplace(device.transformer.own_architecture().recurrent_states(), limits.states,
+                          tensor_options(placement));
   }
   // The threads of a tensor-parallel generator meet on the host in every layer, which a graph cannot hold.
   Device& first = devices_.front();
@@ -63,15 +79,26 @@ ModelRunner::ModelRunner(const InferenceEngineSettings& settings, const std::sha
   }
 }
 
+void ModelRunner::Device::prepare(const PackedTokens& tokens) {
+  transformer.prepare(tokens, batch);
+  const RoutingShape& routing = transformer.own_architecture().routing;
+  if (routing.layers == 0) return;
+  batch.router.chosen =
+      at::full({batch.rows, routing.layers, routing.experts_per_token}, -1, transformer.options().dtype(at::kInt));
+}
+
 at::Tensor ModelRunner::Device::hidden_states(const BatchPlan& plan, const WeightProvider& weights) {
   const auto forward = [&](const DeviceBatch& prepared) {
     return transformer.hidden_states(
-        weights, prepared, [this](Index layer, const AttentionInput& input) { return cache.attend(layer, input); });
+        weights, prepared,
+        {.attend = [this](Index layer, const AttentionInput& input) { return cache.attend(layer, input); },
+         .recur = [this](Index layer, const DeltaInput& input) { return states.value().advance(layer, input); }});
   };
   const std::optional<Index> rows = graphs.padded_rows(plan);
-  if (!rows) {
-    transformer.prepare(plan.tokens, batch);
+  if (!rows || (states && std::ranges::count(plan.owners, nullptr, &BatchPlan::Owner::response) > 0)) {
+    prepare(plan.tokens);
     cache.prepare(plan.segments);
+    if (states) states->prepare(plan.segments);
     return forward(batch);
   }
   PackedTokens padded = plan.tokens;
@@ -79,8 +106,15 @@ at::Tensor ModelRunner::Device::hidden_states(const BatchPlan& plan, const Weigh
     padded.output_rows.push_back(padded.rows());
     padded.append(std::array<Token, 1>{}, 0);
   }
+  batch = {};  // A graph may hold the last batch's tensors.
+  prepare(padded);
   cache.prepare_padded(plan.segments, *rows);
-  return graphs.run(plan.weights->tensors, transformer.prepare(padded), forward).narrow(0, 0, plan.tokens.rows());
+  DecodeGraphs::SetDryRun set_dry_run;
+  if (states) {
+    states->prepare_padded(plan.segments, *rows);
+    set_dry_run = [&cached = *states](bool dry) { cached.set_dry_run(dry); };
+  }
+  return graphs.run(plan.weights->tensors, batch, forward, set_dry_run).narrow(0, 0, plan.tokens.rows());
 }
 
 std::vector<DrawnToken> ModelRunner::run(const BatchPlan& plan, std::span<const TokenDraw> draws) {
@@ -91,7 +125,12 @@ std::vector<DrawnToken> ModelRunner::run(const BatchPlan& plan, std::span<const 
     const Recycler::Scope recycling(device.recycler);
     const NamedWeights& weights = adopter_.shard(*plan.weights->tensors, rank);
     const at::Tensor logits = device.transformer.logits(weights, device.hidden_states(plan, weights));
-    if (rank == 0) drawn = draw_tokens(logits, draws);
+    if (rank > 0) return;
+    drawn = draw_tokens(logits, draws);
+    if (!device.batch.router.chosen.defined() || !wants_routing(plan)) return;
+    const at::Tensor chosen = device.batch.router.chosen.cpu();
+    record_routing(plan, std::span(chosen.const_data_ptr<std::int32_t>(), chosen.numel()),
+                   static_cast<std::int32_t>(chosen.stride(0)));
   };
   threads_.run(std::cref(pass));  // Wrapping a reference keeps std::function from allocating.
   return drawn;
@@ -114,6 +153,7 @@ void ModelRunner::release_memory(bool holds_pages) {
     if (!holds_pages && (shares_device_ || device.placement.device == DeviceKind::cpu)) {
       device.graphs.clear();
       device.cache.release();
+      if (device.states) device.states->release();
     }
     if (shares_device_) release_cached_memory(device.placement);
   }

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,20 +13,22 @@
 #include "engines/model/transformer.h"
 #include "engines/ops/attention.h"
 #include "engines/ops/cpu/recycler.h"
+#include "engines/ops/delta.h"
 #include "engines/ops/logits.h"
 
 namespace troupe {
 
-/// How many pages the KV cache's budget holds. Throws InputError.
-Index cache_pages(const InferenceEngineSettings& settings, const ModelLayout& layout);
+/// The settings' limits, with the pages and recurrent states that the KV cache's budget holds. Throws InputError.
+SchedulerLimits scheduler_limits(const InferenceEngineSettings& settings, const ModelLayout& layout);
 
 /// Runs a generator's forward passes on its devices. Each device has a thread, a tensor-parallel shard of the weights,
 /// and its heads' part of every page of the KV cache. All weights must have been adopted by `adopter`.
 class ModelRunner {
  public:
   ModelRunner(const InferenceEngineSettings& settings, const std::shared_ptr<const ModelLayout>& layout,
-              const WeightAdopter& adopter, Index pages);
+              const WeightAdopter& adopter, const SchedulerLimits& limits);
 
+  /// Also records the routing of the groups that ask for it.
   std::vector<DrawnToken> run(const BatchPlan& plan, std::span<const TokenDraw> draws);
 
   /// Scores a prompt's tokens without using the KV cache. Throws InputError.
@@ -40,11 +43,13 @@ class ModelRunner {
     Placement placement;
     Transformer transformer;
     KvCache cache;
+    std::optional<StateCache> states;
     Recycler recycler;
     DeviceBatch batch;
     DecodeGraphs graphs;
 
     [[nodiscard]] at::Tensor hidden_states(const BatchPlan& plan, const WeightProvider& weights);
+    void prepare(const PackedTokens& tokens);
   };
 
   const WeightAdopter& adopter_;

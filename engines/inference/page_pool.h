@@ -10,7 +10,8 @@ constexpr Index pages_for(Index tokens) {
   return (tokens + page_tokens - 1) / page_tokens;
 }
 
-/// Hands out the KV cache's pages. Returned pages are reused first, so memory follows the load and not the budget.
+/// Hands out the KV cache's pages, or the slots of recurrent states. Returned ones are reused first, so memory follows
+/// the load and not the budget.
 class PagePool {
  public:
   explicit PagePool(Index capacity) : capacity_(capacity) {}
@@ -25,6 +26,8 @@ class PagePool {
     returned_.pop_back();
     return page;
   }
+
+  void give_back(Page page) { returned_.push_back(page); }
 
   void give_back(std::vector<Page>& pages) {
     returned_.insert(returned_.end(), pages.begin(), pages.end());

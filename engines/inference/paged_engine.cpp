@@ -28,10 +28,9 @@ class PagedEngine final : public InferenceEngine {
       : settings_(settings),
         layout_(std::make_shared<ModelLayout>(read_architecture(settings.model), Head::policy)),
         adopter_(settings, layout_),
-        scheduler_({.pages = cache_pages(settings, *layout_),
-                    .max_batch = settings.max_batch,
-                    .prefill_tokens = settings.prefill_tokens}),
-        runner_(settings, layout_, adopter_, scheduler_.pool().capacity()) {
+        limits_(scheduler_limits(settings, *layout_)),
+        scheduler_(limits_),
+        runner_(settings, layout_, adopter_, limits_) {
     if (settings.max_batch < 1) throw InputError("the inference engine's max_batch must be at least 1");
     if (settings.prefill_tokens < 1) throw InputError("the inference engine's prefill_tokens must be at least 1");
     if (settings.quantization != Quantization::none && !can_quantize(settings.placement)) {
@@ -157,6 +156,11 @@ class PagedEngine final : public InferenceEngine {
         (!begun.kept.empty() && begun.kept.ends.size() != tokens)) {
       throw InputError("a response that has begun needs a log-probability and a version for each of its tokens");
     }
+    const Routing& routing = begun.routing;
+    if (!routing.empty() && (routing.width == 0 || routing.width != model().routing.width() ||
+                             std::ssize(routing.experts) % routing.width != 0)) {
+      throw InputError("a response that has begun has the routing of another model");
+    }
     model().check_tokens(begun.tokens);
   }
 
@@ -199,7 +203,12 @@ class PagedEngine final : public InferenceEngine {
                         .settings = &request.sampling,
                         .uniform = random_uniform({request.draws[next.response].seed, position})});
     }
-    return runner_.run(plan, draws_);
+    try {
+      return runner_.run(plan, draws_);
+    } catch (...) {
+      scheduler_.abandon();
+      throw;
+    }
   }
 
   static std::string unusable(Version version) {
@@ -255,6 +264,7 @@ class PagedEngine final : public InferenceEngine {
   InferenceEngineSettings settings_;
   std::shared_ptr<const ModelLayout> layout_;
   WeightAdopter adopter_;
+  SchedulerLimits limits_;
   Scheduler scheduler_;
   ModelRunner runner_;
   WeightSnapshot latest_;

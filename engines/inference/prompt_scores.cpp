@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "engines/ops/attention.h"
+#include "engines/model/packed_mixers.h"
 #include "engines/ops/common/tensors.h"
 #include "engines/support/error.h"
 
@@ -34,9 +34,8 @@ PromptScores score_prompt(const Transformer& transformer, const WeightProvider& 
   PackedTokens tokens;
   tokens.append(prompt.first(rows), 0);
   tokens.output_rows = tokens.positions;
-  const PackedAttention attend({{.rows = rows}}, transformer.options());
-  const at::Tensor hidden = transformer.hidden_states(
-      weights, transformer.prepare(tokens), [&](Index, const AttentionInput& input) { return attend(input); });
+  const at::Tensor hidden = transformer.hidden_states(weights, transformer.prepare(tokens),
+                                                      PackedMixers({{.rows = rows}}, transformer).mixers());
   const at::Tensor targets = to_tensor(std::vector<std::int64_t>(prompt.begin() + 1, prompt.end()), hidden.device());
   for (Index first = 0; first < rows; first += chunk_rows) {
     const Index count = std::min(chunk_rows, rows - first);

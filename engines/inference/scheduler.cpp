@@ -99,7 +99,7 @@ const BatchPlan& Scheduler::plan(const WeightSnapshot& latest) {
   plan_.weights = weights_of(groups_.front());
   plan_.tokens.clear();
   plan_.segments.clear();
-  plan_.caches.clear();
+  plan_.owners.clear();
   plan_.next_tokens.clear();
   for (auto group = groups_.begin(); group != groups_.end(); ++group) {
     if (weights_of(*group)->fields() != plan_.weights->fields()) continue;
@@ -111,7 +111,7 @@ const BatchPlan& Scheduler::plan(const WeightSnapshot& latest) {
 
 bool Scheduler::plan_prompt(GroupIterator group) {
   if (group->prompt.tokens == std::ssize(group->request.prompt)) return true;
-  if (!plan_run(group, group->responses.size(), group->prompt, group->request.prompt, {})) return false;
+  if (!plan_run(group, group->responses.size(), nullptr, group->request.prompt, {})) return false;
   if (std::ranges::none_of(group->responses, awaits_first_token)) return true;
   for (std::size_t response = 0; response < group->responses.size(); ++response) {
     if (!awaits_first_token(group->responses[response])) continue;
@@ -123,19 +123,22 @@ bool Scheduler::plan_prompt(GroupIterator group) {
 }
 
 bool Scheduler::plan_responses(GroupIterator group) {
-  const PageRun prompt{.pages = group->prompt.pages, .tokens = std::ssize(group->request.prompt)};
+  const PageRun prompt{
+      .pages = group->prompt.pages, .tokens = std::ssize(group->request.prompt), .state = group->prompt.state};
   for (std::size_t index = 0; index < group->responses.size(); ++index) {
     ActiveResponse& active = group->responses[index];
     if (active.finished || active.response.tokens.empty()) continue;
-    if (!plan_run(group, index + 1, active.cache, active.response.tokens, prompt)) return false;
+    if (!plan_run(group, index + 1, &active, active.response.tokens, prompt)) return false;
     plan_.next_tokens.push_back({.group = &*group, .response = index, .output = std::ssize(plan_.tokens.output_rows)});
     plan_.tokens.output_rows.push_back(plan_.tokens.rows() - 1);
   }
   return true;
 }
 
-bool Scheduler::plan_run(GroupIterator group, std::size_t spared_responses, CacheState& cache,
+bool Scheduler::plan_run(GroupIterator group, std::size_t spared_responses, ActiveResponse* response,
                          std::span<const Token> tokens, PageRun prefix) {
+  const BatchPlan::Owner owner{.group = &*group, .response = response};
+  CacheState& cache = owner.cache();
   const Index running = std::ssize(plan_.next_tokens);
   const Index room = limits_.prefill_tokens + std::ssize(plan_.segments) + 1 - plan_.tokens.rows();
   const Index rows = std::min(std::ssize(tokens) - cache.tokens, room);
@@ -144,16 +147,18 @@ bool Scheduler::plan_run(GroupIterator group, std::size_t spared_responses, Cach
   // A new sequence leaves the running ones room to grow, or they would preempt it at once.
   const Index headroom = cache.pages.empty() ? running : 0;
   const Index missing = pages_for(std::ssize(tokens)) - std::ssize(cache.pages);
-  while (pool_.available() < missing + headroom) {
+  const bool needs_state = limits_.states > 0 && cache.state == no_state;
+  while (pool_.available() < missing + headroom || (needs_state && states_.available() == 0)) {
     if (!preempt_one(group, spared_responses)) return false;
   }
   for (Index page = 0; page < missing; ++page) cache.pages.push_back(pool_.take());
+  if (needs_state) cache.state = states_.take();
 
   plan_.segments.push_back({.first_row = plan_.tokens.rows(),
                             .rows = rows,
                             .prefix = prefix,
-                            .own = {.pages = cache.pages, .tokens = cache.tokens + rows}});
-  plan_.caches.push_back(&cache);
+                            .own = {.pages = cache.pages, .tokens = cache.tokens + rows, .state = cache.state}});
+  plan_.owners.push_back(owner);
   plan_.tokens.append(tokens.subspan(cache.tokens, rows), prefix.tokens + cache.tokens);
   return cache.tokens + rows == std::ssize(tokens);
 }
@@ -175,8 +180,13 @@ bool Scheduler::preempt_one(GroupIterator after, std::size_t spared_responses) {
 
 void Scheduler::commit() {
   for (std::size_t index = 0; index < plan_.segments.size(); ++index) {
-    plan_.caches[index]->tokens = plan_.segments[index].own.tokens;
+    plan_.owners[index].cache().tokens = plan_.segments[index].own.tokens;
   }
+}
+
+void Scheduler::abandon() {
+  if (limits_.states == 0) return;
+  for (const BatchPlan::Owner& owner : plan_.owners) drop(*owner.group);
 }
 
 void Scheduler::finish(ActiveResponse& response) {
@@ -211,6 +221,7 @@ void Scheduler::invalidate(bool started_too) {
 bool Scheduler::drop(CacheState& cache) {
   const bool held_pages = !cache.pages.empty();
   pool_.give_back(cache.pages);
+  if (cache.state != no_state) states_.give_back(std::exchange(cache.state, no_state));
   cache.tokens = 0;
   return held_pages;
 }

@@ -20,6 +20,7 @@ namespace troupe {
 struct CacheState {
   std::vector<Page> pages;
   Index tokens = 0;
+  StateSlot state = no_state;  ///< In a model with a recurrent state, it is held along with any pages.
 };
 
 struct ActiveResponse {
@@ -35,6 +36,7 @@ struct ActiveGroup {
   std::optional<WeightSnapshot> pinned;
   CacheState prompt;
   std::vector<ActiveResponse> responses;
+  Routing prompt_routing;  ///< Of the prompt as it is in the cache, if the request asks for it.
 };
 
 /// One forward pass. It points into the scheduler's groups, and is valid until they next change.
@@ -45,10 +47,17 @@ struct BatchPlan {
     Index output;  ///< Which of `tokens.output_rows` predicts it.
   };
 
+  struct Owner {
+    ActiveGroup* group;
+    ActiveResponse* response;  ///< Null for the prompt.
+
+    [[nodiscard]] CacheState& cache() const { return response != nullptr ? response->cache : group->prompt; }
+  };
+
   const WeightSnapshot* weights = nullptr;
   PackedTokens tokens;
   std::vector<CachedSegment> segments;
-  std::vector<CacheState*> caches;  ///< One for each segment.
+  std::vector<Owner> owners;  ///< One for each segment.
   std::vector<NextToken> next_tokens;
 };
 
@@ -56,13 +65,14 @@ struct SchedulerLimits {
   Index pages = 0;
   Index max_batch = 0;
   Index prefill_tokens = 0;  ///< The most rows in a pass beyond one for each response. It bounds how long a pass takes.
+  Index states = 0;          ///< At least 2 if each prompt and each response needs a slot for its recurrent state.
 };
 
 /// Continuous batching, without touching any tensor. Groups run in order of priority, and when pages run out the last
 /// groups are preempted and recomputed later. The first group can always have the whole cache, so it always advances.
 class Scheduler {
  public:
-  explicit Scheduler(SchedulerLimits limits) : limits_(limits), pool_(limits.pages) {}
+  explicit Scheduler(SchedulerLimits limits) : limits_(limits), pool_(limits.pages), states_(limits.states) {}
 
   /// Each response continues from its draw's `begun`.
   ActiveGroup& add(SampleRequest request, std::optional<WeightSnapshot> pinned);
@@ -77,6 +87,10 @@ class Scheduler {
 
   /// Records that the planned pass has filled the cache. A plan that is not committed is simply made again.
   void commit();
+
+  /// For a pass that failed part of the way. Unlike keys and values, a recurrent state cannot be written twice, so the
+  /// planned groups will be computed again from their start.
+  void abandon();
 
   void finish(ActiveResponse& response);
 
@@ -113,8 +127,8 @@ class Scheduler {
   /// These return false when nothing more fits in this pass.
   bool plan_prompt(GroupIterator group);
   bool plan_responses(GroupIterator group);
-  bool plan_run(GroupIterator group, std::size_t spared_responses, CacheState& cache, std::span<const Token> tokens,
-                PageRun prefix);
+  bool plan_run(GroupIterator group, std::size_t spared_responses, ActiveResponse* response,
+                std::span<const Token> tokens, PageRun prefix);
 
   bool preempt_one(GroupIterator after, std::size_t spared_responses);
   bool drop(CacheState& cache);
@@ -122,6 +136,7 @@ class Scheduler {
 
   SchedulerLimits limits_;
   PagePool pool_;
+  PagePool states_;
   std::list<ActiveGroup> groups_;
   // With these indexes, neither a new group nor a pass has to walk the whole queue.
   std::unordered_map<std::uint64_t, GroupIterator> by_id_;

@@ -39,6 +39,19 @@ std::vector<KvSpec> Architecture::kv_specs() const {
   return specs;
 }
 
+std::vector<DeltaShape> Architecture::recurrent_states() const {
+  std::vector<DeltaShape> shapes;
+  shapes.reserve(layers.size());
+  for (const Layer& layer : layers) shapes.push_back(layer.mixer.block->recurrent_state());
+  return shapes;
+}
+
+Index Architecture::state_bytes() const {
+  Index values = 0;
+  for (const DeltaShape& shape : recurrent_states()) values += shape.state_size();
+  return values * Index{sizeof(float)};
+}
+
 Index Architecture::kv_bytes_per_token() const {
   Index values = 0;
   for (const KvSpec& spec : kv_specs()) values += spec.shape.cached_width();
@@ -68,7 +81,7 @@ void check_tensor_parallel(const Architecture& model, Index tp_size) {
   Index kv_heads = 0;
   for (const KvSpec& spec : model.kv_specs()) kv_heads = std::max(kv_heads, spec.shape.kv_heads);
   std::vector<Index> possible;
-  for (Index other = 1; other <= kv_heads; ++other) {
+  for (Index other = 1; other <= std::max(kv_heads, tp_size); ++other) {
     if (can_split(model, other)) possible.push_back(other);
   }
   throw InputError(fmt::format("{} devices cannot split this model, which has {} key and value heads; give {}", tp_size,

@@ -32,6 +32,19 @@ struct ModuleNames {
   std::string final_norm = "norm";
   /// Name suffixes of tensors that old checkpoints hold but that are not weights.
   std::vector<std::string> buffers{".rotary_emb.inv_freq"};
+  /// What stands for `base` in a checkpoint of which the text model is only a part.
+  std::string nested_base;
+  /// Name prefixes of such a checkpoint's other parts. They are never loaded, and are saved unchanged.
+  std::vector<std::string> carried;
+};
+
+/// The choices that the routers of a mixture of experts make for each token.
+struct RoutingShape {
+  Index layers = 0;  ///< Those that have experts.
+  Index experts = 0;
+  Index experts_per_token = 0;
+
+  [[nodiscard]] Index width() const { return layers * experts_per_token; }
 };
 
 /// All that tells one decoder-only transformer from another. Each file in families/ makes one from a config.json.
@@ -42,6 +55,7 @@ struct Architecture {
   Index hidden_size = 0;
   double embedding_scale = 1;
   std::vector<Layer> layers;
+  RoutingShape routing;
   NormKind norm;
   bool tied_head = false;
   bool stored_transposed = false;  ///< Checkpoints hold the layers' projections as [in, out].
@@ -49,8 +63,11 @@ struct Architecture {
 
   /// One for each layer.
   [[nodiscard]] std::vector<KvSpec> kv_specs() const;
+  [[nodiscard]] std::vector<DeltaShape> recurrent_states() const;
   /// In fp32.
   [[nodiscard]] Index kv_bytes_per_token() const;
+  /// For one sequence. It is in fp32 whatever the compute type.
+  [[nodiscard]] Index state_bytes() const;
 
   /// The model's own settings and its blocks'. Lists are joined over the layers, and any other value that differs from
   /// the first layer's is named after its layer.

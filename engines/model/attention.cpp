@@ -39,6 +39,15 @@ std::string describe_frequencies(const Rope& rope) {
                      std::accumulate(rope.frequencies.begin(), rope.frequencies.end(), 0.0), rope.magnitude);
 }
 
+/// Takes the gates out of a projection that has one after each query.
+at::Tensor take_gates(AttentionInput& input) {
+  const HeadShape& shape = input.shape;
+  const auto parts = input.qkv.split_with_sizes({2 * shape.query_width(), shape.qkv_width() - shape.query_width()}, 1);
+  const auto halves = parts[0].unflatten(1, {shape.heads, 2, shape.head_dim}).unbind(2);
+  input.qkv = at::cat({halves[0].flatten(1), parts[1]}, 1);
+  return halves[1].flatten(1);
+}
+
 class Attention final : public Block {
  public:
   explicit Attention(AttentionSettings settings) : settings_(std::move(settings)) {}
@@ -49,7 +58,7 @@ class Attention final : public Block {
     const HeadShape& heads = settings_.heads;
     const Index keys = heads.kv_heads * heads.head_dim;
     std::vector<ParameterSpec> all{{.names = settings_.qkv_names,
-                                    .sections = {heads.query_width(), keys, keys},
+                                    .sections = {(settings_.output_gate ? 2 : 1) * heads.query_width(), keys, keys},
                                     .inputs = settings_.hidden_size,
                                     .bias = settings_.qkv_bias,
                                     .split = TensorSplit::column}};
@@ -76,7 +85,10 @@ class Attention final : public Block {
       input.norm = {.queries = &pass.weights(parameter), .keys = &pass.weights(parameter + 1), .kind = pass.norm};
       parameter += 2;
     }
-    return pass.project_output(pass.attend(input), parameter);
+    if (!settings_.output_gate) return pass.project_output(pass.attend(input), parameter);
+    const at::Tensor gates = take_gates(input);
+    const auto inner = [attended = pass.attend(input), gates] { return gated(attended, gates, Gate::sigmoid); };
+    return pass.project_output(inner(), parameter, for_backward(inner));
   }
 
   void prepare(std::span<const std::int64_t> positions, DeviceBatch& batch) const override {
@@ -106,7 +118,7 @@ class Attention final : public Block {
 
   [[nodiscard]] Index kept_activations(ComputeForm form) const override {
     const HeadShape& heads = settings_.heads;
-    const Index own = heads.qkv_width() + heads.query_width();
+    const Index own = heads.qkv_width() + (settings_.output_gate ? 3 : 1) * heads.query_width();
     if (form.cpu_kernels) return own;
     // The reference form also keeps the keys and values that it has gathered.
     const bool flash = suits_flash_attention(form.value_bytes, heads.head_dim);

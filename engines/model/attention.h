@@ -19,6 +19,8 @@ struct AttentionSettings {
   /// How many keys a query sees. In a model that has sliding windows, a layer with full attention has 0.
   std::optional<Index> window;
   bool qk_norm = false;  ///< The model's norm on each query and key head, before RoPE: `q_norm` and `k_norm`.
+  /// Each head of the query projection has a query and then a gate, whose sigmoid scales the head's output.
+  bool output_gate = false;
   bool qkv_bias = false;
   bool output_bias = false;
   /// Or one name, if the checkpoint has them fused.

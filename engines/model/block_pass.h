@@ -7,6 +7,7 @@
 #include "engines/distributed/tensor_parallel.h"
 #include "engines/model/device_batch.h"
 #include "engines/model/layout.h"
+#include "engines/ops/common/delta_operands.h"
 #include "engines/ops/common/operands.h"
 
 namespace troupe {
@@ -22,6 +23,15 @@ class WeightProvider {
 /// A layer's attention: over the packed rows alone in training, and over the KV cache in sampling.
 using Attend = std::function<at::Tensor(Index layer, const AttentionInput& input)>;
 
+/// A layer's gated delta net, likewise: over the packed rows, or from the cached states.
+using Recur = std::function<at::Tensor(Index layer, const DeltaInput& input)>;
+
+/// The operations by which tokens see each other. They are all that differs between sampling and training.
+struct Mixers {
+  Attend attend;
+  Recur recur;
+};
+
 /// All that a block's forward pass sees. Its projections take care of tensor parallelism, LoRA and recomputation. A
 /// `parameter` is an index into Block::parameters.
 struct BlockPass {
@@ -29,11 +39,12 @@ struct BlockPass {
   const SublayerModules& modules;
   const TensorParallel& tp;
   const DeviceBatch& batch;
-  const Attend& attention;
+  const Mixers& mixers;
   Index layer;
   NormKind norm;
   Normed input;
   Index rows;              ///< The input's rows, over all tensor-parallel ranks.
+  at::Tensor input_rows;   ///< If defined, the input has only these rows of the batch.
   at::Tensor output_rows;  ///< If defined, the output is wanted only for these rows.
 
   [[nodiscard]] const LinearWeights& weights(std::size_t parameter) const {
@@ -43,7 +54,8 @@ struct BlockPass {
   /// A column-parallel product with the normalised input.
   [[nodiscard]] at::Tensor project_input(std::size_t parameter) const;
 
-  [[nodiscard]] at::Tensor attend(const AttentionInput& heads) const { return attention(layer, heads); }
+  [[nodiscard]] at::Tensor attend(const AttentionInput& heads) const { return mixers.attend(layer, heads); }
+  [[nodiscard]] at::Tensor recur(const DeltaInput& heads) const { return mixers.recur(layer, heads); }
 
   /// A row-parallel product that gives the block's output. `inner` has all `rows`.
   [[nodiscard]] at::Tensor project_output(at::Tensor inner, std::size_t parameter, Remake remake_inner = nullptr) const;

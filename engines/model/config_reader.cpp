@@ -31,6 +31,15 @@ ConfigReader::ConfigReader(std::string origin, const std::string& text) : origin
   }
 }
 
+ConfigReader ConfigReader::section(const std::string& key) const {
+  const nlohmann::json* const value = find(key);
+  if (value == nullptr || !value->is_object()) refuse(key, "must be an object; download the file again");
+  ConfigReader inner = *this;
+  inner.path_ += key + "/";
+  inner.config_ = *value;
+  return inner;
+}
+
 const nlohmann::json* ConfigReader::find(const std::string& key) const {
   const nlohmann::json::json_pointer pointer("/" + key);
   return config_.contains(pointer) && !config_[pointer].is_null() ? &config_[pointer] : nullptr;
@@ -90,7 +99,7 @@ void ConfigReader::allow_only(const std::string& key, const std::vector<nlohmann
 }
 
 void ConfigReader::refuse(const std::string& key, const std::string& problem) const {
-  std::string dotted = key;
+  std::string dotted = path_ + key;
   std::ranges::replace(dotted, '/', '.');
   throw InputError(origin_ + ": " + dotted + ": " + problem);
 }

@@ -16,6 +16,9 @@ class ConfigReader {
  public:
   ConfigReader(std::string origin, const std::string& text);
 
+  /// A reader of the object at `key`, which must be there.
+  [[nodiscard]] ConfigReader section(const std::string& key) const;
+
   /// Keys are JSON pointers without their first slash, such as "rope_parameters/rope_theta".
   [[nodiscard]] Index size(const std::string& key, std::optional<Index> fallback = std::nullopt) const;
   [[nodiscard]] Index count(const std::string& key, Index fallback) const;  ///< May be 0.
@@ -41,6 +44,7 @@ class ConfigReader {
 
  private:
   std::string origin_;
+  std::string path_;  ///< Of a section, with its final slash.
   nlohmann::json config_;
 };
 

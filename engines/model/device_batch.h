@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "engines/model/router_tables.h"
 #include "engines/ops/common/basics.h"
 
 namespace troupe {
@@ -21,6 +22,7 @@ struct DeviceBatch {
   at::Tensor positions;    ///< Only for learned positions.
   at::Tensor output_rows;  ///< Undefined if every row is an output, in order.
   std::vector<std::pair<const Rope*, at::Tensor>> rope_cos_sin;  ///< For each RoPE that a layer uses.
+  RouterTables router;
 
   /// Takes the values of a batch of the same sizes. Every tensor keeps its address, as a CUDA graph needs.
   void copy_from(const DeviceBatch& other) const {

@@ -11,14 +11,18 @@ ModuleId add_module(ModelLayout& layout, const std::string& prefix, const Module
   std::vector<TensorSlot>& slots = layout.modules.emplace_back();
   Index first_row = 0;
   for (std::size_t part = 0; part < spec.names.size(); ++part) {
-    const Index rows =
-        spec.names.size() == 1 ? std::reduce(spec.sections.begin(), spec.sections.end()) : spec.sections[part];
+    const auto last_section = spec.sections.end() - std::ssize(spec.names) + static_cast<Index>(part);
+    const Index rows = std::reduce(part == 0 ? spec.sections.begin() : last_section, last_section + 1);
     const std::string name = prefix + spec.names[part];
-    slots.push_back({.name = name + ".weight",
+    slots.push_back({.name = spec.has_suffix ? name + ".weight" : name,
                      .module = module,
                      .first_row = first_row,
                      .shape = spec.inputs > 0 ? std::vector{rows, spec.inputs} : std::vector{rows},
-                     .stored_transposed = spec.layer && spec.inputs > 0 && layout.architecture.stored_transposed});
+                     .stored_transposed = spec.layer && spec.inputs > 0 && layout.architecture.stored_transposed,
+                     .exact = spec.exact,
+                     .stored_as = spec.stored_shape,
+                     .experts = spec.experts,
+                     .expert_names = spec.expert_names});
     if (spec.bias) {
       slots.push_back(
           {.name = name + ".bias", .module = module, .is_bias = true, .first_row = first_row, .shape = {rows}});
@@ -49,6 +53,7 @@ SublayerModules add_sublayer(ModelLayout& layout, Index layer, const Sublayer& s
 }  // namespace
 
 std::vector<Index> TensorSlot::stored_shape() const {
+  if (!stored_as.empty()) return stored_as;
   return stored_transposed ? std::vector{shape[1], shape[0]} : shape;
 }
 

@@ -34,8 +34,15 @@ struct TensorSlot {
   /// Set in a rank's shard, where the slot takes the piece's name. Padding has no piece.
   std::optional<TensorPiece> piece;
   ShardSpec shard;
+  /// These are as in ParameterSpec.
+  bool exact = false;
+  std::vector<Index> stored_as;
+  Index experts = 0;
+  std::vector<std::string> expert_names;
 
   [[nodiscard]] std::vector<Index> stored_shape() const;
+  /// What is stored transposed is the values as a matrix of this many rows.
+  [[nodiscard]] Index transposed_rows() const { return experts > 0 ? experts : shape[0]; }
   bool operator==(const TensorSlot&) const = default;
 };
 

@@ -22,6 +22,14 @@ void upload(std::span<const std::int64_t> values, at::Device device, at::Tensor&
   }
 }
 
+at::Tensor given_experts(const PackedTokens& tokens, RoutingShape shape, at::Device device) {
+  if (tokens.experts.empty()) return {};
+  std::vector<std::int32_t> experts(tokens.rows() * shape.width(), -1);
+  std::ranges::transform(tokens.experts, experts.begin(),
+                         [](std::uint16_t expert) { return expert == Routing::none ? -1 : expert; });
+  return to_tensor(experts, device).view({-1, shape.layers, shape.experts_per_token});
+}
+
 }  // namespace
 
 Transformer::Transformer(std::shared_ptr<const ModelLayout> layout, Placement placement, bool recompute_activations,
@@ -32,19 +40,19 @@ Transformer::Transformer(std::shared_ptr<const ModelLayout> layout, Placement pl
       tp_(std::move(tp)),
       own_(tp_shard_of(layout_->architecture, tp_.place())) {}
 
-at::Tensor Transformer::hidden_states(const WeightProvider& weights, const DeviceBatch& batch, const Attend& attend,
+at::Tensor Transformer::hidden_states(const WeightProvider& weights, const DeviceBatch& batch, const Mixers& mixers,
                                       const BeforeLayer& before_layer) const {
   Stream stream = embed_tokens(weights, batch);
   const Index layers = std::ssize(own_.layers);
   for (Index layer = 0; layer < layers; ++layer) {
     if (before_layer) before_layer(layer, stream.delta);
     if (!recompute_activations_) {
-      stream = run_layer(layer, stream, weights, batch, attend);
+      stream = run_layer(layer, stream, weights, batch, mixers);
       continue;
     }
     const Tensors next =
-        recomputed({stream.residual, stream.delta}, [this, layer, &weights, batch, attend](const Tensors& input) {
-          Stream output = run_layer(layer, {input[0], input[1]}, weights, batch, attend);
+        recomputed({stream.residual, stream.delta}, [this, layer, &weights, batch, mixers](const Tensors& input) {
+          Stream output = run_layer(layer, {input[0], input[1]}, weights, batch, mixers);
           return Tensors{std::move(output.residual), std::move(output.delta)};
         });
     stream = {next[0], next[1]};
@@ -55,18 +63,20 @@ at::Tensor Transformer::hidden_states(const WeightProvider& weights, const Devic
 }
 
 Transformer::Stream Transformer::run_layer(Index layer, const Stream& stream, const WeightProvider& weights,
-                                           const DeviceBatch& batch, const Attend& attend) const {
-  const auto run = [&](const Block& block, const SublayerModules& ids, const Stream& input, Index rows,
-                       const at::Tensor& output_rows) {
+                                           const DeviceBatch& batch, const Mixers& mixers) const {
+  const auto run = [&](const Block& block, const SublayerModules& ids, const Stream& input,
+                       const at::Tensor& input_rows, const at::Tensor& output_rows) {
+    const Index rows = input_rows.defined() ? batch.outputs : batch.rows;
     const BlockPass pass{.provider = weights,
                          .modules = ids,
                          .tp = tp_,
                          .batch = batch,
-                         .attention = attend,
+                         .mixers = mixers,
                          .layer = layer,
                          .norm = own_.norm,
                          .input = add_norm(input.residual, input.delta, weights.module(ids.norm), own_.norm),
                          .rows = rows,
+                         .input_rows = input_rows,
                          .output_rows = output_rows};
     Stream output{.residual = pass.input.sum, .delta = block.forward(pass)};
     if (ids.output_norm) output.delta = normalize(output.delta, weights.module(*ids.output_norm), own_.norm);
@@ -77,10 +87,9 @@ Transformer::Stream Transformer::run_layer(Index layer, const Stream& stream, co
   const Layer& blocks = own_.layers[layer];
   const LayerModules& modules = layout_->layers[layer];
   // In the last layer, rows that are not outputs matter only as keys and values.
-  const bool is_last = layer + 1 == std::ssize(own_.layers);
-  const Stream mixed =
-      run(*blocks.mixer.block, modules.mixer, stream, batch.rows, is_last ? batch.output_rows : at::Tensor());
-  return run(*blocks.feed_forward.block, modules.feed_forward, mixed, is_last ? batch.outputs : batch.rows, {});
+  const at::Tensor wanted = layer + 1 == std::ssize(own_.layers) ? batch.output_rows : at::Tensor();
+  const Stream mixed = run(*blocks.mixer.block, modules.mixer, stream, {}, wanted);
+  return run(*blocks.feed_forward.block, modules.feed_forward, mixed, wanted, {});
 }
 
 Transformer::Stream Transformer::embed_tokens(const WeightProvider& weights, const DeviceBatch& batch) const {
@@ -126,6 +135,7 @@ void Transformer::prepare(const PackedTokens& tokens, DeviceBatch& batch) const 
   } else {
     upload(tokens.output_rows, batch.device, batch.output_rows);
   }
+  batch.router = {.given = given_experts(tokens, own_.routing, batch.device)};
   batch.rope_cos_sin.clear();
   for (const Layer& layer : own_.layers) {
     layer.mixer.block->prepare(tokens.positions, batch);

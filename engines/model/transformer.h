@@ -26,7 +26,7 @@ class Transformer {
 
   /// The last hidden state of each output row. It copies nothing to the device, and never synchronises with it.
   /// `weights` must outlive any backward pass.
-  [[nodiscard]] at::Tensor hidden_states(const WeightProvider& weights, const DeviceBatch& batch, const Attend& attend,
+  [[nodiscard]] at::Tensor hidden_states(const WeightProvider& weights, const DeviceBatch& batch, const Mixers& mixers,
                                          const BeforeLayer& before_layer = nullptr) const;
 
   /// The logits of this rank's part of the vocabulary, or one value a row in fp32.
@@ -50,7 +50,7 @@ class Transformer {
 
   [[nodiscard]] Stream embed_tokens(const WeightProvider& weights, const DeviceBatch& batch) const;
   [[nodiscard]] Stream run_layer(Index layer, const Stream& stream, const WeightProvider& weights,
-                                 const DeviceBatch& batch, const Attend& attend) const;
+                                 const DeviceBatch& batch, const Mixers& mixers) const;
 
   std::shared_ptr<const ModelLayout> layout_;
   at::TensorOptions options_;

@@ -9,6 +9,8 @@
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/cpu/recycler.h"
 #include "engines/ops/cuda/cuda_ops.h"
+#include "engines/ops/delta.h"
+#include "engines/ops/experts.h"
 #include "engines/ops/linear.h"
 #include "engines/ops/logits.h"
 #include "engines/ops/rowwise.h"
@@ -70,6 +72,22 @@ at::Tensor activate(const at::Tensor& input, Activation kind) {
   return reference::activate(input, kind);
 }
 
+at::Tensor gated(const at::Tensor& values, const at::Tensor& gates, Gate kind) {
+  if (const CpuKernels* kernels = cpu::kernels_for(values)) return cpu::gated(*kernels, values, gates, kind);
+  return reference::gated(values, gates, kind);
+}
+
+at::Tensor mix_experts(const ExpertInput& input) {
+  throw_if_interrupted();
+  if (input.down.packed_by != nullptr) return cpu::mix_experts(input);
+  // A decode step must not wait for the GPU, or it could not be a CUDA graph.
+  constexpr Index most_decoded_rows = 512;
+  const cuda::Backend* const gpu = cuda::backend_of(input.input.device());
+  const bool would_wait = gpu != nullptr && !gpu->groups_products(input.input.options());
+  const bool may_decode = !c10::GradMode::is_enabled() && input.input.size(0) <= most_decoded_rows;
+  return would_wait && may_decode ? reference::mix_every_expert(input) : reference::mix_experts(input);
+}
+
 at::Tensor zeros_like_rows(const at::Tensor& rows) {
   if (cpu::kernels_for(rows) == nullptr) return at::zeros_like(rows);
   at::Tensor zeros = new_matrix_like(rows);
@@ -119,6 +137,45 @@ at::Tensor KvCache::attend(Index layer, const AttentionInput& input) {
 }
 
 void KvCache::release() {
+  std::visit([](auto& cache) { cache.release(); }, form_);
+}
+
+PackedDelta::PackedDelta(const std::vector<Segment>& segments, Index conv_taps, const at::TensorOptions& options)
+    : kernels_(cpu::kernels_for(options)), tree_(std::make_shared<RunTree>(segments)) {
+  if (kernels_ == nullptr) levels_ = std::make_shared<reference::DeltaLevels>(*tree_, conv_taps, options.device());
+}
+
+DeltaOutput PackedDelta::operator()(const DeltaInput& input, const DeltaState& before) const {
+  return kernels_ != nullptr ? cpu::packed_delta(*kernels_, input, tree_, before)
+                             : reference::packed_delta(input, levels_, before);
+}
+
+StateCache::Form StateCache::choose_form(const std::vector<DeltaShape>& layers, Index slots,
+                                         const at::TensorOptions& options) {
+  if (const CpuKernels* kernels = cpu::kernels_for(options)) return cpu::SlotCache(*kernels, layers);
+  return reference::StateCache(layers, slots, options.device());
+}
+
+StateCache::StateCache(const std::vector<DeltaShape>& layers, Index slots, const at::TensorOptions& options)
+    : form_(choose_form(layers, slots, options)) {}
+
+void StateCache::prepare(std::span<const CachedSegment> segments) {
+  std::visit([&](auto& cache) { cache.prepare(segments); }, form_);
+}
+
+void StateCache::prepare_padded(std::span<const CachedSegment> segments, Index rows) {
+  std::get<reference::StateCache>(form_).prepare_padded(segments, rows);
+}
+
+void StateCache::set_dry_run(bool dry) {
+  std::get<reference::StateCache>(form_).set_dry_run(dry);
+}
+
+at::Tensor StateCache::advance(Index layer, const DeltaInput& input) {
+  return std::visit([&](auto& cache) { return cache.advance(layer, input); }, form_);
+}
+
+void StateCache::release() {
   std::visit([](auto& cache) { cache.release(); }, form_);
 }
 

@@ -48,7 +48,8 @@ ModelSummary inspect_classifier(const ModelSource& source) {
 
 Classifier::Classifier(const ModelSource& source)
     : context_length_(inspect_classifier(source).context_length), codec_(source.name, source.files) {
-  const Json padding = config_of(source).value("pad_token_id", Json());
+  const Json config = config_of(source);
+  const Json padding = config.value("text_config", config).value("pad_token_id", Json());
   if (padding.is_number_integer()) padding_ = padding.get<Token>();
 }
 

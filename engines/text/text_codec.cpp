@@ -51,6 +51,7 @@ std::vector<Token> read_stop_tokens(const TokenizerFiles& files, const DeclaredT
                                     const Tokenizer& tokenizer) {
   std::set<Token> ids;
   add_eos_ids(files.config, "config.json", ids);
+  add_eos_ids(setting(files.config, "text_config"), "config.json", ids);
   add_eos_ids(files.generation_config, "generation_config.json", ids);
   if (const auto eos = declared.named.find("eos_token"); eos != declared.named.end()) {
     if (const auto id = tokenizer.find(eos->second)) ids.insert(*id);

@@ -68,7 +68,9 @@ std::vector<TrainingBatch> split_batch(TrainingBatch batch, std::size_t parts, c
     const std::size_t first = index;
     for (TrainingResponse& response : group.responses) {
       std::vector<TrainingGroup>& groups = split[places[index]].groups;
-      if (index == first || places[index] != places[index - 1]) groups.push_back({.prompt = group.prompt});
+      if (index == first || places[index] != places[index - 1]) {
+        groups.push_back({.prompt = group.prompt, .routing = group.routing});
+      }
       groups.back().responses.push_back(std::move(response));
       ++index;
     }

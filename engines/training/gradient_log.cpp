@@ -28,11 +28,12 @@ void GradientLog::add(const TrainingBatch& batch, const std::vector<MicroBatch>&
   Entry& entry = entries_.emplace_back(Entry{.gradients = record.gradients, .chunk_rows = record.chunk_rows});
   entry.batch.temperature = batch.temperature;
   for (const TrainingGroup& group : batch.groups) {
-    TrainingGroup& copy = entry.batch.groups.emplace_back(TrainingGroup{.prompt = group.prompt});
+    TrainingGroup& copy =
+        entry.batch.groups.emplace_back(TrainingGroup{.prompt = group.prompt, .routing = group.routing});
     for (const TrainingResponse& response : group.responses) {
       if (!used.contains(&response)) continue;
-      TrainingResponse& kept =
-          copy.responses.emplace_back(TrainingResponse{.tokens = response.tokens, .kept = response.kept});
+      TrainingResponse& kept = copy.responses.emplace_back(TrainingResponse{
+          .tokens = response.tokens, .kept = response.kept, .weights = response.weights, .routing = response.routing});
       if (const auto targets = response.columns.find(column::targets); targets != response.columns.end()) {
         kept.columns.insert(*targets);
       }
@@ -56,7 +57,6 @@ void GradientLog::replay(const std::function<void(const TrainingBatch&, const Lo
       auto next = values.begin();
       for (TrainingGroup& group : batch.groups) {
         for (TrainingResponse& response : group.responses) {
-          response.weights.assign(response.tokens.size(), 1);
           response.columns[name].assign(next, next + std::ssize(response.tokens));
           next += std::ssize(response.tokens);
         }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+#include <utility>
 
 #include "engines/support/error.h"
 #include "messages/training.h"
@@ -35,22 +36,33 @@ void check_targets(const TrainingResponse& response, const Architecture& model) 
           "each token needs a target within the vocabulary");
 }
 
+void check_routing(const Routing& routing, std::size_t tokens, const Architecture& model) {
+  if (routing.empty()) return;
+  require(routing.width > 0 && routing.width == model.routing.width() &&
+              std::ssize(routing.experts) % routing.width == 0 && std::cmp_less_equal(routing.tokens(), tokens),
+          "the routing does not line up with the tokens and the model's layers");
+  const auto is_known = [&](std::uint16_t expert) { return expert < model.routing.experts || expert == Routing::none; };
+  require(std::ranges::all_of(routing.experts, is_known), "the routing has an expert that the model lacks");
+}
+
 Index input_rows(const TrainingResponse& response) {
   return std::ssize(response.tokens) - 1;
 }
 
-Segment add_prompt(MicroBatch& micro, std::span<const Token> prompt) {
-  micro.segments.push_back({.first_row = micro.rows(), .rows = std::ssize(prompt)});
-  micro.tokens.append(prompt, 0);
+Segment add_prompt(MicroBatch& micro, const TrainingGroup& group) {
+  micro.segments.push_back({.first_row = micro.rows(), .rows = std::ssize(group.prompt)});
+  micro.tokens.append(group.prompt, 0, group.routing);
   return micro.segments.back();
 }
 
 /// `micro` must be empty.
-Segment share_prompt(MicroBatch& micro, std::span<const Token> prompt) {
+Segment share_prompt(MicroBatch& micro, const TrainingGroup& group) {
+  const std::span<const Token> prompt = group.prompt;
+  micro.shared_routing = &group.routing;
   micro.shared_prefix = prompt.first(prompt.size() - 1);
   const Index shared = micro.rows();
   micro.segments.push_back({.first_row = shared, .rows = 1, .prefix_rows = shared});
-  micro.tokens.append(prompt.last(1), shared);
+  micro.tokens.append(prompt.last(1), shared, group.routing.slice(shared, 1));
   return {.rows = std::ssize(prompt)};
 }
 
@@ -62,7 +74,7 @@ void add_response(MicroBatch& micro, const Segment& prompt, const TrainingRespon
   micro.responses.push_back(&response);
   micro.tokens.output_rows.push_back(prompt.first_row + prompt.rows - 1 - std::ssize(micro.shared_prefix));
   for (Index row = 0; row < own.rows; ++row) micro.tokens.output_rows.push_back(micro.tokens.rows() + row);
-  micro.tokens.append(std::span(response.tokens).first(own.rows), prompt.rows);
+  micro.tokens.append(std::span(response.tokens).first(own.rows), prompt.rows, response.routing);
   if (own.rows > 0) micro.segments.push_back(own);
 }
 
@@ -73,12 +85,14 @@ void check_batch(const TrainingBatch& batch, const Architecture& model) {
   for (const TrainingGroup& group : batch.groups) {
     require(!group.prompt.empty(), "a prompt is empty");
     model.check_tokens(group.prompt);
+    check_routing(group.routing, group.prompt.size(), model);
     for (const TrainingResponse& response : group.responses) {
       require(!response.tokens.empty(), "a response is empty");
       require(std::ssize(group.prompt) + input_rows(response) <= model.context, "a sample outruns the model's context");
       model.check_tokens(response.tokens);
       check_kept(response, model);
       check_targets(response, model);
+      check_routing(response.routing, response.tokens.size(), model);
     }
   }
 }
@@ -115,10 +129,10 @@ std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index tok
     if (!fits(group_rows)) packed.emplace_back();
     const auto place_prompt =
         shares_prefixes && group_rows > token_budget && responses.size() > 1 ? share_prompt : add_prompt;
-    Segment prompt = place_prompt(packed.back(), group.prompt);
+    Segment prompt = place_prompt(packed.back(), group);
     for (const TrainingResponse* response : responses) {
       if (response != responses.front() && !fits(input_rows(*response))) {
-        prompt = place_prompt(packed.emplace_back(), group.prompt);
+        prompt = place_prompt(packed.emplace_back(), group);
       }
       add_response(packed.back(), prompt, *response);
     }

@@ -20,6 +20,7 @@ struct MicroBatch {
   /// The prompt of a group that is split over micro-batches, computed once for all of them. It comes before `tokens`,
   /// and leaves out the prompt's last token, whose output each micro-batch needs.
   std::span<const Token> shared_prefix;
+  const Routing* shared_routing = nullptr;
 
   [[nodiscard]] Index rows() const { return std::ssize(shared_prefix) + tokens.rows(); }
 };

@@ -4,48 +4,51 @@
 
 #include <exception>
 
-#include "engines/ops/attention.h"
+#include "engines/model/packed_mixers.h"
 #include "engines/ops/common/autograd.h"
 #include "engines/training/shared_prefix.h"
 
 namespace troupe {
-namespace {
 
-Attend within(const MicroBatch& micro, const Transformer& transformer) {
-  return [attend = PackedAttention(micro.segments, transformer.options())](Index, const AttentionInput& input) {
-    return attend(input);
-  };
+DeviceBatch Passes::prepare(const MicroBatch& micro) const {
+  DeviceBatch batch = transformer.prepare(micro.tokens);
+  router.prepare(micro, batch);
+  return batch;
 }
 
-}  // namespace
-
-at::Tensor Passes::hidden_states(const PackedTokens& tokens, const Attend& attend, bool last) const {
-  const DeviceBatch batch = transformer.prepare(tokens);
-  if (!last || !on_layer_done) return transformer.hidden_states(model.weights(), batch, attend);
-  return transformer.hidden_states(model.weights(), batch, [this, attend](Index layer, const AttentionInput& input) {
-    // Autograd runs the newest operations first, so when this hook runs, the backward pass of everything after this
-    // attention is done.
-    if (input.qkv.requires_grad()) input.qkv.register_hook([this, layer](const at::Tensor&) { on_layer_done(layer); });
-    return attend(layer, input);
-  });
+at::Tensor Passes::hidden_states(const DeviceBatch& batch, const Mixers& mixers, bool last) const {
+  if (!last || !on_layer_done) return transformer.hidden_states(model.weights(), batch, mixers);
+  const auto hooked = [this](const auto& mix) {
+    return [this, mix](Index layer, const auto& input) {
+      // Autograd runs the newest operations first, so when this hook runs, the backward pass of everything after this
+      // mixer is done.
+      if (input.qkv.requires_grad())
+        input.qkv.register_hook([this, layer](const at::Tensor&) { on_layer_done(layer); });
+      return mix(layer, input);
+    };
+  };
+  return transformer.hidden_states(model.weights(), batch, {hooked(mixers.attend), hooked(mixers.recur)});
 }
 
 void Passes::run(const std::vector<MicroBatch>& micros) const {
-  const auto pass = [this](const MicroBatch& micro, const Attend& attend, bool last) {
-    const at::Tensor hidden = hidden_states(micro.tokens, attend, last);
+  const auto pass = [this](const MicroBatch& micro, const Mixers& mixers, bool last) {
+    const DeviceBatch batch = prepare(micro);
+    const at::Tensor hidden = hidden_states(batch, mixers, last);
+    router.collect(batch);
     run_backward({hidden}, {head_pass(micro, hidden)});
   };
   for (auto micro = micros.begin(); micro != micros.end();) {
     const std::span<const Token> shared = micro->shared_prefix;
     if (shared.empty()) {
-      pass(*micro, within(*micro, transformer), micro + 1 == micros.end());
+      pass(*micro, PackedMixers(micro->segments, transformer).mixers(), micro + 1 == micros.end());
       ++micro;
       continue;
     }
     const auto shares = [&](const MicroBatch& other) { return other.shared_prefix.data() == shared.data(); };
-    SharedPrefix prefix(shared, transformer.options(), [&](const PackedTokens& tokens, const Attend& attend) {
-      return hidden_states(tokens, attend, shares(micros.back()));
-    });
+    SharedPrefix prefix(shared, *micro->shared_routing, transformer,
+                        [&](const PackedTokens& tokens, const Mixers& mixers) {
+                          return hidden_states(transformer.prepare(tokens), mixers, shares(micros.back()));
+                        });
     for (; micro != micros.end() && shares(*micro); ++micro)
       pass(*micro, prefix.before(micro->segments), /*last=*/false);
     prefix.backward();
@@ -63,8 +66,10 @@ void Passes::run_in_rounds(const std::vector<MicroBatch>& micros, RankGroup& dp_
   for (Index round = 0; round < rounds; ++round) {
     const bool works = round < std::ssize(micros) && !failure;
     const MicroBatch& micro = works ? micros[round] : idle;
-    const at::Tensor hidden = transformer.hidden_states(model.weights(), transformer.prepare(micro.tokens),
-                                                        within(micro, transformer), gather);
+    const DeviceBatch batch = prepare(micro);
+    const at::Tensor hidden =
+        transformer.hidden_states(model.weights(), batch, PackedMixers(micro.segments, transformer).mixers(), gather);
+    router.collect(batch);
     at::Tensor gradient;
     try {
       if (works) gradient = head_pass(micro, hidden);

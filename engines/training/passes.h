@@ -5,6 +5,7 @@
 
 #include "engines/model/transformer.h"
 #include "engines/training/micro_batch.h"
+#include "engines/training/router_totals.h"
 #include "engines/training/trained_model.h"
 
 namespace troupe {
@@ -19,6 +20,7 @@ struct Passes {
   /// If set, the last backward pass calls it for each layer, once the gradients of that layer's feed-forward and of all
   /// later modules are complete.
   std::function<void(Index layer)> on_layer_done;
+  RouterTotals router;  ///< By default it does nothing.
 
   void run(const std::vector<MicroBatch>& micros) const;
 
@@ -27,7 +29,8 @@ struct Passes {
   void run_in_rounds(const std::vector<MicroBatch>& micros, RankGroup& dp_group) const;
 
  private:
-  [[nodiscard]] at::Tensor hidden_states(const PackedTokens& tokens, const Attend& attend, bool last) const;
+  [[nodiscard]] at::Tensor hidden_states(const DeviceBatch& batch, const Mixers& mixers, bool last) const;
+  [[nodiscard]] DeviceBatch prepare(const MicroBatch& micro) const;
 };
 
 }  // namespace troupe

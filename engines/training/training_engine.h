@@ -34,6 +34,7 @@ struct TrainingEngineSettings {
   /// The tensor-parallel size. That many consecutive ranks get the same batches, and return the same results.
   std::int64_t tensor_parallel = 1;
   Offload offload = Offload::none;
+  double balance_coef = 0;  ///< For a mixture of experts: adds the balancing loss to any loss.
 };
 
 /// A model with its gradient and optimiser. Calls block, and come from one thread at a time. Where ranks shard the

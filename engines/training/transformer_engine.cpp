@@ -38,6 +38,9 @@ class TransformerEngine final : public TrainingEngine {
                      {mesh_.tp_group, ResidualRows::split}),
         model_(layout_, settings, mesh_),
         budget_(settings.micro_batch_tokens, /*in_lockstep=*/mesh_.holders() != nullptr) {
+    if (settings.balance_coef > 0 && layout_->architecture.routing.layers == 0) {
+      throw InputError(settings.model.name + ": has no experts to balance; set balance_coef to 0");
+    }
     if (settings.frozen) return;
     optimizer_.emplace(model_.parameters(), optimizer_settings());
     if (mesh_.all) exchange_.emplace(mesh_, model_.parameters());
@@ -82,7 +85,7 @@ class TransformerEngine final : public TrainingEngine {
       const bool overlaps = exchanges && !mesh_.shards() && !model_.trains_adapter();
       const std::vector<MicroBatch> micros =
           differentiate(batch, loss, record, overlaps, [&](const TrainingResponse& response) {
-            return !std::exchange(pending_.any_response, true) || !loss.ignores(response);
+            return !std::exchange(pending_.any_response, true) || settings_.balance_coef > 0 || !loss.ignores(response);
           });
       record.unread.read_into(record.totals);
       if (mesh_.holders() == nullptr) pending_.log.add(batch, micros, record);
@@ -159,7 +162,12 @@ class TransformerEngine final : public TrainingEngine {
       optimizer_->recycle_old_weights();  // As late as possible, to give the generator time to release them.
       return HeadPass(transformer_, model_.weights(), micro, batch.temperature, hidden).backward(loss, record);
     };
-    Passes passes{.transformer = transformer_, .model = model_, .head_pass = through_head};
+    Passes passes{.transformer = transformer_,
+                  .model = model_,
+                  .head_pass = through_head,
+                  .router = {.routing = layout_->architecture.routing,
+                             .balance_coef = settings_.balance_coef,
+                             .totals = &record.unread}};
     if (overlaps) {
       passes.on_layer_done = [this](Index layer) {
         exchange_->send_from(layout_->layers[layer].feed_forward.norm, model_.parameters());

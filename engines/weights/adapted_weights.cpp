@@ -35,10 +35,10 @@ AdapterCopy::AdapterCopy(const ModelLayout& model, const NamedTensors& original,
   std::map<std::string, TensorData> copies;
   for (const std::string& name : names) copies.emplace(name, original.read(name));
   const Projections projections = projections_in(model, names);
-  const auto first = projections.empty() ? copies.end() : copies.find(down_name(*projections.begin()));
-  if (first != copies.end() && first->second.shape.size() == 2 && first->second.shape[0] > 0) {
+  const auto first = projections.empty() ? copies.end() : copies.find(up_name(*projections.begin()));
+  if (first != copies.end() && first->second.shape.size() == 2 && first->second.shape[1] > 0) {
     const auto* const own = dynamic_cast<const AdaptedWeights*>(&original);
-    layout = std::make_shared<AdapterLayout>(model, projections, first->second.shape[0],
+    layout = std::make_shared<AdapterLayout>(model, projections, first->second.shape[1],
                                              own != nullptr ? own->layout().alpha : alpha);
   }
   const std::vector<TensorSlot> slots = layout ? layout->slots() : std::vector<TensorSlot>();

@@ -54,8 +54,8 @@ AdapterConfig read_adapter_config(const ModelSource& source) {
   config.allow_only("init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"});
   for (const char* key : {"use_dora", "use_qalora", "lora_bias"}) config.allow_only(key, {false});
   for (const char* key :
-       {"rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "target_parameters",
-        "trainable_token_indices", "use_bdlora", "arrow_config", "kasa_config", "monteclora_config"}) {
+       {"rank_pattern", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "trainable_token_indices",
+        "use_bdlora", "arrow_config", "kasa_config", "monteclora_config"}) {
     if (config.has(key)) config.refuse(key, "is not supported; merge the adapter in peft, and use the merged model");
   }
   const Index rank = config.size("r", 8);
@@ -115,7 +115,10 @@ std::map<std::string, std::string> adapter_texts(const ModelSource& source, cons
   config["lora_alpha"] = adapter.alpha;
   if (whole) config["lora_alpha"] = static_cast<Index>(adapter.alpha);
   config["lora_dropout"] = 0.0;
-  config["target_modules"] = targets_for(model, adapter.projections);
+  config["target_modules"] = nlohmann::ordered_json::array();
+  for (const std::string& target : targets_for(model, adapter.projections)) {
+    config[is_expert_stack(target) ? "target_parameters" : "target_modules"].push_back(target);
+  }
   if (adapter.value_head) config["modules_to_save"] = {value_head_name};
   config["fan_in_fan_out"] = model.architecture.stored_transposed;
   config["bias"] = "none";

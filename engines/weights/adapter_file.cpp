@@ -18,7 +18,14 @@ AdapterFile::AdapterFile(const ModelSource& source, const ModelLayout& model) {
   const std::string head = fmt::format("{}{}.", adapter_prefix, policy_head_name);
   const TensorSlot& table = model.modules[model.tokens].front();
   std::vector<std::string> names;
-  for (const StoredTensor& tensor : list_safetensors(file)) {
+  check_target_parameters(source);
+  const ModuleNames& module_names = model.architecture.names;
+  const std::string nested = std::string(adapter_prefix) + module_names.nested_base;
+  for (StoredTensor& tensor : list_safetensors(file)) {
+    // An adapter that was made on the whole of a model that also sees has longer names.
+    if (!module_names.nested_base.empty() && tensor.name.starts_with(nested)) {
+      tensor.name.replace(adapter_prefix.size(), module_names.nested_base.size(), module_names.base);
+    }
     if (model.head_kind == Head::value && tensor.name.starts_with(head)) continue;
     if (tensor.name == head + "base_layer.weight" || tensor.name == head + "weight") {
       copies_.emplace_back(tensor, model.modules[model.head].front());
@@ -38,9 +45,9 @@ AdapterFile::AdapterFile(const ModelSource& source, const ModelLayout& model) {
     if (tensor == nullptr && layout_->value_head && slot.module == layout_->value_head->own) continue;
     if (tensor == nullptr) {
       refuse(slot.name, "is missing; save the adapter again");
-    } else if (float_bytes(tensor->dtype) == 0 || tensor->shape != slot.shape) {
+    } else if (float_bytes(tensor->dtype) == 0 || tensor->shape != slot.stored_shape()) {
       refuse(slot.name, fmt::format("is {} {}, but its rank and base imply floats of shape {}; check {}", tensor->dtype,
-                                    tensor->shape, slot.shape, adapter_config_file));
+                                    tensor->shape, slot.stored_shape(), adapter_config_file));
     }
     unused.erase(slot.name);
   }

@@ -16,6 +16,7 @@ namespace {
 ModelSource untied(ModelSource source) {
   auto config = nlohmann::ordered_json::parse(source.files.at("config.json"));
   config["tie_word_embeddings"] = false;
+  if (config.contains("text_config")) config["text_config"]["tie_word_embeddings"] = false;
   source.files["config.json"] = config.dump();
   return source;
 }

@@ -17,9 +17,10 @@ struct Candidate {
   std::string_view group;
   TensorSlot weight;
 
-  /// A name matches as it does in PEFT.
+  /// A name matches as it does in PEFT. A stack of experts also has the names of an expert's own projections.
   [[nodiscard]] bool matches(const std::string& target) const {
-    return target == group || target == name || name.ends_with("." + target);
+    const bool names_experts = std::ranges::count(weight.expert_names, target) > 0 || target == "experts";
+    return target == group || target == name || name.ends_with("." + target) || (weight.experts > 0 && names_experts);
   }
 };
 
@@ -27,10 +28,10 @@ std::vector<Candidate> candidates(const ModelLayout& model) {
   std::vector<Candidate> all;
   for (ModuleId id = 0; id < model.specs.size(); ++id) {
     const ModuleSpec& spec = model.specs[id];
-    if (spec.block.empty() || spec.inputs == 0) continue;
+    if (spec.block.empty() || spec.inputs == 0 || spec.exact) continue;
     for (const TensorSlot& slot : model.modules[id]) {
       if (slot.is_bias) continue;
-      all.push_back({.name = slot.name.substr(0, slot.name.rfind('.')), .group = spec.block, .weight = slot});
+      all.push_back({.name = projection_of(slot), .group = spec.block, .weight = slot});
     }
   }
   if (model.head_kind == Head::policy) {
@@ -43,14 +44,45 @@ std::string last_part(const std::string& name) {
   return name.substr(name.rfind('.') + 1);
 }
 
+constexpr std::string_view first_stack = "experts.gate_up_proj";
+constexpr std::string_view second_stack = "experts.down_proj";
+
+/// peft wraps a layer's experts once for each stack, so the first stack's matrices are in the inner wrapper.
+std::string peft_module(const std::string& projection) {
+  if (!is_expert_stack(projection)) return projection;
+  return projection.substr(0, projection.rfind('.')) + (projection.ends_with(first_stack) ? ".base_layer" : "");
+}
+
+/// With one stack alone, the names in peft's file would not say which it is.
+void check_stacks_paired(const Projections& selected) {
+  for (const std::string& name : selected) {
+    if (!is_expert_stack(name)) continue;
+    const std::string layer = name.substr(0, name.rfind("experts."));
+    if (selected.contains(layer + std::string(first_stack)) && selected.contains(layer + std::string(second_stack)))
+      continue;
+    throw InputError(
+        fmt::format("this selects {} without the experts' other matrix; add experts, or name the other layers more "
+                    "fully, as in shared_expert.down_proj",
+                    name));
+  }
+}
+
 }  // namespace
 
+std::string projection_of(const TensorSlot& slot) {
+  return slot.experts > 0 ? slot.name : slot.name.substr(0, slot.name.rfind('.'));
+}
+
+bool is_expert_stack(const std::string& name) {
+  return name.ends_with(first_stack) || name.ends_with(second_stack);
+}
+
 std::string down_name(const std::string& projection) {
-  return fmt::format("{}{}.lora_A.weight", adapter_prefix, projection);
+  return fmt::format("{}{}.lora_A.weight", adapter_prefix, peft_module(projection));
 }
 
 std::string up_name(const std::string& projection) {
-  return fmt::format("{}{}.lora_B.weight", adapter_prefix, projection);
+  return fmt::format("{}{}.lora_B.weight", adapter_prefix, peft_module(projection));
 }
 
 Projections select_projections(const ModelLayout& model, const std::vector<std::string>& targets) {
@@ -74,6 +106,7 @@ Projections select_projections(const ModelLayout& model, const std::vector<std::
                                  fmt::join(names, ", ")));
   }
   if (selected.empty()) throw InputError("a critic has no unembedding to adapt; add attention or mlp");
+  check_stacks_paired(selected);
   return selected;
 }
 
@@ -90,7 +123,11 @@ Projections projections_in(const ModelLayout& model, const std::vector<std::stri
 
 std::vector<std::string> targets_for(const ModelLayout& model, const Projections& projections) {
   std::set<std::string> ends;
-  for (const std::string& name : projections) ends.insert(last_part(name));
+  for (const std::string& name : projections) {
+    // In a mixture, peft would take a bare `down_proj` for the experts' too.
+    const bool needs_parent = model.architecture.routing.layers > 0 && name != policy_head_name;
+    ends.insert(needs_parent ? name.substr(name.rfind('.', name.rfind('.') - 1) + 1) : last_part(name));
+  }
   std::vector<std::string> targets(ends.begin(), ends.end());
   if (select_projections(model, targets) != projections) targets.assign(projections.begin(), projections.end());
   return targets;
@@ -106,12 +143,19 @@ AdapterLayout::AdapterLayout(const ModelLayout& model, Projections adapted, Inde
       modules.emplace_back();
     }
     Update& update = updates.back();
+    const Index experts = weight.experts;
     modules[update.down].push_back({.name = down_name(candidate.name),
                                     .module = update.down,
                                     .first_row = std::ssize(update.parts) * rank,
-                                    .shape = {rank, weight.shape[1]}});
+                                    .shape = {std::max<Index>(experts, 1) * rank, weight.shape[1]}});
     const ModuleId up = modules.size();
     modules.emplace_back().push_back({.name = up_name(candidate.name), .module = up, .shape = {weight.shape[0], rank}});
+    if (experts > 0) {  // peft stores [out, rank, experts].
+      TensorSlot& slot = modules[up].front();
+      slot.stored_transposed = true;
+      slot.stored_as = {weight.shape[0] / experts, rank * experts};
+      slot.experts = experts;
+    }
     update.parts.push_back({.up = up, .first_row = weight.first_row});
   }
   if (model.head_kind != Head::value) return;

@@ -16,6 +16,13 @@ inline constexpr std::string_view adapter_prefix = "base_model.model.";
 /// Linear layers by their names in transformers, such as `model.layers.0.self_attn.q_proj` and `lm_head`.
 using Projections = std::set<std::string>;
 
+/// The projection whose weight the slot is.
+std::string projection_of(const TensorSlot& slot);
+
+/// Whether a projection or a target is one of the two stacks of a layer's experts. To peft those are parameters, and
+/// not modules.
+bool is_expert_stack(const std::string& name);
+
 std::string down_name(const std::string& projection);
 std::string up_name(const std::string& projection);
 

@@ -15,10 +15,26 @@ namespace {
 /// The rules by which peft chooses the modules to adapt.
 class PeftTargets {
  public:
-  explicit PeftTargets(const ConfigReader& config) : config_(config) {}
+  explicit PeftTargets(const ConfigReader& config) : config_(config) {
+    const std::vector<std::string> parameters = texts("target_parameters");
+    const auto is_stack = [](const std::string& name) {
+      return is_expert_stack(name) || is_expert_stack("experts." + name);
+    };
+    const auto names_stack = [&](const char* stack) {
+      return std::ranges::any_of(parameters, [&](const std::string& name) { return name.ends_with(stack); });
+    };
+    if (!std::ranges::all_of(parameters, is_stack) || names_stack("gate_up_proj") != names_stack("down_proj")) {
+      config.refuse("target_parameters",
+                    "must be the experts' gate_up_proj and down_proj together; merge the adapter in peft, and use the "
+                    "merged model");
+    }
+  }
 
   /// The key that leaves `module` out, if any does.
   [[nodiscard]] std::optional<std::string> left_out_by(const std::string& module) const {
+    if (is_expert_stack(module)) {
+      return names("target_parameters", module) ? std::nullopt : std::optional<std::string>("target_parameters");
+    }
     if (names("exclude_modules", module)) return "exclude_modules";
     for (const std::string& saved : texts("modules_to_save")) {
       if (search("modules_to_save", R"((^|\.))" + saved + R"(($|\.))", module)) return "modules_to_save";
@@ -87,6 +103,11 @@ class PeftTargets {
 };
 
 }  // namespace
+
+void check_target_parameters(const ModelSource& source) {
+  const ConfigReader config(source.name + "/" + adapter_config_file, source.files.at(adapter_config_file));
+  const PeftTargets checked(config);
+}
 
 void check_adapter_targets(const ModelSource& source, const ModelLayout& model, const Projections& stored) {
   const ConfigReader config(source.name + "/" + adapter_config_file, source.files.at(adapter_config_file));

@@ -7,6 +7,9 @@
 
 namespace troupe {
 
+/// Throws InputError if the source's adapter_config.json targets any parameters but the experts' two stacks together.
+void check_target_parameters(const ModelSource& source);
+
 /// Throws InputError if peft, given the source's adapter_config.json, would not compute what the matrices of `stored`
 /// do: it would leave one of them out, or give another layer random matrices.
 void check_adapter_targets(const ModelSource& source, const ModelLayout& model, const Projections& stored);

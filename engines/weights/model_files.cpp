@@ -1,8 +1,10 @@
 #include "engines/weights/model_files.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <nlohmann/json.hpp>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <array>
@@ -46,12 +48,15 @@ at::Tensor read_stored(const StoredTensor& stored) {
 
 at::Tensor initial_values(const TensorSlot& slot, const ModelLayout& layout, std::uint64_t seed) {
   at::Tensor values = at::empty(slot.shape, at::device(at::kCPU).dtype(at::kFloat));
+  const std::uint64_t stream = random_bits({seed, slot.module, static_cast<std::uint64_t>(slot.first_row)});
+  if (const std::optional<Normal>& own = layout.specs[slot.module].initial) {
+    return values.normal_(own->mean, own->deviation, at::detail::createCPUGenerator(stream));
+  }
   if (slot.shape.size() == 1) return values.fill_(slot.is_bias || layout.architecture.norm.zero_centered ? 0 : 1);
   // A small value head starts near zero, yet passes gradient to the layers below it.
   const bool value_head = layout.head_kind == Head::value && slot.module == layout.head;
   const double deviation =
       value_head ? 1.0 / static_cast<double>(slot.shape[1] + 1) : layout.architecture.initializer_range;
-  const std::uint64_t stream = random_bits({seed, slot.module, static_cast<std::uint64_t>(slot.first_row)});
   return values.normal_(0, deviation, at::detail::createCPUGenerator(stream));
 }
 
@@ -59,7 +64,7 @@ at::Tensor initial_values(const TensorSlot& slot, const ModelLayout& layout, std
 void check_tied_copy(const WeightFiles& files, const ModelLayout& layout) {
   const StoredTensor* const copy = files.find(std::string(policy_head_name) + ".weight");
   if (copy == nullptr || layout.head != layout.tokens) return;
-  const at::Tensor embedding = read_stored(*files.find(layout.modules[layout.tokens].front().name));
+  const at::Tensor embedding = read_stored(files.parts(layout.modules[layout.tokens].front()).front());
   if (!read_stored(*copy).to(embedding.dtype()).equal(embedding)) {
     throw InputError(copy->file.string() + ": tensor " + copy->name +
                      " differs from the embedding that it is tied to; set tie_word_embeddings to false in config.json");
@@ -69,13 +74,6 @@ void check_tied_copy(const WeightFiles& files, const ModelLayout& layout) {
 /// Needs no copy of the tensor, as `isfinite` would. Both extremes are NaN if any value is.
 bool is_finite(const at::Tensor& values) {
   return std::isfinite(values.min().item<double>()) && std::isfinite(values.max().item<double>());
-}
-
-std::string config_with_type(const std::string& text, StorageType type) {
-  auto config = nlohmann::ordered_json::parse(text);
-  // transformers 4 reads the first name, and 5 the second.
-  config["torch_dtype"] = config["dtype"] = std::string(names_of(type).in_config);
-  return config.dump(2) + "\n";
 }
 
 /// As peft initialises an adapter: the down matrix like a linear layer, and the up matrix at zero.
@@ -108,9 +106,10 @@ SlotReader base_reader(const ModelSource& source, const ModelLayout& layout, std
   const WeightFiles files(base_weights(source), layout);
   check_tied_copy(files, layout);
   return [files, &layout, seed](const TensorSlot& slot) {
-    const StoredTensor* const stored = files.find(slot.name);
-    if (stored == nullptr) return initial_values(slot, layout, seed);
-    return slot.stored_transposed ? read_stored(*stored).t() : read_stored(*stored);
+    std::vector<at::Tensor> parts;
+    for (const StoredTensor& part : files.parts(slot)) parts.push_back(read_stored(part));
+    if (parts.empty()) return initial_values(slot, layout, seed);
+    return from_stored(slot, parts.size() == 1 ? parts.front() : at::cat(parts));
   };
 }
 
@@ -127,7 +126,9 @@ SlotReader adapter_reader(const ModelSource& source, const ModelLayout& model, c
   std::optional<AdapterFile> file;
   if (has_adapter(source)) check_copies(file.emplace(source, model), base);
   return [base, file, &model, &adapter, adapter_seed](const TensorSlot& slot) {
-    if (const StoredTensor* const stored = file ? file->find(slot.name) : nullptr) return read_stored(*stored);
+    if (const StoredTensor* const stored = file ? file->find(slot.name) : nullptr) {
+      return from_stored(slot, read_stored(*stored));
+    }
     if (!adapter.value_head || slot.module != adapter.value_head->own) {
       return initial_adapter_values(slot, adapter, adapter_seed);
     }
@@ -142,26 +143,64 @@ SlotReader merged_reader(SlotReader base, std::shared_ptr<const AdapterLayout> l
           slots](const TensorSlot& slot) {
     const auto whole = slots.find(std::string(adapter_prefix) + slot.name);
     if (whole != slots.end()) return adapter(whole->second);
-    const std::string projection = slot.name.substr(0, slot.name.rfind('.'));
+    const std::string projection = projection_of(slot);
     if (slot.is_bias || !layout->projections.contains(projection)) return base(slot);
     const auto matrix = [&](const std::string& name) { return adapter(slots.at(name)).to(at::kCPU, at::kFloat); };
-    return matrix(up_name(projection)).mm(matrix(down_name(projection))).mul_(layout->scale()).add_(base(slot));
+    const at::Tensor up = matrix(up_name(projection));
+    const at::Tensor down = matrix(down_name(projection));
+    const std::array<Index, 2> by_expert{slot.experts, -1};
+    const at::Tensor update =
+        slot.experts == 0 ? up.mm(down) : up.unflatten(0, by_expert).bmm(down.unflatten(0, by_expert)).flatten(0, 1);
+    return update.mul_(layout->scale()).add_(base(slot));
   };
 }
 
-void write_weights(const std::filesystem::path& file, const TensorLayout& layout, const SlotReader& reader,
-                   StorageType type) {
-  const std::vector<TensorSlot> slots = layout.slots();
-  std::vector<StoredTensor> header;
-  header.reserve(slots.size());
-  for (const TensorSlot& slot : slots) {
-    header.push_back({.name = slot.name, .dtype = names_of(type).in_safetensors, .shape = slot.stored_shape()});
+StoredForm stored_form_of(const ModelSource& source, const ModelLayout& layout) {
+  const Architecture& model = layout.architecture;
+  if (model.names.nested_base.empty() && model.routing.layers == 0) return {};
+  std::vector<StoredTensor> stored;
+  for (const std::filesystem::path& file : base_weights(source)) {
+    if (!std::filesystem::exists(file)) {
+      spdlog::warn("{} is gone, so only the text model is saved, and under the names of transformers 5", file.string());
+      return {};
+    }
+    std::ranges::move(list_safetensors(file), std::back_inserter(stored));
   }
+  StoredForm form(stored, layout, model.names);
+  if (layout.head_kind == Head::value) form.carried.clear();
+  return form;
+}
+
+std::string config_with_type(const std::string& text, StorageType type) {
+  auto config = nlohmann::ordered_json::parse(text);
+  const auto set_type = [name = std::string(names_of(type).in_config)](nlohmann::ordered_json& section) {
+    // transformers 4 reads the first name, and 5 the second.
+    section["torch_dtype"] = name;
+    section["dtype"] = name;
+  };
+  set_type(config);
+  if (config.contains("text_config") && config["text_config"].is_object()) set_type(config["text_config"]);
+  return config.dump(2) + "\n";
+}
+
+void write_weights(const std::filesystem::path& file, const TensorLayout& layout, const SlotReader& reader,
+                   StorageType type, const StoredForm& form) {
+  std::map<std::size_t, TensorSlot> starting_at;
+  std::vector<StoredTensor> header;
+  for (const TensorSlot& slot : layout.slots()) {
+    starting_at.emplace(header.size(), slot);
+    std::ranges::move(form.parts(slot, names_of(type).in_safetensors), std::back_inserter(header));
+  }
+  const std::size_t first_carried = header.size();
+  header.insert(header.end(), form.carried.begin(), form.carried.end());
   write_safetensors(file, header, [&](std::size_t index, std::ostream& stream) {
-    const at::Tensor exact = reader(slots[index]);
+    if (index == first_carried) form.copy_carried([&](std::string_view bytes) { stream << bytes; });
+    if (!starting_at.contains(index)) return;
+    const TensorSlot& slot = starting_at.at(index);
+    const at::Tensor exact = reader(slot);
     const at::Tensor values = exact.to(at::kCPU, names_of(type).scalar);
-    if (!is_finite(values)) throw NotFiniteError(slots[index].name, is_finite(exact) ? names_of(type).in_config : "");
-    const at::Tensor stored = (slots[index].stored_transposed ? values.t() : values).contiguous();
+    if (!is_finite(values)) throw NotFiniteError(slot.name, is_finite(exact) ? names_of(type).in_config : "");
+    const at::Tensor stored = to_stored(slot, values);
     stream.write(static_cast<const char*>(stored.data_ptr()), static_cast<std::streamsize>(stored.nbytes()));
   });
 }
@@ -179,7 +218,7 @@ void write_model(const std::filesystem::path& folder, const ModelSource& source,
   texts.erase(adapter_config_file);
   texts["config.json"] = config_with_type(texts.at("config.json"), type);
   write_texts(folder, texts);
-  write_weights(folder / weights_file, layout, reader, type);
+  write_weights(folder / weights_file, layout, reader, type, stored_form_of(source, layout));
 }
 
 }  // namespace troupe

@@ -8,6 +8,7 @@
 #include "engines/weights/adapter_layout.h"
 #include "engines/weights/model_io.h"
 #include "engines/weights/model_weights.h"
+#include "engines/weights/stored_form.h"
 
 /// Reads and writes a model's tensors in a Hugging Face folder.
 namespace troupe {
@@ -27,9 +28,16 @@ SlotReader adapter_reader(const ModelSource& source, const ModelLayout& model, c
 
 SlotReader merged_reader(SlotReader base, std::shared_ptr<const AdapterLayout> layout, SlotReader adapter);
 
+/// The form of the source's files. If they have been removed since they were loaded, it warns and gives the layout's
+/// own.
+StoredForm stored_form_of(const ModelSource& source, const ModelLayout& layout);
+
+/// config.json with the type of its weights set.
+std::string config_with_type(const std::string& text, StorageType type);
+
 /// Throws NotFiniteError, and then leaves no file.
 void write_weights(const std::filesystem::path& file, const TensorLayout& layout, const SlotReader& reader,
-                   StorageType type);
+                   StorageType type, const StoredForm& form = {});
 
 /// Writes small files, by their paths within `folder`.
 void write_texts(const std::filesystem::path& folder, const std::map<std::string, std::string>& texts);

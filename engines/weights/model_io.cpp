@@ -22,7 +22,9 @@ ModelSummary inspect_model(const ModelSource& source, Head head) {
   const Architecture& model = layout.architecture;
   ModelSummary summary{.vocabulary_size = model.vocabulary,
                        .context_length = model.context,
-                       .kv_bytes_per_token = model.kv_bytes_per_token()};
+                       .kv_bytes_per_token = model.kv_bytes_per_token(),
+                       .state_bytes = model.state_bytes(),
+                       .has_experts = model.routing.layers > 0};
   for (const TensorSlot& slot : layout.slots()) summary.parameters += c10::multiply_integers(slot.shape);
   return summary;
 }

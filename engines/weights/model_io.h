@@ -17,6 +17,8 @@ struct ModelSummary {
   std::int64_t context_length = 0;
   std::int64_t parameters = 0;
   std::int64_t kv_bytes_per_token = 0;
+  std::int64_t state_bytes = 0;  ///< Of one sequence's recurrent state.
+  bool has_experts = false;
 };
 
 /// Checks the config, and the name, type and shape of every tensor in the weight files that are present, without

@@ -106,6 +106,7 @@ LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader
   throw_if_interrupted();
   at::TensorOptions options = tensor_options(placement);
   const CpuKernels* const kernels = cpu::kernels_for(options);
+  if (slots.front().exact) options = options.dtype(at::kFloat);
   if (keep == Keep::fp32_on_host) options = at::device(at::kCPU).dtype(at::kFloat);
   const Index rows = slots.back().first_row + slots.back().shape[0];
   LinearWeights module{.packed_by = packs_in_place(slots) ? kernels : nullptr};
@@ -184,7 +185,9 @@ void ModelWeights::drop_casts() const {
 
 ModelWeights ModelWeights::with_quantized() const {
   ModelWeights result = *this;
-  for (LinearWeights& module : result.modules_) module = cpu::with_quantized(std::move(module));
+  for (ModuleId id = 0; id < modules_.size(); ++id) {
+    if (!layout_->modules[id].front().exact) result.modules_[id] = cpu::with_quantized(modules_[id]);
+  }
   return result;
 }
 

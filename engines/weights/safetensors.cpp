@@ -90,7 +90,7 @@ std::string safetensors_header(const std::vector<StoredTensor>& tensors) {
   nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
   std::int64_t offset = 0;
   for (const StoredTensor& tensor : tensors) {
-    const std::int64_t end = offset + byte_count(tensor);
+    const std::int64_t end = offset + (float_bytes(tensor.dtype) > 0 ? byte_count(tensor) : tensor.bytes);
     header[tensor.name] = {{"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
     offset = end;
   }

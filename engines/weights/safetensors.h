@@ -29,7 +29,8 @@ std::vector<StoredTensor> list_safetensors(const std::filesystem::path& file);
 void write_safetensors(const std::filesystem::path& file, const std::vector<StoredTensor>& tensors,
                        const std::function<void(std::size_t, std::ostream&)>& write_data);
 
-/// All that comes before the data of a file with these tensors, in this order. Needs each one's name, type and shape.
+/// All that comes before the data of a file with these tensors, in this order. Needs each one's name, type and shape,
+/// and its bytes if it has a type that we do not read.
 std::string safetensors_header(const std::vector<StoredTensor>& tensors);
 
 /// 0 for anything but F32, F16 and BF16.

@@ -113,7 +113,7 @@ std::shared_ptr<const TensorLayout> shard_of(const std::shared_ptr<const ModelLa
   for (ModuleId id = 0; id < shard.modules.size() && sharding.fsdp.size > 1; ++id) {
     const bool is_value_head = id == model->head && model->head_kind == Head::value;
     SlotList& slots = shard.modules[id];
-    if (slots.front().shape.size() == 2 && !is_value_head) {
+    if (slots.front().shape.size() == 2 && !is_value_head && !slots.front().exact) {
       slots = cut_for_fsdp(slots, shard.rows(id), sharding.fsdp);
     }
   }
@@ -128,6 +128,9 @@ std::shared_ptr<const AdapterLayout> shard_of(const ModelLayout& model,
   std::vector<Cut> cuts(adapter->modules.size());
   for (const AdapterLayout::Update& update : adapter->updates) {
     cuts[update.down].columns = of_model[update.target].columns;
+    if (model.specs[update.target].experts > 0 && sharding.tp.size > 1) {
+      cuts[update.down].rows = {sharding.tp.part_of(adapter->rows(update.down))};
+    }
     for (const auto& [up, first_row] : update.parts) {
       for (const Span rows : of_model[update.target].rows) {
         const Span own = overlap({.first = rows.first - first_row, .count = rows.count}, {.count = adapter->rows(up)});

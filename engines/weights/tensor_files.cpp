@@ -35,13 +35,13 @@ class Slots {
   std::map<std::string, TensorSlot> slots_;
 };
 
-TensorData transposed(const TensorData& matrix) {
+/// Transposes the values as a matrix of `rows`.
+std::vector<float> transposed(const std::vector<float>& values, Index rows) {
   constexpr Index band = 16;  // Rows that are moved together, so that whole cache lines are written.
-  const Index rows = matrix.shape[0];
-  const Index columns = matrix.shape[1];
-  TensorData result{.shape = {columns, rows}, .values = std::vector<float>(matrix.values.size())};
-  const float* const from = matrix.values.data();
-  float* const to = result.values.data();
+  const Index columns = std::ssize(values) / rows;
+  std::vector<float> result(values.size());
+  const float* const from = values.data();
+  float* const to = result.data();
   for (Index first = 0; first < rows; first += band) {
     const Index last = std::min(rows, first + band);
     for (Index column = 0; column < columns; ++column) {
@@ -53,15 +53,26 @@ TensorData transposed(const TensorData& matrix) {
 
 class TensorFile final : public NamedTensors {
  public:
-  TensorFile(const std::filesystem::path& file, const TensorLayout& layout) : slots_(layout) {
+  TensorFile(const std::filesystem::path& file, const TensorLayout& layout, const ModuleNames& names) : slots_(layout) {
     std::vector<StoredTensor> listed = list_safetensors(file);
     std::ranges::sort(listed, {}, &StoredTensor::offset);
-    for (const StoredTensor& tensor : listed) {
-      if (tensor.dtype != stored_type || tensor.shape != slots_.at(tensor.name).stored_shape()) {
-        throw std::runtime_error(file.string() + ": tensor " + tensor.name + " belongs to another model");
+    const StoredForm form(listed, layout, names);
+    std::map<std::string, std::string> slot_starting_at;
+    for (const TensorSlot& slot : layout.slots()) slot_starting_at.emplace(form.parts(slot).front().name, slot.name);
+    const auto end = listed.end() - std::ssize(form.carried);
+    for (auto next = listed.begin(); next != end;) {
+      const auto found = slot_starting_at.find(next->name);
+      const TensorSlot& slot = slots_.at(found != slot_starting_at.end() ? found->second : next->name);
+      StoredTensor whole{.file = file, .offset = next->offset};
+      for (const StoredTensor& part : form.parts(slot)) {
+        if (next == end || next->name != part.name || next->dtype != stored_type || next->shape != part.shape ||
+            next->offset != whole.offset + whole.bytes) {
+          throw std::runtime_error(file.string() + ": tensor " + part.name + " belongs to another model");
+        }
+        whole.bytes += next++->bytes;
       }
-      names_.push_back(tensor.name);
-      stored_.emplace(tensor.name, tensor);
+      names_.push_back(slot.name);
+      stored_.emplace(slot.name, whole);
     }
     // NOLINTNEXTLINE(cppcoreguidelines-prefer-member-initializer): last, so that no exception leaks it.
     descriptor_ = ::open(file.c_str(), O_RDONLY | O_CLOEXEC);
@@ -77,7 +88,8 @@ class TensorFile final : public NamedTensors {
     const auto found = stored_.find(name);
     if (found == stored_.end()) throw std::out_of_range("the checkpoint has no tensor " + name);
     const StoredTensor& stored = found->second;
-    TensorData data{.shape = stored.shape,
+    const TensorSlot& slot = slots_.at(name);
+    TensorData data{.shape = slot.shape,
                     .values = std::vector<float>(static_cast<std::size_t>(stored.bytes) / sizeof(float))};
     char* const bytes = reinterpret_cast<char*>(data.values.data());
     for (std::int64_t done = 0; done < stored.bytes;) {
@@ -90,7 +102,7 @@ class TensorFile final : public NamedTensors {
                                 stored.file.string() + ": tensor " + name + " cannot be read");
       }
     }
-    if (slots_.at(name).stored_transposed) return transposed(data);
+    if (slot.stored_transposed) data.values = transposed(data.values, std::ssize(data.values) / slot.transposed_rows());
     return data;
   }
 
@@ -103,14 +115,15 @@ class TensorFile final : public NamedTensors {
 
 }  // namespace
 
-void stream_tensors(const TensorLayout& layout, const NamedTensors& tensors, const ByteSink& sink) {
+void stream_tensors(const TensorLayout& layout, const NamedTensors& tensors, const ByteSink& sink,
+                    const StoredForm& form) {
   const Slots slots(layout);
   const std::vector<std::string> names = tensors.names();
   std::vector<StoredTensor> header;
-  header.reserve(names.size());
   for (const std::string& name : names) {
-    header.push_back({.name = name, .dtype = stored_type, .shape = slots.at(name).stored_shape()});
+    std::ranges::move(form.parts(slots.at(name), stored_type), std::back_inserter(header));
   }
+  header.insert(header.end(), form.carried.begin(), form.carried.end());
   sink(safetensors_header(header));
   for (const std::string& name : names) {
     throw_if_interrupted();
@@ -122,13 +135,15 @@ void stream_tensors(const TensorLayout& layout, const NamedTensors& tensors, con
       throw std::invalid_argument("tensor " + name + " belongs to another model");
     }
     if (!std::ranges::all_of(data.values, [](float value) { return std::isfinite(value); })) throw NotFiniteError(name);
-    if (slot.stored_transposed) data = transposed(data);
+    if (slot.stored_transposed) data.values = transposed(data.values, slot.transposed_rows());
     sink({reinterpret_cast<const char*>(data.values.data()), data.values.size() * sizeof(float)});
   }
+  form.copy_carried(sink);
 }
 
-std::shared_ptr<const NamedTensors> open_tensors(const std::filesystem::path& file, const TensorLayout& layout) {
-  return std::make_shared<TensorFile>(file, layout);
+std::shared_ptr<const NamedTensors> open_tensors(const std::filesystem::path& file, const TensorLayout& layout,
+                                                 const ModuleNames& names) {
+  return std::make_shared<TensorFile>(file, layout, names);
 }
 
 }  // namespace troupe

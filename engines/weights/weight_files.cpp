@@ -20,13 +20,13 @@ bool may_go_unused(const std::string& name, const ModelLayout& layout) {
                              [&](const std::string& ending) { return name.ends_with(ending); });
 }
 
-void check_tensor(const StoredTensor& tensor, const TensorSlot& slot, std::vector<std::string>& problems) {
+void check_tensor(const StoredTensor& tensor, const std::vector<Index>& shape, std::vector<std::string>& problems) {
   if (float_bytes(tensor.dtype) == 0) {
     problems.push_back(fmt::format("{}: tensor {} has the unsupported type {}; use a model in fp32, fp16 or bf16",
                                    tensor.file.string(), tensor.name, tensor.dtype));
-  } else if (tensor.shape != slot.stored_shape()) {
+  } else if (tensor.shape != shape) {
     problems.push_back(fmt::format("{}: tensor {} has shape {}, but config.json implies {}; use the matching config",
-                                   tensor.file.string(), tensor.name, tensor.shape, slot.stored_shape()));
+                                   tensor.file.string(), tensor.name, tensor.shape, shape));
   }
 }
 
@@ -35,26 +35,32 @@ void check_tensor(const StoredTensor& tensor, const TensorSlot& slot, std::vecto
 WeightFiles::WeightFiles(const std::vector<std::filesystem::path>& files, const ModelLayout& layout)
     : base_(layout.architecture.names.base) {
   std::vector<std::string> problems;
+  std::vector<StoredTensor> listed;
   for (const auto& file : files) {
     for (const StoredTensor& tensor : list_safetensors(file)) {
+      listed.push_back(tensor);
       if (tensors_.emplace(tensor.name, tensor).second) continue;
       problems.push_back(fmt::format("{}: tensor {} is in {} too; save the model again into an empty folder",
                                      file.string(), tensor.name, tensors_[tensor.name].file.string()));
     }
   }
+  form_ = {listed, layout, layout.architecture.names};
+  for (const StoredTensor& tensor : form_.carried) tensors_.erase(tensor.name);
   // Of two tied tensors, safetensors' save_model keeps the head.
-  const std::string& embedding = layout.modules[layout.tokens].front().name;
+  const std::string embedding = form_.parts(layout.modules[layout.tokens].front()).front().name;
   if (layout.architecture.tied_head && find(embedding) == nullptr) {
     if (auto head = tensors_.extract(std::string(policy_head_name) + ".weight")) tensors_[embedding] = head.mapped();
   }
   const std::string place = (files.size() == 1 ? files.front() : files.at(0).parent_path()).string();
   std::set<std::string> used;
   for (const TensorSlot& slot : layout.slots()) {
-    if (const StoredTensor* const tensor = find(slot.name)) {
-      used.insert(tensor->name);
-      check_tensor(*tensor, slot, problems);
-    } else if (layout.head_kind != Head::value || slot.module != layout.head) {
-      problems.push_back(fmt::format("{}: tensor {} is missing; download or save the model again", place, slot.name));
+    for (const StoredTensor& part : form_.parts(slot)) {
+      if (const StoredTensor* const tensor = find(part.name)) {
+        used.insert(tensor->name);
+        check_tensor(*tensor, part.shape, problems);
+      } else if (layout.head_kind != Head::value || slot.module != layout.head) {
+        problems.push_back(fmt::format("{}: tensor {} is missing; download or save the model again", place, part.name));
+      }
     }
   }
   for (const auto& [name, tensor] : tensors_) {
@@ -68,6 +74,14 @@ WeightFiles::WeightFiles(const std::vector<std::filesystem::path>& files, const 
     problems.push_back(fmt::format("and {} more", more));
   }
   if (!problems.empty()) throw InputError(fmt::format("{}", fmt::join(problems, "\n")));
+}
+
+std::vector<StoredTensor> WeightFiles::parts(const TensorSlot& slot) const {
+  std::vector<StoredTensor> found;
+  for (const StoredTensor& part : form_.parts(slot)) {
+    if (const StoredTensor* const tensor = find(part.name)) found.push_back(*tensor);
+  }
+  return found;
 }
 
 const StoredTensor* WeightFiles::find(const std::string& name) const {

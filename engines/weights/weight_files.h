@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "engines/model/layout.h"
-#include "engines/weights/safetensors.h"
+#include "engines/weights/stored_form.h"
 
 namespace troupe {
 
-/// Safetensors files that have been checked to hold exactly the tensors of a layout. Only a value head may be absent.
+/// Safetensors files that have been checked to hold exactly the tensors of a layout, besides those that its family
+/// carries. Only a value head may be absent.
 class WeightFiles {
  public:
   /// Reads the headers alone. Throws InputError.
@@ -19,7 +20,11 @@ class WeightFiles {
   /// Null if there is none.
   [[nodiscard]] const StoredTensor* find(const std::string& name) const;
 
+  /// The tensors whose values make up a slot, end to end. None if it is absent.
+  [[nodiscard]] std::vector<StoredTensor> parts(const TensorSlot& slot) const;
+
  private:
+  StoredForm form_;
   std::string base_;
   std::map<std::string, StoredTensor> tensors_;
 };

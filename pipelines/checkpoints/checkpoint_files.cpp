@@ -10,6 +10,7 @@
 #include "engines/support/durable.h"
 #include "engines/support/files.h"
 #include "engines/weights/adapter_config.h"
+#include "engines/weights/model_files.h"
 #include "engines/weights/safetensors.h"
 #include "engines/weights/tensor_files.h"
 #include "pipelines/checkpoints/checksum.h"
@@ -36,9 +37,7 @@ std::string prefix_of(Head head) {
 }
 
 std::string saved_config(const std::string& text, Head head) {
-  auto config = nlohmann::ordered_json::parse(text);
-  config["torch_dtype"] = "float32";
-  config["dtype"] = "float32";
+  auto config = nlohmann::ordered_json::parse(config_with_type(text, StorageType::fp32));
   if (head == Head::value) {
     // To transformers, a critic is a token classifier with one label.
     config["id2label"] = {{"0", "value"}};
@@ -51,6 +50,8 @@ std::string saved_config(const std::string& text, Head head) {
 struct SavedForm {
   TensorLayout layout;
   std::map<std::string, std::string> texts;
+  ModuleNames names;
+  StoredForm stored;  ///< Of the weights. Moments have the layout's own.
 };
 
 /// An adapter's targets come from its `tensor_names`, since the folder that the run started from may be gone.
@@ -62,7 +63,10 @@ SavedForm saved_form(const CheckpointModels& models, Head head, const std::vecto
                                 lora_alpha(source, models.lora));
     return {.layout = {adapter.modules}, .texts = adapter_texts(source, model, adapter, models.seed)};
   }
-  SavedForm form{.layout = {model.modules}, .texts = files_to_save(source)};
+  SavedForm form{.layout = {model.modules},
+                 .texts = files_to_save(source),
+                 .names = model.architecture.names,
+                 .stored = stored_form_of(source, model)};
   form.texts.erase(adapter_config_file);
   form.texts["config.json"] = saved_config(source.files.at("config.json"), head);
   return form;
@@ -84,7 +88,8 @@ class Draft {
     for (const auto& [name, member] : tensor_files(models.lora)) {
       const NamedTensors* const tensors = (state.*member).get();
       if (tensors == nullptr) continue;
-      add(prefix_of(head) + name, [&](const ByteSink& sink) { stream_tensors(form.layout, *tensors, sink); });
+      const StoredForm stored = member == &TrainerState::weights ? form.stored : StoredForm();
+      add(prefix_of(head) + name, [&](const ByteSink& sink) { stream_tensors(form.layout, *tensors, sink, stored); });
     }
   }
 
@@ -123,11 +128,11 @@ TrainerState read_trainer(const WholeCheckpoint& whole, const CheckpointModels& 
       adapter_names.push_back(tensor.name);
     }
   }
-  const TensorLayout layout = saved_form(models, head, adapter_names).layout;
+  const SavedForm form = saved_form(models, head, adapter_names);
   TrainerState state{.updates = updates};
   for (const auto& [name, member] : tensor_files(models.lora)) {
     const std::string file = prefix_of(head) + name;
-    if (whole.manifest.files.contains(file)) state.*member = open_tensors(whole.folder / file, layout);
+    if (whole.manifest.files.contains(file)) state.*member = open_tensors(whole.folder / file, form.layout, form.names);
   }
   return state;
 }

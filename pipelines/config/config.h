@@ -59,6 +59,7 @@ struct TrainerConfig {
   std::int64_t workers = 1;
   std::int64_t tensor_parallel = 1;
   Offload offload = Offload::none;
+  double balance_coef = 0.0;
   Options options;
 };
 

@@ -161,6 +161,8 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   table.add("gamma", number(algorithm.advantage.gamma, unit), "For gae and reinforce_pp: the discount.");
   table.add("lambda", number(algorithm.advantage.lambda, unit), "For gae: 1 trusts rewards, 0 the critic.");
   table.add("critic_only_steps", whole(algorithm.critic_only_steps, 0), "The first steps train only the critic.");
+  table.add("routing_replay", or_else("auto", algorithm.routing_replay, flag),
+            "The policy trains each token with the experts that sampled it; auto is true for a mixture of experts.");
   table.add("options", options(algorithm.advantage.options), "For an estimator or a loss that a program registers.");
   add_correction(table, algorithm);
   add_penalties(table, algorithm.kl, algorithm.overlong);
@@ -185,6 +187,8 @@ void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& traine
   table.add("micro_batch_tokens", auto_size(trainer.micro_batch_tokens),
             "Bounds memory; a longer sample runs alone. auto is 2048 on a CPU, and up to 8192 by a GPU's free memory.");
   table.add("recompute_activations", flag(trainer.recompute_activations), "Saves memory for a second forward pass.");
+  table.add("balance_coef", number(trainer.balance_coef, non_negative),
+            "For a mixture of experts: the weight of the loss that evens their load.");
 }
 
 void add_critic(KeyTable& table, Config& config) {

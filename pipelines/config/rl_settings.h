@@ -49,6 +49,7 @@ struct AlgorithmSettings {
   OverlongSettings overlong;
   std::optional<std::int64_t> max_token_staleness;  ///< Staler tokens are masked.
   std::optional<Aggregation> critic_aggregation;    ///< Left out, it is the policy's.
+  std::optional<bool> routing_replay;               ///< Left out, a mixture of experts replays.
 };
 
 struct TrainerSettings {

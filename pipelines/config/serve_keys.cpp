@@ -91,7 +91,8 @@ std::optional<std::string> why_unused_in_server(const std::string& key, const Co
                                       "policy.tensor_parallel",
                                       "policy.offload",
                                       "policy.micro_batch_tokens",
-                                      "policy.recompute_activations"};
+                                      "policy.recompute_activations",
+                                      "policy.balance_coef"};
   if (key == "generator.quantization" || key == "cluster.weight_dtype") return "a server samples from exact weights";
   if (std::ranges::any_of(read, [&](const char* section) { return is_within(key, section); })) return std::nullopt;
   if (is_within(key, "critic")) return "a server trains critics on the policy's workers, as its clients say";

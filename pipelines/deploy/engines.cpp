@@ -21,7 +21,8 @@ TrainingEngineSettings trainer_settings(const Config& config, const TrainerConfi
           .lora = config.lora,
           .options = trainer.options,
           .tensor_parallel = tensor_parallel,
-          .offload = trainer.offload};
+          .offload = trainer.offload,
+          .balance_coef = trainer.balance_coef};
 }
 
 InferenceEngineSettings generator_settings(const OpenModel& model, const GeneratorConfig& generator,

@@ -30,7 +30,7 @@ void check_lengths(const RunPlan& plan, Diagnostics& diagnostics) {
   const std::int64_t evaluated = config.eval_data.empty() ? 0 : config.rl.eval.max_new_tokens;
   const std::int64_t response = std::max(trained, std::min(evaluated, room));
   const std::int64_t per_token = policy.kv_bytes_per_token / 4 * expected_hardware(config).value_bytes();
-  const std::int64_t least = min_kv_cache_bytes(per_token, prompt, response);
+  const std::int64_t least = min_kv_cache_bytes(per_token, prompt, response, policy.state_bytes);
   if (config.generator.kv_cache_gb && config.generator.kv_cache_bytes() < least) {
     diagnostics.refuse(config.place("generator.kv_cache_gb"), "generator.kv_cache_gb",
                        fmt::format("cannot hold one response of {} tokens to a prompt of {}; give at least {:.3g}, or "

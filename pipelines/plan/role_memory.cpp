@@ -53,6 +53,16 @@ Parameters count_parameters(const ModelLayout& layout) {
   return count;
 }
 
+/// The most that any block needs for a token only while it computes.
+std::int64_t passing_activations(const Architecture& shape, ComputeForm form) {
+  std::int64_t most = 0;
+  for (const Layer& layer : shape.layers) {
+    most = std::max(
+        {most, layer.mixer.block->passing_activations(form), layer.feed_forward.block->passing_activations(form)});
+  }
+  return most;
+}
+
 class Estimator {
  public:
   Estimator(const RunPlan& plan, const Hardware& hardware)
@@ -155,7 +165,8 @@ class Estimator {
   [[nodiscard]] std::int64_t activations(const Architecture& shape, const TrainerConfig& settings) const {
     // What the backward pass keeps of each token in each layer.
     const ComputeForm form{.cpu_kernels = !hardware_.on_gpu() && hardware_.value_bytes() == fp32,
-                           .value_bytes = hardware_.value_bytes()};
+                           .value_bytes = hardware_.value_bytes(),
+                           .tp_size = settings.tensor_parallel};
     const std::int64_t stream = 2 * shape.hidden_size;
     std::int64_t all_layers = 0;
     std::int64_t largest_layer = 0;
@@ -166,7 +177,8 @@ class Estimator {
       largest_layer = std::max(largest_layer, own);
     }
     const std::int64_t kept =
-        settings.recompute_activations ? std::ssize(shape.layers) * stream + largest_layer : all_layers;
+        passing_activations(shape, form) +
+        (settings.recompute_activations ? std::ssize(shape.layers) * stream + largest_layer : all_layers);
 
     const std::int64_t group = std::max<std::int64_t>(prompt_ + rollout_.samples_per_prompt * response_, 1);
     const std::int64_t per_step = plan_.sft.train ? config_.sft.batch_size : rollout_.prompts_per_step;
@@ -200,12 +212,13 @@ class Estimator {
   /// One layer's values for a prefill, and a batch's logits.
   [[nodiscard]] std::int64_t generator_activations(std::int64_t rows) const {
     const Architecture shape = read_architecture(plan_.policy.source);
-    const ComputeForm form{.value_bytes = hardware_.value_bytes()};
+    const ComputeForm form{.value_bytes = hardware_.value_bytes(), .tp_size = config_.generator.tensor_parallel};
     std::int64_t widest = 0;
     for (const Layer& layer : shape.layers) {
       widest = std::max(
           {widest, layer.mixer.block->kept_activations(form), layer.feed_forward.block->kept_activations(form)});
     }
+    widest += passing_activations(shape, form);
     const std::int64_t tokens = config_.generator.prefill_tokens.value + rows;
     return generator_scratch_bytes +
            hardware_.value_bytes() * (tokens * (widest / config_.generator.tensor_parallel + 4 * shape.hidden_size) +
@@ -241,24 +254,28 @@ class Estimator {
     if (!plan_.data.eval.empty()) device.copies += version;
 
     const std::int64_t per_token = on_each_device(plan_.policy.summary.kv_bytes_per_token);
+    const std::int64_t state = plan_.policy.summary.state_bytes / tp_size;
     const std::int64_t samples = rollout_.samples_per_prompt;
     const std::int64_t in_flight = rollout_.prompts_per_step * samples * (rollout_.max_staleness + 1);
     const std::int64_t rows = serves() ? settings.max_batch.value : std::min(settings.max_batch.value, in_flight);
     if (hardware_.on_gpu() && worker_count(config_, "generator") > 0) device.activations = generator_activations(rows);
-    memory.least_kv_cache = least_kv_cache(per_token);
-    // On a CPU, pages are touched only when they are used.
-    device.kv_cache = hardware_.on_gpu() ? rows * memory.least_kv_cache
-                                         : per_token * (rows * response_ + (rows + samples - 1) / samples * prompt_);
+    memory.least_kv_cache = least_kv_cache(per_token, state);
+    // On a CPU, pages and states are touched only when they are used.
+    const std::int64_t prompts = (rows + samples - 1) / samples;
+    device.kv_cache = hardware_.on_gpu()
+                          ? rows * (least_kv_cache(per_token, 0) + 2 * state)
+                          : per_token * (rows * response_ + prompts * prompt_) + (rows + prompts) * state;
+    device.kv_cache = std::max(device.kv_cache, hardware_.on_gpu() ? memory.least_kv_cache : 0);
     return memory;
   }
 
-  [[nodiscard]] std::int64_t least_kv_cache(std::int64_t per_token) const {
+  [[nodiscard]] std::int64_t least_kv_cache(std::int64_t per_token, std::int64_t state) const {
     const std::int64_t context = plan_.policy.summary.context_length;
-    if (serves()) return min_kv_cache_bytes(per_token, context / 2, context / 2 + 1);
+    if (serves()) return min_kv_cache_bytes(per_token, context / 2, context / 2 + 1, state);
     std::size_t longest = 0;
     for (const auto& [key, summary] : plan_.data_summaries) longest = std::max(longest, summary.longest);
     return min_kv_cache_bytes(per_token, static_cast<std::int64_t>(longest),
-                              std::min<std::int64_t>(rollout_.max_new_tokens, context));
+                              std::min<std::int64_t>(rollout_.max_new_tokens, context), state);
   }
 
   const RunPlan& plan_;

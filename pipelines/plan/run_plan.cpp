@@ -61,6 +61,7 @@ class Planner {
     if (!plan_.policy.text) return;
     if (trains) check_lora_keys(config_, plan_.policy.source, Head::policy, diagnostics_);
     if (trains && config_.has_critic()) attempt("critic.path", [&] { open_critic(); });
+    if (trains) check_expert_keys();
     const bool reads_rows = !refused_row_settings();
     if (reads_rows) {
       do_without_missing_template();
@@ -119,6 +120,16 @@ class Planner {
     choose_engines(plan_);
     choose_sizes(plan_);
     check_placement(plan_, diagnostics_);
+  }
+
+  void check_expert_keys() {
+    const auto check = [this](const std::string& key, bool is_set, const OpenModel& model) {
+      if (!is_set || model.summary.has_experts) return;
+      diagnostics_.refuse(config_.place(key), key, model.source.name + " has no experts; leave it out");
+    };
+    check("algorithm.routing_replay", config_.rl.algorithm.routing_replay.value_or(false), plan_.policy);
+    check("policy.balance_coef", config_.policy.balance_coef > 0.0, plan_.policy);
+    if (plan_.critic) check("critic.balance_coef", config_.critic.balance_coef > 0.0, *plan_.critic);
   }
 
   void open_critic() {

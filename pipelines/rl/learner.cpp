@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "messages/training.h"
+#include "pipelines/driver/expert_metrics.h"
 
 namespace troupe {
 namespace {
@@ -21,6 +22,7 @@ void report_policy_totals(Totals totals, Metrics& metrics) {
   const auto report_mean = [&](const char* metric, const char* name) {
     if (totals.contains(name)) metrics[metric] = totals[name] / tokens;
   };
+  report_experts(totals, metrics);
   report_mean("policy/entropy", total::entropy);
   report_mean("policy/clip_fraction", total::clipped);
   report_mean("policy/kl", total::kl);

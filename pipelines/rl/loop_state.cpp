@@ -68,11 +68,44 @@ std::vector<float> read_bits(const Json& json) {
   return values;
 }
 
+/// A mixture has hundreds of experts a token, which as JSON numbers would take many times their size in memory. So each
+/// is three digits in base 64, the lowest first, written with the characters from '0' on.
+constexpr int expert_digits = 3;
+constexpr unsigned digit_bits = 6;
+
+Json write_routing(const Routing& routing) {
+  std::string digits;
+  digits.reserve(expert_digits * routing.experts.size());
+  for (unsigned expert : routing.experts) {
+    for (int digit = 0; digit < expert_digits; ++digit, expert >>= digit_bits) {
+      digits.push_back(static_cast<char>('0' + expert % (1U << digit_bits)));
+    }
+  }
+  return {{"width", routing.width}, {"experts", std::move(digits)}};
+}
+
+Routing read_routing(const Json& json) {
+  Routing routing{.width = json.at("width").get<std::int32_t>()};
+  const auto& digits = json.at("experts").get_ref<const std::string&>();
+  require(routing.width > 0 && std::ssize(digits) % (std::int64_t{expert_digits} * routing.width) == 0,
+          "a response's routing is not whole tokens");
+  for (std::size_t first = 0; first < digits.size(); first += expert_digits) {
+    unsigned expert = 0;
+    for (int digit = expert_digits - 1; digit >= 0; --digit) {
+      expert = (expert << digit_bits) + static_cast<unsigned>(digits[first + digit] - '0');
+    }
+    routing.experts.push_back(static_cast<std::uint16_t>(expert));
+  }
+  return routing;
+}
+
 Json write_response(const Response& response) {
-  return {{"tokens", response.tokens},       {"logprob_bits", write_bits(response.logprobs)},
-          {"versions", response.versions},   {"kept_ids", response.kept.ids},
-          {"kept_ends", response.kept.ends}, {"finish", finishes.write(response.finish)},
-          {"text", response.text},           {"mask", response.mask}};
+  Json json{{"tokens", response.tokens},       {"logprob_bits", write_bits(response.logprobs)},
+            {"versions", response.versions},   {"kept_ids", response.kept.ids},
+            {"kept_ends", response.kept.ends}, {"finish", finishes.write(response.finish)},
+            {"text", response.text},           {"mask", response.mask}};
+  if (!response.routing.empty()) json["routing"] = write_routing(response.routing);
+  return json;
 }
 
 Response read_response(const Json& json) {
@@ -83,6 +116,7 @@ Response read_response(const Json& json) {
   json.at("kept_ends").get_to(response.kept.ends);
   json.at("text").get_to(response.text);
   json.at("mask").get_to(response.mask);
+  if (json.contains("routing")) response.routing = read_routing(json.at("routing"));
   const std::size_t tokens = response.tokens.size();
   const std::vector<std::int32_t>& ends = response.kept.ends;
   require(response.logprobs.size() == tokens && response.versions.size() == tokens &&

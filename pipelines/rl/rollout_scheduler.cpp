@@ -222,9 +222,11 @@ void RolloutScheduler::hand_to(Holder holder, const Ticket& ticket) {
 GenerateRequest RolloutScheduler::request_for(const IssuedGroup& group) const {
   const RolloutSettings& rollout = settings_.rollout;
   const Ticket& ticket = group.ticket;
-  GenerateRequest request{
-      .sample = {.id = id_of(ticket.position), .priority = ticket.step, .sampling = rollout.sampling},
-      .min_version = std::max<Version>(0, ticket.step - 1 - rollout.max_staleness)};
+  GenerateRequest request{.sample = {.id = id_of(ticket.position),
+                                     .priority = ticket.step,
+                                     .sampling = rollout.sampling,
+                                     .record_routing = settings_.algorithm.routing_replay.value_or(true)},
+                          .min_version = std::max<Version>(0, ticket.step - 1 - rollout.max_staleness)};
   if (settings_.deterministic) {
     request.min_version = round_.version;
     request.pinned = round_;

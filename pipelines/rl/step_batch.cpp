@@ -128,16 +128,23 @@ TrainingBatch StepBatch::forward_batch(Trainer trainer, ResponseRange range) con
   const double temperature = settings_->rollout.sampling.temperature;
   // The reference is scored as the policy is, over the same kept ids, so that equal weights have no KL.
   const bool is_policy = trainer != Trainer::critic;
+  // The reference and the critic have routers of their own.
+  const bool replays = trainer == Trainer::policy && settings_->algorithm.routing_replay.value_or(true);
   TrainingBatch batch{.temperature = is_policy && temperature > 0.0 ? temperature : 1.0};
   for (std::size_t i = range.begin; i < range.end; ++i) {
     const TrainedSample& sample = samples_[i];
+    const std::int64_t prompt = std::ssize(sample.prompt_ids);
+    const auto routing_of = [&](std::int64_t first, std::int64_t tokens) {
+      return replays ? sample.response.routing.slice(first, tokens) : Routing{};
+    };
     // An environment may open each episode in its own way.
     if (i == range.begin || sample.group != samples_[i - 1].group || sample.prompt_ids != batch.groups.back().prompt) {
-      batch.groups.push_back({.prompt = sample.prompt_ids});
+      batch.groups.push_back({.prompt = sample.prompt_ids, .routing = routing_of(0, prompt)});
       batch.groups.back().responses.reserve(settings_->rollout.samples_per_prompt);
     }
-    batch.groups.back().responses.push_back(
-        {.tokens = sample.response.tokens, .kept = is_policy ? sample.response.kept : KeptTokens{}});
+    batch.groups.back().responses.push_back({.tokens = sample.response.tokens,
+                                             .kept = is_policy ? sample.response.kept : KeptTokens{},
+                                             .routing = routing_of(prompt, std::ssize(sample.response.tokens))});
   }
   return batch;
 }

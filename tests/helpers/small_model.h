@@ -18,8 +18,18 @@ inline ModelSource small_model(const std::string& family = "llama", const std::s
   const std::string sizes = family == "gpt2" ? R"("n_embd": 36, "n_head": 3, "n_layer": 2, "n_positions": 1024)"
                                              : R"("hidden_size": 36, "intermediate_size": 50, "num_hidden_layers": 2,
       "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 20, "max_position_embeddings": 1024)";
+  std::string blocks;
+  if (family.starts_with("qwen3_5")) {
+    blocks += R"(, "partial_rotary_factor": 0.5, "linear_num_key_heads": 4, "linear_num_value_heads": 8,
+        "linear_key_head_dim": 6, "linear_value_head_dim": 10, "full_attention_interval": 2)";
+  }
+  if (family == "qwen3_5_text") blocks += R"(, "num_hidden_layers": 3)";  // The last is then a delta layer.
+  if (family.find("_moe") != std::string::npos) {
+    blocks += R"(, "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 13,
+        "shared_expert_intermediate_size": 22)";
+  }
   ModelSource source = open_model("builtin:tiny");
-  source.files["config.json"] = R"({"model_type": ")" + family + "\", " + sizes +
+  source.files["config.json"] = R"({"model_type": ")" + family + "\", " + sizes + blocks +
                                 R"(, "vocab_size": 21, "initializer_range": 0.2, "eos_token_id": 15)" +
                                 (extra.empty() ? "" : ", " + extra) + "}";
   return source;

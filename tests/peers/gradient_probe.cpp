@@ -53,6 +53,7 @@ json probe(const json& request) {
                                   .head = critic ? Head::value : Head::policy};
   settings.micro_batch_tokens = request.value("micro_batch_tokens", settings.micro_batch_tokens);
   settings.recompute_activations = request.value("recompute_activations", false);
+  settings.balance_coef = request.value("balance_coef", 0.0);
   settings.lora.rank = request.value("lora_rank", 0);
   const auto engine = training_engines().make("replicated", settings);
   const LossSettings loss_settings{.name = critic ? "value" : "ppo"};

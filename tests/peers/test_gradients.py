@@ -110,15 +110,22 @@ def policy_step(checkpoint, kept=0, softmax_type=torch.float32):
     return reference_step(checkpoint, terms, checkpoint.model.named_parameters())
 
 
-def read_gradients(path, index):
+def as_in_pytorch(name, tensor, expected):
+    """Troupe computes with matrices [out, in], and with a layer's experts one below the other."""
+    if name.startswith("transformer.h.") and tensor.dim() == 2:  # GPT-2 stores these [in, out].
+        return tensor.T
+    if ".experts." in name and "lora_B" in name:  # peft stores [out, rank, experts].
+        tensor = tensor.unflatten(0, (-1, len(expected))).permute(1, 2, 0)
+    return tensor.reshape(expected.shape) if ".experts." in name or "conv1d" in name else tensor
+
+
+def read_gradients(path, index, expected):
     sizes = [math.prod(entry["shape"]) for entry in index]
     flat = torch.from_numpy(np.fromfile(path, dtype=np.float32))
     path.unlink()
     gradients = {}
     for entry, values in zip(index, flat.split(sizes), strict=True):
-        tensor = values.view(entry["shape"])
-        is_conv1d = entry["name"].startswith("transformer.h.") and tensor.dim() == 2  # GPT-2 stores these [in, out].
-        gradients[entry["name"]] = tensor.T if is_conv1d else tensor
+        gradients[entry["name"]] = as_in_pytorch(entry["name"], values.view(entry["shape"]), expected[entry["name"]])
     return gradients
 
 
@@ -127,7 +134,7 @@ def assert_engine_matches(checkpoint, step, split, tmp_path, **request):
     gradient_file = tmp_path / "gradient"
     defaults = {"model": str(checkpoint.folder), "batches": batches(step.groups), "gradient_file": str(gradient_file)}
     reply = json.loads(run(GRADIENT_PROBE, rows=[defaults | settings | request]).stdout)
-    gradients = read_gradients(gradient_file, reply["tensors"])
+    gradients = read_gradients(gradient_file, reply["tensors"], step.gradients)
     checkpoint.assert_logprobs_match(reply["outputs"], step.outputs)
     assert reply["loss"] == pytest.approx(step.loss, rel=1e-4, abs=1e-3)
     assert_gradients_match(gradients, step.gradients)

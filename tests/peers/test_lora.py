@@ -53,7 +53,8 @@ def assert_policy_matches(checkpoint, split, tmp_path, **options):
 
 @pytest.mark.usefixtures("both_paths")
 def test_gradients(tiny, tmp_path):
-    assert_policy_matches(tiny, "micro-batches", tmp_path)
+    stacks = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"] if "moe" in tiny.model.config.model_type else None
+    assert_policy_matches(tiny, "micro-batches", tmp_path, target_parameters=stacks)
 
 
 @pytest.mark.usefixtures("both_paths")

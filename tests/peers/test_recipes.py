@@ -14,6 +14,8 @@ RECIPES = {
     "skyrl-gsm8k-grpo": GSM8K,
     "skyrl-gsm8k-ppo": GSM8K,
     "slime-glm-z1-9b-ppo": ({"prompt": [USER], "label": "42"}, QUESTION),
+    "qwen3-30b-a3b-grpo": ({"prompt": [USER], "label": "42"}, QUESTION),
+    "qwen3.5-4b-lora-grpo": (GSM8K[0], QUESTION + r" Write your answer in \boxed{} format."),
     "arctic-lora-sft": ({"prompt": QUESTION, "messages": [USER, {"role": "assistant", "content": "42"}]}, QUESTION),
     "arctic-lora-grpo": (
         {"problem": QUESTION, "solution": r"It is $\boxed{42}$."},

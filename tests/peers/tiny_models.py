@@ -15,7 +15,10 @@ from transformers import (
     MistralConfig,
     PreTrainedTokenizerFast,
     Qwen2Config,
+    Qwen3_5MoeTextConfig,
+    Qwen3_5TextConfig,
     Qwen3Config,
+    Qwen3MoeConfig,
 )
 
 PROMPTS = [
@@ -38,6 +41,14 @@ GROUPED = ROTARY | {"hidden_size": 44, "num_attention_heads": 4, "num_key_value_
 STRETCHED = {"rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 64}
 YARN = STRETCHED | {"rope_type": "yarn"}
 LLAMA3 = STRETCHED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+HYBRID = GROUPED | {
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 10,
+    "linear_value_head_dim": 18,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 700.0, "partial_rotary_factor": 0.4},
+}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 19}
 CONFIGS = {
     "llama-tied": lambda: LlamaConfig(
         **ROTARY, hidden_size=60, num_attention_heads=6, num_key_value_heads=2, tie_word_embeddings=True
@@ -85,6 +96,9 @@ CONFIGS = {
             "full_attention": {"rope_type": "linear", "rope_theta": 900.0, "factor": 8.0},
         },
     ),
+    "qwen3.5-moe": lambda: Qwen3_5MoeTextConfig(
+        **HYBRID, **EXPERTS, shared_expert_intermediate_size=27, layer_types=["linear_attention", "full_attention"]
+    ),
 }
 # These differ from one of the above only in what the config says, and so need fewer tests.
 VARIANTS = {
@@ -106,6 +120,16 @@ VARIANTS = {
     "gemma3-defaults": lambda: Gemma3TextConfig(
         **GROUPED | {"num_hidden_layers": 7}, pad_token_id=None, sliding_window=6, attention_bias=True
     ),
+    "qwen3.5": lambda: Qwen3_5TextConfig(
+        **HYBRID | {"num_hidden_layers": 3},
+        layer_types=["linear_attention", "full_attention", "linear_attention"],
+        linear_conv_kernel_dim=3,
+        attention_bias=True,
+        tie_word_embeddings=True,
+    ),
+    "qwen3-moe": lambda: Qwen3MoeConfig(
+        **GROUPED | {"num_hidden_layers": 3}, **EXPERTS, mlp_only_layers=[1], use_sliding_window=True, sliding_window=11
+    ),
     "glm": lambda: GlmConfig(**GROUPED, pad_token_id=None, attention_bias=False),
     "mistral-unwindowed": lambda: MistralConfig(**GROUPED, sliding_window=None),
     "ministral": lambda: MinistralConfig(
@@ -122,6 +146,10 @@ def random_model(config):
         for name, weight in model.named_parameters():
             if name.endswith("bias"):
                 weight.normal_(0.0, 0.3)
+            elif name.endswith("A_log"):  # Some heads then remember a whole sample, and others a token or two.
+                weight.copy_(torch.linspace(-5.0, 1.0, len(weight)))
+            elif "conv1d" in name:
+                weight.normal_(0.0, 0.5)
             elif weight.dim() == 1:
                 weight.normal_(1.0, 0.3)
             else:

@@ -1,5 +1,7 @@
 """A server whose model is sharded and tensor-parallel answers as transformers does."""
 
+import pytest
+
 import tiny_models
 from served import (
     assert_close,
@@ -17,8 +19,9 @@ from served import (
 )
 
 
-def test_a_split_model_trains_saves_and_samples(start, tmp_path_factory):
-    model = tiny_models.save(tiny_models.random_model(tiny_models.CONFIGS["qwen3"]()), tmp_path_factory.mktemp("qwen3"))
+@pytest.mark.parametrize("name", ["qwen3", "qwen3.5-moe"])
+def test_a_split_model_trains_saves_and_samples(name, start, tmp_path_factory):
+    model = tiny_models.save(tiny_models.random_model(tiny_models.CONFIGS[name]()), tmp_path_factory.mktemp(name))
     server = start(
         "cluster.launcher=local",
         "run.device=cpu",

@@ -41,7 +41,8 @@ DenseModel llama_sizes(const ConfigReader& config, const Defaults& defaults) {
                     .tied_head = config.flag("tie_word_embeddings", defaults.tied_head)},
           .layer_count = read_layer_count(config, "num_hidden_layers"),
           .attention = {.hidden_size = hidden_size, .heads = shape},
-          .mlp = {.hidden_size = hidden_size, .intermediate_size = config.size("intermediate_size")}};
+          .mlp = {.hidden_size = hidden_size,
+                  .intermediate_size = config.size("intermediate_size", defaults.intermediate_size)}};
 }
 
 DenseModel llama_like(const ConfigReader& config, const Defaults& defaults) {

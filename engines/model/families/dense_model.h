@@ -37,6 +37,7 @@ struct Defaults {
   bool tied_head = false;
   std::optional<double> partial_rotary_factor;  ///< Only a family that has this can rotate less than a whole head.
   bool interleaved_rope = false;
+  std::optional<Index> intermediate_size;  ///< For a mixture, whose config may have no use for it.
 };
 
 /// Reads the keys that Llama's descendants have in common: RMSNorm, RoPE, grouped-query attention and SwiGLU.

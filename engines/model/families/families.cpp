@@ -7,11 +7,30 @@
 
 namespace troupe {
 
+void family::refuse_other_mathematics(const ConfigReader& config) {
+  config.forbid("quantization_config");
+  config.allow_only("is_causal", {true});
+  for (const char* key : {"per_layer_config", "configuration_files"}) {
+    if (config.has(key)) config.forbid(key);
+  }
+}
+
 Architecture read_architecture(const ModelSource& source) {
   static const std::map<std::string, Architecture (*)(const ConfigReader&)> families{
-      {"gemma3_text", family::gemma3}, {"glm", family::glm},     {"glm4", family::glm4},
-      {"gpt2", family::gpt2},          {"llama", family::llama}, {"ministral", family::mistral},
-      {"mistral", family::mistral},    {"qwen2", family::qwen2}, {"qwen3", family::qwen3}};
+      {"gemma3_text", family::gemma3},
+      {"glm", family::glm},
+      {"glm4", family::glm4},
+      {"gpt2", family::gpt2},
+      {"llama", family::llama},
+      {"ministral", family::mistral},
+      {"mistral", family::mistral},
+      {"qwen2", family::qwen2},
+      {"qwen3", family::qwen3},
+      {"qwen3_5", family::qwen3_5},
+      {"qwen3_5_text", family::qwen3_5},
+      {"qwen3_5_moe", family::qwen3_5_moe},
+      {"qwen3_5_moe_text", family::qwen3_5_moe},
+      {"qwen3_moe", family::qwen3_moe}};
 
   const auto file = source.files.find("config.json");
   if (file == source.files.end()) throw InputError(source.name + ": has no config.json; name a Hugging Face model");
@@ -20,11 +39,7 @@ Architecture read_architecture(const ModelSource& source) {
   supported.reserve(families.size());
   for (const auto& [name, describe] : families) supported.emplace_back(name);
   config.allow_only("model_type", supported);
-  config.forbid("quantization_config");
-  config.allow_only("is_causal", {true});
-  for (const char* key : {"per_layer_config", "configuration_files"}) {
-    if (config.has(key)) config.forbid(key);
-  }
+  family::refuse_other_mathematics(config);
 
   Architecture model = families.at(config.text("model_type"))(config);
   model.initializer_range = config.positive("initializer_range", 0.02);

@@ -20,6 +20,12 @@ Architecture llama(const ConfigReader& config);
 Architecture mistral(const ConfigReader& config);
 Architecture qwen2(const ConfigReader& config);
 Architecture qwen3(const ConfigReader& config);
+Architecture qwen3_5(const ConfigReader& config);
+Architecture qwen3_5_moe(const ConfigReader& config);
+Architecture qwen3_moe(const ConfigReader& config);
+
+/// Refuses the keys that would change any family's mathematics.
+void refuse_other_mathematics(const ConfigReader& config);
 }  // namespace family
 
 }  // namespace troupe

@@ -59,6 +59,17 @@ Tensors with_backward(at::TensorList inputs, Tensors outputs, Backward backward)
   return KernelFunction::apply(inputs, recording);
 }
 
+at::Tensor with_side_gradients(const at::Tensor& carrier, const Tensors& others, std::function<Tensors()> gradients) {
+  if (!needs_backward(others)) return carrier;
+  Tensors inputs = others;
+  inputs.push_back(carrier);
+  return with_backward(inputs, {carrier.variable_data()}, [gradients = std::move(gradients)](const Tensors& d) {
+    Tensors all = gradients();
+    all.push_back(d[0]);
+    return all;
+  })[0];
+}
+
 std::function<at::Tensor()> input_for_backward(const at::Tensor& input, at::TensorList weights,
                                                std::function<at::Tensor()> remake) {
   if (!needs_backward(weights)) return nullptr;

@@ -19,6 +19,10 @@ bool needs_backward(at::TensorList inputs);
 /// the outputs, since they own it and that would be a cycle. Undefined inputs may come last.
 Tensors with_backward(at::TensorList inputs, Tensors outputs, Backward backward);
 
+/// Returns `carrier` as it is. When the backward pass reaches it, `others` get the gradients that `gradients` gives
+/// then.
+at::Tensor with_side_gradients(const at::Tensor& carrier, const Tensors& others, std::function<Tensors()> gradients);
+
 /// The function from which a matrix product's backward pass gets its input. It is null if no weight trains, so that the
 /// input is not kept.
 std::function<at::Tensor()> input_for_backward(const at::Tensor& input, at::TensorList weights,

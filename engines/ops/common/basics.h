@@ -13,4 +13,7 @@ inline constexpr Index panel_width = 16;
 /// A gated activation reads each row as gates and then values, and so halves its width.
 enum class Activation : std::uint8_t { swiglu, geglu_tanh, gelu_tanh };
 
+/// The function of its gate by which a value is multiplied.
+enum class Gate : std::uint8_t { sigmoid, silu };
+
 }  // namespace troupe

@@ -58,6 +58,27 @@ struct KvSpec {
   }
 };
 
+/// A gated delta net's heads. A row of its projection holds all queries, then the keys, then the values.
+struct DeltaShape {
+  Index key_heads = 0;  ///< There are as many query heads. Each serves consecutive value heads.
+  Index value_heads = 0;
+  Index key_dim = 0;
+  Index value_dim = 0;
+  Index conv_taps = 0;
+
+  [[nodiscard]] Index values_per_key() const { return value_heads / key_heads; }
+  [[nodiscard]] Index key_width() const { return key_heads * key_dim; }
+  [[nodiscard]] Index value_width() const { return value_heads * value_dim; }
+  [[nodiscard]] Index qkv_width() const { return 2 * key_width() + value_width(); }
+  /// The columns of the projection that belong to one key head.
+  [[nodiscard]] Index head_channels() const { return qkv_width() / key_heads; }
+  /// Floats that one key head keeps for a sequence: its value heads' matrices, and the convolution's last inputs.
+  [[nodiscard]] Index head_state_size() const {
+    return values_per_key() * key_dim * whole_panels(value_dim) + whole_panels((conv_taps - 1) * head_channels());
+  }
+  [[nodiscard]] Index state_size() const { return key_heads > 0 ? key_heads * head_state_size() : 0; }
+};
+
 /// Consecutive rows of a packed batch. They attend causally to each other, and to all rows of their prefix, which is
 /// another segment that several may share.
 struct Segment {
@@ -76,10 +97,15 @@ inline constexpr Index page_tokens = panel_width;
 
 using Page = std::int32_t;
 
+/// A sequence's place in the cache of recurrent states.
+using StateSlot = std::int32_t;
+inline constexpr StateSlot no_state = -1;
+
 /// The pages that hold a run of tokens. A run starts on a page of its own, so a shared prompt is never copied.
 struct PageRun {
   std::span<const Page> pages;
   Index tokens = 0;
+  StateSlot state = no_state;  ///< Holds the state after the run's last token, in a model that has one.
 };
 
 /// New rows of one sequence. They are the last tokens of `own`, and attend causally to it and to all of `prefix`.
@@ -88,6 +114,9 @@ struct CachedSegment {
   Index rows = 0;
   PageRun prefix;
   PageRun own;
+
+  /// A response starts from a copy of its prompt's state, and a prompt from none.
+  [[nodiscard]] StateSlot starting_state() const { return own.tokens > rows ? own.state : prefix.state; }
 };
 
 constexpr bool suits_fused_attention(Index head_dim) {

@@ -66,6 +66,33 @@ struct AdamStep {
   float eps;
 };
 
+/// A depthwise causal convolution, and then SiLU.
+struct Convolution {
+  Index rows = 0;
+  Index width = 0;
+  Index taps = 0;
+  const float* window = nullptr;   ///< [taps - 1 + rows, width]
+  const float* weights = nullptr;  ///< [taps, width]
+};
+
+/// One head's gated delta rule over some tokens, as DeltaInput describes it.
+struct DeltaScan {
+  Index tokens = 0;
+  Index key_dim = 0;
+  Index value_dim = 0;
+  Index step = 0;  ///< From one token's query, key or value to the next's.
+  const float* queries = nullptr;
+  const float* keys = nullptr;
+  const float* values = nullptr;
+  const float* decays = nullptr;
+  const float* rates = nullptr;
+  const float* overlaps = nullptr;  ///< Each token's query times its key.
+  float* state = nullptr;           ///< [key_dim, value_dim], packed.
+  float* out = nullptr;
+  Index out_step = 0;
+  bool gives_errors = false;  ///< In place of the output, each value less the state's prediction of it.
+};
+
 struct CpuKernels {
   const char* name;
   Index tile_columns;  ///< A product is fastest when its columns are a multiple of this.
@@ -88,6 +115,15 @@ struct CpuKernels {
   void (*activate)(Activation kind, const float* in, Index width, float* out);
   void (*activate_backward)(Activation kind, const float* in, const float* d_out, Index width, float* d_in);
 
+  void (*gate)(Gate kind, const float* values, const float* gates, Index width, float* out);
+  void (*gate_backward)(Gate kind, const float* values, const float* gates, const float* d_out, Index width,
+                        float* d_values, float* d_gates);
+
+  void (*convolve)(const Convolution& conv, float* out);
+  /// Adds to `d_window` and `d_weights`.
+  void (*convolve_backward)(const Convolution& conv, const float* d_out, float* d_window, float* d_weights);
+  void (*delta_scan)(const DeltaScan& scan);
+
   /// RoPE: rotates each pair (i, i + half) by the angle whose cosines and then sines are in `cos_sin`, or back if
   /// `direction` is -1. `out` may be `in`.
   void (*rotate)(const float* in, const float* cos_sin, Index half, float direction, float* out);
@@ -96,6 +132,10 @@ struct CpuKernels {
   float (*dot)(const float* x, const float* y, Index count);
   /// y += x.
   void (*add)(const float* x, Index count, float* y);
+  /// y += factor * x.
+  void (*add_scaled)(const float* x, float factor, Index count, float* y);
+  /// y = factor * x. `y` may be `x`.
+  void (*scale)(const float* x, float factor, Index count, float* y);
   /// Also stores exp(z) in `out`, unless it is null.
   ExpSums (*exp_sums)(const float* x, Index count, float max, float scale, float* out);
   /// x = softmax(x * scale).

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "engines/ops/common/expert_operands.h"
 #include "engines/ops/common/operands.h"
 #include "engines/ops/cpu/buffer.h"
 #include "engines/ops/cpu/cpu_kernels.h"
@@ -33,6 +34,10 @@ at::Tensor normalize_heads(const CpuKernels& kernels, const at::Tensor& qkv, Hea
 Normed add_norm(const CpuKernels& kernels, const at::Tensor& residual, const at::Tensor& delta,
                 const LinearWeights& layer, NormKind kind);
 at::Tensor activate(const CpuKernels& kernels, const at::Tensor& input, Activation kind);
+at::Tensor gated(const CpuKernels& kernels, const at::Tensor& values, const at::Tensor& given_gates, Gate kind);
+
+/// It takes packed matrices.
+at::Tensor mix_experts(const ExpertInput& input);
 
 at::Tensor packed_attention(const CpuKernels& kernels, const AttentionInput& input,
                             const std::vector<Segment>& segments);

@@ -255,13 +255,14 @@ float* QuantizedWeight::panels(Index output, Index input) const {
          (input / slab_depth_ * ceil_div(outputs_, panel_width) + output / panel_width) * panel_floats_;
 }
 
-void QuantizedWeight::project(const Matrix& input, const float* bias, const Matrix& out) const {
+void QuantizedWeight::project(const Matrix& input, const float* bias, const Matrix& out, Index first_output) const {
   const BlockProduct whole = dense_product(input, bias, out, Into::replace);
   for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range columns) {
     for_each_slab(whole.depth, [&](Range slab) {
-      const Panels slab_panels{.first = panels(columns.begin, slab.begin),
+      const Index output = first_output + columns.begin;
+      const Panels slab_panels{.first = panels(output, slab.begin),
                                .step = panel_floats_,
-                               .next = slab.end < whole.depth ? panels(columns.begin, slab.end) : nullptr};
+                               .next = slab.end < whole.depth ? panels(output, slab.end) : nullptr};
       for_each_block(whole, rows, columns, slab, slab_panels, kernels_->multiply_quantized);
     });
   });

@@ -14,10 +14,16 @@ struct Matrix {
   Index columns = 0;
   Index row_step = columns;
 
+  [[nodiscard]] float* row(Index index) const { return data + index * row_step; }
+
   [[nodiscard]] Matrix some_columns(Index first, Index count) const {
     return {.data = data + first, .rows = rows, .columns = count, .row_step = row_step};
   }
 };
+
+inline Matrix matrix_in(Buffer& buffer, Index rows, Index columns) {
+  return {.data = buffer.reserve(rows * columns), .rows = rows, .columns = columns};
+}
 
 /// Whether a product replaces what its result held, or is added to it.
 enum class Into : std::uint8_t { replace, add };
@@ -53,7 +59,8 @@ class QuantizedWeight {
  public:
   explicit QuantizedWeight(const PackedWeight& weight);
 
-  void project(const Matrix& input, const float* bias, const Matrix& out) const;
+  /// `out` gets the outputs from `first_output` on, which must start a panel.
+  void project(const Matrix& input, const float* bias, const Matrix& out, Index first_output = 0) const;
 
  private:
   /// The panels from `output` on, of the slab that starts at `input`.

@@ -143,4 +143,23 @@ at::Tensor activate(const CpuKernels& kernels, const at::Tensor& input, Activati
   })[0];
 }
 
+at::Tensor gated(const CpuKernels& kernels, const at::Tensor& values, const at::Tensor& given_gates, Gate kind) {
+  const Index width = values.size(1);
+  const at::Tensor gates = given_gates.size(1) == width ? given_gates : given_gates.expand_as(values).contiguous();
+  const auto gates_of = [gates](Index row) { return floats(gates) + row * gates.stride(0); };
+  at::Tensor out = new_matrix_like(values);
+  for_each_row(values, [&](Index row) {
+    kernels.gate(kind, row_of(values, row).data(), gates_of(row), width, row_of(out, row).data());
+  });
+  if (!needs_backward({values, gates})) return out;
+  return with_backward({values, gates}, {out}, [=, &kernels](const Tensors& d) {
+    Tensors inputs{at::empty_like(values), at::empty_like(values)};
+    for_each_row(values, [&](Index row) {
+      kernels.gate_backward(kind, row_of(values, row).data(), gates_of(row), row_of(d[0], row).data(), width,
+                            row_of(inputs[0], row).data(), row_of(inputs[1], row).data());
+    });
+    return inputs;
+  })[0];
+}
+
 }  // namespace troupe::cpu

@@ -45,6 +45,8 @@ class Backend {
   /// False for what this build lacks, or has not for that type.
   [[nodiscard]] virtual bool offers(Fused operation, at::ScalarType type) const = 0;
   [[nodiscard]] virtual bool pages_heads_of(Index head_dim) const = 0;
+  /// Whether `_grouped_mm` has a kernel for such values. Without one it reads its offsets on the host.
+  [[nodiscard]] virtual bool groups_products(const at::TensorOptions& /*options*/) const { return false; }
 
   [[nodiscard]] virtual const Launchers& launchers() const = 0;
   /// This thread's stream, for values like those.

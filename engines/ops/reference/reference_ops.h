@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "engines/ops/common/expert_operands.h"
 #include "engines/ops/common/operands.h"
 #include "engines/ops/common/ragged_batch.h"
 #include "messages/training.h"
@@ -23,6 +24,13 @@ at::Tensor normalize_heads(const at::Tensor& qkv, HeadShape shape, const LinearW
                            const LinearWeights& keys, NormKind kind);
 Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const LinearWeights& layer, NormKind kind);
 at::Tensor activate(const at::Tensor& input, Activation kind);
+at::Tensor gated(const at::Tensor& values, const at::Tensor& gates, Gate kind);
+
+/// Sorts the rows by expert, and multiplies with `_grouped_mm`.
+at::Tensor mix_experts(const ExpertInput& input);
+/// The same result without a gradient, by giving every row to every expert. For a decode step's few rows that takes
+/// little longer than reading the weights.
+at::Tensor mix_every_expert(const ExpertInput& input);
 
 /// Applies QK-norm and RoPE.
 RotatedHeads rotate_heads(const AttentionInput& input);

@@ -43,7 +43,7 @@ json class_defaults(const TokenizerFiles& files) {
   if (name.empty()) name = text_setting(files.config, "model_type");
   const char* end = "<|endoftext|>";
   if (name == "gpt2" || name.starts_with("GPT2")) return {{"unk_token", end}, {"eos_token", end}, {"bos_token", end}};
-  if (name == "qwen2" || name == "qwen3" || name.starts_with("Qwen2")) {
+  if (name == "qwen2" || name.starts_with("qwen3") || name.starts_with("Qwen2") || name.starts_with("Qwen3_5")) {
     return {{"unk_token", end}, {"eos_token", end}, {"pad_token", end}};
   }
   if (name.starts_with("Llama") && flag_setting(setting(files.tokenizer, "model"), "byte_fallback")) {

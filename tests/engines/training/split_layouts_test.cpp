@@ -55,7 +55,8 @@ TEST_CASE("Split layouts: each gives one process's gradient, for policy and crit
 
 TEST_CASE("Split layouts: every family matches, in the reference form too") {
   const UseKernels use(GENERATE(supported_kernels().front(), std::string("plain")));
-  const std::string family = GENERATE("llama", "gemma3_text", "qwen2", "glm4", "gpt2");
+  const std::string family =
+      GENERATE("llama", "gemma3_text", "qwen2", "glm4", "gpt2", "qwen3_5_text", "qwen3_5_moe_text", "qwen3_moe");
   CAPTURE(family);
   const bool is_llama = family == "llama";
   const ModelSource model = splittable_model(
@@ -63,10 +64,18 @@ TEST_CASE("Split layouts: every family matches, in the reference form too") {
   check_matches_one_process({.model = model, .recompute_activations = is_llama}, layouts.back(), *loss_for());
 }
 
+TEST_CASE("Split layouts: a hybrid's gradient is all-reduced only once it is complete") {
+  check_matches_one_process({.model = splittable_model("qwen3_5_text")}, {"replicated", 2, 1}, *loss_for());
+}
+
 TEST_CASE("Split layouts: an adapter matches") {
   const UseKernels use(GENERATE(supported_kernels().front(), std::string("plain")));
-  const auto [family, head, layout] = GENERATE(table<std::string, Head, std::size_t>(
-      {{"glm4", Head::policy, 5}, {"qwen2", Head::value, 2}, {"gpt2", Head::policy, 0}}));
+  const auto [family, head, layout] =
+      GENERATE(table<std::string, Head, std::size_t>({{"glm4", Head::policy, 5},
+                                                      {"qwen2", Head::value, 2},
+                                                      {"gpt2", Head::policy, 0},
+                                                      {"qwen3_5_moe_text", Head::policy, 5},
+                                                      {"qwen3_5_moe_text", Head::value, 3}}));
   const LoraSettings lora{.rank = 3, .targets = {"attention", "mlp", "unembedding"}};
   check_matches_one_process({.model = splittable_model(family), .head = head, .lora = lora}, layouts[layout],
                             *loss_for(head));

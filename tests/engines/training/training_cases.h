@@ -44,7 +44,7 @@ inline double norm_of(const std::vector<float>& values) {
   return std::sqrt(sum);
 }
 
-inline void check_gradients_match(const NamedTensors& actual, const NamedTensors& expected) {
+inline void check_gradients_match(const NamedTensors& actual, const NamedTensors& expected, double tolerance = 1e-4) {
   double whole = 0;
   for (const std::string& name : expected.names()) whole = std::hypot(whole, norm_of(expected.read(name).values));
   REQUIRE(whole > 0);
@@ -53,7 +53,7 @@ inline void check_gradients_match(const NamedTensors& actual, const NamedTensors
     std::vector<float> difference = actual.read(name).values;
     std::ranges::transform(difference, reference, difference.begin(), std::minus());
     CAPTURE(name);
-    REQUIRE(norm_of(difference) <= 1e-4 * norm_of(reference) + 1e-6 * whole);
+    REQUIRE(norm_of(difference) <= tolerance * (norm_of(reference) + 1e-2 * whole));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "tests/helpers/program.h"
+#include "tests/helpers/saved_model.h"
 
 namespace troupe::testing {
 namespace {
@@ -73,6 +74,20 @@ TEST_CASE_METHOD(DeterminismFixture, "a deterministic run exports the same bytes
   kill_after("killed", 7, "run.threads=1");
   kill_after("killed", 14, "generator.max_batch=5");
   succeed(arguments("killed"));
+  check_same("idle", "killed");
+}
+
+TEST_CASE_METHOD(DeterminismFixture, "a hybrid mixture repeats its run when it is preempted, killed and spread out") {
+  save_small_model(folder / "model", "qwen3_5_moe_text");
+  const bool has_episodes = GENERATE(false, true);
+  task = spanning_task;
+  task.insert(task.end(), {"model.path=./model", "run.steps=9", "policy.balance_coef=0.01"});
+  if (has_episodes) task.emplace_back("environment={kind: calculator, options: {style: equals}}");
+  succeed(arguments("idle"));
+  CHECK(largest("idle", has_episodes ? "episode/used_calculator" : "offpolicy/partial_fraction") > 0.2);
+  CHECK(largest("idle", "experts/changed_fraction") > 0);
+  kill_after("killed", 5, "generator.kv_cache_gb=0.0001");
+  succeed(arguments("killed", has_episodes ? "run.threads=1" : "cluster.launcher=local"));
   check_same("idle", "killed");
 }
 

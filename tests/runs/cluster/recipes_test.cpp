@@ -4,9 +4,8 @@
 #include <algorithm>
 #include <sstream>
 
-#include "engines/weights/model_io.h"
 #include "tests/helpers/program.h"
-#include "tests/helpers/small_model.h"
+#include "tests/helpers/saved_model.h"
 
 namespace troupe::testing {
 namespace {
@@ -20,6 +19,12 @@ const std::string glm_z1_9b = R"({"model_type": "glm4", "hidden_size": 4096, "in
 const std::string qwen3_8b = R"({"model_type": "qwen3", "hidden_size": 4096, "intermediate_size": 12288,
     "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128,
     "vocab_size": 151936, "max_position_embeddings": 40960, "tie_word_embeddings": false})";
+const std::string qwen3_5_4b = R"({"model_type": "qwen3_5_text", "hidden_size": 2560, "intermediate_size": 9216,
+    "num_hidden_layers": 32, "num_attention_heads": 16, "num_key_value_heads": 4, "vocab_size": 248320,
+    "max_position_embeddings": 262144, "tie_word_embeddings": true})";
+const std::string qwen3_30b_a3b = R"({"model_type": "qwen3_moe", "hidden_size": 2048, "num_hidden_layers": 48,
+    "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128, "num_experts": 128, "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768, "vocab_size": 151936, "max_position_embeddings": 40960})";
 
 struct Recipe {
   std::string name;
@@ -27,11 +32,10 @@ struct Recipe {
   std::size_t gpus = 0;
 };
 
-const std::vector<Recipe> recipes = {{"skyrl-gsm8k-grpo", qwen2_5_1_5b, 4},
-                                     {"skyrl-gsm8k-ppo", qwen2_5_1_5b, 4},
-                                     {"slime-glm-z1-9b-ppo", glm_z1_9b, 8},
-                                     {"arctic-lora-sft", qwen3_8b, 8},
-                                     {"arctic-lora-grpo", qwen3_8b, 8}};
+const std::vector<Recipe> recipes = {{"skyrl-gsm8k-grpo", qwen2_5_1_5b, 4},   {"skyrl-gsm8k-ppo", qwen2_5_1_5b, 4},
+                                     {"slime-glm-z1-9b-ppo", glm_z1_9b, 8},   {"arctic-lora-sft", qwen3_8b, 8},
+                                     {"arctic-lora-grpo", qwen3_8b, 8},       {"qwen3.5-4b-lora-grpo", qwen3_5_4b, 1},
+                                     {"qwen3-30b-a3b-grpo", qwen3_30b_a3b, 8}};
 
 struct RecipeFixture : ProgramFixture {
   /// The tiny tokenizer spells only digits, so the recipe's own data and prompt are set aside.
@@ -74,8 +78,8 @@ TEST_CASE_METHOD(RecipeFixture, "each recipe fits 80 GB cards by the estimate, w
 TEST_CASE_METHOD(RecipeFixture, "each recipe takes two steps in its own layout, with a tiny model of its family") {
   const Recipe recipe = GENERATE(from_range(recipes));
   CAPTURE(recipe.name);
-  const ModelSource model = small_model(Json::parse(recipe.model_config).at("model_type"));
-  export_policy(model, *load_policy(model, {}, 0), StorageType::fp32, folder / "model");
+  save_small_model(folder / "model", Json::parse(recipe.model_config).at("model_type"),
+                   R"("num_attention_heads": 8, "num_key_value_heads": 4)");
 
   succeed(arguments("train", recipe, 3,
                     {"run={steps: 2, device: cpu}", "sft.max_tokens=auto", "reward.kind=length",

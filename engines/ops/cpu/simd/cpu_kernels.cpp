@@ -1,5 +1,6 @@
 #include "engines/ops/cpu/cpu_kernels.h"
 
+#include "engines/ops/cpu/simd/delta.h"
 #include "engines/ops/cpu/simd/layers.h"
 #include "engines/ops/cpu/simd/pack.h"
 #include "engines/ops/cpu/simd/product.h"
@@ -20,10 +21,17 @@ constinit const CpuKernels kernels{
     .norm_backward = norm_backward,
     .activate = activate,
     .activate_backward = activate_backward,
+    .gate = gate,
+    .gate_backward = gate_backward,
+    .convolve = convolve,
+    .convolve_backward = convolve_backward,
+    .delta_scan = delta_scan,
     .rotate = rotate,
     .maximum = maximum,
     .dot = dot,
     .add = add,
+    .add_scaled = add_scaled,
+    .scale = multiply_by,
     .exp_sums = exp_sums,
     .softmax = softmax,
     .softmax_backward = softmax_backward,

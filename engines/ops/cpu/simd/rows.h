@@ -32,6 +32,14 @@ inline void add(const float* x, Index count, float* y) {
   for_each_vec(count, [&](Index i, Index n) { store(y + i, load(y + i, n) + load(x + i, n), n); });
 }
 
+inline void add_scaled(const float* x, float factor, Index count, float* y) {
+  for_each_vec(count, [&](Index i, Index n) { store(y + i, fma(load(x + i, n), splat(factor), load(y + i, n)), n); });
+}
+
+inline void multiply_by(const float* x, float factor, Index count, float* y) {
+  for_each_vec(count, [&](Index i, Index n) { store(y + i, load(x + i, n) * factor, n); });
+}
+
 /// (x - max) * scale, kept finite so that multiplying it by its exponential gives 0 for masked and missing lanes.
 inline Vec exponent(const float* x, Index lanes, float max, float scale) {
   const Vec lowest = splat(2 * exp_floor);

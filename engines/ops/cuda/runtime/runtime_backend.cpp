@@ -102,6 +102,11 @@ class RuntimeBackend final : public Backend {
 
   [[nodiscard]] bool pages_heads_of(Index head_dim) const override { return flashinfer_takes(head_dim); }
 
+  [[nodiscard]] bool groups_products(const at::TensorOptions& options) const override {
+    const int major = at::cuda::getDeviceProperties(options.device().index())->major;
+    return options.dtype() == at::kBFloat16 && (major == 9 || major == 10);
+  }
+
   [[nodiscard]] const Launchers& launchers() const override {
     if constexpr (TROUPE_NVCC) return device::launchers();
     throw std::logic_error("this build has no GPU kernels");
