@@ -10,6 +10,7 @@
 #include "engines/model/block_pass.h"
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/cpu/recycler.h"
+#include "engines/ops/rowwise.h"
 
 namespace troupe {
 namespace {

@@ -54,6 +54,7 @@ json probe(const json& request) {
   settings.micro_batch_tokens = request.value("micro_batch_tokens", settings.micro_batch_tokens);
   settings.recompute_activations = request.value("recompute_activations", false);
   settings.balance_coef = request.value("balance_coef", 0.0);
+  if (request.value("bf16", false)) settings.placement.dtype = ComputeType::bf16;
   settings.lora.rank = request.value("lora_rank", 0);
   const auto engine = training_engines().make("replicated", settings);
   const LossSettings loss_settings{.name = critic ? "value" : "ppo"};

@@ -129,12 +129,17 @@ def read_gradients(path, index, expected):
     return gradients
 
 
-def assert_engine_matches(checkpoint, step, split, tmp_path, **request):
+def probe(checkpoint, step, split, tmp_path, **request):
+    """The engine's reply, and its gradients."""
     batches, settings = SPLITS[split]
     gradient_file = tmp_path / "gradient"
     defaults = {"model": str(checkpoint.folder), "batches": batches(step.groups), "gradient_file": str(gradient_file)}
     reply = json.loads(run(GRADIENT_PROBE, rows=[defaults | settings | request]).stdout)
-    gradients = read_gradients(gradient_file, reply["tensors"], step.gradients)
+    return reply, read_gradients(gradient_file, reply["tensors"], step.gradients)
+
+
+def assert_engine_matches(checkpoint, step, split, tmp_path, **request):
+    reply, gradients = probe(checkpoint, step, split, tmp_path, **request)
     checkpoint.assert_logprobs_match(reply["outputs"], step.outputs)
     assert reply["loss"] == pytest.approx(step.loss, rel=1e-4, abs=1e-3)
     assert_gradients_match(gradients, step.gradients)

@@ -13,9 +13,9 @@ from transformers.models.qwen3_moe.modeling_qwen3_moe import load_balancing_loss
 
 import tiny_models
 from programs import TROUPE, run, train_one_step
-from reference import Checkpoint, predicting_positions
+from reference import Checkpoint, predicting_positions, response_logprobs
 from test_export import load_whole
-from test_gradients import TEMPERATURE, assert_engine_matches, policy_step, policy_terms, reference_step
+from test_gradients import TEMPERATURE, assert_engine_matches, policy_step, policy_terms, probe, reference_step
 from test_lora import assert_samples_match, logits_of, random_adapter
 from tiny_models import PROMPTS
 
@@ -116,6 +116,23 @@ def test_an_adapter_of_one_stack_is_refused(checkpoints, tmp_path):
 def test_gradients_when_groups_span_micro_batches(checkpoints, name, tmp_path):
     checkpoint = checkpoints(name)
     assert_engine_matches(checkpoint, policy_step(checkpoint), "recomputed", tmp_path, temperature=TEMPERATURE)
+
+
+@torch.no_grad()
+def test_a_hybrid_in_bf16_is_as_near_fp32_as_transformers_is(checkpoints, tmp_path):
+    checkpoint = checkpoints("qwen3.5")
+    with torch.enable_grad():
+        step = policy_step(checkpoint)
+    reply, _ = probe(checkpoint, step, "whole", tmp_path, temperature=TEMPERATURE, bf16=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        theirs = [
+            response_logprobs(checkpoint.model, group["prompt"], response["tokens"], temperature=TEMPERATURE).float()
+            for group in step.groups
+            for response in group["responses"]
+        ]
+    ours, exact = torch.cat([torch.tensor(row) for row in reply["outputs"]]), torch.cat(step.outputs)
+    print((ours - exact).abs().mean(), (torch.cat(theirs) - exact).abs().mean())
+    assert 1e-4 < (ours - exact).abs().mean() < 1.5 * (torch.cat(theirs) - exact).abs().mean()
 
 
 def balanced_terms(model, coefficient, prompt, response, rng):

@@ -27,7 +27,7 @@ inline std::shared_ptr<InferenceEngine> busy_generator(const ModelSource& model,
                                                          .placement = placement,
                                                          .kv_cache_bytes = 1 << 22});
   engine->install({.tensors = load_policy(model, placement, 0)});
-  SampleRequest request{.prompt = prompt, .sampling = sampling};
+  SampleRequest request{.prompt = prompt, .sampling = sampling, .record_routing = true};
   request.sampling.ignore_eos = true;
   for (std::uint64_t seed = 0; seed < 3; ++seed) request.draws.push_back({.seed = seed, .max_new_tokens = 20});
   engine->submit(request, {});

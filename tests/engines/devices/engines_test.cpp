@@ -24,7 +24,7 @@ double distance(const NamedTensors& actual, const NamedTensors& expected) {
 
 TEMPLATE_TEST_CASE("A trainer's gradient and step match the CPU's", "", OnCpu, OnHost, OnCuda) {
   const Placement placement = testing::placement_or_skip<TestType>(GENERATE(ComputeType::fp32, ComputeType::bf16));
-  const std::string family = GENERATE("qwen3", "mistral", "gpt2", "gemma3_text");
+  const std::string family = GENERATE("qwen3", "mistral", "gpt2", "gemma3_text", "qwen3_5_text");
   const Offload offload = GENERATE(Offload::none, Offload::all);
   CAPTURE(placement.dtype, family, offload);
   // Clipping would turn a rounding error into a whole token's gradient.
@@ -72,8 +72,11 @@ TEMPLATE_TEST_CASE("A generator's log-probabilities match those of the CPU's tra
 }
 
 TEMPLATE_TEST_CASE("Decoding follows groups that come and go, and each version of the weights", "", OnHost, OnCuda) {
-  const Placement placement = testing::placement_or_skip<TestType>(GENERATE(ComputeType::fp32, ComputeType::bf16));
-  const ModelSource model = testing::small_model("qwen2", R"("head_dim": 64, "initializer_range": 0.1)");
+  // In bf16, a mixture that is computed again under new weights may route otherwise than the trainer does.
+  const auto [family, dtype] = GENERATE(table<std::string, ComputeType>(
+      {{"qwen2", ComputeType::fp32}, {"qwen2", ComputeType::bf16}, {"qwen3_5_moe_text", ComputeType::fp32}}));
+  const Placement placement = testing::placement_or_skip<TestType>(dtype);
+  const ModelSource model = testing::fusable_model(family);
   std::vector<SampledGroup> groups;
   const auto prompt_of = [](std::uint64_t id) { return testing::random_tokens(5 + 13 * id, id); };
   {
@@ -115,6 +118,28 @@ TEMPLATE_TEST_CASE("Decoding follows groups that come and go, and each version o
       }
     }
     CHECK(compared > 0);
+  }
+}
+
+TEMPLATE_TEST_CASE("A graph records the routing that its passes took", "", OnHost, OnCuda) {
+  const Placement placement = testing::placement_or_skip<TestType>(GENERATE(ComputeType::fp32, ComputeType::bf16));
+  const ModelSource model = testing::fusable_model("qwen3_5_moe_text");
+  const std::vector<Token> prompt = testing::random_tokens(30, 1);
+  std::vector<SampledGroup> groups;
+  {
+    const testing::UseForm<TestType> form;
+    const auto generator = testing::busy_generator(model, placement, prompt, {});
+    while (groups.empty()) groups = generator->step().finished;
+    if (form.host) CHECK(form.host->replays > 19);
+  }
+  const auto trainer = testing::engine_of({.model = model});
+  for (const Response& response : groups.front().responses) {
+    REQUIRE(response.routing.tokens() == 30 + 19);
+    const TrainingGroup group{.prompt = prompt,
+                              .responses = {{.tokens = response.tokens, .routing = response.routing.slice(30, 19)}},
+                              .routing = response.routing.slice(0, 30)};
+    testing::check_close(response.logprobs, trainer->forward({.groups = {group}}).outputs.at(0),
+                         placement.dtype == ComputeType::bf16 ? 0.1 : 1e-4);
   }
 }
 

@@ -29,9 +29,10 @@ TEST_CASE("MetaWatch detects mixed devices and synchronisations") {
 }
 
 TEST_CASE("A trainer makes no tensor on the wrong device") {
-  TrainingEngineSettings settings{.model = testing::fusable_model(GENERATE("qwen3", "mistral", "gpt2")),
-                                  .placement = each_meta_placement(),
-                                  .micro_batch_tokens = 30};
+  TrainingEngineSettings settings{
+      .model = testing::fusable_model(GENERATE("qwen3", "mistral", "gpt2", "qwen3_5_moe_text")),
+      .placement = each_meta_placement(),
+      .micro_batch_tokens = 30};
   SECTION("a policy") {
     settings.head = Head::policy;
   }
@@ -86,7 +87,7 @@ std::vector<std::string> decode_events(const std::string& family, int layers, bo
     watch.waits.clear();
     generator->step();
   }
-  CHECK(watch.waits.size() == 1);
+  CHECK(watch.waits.size() == (inspect_model(model).has_experts ? 2 : 1));  // The routing is read after the tokens.
   check_placed_well(watch);
   return watch.events;
 }
@@ -103,10 +104,11 @@ TEST_CASE("A fused decode step makes 11 launches a layer, uploads nothing during
 }
 
 TEST_CASE("With a graph, a decode step's launches do not grow with the layers") {
-  const std::vector<std::string> events = decode_events("qwen3", 4, /*graphs=*/true);
+  const std::string family = GENERATE("qwen3", "qwen3_5_moe_text");
+  const std::vector<std::string> events = decode_events(family, 4, /*graphs=*/true);
   CAPTURE(events);
-  CHECK(events == decode_events("qwen3", 2, /*graphs=*/true));
-  CHECK(events.size() < 20);
+  CHECK(events == decode_events(family, 2, /*graphs=*/true));
+  CHECK(events.size() < (family == "qwen3" ? 20 : 30));
 }
 
 TEST_CASE("A trainer waits once for a whole batch of micro-batches, and casts each weight once a step") {

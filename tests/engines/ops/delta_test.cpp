@@ -67,7 +67,7 @@ TEST_CASE("The state cache gives the packed result however a sequence is cut") {
   const Tensors operands = delta_operands(shape, rows);
   const at::Tensor expected = delta_over({{0, rows}}, shape)(delta_input(shape, operands, 0, rows)).values;
 
-  const Index step = GENERATE(1, 5, rows);
+  const Index step = GENERATE(1, 5, 110);
   StateCache cache({DeltaShape{}, shape}, 2, at::dtype(at::kFloat));
   Tensors outputs;
   for (Index first = 0; first < rows; first += step) {

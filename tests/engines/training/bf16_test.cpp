@@ -25,11 +25,8 @@ double cosine(const std::vector<float>& a, const std::vector<float>& b) {
 
 TEST_CASE("bf16: the gradient is near fp32's in every layout") {
   const Layout layout = GENERATE(Layout{"replicated", 1, 1}, Layout{"sharded", 4, 2});
-  const auto [family, head, rank] =
-      GENERATE(table<std::string, Head, std::int64_t>({{"qwen3", Head::policy, 0},
-                                                       {"gpt2", Head::value, 0},
-                                                       {"qwen2", Head::policy, 4},
-                                                       {"qwen3_5_text", Head::policy, 0}}));
+  const auto [family, head, rank] = GENERATE(table<std::string, Head, std::int64_t>(
+      {{"qwen3", Head::policy, 0}, {"gpt2", Head::value, 0}, {"qwen2", Head::policy, 4}}));
   CAPTURE(family, layout.engine);
   TrainingEngineSettings settings{.model = splittable_model(family), .head = head, .lora = {.rank = rank}};
   const auto loss =

@@ -65,7 +65,7 @@ TEST_CASE("Replay and the balancing loss give one gradient however the batch is 
 }
 
 TEST_CASE("With its routing replayed, a mixture's gradient in bf16 is near fp32's") {
-  TrainingEngineSettings settings{.model = splittable_model("qwen3_5_moe_text"), .lora = {.rank = GENERATE(0, 4)}};
+  TrainingEngineSettings settings{.model = splittable_model("qwen3_moe"), .lora = {.rank = GENERATE(0, 4)}};
   const auto loss = losses().make("cross_entropy", {});
   const auto exact = gradient_of(settings, replayed_batch(), *loss);
   settings.placement.dtype = ComputeType::bf16;

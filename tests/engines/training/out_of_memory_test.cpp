@@ -57,6 +57,10 @@ TEST_CASE("Running out of memory anywhere in a pass leaves the gradient, the tot
     settings.head = Head::value;
     settings.lora.rank = 2;
   }
+  SECTION("a hybrid mixture with a balancing loss") {
+    settings.model = small_model("qwen3_5_moe_text");
+    settings.balance_coef = 0.5;
+  }
   const TrainingBatch batch = batch_of();
   struct Outcome {
     std::shared_ptr<const NamedTensors> gradients;
@@ -83,8 +87,10 @@ TEST_CASE("Running out of memory anywhere in a pass leaves the gradient, the tot
     REQUIRE(actual.allocations > expected.allocations);
     check_gradients_match(*actual.gradients, *expected.gradients);
     check_close(actual.outputs, expected.outputs);
-    for (const auto& [name, sum] : expected.totals)
+    for (const auto& [name, sum] : expected.totals) {
+      if (name == total::max_load) continue;  // It measures the micro-batches, which have been halved.
       REQUIRE(std::abs(actual.totals.at(name) - sum) <= 1e-4 * (1 + std::abs(sum)));
+    }
   }
 }
 
