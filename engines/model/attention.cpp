@@ -88,7 +88,7 @@ class Attention final : public Block {
     }
     if (!settings_.output_gate) return pass.project_output(pass.attend(input), parameter);
     const at::Tensor gates = take_gates(input);
-    const auto inner = [attended = pass.attend(input), gates] { return gated(attended, gates, Gate::sigmoid); };
+    const auto inner = [attended = pass.attend(input), gates] { return gated(attended, gates, GateKind::sigmoid); };
     return pass.project_output(inner(), parameter, for_backward(inner));
   }
 

@@ -56,7 +56,7 @@ class DeltaNet final : public Block {
     // This norm's gain is its weight, even in a model whose other norms add 1 to theirs.
     const at::Tensor normed =
         normalize(values.view({-1, shape_.value_dim}), pass.weights(4), {.eps = pass.norm.eps}).view(values.sizes());
-    const auto inner = [normed, gates = parts[1]] { return gated(normed, gates, Gate::silu); };
+    const auto inner = [normed, gates = parts[1]] { return gated(normed, gates, GateKind::silu); };
     return pass.project_output(inner(), 5, for_backward(inner));
   }
 

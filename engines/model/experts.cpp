@@ -61,7 +61,7 @@ class Experts final : public Block {
       return activate(projected, Activation::swiglu);
     };
     const at::Tensor shared = linear(activated(), pass.weights(4), for_backward(activated));
-    return pass.tp.scatter_sum(mixed.add(gated(shared, linear(input, pass.weights(5)), Gate::sigmoid)));
+    return pass.tp.scatter_sum(mixed.add(gated(shared, linear(input, pass.weights(5)), GateKind::sigmoid)));
   }
 
   [[nodiscard]] FixedSettings fixed_settings() const override {

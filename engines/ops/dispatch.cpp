@@ -72,7 +72,7 @@ at::Tensor activate(const at::Tensor& input, Activation kind) {
   return reference::activate(input, kind);
 }
 
-at::Tensor gated(const at::Tensor& values, const at::Tensor& gates, Gate kind) {
+at::Tensor gated(const at::Tensor& values, const at::Tensor& gates, GateKind kind) {
   if (const CpuKernels* kernels = cpu::kernels_for(values)) return cpu::gated(*kernels, values, gates, kind);
   return reference::gated(values, gates, kind);
 }

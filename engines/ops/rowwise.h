@@ -15,7 +15,7 @@ at::Tensor activate(const at::Tensor& input, Activation kind);
 
 /// Multiplies each value by a function of its gate. `gates` may be some columns of a wider matrix, and may have one
 /// column for a whole row.
-at::Tensor gated(const at::Tensor& values, const at::Tensor& gates, Gate kind);
+at::Tensor gated(const at::Tensor& values, const at::Tensor& gates, GateKind kind);
 
 /// Zeros, as the `delta` of `add_norm` before the first layer.
 at::Tensor zeros_like_rows(const at::Tensor& rows);

@@ -13,7 +13,7 @@ from transformers.models.qwen3_moe.modeling_qwen3_moe import load_balancing_loss
 
 import tiny_models
 from programs import TROUPE, run, train_one_step
-from reference import Checkpoint, predicting_positions, response_logprobs
+from reference import Checkpoint, predicting_positions, total_norm
 from test_export import load_whole
 from test_gradients import TEMPERATURE, assert_engine_matches, policy_step, policy_terms, probe, reference_step
 from test_lora import assert_samples_match, logits_of, random_adapter
@@ -118,21 +118,21 @@ def test_gradients_when_groups_span_micro_batches(checkpoints, name, tmp_path):
     assert_engine_matches(checkpoint, policy_step(checkpoint), "recomputed", tmp_path, temperature=TEMPERATURE)
 
 
-@torch.no_grad()
-def test_a_hybrid_in_bf16_is_as_near_fp32_as_transformers_is(checkpoints, tmp_path):
+def test_a_hybrid_in_bf16_is_as_near_fp32_as_autocast_is(checkpoints, tmp_path):
     checkpoint = checkpoints("qwen3.5")
-    with torch.enable_grad():
-        step = policy_step(checkpoint)
-    reply, _ = probe(checkpoint, step, "whole", tmp_path, temperature=TEMPERATURE, bf16=True)
+    exact = policy_step(checkpoint)
     with torch.autocast("cpu", torch.bfloat16):
-        theirs = [
-            response_logprobs(checkpoint.model, group["prompt"], response["tokens"], temperature=TEMPERATURE).float()
-            for group in step.groups
-            for response in group["responses"]
-        ]
-    ours, exact = torch.cat([torch.tensor(row) for row in reply["outputs"]]), torch.cat(step.outputs)
-    print((ours - exact).abs().mean(), (torch.cat(theirs) - exact).abs().mean())
-    assert 1e-4 < (ours - exact).abs().mean() < 1.5 * (torch.cat(theirs) - exact).abs().mean()
+        theirs = policy_step.__wrapped__(checkpoint)
+    reply, gradients = probe(checkpoint, exact, "whole", tmp_path, temperature=TEMPERATURE, bf16=True)
+
+    def errors(outputs, gradients):
+        logprobs = torch.cat([torch.as_tensor(row) for row in outputs]) - torch.cat(exact.outputs)
+        return logprobs.abs().mean(), total_norm({name: gradients[name] - exact.gradients[name] for name in gradients})
+
+    # Processors round differently, and the margin allows for that.
+    for ours, limit in zip(errors(reply["outputs"], gradients), errors(theirs.outputs, theirs.gradients), strict=True):
+        print(ours, limit)
+        assert 1e-4 < ours < 2 * limit
 
 
 def balanced_terms(model, coefficient, prompt, response, rng):

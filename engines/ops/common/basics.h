@@ -14,6 +14,6 @@ inline constexpr Index panel_width = 16;
 enum class Activation : std::uint8_t { swiglu, geglu_tanh, gelu_tanh };
 
 /// The function of its gate by which a value is multiplied.
-enum class Gate : std::uint8_t { sigmoid, silu };
+enum class GateKind : std::uint8_t { sigmoid, silu };
 
 }  // namespace troupe

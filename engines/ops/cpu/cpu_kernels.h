@@ -115,8 +115,8 @@ struct CpuKernels {
   void (*activate)(Activation kind, const float* in, Index width, float* out);
   void (*activate_backward)(Activation kind, const float* in, const float* d_out, Index width, float* d_in);
 
-  void (*gate)(Gate kind, const float* values, const float* gates, Index width, float* out);
-  void (*gate_backward)(Gate kind, const float* values, const float* gates, const float* d_out, Index width,
+  void (*gate)(GateKind kind, const float* values, const float* gates, Index width, float* out);
+  void (*gate_backward)(GateKind kind, const float* values, const float* gates, const float* d_out, Index width,
                         float* d_values, float* d_gates);
 
   void (*convolve)(const Convolution& conv, float* out);

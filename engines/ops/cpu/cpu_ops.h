@@ -34,7 +34,7 @@ at::Tensor normalize_heads(const CpuKernels& kernels, const at::Tensor& qkv, Hea
 Normed add_norm(const CpuKernels& kernels, const at::Tensor& residual, const at::Tensor& delta,
                 const LinearWeights& layer, NormKind kind);
 at::Tensor activate(const CpuKernels& kernels, const at::Tensor& input, Activation kind);
-at::Tensor gated(const CpuKernels& kernels, const at::Tensor& values, const at::Tensor& given_gates, Gate kind);
+at::Tensor gated(const CpuKernels& kernels, const at::Tensor& values, const at::Tensor& given_gates, GateKind kind);
 
 /// It takes packed matrices.
 at::Tensor mix_experts(const ExpertInput& input);

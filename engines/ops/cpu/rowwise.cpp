@@ -143,7 +143,7 @@ at::Tensor activate(const CpuKernels& kernels, const at::Tensor& input, Activati
   })[0];
 }
 
-at::Tensor gated(const CpuKernels& kernels, const at::Tensor& values, const at::Tensor& given_gates, Gate kind) {
+at::Tensor gated(const CpuKernels& kernels, const at::Tensor& values, const at::Tensor& given_gates, GateKind kind) {
   const Index width = values.size(1);
   const at::Tensor gates = given_gates.size(1) == width ? given_gates : given_gates.expand_as(values).contiguous();
   const auto gates_of = [gates](Index row) { return floats(gates) + row * gates.stride(0); };

@@ -24,7 +24,7 @@ at::Tensor normalize_heads(const at::Tensor& qkv, HeadShape shape, const LinearW
                            const LinearWeights& keys, NormKind kind);
 Normed add_norm(const at::Tensor& residual, const at::Tensor& delta, const LinearWeights& layer, NormKind kind);
 at::Tensor activate(const at::Tensor& input, Activation kind);
-at::Tensor gated(const at::Tensor& values, const at::Tensor& gates, Gate kind);
+at::Tensor gated(const at::Tensor& values, const at::Tensor& gates, GateKind kind);
 
 /// Sorts the rows by expert, and multiplies with `_grouped_mm`.
 at::Tensor mix_experts(const ExpertInput& input);

@@ -39,8 +39,8 @@ at::Tensor activate(const at::Tensor& input, Activation kind) {
   return (kind == Activation::geglu_tanh ? at::gelu(halves[0], "tanh") : at::silu(halves[0])).mul(halves[1]);
 }
 
-at::Tensor gated(const at::Tensor& values, const at::Tensor& gates, Gate kind) {
-  return values.mul(kind == Gate::silu ? at::silu(gates) : gates.sigmoid());
+at::Tensor gated(const at::Tensor& values, const at::Tensor& gates, GateKind kind) {
+  return values.mul(kind == GateKind::silu ? at::silu(gates) : gates.sigmoid());
 }
 
 }  // namespace troupe::reference

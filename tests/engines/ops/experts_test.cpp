@@ -79,7 +79,7 @@ TEST_CASE("Giving every row to every expert gives what grouped products do") {
 }
 
 TEST_CASE("Gates match their reference, from some columns of a matrix or from one") {
-  const Gate kind = GENERATE(Gate::sigmoid, Gate::silu);
+  const GateKind kind = GENERATE(GateKind::sigmoid, GateKind::silu);
   const Index columns = GENERATE(1, 37);
   check_against_reference({random_tensor({5, 37}, 1), random_tensor({5, 50}, 2).mul(4)}, [&](const Tensors& inputs) {
     return Tensors{gated(inputs[0], inputs[1].narrow(1, 3, columns), kind)};

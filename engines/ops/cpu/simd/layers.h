@@ -90,21 +90,21 @@ inline void activate_backward(Activation kind, const float* in, const float* d_o
   });
 }
 
-inline void gate(Gate kind, const float* values, const float* gates, Index width, float* out) {
+inline void gate(GateKind kind, const float* values, const float* gates, Index width, float* out) {
   for_each_vec(width, [&](Index i, Index n) {
     const Vec x = load(gates + i, n);
-    store(out + i, load(values + i, n) * (kind == Gate::silu ? x * sigmoid(x) : sigmoid(x)), n);
+    store(out + i, load(values + i, n) * (kind == GateKind::silu ? x * sigmoid(x) : sigmoid(x)), n);
   });
 }
 
-inline void gate_backward(Gate kind, const float* values, const float* gates, const float* d_out, Index width,
+inline void gate_backward(GateKind kind, const float* values, const float* gates, const float* d_out, Index width,
                           float* d_values, float* d_gates) {
   for_each_vec(width, [&](Index i, Index n) {
     const Vec x = load(gates + i, n);
     const Vec s = sigmoid(x);
     const Vec d = load(d_out + i, n) * s;
-    store(d_values + i, kind == Gate::silu ? d * x : d, n);
-    store(d_gates + i, d * load(values + i, n) * (kind == Gate::silu ? 1.0F + x * (1.0F - s) : 1.0F - s), n);
+    store(d_values + i, kind == GateKind::silu ? d * x : d, n);
+    store(d_gates + i, d * load(values + i, n) * (kind == GateKind::silu ? 1.0F + x * (1.0F - s) : 1.0F - s), n);
   });
 }
 
