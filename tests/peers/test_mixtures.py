@@ -13,7 +13,7 @@ from transformers.models.qwen3_moe.modeling_qwen3_moe import load_balancing_loss
 
 import tiny_models
 from programs import TROUPE, run, train_one_step
-from reference import Checkpoint, predicting_positions, total_norm
+from reference import Checkpoint, predicting_positions, response_logprobs, total_norm
 from test_export import load_whole
 from test_gradients import TEMPERATURE, assert_engine_matches, policy_step, policy_terms, probe, reference_step
 from test_lora import assert_samples_match, logits_of, random_adapter
@@ -120,10 +120,15 @@ def test_gradients_when_groups_span_micro_batches(checkpoints, name, tmp_path):
 
 def test_a_hybrid_in_bf16_is_as_near_fp32_as_autocast_is(checkpoints, tmp_path):
     checkpoint = checkpoints("qwen3.5")
-    exact = policy_step(checkpoint)
+
+    def terms(prompt, response, _):
+        logprobs = response_logprobs(checkpoint.model, prompt, response["tokens"]).float()
+        return logprobs, -logprobs, {}
+
+    exact = reference_step(checkpoint, terms, checkpoint.model.named_parameters())
     with torch.autocast("cpu", torch.bfloat16):
-        theirs = policy_step.__wrapped__(checkpoint)
-    reply, gradients = probe(checkpoint, exact, "whole", tmp_path, temperature=TEMPERATURE, bf16=True)
+        theirs = reference_step(checkpoint, terms, checkpoint.model.named_parameters())
+    reply, gradients = probe(checkpoint, exact, "whole", tmp_path, loss="cross_entropy", bf16=True)
 
     def errors(outputs, gradients):
         logprobs = torch.cat([torch.as_tensor(row) for row in outputs]) - torch.cat(exact.outputs)

@@ -48,7 +48,11 @@ HYBRID = GROUPED | {
     "linear_value_head_dim": 18,
     "rope_parameters": {"rope_type": "default", "rope_theta": 700.0, "partial_rotary_factor": 0.4},
 }
-EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 19}
+EXPERTS = {
+    "num_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 20,
+}  # transformers needs a multiple of 4.
 CONFIGS = {
     "llama-tied": lambda: LlamaConfig(
         **ROTARY, hidden_size=60, num_attention_heads=6, num_key_value_heads=2, tie_word_embeddings=True

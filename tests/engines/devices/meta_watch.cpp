@@ -84,6 +84,9 @@ void watch_call(const c10::OperatorHandle& op, Values* stack) {
   const bool blocks = non_blocking && !(*stack)[stack->size() - count + *non_blocking].toBool();
   if (from_host && from_device && !non_blocking) current->misplaced.insert(schema.name());
 
+  // Its general form reads the offsets on the host, which a GPU that has a kernel for it does not.
+  if (from_device && schema.name() == "aten::_grouped_mm") return borrow_cpu_kernel(op, stack);
+
   const Values arguments = *stack;
   try {
     op.callBoxed(stack);
