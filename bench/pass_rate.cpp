@@ -1,6 +1,6 @@
 // Times the forward and backward pass of one micro-batch on the CPU, in fp32 with random weights. Reads {"config",
 // "sequences", "tokens", "rounds"} from standard input, where the config is a model's config.json. Prints the least
-// "seconds" of a round, and by how many "gb" the passes raised the process's peak memory.
+// "seconds" of a round, and by how many "gb" the first pass raised the process's peak memory.
 
 #include <nlohmann/json.hpp>
 #include <sys/resource.h>
@@ -43,13 +43,15 @@ nlohmann::json measure(const nlohmann::json& job) {
       "replicated", {.model = model, .micro_batch_tokens = static_cast<std::int64_t>(sequences * tokens)});
   const auto loss = losses().make("cross_entropy", {});
   const double before = peak_gb();
+  double added = 0;
   double least = std::numeric_limits<double>::infinity();
   for (int round = 0; round < job.at("rounds"); ++round) {
     const auto start = std::chrono::steady_clock::now();
     trainer->accumulate(batch, *loss);
     least = std::min(least, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    if (round == 0) added = peak_gb() - before;
   }
-  return {{"seconds", least}, {"gb", peak_gb() - before}};
+  return {{"seconds", least}, {"gb", added}};
 }
 
 }  // namespace

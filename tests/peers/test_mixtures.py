@@ -136,7 +136,6 @@ def test_a_hybrid_in_bf16_is_as_near_fp32_as_autocast_is(checkpoints, tmp_path):
 
     # Processors round differently, and the margin allows for that.
     for ours, limit in zip(errors(reply["outputs"], gradients), errors(theirs.outputs, theirs.gradients), strict=True):
-        print(ours, limit)
         assert 1e-4 < ours < 2 * limit
 
 
