@@ -20,6 +20,7 @@ generator:
 policy:
   engine: sharded
   workers: 8
+  tensor_parallel: 4 # Each rank of a group has a quarter of the experts.
   offload: all
   lr: 1.0e-6
   betas: [0.9, 0.98]

@@ -30,12 +30,19 @@ struct Recipe {
   std::string name;
   std::string model_config;
   std::size_t gpus = 0;
+  Texts for_estimate;
 };
 
-const std::vector<Recipe> recipes = {{"skyrl-gsm8k-grpo", qwen2_5_1_5b, 4},   {"skyrl-gsm8k-ppo", qwen2_5_1_5b, 4},
-                                     {"slime-glm-z1-9b-ppo", glm_z1_9b, 8},   {"arctic-lora-sft", qwen3_8b, 8},
-                                     {"arctic-lora-grpo", qwen3_8b, 8},       {"qwen3.5-4b-lora-grpo", qwen3_5_4b, 1},
-                                     {"qwen3-30b-a3b-grpo", qwen3_30b_a3b, 8}};
+const std::vector<Recipe> recipes = {{"skyrl-gsm8k-grpo", qwen2_5_1_5b, 4},
+                                     {"skyrl-gsm8k-ppo", qwen2_5_1_5b, 4},
+                                     {"slime-glm-z1-9b-ppo", glm_z1_9b, 8},
+                                     {"arctic-lora-sft", qwen3_8b, 8},
+                                     {"arctic-lora-grpo", qwen3_8b, 8},
+                                     {"qwen3.5-4b-lora-grpo",
+                                      qwen3_5_4b,
+                                      1,
+                                      {"cluster={pools: {one: {devices: [0]}}, place: {policy: one, generator: one}}"}},
+                                     {"qwen3-30b-a3b-grpo", qwen3_30b_a3b, 8, {"data.eval=null"}}};
 
 struct RecipeFixture : ProgramFixture {
   /// The tiny tokenizer spells only digits, so the recipe's own data and prompt are set aside.
@@ -62,8 +69,9 @@ TEST_CASE_METHOD(RecipeFixture, "each recipe fits 80 GB cards by the estimate, w
   for (const auto& [name, text] : open_model("builtin:tiny").files) write_file(folder / "model" / name, text);
   write_file(folder / "model/config.json", recipe.model_config);
 
-  const Result result =
-      troupe(arguments("check", recipe, 1000, {"cluster.launcher=manual", "cluster.device_memory_gb=74.5"}));
+  Texts overrides = recipe.for_estimate;
+  overrides.insert(overrides.end(), {"cluster.launcher=manual", "cluster.device_memory_gb=74.5"});
+  const Result result = troupe(arguments("check", recipe, 1000, overrides));
   CAPTURE(recipe.name, result.out, result.err);
   CHECK_THAT(result.err, ContainsSubstring("has neither model.safetensors") && !ContainsSubstring("mistakes"));
   std::vector<double> peaks;
