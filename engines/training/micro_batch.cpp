@@ -41,7 +41,9 @@ void check_routing(const Routing& routing, std::size_t tokens, const Architectur
   require(routing.width > 0 && routing.width == model.routing.width() &&
               std::ssize(routing.experts) % routing.width == 0 && std::cmp_less_equal(routing.tokens(), tokens),
           "the routing does not line up with the tokens and the model's layers");
-  const auto is_known = [&](std::uint16_t expert) { return expert < model.routing.experts || expert == Routing::none; };
+  const auto is_known = [&](std::uint16_t expert) {
+    return std::cmp_less(expert, model.routing.experts) || expert == Routing::none;
+  };
   require(std::ranges::all_of(routing.experts, is_known), "the routing has an expert that the model lacks");
 }
 

@@ -6,13 +6,23 @@
 #include "engines/ops/common/tensors.h"
 
 namespace troupe::cpu {
+namespace {
+
+float* delta_scratch(Index floats) {
+  thread_local Buffer scratch;
+  return scratch.reserve(floats);
+}
+
+}  // namespace
 
 DeltaHead::DeltaHead(const CpuKernels& chosen, const DeltaInput& input, Index key_head)
-    : kernels(chosen), shape(input.shape), index(key_head), input_(input) {
-  thread_local Buffer scratch;
-  weights_ = scratch.reserve(2 * (shape.conv_taps + chunk_tokens) * channels);
-  window_ = weights_ + shape.conv_taps * channels;
-  mixed_ = window_ + (shape.conv_taps + chunk_tokens) * channels;
+    : kernels(chosen),
+      shape(input.shape),
+      index(key_head),
+      input_(input),
+      weights_(delta_scratch(2 * (shape.conv_taps + chunk_tokens) * channels)),
+      window_(weights_ + shape.conv_taps * channels),
+      mixed_(window_ + (shape.conv_taps + chunk_tokens) * channels) {
   const float* const taps = floats(input.taps);
   for_each_part([&](Index column, Index channel, Index count) {
     for (Index tap = 0; tap < shape.conv_taps; ++tap) {
