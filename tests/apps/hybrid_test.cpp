@@ -33,6 +33,18 @@ TEST_CASE_METHOD(ProgramFixture, "a mixture replays its routing unless told not 
   }
 }
 
+TEST_CASE_METHOD(ProgramFixture, "a hybrid mixture learns from examples too") {
+  save_small_model(folder / "model", "qwen3_5_moe_text");
+  write_file(folder / "rows.jsonl", R"({"prompt": "1+1=", "completion": "2,3,4"})");
+  write_file(folder / "sft.yaml",
+             R"({run: {kind: sft, dir: run, steps: 10}, model: {path: ./model}, sft: {batch_size: 1},
+      data: {train: rows.jsonl, chat_template: false}, policy: {lr: 0.01, balance_coef: 0.01}})");
+  succeed({"train", "sft.yaml"});
+  const std::vector<Json> metrics = rows("run/metrics.jsonl");
+  CHECK(metrics.back().at("policy/loss").get<double>() < metrics.front().at("policy/loss").get<double>() / 4);
+  CHECK(metrics.back().at("experts/max_load") > 1);
+}
+
 TEST_CASE_METHOD(ProgramFixture, "the settings for experts are refused for a model without any") {
   const Result result = troupe(tiny({"algorithm.routing_replay=true", "policy.balance_coef=0.01"}));
   CHECK(result.status == 2);

@@ -82,7 +82,9 @@ TEST_CASE_METHOD(DeterminismFixture, "a hybrid mixture repeats its run when it i
   const bool has_episodes = GENERATE(false, true);
   task = spanning_task;
   task.insert(task.end(), {"model.path=./model", "run.steps=9", "policy.balance_coef=0.01"});
-  if (has_episodes) task.emplace_back("environment={kind: calculator, options: {style: equals}}");
+  if (has_episodes) {
+    task.insert(task.end(), {"environment={kind: calculator, options: {style: equals}}", "model.lora.rank=3"});
+  }
   succeed(arguments("idle"));
   CHECK(largest("idle", has_episodes ? "episode/used_calculator" : "offpolicy/partial_fraction") > 0.2);
   CHECK(largest("idle", "experts/changed_fraction") > 0);
