@@ -99,6 +99,8 @@ def main() -> None:
     own = print_row("Troupe", f"{1e3 * troupe['decode']:.2f}", troupe)
     peer = print_row("transformers", "", time_transformers(job))
     print(f"\nA whole step is {peer / own:.1f} times as fast as with transformers.")
+    if not troupe["logprob_gap"] < 0.05:
+        raise SystemExit("The sampler and the trainer disagree by more than bf16's rounding explains.")
 
 
 if __name__ == "__main__":

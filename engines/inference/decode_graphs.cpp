@@ -6,6 +6,7 @@
 #include <bit>
 #include <stdexcept>
 
+#include "engines/devices/devices.h"
 #include "engines/support/interrupt.h"
 
 namespace troupe {
@@ -39,13 +40,16 @@ at::Tensor DecodeGraphs::run(const std::shared_ptr<const NamedTensors>& weights,
     graph = &capture(weights, batch, forward);
   } catch (const Interrupted&) {
     throw;
+  } catch (const c10::OutOfMemoryError&) {
+    // The allocator cannot free its cache during a capture. The next pass of this size tries again.
+    release_cached_memory({.device = batch.device.is_cuda() ? DeviceKind::cuda : DeviceKind::cpu});
   } catch (const std::exception& error) {
     spdlog::warn("CUDA graphs are not used, so decoding is slower: {}", error.what());
+    graphs_.clear();
+    pool_.reset();
   }
   if (set_dry_run) set_dry_run(false);
   if (graph != nullptr) return set_dry_run ? graph->run(batch) : graph->output;
-  graphs_.clear();
-  pool_.reset();
   return forward(batch);
 }
 

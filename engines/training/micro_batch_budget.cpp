@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "engines/devices/devices.h"
+
 namespace troupe {
 
 std::vector<MicroBatch> MicroBatchBudget::pack(const TrainingBatch& batch,
@@ -27,6 +29,11 @@ void MicroBatchBudget::fit(const std::function<void(bool again)>& attempt) {
       attempt(again);
       return;
     } catch (const c10::OutOfMemoryError& error) {
+      // While a generator captures a graph, the allocator may not free its cache, so the same size gets a second try.
+      if (!again && !in_lockstep_ && placement_.device == DeviceKind::cuda) {
+        release_cached_memory(placement_);
+        continue;
+      }
       if (in_lockstep_ || largest_splittable_ == 0) {
         tokens_ = before;
         throw std::runtime_error(fmt::format(

@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "engines/devices/placement.h"
 #include "engines/training/micro_batch.h"
 
 namespace troupe {
@@ -11,7 +12,8 @@ namespace troupe {
 class MicroBatchBudget {
  public:
   /// Ranks that compute `in_lockstep` wait for each other inside a pass, so none can begin it again by itself.
-  MicroBatchBudget(Index tokens, bool in_lockstep) : tokens_(tokens), in_lockstep_(in_lockstep) {}
+  MicroBatchBudget(Index tokens, Placement placement, bool in_lockstep)
+      : tokens_(tokens), placement_(placement), in_lockstep_(in_lockstep) {}
 
   [[nodiscard]] std::vector<MicroBatch> pack(const TrainingBatch& batch,
                                              const std::function<bool(const TrainingResponse&)>& wanted,
@@ -23,6 +25,7 @@ class MicroBatchBudget {
 
  private:
   Index tokens_;
+  Placement placement_;
   bool in_lockstep_;
   Index largest_splittable_ = 0;  ///< The rows of the attempt's largest micro-batch with several responses.
 };

@@ -37,7 +37,7 @@ class TransformerEngine final : public TrainingEngine {
         transformer_(layout_, settings.placement, settings.recompute_activations,
                      {mesh_.tp_group, ResidualRows::split}),
         model_(layout_, settings, mesh_),
-        budget_(settings.micro_batch_tokens, /*in_lockstep=*/mesh_.holders() != nullptr) {
+        budget_(settings.micro_batch_tokens, settings.placement, /*in_lockstep=*/mesh_.holders() != nullptr) {
     if (settings.balance_coef > 0 && layout_->architecture.routing.layers == 0) {
       throw InputError(settings.model.name + ": has no experts to balance; set balance_coef to 0");
     }

@@ -179,7 +179,7 @@ generator: {workers: 1, tensor_parallel: 1, kv_cache_gb: auto}
 algorithm: {advantage: grpo, whiten: auto, loss: ppo, aggregation: auto, correction: {kind: token, cap: 2.0},
             minibatches: 1, epochs: 1, kl: {coef: 0}}
 policy: {engine: auto, workers: 1, tensor_parallel: 1, lr: 1.0e-6, betas: [0.9, 0.999], eps: 1.0e-8, weight_decay: 0.0,
-         grad_clip: 1.0, micro_batch_tokens: 2048}
+         grad_clip: 1.0, micro_batch_tokens: auto}
 cluster: {launcher: inline}
 )");
   CAPTURE(diagnostics.warnings());

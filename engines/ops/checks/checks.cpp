@@ -1,16 +1,22 @@
 #include "engines/ops/checks/checks.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <mutex>
+#include <ranges>
 
 #include "engines/ops/checks/trials.h"
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/compute_scope.h"
+#include "engines/support/error.h"
 #include "engines/support/interrupt.h"
 #include "engines/support/stopwatch.h"
+#include "engines/support/text.h"
 
 namespace troupe {
 namespace {
@@ -105,6 +111,23 @@ CheckResult run_check(const Check& check, Placement placement, CheckDepth depth)
   return result;
 }
 
+/// The operations that TROUPE_UNFUSED names. A fault that ends the CUDA context cannot be caught by a check.
+cuda::FusedSet switched_off() {
+  const char* const variable = std::getenv("TROUPE_UNFUSED");
+  cuda::FusedSet off;
+  for (const auto& word : std::string_view(variable == nullptr ? "" : variable) | std::views::split(',')) {
+    const std::string_view name = trimmed(std::string_view(word.begin(), word.end()));
+    const std::span<const Check> all = checks::all_checks();
+    const auto found = std::ranges::find(all, name, &Check::name);
+    if (found == all.end()) {
+      throw InputError(fmt::format("TROUPE_UNFUSED: there is no '{}'; choose from: {}", name,
+                                   fmt::join(all | std::views::transform(&Check::name), ", ")));
+    }
+    off.set(static_cast<std::size_t>(found->operation));
+  }
+  return off;
+}
+
 }  // namespace
 
 std::vector<CheckResult> check_operations(Placement placement, CheckDepth depth) {
@@ -114,13 +137,16 @@ std::vector<CheckResult> check_operations(Placement placement, CheckDepth depth)
   const cuda::Backend* const backend = cuda::backend_of(options.device());
   std::vector<CheckResult> results;
   cuda::FusedSet passed;
+  cuda::FusedSet refused = switched_off();
   for (const Check& check : checks::all_checks()) {
-    const bool for_gpus = check.operation == cuda::Fused::heads || check.operation == cuda::Fused::graph;
-    if (backend != nullptr ? !backend->offers(check.operation, options.dtype().toScalarType()) : for_gpus) continue;
+    if (backend != nullptr ? !backend->offers(check.operation, options.dtype().toScalarType()) : check.for_gpus)
+      continue;
     const cuda::FusedSet own = cuda::FusedSet().set(static_cast<std::size_t>(check.operation));
+    if (backend != nullptr && (refused & own).any()) continue;
     if (backend != nullptr) cuda::allow(options, passed | own);
     results.push_back(run_check(check, placement, depth));
-    if (results.back().failure.empty()) passed |= own;
+    (results.back().failure.empty() ? passed : refused) |= own;
+    passed &= ~refused;
   }
   if (backend != nullptr) cuda::allow(options, passed);
   return results;
@@ -140,7 +166,7 @@ void check_fused_operations(Placement placement) {
                  result.failure);
   }
   spdlog::info("GPU {}: {} of {} fused operations agree with their reference, checked in {:.1f} s", placement.index,
-               cuda::allowed(options).value_or(0).count(), results.size(), watch.seconds());
+               std::ranges::count(results, "", &CheckResult::failure), results.size(), watch.seconds());
 }
 
 }  // namespace troupe

@@ -284,15 +284,17 @@ at::Tensor Side::parameter(at::IntArrayRef sizes, std::uint64_t seed) const {
 
 std::span<const Check> all_checks() {
   using enum cuda::Fused;
-  static constexpr std::array<Check, 9> all{{{norm, "add and norm", try_norm},
-                                             {activation, "activation", try_activation},
-                                             {weight_gradient, "matrix product", try_product},
-                                             {attention, "attention", try_packed_attention},
-                                             {heads, "QK-norm and RoPE", try_packed_attention},
-                                             {paged_attention, "paged attention", try_paged_attention},
-                                             {scores, "log-probabilities", try_scores},
-                                             {sampler, "sampler", try_sampler},
-                                             {graph, "CUDA graph", try_graph}}};
+  // Until paged attention is allowed, the cache gathers its keys for ATen's attention.
+  static constexpr std::array<Check, 10> all{{{norm, "add and norm", try_norm},
+                                              {activation, "activation", try_activation},
+                                              {weight_gradient, "matrix product", try_product},
+                                              {attention, "attention", try_packed_attention},
+                                              {attention, "gathered attention", try_paged_attention, true},
+                                              {heads, "QK-norm and RoPE", try_packed_attention, true},
+                                              {paged_attention, "paged attention", try_paged_attention},
+                                              {scores, "log-probabilities", try_scores},
+                                              {sampler, "sampler", try_sampler},
+                                              {graph, "CUDA graph", try_graph, true}}};
   return all;
 }
 

@@ -49,6 +49,7 @@ struct Check {
   cuda::Fused operation;
   const char* name;
   Trial (*prepare)(const Side&, const Shape&);
+  bool for_gpus = false;  ///< A CPU has no such operation, or checks it under another name.
 };
 
 std::span<const Check> all_checks();

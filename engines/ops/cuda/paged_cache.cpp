@@ -53,7 +53,8 @@ void PagedCache::prepare_padded(std::span<const CachedSegment> segments, Index r
   for (const auto& [kind, layer] : kinds_) {
     const TableLayout layout(rows, layer);
     at::Tensor& fixed = padded_words_[{kind, rows}];
-    if (!fixed.defined()) fixed = at::empty({layout.words_before_pages() + pages_}, options_.dtype(at::kInt));
+    // A prompt is listed twice if its last token shares a pass with its own responses.
+    if (!fixed.defined()) fixed = at::empty({layout.words_before_pages() + 2 * pages_}, options_.dtype(at::kInt));
     const at::Tensor words = to_tensor(layout.words(PageTable(segments, layer)), options_.device());
     fixed.narrow(0, 0, words.numel()).copy_(words);
     tables_.emplace(kind, Table{.layout = layout, .words = fixed});

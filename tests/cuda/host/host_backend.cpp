@@ -59,6 +59,7 @@ class HostGraphPool final : public cuda::GraphPool {
 
   Replay capture(const std::function<void()>& work) override {
     ++backend_->captures;
+    TORCH_CHECK_WITH(OutOfMemoryError, backend_->captures > backend_->captures_without_memory, "the card is full");
     if (device_.is_meta()) work();
     return [backend = backend_, graph = device_.is_meta() ? backend_->on_launch : capture_on_host(work)] {
       ++backend->replays;

@@ -29,6 +29,7 @@ class HostBackend final : public cuda::Backend {
   cuda::Launchers kernels = cuda::host::launchers();
   bool has_graphs = true;
   bool replays_nothing = false;             ///< A fault, for the engine to notice.
+  int captures_without_memory = 0;          ///< So many of the first fail.
   std::function<void()> on_launch = [] {};  ///< For each kernel or graph on the meta device.
   mutable int captures = 0;
   mutable int replays = 0;

@@ -73,6 +73,35 @@ TEMPLATE_TEST_CASE("A generator's log-probabilities match those of the CPU's tra
   }
 }
 
+TEMPLATE_TEST_CASE("Decoding is right after a long prompt, in small and large batches", "", OnHost, OnCuda) {
+  constexpr bool on_gpu = std::is_same_v<TestType, OnCuda>;
+  const Placement placement = testing::placement_or_skip<TestType>(ComputeType::bf16);
+  const int batch = GENERATE(1, 8, on_gpu ? 256 : 66);
+  const ModelSource model =
+      testing::small_model("qwen2", R"("head_dim": 128, "max_position_embeddings": 4096, "initializer_range": 0.1)");
+  SampleRequest request{.prompt = testing::random_tokens(on_gpu ? 2048 : 40, 1), .sampling = {.ignore_eos = true}};
+  for (std::uint64_t seed = 0; std::cmp_less(seed, batch); ++seed)
+    request.draws.push_back({.seed = seed, .max_new_tokens = 3});
+  std::vector<SampledGroup> groups;
+  {
+    const testing::UseForm<TestType> form;
+    const auto generator =
+        inference_engines().make("paged", {.model = model,
+                                           .text = std::make_shared<TextCodec>(model.name, model.files),
+                                           .placement = placement,
+                                           .kv_cache_bytes = 1 << 26,
+                                           .max_batch = batch});
+    generator->install({.tensors = load_policy(model, placement, 0)});
+    generator->submit(request, {});
+    while (groups.empty()) groups = generator->step().finished;
+  }
+  TrainingGroup scored{.prompt = request.prompt};
+  for (const Response& response : groups.front().responses) scored.responses.push_back({.tokens = response.tokens});
+  const auto expected = testing::engine_of({.model = model, .seed = 0})->forward({.groups = {scored}}).outputs;
+  for (int index = 0; index < batch; ++index)
+    testing::check_close(groups.front().responses.at(index).logprobs, expected.at(index), 0.1);
+}
+
 TEMPLATE_TEST_CASE("Decoding follows groups that come and go, and each version of the weights", "", OnHost, OnCuda) {
   // In bf16, a mixture that is computed again under new weights may route otherwise than the trainer does.
   const auto [family, dtype] = GENERATE(table<std::string, ComputeType>(

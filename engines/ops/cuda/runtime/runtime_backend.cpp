@@ -1,9 +1,13 @@
 #include <ATen/Context.h>
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <ATen/cuda/Exceptions.h>
 #include <ATen/ops/zeros.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <spdlog/spdlog.h>
+#include <torch/version.h>
 
 #include <map>
 #include <mutex>
@@ -73,10 +77,23 @@ class CudaGraphPool final : public GraphPool {
       graph->capture_end();
     } catch (const c10::Error&) {
       cudaGetLastError();
+      forget_capture();
       if (!failure) throw;
     }
     if (failure) std::rethrow_exception(failure);
     return graph;
+  }
+
+  /// After an invalidated capture, LibTorch's allocators would go on serving it, and never free their caches again.
+  void forget_capture() const {
+    try {
+      c10::cuda::CUDACachingAllocator::endAllocateToPool(device_.index(), pool_);
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
+      at::getHostAllocator(at::kCUDA)->end_allocate_to_pool(pool_);
+#endif
+    } catch (const c10::Error& error) {
+      spdlog::debug("the capture had already ended: {}", error.what_without_backtrace());
+    }
   }
 
   at::Device device_;
