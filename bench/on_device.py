@@ -1,4 +1,4 @@
-"""Times Troupe's engines beside a transformers loop on one device, in bf16. The weights are random: no network is needed."""
+"""Times Troupe's engines beside a transformers loop on one device, in bf16, with random weights."""
 
 import argparse
 import json
@@ -91,15 +91,14 @@ def main() -> None:
 
     name = torch.cuda.get_device_name() if arguments.device == "cuda" else "CPU"
     print(f"{name}: {groups} prompts of {prompt} tokens, each with {samples} responses of {response}.")
-    print(
-        f"Troupe's log-probability gap is {troupe['logprob_gap']:.4f}, and its peak {measured['peak_bytes'] / 1e9:.1f} GB."
-    )
+    gap, peak_gb = troupe["logprob_gap"], measured["peak_bytes"] / 1e9
+    print(f"Troupe's log-probability gap is {gap:.4f}, and its peak {peak_gb:.1f} GB.")
     print("\n| | Last decode steps, ms | Sampling, s | Training, response tokens/s | Whole step, s |")
     print("| --- | --- | --- | --- | --- |")
     own = print_row("Troupe", f"{1e3 * troupe['decode']:.2f}", troupe)
     peer = print_row("transformers", "", time_transformers(job))
     print(f"\nA whole step is {peer / own:.1f} times as fast as with transformers.")
-    if not troupe["logprob_gap"] < 0.05:
+    if not gap < 0.05:
         raise SystemExit("The sampler and the trainer disagree by more than bf16's rounding explains.")
 
 

@@ -77,4 +77,4 @@ def markdown(results: list[Result]) -> str:
                 [result.workload, line.label, spread(ours), line.baseline_name, spread(theirs), ratio, str(len(ours))]
             )
     machines = "; ".join(dict.fromkeys(result.machine for result in results))
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in table) + f"\nfp32 on {machines}."
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in table) + f"\nOn {machines}. Troupe computes in fp32."

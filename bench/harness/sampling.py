@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from harness.process import BenchError, run, say
-from harness.setup import CORES, INPUTS, KEEP_FREED_MEMORY, PROGRAMS, ROOT, TROUPE, Setup, made_once, worker
+from harness.setup import CORES, HAS_BF16, INPUTS, KEEP_FREED_MEMORY, PROGRAMS, ROOT, TROUPE, Setup, made_once, worker
 from harness.trial import Figures, Trial
 
 NEW_TOKENS = 128
@@ -58,8 +58,11 @@ class TroupeSampling(Sampling):
 
 
 class TransformersSampling(Sampling):
+    settings = ("fp32", "bf16") if HAS_BF16 else ("fp32",)
+
     def seconds(self, setup: Setup, job: Job, setting: str) -> float:
-        return checked_seconds(job, worker("sample_transformers", vars(job), variables=KEEP_FREED_MEMORY).reply())
+        request = vars(job) | {"precision": setting}
+        return checked_seconds(job, worker("sample_transformers", request, variables=KEEP_FREED_MEMORY).reply())
 
 
 class CTranslate2Sampling(Sampling):

@@ -17,6 +17,9 @@ PROGRAMS = ROOT / "build/bench"
 INPUTS = ROOT / ".deps/bench-inputs"
 GSM8K = "https://raw.githubusercontent.com/openai/grade-school-math/master/grade_school_math/data"
 CORES = len(os.sched_getaffinity(0))
+# Without these instructions PyTorch emulates bf16, which is several times slower than fp32.
+HAS_BF16 = not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
+TRL_PRECISIONS = ("fp32", "autocast", "bf16") if HAS_BF16 else ("fp32",)
 # By default malloc hands each large tensor back to the kernel, and PyTorch then spends much of its time on page faults.
 KEEP_FREED_MEMORY = {
     "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}:glibc.malloc.hugetlb=1"

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.process import BenchError, json_lines, run
 from harness.setup import CORES, KEEP_FREED_MEMORY, TROUPE, Setup, worker
 from harness.training import step_figures
-from harness.trial import Figure, Figures, Row, Trial
+from harness.trial import Figure, Figures, Row, Trial, TrlTrial
 
 EXCHANGES = (1, 1, 3, 1, 2, 1, 4, 1)  # Question-answer pairs in each chat of a step.
 LEARNING_RATE = 1e-5
@@ -52,12 +52,16 @@ class TroupeSft(Trial):
 
 
 @dataclass(frozen=True)
-class TrlSft(Trial):
+class TrlSft(TrlTrial):
     micro_batch: int = 1
     padding_free: bool = False
 
     def run(self, setup: Setup) -> Figures:
+        return self.in_fastest_precision(lambda precision: self.train(setup, precision))
+
+    def train(self, setup: Setup, precision: str) -> Figures:
         request = {
+            "precision": precision,
             "model": str(setup.model("smollm2")),
             "chats": chats(setup),
             "batch": len(EXCHANGES),

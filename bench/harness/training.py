@@ -5,13 +5,14 @@ import statistics
 import tempfile
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from harness.arithmetic import group_flops
 from harness.process import BenchError, json_lines, run
 from harness.setup import CORES, KEEP_FREED_MEMORY, PROGRAMS, TROUPE, Setup, worker
-from harness.trial import Figures, Trial
+from harness.trial import Figures, Trial, TrlTrial
 
 TARGET_CHARACTERS = 20  # The length reward's target. Nearly every response is longer, so rewards differ in a group.
 
@@ -113,15 +114,15 @@ class TroupeTraining(Trial):
 
 
 @dataclass(frozen=True)
-class TrlTraining(Trial):
+class TrlTraining(TrlTrial):
     step: Step
     micro_batch: int
     cache: str
 
     def run(self, setup: Setup) -> Figures:
-        return self.train(setup, setup.steps + 1, KEEP_FREED_MEMORY)
+        return self.in_fastest_precision(partial(self.train, setup, setup.steps + 1, KEEP_FREED_MEMORY))
 
-    def train(self, setup: Setup, steps: int, variables: dict[str, str]) -> Figures:
+    def train(self, setup: Setup, steps: int, variables: dict[str, str], precision: str) -> Figures:
         step, new_tokens = self.step, setup.length(self.step.new_tokens)
         request = asdict(step) | {
             "model": str(setup.model(step.model)),
@@ -130,6 +131,7 @@ class TrlTraining(Trial):
             "steps": steps,
             "micro_batch": self.micro_batch,
             "cache": self.cache,
+            "precision": precision,
             "target": TARGET_CHARACTERS,
         }
         finished = worker("train_trl", request, variables=variables)
@@ -145,7 +147,7 @@ class TrlMemory(TrlTraining):
     most_rounds = 1
 
     def run(self, setup: Setup) -> Figures:
-        return self.train(setup, 2, {})
+        return self.in_fastest_precision(partial(self.train, setup, 2, {}))
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 import sys
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import ClassVar
 
-from harness.setup import Setup
+from harness.process import say
+from harness.setup import TRL_PRECISIONS, Setup
 
 type Figures = dict[str, float]
 
@@ -17,6 +19,20 @@ class Trial(ABC):
 
     @abstractmethod
     def run(self, setup: Setup) -> Figures: ...
+
+
+@dataclass(frozen=True)
+class TrlTrial(Trial):
+    """The first round tries each precision that the processor has, and later rounds use the fastest."""
+
+    fastest: list[str] = field(default_factory=list, compare=False, repr=False, kw_only=True)
+
+    def in_fastest_precision(self, measure: Callable[[str], Figures]) -> Figures:
+        tried = {precision: measure(precision) for precision in self.fastest or TRL_PRECISIONS}
+        if len(tried) > 1:
+            say("  " + ", ".join(f"[{name}] {each['tokens_per_s']:.3g} tokens/s" for name, each in tried.items()))
+        self.fastest[:] = [max(tried, key=lambda precision: tried[precision]["tokens_per_s"])]
+        return tried[self.fastest[0]]
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 import itertools
 import shutil
 from dataclasses import dataclass
+from typing import Any
 
 from harness.process import BenchError, json_lines
 from harness.quickstart import held_out_rows
-from harness.setup import KEEP_FREED_MEMORY, ROOT, TROUPE, worker
+from harness.setup import KEEP_FREED_MEMORY, ROOT, TRL_PRECISIONS, TROUPE, worker
 from learning.intervals import over_seeds
 from learning.plots import Curve, Panel, draw, mean_curve
 from learning.runs import Experiment, Table, accuracy, column
@@ -48,7 +49,13 @@ def trl_run(experiment: Experiment, seed: int) -> Run:
         "evaluate_every": EVALUATE_EVERY,
         "grader": [str(TROUPE), "grade", "--answer", "last_number"],
     }
-    reply = experiment.kept(f"trl-{seed}", lambda: worker("learn_trl", request, variables=KEEP_FREED_MEMORY).reply())
+
+    def in_fastest_precision() -> Any:
+        requests = (request | {"precision": precision} for precision in TRL_PRECISIONS)
+        replies = (worker("learn_trl", each, variables=KEEP_FREED_MEMORY).reply() for each in requests)
+        return min(replies, key=lambda reply: sum(reply["seconds"]))
+
+    reply = experiment.kept(f"trl-{seed}", in_fastest_precision)
     return Run({int(step): 100 * share for step, share in reply["accuracy"].items()}, reply["seconds"])
 
 

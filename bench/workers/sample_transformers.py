@@ -12,7 +12,8 @@ from workers.timing import report_warm_time
 def main() -> None:
     job = json.load(sys.stdin)
     torch.set_num_threads(job["threads"])
-    model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32, attn_implementation="sdpa")
+    dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[job["precision"]]
+    model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=dtype, attn_implementation="sdpa")
     model.generation_config.eos_token_id = None
     prompts = torch.tensor([job["prompt"]] * job["sequences"])
 

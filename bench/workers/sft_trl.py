@@ -10,6 +10,7 @@ from datasets import Dataset
 from transformers import PreTrainedTokenizerFast
 from trl import SFTConfig, SFTTrainer
 
+from workers.precision import trl_precision
 from workers.train_trl import StepClock
 
 # SmolLM2's own template, with the marks that TRL needs to find the assistant's turns.
@@ -38,10 +39,9 @@ def main() -> None:
             padding_free=request["padding_free"],
             learning_rate=request["lr"],
             lr_scheduler_type="constant",
-            # TRL's defaults suit a GPU. Here they would emulate bf16 and recompute every layer.
+            # TRL's defaults suit a GPU. Here they would recompute every layer.
             use_cpu=True,
-            bf16=False,
-            model_init_kwargs={"dtype": "float32", "attn_implementation": "sdpa"},
+            **trl_precision(request["precision"]),
             activation_checkpointing=False,
             optim="adamw_torch_fused",
             report_to="none",

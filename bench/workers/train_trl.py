@@ -12,6 +12,8 @@ from datasets import Dataset
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
+from workers.precision import trl_precision
+
 
 class StepClock(TrainerCallback):  # type: ignore[misc]
     def __init__(self) -> None:
@@ -43,10 +45,9 @@ def settings(request: dict[str, Any], folder: str) -> GRPOConfig:
         learning_rate=1e-6,
         lr_scheduler_type="constant",
         max_grad_norm=1.0,
-        # TRL's defaults suit a GPU. Here they would emulate bf16 and recompute every layer.
+        # TRL's defaults suit a GPU. Here they would recompute every layer.
         use_cpu=True,
-        bf16=False,
-        model_init_kwargs={"dtype": "float32", "attn_implementation": "sdpa"},
+        **trl_precision(request["precision"]),
         activation_checkpointing=False,
         optim="adamw_torch_fused",
         cache_implementation=request["cache"],
