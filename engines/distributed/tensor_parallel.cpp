@@ -65,6 +65,12 @@ at::Tensor TensorParallel::sum(const at::Tensor& partial) const {
   return with_backward({partial}, {all}, [](const Tensors& d) { return d; })[0];
 }
 
+at::Tensor TensorParallel::sum_for_shards(const at::Tensor& partial) const {
+  if (is_alone() || !needs_backward({partial})) return sum(partial);
+  return with_backward({partial}, {reduced(partial, Reduction::sum)},
+                       [*this](const Tensors& d) { return Tensors{reduced(d[0], Reduction::sum)}; })[0];
+}
+
 at::Tensor TensorParallel::max(const at::Tensor& own) const {
   return is_alone() ? own.detach() : reduced(own, Reduction::max);
 }

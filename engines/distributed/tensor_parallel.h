@@ -37,6 +37,9 @@ class TensorParallel {
   /// All-reduce, for a sum that every rank then uses in the same way. The gradient passes through unchanged.
   [[nodiscard]] at::Tensor sum(const at::Tensor& partial) const;
 
+  /// All-reduce, for a sum that each rank then uses on its own shard. So the gradient is summed too.
+  [[nodiscard]] at::Tensor sum_for_shards(const at::Tensor& partial) const;
+
   /// These two have no gradient.
   [[nodiscard]] at::Tensor max(const at::Tensor& own) const;
   [[nodiscard]] at::Tensor gather_columns(const at::Tensor& own, std::int64_t columns) const;

@@ -61,6 +61,8 @@ Index Architecture::kv_bytes_per_token() const {
 FixedSettings Architecture::fixed_settings() const {
   FixedSettings all{{"vocabulary", vocabulary}, {"context", context},       {"layers", Index{std::ssize(layers)}},
                     {"width", hidden_size},     {"norm epsilon", norm.eps}, {"tied head", tied_head}};
+  if (branch_scale != 1) all.emplace("residual multiplier", branch_scale);
+  if (logit_scale != 1) all.emplace("logit multiplier", logit_scale);
   for (std::size_t index = 0; index < layers.size(); ++index) {
     merge_settings(layers[index].mixer.block->fixed_settings(), index, all);
     merge_settings(layers[index].feed_forward.block->fixed_settings(), index, all);

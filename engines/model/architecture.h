@@ -12,7 +12,7 @@ namespace troupe {
 
 /// residual + output_norm(block(norm(residual))). The names are the checkpoint's, after the layer's prefix.
 struct Sublayer {
-  std::string norm;
+  std::string norm;  ///< Empty in OLMo, which has none.
   std::shared_ptr<const Block> block;
   std::string output_norm;  ///< Empty in most families, which have none.
 };
@@ -34,6 +34,7 @@ struct ModuleNames {
   std::vector<std::string> buffers{".rotary_emb.inv_freq"};
   /// What stands for `base` in a checkpoint of which the text model is only a part.
   std::string nested_base;
+  std::string nested_head;  ///< What stands for `lm_head` there, if not that.
   /// Name prefixes of such a checkpoint's other parts. They are never loaded, and are saved unchanged.
   std::vector<std::string> carried;
 };
@@ -54,11 +55,14 @@ struct Architecture {
   Index context = 0;
   Index hidden_size = 0;
   double embedding_scale = 1;
+  double branch_scale = 1;  ///< Of what each block adds to the residual stream.
+  double logit_scale = 1;
   std::vector<Layer> layers;
   RoutingShape routing;
   NormKind norm;
   bool tied_head = false;
   bool stored_transposed = false;  ///< Checkpoints hold the layers' projections as [in, out].
+  bool stored_in_16_bits = false;  ///< By the config's word, which only the memory estimate takes.
   double initializer_range = 0;
 
   /// One for each layer.

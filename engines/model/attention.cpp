@@ -49,6 +49,23 @@ at::Tensor take_gates(AttentionInput& input) {
   return halves[1].flatten(1);
 }
 
+/// RMSNorm over all query heads together, and over all key heads. Tensor-parallel ranks each have some of the heads.
+at::Tensor normalize_projections(const BlockPass& pass, const AttentionInput& input, std::size_t first_parameter) {
+  const Index keys = input.shape.kv_heads * input.shape.head_dim;
+  std::vector<at::Tensor> parts = input.qkv.split_with_sizes({input.shape.query_width(), keys, keys}, 1);
+  for (const std::size_t part : {0, 1}) {
+    const LinearWeights& gain = pass.weights(first_parameter + part);
+    if (pass.tp.is_alone()) {
+      parts[part] = normalize(parts[part].contiguous(), gain, pass.norm);
+      continue;
+    }
+    const at::Tensor own = parts[part].to(at::kFloat);
+    const at::Tensor mean = pass.tp.sum_for_shards(own.square().mean(1, /*keepdim=*/true)).div(pass.tp.place().size);
+    parts[part] = own.mul(mean.add(pass.norm.eps).rsqrt()).mul(gain.weight).to(input.qkv.scalar_type());
+  }
+  return at::cat(parts, 1);
+}
+
 class Attention final : public Block {
  public:
   explicit Attention(AttentionSettings settings) : settings_(std::move(settings)) {}
@@ -63,7 +80,10 @@ class Attention final : public Block {
                                     .inputs = settings_.hidden_size,
                                     .bias = settings_.qkv_bias,
                                     .split = TensorSplit::column}};
-    if (settings_.qk_norm) {
+    if (settings_.norms_all_heads) {
+      all.push_back({.names = {"self_attn.q_norm"}, .sections = {heads.query_width()}, .split = TensorSplit::column});
+      all.push_back({.names = {"self_attn.k_norm"}, .sections = {keys}, .split = TensorSplit::column});
+    } else if (settings_.qk_norm) {
       all.push_back({.names = {"self_attn.q_norm"}, .sections = {heads.head_dim}});
       all.push_back({.names = {"self_attn.k_norm"}, .sections = {heads.head_dim}});
     }
@@ -82,7 +102,11 @@ class Attention final : public Block {
                          .rope_cos_sin = pass.batch.cos_sin_of(settings_.rope.get()),
                          .interleaved = settings_.rope && settings_.rope->interleaved,
                          .window = settings_.window.value_or(0)};
-    if (settings_.qk_norm) {
+    if (settings_.late_gain != 0) input.qkv.narrow(1, 0, input.shape.query_width()).mul_(pass.batch.query_scales);
+    if (settings_.norms_all_heads) {
+      input.qkv = normalize_projections(pass, input, parameter);
+      parameter += 2;
+    } else if (settings_.qk_norm) {
       input.norm = {.queries = &pass.weights(parameter), .keys = &pass.weights(parameter + 1), .kind = pass.norm};
       parameter += 2;
     }
@@ -93,6 +117,14 @@ class Attention final : public Block {
   }
 
   void prepare(std::span<const std::int64_t> positions, DeviceBatch& batch) const override {
+    if (settings_.late_gain != 0 && !batch.query_scales.defined()) {
+      std::vector<float> scales;
+      for (const std::int64_t position : positions) {
+        const Index periods = position / settings_.late_period;
+        scales.push_back(static_cast<float>(1 + settings_.late_gain * std::log1p(static_cast<double>(periods))));
+      }
+      batch.query_scales = to_tensor(scales, batch.device).unsqueeze(1);
+    }
     const Rope* const rope = settings_.rope.get();
     if (rope == nullptr || batch.cos_sin_of(rope).defined()) return;
     batch.rope_cos_sin.emplace_back(
@@ -114,12 +146,14 @@ class Attention final : public Block {
                         {"QKV bias", settings_.qkv_bias},
                         {"attention output bias", settings_.output_bias}};
     if (settings_.heads.softmax_scale) fixed.emplace("softmax scale", *settings_.heads.softmax_scale);
+    if (settings_.late_gain != 0) fixed.emplace("query scaling", settings_.late_gain);
     return fixed;
   }
 
   [[nodiscard]] Index kept_activations(ComputeForm form) const override {
     const HeadShape& heads = settings_.heads;
-    const Index own = heads.qkv_width() + (settings_.output_gate ? 3 : 1) * heads.query_width();
+    const Index own = heads.qkv_width() + (settings_.output_gate ? 3 : 1) * heads.query_width() +
+                      (settings_.norms_all_heads ? heads.value_column(0) : 0);
     if (form.cpu_kernels) return own;
     // The reference form also keeps the keys and values that it has gathered.
     const bool flash = suits_flash_attention(form.value_bytes, heads.head_dim);

@@ -19,6 +19,11 @@ struct AttentionSettings {
   /// How many keys a query sees. In a model that has sliding windows, a layer with full attention has 0.
   std::optional<Index> window;
   bool qk_norm = false;  ///< The model's norm on each query and key head, before RoPE: `q_norm` and `k_norm`.
+  /// Those two norms take the whole query projection and the whole key projection, in place of each head.
+  bool norms_all_heads = false;
+  /// If not 0, a query is scaled by 1 + `late_gain` * log(1 + floor(position / `late_period`)).
+  double late_gain = 0;
+  Index late_period = 0;
   /// Each head of the query projection has a query and then a gate, whose sigmoid scales the head's output.
   bool output_gate = false;
   bool qkv_bias = false;

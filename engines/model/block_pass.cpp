@@ -8,7 +8,8 @@
 namespace troupe {
 
 at::Tensor BlockPass::project_input(std::size_t parameter) const {
-  const auto again = [sum = input.sum, &scales = provider.module(modules.norm), kind = norm, &ranks = tp,
+  if (!modules.norm) return linear(tp.gather_rows(input.normed, rows), weights(parameter));
+  const auto again = [sum = input.sum, &scales = provider.module(*modules.norm), kind = norm, &ranks = tp,
                       count = rows] { return ranks.gather_rows(normalize(sum, scales, kind), count); };
   return linear(tp.gather_rows(input.normed, rows), weights(parameter), for_backward(again));
 }

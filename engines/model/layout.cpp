@@ -39,7 +39,8 @@ ParameterSpec norm_spec(const Architecture& model, const std::string& name) {
 SublayerModules add_sublayer(ModelLayout& layout, Index layer, const Sublayer& sublayer) {
   const Architecture& model = layout.architecture;
   const std::string prefix = model.names.base + model.names.layers + std::to_string(layer) + ".";
-  SublayerModules modules{.norm = add_module(layout, prefix, {norm_spec(model, sublayer.norm), layer})};
+  SublayerModules modules;
+  if (!sublayer.norm.empty()) modules.norm = add_module(layout, prefix, {norm_spec(model, sublayer.norm), layer});
   modules.first = layout.modules.size();
   for (const ParameterSpec& parameter : sublayer.block->parameters()) {
     add_module(layout, prefix, {parameter, layer, sublayer.block->kind()});

@@ -47,9 +47,11 @@ struct TensorSlot {
 };
 
 struct SublayerModules {
-  ModuleId norm = 0;
+  std::optional<ModuleId> norm;
   ModuleId first = 0;  ///< The block's first parameter. The others follow in their declared order.
   std::optional<ModuleId> output_norm;
+
+  [[nodiscard]] ModuleId earliest() const { return norm.value_or(first); }
 };
 
 struct LayerModules {

@@ -88,6 +88,20 @@ at::Tensor yarn(const Section& section, const at::Tensor& periods, Index context
   return periods.mul(factor).reciprocal().mul(kept.neg().add(1)).add(periods.reciprocal().mul(kept));
 }
 
+/// LongRoPE within its original context: a factor for each frequency.
+at::Tensor short_longrope(const Section& section, const at::Tensor& periods, Index context, Index original,
+                          Rope& rope) {
+  std::vector<float> factors;
+  while (std::ssize(factors) < periods.numel()) {
+    factors.push_back(static_cast<float>(section.number("short_factor/" + std::to_string(factors.size()))));
+  }
+  section.config.forbid(section.prefix + "short_factor/" + std::to_string(factors.size()));
+  const double stretch = section.number("factor", static_cast<double>(context) / static_cast<double>(original));
+  rope.magnitude = static_cast<float>(
+      section.number("attention_factor", stretch <= 1 ? 1 : std::sqrt(1 + std::log(stretch) / std::log(original))));
+  return periods.mul(to_tensor(factors, at::kCPU)).reciprocal();
+}
+
 }  // namespace
 
 RopeKeys single_rope_keys(const ConfigReader& config, double default_theta) {
@@ -101,8 +115,8 @@ Rope read_rope(const ConfigReader& config, const RopeKeys& keys, Index head_dim,
     config.forbid(section.prefix + layer_type);
   }
   const std::string type_key = section.prefix + (section.has("rope_type") ? "rope_type" : "type");
-  config.allow_only(type_key, {"default", "linear", "llama3", "yarn"});
-  const std::string type = config.text(type_key, "default");
+  if (keys.short_context == 0) config.allow_only(type_key, {"default", "linear", "llama3", "yarn"});
+  const std::string type = keys.short_context > 0 ? "longrope" : config.text(type_key, "default");
 
   Rope rope{.theta = config.positive(section.has("rope_theta") ? keys.section + "rope_theta" : keys.theta,
                                      keys.default_theta)};
@@ -113,6 +127,7 @@ Rope read_rope(const ConfigReader& config, const RopeKeys& keys, Index head_dim,
   if (type == "default") config.allow_only(section.prefix + "factor", {1});
   if (type == "linear") frequencies = frequencies.div(section.number("factor"));
   if (type == "llama3") frequencies = llama3(section, frequencies, context);
+  if (type == "longrope") frequencies = short_longrope(section, periods, context, keys.short_context, rope);
   if (type == "yarn") frequencies = yarn(section, periods, context, rope);
   rope.frequencies.assign(floats(frequencies), floats(frequencies) + frequencies.numel());
   return rope;

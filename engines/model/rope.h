@@ -25,6 +25,7 @@ struct RopeKeys {
   std::string section;               ///< With its final slash.
   std::string theta = "rope_theta";  ///< At the top of the config, for when the section has no `rope_theta`.
   double default_theta = 10000;
+  Index short_context = 0;  ///< If not 0, the scaling is LongRoPE, which has short factors for contexts up to this.
 };
 
 /// The keys of a model whose layers all have the same RoPE. transformers 4 keeps the base at the top and any scaling in

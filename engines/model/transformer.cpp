@@ -22,6 +22,11 @@ void upload(std::span<const std::int64_t> values, at::Device device, at::Tensor&
   }
 }
 
+Normed add_only(const at::Tensor& residual, const at::Tensor& delta) {
+  const at::Tensor sum = residual.add(delta);
+  return {.sum = sum, .normed = sum};
+}
+
 at::Tensor given_experts(const PackedTokens& tokens, RoutingShape shape, at::Device device) {
   if (tokens.experts.empty()) return {};
   std::vector<std::int32_t> experts(tokens.rows() * shape.width(), -1);
@@ -74,12 +79,14 @@ Transformer::Stream Transformer::run_layer(Index layer, const Stream& stream, co
                          .mixers = mixers,
                          .layer = layer,
                          .norm = own_.norm,
-                         .input = add_norm(input.residual, input.delta, weights.module(ids.norm), own_.norm),
+                         .input = ids.norm ? add_norm(input.residual, input.delta, weights.module(*ids.norm), own_.norm)
+                                           : add_only(input.residual, input.delta),
                          .rows = rows,
                          .input_rows = input_rows,
                          .output_rows = output_rows};
     Stream output{.residual = pass.input.sum, .delta = block.forward(pass)};
     if (ids.output_norm) output.delta = normalize(output.delta, weights.module(*ids.output_norm), own_.norm);
+    if (own_.branch_scale != 1) output.delta = output.delta.mul(own_.branch_scale);
     if (output_rows.defined())
       output.residual = tp_.own_rows(tp_.gather_rows(output.residual, rows).index_select(0, output_rows));
     return output;
@@ -102,7 +109,9 @@ Transformer::Stream Transformer::embed_tokens(const WeightProvider& weights, con
 }
 
 at::Tensor Transformer::head(const WeightProvider& weights, const at::Tensor& hidden) const {
-  if (layout_->head_kind == Head::policy) return linear(hidden, weights.module(layout_->head));
+  if (layout_->head_kind == Head::policy) {
+    return linear(own_.logit_scale == 1 ? hidden : hidden.mul(own_.logit_scale), weights.module(layout_->head));
+  }
   const at::Tensor values = linear(hidden.to(at::kFloat), weights.module(layout_->head));
   // Every rank computes the same values, so only rank 0's get a gradient, or the sum over the ranks would repeat it.
   return tp_.place().rank == 0 ? values : values.detach();
@@ -137,6 +146,7 @@ void Transformer::prepare(const PackedTokens& tokens, DeviceBatch& batch) const 
   }
   batch.router = {.given = given_experts(tokens, own_.routing, batch.device)};
   batch.rope_cos_sin.clear();
+  batch.query_scales.reset();
   for (const Layer& layer : own_.layers) {
     layer.mixer.block->prepare(tokens.positions, batch);
     layer.feed_forward.block->prepare(tokens.positions, batch);

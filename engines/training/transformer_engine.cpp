@@ -170,7 +170,7 @@ class TransformerEngine final : public TrainingEngine {
                              .totals = &record.unread}};
     if (overlaps) {
       passes.on_layer_done = [this](Index layer) {
-        exchange_->send_from(layout_->layers[layer].feed_forward.norm, model_.parameters());
+        exchange_->send_from(layout_->layers[layer].feed_forward.earliest(), model_.parameters());
       };
     }
     return run(passes, [&] {

@@ -62,7 +62,7 @@ at::Tensor initial_values(const TensorSlot& slot, const ModelLayout& layout, std
 
 /// transformers unties a head that differs from the embedding, whatever the config says. We do not guess.
 void check_tied_copy(const WeightFiles& files, const ModelLayout& layout) {
-  const StoredTensor* const copy = files.find(std::string(policy_head_name) + ".weight");
+  const StoredTensor* const copy = files.policy_head();
   if (copy == nullptr || layout.head != layout.tokens) return;
   const at::Tensor embedding = read_stored(files.parts(layout.modules[layout.tokens].front()).front());
   if (!read_stored(*copy).to(embedding.dtype()).equal(embedding)) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <set>
 #include <stdexcept>
 
 #include "engines/ops/common/tensors.h"
@@ -89,10 +90,12 @@ std::vector<float> unpack_slot(const TensorSlot& slot, const LinearWeights& modu
   const Index end = slot.first_row + slot.shape[0];
   std::vector<float> values;
   values.reserve(slot.shape[0] * columns);
+  const PackedWeight packed = cpu::weight_of(module);
+  Buffer widened;
   Buffer buffer;
   float* const rows = buffer.reserve(panel_width * columns);
   for (Index first = slot.first_row - slot.first_row % panel_width; first < end; first += panel_width) {
-    unpack_panel(floats(module.weight) + first * columns, columns, rows);
+    unpack_panel(packed.panel(first, 0, columns, widened), columns, rows);
     values.insert(values.end(), rows + std::max<Index>(slot.first_row - first, 0) * columns,
                   rows + std::min<Index>(end - first, panel_width) * columns);
   }
@@ -118,8 +121,10 @@ LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader
   }
   module.weight = at::empty(shape, options);
   if (slots.back().is_bias) module.bias = at::empty({rows}, options);
+  std::set<at::ScalarType> saved_types;
   for (const TensorSlot& slot : slots) {
     const at::Tensor values = reader(slot);
+    if (!slot.is_bias && !slot.name.empty()) saved_types.insert(values.scalar_type());
     if (values.sizes() != at::IntArrayRef(slot.shape)) refuse_shape(slot);
     if (slot.is_bias || module.packed_by == nullptr) {
       copy_values(values, (slot.is_bias ? module.bias : module.weight).narrow(0, slot.first_row, slot.shape[0]));
@@ -128,7 +133,11 @@ LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader
     }
   }
   finish_queued_work(options.device());  // Any role may use the module, on its own stream.
-  return module.packed_by != nullptr || kernels == nullptr ? module : cpu::packed(module);
+  if (module.packed_by == nullptr && kernels != nullptr) module = cpu::packed(module);
+  const bool stays_as_saved = module.packed_by != nullptr && keep == Keep::compute && !slots.front().exact &&
+                              saved_types.size() == 1 && c10::elementSize(*saved_types.begin()) == 2;
+  if (stays_as_saved) module.weight = module.weight.to(*saved_types.begin());
+  return module;
 }
 
 ModelWeights::ModelWeights(std::shared_ptr<const TensorLayout> layout, const SlotReader& reader, Placement placement,
@@ -145,7 +154,9 @@ ModelWeights::ModelWeights(std::shared_ptr<const TensorLayout> layout, std::vect
 bool ModelWeights::suits(const TensorLayout& layout, Placement placement) const {
   const at::TensorOptions options = tensor_options(placement);
   const at::Tensor& first = modules_.front().weight;
-  return first.device() == options.device() && first.dtype() == options.dtype() &&
+  const bool right_type =
+      modules_.front().packed_by != nullptr ? options.dtype() == at::kFloat : first.dtype() == options.dtype();
+  return first.device() == options.device() && right_type &&
          (layout_.get() == &layout || layout_->modules == layout.modules);
 }
 

@@ -24,7 +24,8 @@ using SlotReader = std::function<at::Tensor(const TensorSlot&)>;
 /// are read into host memory, so that a device never holds two copies of them.
 enum class Keep : std::uint8_t { compute, fp32_on_host };
 
-/// Packs the module's matrix if the CPU kernels run at that placement.
+/// Packs the module's matrix if the CPU kernels run at that placement. One that does not train then stays in the 16
+/// bits in which the reader gives it.
 LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader& reader, Placement placement,
                           Keep keep = Keep::compute);
 

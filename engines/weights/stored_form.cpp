@@ -15,6 +15,7 @@ StoredForm::StoredForm(const std::vector<StoredTensor>& stored, const TensorLayo
     if (!is_under(names.nested_base)) continue;
     own_base = names.base;
     base = names.nested_base;
+    if (!names.nested_head.empty()) head = names.nested_head + ".weight";
   }
   for (const std::vector<TensorSlot>& slots : layout.modules) {
     if (slots.front().expert_names.empty()) continue;
@@ -28,7 +29,8 @@ StoredForm::StoredForm(const std::vector<StoredTensor>& stored, const TensorLayo
 }
 
 std::vector<StoredTensor> StoredForm::parts(const TensorSlot& slot, const std::string& dtype) const {
-  const std::string name = slot.name.starts_with(own_base) ? base + slot.name.substr(own_base.size()) : slot.name;
+  std::string name = slot.name.starts_with(own_base) ? base + slot.name.substr(own_base.size()) : slot.name;
+  if (name == StoredForm().head) name = head;
   if (!by_expert || slot.expert_names.empty()) return {{.name = name, .dtype = dtype, .shape = slot.stored_shape()}};
   const std::vector<Index> shape{slot.shape[0] / slot.experts / std::ssize(slot.expert_names), slot.shape[1]};
   std::vector<StoredTensor> all;

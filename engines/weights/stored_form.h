@@ -26,8 +26,9 @@ struct StoredForm {
   void copy_carried(const std::function<void(std::string_view)>& sink) const;
 
   std::string own_base;
-  std::string base;                   ///< What stands for `own_base` at the start of a name.
-  bool by_expert = false;             ///< Each expert has tensors of its own.
+  std::string base;                                              ///< What stands for `own_base` at the start of a name.
+  std::string head = std::string(policy_head_name) + ".weight";  ///< The stored name of the policy's head.
+  bool by_expert = false;                                        ///< Each expert has tensors of its own.
   std::vector<StoredTensor> carried;  ///< They belong to other parts of the checkpoint, such as a vision tower.
 };
 

@@ -14,10 +14,9 @@ namespace {
 constexpr std::size_t max_listed = 10;
 
 /// A tied or replaced policy head, and buffers that transformers rebuilds, may be in the files and go unused.
-bool may_go_unused(const std::string& name, const ModelLayout& layout) {
-  return name == std::string(policy_head_name) + ".weight" ||
-         std::ranges::any_of(layout.architecture.names.buffers,
-                             [&](const std::string& ending) { return name.ends_with(ending); });
+bool may_go_unused(const std::string& name, const ModelLayout& layout, const StoredForm& form) {
+  return name == form.head || std::ranges::any_of(layout.architecture.names.buffers,
+                                                  [&](const std::string& ending) { return name.ends_with(ending); });
 }
 
 void check_tensor(const StoredTensor& tensor, const std::vector<Index>& shape, std::vector<std::string>& problems) {
@@ -49,7 +48,7 @@ WeightFiles::WeightFiles(const std::vector<std::filesystem::path>& files, const 
   // Of two tied tensors, safetensors' save_model keeps the head.
   const std::string embedding = form_.parts(layout.modules[layout.tokens].front()).front().name;
   if (layout.architecture.tied_head && find(embedding) == nullptr) {
-    if (auto head = tensors_.extract(std::string(policy_head_name) + ".weight")) tensors_[embedding] = head.mapped();
+    if (auto head = tensors_.extract(form_.head)) tensors_[embedding] = head.mapped();
   }
   const std::string place = (files.size() == 1 ? files.front() : files.at(0).parent_path()).string();
   std::set<std::string> used;
@@ -64,7 +63,7 @@ WeightFiles::WeightFiles(const std::vector<std::filesystem::path>& files, const 
     }
   }
   for (const auto& [name, tensor] : tensors_) {
-    if (used.contains(tensor.name) || may_go_unused(name, layout)) continue;
+    if (used.contains(tensor.name) || may_go_unused(name, layout, form_)) continue;
     problems.push_back(fmt::format("{}: tensor {} has no place in the model of config.json; use the matching config",
                                    tensor.file.string(), name));
   }

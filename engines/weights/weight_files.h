@@ -20,6 +20,8 @@ class WeightFiles {
   /// Null if there is none.
   [[nodiscard]] const StoredTensor* find(const std::string& name) const;
 
+  [[nodiscard]] const StoredTensor* policy_head() const { return find(form_.head); }
+
   /// The tensors whose values make up a slot, end to end. None if it is absent.
   [[nodiscard]] std::vector<StoredTensor> parts(const TensorSlot& slot) const;
 

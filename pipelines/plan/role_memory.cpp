@@ -8,6 +8,7 @@
 #include "engines/model/families/families.h"
 #include "engines/model/layout.h"
 #include "engines/ops/common/shapes.h"
+#include "engines/ops/cpu/instruction_set.h"
 #include "pipelines/config/placement.h"
 #include "pipelines/plan/trained_bytes.h"
 
@@ -27,13 +28,19 @@ constexpr std::size_t measured_prompts = 1000;
 /// FSDP holds two all-gathered layers: the one that computes, and the one that is prefetched.
 constexpr std::int64_t gathered_layers = 2;
 
-std::int64_t reward_parameters(const RewardSettings& reward) {
-  std::int64_t parameters = 0;
-  for (const RewardSettings& part : reward.parts) parameters += reward_parameters(part);
-  if (!reward.parts.empty() || reward.kind != "model") return parameters;
+/// The bytes of each parameter of a model that does not train.
+std::int64_t frozen_bytes(const ModelSource& source, const Hardware& hardware) {
+  const bool as_saved = !hardware.on_gpu() && cpu_kernels() != nullptr && read_architecture(source).stored_in_16_bits;
+  return as_saved ? 2 : hardware.value_bytes();
+}
+
+std::int64_t reward_bytes(const RewardSettings& reward, const Hardware& hardware) {
+  std::int64_t bytes = 0;
+  for (const RewardSettings& part : reward.parts) bytes += reward_bytes(part, hardware);
+  if (!reward.parts.empty() || reward.kind != "model") return bytes;
   ModelSource source = open_model(reward.path, WeightAccess::if_present);
   source.weight_files.clear();
-  return inspect_model(source, Head::value).parameters;
+  return frozen_bytes(source, hardware) * inspect_model(source, Head::value).parameters;
 }
 
 struct Parameters {
@@ -90,7 +97,7 @@ class Estimator {
                                                {"controller", {}}};
     if (plan_.critic) roles["critic"] = trainer(*plan_.critic, Head::value, config_.critic);
     if (worker_count(config_, "reward") > 0) {
-      roles["reward"].device.weights = hardware_.value_bytes() * reward_parameters(config_.reward);
+      roles["reward"].device.weights = reward_bytes(config_.reward, hardware_);
     }
     // The controller writes a checkpoint a tensor at a time.
     if (!one_process())
@@ -119,7 +126,7 @@ class Estimator {
     const std::int64_t tp_size = settings.tensor_parallel;
     const bool sharded = settings.engine == sharded_engine && settings.workers > tp_size;
     const std::int64_t pieces = sharded ? settings.workers : tp_size;
-    const std::int64_t frozen = hardware_.value_bytes() * parameters.all / pieces;
+    const std::int64_t frozen = frozen_bytes(model.source, hardware_) * parameters.all / pieces;
     const std::int64_t own = adapts() ? trained(model, head) / tp_size : fp32 * parameters.all / pieces;
 
     RoleMemory memory{.device = {.weights = own, .gradients = own}};
@@ -245,7 +252,7 @@ class Estimator {
     MemoryEstimate& device = memory.device;
     if (adapts()) {
       memory.base = tp_size == 1 ? plan_.policy.source.name : "of a generator";
-      memory.base_bytes = on_each_device(fp32 * plan_.policy.summary.parameters);
+      memory.base_bytes = frozen_bytes(plan_.policy.source, hardware_) * plan_.policy.summary.parameters / tp_size;
     }
     const bool uses_trainers_weights =
         one_process() && tp_size == 1 && !config_.rl.shares_device && hardware_.value_bytes() == fp32;

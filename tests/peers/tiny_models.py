@@ -10,15 +10,21 @@ from transformers import (
     Glm4Config,
     GlmConfig,
     GPT2Config,
+    GraniteConfig,
     LlamaConfig,
+    Ministral3Config,
     MinistralConfig,
     MistralConfig,
+    Olmo2Config,
+    Olmo3Config,
+    Phi3Config,
     PreTrainedTokenizerFast,
     Qwen2Config,
     Qwen3_5MoeTextConfig,
     Qwen3_5TextConfig,
     Qwen3Config,
     Qwen3MoeConfig,
+    SmolLM3Config,
 )
 
 PROMPTS = [
@@ -53,6 +59,14 @@ EXPERTS = {
     "num_experts_per_tok": 2,
     "moe_intermediate_size": 20,
 }  # transformers needs a multiple of 4.
+MINISTRAL3_ROPE = YARN | {"original_max_position_embeddings": 8, "factor": 32.0, "llama_4_scaling_beta": 0.3}
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 400.0,
+    "partial_rotary_factor": 0.5,
+    "short_factor": [1.0, 1.3, 2.0, 2.2, 3.0],
+    "long_factor": [9.0] * 5,
+}
 CONFIGS = {
     "llama-tied": lambda: LlamaConfig(
         **ROTARY, hidden_size=60, num_attention_heads=6, num_key_value_heads=2, tie_word_embeddings=True
@@ -104,8 +118,43 @@ CONFIGS = {
         **HYBRID, **EXPERTS, shared_expert_intermediate_size=27, layer_types=["linear_attention", "full_attention"]
     ),
 }
-# These differ from one of the above only in what the config says, and so need fewer tests.
+SMALL_DENSE = ["smollm3", "olmo2", "olmo3", "phi3", "granite", "ministral3"]
+# These differ little from one of the above, and so need fewer tests.
 VARIANTS = {
+    "smollm3": lambda: SmolLM3Config(
+        **GROUPED | {"num_hidden_layers": 3},
+        pad_token_id=None,
+        no_rope_layer_interval=2,
+        use_sliding_window=True,
+        sliding_window=7,
+    ),
+    "olmo2": lambda: Olmo2Config(**GROUPED, pad_token_id=None, attention_bias=True),
+    "olmo3": lambda: Olmo3Config(
+        **GROUPED,
+        pad_token_id=None,
+        sliding_window=9,
+        layer_types=["sliding_attention", "full_attention"],
+        rope_parameters={"sliding_attention": {"rope_type": "default", "rope_theta": 70.0}, "full_attention": YARN},
+    ),
+    "phi3": lambda: Phi3Config(
+        **ROTARY | {"max_position_embeddings": 1024},
+        hidden_size=80,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        pad_token_id=None,
+        sliding_window=21,
+        original_max_position_embeddings=256,
+        rope_parameters=LONGROPE,
+    ),
+    "granite": lambda: GraniteConfig(
+        **GROUPED,
+        attention_multiplier=0.15,
+        embedding_multiplier=5.0,
+        residual_multiplier=0.4,
+        logits_scaling=1.7,
+        tie_word_embeddings=True,
+    ),
+    "ministral3": lambda: Ministral3Config(**GROUPED, pad_token_id=None, rope_parameters=MINISTRAL3_ROPE),
     "llama3": lambda: LlamaConfig(**GROUPED, rope_parameters=LLAMA3),
     "linear": lambda: LlamaConfig(
         **GROUPED, rope_parameters={"rope_type": "linear", "rope_theta": 90.0, "factor": 3.0}

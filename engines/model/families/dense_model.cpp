@@ -56,6 +56,25 @@ DenseModel llama_like(const ConfigReader& config, const Defaults& defaults) {
   return dense;
 }
 
+Architecture build_with_two_ropes(const ConfigReader& config, DenseModel dense, RopeKeys sliding, RopeKeys full) {
+  for (const char* key : {"rope_parameters/rope_type", "rope_parameters/rope_theta"}) config.forbid(key);
+  if (config.has("rope_parameters")) config.forbid("rope_scaling");
+  sliding.section = "rope_parameters/sliding_attention/";
+  full.section = config.has("rope_scaling") ? "rope_scaling/" : "rope_parameters/full_attention/";
+  const auto read = [&](const RopeKeys& keys) {
+    return std::make_shared<const Rope>(read_rope(config, keys, dense.attention.heads.head_dim, dense.model.context));
+  };
+  const auto local = read(sliding);
+  const auto global = read(full);
+  Architecture model = dense.model;
+  model.context = std::max(model.context, global->stretched_context);
+  for (Index layer = 0; layer < dense.layer_count; ++layer) {
+    dense.attention.rope = dense.windows[layer] > 0 ? local : global;
+    model.layers.push_back(dense.layer(layer));
+  }
+  return model;
+}
+
 Index read_layer_count(const ConfigReader& config, const std::string& key) {
   constexpr Index most = 4096;
   if (config.size(key) > most) config.refuse(key, "must be at most " + std::to_string(most));

@@ -46,6 +46,11 @@ DenseModel llama_like(const ConfigReader& config, const Defaults& defaults);
 /// The sizes alone, for a family with its own RoPE and activation.
 DenseModel llama_sizes(const ConfigReader& config, const Defaults& defaults);
 
+/// The layers of `dense`, where those with a sliding window and those with full attention have a RoPE each. In the
+/// configs of transformers 4, `rope_scaling` applies only to the latter. The keys give each one's base, and get their
+/// sections here.
+Architecture build_with_two_ropes(const ConfigReader& config, DenseModel dense, RopeKeys sliding, RopeKeys full);
+
 Index read_layer_count(const ConfigReader& config, const std::string& key);
 
 /// `layer_types` says which layers have the window, and `slides_by_default` does if the config has none.

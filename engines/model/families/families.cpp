@@ -21,16 +21,23 @@ Architecture read_architecture(const ModelSource& source) {
       {"glm", family::glm},
       {"glm4", family::glm4},
       {"gpt2", family::gpt2},
+      {"granite", family::granite},
       {"llama", family::llama},
       {"ministral", family::mistral},
+      {"ministral3", family::ministral3},
       {"mistral", family::mistral},
+      {"mistral3", family::mistral3},
+      {"olmo2", family::olmo2},
+      {"olmo3", family::olmo3},
+      {"phi3", family::phi3},
       {"qwen2", family::qwen2},
       {"qwen3", family::qwen3},
       {"qwen3_5", family::qwen3_5},
       {"qwen3_5_text", family::qwen3_5},
       {"qwen3_5_moe", family::qwen3_5_moe},
       {"qwen3_5_moe_text", family::qwen3_5_moe},
-      {"qwen3_moe", family::qwen3_moe}};
+      {"qwen3_moe", family::qwen3_moe},
+      {"smollm3", family::smollm3}};
 
   const auto file = source.files.find("config.json");
   if (file == source.files.end()) throw InputError(source.name + ": has no config.json; name a Hugging Face model");
@@ -43,6 +50,11 @@ Architecture read_architecture(const ModelSource& source) {
 
   Architecture model = families.at(config.text("model_type"))(config);
   model.initializer_range = config.positive("initializer_range", 0.02);
+  for (const char* key : {"dtype", "torch_dtype", "text_config/dtype"}) {
+    const nlohmann::json* const type = config.find(key);
+    if (type != nullptr && (*type == "bfloat16" || *type == "float16"))
+      model.stored_in_16_bits = !source.random_weights;
+  }
   return model;
 }
 

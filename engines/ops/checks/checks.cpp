@@ -16,7 +16,7 @@
 #include "engines/support/error.h"
 #include "engines/support/interrupt.h"
 #include "engines/support/stopwatch.h"
-#include "engines/support/text.h"
+#include "engines/support/trim.h"
 
 namespace troupe {
 namespace {

@@ -101,6 +101,9 @@ struct CpuKernels {
   void (*pack)(Strided<const float> source, Index depth, Index columns, float* panels, Index panel_step);
   void (*multiply)(const BlockProduct& product);
 
+  /// From bf16, or from fp16. `count` is a multiple of `panel_width`.
+  void (*widen)(const std::uint16_t* from, Index count, bool fp16, float* to);
+
   void (*quantize_panel)(const float* panel, Index depth, float* quantized);
   /// The same product, where B's panels are quantised. A's rows are contiguous, and are rounded to 16 bits.
   void (*multiply_quantized)(const BlockProduct& product);

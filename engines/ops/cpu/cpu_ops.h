@@ -7,6 +7,7 @@
 #include "engines/ops/common/operands.h"
 #include "engines/ops/cpu/buffer.h"
 #include "engines/ops/cpu/cpu_kernels.h"
+#include "engines/ops/cpu/matrix_product.h"
 #include "messages/training.h"
 
 /// The operations on Troupe's own kernels, for contiguous fp32 tensors on a CPU. A row's result depends neither on its
@@ -21,6 +22,8 @@ inline const CpuKernels* kernels_for(const at::Tensor& tensor) {
 
 /// Packs a dense matrix if the kernels can use it, and leaves anything else as it is.
 LinearWeights packed(const LinearWeights& layer);
+/// A packed matrix, as the products take it.
+PackedWeight weight_of(const LinearWeights& layer);
 /// Adds the 8-bit form of a packed matrix, for inference.
 LinearWeights with_quantized(LinearWeights layer);
 

@@ -4,23 +4,24 @@
 
 #include "engines/ops/common/autograd.h"
 #include "engines/ops/common/tensors.h"
+#include "engines/ops/cpu/cpu_ops.h"
 
 namespace troupe::cpu {
 
 ExpertMatrix::Stack::Stack(const LinearWeights& layer, Index experts, bool trains)
     : kernels(layer.packed_by),
-      weight(floats(layer.weight)),
-      gradient(trains && layer.weight.requires_grad() ? floats(gradient_of(layer.weight)) : nullptr),
+      weight(weight_of(layer)),
+      gradient{.kernels = kernels,
+               .data = trains && layer.weight.requires_grad() ? floats(gradient_of(layer.weight)) : nullptr,
+               .outputs = weight.outputs,
+               .inputs = weight.inputs},
       quantized(layer.quantized.get()),
       outputs(layer.rows() / experts),
       inputs(layer.weight.size(1)) {}
 
-PackedWeight ExpertMatrix::Stack::panels_of(Index expert, float* values) const {
+PackedWeight ExpertMatrix::Stack::panels_of(Index expert, const PackedWeight& all) const {
   const Index before = lanes_before(expert);
-  return {.kernels = kernels,
-          .data = values + (expert * outputs - before) * inputs,
-          .outputs = before + outputs,
-          .inputs = inputs};
+  return all.some_outputs(expert * outputs - before, before + outputs);
 }
 
 void ExpertMatrix::Stack::forward(Index expert, const Matrix& input, const Matrix& out, Into into) const {
@@ -42,7 +43,7 @@ void ExpertMatrix::Stack::backward(Index expert, const Matrix& input, const Matr
                                    Into into) const {
   const Index before = lanes_before(expert);
   if (before == 0) {
-    if (gradient != nullptr) add_weight_gradient(d_out, input, panels_of(expert, gradient));
+    if (gradient.data != nullptr) add_weight_gradient(d_out, input, panels_of(expert, gradient));
     project_back(d_out, panels_of(expert, weight), d_input, into);
     return;
   }
@@ -52,7 +53,7 @@ void ExpertMatrix::Stack::backward(Index expert, const Matrix& input, const Matr
     std::copy_n(d_out.row(row), outputs, std::fill_n(wide.row(row), before, 0.0F));
   }
   project_back(wide, panels_of(expert, weight), d_input, into);
-  if (gradient == nullptr) return;
+  if (gradient.data == nullptr) return;
 
   // Another thread may be adding to the lanes before, so even zeros must not be added to them.
   thread_local Buffer own_buffer;
@@ -85,12 +86,12 @@ Matrix ExpertMatrix::narrowed(Index expert, const Matrix& input) const {
 
 void ExpertMatrix::forward(Index expert, const Matrix& input, const Matrix& out) const {
   base_.forward(expert, input, out, Into::replace);
-  if (up_.weight != nullptr) up_.forward(expert, narrowed(expert, input), out, Into::add);
+  if (up_.kernels != nullptr) up_.forward(expert, narrowed(expert, input), out, Into::add);
 }
 
 void ExpertMatrix::backward(Index expert, const Matrix& input, const Matrix& d_out, const Matrix& d_input) const {
   base_.backward(expert, input, d_out, d_input, Into::replace);
-  if (up_.weight == nullptr) return;
+  if (up_.kernels == nullptr) return;
   thread_local Buffer buffer;
   const Matrix d_narrow = matrix_in(buffer, input.rows, down_.outputs);
   up_.backward(expert, narrowed(expert, input), d_out, d_narrow, Into::replace);

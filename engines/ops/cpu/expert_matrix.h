@@ -26,14 +26,14 @@ class ExpertMatrix {
     Stack(const LinearWeights& layer, Index experts, bool trains);
 
     [[nodiscard]] Index lanes_before(Index expert) const { return expert * outputs % panel_width; }
-    [[nodiscard]] PackedWeight panels_of(Index expert, float* values) const;
+    [[nodiscard]] PackedWeight panels_of(Index expert, const PackedWeight& all) const;
 
     void forward(Index expert, const Matrix& input, const Matrix& out, Into into) const;
     void backward(Index expert, const Matrix& input, const Matrix& d_out, const Matrix& d_input, Into into) const;
 
     const CpuKernels* kernels = nullptr;
-    float* weight = nullptr;
-    float* gradient = nullptr;
+    PackedWeight weight;
+    PackedWeight gradient;  ///< Without data, unless the weight trains.
     const QuantizedWeight* quantized = nullptr;
     Index outputs = 0;
     Index inputs = 0;

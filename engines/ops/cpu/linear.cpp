@@ -22,10 +22,6 @@ PackedWeight packed_as(const LinearWeights& layer, const at::Tensor& values) {
   return {.kernels = layer.packed_by, .data = floats(values), .outputs = layer.packed_rows, .inputs = values.size(1)};
 }
 
-PackedWeight weight_of(const LinearWeights& layer) {
-  return packed_as(layer, layer.weight);
-}
-
 /// Calls visit(up, the part's columns of `narrow`, its columns of `out`).
 template <class Visit>
 void for_each_update(const LowRank& update, const at::Tensor& narrow, const at::Tensor& out, const Visit& visit) {
@@ -98,20 +94,24 @@ struct LinearBackward {
   }
 };
 
-/// Calls visit(entry of the table, entry of `rows`) along each id's row.
-template <class Visit>
-void for_each_entry(const at::Tensor& ids, const PackedWeight& table, const at::Tensor& rows, const Visit& visit) {
-  float* entry = floats(rows);
-  for (const std::int64_t id : std::span(ids.const_data_ptr<std::int64_t>(), ids.numel())) {
-    float* const first = table.at(id, 0);
-    for (Index input = 0; input < table.inputs; ++input) visit(first[input * panel_width], *entry++);
-  }
+std::span<const std::int64_t> ids_in(const at::Tensor& ids) {
+  return {ids.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(ids.numel())};
 }
 
 }  // namespace
 
 const CpuKernels* kernels_for(const at::TensorOptions& options) {
   return options.device().is_cpu() && options.dtype() == at::kFloat ? cpu_kernels() : nullptr;
+}
+
+PackedWeight weight_of(const LinearWeights& layer) {
+  const at::Tensor& weight = layer.weight;
+  if (weight.scalar_type() == at::kFloat) return packed_as(layer, weight);
+  return {.kernels = layer.packed_by,
+          .outputs = layer.packed_rows,
+          .inputs = weight.size(1),
+          .halves = static_cast<const std::uint16_t*>(weight.data_ptr()),
+          .fp16 = weight.scalar_type() == at::kHalf};
 }
 
 LinearWeights packed(const LinearWeights& layer) {
@@ -152,10 +152,20 @@ at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, Remake re
 
 at::Tensor embed(const at::Tensor& ids, const LinearWeights& table) {
   at::Tensor rows = new_matrix(ids.numel(), table.weight.size(1));
-  for_each_entry(ids, weight_of(table), rows, [](float stored, float& out) { out = stored; });
+  const PackedWeight weight = weight_of(table);
+  thread_local Buffer buffer;
+  float* out = floats(rows);
+  for (const std::int64_t id : ids_in(ids)) {
+    const float* const lane = weight.panel(id - id % panel_width, 0, weight.inputs, buffer) + id % panel_width;
+    for (Index input = 0; input < weight.inputs; ++input) *out++ = lane[input * panel_width];
+  }
   if (!needs_backward({table.weight})) return rows;
   return with_backward({table.weight}, {rows}, [ids, table](const Tensors& d) {
-    for_each_entry(ids, packed_as(table, gradient_of(table.weight)), d[0], [](float& sum, float term) { sum += term; });
+    const PackedWeight sums = packed_as(table, gradient_of(table.weight));
+    const float* term = floats(d[0]);
+    for (const std::int64_t id : ids_in(ids)) {
+      for (Index input = 0; input < sums.inputs; ++input) *sums.at(id, input) += *term++;
+    }
     return Tensors{};
   })[0];
 }

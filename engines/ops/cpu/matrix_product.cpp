@@ -178,7 +178,48 @@ BlockProduct dense_product(const Matrix& left, const float* bias, const Matrix& 
           .bias = bias};
 }
 
+/// As project, for a weight in 16 bits. Each part of it is widened into the cache just before it is used.
+void project_widening(const BlockProduct& whole, const PackedWeight& weight) {
+  const auto widen = [&](Range slab, Range columns, float* panels, Index step) {
+    for (Index output = columns.begin; output < columns.end; output += panel_width, panels += step) {
+      weight.kernels->widen(weight.halves + weight.offset(output, slab.begin), slab.size() * panel_width, weight.fp16,
+                            panels);
+    }
+  };
+  if (whole.rows >= block_rows) {
+    multiply_packing(*weight.kernels, whole, widen);
+    return;
+  }
+  for_each_strip(whole.rows, whole.columns, whole.depth, weight.kernels->tile_columns, [&](Range columns) {
+    thread_local Buffer buffer;
+    float* const panels = buffer.reserve(max_slab_depth * weight.kernels->tile_columns);
+    for_each_slab(whole.depth, [&](Range slab) {
+      const Index step = slab.size() * panel_width;
+      widen(slab, columns, panels, step);
+      const auto* const next = reinterpret_cast<const float*>(weight.halves + weight.offset(columns.begin, slab.end));
+      for_each_block(whole, {.begin = 0, .end = whole.rows}, columns, slab,
+                     {.first = panels, .step = step, .next = next},
+                     [&](const BlockProduct& block) { multiply_floats(*weight.kernels, block); });
+    });
+  });
+}
+
 }  // namespace
+
+const float* PackedWeight::panel(Index output, Index input, Index count, Buffer& buffer) const {
+  if (halves == nullptr) return at(output, input);
+  float* const wide = buffer.reserve(count * panel_width);
+  kernels->widen(halves + offset(output, input), count * panel_width, fp16, wide);
+  return wide;
+}
+
+PackedWeight PackedWeight::some_outputs(Index first, Index count) const {
+  PackedWeight some = *this;
+  some.outputs = count;
+  if (halves != nullptr) some.halves += first * inputs;
+  if (data != nullptr) some.data += first * inputs;
+  return some;
+}
 
 void pack_weight(const Matrix& dense, const PackedWeight& packed) {
   parallel_ranges(packed.outputs, 8 * panel_width, [&](Index begin, Index end) {
@@ -189,6 +230,10 @@ void pack_weight(const Matrix& dense, const PackedWeight& packed) {
 
 void project(const Matrix& input, const PackedWeight& weight, const float* bias, const Matrix& out, Into into) {
   const BlockProduct whole = dense_product(input, bias, out, into);
+  if (weight.halves != nullptr) {
+    project_widening(whole, weight);
+    return;
+  }
   const auto project_part = [&](Range rows, Range columns) {
     for_each_slab(whole.depth, [&](Range slab) {
       const Panels panels{.first = weight.at(columns.begin, slab.begin),
@@ -211,11 +256,13 @@ void project(const Matrix& input, const PackedWeight& weight, const float* bias,
 void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix& d_input, Into into) {
   multiply_packing(*weight.kernels, dense_product(d_out, nullptr, d_input, into),
                    [&](Range outputs, Range inputs, float* panels, Index step) {
+                     thread_local Buffer buffer;
                      for (Index output = outputs.begin; output < outputs.end; output += panel_width) {
-                       weight.kernels->pack(
-                           {.data = weight.at(output, inputs.begin), .row_step = 1, .column_step = panel_width},
-                           std::min(panel_width, outputs.end - output), inputs.size(),
-                           panels + (output - outputs.begin) * panel_width, step);
+                       weight.kernels->pack({.data = weight.panel(output, inputs.begin, inputs.size(), buffer),
+                                             .row_step = 1,
+                                             .column_step = panel_width},
+                                            std::min(panel_width, outputs.end - output), inputs.size(),
+                                            panels + (output - outputs.begin) * panel_width, step);
                      }
                    });
 }
@@ -245,7 +292,9 @@ QuantizedWeight::QuantizedWeight(const PackedWeight& weight)
   values_.reserve(ceil_div(weight.inputs, slab_depth_) * ceil_div(outputs_, panel_width) * panel_floats_);
   parallel_ranges(outputs_, panel_width, [&](Index output, Index) {
     for_each_slab(weight.inputs, [&](Range slab) {
-      kernels_->quantize_panel(weight.at(output, slab.begin), slab.size(), panels(output, slab.begin));
+      thread_local Buffer buffer;
+      kernels_->quantize_panel(weight.panel(output, slab.begin, slab.size(), buffer), slab.size(),
+                               panels(output, slab.begin));
     });
   });
 }

@@ -35,11 +35,24 @@ struct PackedWeight {
   float* data = nullptr;
   Index outputs = 0;
   Index inputs = 0;
+  /// In place of `data`, for a frozen weight that was saved in 16 bits. Widening is exact, so products give the same
+  /// bits.
+  const std::uint16_t* halves = nullptr;
+  bool fp16 = false;  ///< The halves are fp16, and not bf16.
 
-  [[nodiscard]] float* at(Index output, Index input) const {
+  [[nodiscard]] Index offset(Index output, Index input) const {
     const Index lane = output % panel_width;
-    return data + (output - lane) * inputs + input * panel_width + lane;
+    return (output - lane) * inputs + input * panel_width + lane;
   }
+
+  /// Only for `data`.
+  [[nodiscard]] float* at(Index output, Index input) const { return data + offset(output, input); }
+
+  /// Some inputs of the panel that begins at `output`, in fp32: in place, or else widened into `buffer`.
+  [[nodiscard]] const float* panel(Index output, Index input, Index count, Buffer& buffer) const;
+
+  /// The outputs from `first` on, which must begin a panel.
+  [[nodiscard]] PackedWeight some_outputs(Index first, Index count) const;
 };
 
 void pack_weight(const Matrix& dense, const PackedWeight& packed);

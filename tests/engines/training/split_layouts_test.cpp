@@ -64,6 +64,18 @@ TEST_CASE("Split layouts: every family matches, in the reference form too") {
   check_matches_one_process({.model = model, .recompute_activations = is_llama}, layouts.back(), *loss_for());
 }
 
+TEST_CASE("Split layouts: the small dense families match") {
+  const auto [family, extra] = GENERATE(table<std::string, std::string>(
+      {{"smollm3", R"("no_rope_layer_interval": 2)"},
+       {"olmo2", R"("attention_bias": true)"},
+       {"olmo3", R"("sliding_window": 5)"},
+       {"phi3", R"("partial_rotary_factor": 0.5)"},
+       {"granite", R"("attention_multiplier": 0.2, "residual_multiplier": 0.4, "logits_scaling": 2)"},
+       {"ministral3", R"("rope_parameters": {"llama_4_scaling_beta": 0.3, "original_max_position_embeddings": 4})"}}));
+  CAPTURE(family);
+  check_matches_one_process({.model = splittable_model(family, extra)}, layouts.back(), *loss_for());
+}
+
 TEST_CASE("Split layouts: a hybrid's gradient is all-reduced only once it is complete") {
   check_matches_one_process({.model = splittable_model("qwen3_5_text")}, {"replicated", 2, 1}, *loss_for());
 }

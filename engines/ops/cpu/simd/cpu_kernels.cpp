@@ -14,6 +14,7 @@ constinit const CpuKernels kernels{
     .tile_columns = tile_panels * panel_width,
     .pack = pack,
     .multiply = multiply,
+    .widen = widen,
     .quantize_panel = quantize_panel,
     .multiply_quantized = multiply_quantized,
     .normalize = normalize,

@@ -56,6 +56,28 @@ inline void pack_rows(const float* source, Index step, Index depth, Index column
   }
 }
 
+inline void widen(const std::uint16_t* from, Index count, bool fp16, float* to) {
+  using Words = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
+  using Halves = std::uint16_t __attribute__((vector_size(sizeof(Vec) / 2)));
+  constexpr Index prefetched = 1024;
+  for (Index at = 0; at < count; at += vec_lanes) {
+    __builtin_prefetch(from + at + prefetched);
+    Halves halves;
+    __builtin_memcpy(&halves, from + at, sizeof halves);
+    const Words bits = __builtin_convertvector(halves, Words);
+    if (!fp16) {
+      store(to + at, __builtin_bit_cast(Vec, bits << 16));
+      continue;
+    }
+    // A subnormal fp16 is a whole number of 2^-24, and any other gets fp32's exponent.
+    const Words size = bits & 0x7fffU;
+    const Vec small = __builtin_convertvector(__builtin_bit_cast(Integers, size), Vec) * 0x1p-24F;
+    const Words large = (size << 13) + (size >= 0x7c00U ? Words{} + (224U << 23) : Words{} + (112U << 23));
+    store(to + at,
+          __builtin_bit_cast(Vec, (size < 0x400U ? __builtin_bit_cast(Words, small) : large) | (bits ^ size) << 16));
+  }
+}
+
 inline void pack(Strided<const float> source, Index depth, Index columns, float* panels, Index panel_step) {
   if (source.column_step == 1) return pack_rows(source.data, source.row_step, depth, columns, panels, panel_step);
   for (Index column = 0; column < columns; column += panel_width) {
