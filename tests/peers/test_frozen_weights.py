@@ -21,9 +21,10 @@ def test_a_run_does_not_depend_on_the_saved_type(checkpoints, name, dtype, quant
     for model in (narrow, copy.deepcopy(narrow).float()):
         folder = tmp_path / str(model.dtype)
         source = tiny_models.save(model, folder / "source")
-        settings = ["model.lora.rank=3", "policy.lr=0.01", "run.steps=2", "run.deterministic=true"]
-        settings += ["algorithm.kl.coef=0.1", f"generator.quantization={quantization}", "model.export_dtype=fp32"]
-        run = train_one_step(folder, source, PROMPTS, *settings)
+        settings = ["model.lora.rank=3", "policy.lr=0.01", "run.steps=2", "algorithm.kl.coef=0.1"]
+        settings += [f"generator.quantization={quantization}", "model.export_dtype=fp32"]
+        # With one group a step, the order in which groups finish cannot change a sum.
+        run = train_one_step(folder, source, PROMPTS[:1], *settings)
         samples = generate(source, PROMPTS, temperature=1, max_new_tokens=12)
         results.append((samples, load_file(run / "model/model.safetensors")))
     (samples, weights), (wide_samples, wide_weights) = results
