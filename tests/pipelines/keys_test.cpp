@@ -36,7 +36,8 @@ void add_trainer_effects(std::vector<Effect>& effects, const std::string& role, 
                                  EFFECT(role + ".weight_decay=0.5", (c.rl.*trainer).optimizer.weight_decay == 0.5),
                                  EFFECT(role + ".grad_clip=0", (c.rl.*trainer).optimizer.grad_clip == 0),
                                  EFFECT(role + ".micro_batch_tokens=3", (c.*engine).micro_batch_tokens.value == 3),
-                                 EFFECT(role + ".recompute_activations=yes", (c.*engine).recompute_activations)});
+                                 EFFECT(role + ".recompute_activations=yes", (c.*engine).recompute_activations),
+                                 EFFECT(role + ".balance_coef=0.5", (c.*engine).balance_coef == 0.5)});
 }
 
 std::vector<Effect> effects() {
@@ -135,6 +136,7 @@ std::vector<Effect> effects() {
       EFFECT("critic.value_clip=0", c.rl.algorithm.loss.value_clip == 0),
       EFFECT("eval.max_rows=3", c.rl.eval.max_rows == 3),
       EFFECT("eval.max_new_tokens=3", c.rl.eval.max_new_tokens == 3),
+      EFFECT("algorithm.routing_replay=false", c.rl.algorithm.routing_replay == false),
       EFFECT("checkpoint.best=eval/accuracy", c.best_metric == "eval/accuracy"),
       EFFECT("eval.every=3", c.rl.eval.every == 3),
       EFFECT("eval.samples=3", c.rl.eval.samples == 3),

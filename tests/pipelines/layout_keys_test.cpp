@@ -116,16 +116,17 @@ TEST_CASE_METHOD(LargeModel, "a process that both receives weights and joins col
 }
 
 TEST_CASE_METHOD(LargeModel, "the estimate knows sharding, tensor parallelism, bf16, recomputation and offloading") {
-  const MemoryEstimate whole = first_gpu({"run.dtype=fp32"});
+  const std::string same_tokens = "policy.micro_batch_tokens=2048";
+  const MemoryEstimate whole = first_gpu({"run.dtype=fp32", same_tokens});
   CHECK(whole.least() == 16 * plan({}).policy.summary.parameters);
   CHECK(first_gpu({"run.dtype=fp32", "policy={workers: 4, tensor_parallel: 4}"}).least() == whole.least() / 4);
 
-  const MemoryEstimate sharded = first_gpu({"policy={engine: sharded, workers: 4}"});
+  const MemoryEstimate sharded = first_gpu({"policy={engine: sharded, workers: 4}", same_tokens});
   CHECK(sharded.moments == whole.moments / 4);
   CHECK(sharded.least() > whole.least() / 4);
   CHECK(sharded.least() < whole.least() * 3 / 10);
   CHECK(sharded.activations < whole.activations * 6 / 10);
-  CHECK(first_gpu({"policy.recompute_activations=true"}).activations < sharded.activations / 3);
+  CHECK(first_gpu({"policy.recompute_activations=true", same_tokens}).activations < sharded.activations / 3);
 
   const RunEstimate offloaded = estimate_run(plan({"policy.offload=optimizer"}));
   CHECK(offloaded.gpus.at({"", 0}).memory.moments == 0);
