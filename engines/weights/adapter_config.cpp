@@ -10,6 +10,7 @@
 #include "engines/hub/adapter_source.h"
 #include "engines/model/config_reader.h"
 #include "engines/weights/adapter_file.h"
+#include "engines/weights/model_files.h"
 
 namespace troupe {
 namespace {
@@ -101,6 +102,15 @@ std::shared_ptr<const AdapterLayout> plan_adapter(const ModelSource& source, con
   return std::make_shared<AdapterLayout>(model, select_targets(model, lora), lora.rank, alpha);
 }
 
+ModuleNames saved_adapter_names(const ModelSource& source, const ModelLayout& model, std::string_view prefix) {
+  const ModuleNames& names = model.architecture.names;
+  // A family with a nested head already has the whole model's module names.
+  if (model.head_kind == Head::value || !names.nested_head.empty() || !has_text_config(source) ||
+      names.nested_base.empty())
+    return {};
+  return {.base = std::string(prefix) + names.base, .nested_base = std::string(prefix) + names.nested_base};
+}
+
 std::map<std::string, std::string> adapter_texts(const ModelSource& source, const ModelLayout& model,
                                                  const AdapterLayout& adapter, std::uint64_t seed) {
   nlohmann::ordered_json config;
@@ -116,9 +126,12 @@ std::map<std::string, std::string> adapter_texts(const ModelSource& source, cons
   if (whole) config["lora_alpha"] = static_cast<Index>(adapter.alpha);
   config["lora_dropout"] = 0.0;
   config["target_modules"] = nlohmann::ordered_json::array();
+  const StoredForm form = StoredForm::nested(saved_adapter_names(source, model, ""));
   for (const std::string& target : targets_for(model, adapter.projections)) {
-    config[is_expert_stack(target) ? "target_parameters" : "target_modules"].push_back(target);
+    config[is_expert_stack(target) ? "target_parameters" : "target_modules"].push_back(form.stored_name(target));
   }
+  // Its layers have the same names as the text model's.
+  if (!model.architecture.names.nested_head.empty()) config["exclude_modules"] = ".*vision_tower.*";
   if (adapter.value_head) config["modules_to_save"] = {value_head_name};
   config["fan_in_fan_out"] = model.architecture.stored_transposed;
   config["bias"] = "none";

@@ -51,4 +51,9 @@ std::shared_ptr<const AdapterLayout> plan_adapter(const ModelSource& source, con
 std::map<std::string, std::string> adapter_texts(const ModelSource& source, const ModelLayout& model,
                                                  const AdapterLayout& adapter, std::uint64_t seed);
 
+/// How a saved adapter's tensors are named: for the class in the base's config, which is the one that servers build.
+/// Each name starts with `prefix`.
+ModuleNames saved_adapter_names(const ModelSource& source, const ModelLayout& model,
+                                std::string_view prefix = adapter_prefix);
+
 }  // namespace troupe

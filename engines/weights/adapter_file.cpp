@@ -21,9 +21,11 @@ AdapterFile::AdapterFile(const ModelSource& source, const ModelLayout& model) {
   check_target_parameters(source);
   const ModuleNames& module_names = model.architecture.names;
   const std::string nested = std::string(adapter_prefix) + module_names.nested_base;
+  StoredForm form;
   for (StoredTensor& tensor : list_safetensors(file)) {
     // An adapter that was made on the whole of a model that also sees has longer names.
     if (!module_names.nested_base.empty() && tensor.name.starts_with(nested)) {
+      form = StoredForm::nested(module_names);
       tensor.name.replace(adapter_prefix.size(), module_names.nested_base.size(), module_names.base);
     }
     if (model.head_kind == Head::value && tensor.name.starts_with(head)) continue;
@@ -56,7 +58,7 @@ AdapterFile::AdapterFile(const ModelSource& source, const ModelLayout& model) {
                                 "; check the base, or merge the adapter in peft and use the merged model");
   }
   if (layout_->projections.empty()) throw InputError(file.string() + ": adapts no layer; save the adapter again");
-  check_adapter_targets(source, model, layout_->projections);
+  check_adapter_targets(source, model, layout_->projections, form);
 }
 
 const StoredTensor* AdapterFile::find(const std::string& name) const {

@@ -30,7 +30,8 @@ void export_adapter(const ModelSource& source, const NamedTensors& adapter, cons
   const AdapterCopy copy(model, adapter, lora_alpha(source, lora));
   write_folder(folder, [&](const std::filesystem::path& draft) {
     write_texts(draft, adapter_texts(source, model, *copy.layout, seed));
-    write_weights(draft / adapter_weights_file, *copy.layout, reader_of(*copy.tensors), StorageType::fp32);
+    write_weights(draft / adapter_weights_file, *copy.layout, reader_of(*copy.tensors), StorageType::fp32,
+                  StoredForm::nested(saved_adapter_names(source, model)));
   });
 }
 

@@ -109,7 +109,8 @@ void check_target_parameters(const ModelSource& source) {
   const PeftTargets checked(config);
 }
 
-void check_adapter_targets(const ModelSource& source, const ModelLayout& model, const Projections& stored) {
+void check_adapter_targets(const ModelSource& source, const ModelLayout& model, const Projections& stored,
+                           const StoredForm& form) {
   const ConfigReader config(source.name + "/" + adapter_config_file, source.files.at(adapter_config_file));
   const PeftTargets targets(config);
   const nlohmann::json* const start = config.find("init_lora_weights");
@@ -117,7 +118,7 @@ void check_adapter_targets(const ModelSource& source, const ModelLayout& model, 
   Projections adaptable = select_projections(model, {});
   if (model.head_kind == Head::policy) adaptable.insert(policy_head_name);
   for (const std::string& module : adaptable) {
-    const std::optional<std::string> key = targets.left_out_by(module);
+    const std::optional<std::string> key = targets.left_out_by(form.stored_name(module));
     if (key && stored.contains(module)) {
       config.refuse(*key, "leaves out " + module + ", so peft would ignore its matrices in " + adapter_weights_file +
                               "; include it, or save the adapter again in peft");

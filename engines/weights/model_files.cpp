@@ -155,14 +155,18 @@ SlotReader merged_reader(SlotReader base, std::shared_ptr<const AdapterLayout> l
   };
 }
 
+bool has_text_config(const ModelSource& source) {
+  return nlohmann::json::parse(source.files.at("config.json")).contains("text_config");
+}
+
 StoredForm stored_form_of(const ModelSource& source, const ModelLayout& layout) {
   const Architecture& model = layout.architecture;
   if (model.names.nested_base.empty() && model.routing.layers == 0) return {};
   std::vector<StoredTensor> stored;
   for (const std::filesystem::path& file : base_weights(source)) {
     if (!std::filesystem::exists(file)) {
-      spdlog::warn("{} is gone, so only the text model is saved, and under the names of transformers 5", file.string());
-      return {};
+      spdlog::warn("{} is gone, so only the text model is saved, with any experts stacked", file.string());
+      return has_text_config(source) ? StoredForm::nested(model.names) : StoredForm();
     }
     std::ranges::move(list_safetensors(file), std::back_inserter(stored));
   }

@@ -28,8 +28,10 @@ SlotReader adapter_reader(const ModelSource& source, const ModelLayout& model, c
 
 SlotReader merged_reader(SlotReader base, std::shared_ptr<const AdapterLayout> layout, SlotReader adapter);
 
-/// The form of the source's files. If they have been removed since they were loaded, it warns and gives the layout's
-/// own.
+/// Whether the text model is a part of a larger one, such as one that also sees.
+bool has_text_config(const ModelSource& source);
+
+/// The form of the source's files. If they have been removed since they were loaded, it warns and carries nothing.
 StoredForm stored_form_of(const ModelSource& source, const ModelLayout& layout);
 
 /// config.json with the type of its weights set.

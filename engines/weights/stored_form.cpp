@@ -28,9 +28,17 @@ StoredForm::StoredForm(const std::vector<StoredTensor>& stored, const TensorLayo
   }
 }
 
+StoredForm StoredForm::nested(const ModuleNames& names) {
+  return {{{.name = names.nested_base}}, {}, names};
+}
+
+std::string StoredForm::stored_name(const std::string& name) const {
+  if (name == StoredForm().head) return head;
+  return name.starts_with(own_base) ? base + name.substr(own_base.size()) : name;
+}
+
 std::vector<StoredTensor> StoredForm::parts(const TensorSlot& slot, const std::string& dtype) const {
-  std::string name = slot.name.starts_with(own_base) ? base + slot.name.substr(own_base.size()) : slot.name;
-  if (name == StoredForm().head) name = head;
+  const std::string name = stored_name(slot.name);
   if (!by_expert || slot.expert_names.empty()) return {{.name = name, .dtype = dtype, .shape = slot.stored_shape()}};
   const std::vector<Index> shape{slot.shape[0] / slot.experts / std::ssize(slot.expert_names), slot.shape[1]};
   std::vector<StoredTensor> all;

@@ -19,6 +19,11 @@ struct StoredForm {
   StoredForm() = default;
   StoredForm(const std::vector<StoredTensor>& stored, const TensorLayout& layout, const ModuleNames& names);
 
+  /// That of a whole checkpoint, without the tensors that it carries.
+  static StoredForm nested(const ModuleNames& names);
+
+  [[nodiscard]] std::string stored_name(const std::string& name) const;
+
   /// The names and shapes of the tensors that hold a slot. Their values lie end to end in it.
   [[nodiscard]] std::vector<StoredTensor> parts(const TensorSlot& slot, const std::string& dtype = {}) const;
 

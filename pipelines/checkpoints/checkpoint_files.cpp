@@ -55,13 +55,21 @@ struct SavedForm {
 };
 
 /// An adapter's targets come from its `tensor_names`, since the folder that the run started from may be gone.
-SavedForm saved_form(const CheckpointModels& models, Head head, const std::vector<std::string>& tensor_names) {
+SavedForm saved_form(const CheckpointModels& models, Head head, std::vector<std::string> tensor_names) {
   const ModelSource& source = head == Head::value ? models.critic.value() : models.policy;
   const ModelLayout model(read_architecture(source), head);
   if (models.lora.rank > 0) {
+    const ModuleNames names = saved_adapter_names(source, model);
+    for (std::string& name : tensor_names) {
+      if (!names.nested_base.empty() && name.starts_with(names.nested_base))
+        name.replace(0, names.nested_base.size(), names.base);
+    }
     const AdapterLayout adapter(model, projections_in(model, tensor_names), models.lora.rank,
                                 lora_alpha(source, models.lora));
-    return {.layout = {adapter.modules}, .texts = adapter_texts(source, model, adapter, models.seed)};
+    return {.layout = {adapter.modules},
+            .texts = adapter_texts(source, model, adapter, models.seed),
+            .names = names,
+            .stored = StoredForm::nested(names)};
   }
   SavedForm form{.layout = {model.modules},
                  .texts = files_to_save(source),
@@ -128,7 +136,7 @@ TrainerState read_trainer(const WholeCheckpoint& whole, const CheckpointModels& 
       adapter_names.push_back(tensor.name);
     }
   }
-  const SavedForm form = saved_form(models, head, adapter_names);
+  const SavedForm form = saved_form(models, head, std::move(adapter_names));
   TrainerState state{.updates = updates};
   for (const auto& [name, member] : tensor_files(models.lora)) {
     const std::string file = prefix_of(head) + name;

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from peft import AutoPeftModelForCausalLM
+from peft import AutoPeftModelForCausalLM, PeftModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageTextToText, Qwen3_5Config, Qwen3_5MoeConfig
 from transformers.models.qwen3_moe.modeling_qwen3_moe import load_balancing_loss_func
@@ -62,6 +62,9 @@ def test_the_text_model_trains_and_the_rest_is_carried(checkpoints, name, rank, 
     assert torch.allclose(logits_of(whole), trained, atol=1e-5)
     assert (trained - logits_of(checkpoints(name).model)).abs().max() > 0.1
     if rank:
+        for adapter in [folder / "adapter", max(folder.glob("checkpoints/step-*"))]:
+            adapted = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(source), adapter)
+            assert torch.allclose(logits_of(adapted), trained, atol=1e-4)
         assert torch.allclose(
             logits_of(AutoPeftModelForCausalLM.from_pretrained(folder / "adapter")), trained, atol=1e-4
         )
@@ -70,7 +73,9 @@ def test_the_text_model_trains_and_the_rest_is_carried(checkpoints, name, rank, 
 def test_an_adapter_of_the_whole_model_loads(checkpoints, tmp_path):
     source = published(checkpoints, "qwen3.5", tmp_path / "source")
     whole = AutoModelForImageTextToText.from_pretrained(source)
-    adapted = random_adapter(whole, tmp_path / "adapter", target_modules=["q_proj", "in_proj_z", "out_proj"])
+    adapted = random_adapter(
+        whole, tmp_path / "adapter", target_modules=r".*language_model.*(q_proj|in_proj_z|out_proj)"
+    )
     assert_samples_match(checkpoints("qwen3.5"), tmp_path / "adapter", adapted)
 
 

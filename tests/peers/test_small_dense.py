@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForImageTextToText, Mistral3Config
 
@@ -84,6 +85,7 @@ def test_ministral3_with_its_vision_tower(checkpoints, tied, tmp_path):
     whole.model.language_model.load_state_dict(text.model.model.state_dict())
     source = tiny_models.save(whole, tmp_path / "source")
     assert json.loads((source / "config.json").read_text())["model_type"] == "mistral3"
+    edit_config(source, remove=["tie_word_embeddings"] if tied else [])
     assert_samples_match(text, source, whole)
     adapted = random_adapter(
         AutoModelForImageTextToText.from_pretrained(source),
@@ -91,6 +93,17 @@ def test_ministral3_with_its_vision_tower(checkpoints, tied, tmp_path):
         target_modules=r".*language_model.*_proj",
     )
     assert_samples_match(text, tmp_path / "adapter", adapted)
+
+    (tmp_path / "lora").mkdir()
+    ours = train_one_step(tmp_path / "lora", source, PROMPTS, "model.lora.rank=3", "policy.lr=0.01") / "adapter"
+    adapted = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(source), ours)
+    assert not any("lora" in name for name, _ in adapted.model.model.vision_tower.named_parameters())
+    assert (logits_of(adapted) - logits_of(whole)).abs().max() > 0.1
+    assert_samples_match(text, ours, adapted)
+    if not tied:
+        text_only = shutil.copytree(source, tmp_path / "said-by-the-text-config")
+        edit_config(text_only, remove=["tie_word_embeddings"])
+        assert sample(text_only) == sample(source)
 
     export = train_one_step(tmp_path, source, PROMPTS, "policy.lr=0.01") / "model"
     before, after = load_file(source / "model.safetensors"), load_file(export / "model.safetensors")

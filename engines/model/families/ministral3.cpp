@@ -21,7 +21,7 @@ Architecture mistral3(const ConfigReader& config) {
   if (text.text("model_type", "mistral") != "ministral3") text.refuse("model_type", "must be ministral3");
   refuse_other_mathematics(text);
   Architecture model = ministral3(text);
-  model.tied_head = config.flag("tie_word_embeddings", true);
+  model.tied_head = config.flag("tie_word_embeddings", text.flag("tie_word_embeddings", true));
   model.names.base = "model.language_model.";
   model.names.nested_base = "language_model.model.";
   model.names.nested_head = "language_model.lm_head";

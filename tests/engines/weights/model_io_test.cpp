@@ -189,9 +189,9 @@ TEST_CASE("An adapter's matrices must be those that peft would apply") {
   const ModelLayout layout(read_architecture(source), Head::policy);
   const Projections stored{"model.layers.1.self_attn.q_proj", "model.layers.1.self_attn.v_proj"};
   if (refused_key.empty()) {
-    CHECK_NOTHROW(check_adapter_targets(source, layout, stored));
+    CHECK_NOTHROW(check_adapter_targets(source, layout, stored, {}));
   } else {
-    CHECK_THROWS_WITH(check_adapter_targets(source, layout, stored), ContainsSubstring(refused_key));
+    CHECK_THROWS_WITH(check_adapter_targets(source, layout, stored, {}), ContainsSubstring(refused_key));
   }
 }
 
@@ -237,6 +237,17 @@ TEST_CASE("A config that we cannot honour is refused by its key") {
   }));
   CHECK_THROWS_WITH(inspect_model(small_model(family, extra)),
                     ContainsSubstring(expected) && ContainsSubstring("config.json"));
+}
+
+TEST_CASE("An export keeps the names of a whole checkpoint whose files are gone") {
+  ModelSource source = small_model("qwen3_5_text");
+  source.files["config.json"] = R"({"model_type": "qwen3_5", "text_config": )" + source.files["config.json"] + "}";
+  const Exported first(source);
+  const ModelSource opened = open_model(first.path);
+  std::filesystem::remove(first.file);
+  export_policy(opened, *first.weights, StorageType::fp32, first.folder / "second");
+  const std::vector<StoredTensor> saved = list_safetensors(first.folder / "second/model.safetensors");
+  CHECK(std::ranges::count(saved, "model.language_model.norm.weight", &StoredTensor::name) == 1);
 }
 
 }  // namespace
