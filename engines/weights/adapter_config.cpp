@@ -127,7 +127,10 @@ std::map<std::string, std::string> adapter_texts(const ModelSource& source, cons
   config["lora_dropout"] = 0.0;
   config["target_modules"] = nlohmann::ordered_json::array();
   const StoredForm form = StoredForm::nested(saved_adapter_names(source, model, ""));
-  for (const std::string& target : targets_for(model, adapter.projections)) {
+  std::vector<std::string> targets = targets_for(model, adapter.projections);
+  // Given the text model's class, peft then finds no target and says so. With short names it would ignore the matrices.
+  if (!form.base.empty()) targets.assign(adapter.projections.begin(), adapter.projections.end());
+  for (const std::string& target : targets) {
     config[is_expert_stack(target) ? "target_parameters" : "target_modules"].push_back(form.stored_name(target));
   }
   // Its layers have the same names as the text model's.

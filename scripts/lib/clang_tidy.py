@@ -51,6 +51,7 @@ def fingerprint(source: Path, commands: list[str]) -> str:
     """Hashes all that the verdict depends on. The environment files stand for the tool and the libraries' headers."""
     settings = [ROOT / "environment.yml", ROOT / "scripts/environments/lint.yml"]
     settings += [ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy"]
+    settings += [source.parents[1] / ".clang-tidy"] if source.is_relative_to(ROOT / "tests/cuda") else []
     digest = hashlib.sha256(" ".join(CLANG_TIDY + commands).replace(str(ROOT), "").encode())
     for file in [*settings, *sorted(with_includes(source))]:
         if file.exists():

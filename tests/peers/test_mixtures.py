@@ -41,7 +41,7 @@ def published(checkpoints, name, folder):
     return folder
 
 
-@pytest.mark.parametrize(("name", "rank"), [("qwen3.5", 3), ("qwen3.5-moe", 0)])
+@pytest.mark.parametrize(("name", "rank"), [("qwen3.5", 3), ("qwen3.5-moe", 0), ("qwen3.5-moe", 3)])
 def test_the_text_model_trains_and_the_rest_is_carried(checkpoints, name, rank, tmp_path):
     source = published(checkpoints, name, tmp_path / "source")
     assert_samples_match(checkpoints(name), source, checkpoints(name).model)
@@ -65,9 +65,9 @@ def test_the_text_model_trains_and_the_rest_is_carried(checkpoints, name, rank, 
         for adapter in [folder / "adapter", max(folder.glob("checkpoints/step-*"))]:
             adapted = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(source), adapter)
             assert torch.allclose(logits_of(adapted), trained, atol=1e-4)
-        assert torch.allclose(
-            logits_of(AutoPeftModelForCausalLM.from_pretrained(folder / "adapter")), trained, atol=1e-4
-        )
+        with pytest.raises(ValueError, match="not found in the base model"):
+            AutoPeftModelForCausalLM.from_pretrained(folder / "adapter")
+        assert_samples_match(checkpoints(name), folder / "adapter", adapted)
 
 
 def test_an_adapter_of_the_whole_model_loads(checkpoints, tmp_path):

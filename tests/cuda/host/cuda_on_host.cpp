@@ -7,6 +7,7 @@
 #include <deque>
 #include <memory>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 namespace troupe::cuda::emulation {
@@ -103,7 +104,7 @@ void run_grid(Index blocks, int threads, std::size_t shared_bytes, const std::fu
   place.block_size.x = threads;
   place.shared = shared.data();
   body = &kernel;
-  for (place.block.x = 0; place.block.x < blocks; ++place.block.x) {
+  for (place.block.x = 0; std::cmp_less(place.block.x, blocks); ++place.block.x) {
     std::ranges::fill(shared, 0xff);
     run_block(threads);
   }

@@ -1,6 +1,8 @@
 #include <ATen/ops/zeros.h>
 #include <catch2/generators/catch_generators.hpp>
 
+#include <ranges>
+
 #include "engines/ops/adamw.h"
 #include "tests/cuda/host/host_backend.h"
 #include "tests/engines/devices/engine_cases.h"
@@ -96,10 +98,10 @@ TEST_CASE("A fused decode step makes 11 launches a layer, uploads nothing during
   const std::string family = GENERATE("llama", "qwen2", "qwen3");
   const std::vector<std::string> events = decode_events(family, 4, /*graphs=*/false);
   CAPTURE(family, events);
-  CHECK(events.size() - decode_events(family, 2, /*graphs=*/false).size() == 2 * 11);
+  CHECK(events.size() - decode_events(family, 2, /*graphs=*/false).size() == std::size_t{2} * 11);
   const auto first = std::ranges::find(events, "aten::embedding");
-  const auto last = std::find(events.rbegin(), events.rend(), "aten::linear").base();
-  REQUIRE(last - first > 4 * 11);
+  const auto last = std::ranges::find(events | std::views::reverse, "aten::linear").base();
+  REQUIRE(last - first > std::ptrdiff_t{4} * 11);
   CHECK(std::count(first, last, "upload") + std::count(first, last, "wait") == 0);
 }
 

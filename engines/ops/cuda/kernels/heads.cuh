@@ -22,12 +22,12 @@ struct Head {
 
   __device__ Head(const Heads& input, Index row, int head)
       : offset((row * (input.heads + 2 * input.kv_heads) + head) * input.head_dim),
+        weight(static_cast<const T*>(head < input.heads ? input.query_gain.weight : input.key_gain.weight)),
         cos_sin(input.cos_sin + row * input.rotated_dims),
         size(input.head_dim),
         interleaved(input.interleaved) {
     const bool is_value = head >= input.heads + input.kv_heads;
     values = static_cast<const T*>(input.qkv) + offset;
-    weight = static_cast<const T*>(head < input.heads ? input.query_gain.weight : input.key_gain.weight);
     if (is_value) weight = nullptr;
     gain_offset = input.query_gain.offset;
     eps = input.query_gain.eps;

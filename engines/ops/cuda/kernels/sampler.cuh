@@ -106,7 +106,8 @@ struct Distribution {
 
   __device__ bool keeps(int id) const {
     const float logit = widen(logits[id]);
-    return !(logit < last_logit || (logit == last_logit && id > last_id));
+    const bool dropped = logit < last_logit || (logit == last_logit && id > last_id);
+    return !dropped;
   }
   __device__ float exponent(int id) const { return (widen(logits[id]) - max) * scale; }
   __device__ float operator()(int id) const { return keeps(id) ? expf(exponent(id)) : 0; }
