@@ -11,7 +11,11 @@ Task<> RlPipeline::loop() {
   co_await start();
   rollout_metrics_.start(roles());
   publish_and_issue(weights());
-  while (co_await next_step()) co_await train_step(weights().version + 1);
+  bool goes_on = co_await next_step();  // GCC 12 miscompiles a `co_await` in this loop's condition.
+  while (goes_on) {
+    co_await train_step(weights().version + 1);
+    goes_on = co_await next_step();
+  }
   co_return {};
 }
 

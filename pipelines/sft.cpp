@@ -13,7 +13,11 @@ namespace troupe {
 
 Task<> SftPipeline::loop() {
   co_await start();
-  while (co_await next_step()) co_await train_step(weights().version + 1);
+  bool goes_on = co_await next_step();  // GCC 12 miscompiles a `co_await` in this loop's condition.
+  while (goes_on) {
+    co_await train_step(weights().version + 1);
+    goes_on = co_await next_step();
+  }
   co_return {};
 }
 
