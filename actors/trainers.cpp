@@ -63,11 +63,15 @@ class EngineTrainer final : public EngineActor<PolicyActor> {
   AccumulateResult accumulate(const AccumulateRequest& work) {
     TrainingEngine& engine = model(work.model);
     if (work.last) engine.expect_last_batch();
-    const std::shared_ptr<const Loss> loss = losses().make(work.loss.name, work.loss);
-    if (!work.with_outputs) return {engine.accumulate(work.batch, *loss)};
+    // A loss may own a process, so it is kept for as long as its settings last.
+    if (!loss_ || work.loss != loss_settings_) {
+      loss_ = losses().make(work.loss.name, work.loss);
+      loss_settings_ = work.loss;
+    }
+    if (!work.with_outputs) return {engine.accumulate(work.batch, *loss_)};
     AccumulateResult result;
     result.outputs = record_outputs(
-        *loss, work.batch, [&](const Loss& recording) { result.totals = engine.accumulate(work.batch, recording); });
+        *loss_, work.batch, [&](const Loss& recording) { result.totals = engine.accumulate(work.batch, recording); });
     return result;
   }
 
@@ -86,6 +90,8 @@ class EngineTrainer final : public EngineActor<PolicyActor> {
   // Used only on the worker thread.
   std::map<ModelId, std::shared_ptr<TrainingEngine>> models_;
   std::shared_ptr<TrainingEngine> reference_;
+  std::shared_ptr<const Loss> loss_;
+  LossSettings loss_settings_;
 };
 
 }  // namespace

@@ -14,7 +14,8 @@ function(troupe_nvcc name)
   # The newest also goes in as PTX, which the driver compiles for a later card.
   list(GET TROUPE_CUDA_ARCHITECTURES -1 newest)
   add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d COMMENT "Compiling ${name}.cu" VERBATIM
-    COMMAND ${TROUPE_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O3 -Xcompiler -fPIC --threads 0 ${cards}
+    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER}
+            ${TROUPE_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O3 -Xcompiler -fPIC --threads 0 ${cards}
             -gencode=arch=compute_${newest},code=compute_${newest} -I${PROJECT_SOURCE_DIR} ${ARGN}
             -MD -MF ${object}.d -c ${source} -o ${object})
   target_sources(troupe_ops PRIVATE ${object})

@@ -79,4 +79,9 @@ write_basic_package_version_file(TroupeConfigVersion.cmake COMPATIBILITY AnyNewe
 install(FILES ${PROJECT_BINARY_DIR}/TroupeConfig.cmake ${PROJECT_BINARY_DIR}/TroupeConfigVersion.cmake
   cmake/dependencies.cmake cmake/libtorch.cmake DESTINATION ${package_folder})
 
-include(cmake/archive.cmake)
+include(cmake/bundle.cmake)
+if(SKBUILD)
+  include(cmake/wheel/install.cmake)
+else()
+  include(cmake/archive.cmake)
+endif()

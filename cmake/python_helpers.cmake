@@ -1,6 +1,7 @@
-# Puts the files of python/ into the program, so that a user's script can import them wherever the program runs.
+# Puts the modules of python/ and the W&B follower into the program, so that a user's script can import them wherever the program runs.
 function(troupe_embed_python target)
   file(GLOB helpers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/*.py)
+  list(APPEND helpers ${PROJECT_SOURCE_DIR}/scripts/follow_wandb.py)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${helpers})
   foreach(helper IN LISTS helpers)
     cmake_path(GET helper FILENAME name)

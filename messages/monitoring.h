@@ -63,10 +63,11 @@ struct History {
   static constexpr const char* token_rate = "tokens/s";
 
   std::int64_t last_step = 0;
-  std::map<std::string, Series> series;
+  std::map<std::string, Series> series;         ///< The usual metrics, and the one that was asked for.
+  std::vector<std::string> names;               ///< Of all the metrics.
   std::map<std::string, std::string> settings;  ///< The few keys of the config that advice depends on.
 
-  TROUPE_FIELDS(last_step, series, settings)
+  TROUPE_FIELDS(last_step, series, names, settings)
 };
 
 struct SampleFilter {
@@ -74,9 +75,13 @@ struct SampleFilter {
   std::int64_t last_step = std::numeric_limits<std::int64_t>::max();
   double least_reward = -std::numeric_limits<double>::infinity();
   double most_reward = std::numeric_limits<double>::infinity();
+  std::string verdict;  ///< Empty matches any, as does an empty source.
+  std::string source;
+  std::vector<std::string> texts;  ///< Each must be in the prompt or the response, in either case.
+  bool evaluation = false;         ///< Reads evaluations' responses in place of the trained ones.
 
   bool operator==(const SampleFilter&) const = default;
-  TROUPE_FIELDS(first_step, last_step, least_reward, most_reward)
+  TROUPE_FIELDS(first_step, last_step, least_reward, most_reward, verdict, source, texts, evaluation)
 };
 
 /// As an offset in a file: wherever it ends now.
@@ -101,8 +106,9 @@ struct SampleRow {
   std::string answer;
   std::string finish;
   std::string opening;  ///< The start of the response.
+  std::string source;
 
-  TROUPE_FIELDS(offset, step, row, sample, reward, verdict, answer, finish, opening)
+  TROUPE_FIELDS(offset, step, row, sample, reward, verdict, answer, finish, opening, source)
 };
 
 /// The matches between two offsets, in the file's order. A search that is cut short may have found none.
@@ -164,8 +170,9 @@ struct Question {
   Command command;
   SampleQuery samples;  ///< For `group`, `from` is the response's offset.
   LogQuery logs;
+  std::string metric;  ///< For `history`.
 
-  TROUPE_FIELDS(topic, command, samples, logs)
+  TROUPE_FIELDS(topic, command, samples, logs, metric)
 };
 
 }  // namespace troupe

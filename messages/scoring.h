@@ -22,8 +22,11 @@ struct ScoreRequest {
   std::vector<Finish> finishes;                  ///< For each response.
   std::int64_t step = 0;  ///< The step that will train on the group or, in an evaluation, that made the weights.
   bool evaluation = false;
+  std::string original;                     ///< As in Prompt.
+  std::vector<std::string> special_tokens;  ///< The texts of those among the responses' tokens.
 
-  TROUPE_FIELDS(prompt, label, responses, messages, columns, prompt_ids, response_ids, finishes, step, evaluation)
+  TROUPE_FIELDS(prompt, label, responses, messages, columns, prompt_ids, response_ids, finishes, step, evaluation,
+                original, special_tokens)
 };
 
 /// `scored` belongs to rewards that have no right answer, and `abstained` to those that chose to give none.

@@ -82,9 +82,13 @@ struct LossSettings {
   double kl_coef = 0.0;  ///< The coefficient of the loss's KL to the reference.
   KlEstimator kl_estimator = KlEstimator::k3;
   Options options;
+  std::vector<std::string> command;  ///< For the loss `command`: a program and its arguments.
+  /// Its scripts as they were at the launch, by absolute path. They travel with it, so a trainer's host needs no files.
+  std::map<std::string, std::string> scripts;
 
+  bool operator==(const LossSettings&) const = default;
   TROUPE_FIELDS(name, clip_low, clip_high, dual_clip, correction, correction_cap, value_clip, correction_floor,
-                entropy_coef, kl_coef, kl_estimator, options)
+                entropy_coef, kl_coef, kl_estimator, options, command, scripts)
 };
 
 /// Sums that add up across micro-batches and ranks. Their names are in `total`.
@@ -103,6 +107,8 @@ inline constexpr const char* capped = "capped";
 /// The proximal policy's probability ratio to the sampler's, before truncation.
 inline constexpr const char* ratio = "ratio";
 inline constexpr const char* ratio_squared = "ratio_squared";
+/// The start of the name of each total that a loss in Python reports.
+inline constexpr const char* own_prefix = "loss/";
 // For a mixture of experts, and each a mean over its layers.
 /// The balancing loss before its coefficient, and what it would be if the load were even. Both are weighted.
 inline constexpr const char* balance = "balance";

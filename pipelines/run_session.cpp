@@ -96,6 +96,7 @@ std::unique_ptr<Deployment> RunSession::deploy() {
   launch_->recorder.emplace(*folder_, config.kind == RunKind::sft ? LogSamples::none : config.log_samples,
                             *launch_->monitor, config.tensorboard);
   checkpoints_.keep_in_step(*launch_->recorder);
+  if (config.wandb) launch_->wandb.emplace(folder_->location(), folder_->location() / "logs" / "wandb.log");
   launch_->live.update([&](RunStatus& status) { status.steps = config.rl.steps; });
   return make_deployment(plan_,
                          {.network = network_, .keys_file = with_real_paths(folder_->keys()), .logs = folder_->logs()},

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "actors/runtime/live_run.h"
+#include "engines/scripts/wandb_follower.h"
 #include "pipelines/checkpoints/run_checkpoints.h"
 #include "pipelines/deploy/run_driver.h"
 #include "pipelines/job.h"
@@ -49,6 +50,7 @@ class RunSession {
     LiveRun live;
     std::unique_ptr<RunObserver> monitor;
     std::optional<SaveOnSuspend> suspension;
+    std::optional<WandbFollower> wandb;  ///< It outlives the recorder, and so sees every row.
     std::optional<RunRecorder> recorder;
   };
 

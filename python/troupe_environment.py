@@ -23,8 +23,8 @@ import inspect
 import json
 import math
 import traceback
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TextIO
 
 from troupe_reward import (
     _failure,
@@ -45,7 +45,10 @@ _STEP_KEYS = ("observations", "reward", "done", "correct", "metadata", "postproc
 
 def serve(make: Callable[..., object]) -> None:
     """Answers Troupe's calls with instances of `make` until the run ends. An exception is reported to Troupe."""
-    requests, replies = _take_standard_streams()
+    _serve_lines(make, *_take_standard_streams())
+
+
+def _serve_lines(make: Callable[..., object], requests: Iterable[str], replies: TextIO) -> None:
     environment = None
     for line in requests:
         try:

@@ -9,7 +9,8 @@
 
 The function is given what its parameters name: `response`, or `responses` to score a whole group at once, and any of
 `prompt`, `messages`, `label`, `columns`, `finish`, `prompt_ids`, `response_ids`, `step`, `evaluation` and the names of
-the row's other columns. It needs Python 3.8 or later.
+the row's other columns. A function for TRL's GRPOTrainer, which takes `completions`, is called as TRL calls it. It
+needs Python 3.8 or later.
 """
 
 from __future__ import annotations
@@ -22,7 +23,12 @@ import os
 import sys
 import traceback
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Set
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
+
+import troupe_trl
+
+if TYPE_CHECKING:
+    _Answer = Callable[[dict[str, Any]], dict[str, Any]]
 
 __all__ = ["Outage", "serve"]
 
@@ -30,6 +36,7 @@ _OF_THE_ROW = ("prompt", "messages", "label", "columns")
 _OF_THE_GROUP = ("prompt_ids", "step", "evaluation")
 _OF_EACH_RESPONSE = ("finish", "response_ids")
 _PROCESS = os.getpid()
+_latest_error: list[BaseException] = []  # The package `troupe` raises its own error from this one.
 
 
 class Outage(Exception):
@@ -47,21 +54,32 @@ def serve(function: Callable[..., object]) -> None:
     "verdict", "answer", more numbers, which are logged, and texts, which go to samples.jsonl. An exception is reported
     to Troupe, with its traceback.
     """
+    _answer_lines(_answerer(function), *_take_standard_streams())
+
+
+def _answerer(function: Callable[..., object]) -> _Answer:
     parameters = inspect.signature(function).parameters
-    if ("response" in parameters) == ("responses" in parameters):
-        raise TypeError("a reward function needs one parameter named `response`, or `responses` for a whole group")
-    given = ("response", "responses", *_OF_THE_ROW, *_OF_THE_GROUP, *_OF_EACH_RESPONSE)
-    requests, replies = _take_standard_streams()
+    is_trl = not {"response", "responses"} & set(parameters) and troupe_trl.is_reward_function(parameters)
+    if ("response" in parameters) == ("responses" in parameters) and not is_trl:
+        raise TypeError(
+            "a reward function needs one parameter named `response`, or `responses` or `completions` for a whole group"
+        )
+    given = troupe_trl.GIVEN if is_trl else ("response", "responses", *_OF_THE_ROW, *_OF_THE_GROUP, *_OF_EACH_RESPONSE)
+    score = _score_as_trl if is_trl else _score_each if "response" in parameters else _score_group
+
+    def answer(request: dict[str, Any]) -> dict[str, Any]:
+        if request.get("call") == "describe":
+            return {"columns": _needed_columns(parameters, given), "singly": "response" in parameters}
+        return {"scores": score(function, parameters, request)}
+
+    return answer
+
+
+def _answer_lines(answer: _Answer, requests: Iterable[str], replies: TextIO) -> None:
     for line in requests:
         request = json.loads(line)
-        reply: dict[str, Any]
         try:
-            if request.get("call") == "describe":
-                reply = {"columns": _needed_columns(parameters, given), "singly": "response" in parameters}
-            elif "response" in parameters:
-                reply = {"scores": _score_each(function, parameters, request)}
-            else:
-                reply = {"scores": _score_group(function, parameters, request)}
+            reply = answer(request)
         except BaseException:
             reply = _failure()
         replies.write("\n" + json.dumps(reply) + "\n")  # An earlier print may have left its line unfinished.
@@ -107,10 +125,21 @@ def _score_group(
     function: Callable[..., Any], parameters: Mapping[str, inspect.Parameter], request: dict[str, Any]
 ) -> list[dict[str, Any]]:
     offered = _offered(request, {name: request[name] for name in ("responses", *_OF_EACH_RESPONSE)})
-    results = _result(function(**_named(parameters, offered)))
+    return _awaited([_as_entry(result) for result in _as_list(_result(function(**_named(parameters, offered))))])
+
+
+def _score_as_trl(
+    function: Callable[..., Any], parameters: Mapping[str, inspect.Parameter], request: dict[str, Any]
+) -> list[dict[str, Any]]:
+    call = troupe_trl.Call(request)
+    results = _as_list(_result(function(**_named(parameters, call.arguments))))
+    return [_as_entry(call.score(index, result)) for index, result in enumerate(results)]
+
+
+def _as_list(results: Any) -> list[Any]:
     if isinstance(results, (Mapping, Set, str, bytes)) or not isinstance(results, Iterable):
         raise _ShapeError(f"the function returned {results!r:.200}; return a list with a score for each response")
-    return _awaited([_as_entry(result) for result in results])
+    return list(results)
 
 
 def _score_each(
@@ -162,6 +191,8 @@ def _result(returned: Any) -> Any:
     global _loop  # noqa: PLW0603 - An asynchronous client is tied to the loop that first ran it.
     # Before Python 3.10, a semaphore that the script made at its top is already tied to the default loop.
     _loop = _loop or (asyncio.get_event_loop() if sys.version_info < (3, 10) else asyncio.new_event_loop())
+    if _loop.is_running():  # The package `troupe` keeps one running, for all its threads.
+        return asyncio.run_coroutine_threadsafe(returned, _loop).result()
     return _loop.run_until_complete(returned)
 
 
@@ -207,6 +238,7 @@ def _failure() -> dict[str, Any]:
         raise error  # A process that the function forked must exit, and not send a second reply.
     if isinstance(error, _ShapeError):
         return {"error": _valid_text(error)}
+    _latest_error[:] = [error] if error else []
     text = "".join(traceback.format_exception(kind, error, frames and frames.tb_next))
     return {"error": _valid_text(text.strip()), **({"outage": True} if isinstance(error, Outage) else {})}
 

@@ -7,6 +7,8 @@ import json
 import math
 import os
 import re
+import secrets
+import select
 import sys
 import time
 from collections.abc import Iterator
@@ -14,11 +16,21 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import wandb
-import yaml  # type: ignore[import-untyped]
+import yaml
 
 POLL_SECONDS = 0.5
 NUMBER = re.compile(r"\d+(\.\d+)?e[-+]?\d+")
-MAY_HOLD_SECRETS = {"api_key", "command", "env", "headers", "options", "setup", "url"}
+MAY_HOLD_SECRETS = {
+    "api_key",
+    "advantage_command",
+    "command",
+    "env",
+    "headers",
+    "loss_command",
+    "options",
+    "setup",
+    "url",
+}
 
 Row = dict[str, float]
 
@@ -89,7 +101,19 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
-def follow(folder: Path, run: wandb.Run, wait: float) -> bool:
+def has_open_input() -> bool:
+    return not select.select([sys.stdin], [], [], 0)[0]
+
+
+def remembered_id(folder: Path) -> str:
+    """So that a resumed run goes on with its W&B run."""
+    file = folder / "logs" / "wandb.id"
+    if not file.exists():
+        file.write_text(secrets.token_hex(4))
+    return os.environ.get("WANDB_RUN_ID") or file.read_text()
+
+
+def follow(folder: Path, run: wandb.Run, wait: float, attached: bool) -> bool:
     """Returns whether the run reached its last step."""
     # W&B's own step cannot go back, so charts use the run's.
     run.define_metric("step")
@@ -100,7 +124,7 @@ def follow(folder: Path, run: wandb.Run, wait: float) -> bool:
     give_up = time.monotonic() + wait
     was_live = True
     while True:
-        live = is_live(folder)
+        live = has_open_input() if attached else is_live(folder)
         for row in metrics.new_rows():
             step = row["step"]
             if step > already_sent:
@@ -130,6 +154,7 @@ def main() -> None:
         metavar="SECONDS",
         help="how long to wait for the run to start, or to be resumed (default: %(default)s)",
     )
+    parser.add_argument("--attached", action="store_true", help="for run.wandb: end when standard input does")
     arguments = parser.parse_args()
     folder: Path = arguments.folder
 
@@ -140,8 +165,9 @@ def main() -> None:
         time.sleep(POLL_SECONDS)
 
     name = os.environ.get("WANDB_NAME", folder.resolve().name)
-    with wandb.init(name=name, config=read_config(folder)) as run:
-        if not follow(folder, run, arguments.wait):
+    again: dict[str, Any] = {"id": remembered_id(folder), "resume": "allow"} if arguments.attached else {}
+    with wandb.init(name=name, config=read_config(folder), **again) as run:
+        if not follow(folder, run, 0 if arguments.attached else arguments.wait, arguments.attached):
             print(f"{folder}: the run ended before its last step", file=sys.stderr)
 
 

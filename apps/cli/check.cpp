@@ -5,6 +5,7 @@
 #include "apps/cli/commands.h"
 #include "apps/console/terminal.h"
 #include "engines/rewards/trial.h"
+#include "pipelines/config/entries.h"
 #include "pipelines/plan/episode_rules.h"
 #include "pipelines/plan/memory_estimate.h"
 #include "pipelines/plan/run_plan.h"
@@ -32,9 +33,9 @@ std::string describe_first(const Prompt& prompt) {
 }
 
 /// A config that names prompts to evaluate on and none to train on is meant for `troupe eval`.
-Purpose purpose_of(const ConfigArguments& arguments) {
+Purpose purpose_of(const std::string& file, const std::vector<Entry>& entries) {
   Diagnostics unreported;
-  const Config config = read_config(arguments.file, arguments.overrides, Purpose::evaluate, unreported);
+  const Config config = config_from_entries(file, entries, Purpose::evaluate, unreported);
   return config.places.contains("data.train") || config.eval_data.empty() ? Purpose::train : Purpose::evaluate;
 }
 
@@ -61,9 +62,11 @@ std::string describe_reward(const RunPlan& plan, const Prompt& prompt) {
 }  // namespace
 
 int check_command(const ConfigArguments& arguments) {
-  const Purpose purpose = purpose_of(arguments);
   Diagnostics diagnostics;
-  RunPlan plan = plan_run(arguments.file, arguments.overrides, purpose, diagnostics);
+  // The file may be a pipe, which can be read only once.
+  const std::vector<Entry> entries = read_entries(arguments.file, arguments.overrides, diagnostics);
+  const Purpose purpose = purpose_of(arguments.file, entries);
+  RunPlan plan = plan_run(config_from_entries(arguments.file, entries, purpose, diagnostics), purpose, diagnostics);
   // Print the memory estimate despite mistakes: it shows why a model does not fit, and needs no weights on disk.
   if (purpose == Purpose::train && !diagnostics.mistakes().empty() && can_estimate(plan, diagnostics)) {
     print_result(describe_placement(plan));

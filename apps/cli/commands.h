@@ -26,6 +26,7 @@ struct ConfigArguments {
 
 int train_command(const ConfigArguments& arguments);
 int check_command(const ConfigArguments& arguments);
+int config_command(const ConfigArguments& arguments);
 int eval_command(const ConfigArguments& arguments);
 int serve_command(const ConfigArguments& arguments);
 

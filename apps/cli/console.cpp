@@ -66,6 +66,12 @@ int watch_run(const Arguments& arguments) {
   }
   const std::string name = display_name(arguments.at("RUN"), link.has_folder());
   console::Attachment run(name, std::move(link), open_run(arguments));
+  for (const std::string& other : arguments.repeated) {
+    RunLink other_link(other, optional_argument(arguments, "--keys"));
+    run.others.push_back(std::make_unique<console::Attachment>(other, std::move(other_link),
+                                                               RunLink(other, optional_argument(arguments, "--keys"))));
+  }
+  if (!run.others.empty()) run.name = arguments.at("RUN");  // Runs in different places may have one name.
   console::Frame frame(run);
   spdlog::set_level(spdlog::level::err);  // Opening a tokenizer may log, over the screen.
   fill_screen(run, frame);
@@ -75,11 +81,14 @@ int watch_run(const Arguments& arguments) {
 }  // namespace
 
 Subcommand console_subcommand() {
-  return {.name = "console",
-          .help = "Watch and steer a run, live or finished, full screen",
-          .footer = "? lists the keys, and q leaves the run running.",
-          .parameters = {run_parameter(), keys_parameter()},
-          .run = watch_run};
+  return {
+      .name = "console",
+      .help = "Watch and steer a run, live or finished, full screen",
+      .footer = "? lists the keys, and q leaves the run running.",
+      .parameters = {run_parameter(),
+                     {.name = "OTHER", .help = "Further runs, whose curves are laid over the first's", .repeats = true},
+                     keys_parameter()},
+      .run = watch_run};
 }
 
 }  // namespace troupe

@@ -127,6 +127,10 @@ void add_subcommand(CLI::App& app, const Subcommand& subcommand, Handler& chosen
   command.footer(subcommand.footer);
   const auto given = std::make_shared<Arguments>();
   for (const Parameter& parameter : subcommand.parameters) {
+    if (parameter.repeats) {
+      command.add_option(parameter.name, given->repeated, parameter.help);
+      continue;
+    }
     const auto keep = [given, name = parameter.name](const std::string& value) { (*given)[name] = value; };
     CLI::Option* option = parameter.is_flag
                               ? command.add_flag_callback(
@@ -166,6 +170,9 @@ Handler parse_arguments(int argc, const char* const* argv) {
   train->add_flag("--resume", training->resume, "Go on from the newest whole checkpoint, or start if there is none");
   add_config_command(app, "check", "Report every mistake in config, model and data, without loading weights",
                      check_command, chosen);
+  const auto [config, shown] = add_config_command(
+      app, "config", "Print every setting of a run, with defaults and overrides", config_command, chosen);
+  config->add_flag("--resume", shown->resume, "With the overrides that the run's earlier launches had");
   add_config_command(app, "eval", "Score model.path on data.eval, and print the metrics as JSON", eval_command, chosen);
   add_config_command(app, "serve", "Serve the Tinker API, so that a Python client owns the loop", serve_command,
                      chosen);
@@ -202,6 +209,7 @@ int main(int argc, const char* const* argv) {
   raise_open_file_limit();
   keep_freed_memory();
   exit_on_signals();
+  stop_with_caller();
   log_to_terminal();
   try {
     const Handler command = parse_arguments(argc, argv);

@@ -1,14 +1,17 @@
 #include "apps/cli/signals.h"
 
 #include <semaphore.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
+#include <cstdlib>
 #include <ctime>
 #include <initializer_list>
+#include <string>
 
 namespace troupe {
 namespace {
@@ -61,6 +64,15 @@ void exit_on_signals() {
   }
   // A file size limit should fail the write, which is reported, and not kill the process.
   set_handler(SIGXFSZ, SIG_IGN);
+}
+
+void stop_with_caller() {
+  constexpr const char* variable = "TROUPE_CALLER_PID";
+  const char* caller = std::getenv(variable);
+  if (caller == nullptr) return;
+  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (std::to_string(::getppid()) != caller) std::raise(SIGTERM);
+  ::unsetenv(variable);
 }
 
 StopOnSignal::StopOnSignal() {

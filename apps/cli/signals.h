@@ -9,6 +9,9 @@ namespace troupe {
 /// that schedulers send (SIGUSR1, SIGUSR2 and SIGXCPU), unless they are ignored, as under nohup.
 void exit_on_signals();
 
+/// If the Python package started this process, that Python's death acts as SIGTERM.
+void stop_with_caller();
+
 /// While this object lives, the first of those signals only requests a stop; a second SIGINT or SIGTERM still ends the
 /// process. Only one may exist at a time.
 class StopOnSignal {

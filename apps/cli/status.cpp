@@ -13,7 +13,7 @@ namespace {
 /// The bottleneck and training warnings. A failure to read the metrics is only a warning, so the status still prints.
 std::string advice(RunLink& run, const Pulse& pulse) try {
   if (!run.has_folder() && !is_live(pulse.status.state)) return "";
-  const History history = run.records().history();
+  const History history = run.records().history("");
   std::string text = pulse.status.failure.empty() && pulse.status.stall.empty() ? bottleneck(pulse, history) : "";
   if (!text.empty()) text += "\n";
   for (const std::string& warning : training_warnings(history)) text += "warning: " + warning + "\n";

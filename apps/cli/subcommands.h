@@ -11,10 +11,13 @@ struct Parameter {
   std::string help;
   bool required = false;
   bool is_flag = false;
+  bool repeats = false;  ///< It takes any number of values.
 };
 
 /// The parameters that were given, by name. A flag's value is empty.
-using Arguments = std::map<std::string, std::string>;
+struct Arguments : std::map<std::string, std::string> {
+  std::vector<std::string> repeated;  ///< The values of the one parameter that repeats.
+};
 
 /// A command whose arguments are all text. `run` behaves as the commands in commands.h do.
 struct Subcommand {

@@ -33,13 +33,20 @@ bool Attachment::refresh() {
     status.ask(
         pulse_poll_, [](RunLink& link) { return link.look(); }, [this](Pulse latest) { pulse = std::move(latest); });
   }
-  if (can_read() && history_poll_.due(slow_seconds)) {
+  if (can_read() && history_poll_.due(asked_ == watched_ ? slow_seconds : 0.0)) {
+    asked_ = watched_;
     records.ask(
-        history_poll_, [](RunLink& link) { return link.records().history(); },
+        history_poll_, [metric = asked_](RunLink& link) { return link.records().history(metric); },
         [this](History latest) { history = std::move(latest); });
   }
   if (notice && !prompt && !is_sending() && notice_age_.seconds() > notice_seconds) notice.reset();
+  for (const auto& other : others) changed = other->refresh() || changed;
   return changed;
+}
+
+void Attachment::watch(const std::string& metric) {
+  watched_ = metric;
+  for (const auto& other : others) other->watch(metric);
 }
 
 void Attachment::send(const Command& command) {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "apps/console/channel.h"
 #include "apps/console/text.h"
@@ -27,6 +29,9 @@ class Attachment {
   /// Sends the polls that are due and handles their replies. Returns whether the screen should be redrawn.
   bool refresh();
 
+  /// Has the histories of this run and the others include that metric.
+  void watch(const std::string& metric);
+
   void send(const Command& command);
   [[nodiscard]] bool is_sending() const { return unanswered_commands_ > 0; }
 
@@ -43,12 +48,16 @@ class Attachment {
   bool has_folder;
   Pulse pulse;
   std::optional<History> history;
+  /// Further runs, of which only the curves are shown.
+  std::vector<std::unique_ptr<Attachment>> others;
   std::optional<Line> notice;
   std::optional<Prompt> prompt;
   Channel status;
   Channel records;
 
  private:
+  std::string watched_;
+  std::string asked_;  ///< The metric of the last request for the history.
   Poll pulse_poll_;
   Poll history_poll_;
   Poll command_poll_;

@@ -3,7 +3,9 @@
 #include <ftxui/dom/canvas.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <utility>
 
@@ -15,6 +17,23 @@ constexpr int dots_across = 2;
 constexpr int dots_down = 4;
 constexpr int axis_width = 6;
 constexpr int least_height_for_steps = 6;
+
+constexpr std::array run_tones{Tone::good, Tone::accent, Tone::second, Tone::warning, Tone::third, Tone::bad};
+
+struct Curve {
+  Series series;
+  Tone tone;
+};
+
+std::vector<const Attachment*> all_runs(const Attachment& run) {
+  std::vector runs{&run};
+  for (const auto& other : run.others) runs.push_back(other.get());
+  return runs;
+}
+
+const Series* series_in(const Attachment& run, const std::string& metric) {
+  return run.history && run.history->series.contains(metric) ? &run.history->series.at(metric) : nullptr;
+}
 
 int dot(double share, int dots) {
   return std::isfinite(share) ? static_cast<int>(std::lround(std::clamp(share, 0.0, 1.0) * (dots - 1))) : dots / 2;
@@ -32,24 +51,34 @@ std::map<int, double> column_means(const Series& series, double last_step, int c
   return means;
 }
 
-Element plot(const Series& series, std::int64_t last_step, Tone tone, int width, int height) {
+Element plot(const std::vector<Curve>& curves, std::int64_t last_step, int width, int height) {
   const bool shows_steps = height >= least_height_for_steps;
   const int rows = height - (shows_steps ? 1 : 0);
   const int columns = std::max(1, width - axis_width - 1);
-  const auto means = column_means(series, std::max(1.0, static_cast<double>(last_step)), columns * dots_across);
-  if (means.empty()) return note("nothing yet");
-  const auto [least, most] = std::ranges::minmax_element(means, {}, [](const auto& point) { return point.second; });
-  const double low = least->second;
-  const double high = most->second;
+  std::vector<std::pair<std::map<int, double>, Tone>> lines;
+  double low = std::numeric_limits<double>::infinity();
+  double high = -low;
+  for (const auto& [series, tone] : curves) {
+    lines.emplace_back(column_means(series, std::max(1.0, static_cast<double>(last_step)), columns * dots_across),
+                       tone);
+    for (const auto& [column, value] : lines.back().first) {
+      low = std::min(low, value);
+      high = std::max(high, value);
+    }
+  }
+  if (low > high) return note("nothing yet");
 
   ftxui::Canvas canvas(columns * dots_across, rows * dots_down);
   const auto height_of = [&](double value) {
     return high > low ? dot((high - value) / (high - low), rows * dots_down) : rows / 2 * dots_down + 1;
   };
-  std::pair<int, double> before = *means.begin();
-  for (const auto& [column, value] : means) {
-    canvas.DrawPointLine(before.first, height_of(before.second), column, height_of(value), colour_of(tone));
-    before = {column, value};
+  for (const auto& [means, tone] : lines) {
+    if (means.empty()) continue;
+    std::pair<int, double> before = *means.begin();
+    for (const auto& [column, value] : means) {
+      canvas.DrawPointLine(before.first, height_of(before.second), column, height_of(value), colour_of(tone));
+      before = {column, value};
+    }
   }
 
   Lines labels(rows);
@@ -68,10 +97,37 @@ Element plot(const Series& series, std::int64_t last_step, Tone tone, int width,
 
 }  // namespace
 
-Element chart(const std::string& title, const Series& series, std::int64_t last_step, Tone tone) {
+Element chart(const std::string& title, const Attachment& run, const std::string& metric, Tone tone) {
   Line heading(title, strong);
-  if (series.count > 0) heading.add(" " + short_number(series.last), {.tone = tone, .bold = true});
-  return panel(heading, [=](int width, int height) { return plot(series, last_step, tone, width, height); });
+  std::vector<Curve> curves;
+  std::int64_t last_step = 0;
+  std::size_t index = 0;
+  for (const Attachment* each : all_runs(run)) {
+    const Tone own = run.others.empty() ? tone : run_tones.at(index++ % run_tones.size());
+    const Series* series = series_in(*each, metric);
+    // A dash keeps the values in the legend's order.
+    heading.add(series != nullptr ? " " + short_number(series->last) : " -", {.tone = own, .bold = true});
+    if (series == nullptr) continue;
+    curves.push_back({.series = *series, .tone = own});
+    last_step = std::max(last_step, each->history.value().last_step);
+  }
+  return panel(heading, [=](int width, int height) { return plot(curves, last_step, width, height); });
+}
+
+Lines legend(const Attachment& run, int width) {
+  if (run.others.empty()) return {};
+  Line line;
+  std::size_t index = 0;
+  for (const Attachment* each : all_runs(run)) {
+    line.add(" ━ " + each->name + " ", {.tone = run_tones.at(index++ % run_tones.size()), .bold = true});
+    line.add("step " + std::to_string(each->pulse.status.step) + " ", faint);
+  }
+  return line.wrapped(width, 1);
+}
+
+bool has_series(const Attachment& run, const std::string& metric) {
+  return std::ranges::any_of(all_runs(run),
+                             [&](const Attachment* each) { return series_in(*each, metric) != nullptr; });
 }
 
 }  // namespace troupe::console

@@ -1,11 +1,18 @@
 #pragma once
 
+#include "apps/console/attachment.h"
 #include "apps/console/elements.h"
-#include "messages/monitoring.h"
 
 namespace troupe::console {
 
-/// A framed line chart of `series` over steps 0 to `last_step`, with its latest value in the title.
-Element chart(const std::string& title, const Series& series, std::int64_t last_step, Tone tone);
+/// A framed line chart of `metric`, with its latest value in the title. A lone run's curve has `tone`, and several
+/// runs' curves have the tones of `legend`.
+Element chart(const std::string& title, const Attachment& run, const std::string& metric, Tone tone);
+
+/// The runs' names, each in the tone of its curves. Empty for a lone run.
+Lines legend(const Attachment& run, int width);
+
+/// Whether the history of the run, or of one of the others, has that series.
+bool has_series(const Attachment& run, const std::string& metric);
 
 }  // namespace troupe::console

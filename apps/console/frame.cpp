@@ -26,7 +26,8 @@ constexpr auto tabs = std::to_array<Tab>({{"overview", overview},
                                           {"timeline", timeline_view},
                                           {"samples", samples_view},
                                           {"logs", logs_view},
-                                          {"workers", workers_view}});
+                                          {"workers", workers_view},
+                                          {"metrics", metrics_view}});
 
 Line state_badge(const RunStatus& status) {
   const bool stalled = is_live(status.state) && !status.stall.empty();
@@ -96,7 +97,7 @@ Line Frame::heading(int width) const {
   for (std::size_t i = 0; i < tabs.size(); ++i) {
     const bool is_shown = i == current_ && !shows_help_;
     Line tab = Line(fmt::format(" {} ", i + 1), {.tone = Tone::accent});
-    if (is_shown || width >= 76) tab.add(tabs.at(i).name).add(" ");
+    if (is_shown || width >= 76) tab.add(tabs.at(i).name).add(is_shown || width >= 90 ? " " : "");
     names.add(is_shown ? tab.restyle(selected) : tab);
   }
   return spread(Line(" troupe ", {.tone = Tone::accent, .bold = true}).add(run_.name, strong), names, width);

@@ -74,8 +74,9 @@ Style verdict_style(const SampleRow& row) {
   return {.tone = row.verdict == "correct" ? Tone::good : row.verdict == "wrong" ? Tone::bad : Tone::warning};
 }
 
-void GroupView::open(std::int64_t offset) {
+void GroupView::open(std::int64_t offset, bool evaluation) {
   offset_ = offset;
+  evaluation_ = evaluation;
   is_loaded_ = false;
   group_ = {};
   scroll_ = {};
@@ -85,9 +86,10 @@ void GroupView::open(std::int64_t offset) {
 void GroupView::refresh() {
   if (is_loaded_ || !run_.can_read() || !poll_.due(0.0)) return;
   run_.records.ask(
-      poll_, [offset = offset_](RunLink& link) { return link.records().group(offset); },
-      [this, offset = offset_](SampleGroup group) {
-        if (offset != offset_) return;
+      poll_,
+      [offset = offset_, evaluation = evaluation_](RunLink& link) { return link.records().group(offset, evaluation); },
+      [this, offset = offset_, evaluation = evaluation_](SampleGroup group) {
+        if (offset != offset_ || evaluation != evaluation_) return;
         group_ = std::move(group);
         is_loaded_ = true;
         lines_width_ = 0;

@@ -13,8 +13,8 @@ class GroupView final : public View {
  public:
   explicit GroupView(Attachment& run) : run_(run) {}
 
-  /// Shows the group of the response at `offset` in samples.jsonl.
-  void open(std::int64_t offset);
+  /// Shows the group of the response at `offset` in samples.jsonl, or in eval_samples.jsonl.
+  void open(std::int64_t offset, bool evaluation);
 
   Element draw(int width, int height) override;
   void refresh() override;
@@ -28,6 +28,7 @@ class GroupView final : public View {
   Attachment& run_;
   Poll poll_;
   std::int64_t offset_ = 0;
+  bool evaluation_ = false;
   bool is_loaded_ = false;
   SampleGroup group_;
   Colouring colouring_ = Colouring::none;

@@ -8,7 +8,7 @@ namespace {
 /// An entry without keys is a heading.
 constexpr auto entries = std::to_array<KeyHint>({
     {nullptr, "Everywhere"},
-    {"1-5  Tab", "overview, timeline, samples, logs, workers"},
+    {"1-6  Tab", "overview, timeline, samples, logs, workers, metrics"},
     {"↑↓ PgUp PgDn", "scroll; also k, j and Space"},
     {"Home End", "go to the oldest; follow the newest; also g and G"},
     {"q  Ctrl-C", "leave the console; the run goes on"},
@@ -19,7 +19,8 @@ constexpr auto entries = std::to_array<KeyHint>({
     {"l", "change the policy's learning rate"},
     {"s", "save and stop the run, once you have confirmed it"},
     {nullptr, "Samples"},
-    {"/", "filter by step and reward, as in step=10..20 reward<0.5"},
+    {"/", R"(filter: step=10..20 reward<0.5 verdict=wrong source=a "text")"},
+    {"v", "show evaluation's responses, or training's again"},
     {"Enter  Esc", "compare the responses of a group; go back"},
     {"←→  o", "show the group's other responses; show its whole prompt"},
     {"t", "colour tokens by version, by log-probability, or not at all"},

@@ -46,7 +46,8 @@ class LogsView final : public View {
     if (log_.names.size() < 2) return text;
     int widest = 0;
     for (const std::string& name : log_.names) widest = std::max(widest, Line(name).width());
-    Element names = panel(Line("workers", strong), [this](int columns, int rows) { return draw_names(columns, rows); });
+    Element names = panel(Line("workers", strong),
+                          [this](int columns, int rows) { return show_choices(log_.names, chosen(), columns, rows); });
     return ftxui::hbox({with_width(names, std::clamp(widest + 4, 11, std::max(11, width / 4))), text});
   }
 
@@ -80,15 +81,6 @@ class LogsView final : public View {
     }
     log_ = std::move(page);
     name_ = log_.name;
-  }
-
-  [[nodiscard]] Element draw_names(int width, int height) const {
-    Lines lines;
-    const int names = static_cast<int>(log_.names.size());
-    for (int i = std::clamp(chosen() - height / 2, 0, std::max(0, names - height)); i < names; ++i) {
-      lines.push_back(Line(log_.names[i]).fit(width).restyle(i == chosen() ? selected : Style{}));
-    }
-    return show(std::move(lines));
   }
 
   Element draw_text(int width, int height) {

@@ -34,20 +34,20 @@ constexpr auto chart_kinds = std::to_array<ChartKind>({
     {"policy/clip_fraction", "clipped", Tone::warning},
 });
 
-std::vector<ChartKind> charts_of(const History& history) {
+std::vector<ChartKind> charts_of(const Attachment& run) {
   std::vector<ChartKind> kinds;
   for (const ChartKind& kind : chart_kinds) {
-    if (history.series.contains(kind.metric)) kinds.push_back(kind);
+    if (has_series(run, kind.metric)) kinds.push_back(kind);
   }
-  if (!history.series.contains("reward/mean")) {
+  if (!has_series(run, "reward/mean")) {
     std::ranges::stable_partition(kinds,
                                   [](const ChartKind& kind) { return std::string(kind.metric).ends_with("/loss"); });
   }
   return kinds;
 }
 
-Element draw_charts(const History& history, int width, int height) {
-  const std::vector<ChartKind> kinds = charts_of(history);
+Element draw_charts(const Attachment& run, int width, int height) {
+  const std::vector<ChartKind> kinds = charts_of(run);
   if (kinds.empty()) return note("The charts start with the first step.");
   const int most_columns = std::clamp(width / 26, 1, width >= 180 ? 4 : 3);
   const int most_rows = std::clamp(height / 3, 1, height >= 30 ? 3 : 2);
@@ -56,7 +56,7 @@ Element draw_charts(const History& history, int width, int height) {
   std::vector<ftxui::Elements> grid(rows);
   for (int i = 0; i < count; ++i) {
     const ChartKind& kind = kinds[i];
-    grid[i * rows / count].push_back(chart(kind.title, history.series.at(kind.metric), history.last_step, kind.tone));
+    grid[i * rows / count].push_back(chart(kind.title, run, kind.metric, kind.tone));
   }
   ftxui::Elements strips;
   for (ftxui::Elements& row : grid) strips.push_back(ftxui::hbox(std::move(row)) | ftxui::yflex);
@@ -158,8 +158,9 @@ class Overview final : public View {
 
   Element draw(int width, int /*height*/) override {
     ftxui::Elements parts = {fitted([this](int columns, int rows) {
-      return run_.history ? draw_charts(*run_.history, columns, rows) : note(why_nothing(run_, {}, ""));
+      return run_.history ? draw_charts(run_, columns, rows) : note(why_nothing(run_, {}, ""));
     })};
+    parts.push_back(show(legend(run_, width)));
     if (const std::vector<RoleSum> sums = sum_roles(run_.pulse); !sums.empty()) {
       const auto draw_roles = [sums](int columns, int /*rows*/) { return draw_pipeline(sums, columns); };
       parts.push_back(with_height(panel(Line("pipeline", strong), draw_roles), static_cast<int>(sums.size()) + 2));
@@ -170,7 +171,7 @@ class Overview final : public View {
 
   [[nodiscard]] std::vector<KeyHint> hints() const override {
     const std::string& state = run_.pulse.status.state;
-    if (!is_live(state)) return {{"1-5", "views"}};
+    if (!is_live(state)) return {{"1-6", "views"}};
     return {state == "paused" ? KeyHint{"r", "resume"} : KeyHint{"p", "pause"},
             {"c", "checkpoint"},
             {"e", "evaluate"},

@@ -16,17 +16,20 @@ struct Widths {
   int row = 3;
   int verdict = 7;
   int answer = 6;
+  int source = 0;  ///< Shown only once a sample has a source that the user named.
 
   void include(const SampleRow& sample) {
     step = std::max(step, static_cast<int>(std::to_string(sample.step).size()));
     row = std::max(row, static_cast<int>(std::to_string(sample.row).size()));
     verdict = std::clamp(Line(sample.verdict).width(), verdict, 16);
     answer = std::clamp(Line(sample.answer).width(), answer, 12);
+    const bool is_named = !sample.source.empty() && sample.source != "train" && sample.source != "eval";
+    if (is_named) source = std::clamp(Line(sample.source).width() + 2, std::max(source, 8), 14);
   }
 
   [[nodiscard]] Line heading() const {
-    return Line(fmt::format("{:>{}} {:>{}}  #  REWARD  {:{}}  {:{}}  RESPONSE", "STEP", step, "ROW", row, "VERDICT",
-                            verdict, "ANSWER", answer),
+    return Line(fmt::format("{:>{}} {:>{}}  #  REWARD  {:{}}  {:{}}  {:{}}RESPONSE", "STEP", step, "ROW", row,
+                            "VERDICT", verdict, "ANSWER", answer, source > 0 ? "SOURCE" : "", source),
                 faint);
   }
 
@@ -34,7 +37,9 @@ struct Widths {
     Line text(fmt::format("{:>{}} {:>{}} {:>2} ", sample.step, step, sample.row, row, sample.sample));
     text.add(fmt::format("{:>7}  ", reward_text(sample.reward)), strong);
     text.add(Line(sample.verdict, verdict_style(sample)).fit(verdict)).add("  ");
-    return text.add(Line(sample.answer).fit(answer)).add("  ").add(sample.opening);
+    text.add(Line(sample.answer).fit(answer)).add("  ");
+    if (source > 0) text.add(Line(sample.source).fit(source - 2)).add("  ");
+    return text.add(sample.opening);
   }
 };
 
@@ -57,7 +62,7 @@ class SamplesView final : public View {
 
   Element draw(int width, int height) override {
     if (shows_group_) return group_.draw(width, height);
-    Line title("samples", strong);
+    Line title(evaluation_ ? "evaluation's samples" : "samples", strong);
     if (!filter_text_.empty()) title.add(" " + filter_text_, {.tone = Tone::accent});
     if (list_.follows() && is_live(run_.pulse.status.state)) title.add(" following", faint);
     return panel(title, [this](int columns, int rows) { return draw_table(columns, rows); });
@@ -72,12 +77,15 @@ class SamplesView final : public View {
       place_ = std::clamp(place_ + *rows, 0, page_);
     } else if (key == "enter" && !list_.rows().empty()) {
       list_.hold();
-      group_.open(list_.rows()[list_.cursor()].offset);
+      group_.open(list_.rows()[list_.cursor()].offset, evaluation_);
       shows_group_ = true;
     } else if (key == "/") {
-      run_.prompt = {.question = "Filter (such as step=10..20 reward<0.5):",
+      run_.prompt = {.question = R"(Filter (step=10..20 reward<0.5 verdict=wrong "text"):)",
                      .accept = [this](const std::string& text) { filter(text); },
                      .typed = filter_text_};
+    } else if (key == "v") {
+      evaluation_ = !evaluation_;
+      filter(filter_text_);
     } else if (key == "escape" && !filter_text_.empty()) {
       filter("");
     }
@@ -88,18 +96,22 @@ class SamplesView final : public View {
     return {{"↑↓", "move"},
             {"Enter", "compare group"},
             {"/", "filter"},
+            {"v", evaluation_ ? "training" : "evaluation"},
             filter_text_.empty() ? KeyHint{"End", "follow"} : KeyHint{"Esc", "show all"}};
   }
 
  private:
   void filter(const std::string& text) {
-    list_ = SampleList(parse_filter(text));
+    SampleFilter parsed = parse_filter(text);
+    parsed.evaluation = evaluation_;
+    list_ = SampleList(parsed);
     filter_text_ = text;
   }
 
   [[nodiscard]] std::string absence() const {
     if (list_.is_searching()) return "Searching…";
     if (!filter_text_.empty()) return "No sample matches the filter.";
+    if (evaluation_) return "No evaluation has recorded a response. One needs data.eval.";
     if (run_.history && run_.history->last_step > 0) {
       return "This run records no samples. A run with rewards does, unless run.log_samples is none.";
     }
@@ -127,6 +139,7 @@ class SamplesView final : public View {
   Poll poll_;
   SampleList list_;
   std::string filter_text_;
+  bool evaluation_ = false;
   Widths widths_;
   int page_ = 20;
   int place_ = 0;  ///< The cursor's line on the screen.

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <iomanip>
 #include <limits>
+#include <sstream>
 #include <string_view>
 
 #include "engines/support/error.h"
@@ -55,6 +57,25 @@ std::int64_t to_step(double value) {
   return static_cast<std::int64_t>(std::clamp(value, 0.0, 1e18));
 }
 
+/// Moves the quoted texts, the verdict and the source into `filter`, and returns the rest.
+std::string take_text_terms(const std::string& text, SampleFilter& filter) {
+  std::string rest;
+  std::istringstream words(text);
+  for (std::string word; words >> std::ws && !words.eof();) {
+    const bool is_quoted = words.peek() == '"';
+    words >> std::quoted(word, '"', '\0');
+    if (is_quoted) {
+      filter.texts.push_back(word);
+    } else if (word.starts_with("verdict=") || word.starts_with("source=")) {
+      if (word.ends_with(',')) word.pop_back();
+      (word.starts_with("verdict=") ? filter.verdict : filter.source) = word.substr(word.find('=') + 1);
+    } else {
+      rest += word;
+    }
+  }
+  return rest;
+}
+
 }  // namespace
 
 Command parse_command(const std::string& action, const std::optional<std::string>& value) {
@@ -74,15 +95,17 @@ Command parse_command(const std::string& action, const std::optional<std::string
 }
 
 SampleFilter parse_filter(const std::string& text) {
-  std::string packed = text;
-  std::erase_if(packed, [](char letter) { return letter == ' ' || letter == ','; });
   SampleFilter filter;
+  std::string packed = take_text_terms(text, filter);
+  std::erase_if(packed, [](char letter) { return letter == ' ' || letter == ','; });
   for (std::string_view rest = packed; !rest.empty();) {
     const std::string_view term = rest.substr(0, std::min(rest.find("step", 1), rest.find("reward", 1)));
     rest.remove_prefix(term.size());
     const bool is_step = term.starts_with("step");
     const auto range = is_step || term.starts_with("reward") ? parse_range(term.substr(is_step ? 4 : 6)) : std::nullopt;
-    if (!range) throw InputError("cannot read '" + std::string(term) + "'; try step=12, step=10..20 or reward<0.5");
+    if (!range)
+      throw InputError("cannot read '" + std::string(term) +
+                       "'; try step=10..20, reward<0.5, verdict=wrong, source=math or \"some text\"");
     if (is_step) {
       filter.first_step = std::max(filter.first_step, to_step(std::ceil(range->low)));
       filter.last_step = std::min(filter.last_step, to_step(std::floor(range->high)));

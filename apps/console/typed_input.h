@@ -11,7 +11,8 @@ namespace troupe {
 /// As in `troupe control RUN lr 1e-5`.
 Command parse_command(const std::string& action, const std::optional<std::string>& value);
 
-/// Terms such as `step=12`, `step=10..20`, `reward<0.5` and `reward>=1`, all of which must hold.
+/// Terms such as `step=12`, `step=10..20`, `reward<0.5`, `verdict=wrong`, `source=math` and `"some text"`, all of which
+/// must hold.
 SampleFilter parse_filter(const std::string& text);
 
 }  // namespace troupe

@@ -29,6 +29,16 @@ Lines Scroll::window(const Lines& lines, int height) {
   return shown;
 }
 
+Element show_choices(const std::vector<std::string>& names, int chosen, int width, int height) {
+  Lines lines;
+  const int count = static_cast<int>(names.size());
+  const int top = std::clamp(chosen - height / 2, 0, std::max(0, count - height));
+  for (int i = top; i < std::min(count, top + height); ++i) {
+    lines.push_back(Line(names[i]).fit(width).restyle(i == chosen ? selected : Style{}));
+  }
+  return show(std::move(lines));
+}
+
 std::string why_nothing(const Attachment& run, const Poll& poll, const std::string& absence) {
   if (!run.can_read()) return "The run no longer answers at this address. Open its folder to see its records.";
   if (!poll.problem.empty()) return poll.problem;

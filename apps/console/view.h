@@ -40,6 +40,7 @@ std::unique_ptr<View> timeline_view(Attachment& run);
 std::unique_ptr<View> samples_view(Attachment& run);
 std::unique_ptr<View> logs_view(Attachment& run);
 std::unique_ptr<View> workers_view(Attachment& run);
+std::unique_ptr<View> metrics_view(Attachment& run);
 std::unique_ptr<View> help_view();
 
 /// How many lines a key scrolls down. Home and End go further than any list.
@@ -57,6 +58,9 @@ class Scroll {
   int top_ = 0;
   int height_ = 1;
 };
+
+/// The part of a list around the chosen name, which is highlighted.
+Element show_choices(const std::vector<std::string>& names, int chosen, int width, int height);
 
 /// The message for an empty view: why the records could not be read, or else `absence`.
 std::string why_nothing(const Attachment& run, const Poll& poll, const std::string& absence);

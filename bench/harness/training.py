@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
@@ -11,7 +12,7 @@ from typing import Any
 
 from harness.arithmetic import group_flops
 from harness.process import BenchError, json_lines, run
-from harness.setup import CORES, KEEP_FREED_MEMORY, PROGRAMS, TROUPE, Setup, worker
+from harness.setup import CORES, KEEP_FREED_MEMORY, PROGRAMS, ROOT, TROUPE, Setup, worker
 from harness.trial import Figures, Trial, TrlTrial
 
 TARGET_CHARACTERS = 20  # The length reward's target. Nearly every response is longer, so rewards differ in a group.
@@ -78,7 +79,7 @@ class TroupeTraining(Trial):
     def run(self, setup: Setup) -> Figures:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            finished = run([self.program, "train", self.write_config(setup, folder), *self.overrides])
+            finished = run(self.command(self.write_config(setup, folder)))
             metrics = json_lines((folder / "run/metrics.jsonl").read_text())
             samples = json_lines((folder / "run/samples.jsonl").read_text())
         groups = groups_of(samples, [row["step"] for row in timed(metrics)])
@@ -91,6 +92,9 @@ class TroupeTraining(Trial):
             "gflops": flops / sum(timed(seconds)) / 1e9,
             "weight_sync_percent": 100 * sum(row["time/weight_sync"] for row in timed(metrics)) / sum(timed(seconds)),
         }
+
+    def command(self, config: Path) -> list[str | Path]:
+        return [self.program, "train", config, *self.overrides]
 
     def write_config(self, setup: Setup, folder: Path) -> Path:
         step, steps = self.step, self.steps or setup.steps + 1
@@ -111,6 +115,23 @@ class TroupeTraining(Trial):
         }
         (folder / "config.yaml").write_text(json.dumps(config))
         return folder / "config.yaml"
+
+
+@dataclass(frozen=True)
+class PythonTraining(TroupeTraining):
+    piece: str = "reward"  # Which of the step's pieces is a Python function.
+
+    def command(self, config: Path) -> list[str | Path]:
+        worker_file = ROOT / "bench/workers/train_from_python.py"
+        return [
+            "env",
+            f"PYTHONPATH={ROOT / 'python'}",
+            sys.executable,
+            worker_file,
+            config,
+            self.piece,
+            str(TARGET_CHARACTERS),
+        ]
 
 
 @dataclass(frozen=True)

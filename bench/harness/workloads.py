@@ -10,7 +10,7 @@ from harness.saving import checkpoint, long_run
 from harness.serving import tinker
 from harness.setup import PROGRAMS, Setup
 from harness.sft import sft, sft_trl_settings
-from harness.training import MatrixRate, Step, TrlMemory, TrlTraining, TroupeTraining
+from harness.training import MatrixRate, PythonTraining, Step, TrlMemory, TrlTraining, TroupeTraining
 from harness.trial import Figure, Row, Trial
 
 FIXED = Step()
@@ -71,6 +71,20 @@ def lora(setup: Setup) -> list[Row]:
     return [
         versus("Seconds a step", "step_s", ours, "Every weight", full),
         versus("Peak memory, GB", "peak_gb", ours, "Every weight", full),
+    ]
+
+
+def python(setup: Setup) -> list[Row]:
+    """That step from troupe.train, with its reward or PPO's loss written in Python."""
+    return [
+        versus(
+            f"Seconds a step, {piece} in Python",
+            "step_s",
+            PythonTraining(FIXED, piece=piece),
+            "Built in",
+            TroupeTraining(FIXED),
+        )
+        for piece in ("reward", "loss")
     ]
 
 
@@ -215,6 +229,7 @@ WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "step": step,
     "recompute": recompute,
     "lora": lora,
+    "python": python,
     "overlap": overlap,
     "natural": natural,
     "log-normal": log_normal,

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "engines/algorithms/command_algorithms.h"
 #include "engines/algorithms/gae.h"
 #include "engines/algorithms/group_baseline.h"
 #include "engines/algorithms/moments.h"
@@ -30,6 +31,7 @@ Registry<AdvantageEstimator, AdvantageSettings>& advantage_estimators() {
   static Registry<AdvantageEstimator, AdvantageSettings> registry(
       "advantage estimator",
       {
+          {"command", make_command_estimator},
           {"dr_grpo", [](const AdvantageSettings&) { return std::make_shared<DrGrpo>(); }},
           {"gae", [](const AdvantageSettings& settings) { return std::make_shared<Gae>(settings); }},
           {"grpo", [](const AdvantageSettings&) { return std::make_shared<Grpo>(); }},

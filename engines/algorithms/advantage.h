@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,6 +25,9 @@ struct AdvantageSettings {
   double gamma = 1.0;
   double lambda = 1.0;
   Options options;
+  std::vector<std::string> command;            ///< For the estimator `command`: a program and its arguments.
+  std::map<std::string, std::string> scripts;  ///< As in LossSettings.
+  bool has_siblings = true;                    ///< False if the run samples one response to a prompt.
 };
 
 class AdvantageEstimator {

@@ -1,12 +1,14 @@
 #include "engines/algorithms/loss_registry.h"
 
 #include "engines/algorithms/built_in_losses.h"
+#include "engines/algorithms/command_algorithms.h"
 #include "engines/algorithms/dro.h"
 
 namespace troupe {
 
 Registry<Loss, LossSettings>& losses() {
   static Registry<Loss, LossSettings> registry("loss", {{"cispo", make_cispo_loss},
+                                                        {"command", make_command_loss},
                                                         {"cross_entropy", make_cross_entropy_loss},
                                                         {"dro", make_dro_loss},
                                                         {"gspo", make_gspo_loss},

@@ -14,6 +14,8 @@ class UnmaskedTokens {
         places_(input.unmasked.defined() ? input.unmasked : input.weights.nonzero().squeeze(1)),
         whole_responses_(whole_responses) {}
 
+  /// With the masked tokens.
+  [[nodiscard]] const LossInput& input() const { return *input_; }
   [[nodiscard]] at::Tensor outputs() const { return pick(input_->outputs); }
   [[nodiscard]] at::Tensor entropy() const { return pick(input_->entropy); }
   [[nodiscard]] bool has(const std::string& name) const { return input_->columns.contains(name); }

@@ -22,15 +22,20 @@ using Json = Row::Json;
 class PromptReader {
  public:
   PromptReader(const DataSettings& settings, std::shared_ptr<const TextCodec> codec)
-      : format_(settings, std::move(codec)) {}
+      : format_(settings, codec), codec_(std::move(codec)) {}
 
   [[nodiscard]] Prompt read(const Row& row) const {
-    PromptFormat::MadePrompt made = format_.make(format_.given_prompt(row), row);
+    const Json given = format_.given_prompt(row);
+    PromptFormat::MadePrompt made = format_.make(given, row);
+    auto [original, columns] = split_fields(row);
+    original["prompt"] = given;
     return {.text = std::move(made.text),
             .tokens = std::move(made.tokens),
             .label = row.text_of(format_.settings().label_key),
             .messages = made.messages.dump(),
-            .columns = other_columns(row)};
+            .columns = columns.empty() ? "" : columns.dump(),
+            .original = original.dump(),
+            .codec = codec_};
   }
 
   [[nodiscard]] RowInfo check(const Row& row, std::size_t max_tokens) const {
@@ -51,19 +56,21 @@ class PromptReader {
   }
 
  private:
-  /// The row without its prompt and label, as JSON. An object that holds the label among other fields stays whole.
-  [[nodiscard]] std::string other_columns(const Row& row) const {
+  /// The row's prompt and label, and its other fields. An object that holds the label among others stays with those.
+  [[nodiscard]] std::pair<Json, Json> split_fields(const Row& row) const {
     const DataSettings& settings = format_.settings();
     const Json* prompt = settings.prompt_template ? nullptr : row.find(settings.prompt_key);
     const Json* label = row.find(settings.label_key);
+    Json taken = Json::object();
     Json columns = Json::object();
     for (const auto& [name, value] : row.fields().get_ref<const Json::object_t&>()) {
-      if (&value != prompt && &value != label) columns[name] = row.exact_fields()[name];
+      (&value == prompt || &value == label ? taken : columns)[name] = row.exact_fields()[name];
     }
-    return columns.empty() ? "" : columns.dump();
+    return {std::move(taken), std::move(columns)};
   }
 
   PromptFormat format_;
+  std::shared_ptr<const TextCodec> codec_;
 };
 
 class StoredPrompts final : public PromptSource {

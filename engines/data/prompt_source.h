@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "messages/tokens.h"
 
 namespace troupe {
+
+class TextCodec;
 
 struct Prompt {
   std::string text;  ///< As the model sees it, after any chat template.
@@ -15,6 +18,9 @@ struct Prompt {
   std::size_t row = 0;   ///< From 0 in the data file. It exceeds the prompt's index once rows are skipped.
   std::string messages;  ///< Before any template, as a JSON list of chat messages.
   std::string columns;   ///< The row's other fields, as a JSON object; empty if it has none.
+  /// The fields that `columns` leaves out, as the file has them, and the prompt under "prompt" too. May be empty.
+  std::string original;
+  std::shared_ptr<const TextCodec> codec;  ///< That made `tokens`. May be null.
 };
 
 /// Checked prompts, by index from 0. Safe to share between threads.

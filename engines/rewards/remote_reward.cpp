@@ -49,7 +49,8 @@ class RemoteReward final : public Reward {
         outages_(settings_.outage_seconds.value_or(settings_.retries > 0 ? usual_outage_seconds : 0.0)) {}
 
   [[nodiscard]] std::vector<Score> score(const ScoreRequest& request) override {
-    const Json question = request_json(request);
+    Json question = request_json(request);
+    question["steps"] = settings_.steps;
     std::vector<Score> scores(request.responses.size(), {.verdict = Verdict::grader_error});
     const Tries tries = keep_trying(question, scores);
     if (tries.failure) give_up(question, tries, scores);

@@ -47,6 +47,7 @@ struct RewardSettings {
   std::optional<double> outage_seconds;
   /// The command's scripts and their local modules as they were at the launch, by absolute path.
   std::map<std::string, std::string> scripts;
+  std::int64_t steps = 0;  ///< The run's, for a script whose reward follows a schedule.
 };
 
 class Reward {

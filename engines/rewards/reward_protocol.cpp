@@ -99,7 +99,9 @@ Json request_json(const ScoreRequest& request) {
           {"prompt_ids", request.prompt_ids},
           {"response_ids", ids},
           {"step", request.step},
-          {"evaluation", request.evaluation}};
+          {"evaluation", request.evaluation},
+          {"original", request.original.empty() ? Json{{"prompt", request.prompt}} : Json::parse(request.original)},
+          {"special_tokens", request.special_tokens}};
 }
 
 GraderReply read_reply(const Json& reply, std::size_t responses) {

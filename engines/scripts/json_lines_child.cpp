@@ -172,7 +172,7 @@ class JsonLinesChild::Session {
   [[nodiscard]] std::string why_it_left(const std::string& ending) const {
     if (ending != "exited with status 0" || has_begun_reading()) return "";
     return ", and never read a request; a Python script must end by calling troupe_reward.serve(FUNCTION) or "
-           "troupe_environment.serve(CLASS)";
+           "troupe_environment.serve(CLASS), or a function of troupe_algorithm";
   }
 
   void wait(bool to_write) const {
@@ -270,7 +270,7 @@ Json JsonLinesChild::call(const Json& request, double timeout_seconds) {
 }
 
 HelperDescription JsonLinesChild::describe(double timeout_seconds) try {
-  if (!uses_python_helper(scripts_)) return {};
+  if (!uses_python_helper(scripts_) && std::ranges::count(command_, "troupe_relay") == 0) return {};
   const Json reply = call({{"call", "describe"}}, timeout_seconds);
   return {.columns = reply.value("columns", HelperDescription().columns),
           .scores_singly = reply.value("singly", false)};

@@ -109,6 +109,7 @@ struct Config {
   std::string best_metric = "auto";  ///< Empty keeps no best checkpoint.
   std::optional<std::int32_t> eval_max_new_tokens;
   bool tensorboard = true;
+  bool wandb = false;
   ClusterConfig cluster;
 
   std::string file;

@@ -10,7 +10,7 @@
 namespace troupe {
 namespace {
 
-/// For a reward's or an environment's command. The rules for shell commands find a URL, or a value under a name such as
+/// For a user's command. The rules for shell commands find a URL, or a value under a name such as
 /// api_key.
 void register_program_secrets(const std::vector<std::string>& command, const Options& options) {
   register_command_secrets(fmt::format("{}", fmt::join(command, " ")));
@@ -31,6 +31,8 @@ void register_config_secrets(const Config& config) {
   register_command_secrets(config.cluster.setup);
   register_reward_secrets(config.reward);
   register_program_secrets(config.rl.environment.command, config.rl.environment.options);
+  register_program_secrets(config.rl.algorithm.advantage.command, config.rl.algorithm.advantage.options);
+  register_program_secrets(config.rl.algorithm.loss.command, {});
 }
 
 std::string without_secrets(const std::string& argument) {

@@ -36,6 +36,7 @@ void add_run(KeyTable& table, Config& config) {
   table.add("deterministic", flag(config.rl.deterministic),
             "Makes a run repeat bit for bit on the same hardware and layout.");
   table.add("tensorboard", flag(config.tensorboard), "Writes the metrics to tensorboard/ too.");
+  table.add("wandb", flag(config.wandb), "Sends the metrics to Weights & Biases too, where the WANDB_* variables say.");
   table.add("log_samples",
             choice(config.log_samples,
                    {{"text", LogSamples::text}, {"tokens", LogSamples::tokens}, {"none", LogSamples::none}}),
@@ -138,6 +139,19 @@ auto aggregation(std::optional<Aggregation>& setting) {
   });
 }
 
+/// The command runs in its process's working folder, so its script is found from the file that names it.
+Field script_command(std::vector<std::string>& words) {
+  Field field = command(words);
+  field.read = [&words, read = field.read](const Entry& entry) {
+    read(entry);
+    for (std::string& word : words) {
+      const bool is_path = word.ends_with(".py") || word.starts_with("./") || word.starts_with("../");
+      if (is_path) word = (entry.folder / word).lexically_normal();
+    }
+  };
+  return field;
+}
+
 void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   Names policy_losses = losses().names();
   std::erase(policy_losses, "value");
@@ -146,9 +160,13 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   table.section("algorithm");
   table.add("advantage", name(algorithm.advantage.name, advantage_estimators().names()),
             "The estimator; gae adds the critic.");
+  table.add("advantage_command", script_command(algorithm.advantage.command),
+            "For advantage: command: the Python script that estimates.");
   table.add("whiten", or_else("auto", algorithm.whiten, flag),
             "Normalises a step's advantages; auto is true for gae and reinforce_pp.");
   table.add("loss", name(algorithm.loss.name, policy_losses), "The policy's loss.");
+  table.add("loss_command", script_command(algorithm.loss.command),
+            "For loss: command: the Python script that gives each token's loss.");
   table.add("aggregation", aggregation(algorithm.aggregation),
             "How token losses become one number; auto is token_mean, or sequence_mean for gspo.");
   table.add("clip_low", number(algorithm.loss.clip_low, unit), "The ratio is clipped at 1 - clip_low.");
@@ -163,7 +181,7 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   table.add("critic_only_steps", whole(algorithm.critic_only_steps, 0), "The first steps train only the critic.");
   table.add("routing_replay", or_else("auto", algorithm.routing_replay, flag),
             "The policy trains each token with the experts that sampled it; auto is true for a mixture of experts.");
-  table.add("options", options(algorithm.advantage.options), "For an estimator or a loss that a program registers.");
+  table.add("options", options(algorithm.advantage.options), "For an estimator or a loss of your own.");
   add_correction(table, algorithm);
   add_penalties(table, algorithm.kl, algorithm.overlong);
 }

@@ -52,6 +52,12 @@ void check_objective(const Config& config, Diagnostics& diagnostics) {
     diagnostics.refuse(config.place(key), key, text);
   };
 
+  const auto require_command = [&](const std::string& key, const std::string& name, const auto& command) {
+    if (name != "command" || !command.empty() || diagnostics.refused(key + "_command")) return;
+    diagnostics.refuse(config.place(key), key + "_command", "is required by " + key + ": command; add it");
+  };
+  require_command("algorithm.advantage", algorithm.advantage.name, algorithm.advantage.command);
+  require_command("algorithm.loss", algorithm.loss.name, algorithm.loss.command);
   if (algorithm.loss.dual_clip > 0.0 && algorithm.loss.dual_clip <= 1.0) {
     refuse("algorithm.dual_clip", "give a number above 1, such as 3, or 0 to turn it off");
   }
@@ -169,6 +175,16 @@ std::optional<std::string> why_unused_in_built_in_loss(const std::string& key, c
 std::optional<std::string> why_unused_in_algorithm(const std::string& key, const RlSettings& settings) {
   const AlgorithmSettings& algorithm = settings.algorithm;
   const std::string& estimator = algorithm.advantage.name;
+  if (key == "algorithm.advantage_command" && estimator != "command") return "algorithm.advantage is " + estimator;
+  if (key == "algorithm.loss_command" && algorithm.loss.name != "command")
+    return "algorithm.loss is " + algorithm.loss.name;
+  if (estimator == "command" && is_one_of(key, {"algorithm.gamma", "algorithm.lambda"})) {
+    return "the advantage function is given only algorithm.options";
+  }
+  if (algorithm.loss.name == "command" &&
+      is_one_of(key, {"algorithm.clip_low", "algorithm.clip_high", "algorithm.dual_clip"})) {
+    return "the loss function does its own clipping";
+  }
   if (has_built_in_estimator(algorithm) && estimator != "gae") {
     if (key == "algorithm.lambda") return "only algorithm.advantage: gae reads it";
     if (key == "algorithm.gamma" && estimator != "reinforce_pp") {
@@ -222,6 +238,9 @@ void derive_settings(Config& config) {
   RolloutSettings& rollout = config.rl.rollout;
   if (rollout.sampling.top_p < 1.0 && rollout.sampling.top_k == 0) rollout.sampling.top_k = max_top_k_with_top_p;
   config.rl.algorithm.loss.options = config.rl.algorithm.advantage.options;
+  config.rl.algorithm.advantage.has_siblings = rollout.samples_per_prompt > 1;
+  config.reward.steps = config.rl.steps;
+  for (RewardSettings& part : config.reward.parts) part.steps = config.rl.steps;
   derive_shares_device(config);
 
   EvalSettings& eval = config.rl.eval;

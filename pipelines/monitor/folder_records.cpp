@@ -72,16 +72,18 @@ class FolderRecords final : public RunRecords {
  public:
   explicit FolderRecords(const fs::path& folder) : folder_(folder), metrics_(folder / "metrics.jsonl") {}
 
-  History history() override {
-    History history = metrics_.read();
+  History history(const std::string& metric) override {
+    History history = metrics_.read(metric);
     history.settings = read_settings(folder_ / "config.yaml");
     return history;
   }
 
-  SamplePage samples(const SampleQuery& query) override { return read_samples(folder_ / "samples.jsonl", query); }
+  SamplePage samples(const SampleQuery& query) override {
+    return read_samples(samples_file(query.filter.evaluation), query);
+  }
 
-  SampleGroup group(std::int64_t offset) override {
-    return read_group(folder_ / "samples.jsonl", offset, [this](Token token) { return bytes_of(token); });
+  SampleGroup group(std::int64_t offset, bool evaluation) override {
+    return read_group(samples_file(evaluation), offset, [this](Token token) { return bytes_of(token); });
   }
 
   LogPage logs(const LogQuery& query) override {
@@ -101,6 +103,10 @@ class FolderRecords final : public RunRecords {
   }
 
  private:
+  [[nodiscard]] fs::path samples_file(bool evaluation) const {
+    return folder_ / (evaluation ? "eval_samples.jsonl" : "samples.jsonl");
+  }
+
   /// A special token, or any without a tokenizer, is spelt as its id.
   std::string bytes_of(Token token) {
     if (!std::exchange(sought_tokenizer_, true)) {

@@ -12,40 +12,29 @@ namespace {
 constexpr std::size_t edge_points = 10;
 constexpr std::int64_t max_bytes_at_once = 200'000'000;
 
-constexpr auto wanted = std::to_array<std::string_view>({"step",
-                                                         "tokens/trained",
-                                                         "time/step",
-                                                         "eval/initial_reward",
-                                                         "eval/initial_loss",
-                                                         "eval/reward",
-                                                         "eval/loss",
-                                                         "reward/mean",
-                                                         "reward/std",
-                                                         "reward/uniform_fraction",
-                                                         "response/length_mean",
-                                                         "response/length_max",
-                                                         "response/truncated_fraction",
-                                                         "policy/loss",
-                                                         "policy/grad_norm",
-                                                         "policy/entropy",
-                                                         "policy/lr",
-                                                         "policy/kl",
-                                                         "policy/clip_fraction",
-                                                         "critic/loss",
-                                                         "offpolicy/logprob_gap"});
-constexpr std::size_t first_series = 5;
+constexpr std::size_t max_series = 1000;
+constexpr std::string_view initial_mark = "/initial_";
+
+/// What the overview, the warnings and the advice read.
+constexpr auto usual = std::to_array<std::string_view>(
+    {History::token_rate, "eval/reward", "eval/loss", "reward/mean", "reward/std", "reward/uniform_fraction",
+     "response/length_mean", "response/length_max", "response/truncated_fraction", "policy/loss", "policy/grad_norm",
+     "policy/entropy", "policy/lr", "policy/kl", "policy/clip_fraction", "critic/loss", "offpolicy/logprob_gap"});
+
+bool is_initial(std::string_view key) {
+  return key.starts_with("eval/") && key.find(initial_mark) != std::string_view::npos;
+}
 
 /// A row is flat, so quotes surround only keys. A JSON parser would take many times as long.
-std::array<std::optional<double>, wanted.size()> wanted_values(std::string_view line) {
-  std::array<std::optional<double>, wanted.size()> values;
+template <class Visit>
+void for_each_value(std::string_view line, const Visit& visit) {
   for (std::size_t open = line.find('"'); open != std::string_view::npos;) {
     const std::size_t close = line.find('"', open + 1);
     if (close == std::string_view::npos) break;
-    const auto* found = std::ranges::find(wanted, line.substr(open + 1, close - open - 1));
-    if (found != wanted.end()) values[found - wanted.begin()] = leading_number(line.substr(close + 1));
+    if (const auto value = leading_number(line.substr(close + 1)))
+      visit(line.substr(open + 1, close - open - 1), *value);
     open = line.find('"', close + 1);
   }
-  return values;
 }
 
 }  // namespace
@@ -93,7 +82,7 @@ Series Downsampler::series() const {
   return result;
 }
 
-History MetricHistory::read() {
+History MetricHistory::read(const std::string& metric) {
   const LineFile file(file_);
   // A file that was cut back may have grown again since. Its rows then differ, if only in their timings.
   if (end_ > file.size() || (end_ > 0 && file.line_at(end_ - std::ssize(last_line_) - 1) != last_line_)) {
@@ -108,22 +97,43 @@ History MetricHistory::read() {
   });
 
   History history{.last_step = last_step_};
-  for (const auto& [name, points] : series_) history.series.emplace(name, points.series());
+  for (const auto& [name, points] : series_) {
+    history.names.push_back(name);
+    if (name == metric || std::ranges::count(usual, name) > 0) history.series.emplace(name, points.series());
+  }
   return history;
 }
 
+Downsampler* MetricHistory::series_of(std::size_t place, std::string_view key) {
+  if (place >= last_keys_.size()) last_keys_.resize(place + 1);
+  auto& [known, series] = last_keys_[place];
+  if (known == key) return series;
+  known = key;
+  return series = series_.size() < max_series || series_.contains(key) ? &series_[known] : nullptr;
+}
+
 void MetricHistory::add_row(std::string_view line) {
-  const auto values = wanted_values(line);
-  const auto [step, tokens, seconds, initial_score, initial_loss] =
-      std::tie(values[0], values[1], values[2], values[3], values[4]);
+  const std::optional<double> step = number_in_line(line, "\"step\"");
   if (!step || *step < 0 || *step > 1e15) return;
   last_step_ = static_cast<std::int64_t>(*step);
-  if (initial_score) series_["eval/reward"].add(0.0, *initial_score);
-  if (initial_loss) series_["eval/loss"].add(0.0, *initial_loss);
-  if (tokens && seconds && *seconds > 0.0) series_[History::token_rate].add(*step, *tokens / *seconds, *seconds);
-  for (std::size_t i = first_series; i < wanted.size(); ++i) {
-    if (values[i]) series_[wanted[i]].add(*step, *values[i]);
+  // The evaluation before training is in step 1's row, and is the first point of its series.
+  if (line.find(initial_mark) != std::string_view::npos) {
+    for_each_value(line, [this](std::string_view key, double value) {
+      if (!is_initial(key)) return;
+      Downsampler* series = series_of(0, std::string(key).replace(key.find(initial_mark), initial_mark.size(), "/"));
+      if (series != nullptr) series->add(0.0, value);
+    });
   }
+  std::optional<double> tokens;
+  double seconds = 0.0;
+  std::size_t place = 0;
+  for_each_value(line, [&](std::string_view key, double value) {
+    if (key == "step" || is_initial(key)) return;
+    if (key == "tokens/trained") tokens = value;
+    if (key == "time/step") seconds = value;
+    if (Downsampler* series = series_of(place++, key)) series->add(*step, value);
+  });
+  if (tokens && seconds > 0.0) series_[History::token_rate].add(*step, *tokens / seconds, seconds);
 }
 
 }  // namespace troupe

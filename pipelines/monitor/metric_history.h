@@ -44,13 +44,17 @@ class MetricHistory {
   explicit MetricHistory(std::filesystem::path file) : file_(std::move(file)) {}
 
   /// Reads a bounded number of new bytes in each call: enough for about 200,000 rows.
-  History read();
+  /// Every metric is followed, but only the usual ones and `metric` are given, so that an answer stays small.
+  History read(const std::string& metric = "");
 
  private:
   void add_row(std::string_view line);
+  Downsampler* series_of(std::size_t place, std::string_view key);
 
   std::filesystem::path file_;
-  std::map<std::string_view, Downsampler> series_;
+  std::map<std::string, Downsampler, std::less<>> series_;
+  /// The last row's keys. The next row most likely has the same, which saves looking each up.
+  std::vector<std::pair<std::string, Downsampler*>> last_keys_;
   std::int64_t last_step_ = 0;
   std::int64_t end_ = 0;
   std::string last_line_;

@@ -57,15 +57,17 @@ class Client final : public MonitorClient {
   CommandReply command(const Command& command) override {
     return ask<CommandReply>({.topic = Topic::command, .command = command});
   }
-  History history() override { return ask<History>({.topic = Topic::history}); }
+  History history(const std::string& metric) override {
+    return ask<History>({.topic = Topic::history, .metric = metric});
+  }
   LogPage logs(const LogQuery& query) override { return ask<LogPage>({.topic = Topic::logs, .logs = query}); }
 
   SamplePage samples(const SampleQuery& query) override {
     return ask<SamplePage>({.topic = Topic::samples, .samples = query});
   }
 
-  SampleGroup group(std::int64_t offset) override {
-    return ask<SampleGroup>({.topic = Topic::group, .samples = {.from = offset}});
+  SampleGroup group(std::int64_t offset, bool evaluation) override {
+    return ask<SampleGroup>({.topic = Topic::group, .samples = {.filter = {.evaluation = evaluation}, .from = offset}});
   }
 
  private:

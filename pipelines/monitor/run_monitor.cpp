@@ -215,11 +215,11 @@ class Monitor final : public RunObserver {
       case Topic::timeline:
         return encode_message(timeline());
       case Topic::history:
-        return encode_message(records_->history());
+        return encode_message(records_->history(question.metric));
       case Topic::samples:
         return encode_message(records_->samples(question.samples));
       case Topic::group:
-        return encode_message(records_->group(question.samples.from));
+        return encode_message(records_->group(question.samples.from, question.samples.filter.evaluation));
       case Topic::logs:
         return encode_message(records_->logs(question.logs));
     }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <string>
 
 #include "messages/monitoring.h"
 
@@ -13,9 +14,10 @@ class RunRecords {
  public:
   virtual ~RunRecords() = default;
 
-  virtual History history() = 0;
+  /// `metric` is wanted beside the usual ones, and may be empty.
+  virtual History history(const std::string& metric) = 0;
   virtual SamplePage samples(const SampleQuery& query) = 0;
-  virtual SampleGroup group(std::int64_t offset) = 0;
+  virtual SampleGroup group(std::int64_t offset, bool evaluation) = 0;
   virtual LogPage logs(const LogQuery& query) = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "pipelines/monitor/sample_file.h"
 
+#include <boost/algorithm/string/predicate.hpp>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -41,11 +42,25 @@ SampleRow row_of(std::int64_t offset, const nlohmann::json& object) {
           .verdict = text_at(object, "verdict", short_text),
           .answer = text_at(object, "answer", short_text),
           .finish = text_at(object, "finish", short_text),
-          .opening = text_at(object, "response", short_text)};
+          .opening = text_at(object, "response", short_text),
+          .source = text_at(object, "source", short_text)};
 }
 
-std::optional<SampleRow> parse_row(std::int64_t offset, std::string_view line) try {
-  return row_of(offset, nlohmann::json::parse(line));
+bool matches_texts(const nlohmann::json& object, const SampleFilter& filter) {
+  const auto is = [&](const char* key, const std::string& wanted) {
+    return wanted.empty() || object.value(key, "") == wanted;
+  };
+  return is("verdict", filter.verdict) && is("source", filter.source) &&
+         std::ranges::all_of(filter.texts, [&](const std::string& text) {
+           return boost::icontains(object.value("response", ""), text) ||
+                  boost::icontains(object.value("prompt", ""), text);
+         });
+}
+
+/// Of `filter`, it applies only what needs the line to be parsed.
+std::optional<SampleRow> parse_row(std::int64_t offset, std::string_view line, const SampleFilter& filter = {}) try {
+  const nlohmann::json object = nlohmann::json::parse(line);
+  return matches_texts(object, filter) ? std::optional(row_of(offset, object)) : std::nullopt;
 } catch (const nlohmann::json::exception&) {
   return std::nullopt;
 }
@@ -118,7 +133,7 @@ SamplePage read_samples(const std::filesystem::path& path, const SampleQuery& qu
     const std::optional<double> reward = number_in_line(line, "\"reward\"");
     if (reward ? *reward >= filter.least_reward && *reward <= filter.most_reward : takes_any_reward) {
       parsed += std::ssize(line);
-      if (auto row = parse_row(offset, line)) page.rows.push_back(std::move(*row));
+      if (auto row = parse_row(offset, line, filter)) page.rows.push_back(std::move(*row));
     }
     return page.rows.size() < page_rows && parsed < max_parsed_bytes && page.end - page.begin < max_searched_bytes;
   };
@@ -145,8 +160,8 @@ SampleGroup read_group(const std::filesystem::path& path, std::int64_t offset,
   const auto gather = [&](std::int64_t direction) {
     return [&, direction, count = std::size_t{0}](std::int64_t at, std::string_view line) mutable {
       const std::optional<SampleRow> row = parse_row(at, line);
-      const bool follows = row && row->step == chosen->step && row->row == chosen->row &&
-                           row->sample == group.rows.back().sample + direction;
+      const bool follows = row && row->step == chosen->step && row->source == chosen->source &&
+                           row->row == chosen->row && row->sample == group.rows.back().sample + direction;
       if (follows) group.rows.push_back(*row);
       return follows && ++count < max_siblings_a_side;
     };

@@ -6,11 +6,13 @@
 #include <array>
 #include <set>
 
+#include "engines/algorithms/command_algorithms.h"
 #include "engines/environments/environment.h"
 #include "engines/model/architecture.h"
 #include "engines/model/families/families.h"
 #include "engines/rewards/reward_files.h"
 #include "engines/rewards/reward_placement.h"
+#include "engines/scripts/wandb_follower.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/config/lora_keys.h"
 #include "pipelines/plan/budgets.h"
@@ -57,6 +59,8 @@ class Planner {
       attempt("environment.command",
               [&] { environment.scripts = read_scripts(environment.command, environment.folder); });
     }
+    if (trains && !is_sft) try_algorithm_commands();
+    if (trains && config_.wandb) attempt("run.wandb", check_wandb);
     open_policy();
     if (!plan_.policy.text) return;
     if (trains) check_lora_keys(config_, plan_.policy.source, Head::policy, diagnostics_);
@@ -87,6 +91,24 @@ class Planner {
       run();
     } catch (const InputError& error) {
       diagnostics_.refuse(config_.place(key), key, error.what());
+    }
+  }
+
+  void try_algorithm_commands() {
+    AlgorithmSettings& algorithm = plan_.config.rl.algorithm;
+    if (algorithm.advantage.name == "command") {
+      attempt("algorithm.advantage_command", [&] {
+        algorithm.advantage.scripts = read_scripts(algorithm.advantage.command, {});
+        try_command_estimator(algorithm.advantage);
+      });
+    }
+    if (algorithm.loss.name == "command") {
+      attempt("algorithm.loss_command", [&] {
+        algorithm.loss.scripts = read_scripts(algorithm.loss.command, {});
+        LossSettings tried = algorithm.loss;
+        tried.kl_coef = algorithm.kl.coef;
+        try_command_loss(tried);
+      });
     }
   }
 

@@ -28,6 +28,9 @@ void report_policy_totals(Totals totals, Metrics& metrics) {
   report_mean("policy/kl", total::kl);
   report_mean("offpolicy/capped_fraction", total::capped);
   report_mean("offpolicy/logprob_gap", total::logprob_gap);
+  for (const auto& [name, sum] : totals) {
+    if (name.starts_with(total::own_prefix)) metrics[name] = sum / tokens;
+  }
   if (totals[total::ratio_squared] > 0.0) {
     metrics["offpolicy/ess"] = totals[total::ratio] * totals[total::ratio] / (tokens * totals[total::ratio_squared]);
   }

@@ -1,9 +1,11 @@
 #include "pipelines/rl/rollout.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "engines/support/trim.h"
+#include "engines/text/text_codec.h"
 #include "pipelines/rl/episodes.h"
 
 namespace troupe {
@@ -21,6 +23,16 @@ ScoreRequest last_turns_request(const Prompt& prompt, const Rollout& rollout, Sc
     ids.erase(ids.begin(), ids.begin() + std::clamp<std::int64_t>(episode.turn_start, 0, std::ssize(ids)));
   }
   return request;
+}
+
+std::vector<std::string> special_tokens_in(const std::vector<Response>& responses, const TextCodec& codec) {
+  std::set<std::string> texts;
+  for (const Response& response : responses) {
+    for (const Token token : response.tokens) {
+      if (codec.token_bytes(token).empty() && !codec.spelling(token).empty()) texts.emplace(codec.spelling(token));
+    }
+  }
+  return {texts.begin(), texts.end()};
 }
 
 }  // namespace
@@ -65,7 +77,9 @@ ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& re
                        .columns = prompt.columns,
                        .prompt_ids = prompt.tokens,
                        .step = context.step,
-                       .evaluation = context.evaluation};
+                       .evaluation = context.evaluation,
+                       .original = prompt.original};
+  if (prompt.codec) request.special_tokens = special_tokens_in(responses, *prompt.codec);
   for (const Response& response : responses) {
     request.responses.push_back(response.text);
     request.response_ids.push_back(response.tokens);

@@ -6,11 +6,14 @@ dependencies:
   - pip
   - pip:
       - accelerate==1.16.0
+      - cloudpickle==3.1.3
       - datasets==5.2.0
       - huggingface_hub==2.8.0
+      - ipykernel==7.4.0
       - math-verify==0.9.0
       - matplotlib==3.11.2
       - mypy==2.5.0
+      - nbclient==0.11.0
       - peft==0.22.0
       - psutil==7.2.2
       - pytest==9.2.0

@@ -34,6 +34,7 @@ install_debian_parts() {
   (cd "$work" && apt-get -qq -c apt.conf download libgloo-dev libcaf-dev "${packages[@]}")
   for archive in "$work"/*.deb; do dpkg-deb --extract "$archive" "$work/files"; done
   cp -a "$work/files/usr/include/"{caf,gloo} "$prefix/include/"
+  install -D "$work"/files/usr/share/doc/libcaf-core*/copyright "$prefix/share/doc/caf/copyright"
   find "$work/files/usr/lib" -name 'libcaf_*.so*' -exec cp -a -t "$prefix/lib" {} +
   rm -rf "$work"
 }

@@ -1,4 +1,4 @@
-# Conda environments under .deps/: `build` from environment.yml, the others from scripts/environments/.
+# Conda environments under .deps/: `build` and `wheel` from environment.yml, the others from scripts/environments/.
 
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 source "$root/scripts/lib/debian.sh"
@@ -7,18 +7,23 @@ micromamba_release=https://github.com/mamba-org/micromamba-releases/releases/dow
 flashinfer_release=flashinfer-python==0.7.8.post1
 
 environment_file() {
-  if [[ $1 == build ]]; then echo "$root/environment.yml"; else echo "$root/scripts/environments/$1.yml"; fi
+  if [[ $1 == build || $1 == wheel ]]; then echo "$root/environment.yml"; else echo "$root/scripts/environments/$1.yml"; fi
+}
+
+# The wheel takes LibTorch from pip, and the headers of another would get in the way.
+environment_text() {
+  if [[ $1 == wheel ]]; then grep -v ' libtorch=' "$(environment_file "$1")"; else cat "$(environment_file "$1")"; fi
 }
 
 # is_toolchain NAME: whether Troupe can be built in that environment.
 is_toolchain() {
-  [[ $1 == build || $1 == cuda ]]
+  [[ $1 == build || $1 == cuda || $1 == wheel ]]
 }
 
 # An environment cannot be moved, so its place is part of its stamp.
 environment_stamp() {
   echo "$deps/$1"
-  cat "$(environment_file "$1")"
+  environment_text "$1"
   if [[ $1 == nvcc ]]; then echo "$flashinfer_release"; fi
 }
 
@@ -63,7 +68,8 @@ install_environment() {
   isolate_python
   if [[ $name == cuda ]]; then export CONDA_OVERRIDE_CUDA=13.0; fi # Compiling needs no GPU.
   export MAMBA_PYC=false PIP_COMPILE=false # Python compiles the few modules that get imported.
-  "$installer" env create --yes --quiet --prefix "$prefix" --file "$file" ||
+  environment_text "$name" >"$prefix.yml"
+  "$installer" env create --yes --quiet --prefix "$prefix" --file "$prefix.yml" ||
     die "$installer could not install $file. Check the network and the free disk space, then try again."
   if is_toolchain "$name"; then install_debian_parts "$prefix"; fi
   if [[ $name == nvcc ]]; then install_flashinfer "$prefix"; fi

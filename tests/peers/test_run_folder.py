@@ -91,6 +91,25 @@ def test_wandb_records_a_run_through_a_rewind(tmp_path):
     assert "options" not in values_of(started.config.update)["policy"]
 
 
+def test_run_wandb_sends_every_row_under_one_id(tmp_path, monkeypatch):
+    for name in ["", "CACHE_", "CONFIG_", "DATA_"]:
+        monkeypatch.setenv(f"WANDB_{name}DIR", str(tmp_path))
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setenv("TROUPE_PYTHON", sys.executable)
+    command = [TROUPE, "train", ROOT / "configs/tiny.yaml", f"run.dir={tmp_path / 'run'}", "run.wandb=true", "--resume"]
+    for steps in (2, 4):
+        assert "W&B may lack" not in run(*command, f"run.steps={steps}").stderr
+    first, second = sorted(tmp_path.glob("wandb/offline-run-*/*.wandb"))
+    assert first.name == second.name
+    history = [values_of(record.history.item) for record in wandb_records(second) if record.HasField("history")]
+    assert [row["step"] for row in history] == [1, 2, 3, 4]
+
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    monkeypatch.setenv("TROUPE_PYTHON", str(tmp_path / "bare/bin/python"))
+    assert "has no wandb" in run(*command, status=2).stderr
+
+
 @pytest.mark.parametrize("family", ["llama-tied", "gpt2"])
 def test_transformers_loads_a_checkpoint_as_the_model_that_was_exported(family, checkpoints, tmp_path):
     source = checkpoints(family)

@@ -178,6 +178,40 @@ TEST_CASE_METHOD(WatchedRun, "the console browses the samples of a finished run"
   console.shows({"VERDICT"});
 }
 
+TEST_CASE_METHOD(WatchedRun, "the console shows evaluation's responses, and filters by verdict, source and text") {
+  write_file(folder / "fruit.jsonl", R"({"prompt": "Apple 1", "label": "none"})");
+  succeed(tiny(
+      {"run.steps=30", "run.deterministic=true", "data.eval={digits: builtin:successor:eval, fruit: fruit.jsonl}"}));
+  const Terminal console(folder.path(), {"run"});
+  console.press({"3", "/", "verdict=correct", "Enter"});
+  CHECK_FALSE(has(console.shows({"samples verdict=correct", " correct "}), " wrong "));
+  console.press({"Escape"});
+  console.shows({" wrong "});
+  console.press({"v"});
+  console.shows({"evaluation's samples", "SOURCE", " digits ", " fruit "});
+  console.press({"/", "source=digits step=30", "Enter"});
+  CHECK_FALSE(has(console.shows({"samples source=digits", " digits "}), " fruit "));
+  console.press({"/", "C-u", R"("aPPLE 1" reward<1)", "Enter"});
+  CHECK_FALSE(has(console.shows({R"(samples "aPPLE 1")", " fruit "}), " digits "));
+  console.press({"Enter"});
+  console.shows({"prompt  Apple 1", "label   none"});
+}
+
+TEST_CASE_METHOD(WatchedRun, "the console lays runs over each other, and charts any metric") {
+  succeed(tiny({"run.steps=3", "policy.lr=0.25"}));
+  succeed(tiny({"run.steps=7", "policy.lr=0.5", "run.dir=longer", "algorithm.advantage=gae"}));
+  const Terminal console(folder.path(), {"run", "longer"});
+  console.shows({"━ run step 3", "━ longer step 7", "pipeline"});
+  console.press({"6", "/", "y/lr", "Enter"});
+  console.shows({"policy/lr 0.25 0.5 ", "━ longer"});
+  console.press({"/", "C-u", "critic/s", "Enter"});
+  console.shows({"critic/skipped - 0 "});
+  console.press({"/", "C-u", "tokens/", "Enter"});
+  console.shows({"tokens/sampled"});
+  console.press({"End"});
+  console.shows({"tokens/trained 64 64 "});
+}
+
 TEST_CASE_METHOD(WatchedRun, "a token's colour is its version's or its probability's") {
   succeed(tiny({"run.steps=2", "run.log_samples=tokens"}));
   Json sample = rows("run/samples.jsonl").back();
