@@ -1,25 +1,35 @@
 """Stands for a function that was given to `troupe.train`: it hands its input and output to the Python that holds it."""
 
+import json
 import os
 import signal
 import socket
 import sys
 
+SERVED, UNKNOWN = b".", b"?"
 
-def main() -> None:
-    name = sys.argv[1]
-    if "TROUPE_CALLER" not in os.environ:
-        sys.exit(f"{name} is a function that was given to troupe.train; go on from Python, with resume=True")
+
+def hand_over(address: str, name: str) -> bytes:
+    """Returns the caller's answer, once it is done with the pipes."""
     with socket.socket(socket.AF_UNIX) as caller:
         try:
-            caller.connect("\0" + os.environ["TROUPE_CALLER"])
+            caller.connect("\0" + address)
             socket.send_fds(caller, [name.encode()], [0, 1])
-            if caller.recv(1):
-                return
+            return caller.recv(1)
         except ConnectionError:
-            pass
-    # The caller has died, and the run is stopping. To exit would fail a group, which might then be saved as scored.
-    signal.pause()
+            return b""
+
+
+def main() -> None:
+    name, address = sys.argv[1], os.environ.get("TROUPE_CALLER")
+    answer = hand_over(address, name) if address else UNKNOWN
+    if answer == UNKNOWN:
+        cause = f"`{name.partition('.')[0]}` was given to troupe.train as a function; give it again, from Python"
+        for _ in sys.stdin:
+            print(json.dumps({"error": cause, "refuses": True}), flush=True)
+    elif answer != SERVED:
+        # The caller has died, and the run is stopping. To exit would fail a group, which might be saved as scored.
+        signal.pause()
 
 
 if __name__ == "__main__":

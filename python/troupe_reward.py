@@ -22,6 +22,7 @@ import math
 import os
 import sys
 import traceback
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -36,7 +37,7 @@ _OF_THE_ROW = ("prompt", "messages", "label", "columns")
 _OF_THE_GROUP = ("prompt_ids", "step", "evaluation")
 _OF_EACH_RESPONSE = ("finish", "response_ids")
 _PROCESS = os.getpid()
-_latest_error: list[BaseException] = []  # The package `troupe` raises its own error from this one.
+_recent_errors: deque[BaseException] = deque(maxlen=16)  # The package `troupe` raises its own error from one of these.
 
 
 class Outage(Exception):
@@ -59,7 +60,7 @@ def serve(function: Callable[..., object]) -> None:
 
 def _answerer(function: Callable[..., object]) -> _Answer:
     parameters = inspect.signature(function).parameters
-    is_trl = not {"response", "responses"} & set(parameters) and troupe_trl.is_reward_function(parameters)
+    is_trl = troupe_trl.is_reward_function(parameters)
     if ("response" in parameters) == ("responses" in parameters) and not is_trl:
         raise TypeError(
             "a reward function needs one parameter named `response`, or `responses` or `completions` for a whole group"
@@ -69,7 +70,7 @@ def _answerer(function: Callable[..., object]) -> _Answer:
 
     def answer(request: dict[str, Any]) -> dict[str, Any]:
         if request.get("call") == "describe":
-            return {"columns": _needed_columns(parameters, given), "singly": "response" in parameters}
+            return {"columns": _needed_columns(parameters, given), "singly": score is _score_each}
         return {"scores": score(function, parameters, request)}
 
     return answer
@@ -238,7 +239,7 @@ def _failure() -> dict[str, Any]:
         raise error  # A process that the function forked must exit, and not send a second reply.
     if isinstance(error, _ShapeError):
         return {"error": _valid_text(error)}
-    _latest_error[:] = [error] if error else []
+    _recent_errors.extend([error] if error else [])
     text = "".join(traceback.format_exception(kind, error, frames and frames.tb_next))
     return {"error": _valid_text(text.strip()), **({"outage": True} if isinstance(error, Outage) else {})}
 

@@ -13,8 +13,10 @@ GIVEN = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra
 
 
 def is_reward_function(parameters: Mapping[str, inspect.Parameter]) -> bool:
-    if {"prompts", "completions", "completion_ids"} & set(parameters):
+    if "completions" in parameters or "completion_ids" in parameters:
         return True
+    if "prompts" in parameters:
+        return "response" not in parameters and "responses" not in parameters
     return bool(parameters) and all(
         each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters.values()
     )
@@ -47,6 +49,7 @@ class Call:
 
     def score(self, index: int, reward: Any) -> dict[str, Any]:
         """TRL reads NaN as it does None, and logs what it is given without minding."""
-        fields = {name: str(values[index]) for name, values in self._extras.items() if index < len(values)}
+        texts = {name: str(values[index]) for name, values in self._extras.items() if index < len(values)}
         metrics = {name: value for name, value in self._metrics.items() if math.isfinite(value)}
-        return {**fields, "metrics": metrics, "reward": None if reward != reward else reward}
+        # Under "metrics" no name has a meaning of its own, and a text still counts as one.
+        return {"metrics": {**texts, **metrics}, "reward": None if reward != reward else reward}

@@ -14,7 +14,9 @@ foreach(library IN ITEMS ${TROUPE_CUDART} ${TROUPE_CUBLAS} ${TROUPE_NCCL})
 endforeach()
 list(REMOVE_DUPLICATES beside_package)
 list(TRANSFORM beside_package PREPEND $ORIGIN/../../../)
-troupe_bundle(COMPONENT wheel FOLDER lib RPATH ${beside_package} WITHOUT "^lib(torch|c10|cudart|cublas|nccl)")
+# The installed search path can only be written over one that is as long.
+set_property(TARGET troupe APPEND PROPERTY INSTALL_RPATH ${beside_package})
+troupe_bundle(COMPONENT wheel FOLDER lib RPATH ${beside_package} WITHOUT ^libtorch ^libc10 ^libcudart ^libcublas ^libnccl)
 
 install(CODE "execute_process(COMMAND [[${Python_EXECUTABLE}]] [[${CMAKE_CURRENT_LIST_DIR}/notices.py]]
   [[${TROUPE_WHEEL_LIBRARIES}]] [[${TROUPE_FLASHINFER}]] \"\${CMAKE_INSTALL_PREFIX}\" COMMAND_ERROR_IS_FATAL ANY)" ${wheel})

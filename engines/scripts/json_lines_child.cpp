@@ -19,6 +19,7 @@
 
 #include "engines/scripts/kept_command.h"
 #include "engines/scripts/python_helpers.h"
+#include "engines/support/error.h"
 #include "engines/support/interrupt.h"
 #include "engines/support/secrets.h"
 #include "engines/support/trim.h"
@@ -42,8 +43,14 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+/// Such a command stands for a function of the Python package's caller. Its last word starts with that one's name.
+bool is_relay(const std::vector<std::string>& command) {
+  return std::ranges::count(command, "troupe_relay") > 0;
+}
+
 /// The program and its script. Other arguments may hold secrets.
 std::string short_name(const std::vector<std::string>& command) {
+  if (is_relay(command)) return "`" + command.back().substr(0, command.back().find('.')) + "`";
   const bool has_script = command.size() > 1 && (command[1].ends_with(".py") || command[1].ends_with(".sh"));
   return "`" + command.front() + (has_script ? " " + command[1] : "") + "`";
 }
@@ -270,8 +277,9 @@ Json JsonLinesChild::call(const Json& request, double timeout_seconds) {
 }
 
 HelperDescription JsonLinesChild::describe(double timeout_seconds) try {
-  if (!uses_python_helper(scripts_) && std::ranges::count(command_, "troupe_relay") == 0) return {};
+  if (!uses_python_helper(scripts_) && !is_relay(command_)) return {};
   const Json reply = call({{"call", "describe"}}, timeout_seconds);
+  if (reply.value("refuses", false)) throw InputError(reply.value("error", ""));
   return {.columns = reply.value("columns", HelperDescription().columns),
           .scores_singly = reply.value("singly", false)};
 } catch (const ChildError&) {

@@ -6,16 +6,19 @@ import inspect
 import os
 import re
 import secrets
+import select
 import socket
 import struct
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Literal, TextIO
 
 import troupe_environment
+import troupe_relay
 import troupe_reward
 from troupe import _copies
 from troupe._errors import InputError
@@ -35,6 +38,14 @@ def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
+def cause_of(message: str) -> BaseException | None:
+    """The exception of a caller's function that the program's message quotes."""
+    for error in reversed([*troupe_reward._recent_errors]):
+        if traceback.format_exception_only(error)[-1].splitlines()[0] in message:
+            return error
+    return None
+
+
 class Callables:
     """The program starts troupe_relay as a command, which passes its pipes here. A thread then answers on them."""
 
@@ -47,7 +58,6 @@ class Callables:
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind("\0" + self.variables["TROUPE_CALLER"])
         self._listener.listen(socket.SOMAXCONN)
-        troupe_reward._latest_error.clear()
 
     def __enter__(self) -> "Callables":
         if troupe_reward._loop is None or not troupe_reward._loop.is_running():
@@ -58,10 +68,6 @@ class Callables:
     def __exit__(self, *_: object) -> None:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
-
-    @staticmethod
-    def latest_error() -> BaseException | None:
-        return troupe_reward._latest_error.pop() if troupe_reward._latest_error else None
 
     def command(self, kind: Kind, function: Callable[..., Any], *, on_calling_thread: bool = False) -> list[str]:
         """What the config names for `function`. It changes when the function does, so a resumed run scores again."""
@@ -80,31 +86,32 @@ class Callables:
             return functools.partial(troupe_environment._serve_lines, function)
         if kind == "reward":
             answer = troupe_reward._answerer(function)
-            return functools.partial(
-                troupe_reward._answer_lines, self._handed_over(answer) if on_calling_thread else answer
-            )
+            serve = self._answer_on_calling_thread if on_calling_thread else troupe_reward._answer_lines
+            return functools.partial(serve, answer)
         import troupe_algorithm  # It imports PyTorch.
 
         make = troupe_algorithm._Loss if kind == "loss" else troupe_algorithm._Advantage
         make(function)
         return lambda requests, replies: troupe_reward._answer_lines(make(function), requests, replies)
 
-    def _handed_over(self, answer: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def _answer_on_calling_thread(self, answer: Callable[[Any], Any], requests: TextIO, replies: TextIO) -> None:
         """TRL's rewards expect the main thread: math_verify, for one, sets its timeouts by signal."""
+        abandoned = select.poll()
+        abandoned.register(replies, select.POLLERR)
 
         def ask(request: Any) -> Any:
             reply: Future[Any] = Future()
 
             def work() -> None:
                 try:
-                    reply.set_result(answer(request))
+                    reply.set_result({} if abandoned.poll(0) else answer(request))
                 except BaseException:
                     reply.set_result(troupe_reward._failure())
 
             self.tasks.put(work)
             return reply.result()
 
-        return ask
+        troupe_reward._answer_lines(ask, requests, replies)
 
     def _accept(self) -> None:
         with suppress(OSError):  # The listener has been closed.
@@ -119,11 +126,16 @@ class Callables:
             if user != os.geteuid():
                 return
             name, (reader, writer), _, _ = socket.recv_fds(relay, 4096, 2, socket.MSG_CMSG_CLOEXEC)
+            serve = self._served.get(name.decode())
             try:
-                with os.fdopen(reader, encoding="utf-8") as requests, os.fdopen(writer, "w", encoding="utf-8") as replies:
-                    self._served[name.decode()](requests, replies)
+                with (
+                    os.fdopen(reader, encoding="utf-8") as requests,
+                    os.fdopen(writer, "w", encoding="utf-8") as replies,
+                ):
+                    if serve:
+                        serve(requests, replies)
             finally:
-                relay.send(b".")
+                relay.send(troupe_relay.SERVED if serve else troupe_relay.UNKNOWN)
 
 
 def _running_loop() -> asyncio.AbstractEventLoop:

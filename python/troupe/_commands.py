@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from troupe import _process
-from troupe._callables import Callables
+from troupe._callables import Callables, cause_of
 from troupe._progress import Progress
 from troupe._run import Run
 from troupe._settings import Config, config_text, with_data_stored
@@ -67,8 +67,5 @@ def _call(
     with Callables(as_copies=as_copies) as callables:
         text = config_text(config, sections, callables)
         outcome = _process.run(command, text, options, log=log, variables=callables.variables, tasks=callables.tasks)
-        error = callables.latest_error()
-    # An error that a retry got past is not the cause of a later failure.
-    is_cause = error is not None and type(error).__name__ in "".join(outcome.errors)
-    outcome.check(error if is_cause else None)
+    outcome.check(cause_of("\n".join(outcome.errors)))
     return outcome.output

@@ -15,7 +15,10 @@ _turn = threading.Lock()
 
 def grade(response: str, label: str | float) -> bool:
     """Whether the response's final answer and the label are the same as mathematics, as `reward.kind: math` judges."""
-    line = json.dumps({"response": response, "label": label}, default=lambda value: value.item()) + "\n"
+    if not isinstance(response, str):
+        raise InputError(f"response: got a {type(response).__name__}; give text, such as a message's content")
+    # A fraction, or one of NumPy's numbers, spells itself.
+    line = json.dumps({"response": response, "label": label}, default=str) + "\n"
     with _turn:
         grader = _grader(os.getpid())
         try:

@@ -17,8 +17,13 @@ from troupe._errors import InputError, RunError
 Tasks = queue.SimpleQueue[Callable[[], None] | None]
 
 _BAD_INPUT = 2
-# The settings come through a pipe, whose name means nothing to the caller.
-_PIPE_AS_PLACE = re.compile(r"/dev/fd/\d+(:\d+)?: ")
+# The program names the pipe that its settings came through, and gives remedies for a command line.
+_IN_PYTHON = {
+    r"/dev/fd/\d+(:\d+)?: ": "",
+    r"add it to the file, or pass ": "give ",
+    r"\b(\w+)\.(\w+)=PATH": r'\1={"\2": PATH}',
+    r"(troupe train )?--resume": "resume=True",
+}
 
 
 @dataclass
@@ -71,7 +76,7 @@ def run(
         for line in process.stdout or ():
             outcome.output += line
             if command == "train":
-                work.put(lambda line=line: log(line.rstrip("\n")))  # type: ignore[misc]
+                work.put(lambda line=line: log(_in_python(line.rstrip("\n"))))  # type: ignore[misc]
         work.put(None)
 
     def follow_log() -> None:
@@ -95,10 +100,16 @@ def run(
     return outcome
 
 
+def _in_python(line: str) -> str:
+    for pattern, replacement in _IN_PYTHON.items():
+        line = re.sub(pattern, replacement, line)
+    return line
+
+
 def _sort_log(lines: IO[str] | None, errors: list[str], log: Callable[[str], None]) -> None:
     in_error = False
     for raw in lines or ():
-        line = _PIPE_AS_PLACE.sub("", raw.rstrip("\n"))
+        line = _in_python(raw.rstrip("\n"))
         # A message's later lines are indented.
         in_error = line.startswith("error: ") or (in_error and line.startswith(" "))
         (errors.append if in_error else log)(line.removeprefix("error: "))

@@ -10,6 +10,8 @@ from troupe._callables import Callables, is_async, name_of
 from troupe._errors import InputError
 from troupe._rows import as_source
 
+_NO_DEADLINE = 1e6
+
 Config = str | os.PathLike[str] | None
 
 
@@ -57,11 +59,15 @@ def config_text(config: Config, sections: Mapping[str, Any], callables: Callable
             full["algorithm"] = {**algorithm, piece: given}
     if config is not None:
         full["extends"] = config
+    # JSON is YAML. Unescaped, a character beyond U+FFFF is not split into surrogates.
+    return "{" + ", ".join(f"{json.dumps(key)}: {_as_json(key, value)}" for key, value in full.items()) + "}"
+
+
+def _as_json(key: str, value: Any) -> str:
     try:
-        # JSON is YAML. Unescaped, a character beyond U+FFFF is not split into surrogates.
-        return json.dumps(full, default=_plain, ensure_ascii=False)
+        return json.dumps(value, default=_plain, ensure_ascii=False)
     except (TypeError, ValueError) as error:
-        raise InputError(str(error)) from None
+        raise InputError(f"{key}: {error}") from None
 
 
 def _is_a_loaded_model(model: Any) -> bool:
@@ -82,6 +88,8 @@ def _reward(given: Any, command: Any) -> dict[str, Any]:
         if not is_async(kind):
             section.setdefault("concurrency", 1)
         alone = section.get("concurrency") == 1
+        if alone:  # As in TRL. A deadline would also count the wait for the other rewards.
+            section.setdefault("timeout_seconds", _NO_DEADLINE)
         section.update(kind="command", command=command("reward", kind, on_calling_thread=alone))
     return section
 
@@ -107,4 +115,6 @@ def _plain(value: Any) -> Any:
         return dict(value)
     if hasattr(value, "tolist"):
         return value.tolist()
-    raise TypeError(f"a setting is {value!r:.80}; give text, a number, a list or a dict")
+    raise TypeError(
+        f"got {value!r:.80}; rows go in `data`, and functions in `reward`, `environment`, `advantage` or `loss`"
+    )

@@ -94,6 +94,8 @@ def test_mistakes_raise_the_programs_own_message(tmp_path):
         troupe.train(TINY, run=SHORT, reward=lambda text: 1)
     with pytest.raises(troupe.InputError, match="row 1: it holds a set"):
         troupe.train(TINY, run=SHORT, data=[ROWS[0], {"prompt": {1}}])
+    with pytest.raises(troupe.InputError, match=r"reward_funcs: got .* functions in `reward`"):
+        troupe.train(TINY, reward_funcs=len)
     with pytest.raises(troupe.InputError, match="holds no run"):
         troupe.Run(tmp_path)
     assert not (tmp_path / "run").exists()
@@ -121,7 +123,15 @@ def test_a_functions_error_keeps_its_traceback_and_the_run_resumes():
     with pytest.raises(troupe.RunError, match="KeyError: 'missing'") as raised:
         troupe.train(TINY, **settings)
     assert traceback.extract_tb(raised.value.__cause__.__traceback__)[-1].name == "fragile"
-    assert "go on from Python" in run(TROUPE, "train", "run/config.yaml", "--resume", status=1).stderr
+    # The config alone names a function that is gone, which must not count as a failed score.
+    assert (
+        "give it again"
+        in run(TROUPE, "train", "run/config.yaml", "--resume", "reward.failure_reward=0", status=2).stderr
+    )
+    with pytest.raises(troupe.InputError, match="`fragile` was given"):
+        troupe.train("run/config.yaml", resume=True)
+    with pytest.raises(troupe.InputError, match=r'go on with resume=True, choose another with run=\{"dir": PATH\}'):
+        troupe.train(TINY, **settings)
     broken = False
     assert [row["step"] for row in troupe.train(TINY, resume=True, **settings).metrics] == [1, 2, 3, 4, 5]
 
@@ -168,7 +178,7 @@ def test_functions_are_copied_for_a_launcher_with_other_hosts(tmp_path, monkeypa
     assert {file.stat().st_mode & 0o77 for file in tmp_path.glob("cache/troupe/inputs/*")} == {0}
     lock = threading.Lock()
     with pytest.raises(troupe.InputError, match="cannot be copied"):
-        troupe.check(TINY, cluster=cluster, reward=lambda response: 1 if lock.locked() else 0)
+        troupe.check(TINY, cluster=cluster, reward=lambda response: response == str(lock))
 
 
 ENDLESS = f"""
@@ -203,9 +213,7 @@ def test_ending_python_leaves_no_process_and_a_run_that_resumes(ending, tmp_path
     wait_until(lambda: all(map(is_gone, started)))
     before = troupe.Run("run").metrics
     assert (tmp_path / f"run/checkpoints/step-{len(before):06}").is_dir()
-    done = troupe.train(
-        TINY, resume=True, run={"dir": "run", "steps": len(before) + 3}, reward=lambda response: len(response)
-    )
+    done = troupe.train(TINY, resume=True, run={"dir": "run", "steps": len(before) + 3}, reward=lambda response: 1)
     assert done.metrics[: len(before)] == before
     assert len(done.metrics) == len(before) + 3
     assert min(sample["reward"] for sample in done.samples) >= 0
@@ -238,7 +246,7 @@ def test_plot_overlays_runs():
 def test_grade():
     assert troupe.grade(r"So it is \boxed{\frac{1}{2}}.", "0.5") is True
     assert troupe.grade(r"\boxed{41}", np.int64(42)) is False
-    with pytest.raises(troupe.InputError, match="not a string"):
+    with pytest.raises(troupe.InputError, match="give text"):
         troupe.grade(None, "1")
     assert troupe.grade(r"\boxed{42}", 42) is True
 

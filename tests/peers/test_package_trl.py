@@ -23,6 +23,7 @@ def rows_of(conversational):
             "solution": ["$1$", "$2$"],
             "label": [1, None],
             "tags": [["a"], []],
+            "response": ["one", "two"],
         }
     )
 
@@ -34,7 +35,7 @@ def test_a_function_gets_what_trl_gives_it(checkpoints, conversational):
     def record(**given):
         state = given.pop("trainer_state")
         given["log_metric"]("asked", 2.0)
-        given["log_extra"]("note", ["seen"] * len(given["prompts"]))
+        given["log_extra"]("verdict", ["seen"] * len(given["prompts"]))
         calls.append({**given, "state": (state.global_step, state.max_steps)})
         return [float(len(ids)) for ids in given["completion_ids"]]
 
@@ -67,13 +68,13 @@ def test_a_function_gets_what_trl_gives_it(checkpoints, conversational):
     )
     assert by_response() == expected
     assert done.metrics[0]["reward/asked"] == 2
-    assert done.samples[0]["texts"] == {"note": "seen"}
+    assert done.samples[0]["texts"] == {"verdict": "seen"}
 
 
 def test_trls_own_rewards_are_weighted_and_summed(checkpoints):
     start, rows = checkpoints("llama-tied"), rows_of(conversational=True)
 
-    def only_for_the_first(completions, solution, **kwargs):
+    def only_for_the_first(completions, solution, response=None, **kwargs):
         return [0.5 if answer == "$1$" else None for answer in solution]
 
     functions = [
