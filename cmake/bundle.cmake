@@ -7,6 +7,9 @@ function(troupe_bundle)
     string(PREPEND further ":")
   endif()
   string(CONFIGURE [[
+    if(POLICY CMP0207)
+      cmake_policy(SET CMP0207 NEW)
+    endif()
     set(prefix "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
     file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "$<TARGET_FILE:troupe>" RESOLVED_DEPENDENCIES_VAR needed
       CONFLICTING_DEPENDENCIES_PREFIX conflicting

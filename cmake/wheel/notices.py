@@ -7,6 +7,8 @@ from pathlib import Path
 
 # These are headers, and so are inside the program itself.
 COMPILED_IN = {"cli11", "cppzmq", "libboost-headers", "msgpack-cxx", "nlohmann_json"}
+# These packages hold only their exception to the GPL, whose text comes with Debian.
+GCC_RUNTIME = {"libgcc", "libgomp", "libstdcxx"}
 
 
 def main() -> None:
@@ -21,7 +23,11 @@ def main() -> None:
         if package["name"] not in COMPILED_IN and unclaimed.isdisjoint(package["files"]):
             continue
         unclaimed.difference_update(package["files"])
-        shutil.copytree(Path(package["extracted_package_dir"], "info/licenses"), notices / package["name"])
+        if package["name"] in GCC_RUNTIME:
+            shutil.copytree(environment / "share/licenses/gcc-libs", notices / package["name"])
+            shutil.copy("/usr/share/common-licenses/GPL-3", notices / package["name"])
+        else:
+            shutil.copytree(Path(package["extracted_package_dir"], "info/licenses"), notices / package["name"])
         rows.append("\t".join(package[field] for field in ("name", "version", "license")))
     if unclaimed:
         sys.exit(f"no licence is known for {', '.join(sorted(unclaimed))}")
