@@ -17,8 +17,8 @@ set(public_headers
   engines/weights/lora_settings.h engines/devices/placement.h
   engines/rewards/reward.h engines/support/error.h engines/support/interrupt.h engines/support/registry.h
   engines/text/text_codec.h engines/training/training_engine.h
-  messages/codec.h messages/fields.h messages/options.h messages/packing.h messages/requests.h messages/sampling.h
-  messages/scoring.h messages/supervision.h messages/tokens.h messages/training.h messages/weights.h)
+  messages/codec.h messages/episodes.h messages/fields.h messages/options.h messages/packing.h messages/requests.h
+  messages/sampling.h messages/scoring.h messages/supervision.h messages/tokens.h messages/training.h messages/weights.h)
 
 set(header_folder ${PROJECT_BINARY_DIR}/include)
 list(TRANSFORM public_headers PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE header_sources)

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "messages/episodes.h"
 #include "messages/fields.h"
 #include "messages/steering.h"
 
@@ -130,8 +131,9 @@ struct SampleText {
   std::vector<std::string> pieces;  ///< Each token's text. Empty, like the next two, unless tokens are logged.
   std::vector<float> logprobs;
   std::vector<std::int64_t> versions;
+  std::vector<Turn> turns;  ///< Of an episode.
 
-  TROUPE_FIELDS(row, prompt, label, response, pieces, logprobs, versions)
+  TROUPE_FIELDS(row, prompt, label, response, pieces, logprobs, versions, turns)
 };
 
 struct SampleGroup {

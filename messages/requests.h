@@ -54,8 +54,9 @@ struct GeneratorUsage {
   std::int64_t sampled_tokens = 0;
   double idle_seconds = 0.0;  ///< With nothing to sample, or leaving its cores to another role.
   double install_seconds = 0.0;
+  std::int64_t prefilled_tokens = 0;  ///< Computed other than by a decode step.
 
-  TROUPE_FIELDS(sampled_tokens, idle_seconds, install_seconds)
+  TROUPE_FIELDS(sampled_tokens, idle_seconds, install_seconds, prefilled_tokens)
 };
 
 struct GroupScores {

@@ -49,7 +49,8 @@ struct Draw {
   /// The response so far, which the engine continues and counts in `max_new_tokens`. It is returned unchanged if its
   /// `finish` is `stop`, or if it has no room left.
   Response begun;
-  /// If not 0, the engine may keep the finished response's KV cache for a later draw of the same episode.
+  /// If not 0, the engine may keep the finished response's KV cache for a later draw of the same episode, and the
+  /// prompt's for any later request.
   std::uint64_t episode = 0;
 
   TROUPE_FIELDS(seed, max_new_tokens, begun, episode)
@@ -82,8 +83,9 @@ struct SampledGroup {
   std::uint64_t id = 0;
   std::vector<Response> responses;  ///< In the order of the request's draws.
   PromptScores prompt;              ///< Empty unless the request asked for them.
+  std::int64_t cached_tokens = 0;   ///< How many of the tokens that it was given the KV cache already held.
 
-  TROUPE_FIELDS(id, responses, prompt)
+  TROUPE_FIELDS(id, responses, prompt, cached_tokens)
 };
 
 }  // namespace troupe

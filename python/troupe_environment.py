@@ -14,7 +14,8 @@
 
 Each episode has an instance of its own, which is given what its parameters name: any of `prompt`, `messages`, `label`,
 `columns`, `options`, `seed`, `sample`, `max_turns` and the names of the row's other columns, or SkyRL's `env_config`
-and `extras`. It may also have `init`, `close`, `get_metrics`, `save`, `load` and `stop`. It needs Python 3.8 or later.
+and `extras`. It may also have `init`, `close`, `get_metrics`, `save`, `load` and `stop`. If `step` has a parameter
+`tool_calls`, it gets the parsed calls to `tools`, a list of OpenAI's schemas. It needs Python 3.8 or later.
 """
 
 from __future__ import annotations
@@ -60,7 +61,7 @@ def _serve_lines(make: Callable[..., object], requests: Iterable[str], replies: 
                 environment = _construct(make, request)
                 reply = _init(environment, request)
             elif request["call"] == "step":
-                reply = _step(environment, request["action"])
+                reply = _step(environment, request["action"], request.get("tool_calls", []))
             else:
                 reply, closing, environment = {}, environment, None
                 _call(closing, "close")
@@ -95,11 +96,20 @@ def _init(environment: Any, request: dict[str, Any]) -> dict[str, Any]:
         _result(environment.load(json.loads(request["state"])))
     messages = _as_messages(request["messages"] if opened is None else opened)
     stop = getattr(environment, "stop", [])
-    return {"messages": None if messages == original else messages, "stop": [stop] if isinstance(stop, str) else stop}
+    return {
+        "messages": None if messages == original else messages,
+        "stop": [stop] if isinstance(stop, str) else stop,
+        # An environment that takes no calls may have a member of this name for its own use.
+        "tools": getattr(environment, "tools", None) if _takes_calls(environment) else None,
+    }
 
 
-def _step(environment: Any, action: str) -> dict[str, Any]:
-    result = _result(environment.step(action))
+def _takes_calls(environment: Any) -> bool:
+    return hasattr(environment, "step") and "tool_calls" in inspect.signature(environment.step).parameters
+
+
+def _step(environment: Any, action: str, calls: list[dict[str, Any]]) -> dict[str, Any]:
+    result = _result(environment.step(action, **({"tool_calls": calls} if _takes_calls(environment) else {})))
     if not isinstance(result, Mapping) or "done" not in result:
         raise _ShapeError(f'step returned {result!r:.200}; return a dict with "observations", "reward" and "done"')
     if unknown := [key for key in result if key not in _STEP_KEYS]:

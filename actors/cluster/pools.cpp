@@ -98,6 +98,7 @@ class GeneratorPool final : public ManyRequests<PoolActor<GeneratorActor, Genera
       const GeneratorUsage before = std::exchange(last_usage_[node], now);
       const auto generators = static_cast<double>(std::max<std::size_t>(1, members().size()));
       usage_.sampled_tokens += now.sampled_tokens - before.sampled_tokens;
+      usage_.prefilled_tokens += now.prefilled_tokens - before.prefilled_tokens;
       usage_.idle_seconds += (now.idle_seconds - before.idle_seconds) / generators;
       usage_.install_seconds += (now.install_seconds - before.install_seconds) / generators;
     };

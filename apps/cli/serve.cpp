@@ -7,7 +7,7 @@
 #include "apps/cli/signals.h"
 #include "apps/console/terminal.h"
 #include "apps/tinker/api.h"
-#include "apps/tinker/http_server.h"
+#include "engines/http/http_server.h"
 #include "pipelines/config/serve_keys.h"
 #include "pipelines/serve/role_client.h"
 #include "pipelines/serve/server_run.h"
@@ -21,6 +21,12 @@ constexpr std::chrono::milliseconds linger_after_stop{100};
 /// Time for a training client to learn where its model was saved.
 constexpr std::chrono::seconds linger_after_saving{1};
 
+HttpServer listen_as_configured(const ServeConfig& config) try {
+  return {config.host, static_cast<std::uint16_t>(config.port), static_cast<std::uint64_t>(config.max_body_mb) << 20U};
+} catch (const InputError& error) {
+  throw InputError(std::string(error.what()) + "; change serve.port or serve.host");
+}
+
 }  // namespace
 
 int serve_command(const ConfigArguments& arguments) {
@@ -30,8 +36,7 @@ int serve_command(const ConfigArguments& arguments) {
   RunPlan plan = plan_run(arguments.file, overrides, Purpose::train, diagnostics);
   diagnostics.report();
   const ServeConfig& config = plan.config.serve;
-  tinker::HttpServer server(config.host, static_cast<std::uint16_t>(config.port),
-                            static_cast<std::uint64_t>(config.max_body_mb) << 20U);
+  HttpServer server = listen_as_configured(config);
   const std::string url = server.url();
   fetch_weights(plan);
 

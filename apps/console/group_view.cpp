@@ -44,6 +44,21 @@ Line field(const char* label, const Line& value) {
   return Line(label, faint).fit(label_width).add(value);
 }
 
+/// What the model was given is faint, and what it wrote is plain.
+Lines turn_lines(const std::vector<Turn>& turns, int width) {
+  Lines lines;
+  const std::int64_t branches = turns.back().branch + 1;
+  std::int64_t number = 0;
+  for (std::size_t index = 0; index < turns.size(); ++index) {
+    const Turn& turn = turns[index];
+    number = index > 0 && turns[index - 1].branch == turn.branch ? number + 1 : 1;
+    const std::string branch = branches > 1 ? fmt::format("branch {} of {}, ", turn.branch + 1, branches) : "";
+    lines.emplace_back(fmt::format("▸ {}turn {}", branch, number), Style{.tone = Tone::accent});
+    append(lines, Line(turn.given, faint).add(turn.sampled).wrapped(width));
+  }
+  return lines;
+}
+
 Lines response_column(const SampleText& text, Colouring colouring, int width) {
   const SampleRow& row = text.row;
   Line heading(fmt::format("#{}", row.sample), strong);
@@ -57,7 +72,8 @@ Lines response_column(const SampleText& text, Colouring colouring, int width) {
   }
   Lines lines = {heading, field("answer", row.answer.empty() ? Line("(none)", faint) : Line(row.answer)), facts,
                  Line()};
-  append(lines, response_text(text, colouring).wrapped(width));
+  const bool by_turn = !text.turns.empty() && (colouring == Colouring::none || text.pieces.empty());
+  append(lines, by_turn ? turn_lines(text.turns, width) : response_text(text, colouring).wrapped(width));
   return lines;
 }
 

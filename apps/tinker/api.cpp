@@ -10,6 +10,8 @@
 #include "apps/tinker/admission.h"
 #include "apps/tinker/json_forms.h"
 #include "apps/tinker/protobuf.h"
+#include "engines/chat/api_request.h"
+#include "engines/support/random_id.h"
 #include "pipelines/serve/server_run.h"
 
 namespace troupe::tinker {
@@ -61,7 +63,8 @@ Api::Api(ServerRun& run, RoleClient& roles, std::optional<std::string> key)
                            run.plan().config.generator.workers}),
       models_(roles, saved_, samplers_, run.observer(),
               {.limits = limits_, .most = config_.max_models, .last_step = run.last_step()}),
-      catalogue_(saved_, models_, roles, base_model_, run.folder() / "downloads") {
+      catalogue_(saved_, models_, roles, base_model_, run.folder() / "downloads"),
+      openai_(run.plan(), saved_, samplers_) {
   roles.on_loss([this](const Problem& reason) {
     models_.lose_all(reason);
     samplers_.lose_weights(reason);
@@ -76,6 +79,7 @@ HttpResponse Api::admit(const HttpRequest& request) const {
 }
 
 Api::Handling Api::prepare(HttpRequest request, const std::string& body) {
+  if (is_openai_path(request.path)) return openai_.prepare(request, body);
   return [this, decoded = std::make_shared<Request>(std::move(request), body)](const Respond& respond) {
     handle(*decoded, respond);
   };
@@ -213,8 +217,9 @@ std::optional<HttpResponse> Api::post_command(const std::string& name, const Req
                    [&](std::int64_t number) { return reader->second(body, std::to_string(number)); });
 }
 
-void Api::on_too_large(const HttpRequest& request) {
+HttpResponse Api::on_too_large(const HttpRequest& request) {
   if (admit(request).status == 200) note_unread_pass(request.path);
+  return refusal_of(request, 413, fmt::format("the body is above serve.max_body_mb ({})", config_.max_body_mb));
 }
 
 void Api::note_unread_pass(const std::string& path) {

@@ -10,8 +10,9 @@
 
 #include "apps/tinker/catalogue.h"
 #include "apps/tinker/futures.h"
-#include "apps/tinker/http_server.h"
+#include "apps/tinker/openai_routes.h"
 #include "apps/tinker/request.h"
+#include "engines/http/http_server.h"
 #include "engines/support/stopwatch.h"
 #include "pipelines/config/config.h"
 #include "pipelines/serve/models.h"
@@ -23,14 +24,16 @@ class ServerRun;
 
 namespace troupe::tinker {
 
-/// The Tinker API's routes. Every method but `prepare`, `set_ready` and `tally` runs on the HTTP server's thread.
+/// The Tinker API's routes, and the way to OpenAI's. Every method but `prepare`, `set_ready` and `tally` runs on the
+/// HTTP server's thread.
 class Api final : public HttpHandler {
  public:
   Api(ServerRun& run, RoleClient& roles, std::optional<std::string> key);
 
   [[nodiscard]] HttpResponse admit(const HttpRequest& request) const override;
   [[nodiscard]] Handling prepare(HttpRequest request, const std::string& body) override;
-  void on_too_large(const HttpRequest& request) override;
+  HttpResponse on_too_large(const HttpRequest& request) override;
+  [[nodiscard]] bool needs_users() const override { return !key_; }
   void tick() override;
 
   /// Returns the previous value.
@@ -79,6 +82,7 @@ class Api final : public HttpHandler {
   Samplers samplers_;
   Models models_;
   Catalogue catalogue_;
+  OpenAiRoutes openai_;
   std::set<std::string> may_lack_pass_;  ///< The models whose next step may lack a pass that could not be read.
   std::map<std::string, std::optional<Stopwatch>> sessions_;  ///< How long each has been silent, unless it has ended.
   Stopwatch clock_;

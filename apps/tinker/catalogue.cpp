@@ -7,10 +7,10 @@
 
 #include <algorithm>
 #include <charconv>
-#include <random>
 #include <utility>
 
 #include "apps/tinker/tar.h"
+#include "engines/support/random_id.h"
 
 namespace troupe::tinker {
 namespace {
@@ -58,11 +58,6 @@ void remove_archives(const fs::path& folder) {
 }
 
 }  // namespace
-
-std::string random_id() {
-  static std::random_device source;
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
-}
 
 Catalogue::Catalogue(const SavedModels& saved, const Models& models, RoleClient& roles, std::string base_model,
                      fs::path scratch)

@@ -8,16 +8,13 @@
 #include <vector>
 
 #include "apps/tinker/fields.h"
-#include "apps/tinker/http_server.h"
 #include "apps/tinker/request.h"
+#include "engines/http/http_server.h"
 #include "pipelines/serve/models.h"
 
 namespace troupe::tinker {
 
 inline constexpr std::string_view downloads_path = "/downloads/";
-
-/// 128 random bits, in hexadecimal.
-std::string random_id();
 
 /// The routes that list, describe, download and delete what clients have saved. They throw InputError or NotFound.
 class Catalogue {

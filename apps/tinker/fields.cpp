@@ -7,7 +7,7 @@
 #include <limits>
 #include <string_view>
 
-#include "apps/tinker/http_server.h"
+#include "engines/http/http_server.h"
 #include "engines/support/error.h"
 #include "engines/support/open_folder.h"
 

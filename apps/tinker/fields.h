@@ -9,9 +9,17 @@
 #include <vector>
 
 #include "apps/tinker/body_json.h"
+#include "engines/http/http_server.h"
 #include "messages/tokens.h"
 
 namespace troupe::tinker {
+
+/// Prepares an error for a client: gives the run folder's real path, and shortens the text, which may quote a request
+/// of any size.
+std::string for_client(const std::string& message);
+
+/// `{"detail": text}`.
+HttpResponse http_error(int status, const std::string& text);
 
 /// A value in a request's JSON, with its name. An accessor throws InputError with that name if the value does not fit.
 class Field {

@@ -9,8 +9,8 @@
 
 #include "apps/tinker/fields.h"
 #include "apps/tinker/futures.h"
-#include "apps/tinker/http_server.h"
 #include "apps/tinker/protobuf.h"
+#include "engines/http/http_server.h"
 
 namespace troupe::tinker {
 

@@ -34,10 +34,12 @@ void refuse_unknown(const Json& reply, std::initializer_list<std::string_view> k
 }
 
 Opening read_opening(const Json& reply) {
-  refuse_unknown(reply, {"messages", "stop", "error"});
+  refuse_unknown(reply, {"messages", "stop", "tools", "error"});
   const auto messages = field<Json::array_t>(reply, "messages", "a list of messages");
+  const auto tools = field<Json::array_t>(reply, "tools", "a list of tools");
   return {.messages = messages ? Json(*messages).dump() : "",
-          .stop = field<std::vector<std::string>>(reply, "stop", "a list of texts").value_or(Opening().stop)};
+          .stop = field<std::vector<std::string>>(reply, "stop", "a list of texts").value_or(Opening().stop),
+          .tools = tools && !tools->empty() ? Json(*tools).dump() : ""};
 }
 
 EnvironmentStep read_step(const Json& reply) {
@@ -71,22 +73,22 @@ class CommandEnvironment final : public Environment {
         timeout_seconds_(settings.timeout_seconds) {}
 
   Opening init(const EpisodeStart& start) override {
-    const Json as_message = Json::array({{{"role", "user"}, {"content", start.prompt}}});
-    return call({{"call", "init"},
-                 {"prompt", start.prompt},
-                 {"messages", parsed_or(start.messages, as_message)},
-                 {"label", start.label},
-                 {"columns", parsed_or(start.columns, Json::object())},
-                 {"options", options_},
-                 {"seed", start.seed},
-                 {"sample", start.sample},
-                 {"max_turns", start.max_turns},
-                 {"state", start.state ? Json(*start.state) : Json()}},
-                read_opening);
+    Json request{{"call", "init"}};
+    request.update(episode_fields(start, options_));
+    request["state"] = start.state ? Json(*start.state) : Json();
+    return call(request, read_opening);
   }
 
   EnvironmentStep step(const std::string& action) override {
     return call({{"call", "step"}, {"action", action}}, read_step);
+  }
+
+  EnvironmentStep step_with_calls(const std::string& action, const std::vector<ToolCall>& calls) override {
+    Json listed = Json::array();
+    for (const ToolCall& each : calls) {
+      listed.push_back({{"id", each.id}, {"name", each.name}, {"arguments", Json::parse(each.arguments)}});
+    }
+    return call({{"call", "step"}, {"action", action}, {"tool_calls", listed}}, read_step);
   }
 
   void close() override {
@@ -115,6 +117,14 @@ class CommandEnvironment final : public Environment {
 };
 
 }  // namespace
+
+Json episode_fields(const EpisodeStart& start, const Options& options) {
+  const Json as_message = Json::array({{{"role", "user"}, {"content", start.prompt}}});
+  return {{"prompt", start.prompt}, {"messages", parsed_or(start.messages, as_message)},
+          {"label", start.label},   {"columns", parsed_or(start.columns, Json::object())},
+          {"options", options},     {"seed", start.seed},
+          {"sample", start.sample}, {"max_turns", start.max_turns}};
+}
 
 std::shared_ptr<Environment> make_command_environment(const EnvironmentSettings& settings) {
   if (settings.command.empty()) throw InputError("names no program; give one, such as [python3, my_environment.py]");

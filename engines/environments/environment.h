@@ -8,6 +8,7 @@
 
 #include "engines/environments/environment_settings.h"
 #include "engines/support/registry.h"
+#include "messages/episodes.h"
 
 namespace troupe {
 
@@ -25,6 +26,7 @@ struct EpisodeStart {
 struct Opening {
   std::string messages;           ///< If not empty, a JSON list of chat messages that replaces the prompt.
   std::vector<std::string> stop;  ///< These end a turn, besides the stop tokens and `rollout.stop`.
+  std::string tools;  ///< If not empty, a JSON list of OpenAI's tool schemas, for the chat template to print.
 };
 
 struct Observation {
@@ -56,6 +58,11 @@ class Environment {
 
   /// `action` is the turn's text, with its stop string and without its stop token.
   virtual EnvironmentStep step(const std::string& action) = 0;
+
+  /// Called in place of `step` if the Opening has tools. A malformed call is only in `action`.
+  virtual EnvironmentStep step_with_calls(const std::string& action, const std::vector<ToolCall>& /*calls*/) {
+    return step(action);
+  }
 
   virtual void close() {}
 

@@ -15,7 +15,7 @@ enum class ObservationForm : std::uint8_t { messages, text };
 
 struct EnvironmentSettings {
   std::string kind = "none";
-  std::vector<std::string> command;  ///< For `command`: a program and its arguments.
+  std::vector<std::string> command;  ///< For `command` and `agent`: a program and its arguments.
   std::string folder;                ///< The command's working directory.
   double timeout_seconds = 60.0;     ///< For each call to the command.
   Options options;
@@ -32,6 +32,9 @@ struct EnvironmentSettings {
   std::map<std::string, std::string> scripts;
 
   [[nodiscard]] bool is_on() const { return kind != "none"; }
+
+  [[nodiscard]] bool is_agent() const { return kind == "agent"; }
+  [[nodiscard]] bool runs_command() const { return kind == "command" || is_agent(); }
 
   /// Whether the run's reward scores an episode's last turn. The calculator gives no reward of its own.
   [[nodiscard]] bool uses_reward() const { return !is_on() || use_reward.value_or(kind == "calculator"); }

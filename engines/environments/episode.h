@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "messages/episodes.h"
 #include "messages/sampling.h"
 #include "messages/scoring.h"
 
@@ -22,6 +23,9 @@ struct Episode {
   std::optional<std::string> state;  ///< The environment's state after the answered turns.
   std::string last_turn;             ///< The text of the last answered turn.
   bool done = false;
+
+  std::vector<Turn> turn_texts;  ///< Once it is done.
+  std::vector<Branch> branches;  ///< Of an agent's episode, whose `response` has them all.
 };
 
 }  // namespace troupe

@@ -10,8 +10,12 @@
 #include <string_view>
 #include <utility>
 
+#include "engines/chat/api_request.h"
+#include "engines/chat/reply_text.h"
 #include "engines/data/chat_checks.h"
 #include "engines/data/prompt_format.h"
+#include "engines/environments/turns.h"
+#include "engines/support/random.h"
 #include "engines/support/secrets.h"
 #include "engines/support/trim.h"
 #include "engines/text/text_codec.h"
@@ -50,16 +54,10 @@ bool starts_in_thought(const Episode& episode, const EpisodeRules& rules) {
   return opened != std::string::npos && before.find("</think>", opened) == std::string::npos;
 }
 
-/// The text of `tokens`, without a final stop token.
-std::string text_of(std::span<const Token> tokens, Finish finish, const TextCodec& text) {
-  const bool stopped = finish == Finish::stop && std::ranges::count(text.stop_tokens(), tokens.back()) > 0;
-  return stopped ? text.spell(tokens.first(tokens.size() - 1)) : text.spell_turn(tokens);
-}
-
 /// What the template puts between the text of one assistant message and that of the next. The turns themselves are
 /// never rendered, since a template may rewrite them, and their text may encode to other ids than were sampled.
 std::string between_turns(const std::vector<Observation>& observations, const TextCodec& text, const Json& variables) {
-  const std::string turn = "TroupeSampledTurn";
+  const std::string turn = reply_stand_in;
   Json messages = Json::array({{{"role", "user"}, {"content", "?"}}, {{"role", "assistant"}, {"content", turn}}});
   for (const Observation& observation : observations) {
     Json message{{"role", observation.role}, {"content", text.keep_as_text(repair_utf8(observation.content))}};
@@ -77,16 +75,6 @@ std::string between_turns(const std::vector<Observation>& observations, const Te
   return chat.substr(found + turn.size());
 }
 
-void append_observation(Response& response, std::span<const Token> tokens) {
-  for (const Token& token : tokens) {
-    response.tokens.push_back(token);
-    response.logprobs.push_back(0.0F);
-    response.versions.push_back(response.versions.back());
-    response.mask.push_back(0);
-    if (!response.kept.empty()) response.kept.append(std::span(&token, 1));
-  }
-}
-
 void record(const EnvironmentStep& step, Episode& episode) {
   if (!std::isfinite(static_cast<float>(step.reward))) throw std::runtime_error("gave a reward that is not finite");
   Score& score = episode.score;
@@ -99,22 +87,13 @@ void record(const EnvironmentStep& step, Episode& episode) {
   episode.state = step.state;
 }
 
-void abstain(Score& score, std::optional<double> failure_reward) {
-  if (failure_reward) {
-    score = {.reward = *failure_reward,
-             .verdict = Verdict::grader_error,
-             .metrics = score.metrics,
-             .error = "the last step's reward is None"};
-  } else {
-    score.verdict = Verdict::abstained;
-    score.abstains = true;
-  }
-}
-
 void end(Episode& episode, const TextCodec& text) {
   Response& response = episode.response;
   response.mask.resize(response.tokens.size(), 1);
-  response.text = text_of(response.tokens, response.finish, text);
+  if (!response.tokens.empty() && episode.branches.empty()) {
+    response.text = reply_text(response.tokens, response.finish, text);
+    episode.turn_texts = turns_of({}, response, 0, text);
+  }
   episode.state.reset();
   episode.done = true;
 }
@@ -127,7 +106,7 @@ Episode EpisodeHost::open(const Prompt& prompt, EpisodeStart start, std::int32_t
   start.prompt = prompt.text;
   start.messages = prompt.messages;
   start.label = prompt.label;
-  start.columns = columns_ = prompt.columns;
+  start.columns = prompt.columns;
   start.max_turns = rules_->environment.max_turns;
   start.state = saved.state;
   Episode episode = init(*environment, prompt, start);
@@ -146,21 +125,46 @@ Episode EpisodeHost::init(Environment& environment, const Prompt& prompt, const 
   Opening opening = environment.init(start);
   if (std::ranges::any_of(opening.stop, &std::string::empty)) throw std::runtime_error("gave an empty stop string");
   stop_ = std::move(opening.stop);
-  if (opening.messages.empty()) return {.prompt = prompt.text, .prompt_ids = prompt.tokens};
+  columns_ = prompt.columns;
+  declare_tools(opening.tools);
+  if (opening.messages.empty() && tools_.empty()) return {.prompt = prompt.text, .prompt_ids = prompt.tokens};
 
-  Json messages = Json::parse(opening.messages);
+  Json messages = Json::parse(opening.messages.empty() ? prompt.messages : opening.messages);
   if (!rules_->data.chat_template) {
     std::string joined;
     for (const Json& message : messages) joined += message.at("content").get<std::string>();
     messages = joined;
   }
-  PromptFormat::MadePrompt made = PromptFormat(rules_->data, rules_->text).make_opening(messages, prompt.columns);
+  PromptFormat::MadePrompt made = PromptFormat(rules_->data, rules_->text).make_opening(messages, columns_);
   Episode episode{.prompt = std::move(made.text), .prompt_ids = std::move(made.tokens)};
   if (episode.prompt_ids.empty() || std::ssize(episode.prompt_ids) >= rules_->context) {
     throw std::runtime_error(fmt::format("opened with a prompt of {} tokens; the model takes from 1 to {}",
                                          episode.prompt_ids.size(), rules_->context - 1));
   }
   return episode;
+}
+
+/// The tools take the place of the row's own, so that the template prints them in every turn.
+void EpisodeHost::declare_tools(const std::string& tools) {
+  tools_.clear();
+  if (tools.empty()) return;
+  if (!rules_->data.chat_template) throw InputError("declared tools, which need data.chat_template: true");
+  Json schemas = Json::parse(tools);
+  check_tools(schemas);
+  if (!format_) format_.emplace(*rules_->text);
+  format_->require_tools();
+  tools_ = schemas.dump();
+  Json columns = columns_.empty() ? Json::object() : Json::parse(columns_);
+  columns[rules_->data.tools_key] = std::move(schemas);
+  columns_ = columns.dump();
+}
+
+EnvironmentStep EpisodeHost::ask(Environment& environment, Episode& episode) const {
+  if (tools_.empty() || !format_) return environment.step(episode.last_turn);
+  const ParsedReply reply = format_->parse(episode.last_turn, starts_in_thought(episode, *rules_), Json::parse(tools_),
+                                           random_bits({static_cast<std::uint64_t>(episode.turns)}));
+  episode.score.metrics["episode/malformed_calls"] += reply.malformed ? 1 : 0;
+  return environment.step_with_calls(episode.last_turn, reply.calls);
 }
 
 std::int32_t EpisodeHost::turn_limit(const Episode& episode) const {
@@ -171,8 +175,9 @@ std::int32_t EpisodeHost::turn_limit(const Episode& episode) const {
 Episode EpisodeHost::answer(Episode episode) {
   std::shared_ptr<Environment> environment = std::exchange(environment_, nullptr);
   Response& response = episode.response;
-  episode.last_turn = text_of(std::span(response.tokens).subspan(episode.turn_start), response.finish, *rules_->text);
-  EnvironmentStep step = environment->step(episode.last_turn);
+  episode.last_turn =
+      reply_text(std::span(response.tokens).subspan(episode.turn_start), response.finish, *rules_->text);
+  EnvironmentStep step = ask(*environment, episode);
   // A secret that a tool echoes would reach the samples, the checkpoints and the model.
   for (Observation& observation : step.observations) observation.content = mask_registered_secrets(observation.content);
   record(step, episode);
@@ -183,9 +188,7 @@ Episode EpisodeHost::answer(Episode episode) {
                 : std::vector<Token>();
   if (!step.done) response.finish = Finish::length;
   if (has_turns && std::ssize(response.tokens) + std::ssize(given) < limit_) {
-    response.mask.resize(response.tokens.size(), 1);
-    append_observation(response, given);
-    response.text.clear();
+    append_given(response, given);
     episode.turn_start = std::ssize(response.tokens);
   } else {
     if (starts_in_thought(episode, *rules_)) episode.last_turn.insert(0, think_tag);
@@ -205,17 +208,19 @@ std::vector<Token> EpisodeHost::encode(const std::vector<Observation>& observati
     for (const Observation& observation : observations) joined += observation.content;
     return text.encode_marked(text.keep_as_text(repair_utf8(joined))).tokens;
   }
-  std::string between = between_turns(observations, text, chat_variables(rules_->data, columns_));
-  // The model may have closed its own message, with a tag or with a token.
-  if (const std::string& tag = text.end_of_turn_text();
-      trimmed(between).starts_with(tag) && text.spell_turn(turn) != text.spell(turn)) {
-    between.erase(0, between.find(tag) + tag.size());
+  return encode_after_reply(between_turns(observations, text, chat_variables(rules_->data, columns_)), turn, text);
+}
+
+void abstain(Score& score, std::optional<double> failure_reward) {
+  if (failure_reward) {
+    score = {.reward = *failure_reward,
+             .verdict = Verdict::grader_error,
+             .metrics = score.metrics,
+             .error = "the last step's reward is None"};
+  } else {
+    score.verdict = Verdict::abstained;
+    score.abstains = true;
   }
-  std::vector<Token> tokens = text.encode_marked(between).tokens;
-  if (!tokens.empty() && tokens.front() == turn.back() && std::ranges::count(text.stop_tokens(), turn.back()) > 0) {
-    tokens.erase(tokens.begin());
-  }
-  return tokens;
 }
 
 void end_in_failure(Episode& episode, std::optional<double> reward, const std::string& cause, const TextCodec& text) {
@@ -225,15 +230,15 @@ void end_in_failure(Episode& episode, std::optional<double> reward, const std::s
 }
 
 Score add_last_turn_score(Score episode, const Score& last_turn) {
-  if (episode.verdict == Verdict::grader_error) return episode;
+  if (episode.verdict == Verdict::grader_error || episode.abstains) return episode;
   episode.reward += last_turn.reward;
-  episode.token_rewards.back() += static_cast<float>(last_turn.reward);
+  if (!episode.token_rewards.empty()) episode.token_rewards.back() += static_cast<float>(last_turn.reward);
   if (episode.verdict == Verdict::scored || last_turn.verdict == Verdict::grader_error || last_turn.abstains) {
     episode.verdict = last_turn.verdict;
   }
   episode.abstains = last_turn.abstains;
-  episode.texts = last_turn.texts;
-  episode.answer = last_turn.answer;
+  episode.texts.insert(last_turn.texts.begin(), last_turn.texts.end());
+  if (episode.answer.empty()) episode.answer = last_turn.answer;
   episode.error = last_turn.error;
   episode.metrics.insert(last_turn.metrics.begin(), last_turn.metrics.end());
   return episode;

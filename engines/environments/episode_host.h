@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "engines/chat/reply_format.h"
 #include "engines/data/data_settings.h"
 #include "engines/data/prompt_source.h"
 #include "engines/environments/environment.h"
@@ -22,6 +24,10 @@ struct EpisodeRules {
   DataSettings data;
   std::shared_ptr<const TextCodec> text;
   std::int64_t context = 0;  ///< The model's context length, in tokens.
+
+  // For an agent.
+  std::string model_name;
+  std::function<std::string()> endpoint_address;  ///< Asked only by the process that plays the episodes.
 };
 
 /// Converts between an environment's text and the model's tokens, for one episode at a time. Calls block for as long as
@@ -42,6 +48,8 @@ class EpisodeHost {
 
  private:
   Episode init(Environment& environment, const Prompt& prompt, const EpisodeStart& start);
+  void declare_tools(const std::string& tools);
+  EnvironmentStep ask(Environment& environment, Episode& episode) const;
   [[nodiscard]] std::vector<Token> encode(const std::vector<Observation>& observations,
                                           std::span<const Token> turn) const;
 
@@ -49,8 +57,13 @@ class EpisodeHost {
   std::shared_ptr<Environment> environment_;
   std::string columns_;  ///< The row's columns, which may hold the chat template's variables.
   std::vector<std::string> stop_;
+  std::string tools_;                  ///< As JSON, if the environment has declared any.
+  std::optional<ReplyFormat> format_;  ///< Made for the first episode with tools.
   std::int64_t limit_ = 0;
 };
+
+/// For an episode whose last reward is None. A `failure_reward` takes its place.
+void abstain(Score& score, std::optional<double> failure_reward);
 
 /// Ends an episode whose environment could not answer its last turn. Without a `reward`, it abstains.
 void end_in_failure(Episode& episode, std::optional<double> reward, const std::string& cause, const TextCodec& text);

@@ -41,6 +41,7 @@ struct InferenceEngineSettings {
   /// Another role uses the same device, so the engine frees its KV cache whenever it has no work.
   bool shares_device = false;
   std::int64_t prefill_tokens = 512;  ///< The most tokens in a pass beyond one for each response.
+  bool prefix_cache = true;           ///< Prompts that begin alike share their pages.
 };
 
 struct InferenceProgress {
@@ -49,6 +50,7 @@ struct InferenceProgress {
   /// The batch was small and another role was computing on the same cores, so the engine waited a moment instead.
   bool yielded = false;
   std::map<std::uint64_t, std::string> failed;  ///< Groups that were given up, by id, with the reason.
+  std::int64_t prefilled_tokens = 0;
 };
 
 /// Samples many groups at once, one forward pass at a time. Calls come from one thread at a time.

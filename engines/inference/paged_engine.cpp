@@ -29,7 +29,7 @@ class PagedEngine final : public InferenceEngine {
         layout_(std::make_shared<ModelLayout>(read_architecture(settings.model), Head::policy)),
         adopter_(settings, layout_),
         limits_(scheduler_limits(settings, *layout_)),
-        scheduler_(limits_),
+        scheduler_(limits_, settings.prefix_cache),
         runner_(settings, layout_, adopter_, limits_) {
     if (settings.max_batch < 1) throw InputError("the inference engine's max_batch must be at least 1");
     if (settings.prefill_tokens < 1) throw InputError("the inference engine's prefill_tokens must be at least 1");
@@ -94,7 +94,7 @@ class PagedEngine final : public InferenceEngine {
 
     const std::vector<DrawnToken> drawn = run(plan);
     scheduler_.commit();
-    InferenceProgress progress{.sampled_tokens = std::ssize(drawn)};
+    InferenceProgress progress{.sampled_tokens = std::ssize(drawn), .prefilled_tokens = plan.prefilled_tokens()};
     for (std::size_t index = 0; index < drawn.size(); ++index) {
       const BatchPlan::NextToken& next = plan.next_tokens[index];
       if (std::isfinite(drawn[index].logprob)) {
@@ -190,7 +190,7 @@ class PagedEngine final : public InferenceEngine {
 
   void release_memory_if_idle() {
     if (!scheduler_.empty()) return;
-    if (settings_.shares_device) scheduler_.evict_parked();
+    if (settings_.shares_device) scheduler_.evict_unused();
     runner_.release_memory(/*holds_pages=*/scheduler_.pool().available() < scheduler_.pool().capacity());
   }
 

@@ -64,7 +64,9 @@ SamplingLoop::Slice SamplingLoop::advance() {
     admitted_.erase(id);
     slice.refused.push_back({.id = id, .reason = reason});
   }
-  end({.sampled_tokens = progress.sampled_tokens, .idle_seconds = progress.yielded ? watch.seconds() : 0.0});
+  end({.sampled_tokens = progress.sampled_tokens,
+       .idle_seconds = progress.yielded ? watch.seconds() : 0.0,
+       .prefilled_tokens = progress.prefilled_tokens});
   return slice;
 }
 
@@ -112,6 +114,7 @@ void SamplingLoop::end(const GeneratorUsage& used) {
   const bool has_more = can_advance();
   const std::scoped_lock lock(mutex_);
   usage_.sampled_tokens += used.sampled_tokens;
+  usage_.prefilled_tokens += used.prefilled_tokens;
   usage_.idle_seconds += used.idle_seconds;
   usage_.install_seconds += used.install_seconds;
   version_ = installed_.value_or(-1);

@@ -10,6 +10,20 @@ namespace {
 /// At most this many batches of episodes stay parked. The scheduler cannot tell an episode's last turn from the others,
 /// so while pages are plentiful only this bound frees a finished episode's.
 constexpr Index parked_batches = 4;
+/// An agent may go back to an earlier branch, as it does after a sub-agent's calls.
+constexpr Index parked_per_episode = 4;
+/// The prefix cache may keep this many unused pages, or as many as were ever in use at once, so that its memory follows
+/// the load.
+constexpr Index least_unused_pages = 256;
+
+bool is_episode(const ActiveGroup& group) {
+  return group.request.draws.front().episode != 0;
+}
+
+/// The page of a prompt's last token is never shared, since that token's output is needed.
+Index sharable_pages(const ActiveGroup& group) {
+  return (std::ssize(group.request.prompt) - 1) / page_tokens;
+}
 
 /// Such a response gets its token from the pass that completes the prompt.
 bool awaits_first_token(const ActiveResponse& active) {
@@ -17,6 +31,14 @@ bool awaits_first_token(const ActiveResponse& active) {
 }
 
 }  // namespace
+
+Index BatchPlan::prefilled_tokens() const {
+  Index sum = 0;
+  for (std::size_t index = 0; index < segments.size(); ++index) {
+    if (owners[index].response == nullptr || segments[index].rows > 1) sum += segments[index].rows;
+  }
+  return sum;
+}
 
 ActiveGroup& Scheduler::add(SampleRequest request, std::optional<WeightSnapshot> pinned) {
   const auto later = first_of_priority_.upper_bound(request.priority);
@@ -61,22 +83,30 @@ void Scheduler::park(ActiveGroup& group) {
                                                .prompt = std::exchange(group.prompt, {}),
                                                .response = std::exchange(active.cache, {})});
   if (group.pinned) parked.pinned = group.pinned->tensors;
+  if (const std::uint64_t episode = parked.episode;
+      std::ranges::count(parked_, episode, &Parked::episode) > parked_per_episode) {
+    evict(std::ranges::find(parked_, episode, &Parked::episode));
+  }
   if (std::ssize(parked_) > parked_batches * limits_.max_batch) evict(parked_.begin());
 }
 
 void Scheduler::unpark(ActiveGroup& group) {
-  const auto parked = std::ranges::find(parked_, group.request.draws.front().episode, &Parked::episode);
-  if (parked == parked_.end()) return;
   ActiveResponse& active = group.responses.front();
   const std::vector<Token>& tokens = active.response.tokens;
-  const auto cached = std::span(parked->response_tokens).first(parked->response.tokens);
-  const bool same_weights =
-      group.pinned ? parked->pinned && parked->pinned->lock() == group.pinned->tensors : !parked->pinned;
-  if (same_weights && parked->prompt_tokens == group.request.prompt && tokens.size() > cached.size() &&
-      std::equal(cached.begin(), cached.end(), tokens.begin())) {
-    group.prompt = std::exchange(parked->prompt, {});
-    active.cache = std::exchange(parked->response, {});
-  }
+  const auto is_continued = [&](const Parked& parked) {
+    if (parked.episode != group.request.draws.front().episode) return false;
+    const auto cached = std::span(parked.response_tokens).first(parked.response.tokens);
+    const bool same_weights =
+        group.pinned ? parked.pinned && parked.pinned->lock() == group.pinned->tensors : !parked.pinned;
+    return same_weights && parked.prompt_tokens == group.request.prompt && tokens.size() > cached.size() &&
+           std::equal(cached.begin(), cached.end(), tokens.begin());
+  };
+  const auto newest = std::ranges::find_if(parked_ | std::views::reverse, is_continued);
+  if (newest.base() == parked_.begin()) return;
+  const auto parked = std::prev(newest.base());
+  group.prompt = std::exchange(parked->prompt, {});
+  active.cache = std::exchange(parked->response, {});
+  group.cached_tokens = group.prompt.tokens + active.cache.tokens;
   evict(parked);
 }
 
@@ -86,8 +116,9 @@ Scheduler::ParkedIterator Scheduler::evict(ParkedIterator parked) {
   return parked_.erase(parked);
 }
 
-void Scheduler::evict_parked() {
+void Scheduler::evict_unused() {
   while (!parked_.empty()) evict(parked_.begin());
+  while (prefixes_.unused() > 0) prefixes_.evict_one();
 }
 
 void Scheduler::remove(std::uint64_t id) {
@@ -101,12 +132,71 @@ const BatchPlan& Scheduler::plan(const WeightSnapshot& latest) {
   plan_.segments.clear();
   plan_.owners.clear();
   plan_.next_tokens.clear();
+  planned_pages_.clear();
+  Index waiting = 0;
   for (auto group = groups_.begin(); group != groups_.end(); ++group) {
     if (weights_of(*group)->fields() != plan_.weights->fields()) continue;
     may_have_finished_.push_back(group->request.id);
+    if (!reuse_prefix(*group)) {
+      if (++waiting >= limits_.max_batch) break;
+      continue;
+    }
     if (!plan_prompt(group) || !plan_responses(group)) break;
   }
   return plan_;
+}
+
+bool Scheduler::reuse_prefix(ActiveGroup& group) {
+  CacheState& cache = group.prompt;
+  if (!caches_prefixes_ || cache.tokens == std::ssize(group.request.prompt)) return true;
+  const PrefixCache::NodeId root = prefixes_.root(group.pinned, group.request.record_routing);
+  if (cache.tokens == 0) {
+    cache.root = root;
+    group.prompt_routing = {};
+  }
+  // A prompt that older weights began to compute shares nothing more.
+  if (cache.root != root) return true;
+  while (cache.shared_pages < sharable_pages(group)) {
+    const Index index = cache.shared_pages;
+    const PrefixCache::Key key = prefixes_.key_after(root, std::span(cache.pages).first(index), group.request.prompt);
+    const std::optional<Page> page = prefixes_.acquire(key, is_episode(group));
+    if (!page) return planned_pages_.insert(key).second;
+    if (index < std::ssize(cache.pages)) {
+      pool_.give_back(std::exchange(cache.pages[index], *page));
+    } else {
+      cache.pages.push_back(*page);
+    }
+    if (const Routing& routing = prefixes_.routing(*page); !routing.empty()) {
+      std::vector<std::uint16_t>& experts = group.prompt_routing.experts;
+      group.prompt_routing.width = routing.width;
+      experts.resize(index * routing.experts.size());
+      experts.insert(experts.end(), routing.experts.begin(), routing.experts.end());
+    }
+    cache.tokens = ++cache.shared_pages * page_tokens;
+    group.cached_tokens = std::max(group.cached_tokens, cache.tokens);
+  }
+  return true;
+}
+
+void Scheduler::publish_prefix(ActiveGroup& group) {
+  CacheState& cache = group.prompt;
+  if (!caches_prefixes_ || cache.root != prefixes_.root(group.pinned, group.request.record_routing)) return;
+  for (; cache.shared_pages < std::min(sharable_pages(group), cache.tokens / page_tokens); ++cache.shared_pages) {
+    const Index index = cache.shared_pages;
+    const PrefixCache::Key key =
+        prefixes_.key_after(cache.root, std::span(cache.pages).first(index), group.request.prompt);
+    if (const std::optional<Page> same = prefixes_.acquire(key, is_episode(group))) {
+      pool_.give_back(std::exchange(cache.pages[index], *same));
+    } else {
+      prefixes_.insert(cache.root, key, cache.pages[index],
+                       group.prompt_routing.slice(index * page_tokens, page_tokens), is_episode(group));
+    }
+  }
+}
+
+void Scheduler::trim_prefix_cache() {
+  most_used_pages_ = std::max(most_used_pages_, pool_.capacity() - pool_.available() - prefixes_.unused());
+  while (prefixes_.unused() > std::max(least_unused_pages, most_used_pages_)) prefixes_.evict_one();
 }
 
 bool Scheduler::plan_prompt(GroupIterator group) {
@@ -145,8 +235,8 @@ bool Scheduler::plan_run(GroupIterator group, std::size_t spared_responses, Acti
   if (running >= limits_.max_batch) return false;
 
   // A new sequence leaves the running ones room to grow, or they would preempt it at once.
-  const Index headroom = cache.pages.empty() ? running : 0;
   const Index missing = pages_for(std::ssize(tokens)) - std::ssize(cache.pages);
+  const Index headroom = std::ssize(cache.pages) == cache.shared_pages ? running : 0;
   const bool needs_state = limits_.states > 0 && cache.state == no_state;
   while (pool_.available() < missing + headroom || (needs_state && states_.available() == 0)) {
     if (!preempt_one(group, spared_responses)) return false;
@@ -164,6 +254,7 @@ bool Scheduler::plan_run(GroupIterator group, std::size_t spared_responses, Acti
 }
 
 bool Scheduler::preempt_one(GroupIterator after, std::size_t spared_responses) {
+  if (prefixes_.evict_one()) return true;
   if (!parked_.empty()) {
     evict(parked_.begin());
     return true;
@@ -181,7 +272,9 @@ bool Scheduler::preempt_one(GroupIterator after, std::size_t spared_responses) {
 void Scheduler::commit() {
   for (std::size_t index = 0; index < plan_.segments.size(); ++index) {
     plan_.owners[index].cache().tokens = plan_.segments[index].own.tokens;
+    if (plan_.owners[index].response == nullptr) publish_prefix(*plan_.owners[index].group);
   }
+  trim_prefix_cache();
 }
 
 void Scheduler::abandon() {
@@ -201,7 +294,8 @@ std::vector<SampledGroup> Scheduler::take_finished() {
     if (found == by_id_.end() || !std::ranges::all_of(found->second->responses, &ActiveResponse::finished)) continue;
     const auto group = found->second;
     if (group->responses.front().keeps_cache) park(*group);
-    SampledGroup& sampled = finished.emplace_back(SampledGroup{.id = group->request.id});
+    SampledGroup& sampled =
+        finished.emplace_back(SampledGroup{.id = group->request.id, .cached_tokens = group->cached_tokens});
     for (ActiveResponse& active : group->responses) sampled.responses.push_back(std::move(active.response));
     erase(group);
   }
@@ -210,6 +304,7 @@ std::vector<SampledGroup> Scheduler::take_finished() {
 }
 
 void Scheduler::invalidate(bool started_too) {
+  prefixes_.renew();
   for (ActiveGroup& group : groups_) {
     if (!group.pinned && (started_too || std::ranges::any_of(group.responses, awaits_first_token))) drop(group);
   }
@@ -220,6 +315,9 @@ void Scheduler::invalidate(bool started_too) {
 
 bool Scheduler::drop(CacheState& cache) {
   const bool held_pages = !cache.pages.empty();
+  // From the last on, so that a page is evicted before those that lead to it.
+  for (Index index = cache.shared_pages; index-- > 0;) prefixes_.release(cache.pages[index]);
+  cache.pages.erase(cache.pages.begin(), cache.pages.begin() + std::exchange(cache.shared_pages, 0));
   pool_.give_back(cache.pages);
   if (cache.state != no_state) states_.give_back(std::exchange(cache.state, no_state));
   cache.tokens = 0;

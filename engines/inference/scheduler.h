@@ -5,11 +5,13 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "engines/inference/page_pool.h"
+#include "engines/inference/prefix_cache.h"
 #include "engines/model/packed_tokens.h"
 #include "messages/sampling.h"
 #include "messages/weights.h"
@@ -20,7 +22,9 @@ namespace troupe {
 struct CacheState {
   std::vector<Page> pages;
   Index tokens = 0;
-  StateSlot state = no_state;  ///< In a model with a recurrent state, it is held along with any pages.
+  StateSlot state = no_state;    ///< In a model with a recurrent state, it is held along with any pages.
+  Index shared_pages = 0;        ///< The first so many of a prompt's pages belong to the prefix cache.
+  PrefixCache::NodeId root = 0;  ///< Of the weights that began to compute a prompt.
 };
 
 struct ActiveResponse {
@@ -36,7 +40,8 @@ struct ActiveGroup {
   std::optional<WeightSnapshot> pinned;
   CacheState prompt;
   std::vector<ActiveResponse> responses;
-  Routing prompt_routing;  ///< Of the prompt as it is in the cache, if the request asks for it.
+  Routing prompt_routing;   ///< Of the prompt as it is in the cache, if the request asks for it.
+  Index cached_tokens = 0;  ///< As in SampledGroup.
 };
 
 /// One forward pass. It points into the scheduler's groups, and is valid until they next change.
@@ -59,6 +64,9 @@ struct BatchPlan {
   std::vector<CachedSegment> segments;
   std::vector<Owner> owners;  ///< One for each segment.
   std::vector<NextToken> next_tokens;
+
+  /// The rows that are not a decode step.
+  [[nodiscard]] Index prefilled_tokens() const;
 };
 
 struct SchedulerLimits {
@@ -72,7 +80,14 @@ struct SchedulerLimits {
 /// groups are preempted and recomputed later. The first group can always have the whole cache, so it always advances.
 class Scheduler {
  public:
-  explicit Scheduler(SchedulerLimits limits) : limits_(limits), pool_(limits.pages), states_(limits.states) {}
+  /// A model with a recurrent state has no prefix cache, since the state after a page is not kept.
+  explicit Scheduler(SchedulerLimits limits, bool prefix_cache = true)
+      : limits_(limits),
+        caches_prefixes_(prefix_cache && limits.states == 0),
+        pool_(limits.pages),
+        states_(limits.states) {}
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
 
   /// Each response continues from its draw's `begun`.
   ActiveGroup& add(SampleRequest request, std::optional<WeightSnapshot> pinned);
@@ -98,11 +113,11 @@ class Scheduler {
   /// the next turn, until others need them.
   std::vector<SampledGroup> take_finished();
 
-  /// Takes back the pages that episodes have left for their next turns.
-  void evict_parked();
+  /// Takes back the pages that were left for later turns and requests.
+  void evict_unused();
 
   /// Drops the KV cache that older weights computed: of the unpinned groups that have no token yet, or with
-  /// `started_too` of all unpinned groups.
+  /// `started_too` of all unpinned groups. No later prompt shares a page of theirs.
   void invalidate(bool started_too);
 
  private:
@@ -124,6 +139,13 @@ class Scheduler {
   void unpark(ActiveGroup& group);
   ParkedIterator evict(ParkedIterator parked);
 
+  /// Takes what the prefix cache has of a group's prompt. False if this pass already computes the next page, for which
+  /// the group then waits.
+  bool reuse_prefix(ActiveGroup& group);
+  /// Gives the prefix cache the pages of a prompt that have been filled.
+  void publish_prefix(ActiveGroup& group);
+  void trim_prefix_cache();
+
   /// These return false when nothing more fits in this pass.
   bool plan_prompt(GroupIterator group);
   bool plan_responses(GroupIterator group);
@@ -135,8 +157,12 @@ class Scheduler {
   void drop(ActiveGroup& group);
 
   SchedulerLimits limits_;
+  bool caches_prefixes_;
   PagePool pool_;
   PagePool states_;
+  PrefixCache prefixes_{pool_};
+  std::set<PrefixCache::Key> planned_pages_;  ///< The first page that each prompt of this pass will add.
+  Index most_used_pages_ = 0;
   std::list<ActiveGroup> groups_;
   // With these indexes, neither a new group nor a pass has to walk the whole queue.
   std::unordered_map<std::uint64_t, GroupIterator> by_id_;

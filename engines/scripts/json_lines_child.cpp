@@ -60,6 +60,11 @@ bool is_reply(std::string_view line) {
   return trimmed(line).starts_with('{') && !trimmed(line).starts_with("{'");
 }
 
+/// ASCII alone, so that neither the child's locale nor its idea of a line's end matters.
+std::string request_line(const Json& request) {
+  return request.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+}
+
 /// Splits what arrives on a pipe into lines.
 class LineReader {
  public:
@@ -133,31 +138,33 @@ class JsonLinesChild::Session {
 
   std::string exchange(std::string_view unsent, double timeout_seconds) {
     listen();
-    if (reply_) throw std::runtime_error("replied without being asked; write one line for each request");
+    if (!replies_.empty()) throw std::runtime_error("replied without being asked; write one line for each request");
     double waited = 0.0;
     while (true) {
       const Clock::time_point start = Clock::now();
       throw_if_interrupted();
       // Poll for the exit first, so that all of the child's output is read before its exit is reported.
       const std::optional<ExitStatus> ending = process_->poll();
-      const ssize_t sent = unsent.empty() ? 0 : ::write(stdin_.writer.get(), unsent.data(), unsent.size());
-      if (sent > 0) {
-        unsent.remove_prefix(sent);
-        bytes_sent_ += sent;
-      }
+      unsent.remove_prefix(write_some(unsent));
       const bool heard = listen();
-      if (reply_ && !unsent.empty()) throw std::runtime_error("replied before it had read the request");
-      if (reply_) {
-        command_.remove_copies();
-        log_printed();
-        return *std::exchange(reply_, std::nullopt);
-      }
-      if (ending && !heard)
-        throw std::runtime_error(describe_exit(*ending) + " without replying" + why_it_left(describe_exit(*ending)));
+      if (replies_.size() > 1) throw std::runtime_error("replied twice; write one line for each request");
+      if (!replies_.empty() && !unsent.empty()) throw std::runtime_error("replied before it had read the request");
+      if (!replies_.empty()) return std::move(take_replies().front());
+      if (ending && !heard) fail_for_exit(*ending);
       if (waited > timeout_seconds) throw std::runtime_error(fmt::format("did not reply within {} s", timeout_seconds));
       if (!heard) wait(!unsent.empty());
       waited += std::min(seconds_since(start), longest_gap_seconds);
     }
+  }
+
+  void queue(const std::string& line) { queued_ += line; }
+
+  std::vector<std::string> converse(int wake) {
+    wait(!queued_.empty(), wake);
+    const std::optional<ExitStatus> ending = process_->poll();
+    queued_.erase(0, write_some(queued_));
+    if (!listen() && ending) fail_for_exit(*ending);
+    return replies_.empty() ? std::vector<std::string>() : take_replies();
   }
 
   void let_leave() {
@@ -176,16 +183,34 @@ class JsonLinesChild::Session {
   }
 
  private:
+  std::size_t write_some(std::string_view text) {
+    const ssize_t sent =
+        text.empty() ? 0 : std::max<ssize_t>(0, ::write(stdin_.writer.get(), text.data(), text.size()));
+    bytes_sent_ += sent;
+    return static_cast<std::size_t>(sent);
+  }
+
+  std::vector<std::string> take_replies() {
+    command_.remove_copies();
+    log_printed();
+    return std::exchange(replies_, {});
+  }
+
+  [[noreturn]] void fail_for_exit(ExitStatus ending) const {
+    throw std::runtime_error(describe_exit(ending) + " without replying" + why_it_left(describe_exit(ending)));
+  }
+
   [[nodiscard]] std::string why_it_left(const std::string& ending) const {
     if (ending != "exited with status 0" || has_begun_reading()) return "";
     return ", and never read a request; a Python script must end by calling troupe_reward.serve(FUNCTION) or "
-           "troupe_environment.serve(CLASS), or a function of troupe_algorithm";
+           "troupe_environment.serve(CLASS), or a function of troupe_agent or troupe_algorithm";
   }
 
-  void wait(bool to_write) const {
-    std::array<pollfd, 3> streams{{{.fd = to_write ? stdin_.writer.get() : -1, .events = POLLOUT},
+  void wait(bool to_write, int wake = -1) const {
+    std::array<pollfd, 4> streams{{{.fd = to_write ? stdin_.writer.get() : -1, .events = POLLOUT},
                                    {.fd = stdout_.reader.get(), .events = POLLIN},
-                                   {.fd = stderr_.reader.get(), .events = POLLIN}}};
+                                   {.fd = stderr_.reader.get(), .events = POLLIN},
+                                   {.fd = wake, .events = POLLIN}}};
     ::poll(streams.data(), streams.size(), tick_ms);
   }
 
@@ -204,8 +229,8 @@ class JsonLinesChild::Session {
       }
       if (!is_reply(*line) || !has_begun_reading()) {
         note(*line);
-      } else if (std::exchange(reply_, std::move(line))) {
-        throw std::runtime_error("replied twice; write one line for each request");
+      } else {
+        replies_.push_back(std::move(*line));
       }
     }
     const bool heard_errors = errors_.read();
@@ -242,7 +267,8 @@ class JsonLinesChild::Session {
   std::unique_ptr<Subprocess> process_;
   LineReader output_{stdout_};
   LineReader errors_{stderr_};
-  std::optional<std::string> reply_;
+  std::string queued_;
+  std::vector<std::string> replies_;
   /// Output that is not yet logged. It is held until the call ends, so a traceback is not both logged and in the error.
   std::deque<std::string> printed_;
   std::size_t printed_bytes_ = 0;
@@ -263,8 +289,7 @@ JsonLinesChild::~JsonLinesChild() {
 }
 
 Json JsonLinesChild::call(const Json& request, double timeout_seconds) {
-  // ASCII alone, so that neither the child's locale nor its idea of a line's end matters.
-  const std::string line = request.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+  const std::string line = request_line(request);
   if (!session_) session_ = std::make_unique<Session>(command_, folder_, scripts_);
   try {
     return parse_reply(session_->exchange(line, timeout_seconds));
@@ -274,6 +299,24 @@ Json JsonLinesChild::call(const Json& request, double timeout_seconds) {
   } catch (const std::runtime_error& error) {
     fail(error.what());
   }
+}
+
+void JsonLinesChild::send(const Json& request) {
+  if (!session_) session_ = std::make_unique<Session>(command_, folder_, scripts_);
+  session_->queue(request_line(request));
+}
+
+std::vector<Json> JsonLinesChild::receive(int wake) try {
+  std::vector<Json> replies;
+  if (session_) {
+    for (const std::string& line : session_->converse(wake)) replies.push_back(parse_reply(line));
+  } else {
+    pollfd woken{.fd = wake, .events = POLLIN};
+    ::poll(&woken, 1, tick_ms);
+  }
+  return replies;
+} catch (const std::runtime_error& error) {
+  fail(error.what());
 }
 
 HelperDescription JsonLinesChild::describe(double timeout_seconds) try {

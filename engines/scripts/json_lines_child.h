@@ -32,7 +32,7 @@ nlohmann::ordered_json parse_reply(std::string_view text);
 std::optional<std::string> unknown_key(const nlohmann::ordered_json& value,
                                        std::initializer_list<std::string_view> known);
 
-/// What troupe_reward or troupe_environment reports about the function or the class that it serves.
+/// What a helper in python/ reports about the function or the class that it serves.
 struct HelperDescription {
   std::vector<std::string> columns;  ///< The columns that its parameters name, without a default.
   bool scores_singly = false;        ///< The function takes one response at a time.
@@ -54,6 +54,12 @@ class JsonLinesChild {
   /// Starts the program if it is not running, which counts towards the deadline. Throws ChildError, Interrupted, or
   /// InputError if it cannot be started. Whatever is thrown kills it, so that no later call gets a late reply.
   nlohmann::ordered_json call(const nlohmann::ordered_json& request, double timeout_seconds);
+
+  /// In place of `call`, for a program that has many requests at once and answers them in any order. `send` starts the
+  /// program if need be, and queues the request. `receive` writes what is queued and gives the replies that have come,
+  /// after waiting a moment or until the descriptor `wake` can be read. They throw as `call` does.
+  void send(const nlohmann::ordered_json& request);
+  std::vector<nlohmann::ordered_json> receive(int wake);
 
   /// Empty for a program that uses no Python helper, or that fails. A later `call` reports the failure.
   HelperDescription describe(double timeout_seconds);

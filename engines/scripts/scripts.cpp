@@ -71,7 +71,8 @@ Words imported_modules(const std::string& statement) {
 bool imports_helper(std::string_view text) {
   return std::ranges::any_of(python_statements(text), [](const std::string& statement) {
     const Words modules = imported_modules(statement);
-    return std::ranges::count(modules, "troupe_reward") + std::ranges::count(modules, "troupe_environment") > 0;
+    constexpr std::array helpers{"troupe_reward", "troupe_environment", "troupe_agent"};
+    return std::ranges::find_first_of(modules, helpers) != modules.end();
   });
 }
 

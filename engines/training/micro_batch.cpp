@@ -51,35 +51,6 @@ Index input_rows(const TrainingResponse& response) {
   return std::ssize(response.tokens) - 1;
 }
 
-Segment add_prompt(MicroBatch& micro, const TrainingGroup& group) {
-  micro.segments.push_back({.first_row = micro.rows(), .rows = std::ssize(group.prompt)});
-  micro.tokens.append(group.prompt, 0, group.routing);
-  return micro.segments.back();
-}
-
-/// `micro` must be empty.
-Segment share_prompt(MicroBatch& micro, const TrainingGroup& group) {
-  const std::span<const Token> prompt = group.prompt;
-  micro.shared_routing = &group.routing;
-  micro.shared_prefix = prompt.first(prompt.size() - 1);
-  const Index shared = micro.rows();
-  micro.segments.push_back({.first_row = shared, .rows = 1, .prefix_rows = shared});
-  micro.tokens.append(prompt.last(1), shared, group.routing.slice(shared, 1));
-  return {.rows = std::ssize(prompt)};
-}
-
-void add_response(MicroBatch& micro, const Segment& prompt, const TrainingResponse& response) {
-  const Segment own{.first_row = micro.rows(),
-                    .rows = input_rows(response),
-                    .prefix_first_row = prompt.first_row,
-                    .prefix_rows = prompt.rows};
-  micro.responses.push_back(&response);
-  micro.tokens.output_rows.push_back(prompt.first_row + prompt.rows - 1 - std::ssize(micro.shared_prefix));
-  for (Index row = 0; row < own.rows; ++row) micro.tokens.output_rows.push_back(micro.tokens.rows() + row);
-  micro.tokens.append(std::span(response.tokens).first(own.rows), prompt.rows, response.routing);
-  if (own.rows > 0) micro.segments.push_back(own);
-}
-
 }  // namespace
 
 void check_batch(const TrainingBatch& batch, const Architecture& model) {
@@ -112,34 +83,6 @@ void check_loss_inputs(const TrainingBatch& batch) {
       }
     }
   }
-}
-
-std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index token_budget,
-                                           const std::function<bool(const TrainingResponse&)>& wanted,
-                                           bool shares_prefixes) {
-  std::vector<MicroBatch> packed;
-  const auto fits = [&](Index rows) { return !packed.empty() && packed.back().rows() + rows <= token_budget; };
-  for (const TrainingGroup& group : batch.groups) {
-    std::vector<const TrainingResponse*> responses;
-    Index group_rows = std::ssize(group.prompt);
-    for (const TrainingResponse& response : group.responses) {
-      if (!wanted(response)) continue;
-      responses.push_back(&response);
-      group_rows += input_rows(response);
-    }
-    if (responses.empty()) continue;
-    if (!fits(group_rows)) packed.emplace_back();
-    const auto place_prompt =
-        shares_prefixes && group_rows > token_budget && responses.size() > 1 ? share_prompt : add_prompt;
-    Segment prompt = place_prompt(packed.back(), group);
-    for (const TrainingResponse* response : responses) {
-      if (response != responses.front() && !fits(input_rows(*response))) {
-        prompt = place_prompt(packed.emplace_back(), group);
-      }
-      add_response(packed.back(), prompt, *response);
-    }
-  }
-  return packed;
 }
 
 }  // namespace troupe

@@ -11,14 +11,14 @@
 
 namespace troupe {
 
-/// Responses packed behind their prompts, each prompt once. It points into the batch that it came from.
+/// Prompts and responses as a prefix tree. It points into the batch that it came from.
 struct MicroBatch {
   /// One output row for each response token: that of the token before it. A last token is never an input.
   PackedTokens tokens;
   std::vector<Segment> segments;  ///< Their rows count from the start of `shared_prefix`.
   std::vector<const TrainingResponse*> responses;
-  /// The prompt of a group that is split over micro-batches, computed once for all of them. It comes before `tokens`,
-  /// and leaves out the prompt's last token, whose output each micro-batch needs.
+  /// What the micro-batches of a split tree begin with, computed once for all of them. It comes before `tokens`, and
+  /// ends before the first token whose output is needed.
   std::span<const Token> shared_prefix;
   const Routing* shared_routing = nullptr;
 
@@ -30,11 +30,5 @@ void check_batch(const TrainingBatch& batch, const Architecture& model);
 
 /// Throws InputError unless all responses have weights and the same columns, with an entry for each token.
 void check_loss_inputs(const TrainingBatch& batch);
-
-/// Packs the `wanted` responses in order, into at most `token_budget` rows each; a longer one goes alone. A group is
-/// split only if it cannot fit whole; without `shares_prefixes`, each part then has the prompt again.
-std::vector<MicroBatch> pack_micro_batches(const TrainingBatch& batch, Index token_budget,
-                                           const std::function<bool(const TrainingResponse&)>& wanted,
-                                           bool shares_prefixes = true);
 
 }  // namespace troupe

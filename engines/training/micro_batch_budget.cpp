@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "engines/devices/devices.h"
+#include "engines/training/prefix_tree.h"
 
 namespace troupe {
 

@@ -44,7 +44,9 @@ void Passes::run(const std::vector<MicroBatch>& micros) const {
       ++micro;
       continue;
     }
-    const auto shares = [&](const MicroBatch& other) { return other.shared_prefix.data() == shared.data(); };
+    const auto shares = [&](const MicroBatch& other) {
+      return other.shared_prefix.data() == shared.data() && other.shared_prefix.size() == shared.size();
+    };
     SharedPrefix prefix(shared, *micro->shared_routing, transformer,
                         [&](const PackedTokens& tokens, const Mixers& mixers) {
                           return hidden_states(transformer.prepare(tokens), mixers, shares(micros.back()));

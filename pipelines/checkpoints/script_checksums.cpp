@@ -26,7 +26,7 @@ FileChecksums reward_checksums(const RewardSettings& reward) {
 }
 
 FileChecksums environment_checksums(const EnvironmentSettings& environment) {
-  return reward_checksums({.kind = environment.kind == "command" ? "command" : "",
+  return reward_checksums({.kind = environment.runs_command() ? "command" : "",
                            .command = environment.command,
                            .folder = environment.folder,
                            .scripts = environment.scripts});

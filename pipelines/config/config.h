@@ -41,6 +41,7 @@ struct GeneratorConfig {
   std::optional<double> kv_cache_gb;
   AutoSize max_batch{64};
   AutoSize prefill_tokens{512};
+  bool prefix_cache = true;
   KvOnUpdate kv_on_update = KvOnUpdate::keep;
   Quantization quantization = Quantization::none;
   std::int64_t workers = 1;

@@ -41,6 +41,7 @@ void check_reward_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_reward_key_unused(const std::string& key, const Config& config);
 
 void add_environment_keys(KeyTable& table, Config& config);
+void derive_agent_defaults(Config& config);
 void check_environment_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_environment_key_unused(const std::string& key, const Config& config);
 

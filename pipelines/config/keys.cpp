@@ -88,6 +88,8 @@ void add_generator(KeyTable& table, GeneratorConfig& generator) {
             "Responses decoded together; auto is 64 on a CPU, and up to 512 by a GPU's free memory.");
   table.add("prefill_tokens", auto_size(generator.prefill_tokens, max_count),
             "Prompt tokens in one pass; auto is 512 on a CPU, and up to 8192 by a GPU's free memory.");
+  table.add("prefix_cache", flag(generator.prefix_cache),
+            "Prompts that begin alike share their pages of the KV cache.");
   table.add(
       "quantization", choice(generator.quantization, {{"none", Quantization::none}, {"int8", Quantization::int8}}),
       "int8 samples faster, from rounded weights whose error the correction makes up for. Evaluation stays exact.");

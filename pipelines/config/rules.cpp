@@ -242,6 +242,7 @@ void derive_settings(Config& config) {
   config.reward.steps = config.rl.steps;
   for (RewardSettings& part : config.reward.parts) part.steps = config.rl.steps;
   derive_shares_device(config);
+  derive_agent_defaults(config);
 
   EvalSettings& eval = config.rl.eval;
   const double temperature = eval.sampling.temperature;

@@ -35,7 +35,8 @@ InferenceEngineSettings generator_settings(const OpenModel& model, const Generat
           .kv_on_update = generator.kv_on_update,
           .quantization = generator.quantization,
           .options = generator.options,
-          .prefill_tokens = generator.prefill_tokens.value};
+          .prefill_tokens = generator.prefill_tokens.value,
+          .prefix_cache = generator.prefix_cache};
 }
 
 class PlannedEngines final : public EngineMaker {

@@ -4,13 +4,15 @@
 #include <string>
 #include <vector>
 
+#include "messages/episodes.h"
 #include "messages/sampling.h"
 #include "messages/scoring.h"
 
 namespace troupe {
 
 /// The one record of a scored response. A step fills it in from sampling to the loss, and then reports it. Every list
-/// after `score` has an entry for each response token, or is empty if the run has no use for it.
+/// from `advantages` to `reference_logprobs` has an entry for each response token, or is empty if the run has no use
+/// for it.
 struct TrainedSample {
   std::int64_t epoch = 0;
   std::int64_t row = 0;
@@ -30,6 +32,9 @@ struct TrainedSample {
   std::int64_t group = 0;                 ///< Its group's position in the run's order of prompts.
   double overlong_penalty = 0.0;
   double kl = 0.0;  ///< The KL to the reference, summed over its tokens, if the reward has a KL penalty.
+
+  std::vector<Turn> turns;       ///< Of an episode.
+  std::vector<Branch> branches;  ///< Of an agent's episode. They divide the response's tokens between them.
 };
 
 }  // namespace troupe

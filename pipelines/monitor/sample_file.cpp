@@ -85,6 +85,14 @@ SampleText parse_text(std::int64_t offset, std::string_view line, const std::fun
                   .prompt = text_at(object, "prompt", long_text),
                   .label = text_at(object, "label", short_text),
                   .response = text_at(object, "response", long_text)};
+  std::size_t room = long_text;
+  for (const nlohmann::json& turn : object.value("turns", nlohmann::json::array())) {
+    if (room < short_text) break;
+    const Turn& added = text.turns.emplace_back(Turn{.branch = turn.at("branch"),
+                                                     .given = text_at(turn, "given", room / 2),
+                                                     .sampled = text_at(turn, "sampled", room / 2)});
+    room -= std::min(room, added.given.size() + added.sampled.size());
+  }
   if (!object.contains("response_ids")) return text;
   const nlohmann::json& ids = object.at("response_ids");
   for (std::size_t i = 0; i < std::min(ids.size(), max_tokens); ++i) {

@@ -4,12 +4,55 @@
 
 #include <utility>
 
+#include "engines/agents/agent_gateway.h"
+#include "engines/agents/agent_process.h"
 #include "engines/environments/episode_host.h"
 #include "engines/text/text_codec.h"
+#include "pipelines/launch/addresses.h"
 
 namespace troupe {
+namespace {
 
-std::shared_ptr<const EpisodeRules> plan_episodes(const RunPlan& plan, Diagnostics& diagnostics) {
+/// Stands in for the generator.
+SampledGroup answer_with(const std::vector<Token>& reply, SampleRequest request) {
+  SampledGroup group;
+  const std::size_t scores = request.prompt.size() * request.score_prompt.value_or(0);
+  group.prompt = {.likeliest = std::vector<Token>(scores), .likeliest_logprobs = std::vector<float>(scores)};
+  for (Draw& draw : request.draws) {
+    Response& response = group.responses.emplace_back(std::move(draw.begun));
+    response.tokens.insert(response.tokens.end(), reply.begin(), reply.end());
+    response.logprobs.resize(response.tokens.size());
+    response.versions.resize(response.tokens.size());
+    response.finish = Finish::stop;
+  }
+  return group;
+}
+
+std::string try_agent(const RunPlan& plan, const Prompt& prompt) {
+  std::vector<Token> reply = plan.policy.text->encode(prompt.label, /*add_special_tokens=*/false);
+  if (reply.empty()) reply = {prompt.tokens.back()};
+  AgentGateway gateway(plan.data.episodes, Network().address);
+  gateway.start({.id = 1, .prompt = prompt, .draw = {.max_new_tokens = plan.config.rl.rollout.max_new_tokens}});
+  while (true) {
+    for (AgentEvent& event : gateway.wait()) {
+      if (auto* const request = std::get_if<AgentRequest>(&event)) {
+        gateway.deliver(request->number, answer_with(reply, std::move(request->sample)));
+        continue;
+      }
+      const auto& [id, episode, failure, never_worked] = std::get<AgentEnding>(event);
+      if (failure) throw std::runtime_error(*failure);
+      return fmt::format(
+          "environment: the agent opens with:\n-----\n{}\n-----\n"
+          "environment: with '{}' as every reply, it makes {} call{} and gives {}\n",
+          episode.prompt, plan.policy.text->spell(reply), episode.turns, episode.turns == 1 ? "" : "s",
+          episode.score.abstains ? "no reward" : fmt::format("{}", episode.score.reward));
+    }
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const EpisodeRules> plan_episodes(const RunPlan& plan, Purpose purpose, Diagnostics& diagnostics) {
   const Config& config = plan.config;
   EnvironmentSettings environment = config.rl.environment;
   if (!environment.is_on()) return nullptr;
@@ -19,10 +62,20 @@ std::shared_ptr<const EpisodeRules> plan_episodes(const RunPlan& plan, Diagnosti
   }
   environment.concurrency =
       environment.concurrency.value_or(config.generator.max_batch.value * config.generator.workers);
-  return std::make_shared<EpisodeRules>(EpisodeRules{.environment = std::move(environment),
-                                                     .data = config.data,
-                                                     .text = plan.policy.text,
-                                                     .context = plan.policy.summary.context_length});
+  return std::make_shared<EpisodeRules>(
+      EpisodeRules{.environment = std::move(environment),
+                   .data = config.data,
+                   .text = plan.policy.text,
+                   .context = plan.policy.summary.context_length,
+                   .model_name = config.model_path,
+                   .endpoint_address = [cluster = purpose == Purpose::train ? config.cluster : ClusterConfig()] {
+                     return controller_network(cluster).address;
+                   }});
+}
+
+std::vector<std::string> environment_columns(const EnvironmentSettings& environment) {
+  if (environment.is_agent()) return agent_columns(environment);
+  return environments().make(environment.kind, environment)->needed_columns();
 }
 
 std::string try_environment(const RunPlan& plan, const Prompt& prompt) {
@@ -30,6 +83,7 @@ std::string try_environment(const RunPlan& plan, const Prompt& prompt) {
   const TextCodec& text = *plan.policy.text;
   EpisodeHost host(plan.data.episodes);
   try {
+    if (config.rl.environment.is_agent()) return try_agent(plan, prompt);
     Episode episode = host.open(prompt, {}, config.rl.rollout.max_new_tokens);
     Response& turn = episode.response;
     turn.tokens = text.encode(prompt.label, /*add_special_tokens=*/false);

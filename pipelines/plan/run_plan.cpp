@@ -55,7 +55,7 @@ class Planner {
         plan_.reward = make_reward_on(config_.reward, config_.placement);
       });
     }
-    if (EnvironmentSettings& environment = plan_.config.rl.environment; !is_sft && environment.kind == "command") {
+    if (EnvironmentSettings& environment = plan_.config.rl.environment; !is_sft && environment.runs_command()) {
       attempt("environment.command",
               [&] { environment.scripts = read_scripts(environment.command, environment.folder); });
     }
@@ -79,7 +79,7 @@ class Planner {
     }
     check_budgets(plan_, purpose, diagnostics_);
     check_layouts(purpose);
-    if (reads_rows && !is_sft) plan_.data.episodes = plan_episodes(plan_, diagnostics_);
+    if (reads_rows && !is_sft) plan_.data.episodes = plan_episodes(plan_, purpose, diagnostics_);
   }
 
  private:
@@ -198,8 +198,8 @@ class Planner {
     if (!environment.is_on() || diagnostics_.refused("environment")) return;
     // Making the environment also checks it. The config's rules cannot: other hosts apply them too, and need not have
     // the command.
-    attempt(environment.kind == "command" ? "environment.command" : "environment.options",
-            [&] { add(environments().make(environment.kind, environment)->needed_columns()); });
+    attempt(environment.runs_command() ? "environment.command" : "environment.options",
+            [&] { add(environment_columns(environment)); });
   }
 
   std::shared_ptr<const PromptSource> load(const std::string& key, const DataSource& source,

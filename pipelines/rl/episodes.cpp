@@ -28,6 +28,10 @@ GenerateRequest turn_request(const GenerateRequest& group, std::size_t sample, c
   return turn;
 }
 
+std::uint32_t seed_of_group(const GenerateRequest& group) {
+  return static_cast<std::uint32_t>(random_bits({group.sample.draws.front().seed}));
+}
+
 }  // namespace
 
 std::uint64_t Episodes::id_of(std::uint64_t group, std::size_t sample) {
@@ -67,23 +71,34 @@ Task<> Episodes::serve(Runner& runner) {
 Task<> Episodes::play_to_end(EpisodeHost& host, const Group& group, std::size_t sample) {
   Episode& episode = (*group.episodes)[sample];
   for (std::int64_t retries = 0;; ++retries) {
-    const Error error_text = co_await attempt(host, group, sample);
+    Error error_text;
+    bool is_own_failure = false;  // Otherwise nothing shows that any episode could be played.
+    if (agent_) {
+      AgentEnding ending = co_await attempt_with_agent(group, sample);
+      episode = std::move(ending.episode);
+      error_text = std::move(ending.failure);
+      is_own_failure = !ending.never_worked;
+    } else {
+      error_text = co_await attempt(host, group, sample);
+      is_own_failure = std::ssize(episode.response.tokens) > episode.turn_start;
+    }
     if (!error_text) co_return {};
     if (retries < settings().retries) {
       restarts_.add(*error_text);
       episode = {};
       continue;
     }
-    const bool has_turn = std::ssize(episode.response.tokens) > episode.turn_start;
-    if (!has_turn || !(settings().failure_reward || settings().abstain_on_failure)) {
+    if (!is_own_failure || !(settings().failure_reward || settings().abstain_on_failure)) {
       throw RoleError(
           environment_role,
           fmt::format("row {}, attempt {} of {}: {}{}", group.prompt->row, retries + 1, retries + 1, *error_text,
-                      has_turn
+                      is_own_failure
                           ? "\nenvironment.failure_reward, a number or abstain, lets a run go on past such episodes"
                           : ""));
     }
-    end_in_failure(episode, settings().failure_reward, *error_text, *rules_->text);
+    // Without a token, there is nothing for a reward to train.
+    end_in_failure(episode, episode.response.tokens.empty() ? std::nullopt : settings().failure_reward, *error_text,
+                   *rules_->text);
     co_return {};
   }
 }
@@ -91,8 +106,7 @@ Task<> Episodes::play_to_end(EpisodeHost& host, const Group& group, std::size_t 
 Task<Episodes::Error> Episodes::attempt(EpisodeHost& host, const Group& group, std::size_t sample) {
   Episode& episode = (*group.episodes)[sample];
   const std::vector<Draw>& draws = group.request.sample.draws;
-  const EpisodeStart start{.seed = static_cast<std::uint32_t>(random_bits({draws.front().seed})),
-                           .sample = static_cast<std::int64_t>(sample)};
+  const EpisodeStart start{.seed = seed_of_group(group.request), .sample = static_cast<std::int64_t>(sample)};
   const auto open = [&](Episode saved) {
     return host.open(*group.prompt, start, draws[sample].max_new_tokens, std::move(saved));
   };
@@ -107,6 +121,20 @@ Task<Episodes::Error> Episodes::attempt(EpisodeHost& host, const Group& group, s
     error_text = co_await update(*group.roles, episode, answer);
   }
   co_return error_text;
+}
+
+Task<AgentEnding> Episodes::attempt_with_agent(const Group& group, std::size_t sample) {
+  const SampleRequest& request = group.request.sample;
+  AgentStart start{.prompt = *group.prompt,
+                   .group_seed = seed_of_group(group.request),
+                   .sample = static_cast<std::int64_t>(sample),
+                   .sampling = request.sampling,
+                   .draw = {.seed = request.draws[sample].seed,
+                            .max_new_tokens = request.draws[sample].max_new_tokens,
+                            .episode = id_of(request.id, sample)}};
+  const Reply<AgentEnding> played = agent_->play(*group.roles, group.request, std::move(start));
+  AgentEnding ending = co_await played;
+  co_return ending;
 }
 
 /// The call works on a copy, since a checkpoint may read the episode meanwhile.

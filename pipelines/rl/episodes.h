@@ -14,15 +14,18 @@
 #include "actors/runtime/task.h"
 #include "engines/data/prompt_source.h"
 #include "engines/environments/episode_host.h"
+#include "pipelines/rl/agent_relay.h"
 #include "pipelines/rl/health.h"
 
 namespace troupe {
 
 /// Plays episodes between the generator and the environment, `environment.concurrency` at a time and lower priorities
-/// first. Each has an environment to itself, called in the background, so none waits for another's tool.
+/// first. Each has an environment to itself, called in the background, so none waits for another's tool. An agent
+/// plays its episodes itself, and only their calls pass through here.
 class Episodes {
  public:
-  explicit Episodes(std::shared_ptr<const EpisodeRules> rules) : rules_(std::move(rules)) {}
+  explicit Episodes(std::shared_ptr<const EpisodeRules> rules)
+      : rules_(std::move(rules)), agent_(settings().is_agent() ? std::make_unique<AgentRelay>(rules_) : nullptr) {}
 
   /// Null without rules.
   static std::shared_ptr<Episodes> under(const std::shared_ptr<const EpisodeRules>& rules) {
@@ -40,7 +43,7 @@ class Episodes {
   [[nodiscard]] const EnvironmentSettings& settings() const { return rules_->environment; }
 
   /// How many calls the environments have yet to answer.
-  [[nodiscard]] std::int64_t calls() const { return calls_; }
+  [[nodiscard]] std::int64_t calls() const { return agent_ ? agent_->with_agent() : calls_; }
 
   /// The episodes that restarted because their environment failed, since the last call.
   Failures take_restarts() { return std::exchange(restarts_, {}); }
@@ -69,9 +72,11 @@ class Episodes {
   Task<> serve(Runner& runner);
   Task<> play_to_end(EpisodeHost& host, const Group& group, std::size_t sample);
   Task<Error> attempt(EpisodeHost& host, const Group& group, std::size_t sample);
+  Task<AgentEnding> attempt_with_agent(const Group& group, std::size_t sample);
   Task<Error> update(Roles& roles, Episode& episode, std::function<Episode(Episode)> call);
 
   std::shared_ptr<const EpisodeRules> rules_;
+  std::unique_ptr<AgentRelay> agent_;
   std::multimap<std::int64_t, Job> waiting_;  ///< By priority.
   std::deque<Runner> runners_;
   std::vector<Runner*> idle_;

@@ -154,16 +154,46 @@ std::int64_t whole(const Json& json, const char* key) {
   return json.at(key).get<std::int64_t>();
 }
 
+Json write_branch(const Branch& branch) {
+  Json json{{"prompt_ids", branch.prompt_ids}, {"tokens", branch.tokens}};
+  if (!branch.routing.empty()) json["routing"] = write_routing(branch.routing);
+  return json;
+}
+
+Branch read_branch(const Json& json) {
+  Branch branch{.prompt_ids = json.at("prompt_ids").get<std::vector<Token>>(), .tokens = whole(json, "tokens")};
+  if (json.contains("routing")) branch.routing = read_routing(json.at("routing"));
+  return branch;
+}
+
+/// Once all of a group's episodes are done, its responses are no longer theirs.
+void check_branches(const Rollout& work) {
+  for (std::size_t index = 0; index < work.episodes.size(); ++index) {
+    const Episode& episode = work.episodes[index];
+    std::int64_t left = std::ssize((work.responses.empty() ? episode.response : work.responses.at(index)).tokens);
+    for (const Branch& branch : episode.branches) {
+      require(branch.tokens > 0 && branch.tokens <= left, "a branch is out of range");
+      left -= branch.tokens;
+    }
+    require(episode.branches.empty() || left == 0, "an episode's branches do not fit its tokens");
+  }
+}
+
 Json write_episode(const Episode& episode) {
-  return {{"prompt", episode.prompt},
-          {"prompt_ids", episode.prompt_ids},
-          {"response", write_response(episode.response)},
-          {"score", write_score(episode.score)},
-          {"turns", episode.turns},
-          {"turn_start", episode.turn_start},
-          {"state", episode.state ? Json(*episode.state) : Json()},
-          {"last_turn", episode.last_turn},
-          {"done", episode.done}};
+  Json json{{"prompt", episode.prompt},
+            {"prompt_ids", episode.prompt_ids},
+            {"response", write_response(episode.response)},
+            {"score", write_score(episode.score)},
+            {"turns", episode.turns},
+            {"turn_start", episode.turn_start},
+            {"state", episode.state ? Json(*episode.state) : Json()},
+            {"last_turn", episode.last_turn},
+            {"done", episode.done}};
+  for (const Turn& turn : episode.turn_texts) {
+    json["turn_texts"].push_back({{"branch", turn.branch}, {"given", turn.given}, {"sampled", turn.sampled}});
+  }
+  for (const Branch& branch : episode.branches) json["branches"].push_back(write_branch(branch));
+  return json;
 }
 
 Episode read_episode(const Json& json) {
@@ -176,8 +206,16 @@ Episode read_episode(const Json& json) {
                   .last_turn = json.at("last_turn").get<std::string>(),
                   .done = json.at("done").get<bool>()};
   if (const Json& state = json.at("state"); !state.is_null()) episode.state = state.get<std::string>();
-  require(episode.done ? episode.score.verdict == Verdict::grader_error || !episode.score.token_rewards.empty()
-                       : episode.turn_start >= 0 && episode.turn_start <= std::ssize(episode.response.tokens),
+  for (const Json& turn : json.value("turn_texts", Json::array())) {
+    episode.turn_texts.push_back({.branch = whole(turn, "branch"),
+                                  .given = turn.at("given").get<std::string>(),
+                                  .sampled = turn.at("sampled").get<std::string>()});
+  }
+  for (const Json& branch : json.value("branches", Json::array())) episode.branches.push_back(read_branch(branch));
+  const bool is_agents = !episode.branches.empty() || episode.score.abstains;
+  require(episode.done
+              ? is_agents || episode.score.verdict == Verdict::grader_error || !episode.score.token_rewards.empty()
+              : episode.turn_start >= 0 && episode.turn_start <= std::ssize(episode.response.tokens),
           "an episode's turns do not fit its tokens");
   return episode;
 }
@@ -214,6 +252,7 @@ void read_group(const Json& json, std::int64_t samples, RolloutState& rollouts) 
       work.episodes.empty() || (std::ssize(work.episodes) == samples &&
                                 std::ranges::all_of(work.episodes, &Episode::done) == (state != GroupState::issued)),
       "a group's episodes do not fit its state");
+  check_branches(work);
   ledger.untrained.emplace(ticket.position, LedgerEntry{ticket, state});
   rollouts.work.emplace(ticket.position, std::move(work));
 }

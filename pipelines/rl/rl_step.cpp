@@ -50,8 +50,8 @@ Task<> together(std::vector<Worker>& workers, Work work) {
 
 Task<> read_outputs(Roles& roles, Trainer trainer, StepBatch& batch, ResponseRange range) {
   const Reply<ForwardResult> forward = roles.forward(trainer, {.batch = batch.forward_batch(trainer, range)});
-  ForwardResult result = co_await forward;
-  batch.set_outputs(trainer, range, std::move(result));
+  const ForwardResult result = co_await forward;
+  batch.set_outputs(trainer, range, result);
   co_return {};
 }
 

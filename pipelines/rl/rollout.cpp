@@ -59,7 +59,9 @@ Task<> score(Roles& roles, const Episodes* episodes, const Prompt& prompt, Score
   std::vector<Score> scores(rollout.episodes.size());
   std::ranges::transform(rollout.episodes, scores.begin(), &Episode::score);
   if (episodes->settings().uses_reward()) {
-    const GroupScores last_turns = co_await roles.score(last_turns_request(prompt, rollout, context));
+    ScoreRequest request = episodes->settings().is_agent() ? score_request(prompt, rollout.responses, context)
+                                                           : last_turns_request(prompt, rollout, context);
+    const GroupScores last_turns = co_await roles.score(std::move(request));
     std::ranges::transform(scores, last_turns.scores, scores.begin(), add_last_turn_score);
   } else {
     // Yields once: `on_scored` must not run inside the scheduler's call that started this task.
@@ -105,6 +107,9 @@ std::vector<TrainedSample> samples_of(const Prompt& prompt, std::int64_t index, 
                        .response = std::move(response),
                        .score = std::move(rollout.scores[i]),
                        .mask = std::move(mask)});
+    if (!is_episode) continue;
+    samples.back().turns = std::move(rollout.episodes[i].turn_texts);
+    samples.back().branches = std::move(rollout.episodes[i].branches);
   }
   return samples;
 }

@@ -21,6 +21,7 @@ void RolloutMetrics::add(std::int64_t step, std::span<const TrainedSample> sampl
   metrics["tokens/sampled"] = static_cast<double>(usage.sampled_tokens - before.sampled_tokens);
   health_->check_failures("responses that could not be scored", scheduler_->take_grader_errors());
   if (episodes_ == nullptr) return;
+  metrics["tokens/prefilled"] = static_cast<double>(usage.prefilled_tokens - before.prefilled_tokens);
   const Failures restarts = episodes_->take_restarts();
   metrics["episode/restarts"] = static_cast<double>(restarts.count);
   health_->check_failures("episodes that started again after their environment failed", restarts);

@@ -8,6 +8,7 @@
 
 #include "actors/runtime/role_error.h"
 #include "engines/algorithms/reward_shaping.h"
+#include "pipelines/rl/sample_parts.h"
 
 namespace troupe {
 namespace {
@@ -66,6 +67,27 @@ Aggregation aggregation_of(const AlgorithmSettings& algorithm, Trainer trainer) 
                                                                       : Aggregation::token_mean);
 }
 
+std::map<std::string, std::vector<float>> loss_columns(Trainer trainer, const TrainedSample& sample,
+                                                       const SamplePart& part) {
+  std::map<std::string, std::vector<float>> columns;
+  if (trainer == Trainer::critic) {
+    columns[column::old_values] = part.of(sample.values);
+    columns[column::returns] = part.of(sample.returns);
+    return columns;
+  }
+  columns[column::advantages] = part.of(sample.advantages);
+  columns[column::sampler_logprobs] = part.of(sample.response.logprobs);
+  if (!sample.proximal_logprobs.empty()) columns[column::proximal_logprobs] = part.of(sample.proximal_logprobs);
+  if (!sample.reference_logprobs.empty()) columns[column::reference_logprobs] = part.of(sample.reference_logprobs);
+  return columns;
+}
+
+/// What counts towards `max_new_tokens`. An agent's calls at the same time may together pass it.
+std::int64_t limited_length(const TrainedSample& sample, std::int64_t limit) {
+  if (sample.branches.empty()) return std::ssize(sample.response.tokens);
+  return std::min<std::int64_t>(limit, std::ranges::count(sample.mask, 1));
+}
+
 void sort_by_group(std::vector<TrainedSample>& samples) {
   const auto place = [](const TrainedSample& sample) { return std::pair(sample.group, sample.sample); };
   if (!std::ranges::is_sorted(samples, {}, place)) std::ranges::sort(samples, {}, place);
@@ -101,8 +123,8 @@ void StepBatch::add_sample(TrainedSample sample) {
   check_lengths(sample.response, sample.score);
   check_staleness(sample.response);
   const OverlongSettings& overlong = settings_->algorithm.overlong;
-  sample.overlong_penalty = overlong_penalty(std::ssize(sample.response.tokens), settings_->rollout.max_new_tokens,
-                                             overlong.tokens, overlong.factor);
+  const std::int64_t limit = settings_->rollout.max_new_tokens;
+  sample.overlong_penalty = overlong_penalty(limited_length(sample, limit), limit, overlong.tokens, overlong.factor);
   sample.rewards = token_rewards(sample);
   samples_.push_back(std::move(sample));
 }
@@ -131,29 +153,40 @@ TrainingBatch StepBatch::forward_batch(Trainer trainer, ResponseRange range) con
   // The reference and the critic have routers of their own.
   const bool replays = trainer == Trainer::policy && settings_->algorithm.routing_replay.value_or(true);
   TrainingBatch batch{.temperature = is_policy && temperature > 0.0 ? temperature : 1.0};
-  for (std::size_t i = range.begin; i < range.end; ++i) {
-    const TrainedSample& sample = samples_[i];
-    const std::int64_t prompt = std::ssize(sample.prompt_ids);
+  const std::span<const TrainedSample> samples = in(range);
+  std::int64_t last_group = 0;
+  for (const SamplePart& part : parts_of(samples)) {
+    const TrainedSample& sample = samples[part.sample];
+    const std::int64_t prompt = std::ssize(*part.prompt);
     const auto routing_of = [&](std::int64_t first, std::int64_t tokens) {
-      return replays ? sample.response.routing.slice(first, tokens) : Routing{};
+      return replays ? part.routing->slice(first, tokens) : Routing{};
     };
     // An environment may open each episode in its own way.
-    if (i == range.begin || sample.group != samples_[i - 1].group || sample.prompt_ids != batch.groups.back().prompt) {
-      batch.groups.push_back({.prompt = sample.prompt_ids, .routing = routing_of(0, prompt)});
-      batch.groups.back().responses.reserve(settings_->rollout.samples_per_prompt);
+    if (std::exchange(last_group, sample.group) != sample.group || batch.groups.empty() ||
+        *part.prompt != batch.groups.back().prompt) {
+      batch.groups.push_back({.prompt = *part.prompt, .routing = routing_of(0, prompt)});
+      if (sample.branches.empty()) batch.groups.back().responses.reserve(settings_->rollout.samples_per_prompt);
     }
-    batch.groups.back().responses.push_back({.tokens = sample.response.tokens,
-                                             .kept = is_policy ? sample.response.kept : KeptTokens{},
-                                             .routing = routing_of(prompt, std::ssize(sample.response.tokens))});
+    batch.groups.back().responses.push_back({.tokens = part.of(sample.response.tokens),
+                                             .kept = is_policy ? part.of(sample.response.kept) : KeptTokens{},
+                                             .routing = routing_of(prompt, static_cast<std::int64_t>(part.size))});
   }
   return batch;
 }
 
-void StepBatch::set_outputs(Trainer trainer, ResponseRange range, ForwardResult result) {
-  for (std::size_t i = range.begin; i < range.end; ++i) {
-    TrainedSample& sample = samples_[i];
+void StepBatch::set_outputs(Trainer trainer, ResponseRange range, const ForwardResult& result) {
+  std::size_t index = 0;
+  for (const SamplePart& part : parts_of(in(range))) {
+    TrainedSample& sample = samples_[range.begin + part.sample];
     std::vector<float>& logprobs = trainer == Trainer::reference ? sample.reference_logprobs : sample.proximal_logprobs;
-    (trainer == Trainer::critic ? sample.values : logprobs) = std::move(result.outputs.at(i - range.begin));
+    std::vector<float>& outputs = trainer == Trainer::critic ? sample.values : logprobs;
+    const std::vector<float>& given = result.outputs.at(index++);
+    if (given.size() != part.size) {
+      throw RoleError(trainer == Trainer::critic ? role::critic : role::policy,
+                      "gave outputs that do not fit the tokens");
+    }
+    outputs.resize(sample.response.tokens.size());
+    std::ranges::copy(given, std::span(outputs).subspan(part.first).begin());
   }
 }
 
@@ -191,26 +224,26 @@ void StepBatch::sort() {
 WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const {
   WeightedBatch weighted{.batch = forward_batch(trainer, range)};
   const Aggregation aggregation = aggregation_of(settings_->algorithm, trainer);
-  std::size_t index = range.begin;
+  const std::span<const TrainedSample> samples = in(range);
+  // An episode is weighed as one response, however many branches it has.
+  std::vector<std::vector<float>> weights;
+  weights.reserve(samples.size());
+  for (const TrainedSample& sample : samples) {
+    LossWeights share = loss_weights(aggregation, sample.mask, settings_->rollout.max_new_tokens);
+    weighted.denominator += share.denominator;
+    // Stale tokens stay in the denominator, so that masking some does not raise the weight of the others.
+    for (std::size_t t = 0; trainer != Trainer::critic && t < share.weights.size(); ++t) {
+      if (is_too_stale(sample.response, t)) share.weights[t] = 0.0F;
+    }
+    weights.push_back(std::move(share.weights));
+  }
+  const std::vector<SamplePart> parts = parts_of(samples);
+  auto part = parts.begin();
   for (TrainingGroup& group : weighted.batch.groups) {
     for (TrainingResponse& response : group.responses) {
-      const TrainedSample& sample = samples_[index++];
-      LossWeights share = loss_weights(aggregation, sample.mask, settings_->rollout.max_new_tokens);
-      response.weights = std::move(share.weights);
-      weighted.denominator += share.denominator;
-      if (trainer == Trainer::critic) {
-        response.columns.emplace(column::old_values, sample.values);
-        response.columns.emplace(column::returns, sample.returns);
-        continue;
-      }
-      // Stale tokens stay in the denominator, so that masking some does not raise the weight of the others.
-      for (std::size_t t = 0; t < response.weights.size(); ++t) {
-        if (is_too_stale(sample.response, t)) response.weights[t] = 0.0F;
-      }
-      response.columns.emplace(column::advantages, sample.advantages);
-      response.columns.emplace(column::sampler_logprobs, sample.response.logprobs);
-      if (!sample.proximal_logprobs.empty()) response.columns[column::proximal_logprobs] = sample.proximal_logprobs;
-      if (!sample.reference_logprobs.empty()) response.columns[column::reference_logprobs] = sample.reference_logprobs;
+      response.weights = part->of(weights[part->sample]);
+      response.columns = loss_columns(trainer, samples[part->sample], *part);
+      ++part;
     }
   }
   return weighted;

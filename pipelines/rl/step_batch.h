@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -41,7 +42,7 @@ class StepBatch {
   [[nodiscard]] TrainingBatch forward_batch(Trainer trainer, ResponseRange range) const;
 
   /// Keeps what a trainer gave before its first update: values, or proximal or reference log-probabilities.
-  void set_outputs(Trainer trainer, ResponseRange range, ForwardResult result);
+  void set_outputs(Trainer trainer, ResponseRange range, const ForwardResult& result);
 
   /// Takes the KL to the reference off the rewards. It needs the policy's and the reference's outputs.
   void penalise_kl(ResponseRange range, KlEstimator estimator, double coef);
@@ -64,6 +65,9 @@ class StepBatch {
   std::vector<TrainedSample> take_samples() &&;
 
  private:
+  [[nodiscard]] std::span<const TrainedSample> in(ResponseRange range) const {
+    return std::span(samples_).subspan(range.begin, range.end - range.begin);
+  }
   void add_sample(TrainedSample sample);
   void check_staleness(const Response& response) const;
 

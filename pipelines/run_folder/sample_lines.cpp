@@ -10,6 +10,25 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+Json branch_lines(const TrainedSample& sample) {
+  Json branches = Json::array();
+  std::size_t first = 0;
+  for (const Branch& branch : sample.branches) {
+    const auto own = [&]<class T>(const std::vector<T>& list) {
+      const std::span<const T> part = list.empty() ? std::span(list) : std::span(list).subspan(first, branch.tokens);
+      return std::vector<T>(part.begin(), part.end());
+    };
+    branches.push_back({{"prompt_ids", branch.prompt_ids},
+                        {"response_ids", own(sample.response.tokens)},
+                        {"logprobs", own(sample.response.logprobs)},
+                        {"versions", own(sample.response.versions)},
+                        {"advantages", own(sample.advantages)},
+                        {"mask", own(sample.mask)}});
+    first += branch.tokens;
+  }
+  return branches;
+}
+
 std::string sample_line(std::int64_t step, const std::string& source, const TrainedSample& sample, bool with_tokens) {
   Json row = {{"step", step},
               {"source", source},
@@ -26,6 +45,9 @@ std::string sample_line(std::int64_t step, const std::string& source, const Trai
   if (!sample.score.error.empty()) row["error"] = sample.score.error;
   if (!sample.score.metrics.empty()) row["metrics"] = sample.score.metrics;
   if (!sample.score.texts.empty()) row["texts"] = sample.score.texts;
+  for (const Turn& turn : sample.turns) {
+    row["turns"].push_back({{"branch", turn.branch}, {"given", turn.given}, {"sampled", turn.sampled}});
+  }
   if (with_tokens) {
     row["prompt_ids"] = sample.prompt_ids;
     row["response_ids"] = sample.response.tokens;
@@ -33,6 +55,7 @@ std::string sample_line(std::int64_t step, const std::string& source, const Trai
     row["versions"] = sample.response.versions;
     row["advantages"] = sample.advantages;
     row["mask"] = sample.mask;
+    if (!sample.branches.empty()) row["branches"] = branch_lines(sample);
   }
   return printable(row.dump(-1, ' ', false, Json::error_handler_t::replace)) + '\n';
 }

@@ -105,12 +105,37 @@ void Samplers::release(const std::function<bool(const Weights&)>& which, const P
   std::erase_if(held_, [](const std::shared_ptr<Weights>& weights) { return !weights->snapshot; });
 }
 
-void Samplers::sample(const std::string& id, SampleOperation operation, OnResult on_result) {
+void Samplers::sample(const std::string& id, SampleOperation operation, const OnResult& on_result) {
+  auto then = [on_result, width = operation.request.score_prompt,
+               scored = operation.scored_tokens](SampledGroup group) {
+    SampleResult result;
+    result.responses.reserve(group.responses.size());
+    for (const Response& response : group.responses) {
+      result.responses.push_back({.tokens = response.tokens, .logprobs = response.logprobs, .finish = response.finish});
+    }
+    if (width) result.prompt = padded(std::move(group.prompt), static_cast<std::size_t>(*width), scored);
+    on_result(std::move(result));
+  };
+  enqueue(id, std::move(operation), std::move(then), on_result);
+}
+
+void Samplers::generate(const std::string& id, SampleRequest request, RoleClient::Then<SampledGroup> then,
+                        OnProblem otherwise) {
+  const auto samples = static_cast<std::int32_t>(request.draws.size());
+  auto without_kept = [next = std::move(then)](SampledGroup group) {
+    for (Response& response : group.responses) response.kept = {};
+    next(std::move(group));
+  };
+  enqueue(id, {.request = std::move(request), .samples = samples}, std::move(without_kept), std::move(otherwise));
+}
+
+void Samplers::enqueue(const std::string& id, SampleOperation operation, RoleClient::Then<SampledGroup> then,
+                       OnProblem otherwise) {
   const std::shared_ptr<Weights> weights = find(id).weights;
   check_operation(operation, settings_.limits);
   ++weights->users;
   weights->last_use = ++uses_;
-  queue_.push_back({session_of(id), weights, std::move(operation), std::move(on_result)});
+  queue_.push_back({session_of(id), weights, std::move(operation), std::move(then), std::move(otherwise)});
   dispatch();
 }
 
@@ -132,28 +157,21 @@ void Samplers::dispatch() {
 
 void Samplers::send(Job job) {
   const std::int64_t responses = job.operation.samples;
-  for (std::uint64_t index = 0; std::cmp_less(index, responses); ++index) {
+  for (std::uint64_t index = job.operation.request.draws.size(); std::cmp_less(index, responses); ++index) {
     job.operation.request.draws.push_back(
         {.seed = random_bits({job.operation.seed, index}), .max_new_tokens = job.operation.max_tokens});
   }
   in_flight_ += responses;
-  const auto finish = [this, responses, weights = job.weights, on_result = std::move(job.on_result)](Result result) {
-    in_flight_ -= responses;
-    on_result(std::move(result));
-    if (--weights->users == 0) evict(weights->owner);
-    dispatch();
+  const auto finishing = [this, responses, weights = job.weights](auto tell) {
+    return [this, responses, weights, tell = std::move(tell)](auto&& outcome) {
+      in_flight_ -= responses;
+      tell(std::forward<decltype(outcome)>(outcome));
+      if (--weights->users == 0) evict(weights->owner);
+      dispatch();
+    };
   };
-  const auto then = [finish, width = job.operation.request.score_prompt,
-                     scored = job.operation.scored_tokens](SampledGroup group) {
-    SampleResult result;
-    result.responses.reserve(group.responses.size());
-    for (const Response& response : group.responses) {
-      result.responses.push_back({.tokens = response.tokens, .logprobs = response.logprobs, .finish = response.finish});
-    }
-    if (width) result.prompt = padded(std::move(group.prompt), static_cast<std::size_t>(*width), scored);
-    finish(std::move(result));
-  };
-  roles_.generate({.sample = std::move(job.operation.request), .pinned = job.weights->snapshot}, then, finish);
+  roles_.generate({.sample = std::move(job.operation.request), .pinned = job.weights->snapshot},
+                  finishing(std::move(job.then)), finishing(std::move(job.otherwise)));
 }
 
 /// A checkpoint passes through a trainer, and so reaches the generators as any other weights do.
@@ -188,7 +206,7 @@ void Samplers::fail_queued(const std::function<bool(const Job&)>& which, const P
   for (Job& job : std::exchange(queue_, {})) {
     if (which(job)) {
       --job.weights->users;
-      job.on_result(problem);
+      job.otherwise(problem);
     } else {
       queue_.push_back(std::move(job));
     }

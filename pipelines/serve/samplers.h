@@ -44,7 +44,13 @@ class Samplers {
 
   /// These throw NotFound for an unknown id, and `sample` throws InputError for a bad request.
   [[nodiscard]] const std::optional<std::string>& path_of(const std::string& id) const { return find(id).path; }
-  void sample(const std::string& id, SampleOperation operation, OnResult on_result);
+  void sample(const std::string& id, SampleOperation operation, const OnResult& on_result);
+
+  /// As `sample`, for a request that has its draws. The generator's answer comes back as it is, but for its kept ids.
+  void generate(const std::string& id, SampleRequest request, RoleClient::Then<SampledGroup> then, OnProblem otherwise);
+
+  /// Forgets a sampler of the base or of a checkpoint. What it has queued goes on.
+  void close(const std::string& id) { samplers_.erase(id); }
 
   /// Frees the weights that were adopted from `model`, and fails what is queued for them.
   void end_model(const std::string& model, const Problem& reason);
@@ -72,10 +78,13 @@ class Samplers {
     std::string session;
     std::shared_ptr<Weights> weights;
     SampleOperation operation;
-    OnResult on_result;
+    RoleClient::Then<SampledGroup> then;
+    OnProblem otherwise;
   };
 
   [[nodiscard]] const Sampler& find(const std::string& id) const;
+  void enqueue(const std::string& id, SampleOperation operation, RoleClient::Then<SampledGroup> then,
+               OnProblem otherwise);
   void dispatch();
   void send(Job job);
   void load(const std::shared_ptr<Weights>& weights);

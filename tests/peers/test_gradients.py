@@ -150,6 +150,40 @@ def test_policy(tiny, split, tmp_path):
     assert_engine_matches(tiny, policy_step(tiny), split, tmp_path, temperature=TEMPERATURE)
 
 
+@functools.lru_cache(maxsize=1)
+def tree_step(checkpoint):
+    """Branches that fork at several depths, in prompts and in responses, and one that shares nothing."""
+    rng = random.Random(0)
+    system, a, b, c, d = (rng.choices(range(checkpoint.model.config.vocab_size), k=k) for k in (70, 9, 40, 1, 21))
+    branches = [
+        (system + a, [b + d, b + c + a, c]),
+        (system + a + b + c, [d]),
+        (system + a + b + c + b, [a]),
+        (system + d, [a]),
+        (system[:40], [system[40:] + b]),
+        (d, [a]),
+    ]
+    groups, outputs, loss = [], [], 0.0
+    for prompt, continuations in branches:
+        groups.append({"prompt": prompt, "responses": []})
+        for tokens in continuations:
+            response = {"tokens": tokens, "weights": [1.0, *rng.choices([0.0, 1.0], k=len(tokens) - 1)], "kept": []}
+            output, losses, columns = policy_terms(checkpoint.model, prompt, response, rng, 0, torch.float32)
+            groups[-1]["responses"].append(response | {"columns": {k: v.tolist() for k, v in columns.items()}})
+            outputs.append(output.detach())
+            loss = loss + (torch.tensor(response["weights"]) * losses).sum()
+    return Step(groups, outputs, loss.item(), gradients_of(loss, checkpoint.model.named_parameters()))
+
+
+@pytest.mark.parametrize("budget", [2048, 230, 100])
+@pytest.mark.parametrize("name", ["llama-tied", "qwen3", "qwen3-moe"])
+def test_a_prefix_tree(checkpoints, name, budget, tmp_path):
+    model = checkpoints(name)
+    assert_engine_matches(
+        model, tree_step(model), "whole", tmp_path, temperature=TEMPERATURE, micro_batch_tokens=budget
+    )
+
+
 def test_policy_of_a_variant(variant, tmp_path):
     assert_engine_matches(variant, policy_step(variant), "whole", tmp_path, temperature=TEMPERATURE)
 

@@ -106,6 +106,7 @@ std::vector<Effect> effects() {
       EFFECT("generator.quantization=int8", c.generator.quantization == Quantization::int8),
       EFFECT("generator.max_batch=3", c.generator.max_batch.value == 3),
       EFFECT("generator.prefill_tokens=3", c.generator.prefill_tokens.value == 3),
+      EFFECT("generator.prefix_cache=false", !c.generator.prefix_cache),
       EFFECT("algorithm.advantage=gae", c.has_critic()),
       EFFECT("algorithm.whiten=false", c.rl.algorithm.whiten == false),
       EFFECT("algorithm.loss=gspo", c.rl.algorithm.loss.name == "gspo"),

@@ -106,3 +106,18 @@ def test_the_least_recently_used_sampler_is_evicted(server):
     sample(samplers[0], max_tokens=1)
     with pytest.raises(tinker.RequestFailedError, match=r"evicted.*serve\.max_samplers"):
         sample(samplers[1], max_tokens=1)
+
+
+def test_openais_routes_sample_from_a_checkpoint(server):
+    client = server.trainer(rank=4)
+    train(client, [1, 2])
+    path = client.save_weights_for_sampler("chat").result().path
+    assert path in [each["id"] for each in server.http.get(server.url + "/oai/api/v1/models").json()["data"]]
+
+    def greedy(name):
+        body = {"model": name, "prompt": PROMPT, "max_tokens": 1, "temperature": 0, "logprobs": 0}
+        return server.http.post(server.url + "/v1/completions", json=body).json()["choices"][0]["logprobs"]
+
+    (expected,) = sample(ready(server.service.create_sampling_client(model_path=path)), max_tokens=1, temperature=0)
+    assert greedy(path)["token_logprobs"] == pytest.approx(expected.logprobs, abs=1e-5)
+    assert greedy(server.model)["token_logprobs"] != pytest.approx(expected.logprobs, abs=1e-3)

@@ -79,8 +79,8 @@ struct DeltaShape {
   [[nodiscard]] Index state_size() const { return key_heads > 0 ? key_heads * head_state_size() : 0; }
 };
 
-/// Consecutive rows of a packed batch. They attend causally to each other, and to all rows of their prefix, which is
-/// another segment that several may share.
+/// Consecutive rows of a packed batch, and a node of its prefix tree. They attend causally to each other, to all rows
+/// of their prefix, which is an earlier segment that several may share, and to whatever that segment's prefix leads to.
 struct Segment {
   Index first_row = 0;
   Index rows = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engines/ops/common/autograd.h"
+#include "engines/ops/common/key_rows.h"
 #include "engines/ops/cpu/cpu_ops.h"
 #include "engines/ops/cpu/head_reader.h"
 #include "engines/ops/cpu/recycler.h"
@@ -42,16 +43,18 @@ struct Scratch {
 /// One segment and one key head. The backward pass recomputes the probabilities, so nothing is kept but the input.
 class SegmentTask {
  public:
-  SegmentTask(const CpuKernels& kernels, const AttentionInput& input, const Segment& segment, Index kv_head)
+  SegmentTask(const CpuKernels& kernels, const AttentionInput& input, const Segment& segment,
+              std::span<const Index> key_rows, Index kv_head)
       : kernels_(kernels),
         input_(input),
         reader_(kernels, input),
         shape_(input.shape),
         segment_(segment),
+        key_rows_(key_rows),
         kv_head_(kv_head),
         dim_(shape_.head_dim),
         group_(shape_.queries_per_key()),
-        context_(segment.prefix_rows + segment.rows),
+        context_(std::ssize(key_rows)),
         block_tokens_(std::max<Index>(1, block_queries / group_)),
         score_step_((ceil_div(context_, panel_width) | 1) * panel_width) {  // Odd, to spread over the cache's sets.
     float* const keys = scratch_.keys.reserve(context_ * dim_);
@@ -77,7 +80,7 @@ class SegmentTask {
     });
   }
 
-  /// Writes the segment's own rows of `d_qkv`, and its prefix's gradient as [prefix_rows, 2, head_dim].
+  /// Writes the segment's own rows of `d_qkv`, and its ancestors' gradient as [rows, 2, head_dim].
   void backward(const float* d_out, float* d_qkv, float* d_prefix) {
     scratch_.values_across.pack(kernels_, {.data = scratch_.values.data(), .row_step = 1, .column_step = dim_}, dim_,
                                 context_);
@@ -88,7 +91,7 @@ class SegmentTask {
     for_each_block([&](const Block& block) { block_backward(block, d_out, d_qkv); });
 
     for (Index key = 0; key < context_; ++key) {
-      const bool shared = key < segment_.prefix_rows;
+      const bool shared = key < context_ - segment_.rows;
       float* const d_row = d_qkv + row_of(key) * shape_.qkv_width();
       reader_.rotate(scratch_.d_keys.data() + key * dim_, row_of(key), -1,
                      shared ? d_prefix + 2 * key * dim_ : d_row + shape_.key_column(kv_head_));
@@ -98,10 +101,7 @@ class SegmentTask {
   }
 
  private:
-  [[nodiscard]] Index row_of(Index key) const {
-    return key < segment_.prefix_rows ? segment_.prefix_first_row + key
-                                      : segment_.first_row + key - segment_.prefix_rows;
-  }
+  [[nodiscard]] Index row_of(Index key) const { return key_rows_[key]; }
 
   [[nodiscard]] Index output_offset(Index row) const { return row * shape_.query_width() + kv_head_ * group_ * dim_; }
   [[nodiscard]] Strided<const float> heads(const Buffer& buffer) const {
@@ -113,7 +113,7 @@ class SegmentTask {
   void for_each_block(const Body& body) {
     for (Index first = 0; first < segment_.rows; first += block_tokens_) {
       const Index tokens = std::min(block_tokens_, segment_.rows - first);
-      const Index position = segment_.prefix_rows + first;
+      const Index position = context_ - segment_.rows + first;
       const Index first_key = input_.first_visible(position) / panel_width * panel_width;
       const Block block{.first_row = segment_.first_row + first,
                         .tokens = tokens,
@@ -205,6 +205,7 @@ class SegmentTask {
   HeadReader reader_;
   HeadShape shape_;
   Segment segment_;
+  std::span<const Index> key_rows_;
   Index kv_head_;
   Index dim_;
   Index group_;
@@ -220,7 +221,10 @@ at::Tensor packed_attention_backward(const CpuKernels& kernels, const AttentionI
   const Index dim = shape.head_dim;
   // Segments that share a prefix keep their gradients for it apart, to be added in a fixed order.
   std::vector<Index> starts{0};
-  for (const Segment& segment : segments) starts.push_back(starts.back() + segment.prefix_rows);
+  const KeyRows seen(segments);
+  for (Index segment = 0; segment < std::ssize(segments); ++segment) {
+    starts.push_back(starts.back() + std::ssize(seen.of(segment)) - segments[segment].rows);
+  }
   const at::Tensor d_prefixes = at::empty({shape.kv_heads, starts.back(), 2, dim}, d_out.options());
   const auto d_prefix = [&](Index segment, Index kv_head) {
     return floats(d_prefixes) + (kv_head * starts.back() + starts[segment]) * 2 * dim;
@@ -231,16 +235,17 @@ at::Tensor packed_attention_backward(const CpuKernels& kernels, const AttentionI
   parallel_for(std::ssize(segments) * shape.kv_heads, [&](Index task) {
     const Index segment = task / shape.kv_heads;
     const Index kv_head = task % shape.kv_heads;
-    SegmentTask(kernels, input, segments[segment], kv_head)
+    SegmentTask(kernels, input, segments[segment], seen.of(segment), kv_head)
         .backward(floats(d_out), floats(d_qkv), d_prefix(segment, kv_head));
   });
   parallel_for(shape.kv_heads, [&](Index kv_head) {
     for (Index segment = 0; segment < std::ssize(segments); ++segment) {
       const float* from = d_prefix(segment, kv_head);
-      float* to = floats(d_qkv) + segments[segment].prefix_first_row * shape.qkv_width();
-      for (Index row = 0; row < segments[segment].prefix_rows; ++row, from += 2 * dim, to += shape.qkv_width()) {
+      for (const Index row : seen.of(segment).first(starts[segment + 1] - starts[segment])) {
+        float* const to = floats(d_qkv) + row * shape.qkv_width();
         kernels.add(from, dim, to + shape.key_column(kv_head));
         kernels.add(from + dim, dim, to + shape.value_column(kv_head));
+        from += 2 * dim;
       }
     }
   });
@@ -253,8 +258,10 @@ at::Tensor packed_attention(const CpuKernels& kernels, const AttentionInput& inp
                             const std::vector<Segment>& segments) {
   const Index kv_heads = input.shape.kv_heads;
   at::Tensor out = at::empty({input.qkv.size(0), input.shape.query_width()}, input.qkv.options());
+  const KeyRows seen(segments);
   parallel_for(std::ssize(segments) * kv_heads, [&](Index task) {
-    SegmentTask(kernels, input, segments[task / kv_heads], task % kv_heads).forward(floats(out));
+    SegmentTask(kernels, input, segments[task / kv_heads], seen.of(task / kv_heads), task % kv_heads)
+        .forward(floats(out));
   });
   if (needs_backward({input.qkv})) {
     out = with_backward({input.qkv}, {out}, [&kernels, input, segments](const Tensors& d) {

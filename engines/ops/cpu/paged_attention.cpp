@@ -191,7 +191,7 @@ class Bundles {
 
  private:
   static bool share_prefix(const CachedSegment& a, const CachedSegment& b) {
-    return a.prefix.tokens > 0 && a.prefix.tokens == b.prefix.tokens && a.prefix.pages[0] == b.prefix.pages[0];
+    return a.prefix.tokens > 0 && a.prefix.tokens == b.prefix.tokens && a.prefix.pages.data() == b.prefix.pages.data();
   }
 
   std::vector<CachedSegment> pieces_;

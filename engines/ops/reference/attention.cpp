@@ -5,6 +5,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "engines/ops/common/autograd.h"
+#include "engines/ops/common/key_rows.h"
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/reference/reference_ops.h"
 
@@ -83,14 +84,12 @@ at::Tensor ragged_attention(const SplitHeads& heads, const RaggedBatch& batch, I
 
 GatherPlan::GatherPlan(const std::vector<Segment>& segments, at::Device device, RaggedAttention kernel)
     : first_row(segments.front().first_row), attend(kernel) {
-  std::vector<Index> rows;
-  for (const Segment& segment : segments) {
-    for (Index row = 0; row < segment.prefix_rows; ++row) rows.push_back(segment.prefix_first_row + row);
-    for (Index row = 0; row < segment.rows; ++row) rows.push_back(segment.first_row + row);
-    batch.add(segment.rows, segment.prefix_rows + segment.rows);
+  const KeyRows seen(segments);
+  for (Index index = 0; index < std::ssize(segments); ++index) {
+    batch.add(segments[index].rows, std::ssize(seen.of(index)));
   }
   batch.send_to(device);
-  key_rows = to_tensor(rows, device);
+  key_rows = to_tensor(seen.rows, device);
 }
 
 at::Tensor packed_attention(const AttentionInput& input, const RotatedHeads& all,

@@ -105,6 +105,21 @@ TEST_CASE("An episode's next turn goes on from its state and routing, whether or
   check_close({response.logprobs.begin() + 9, response.logprobs.end()}, {exact.begin() + 9, exact.end()});
 }
 
+TEST_CASE("A mixture's cached prompt gives the same tokens and routing as one that is computed") {
+  const Sampler sampler({.model = small_model("qwen3_moe")});
+  SampleRequest request = recording(request_of(1, 50, 1, 5));
+  request.draws[0].episode = 7;
+  const Response computed = sampler.sample(request).at(0);
+  sampler.engine->submit(request, {});
+  std::vector<SampledGroup> finished;
+  while (finished.empty()) finished = sampler.engine->step().finished;
+  CHECK(finished[0].cached_tokens == 48);
+  const Response& cached = finished[0].responses.at(0);
+  CHECK(cached.tokens == computed.tokens);
+  CHECK(cached.routing.experts == computed.routing.experts);
+  check_close(cached.logprobs, computed.logprobs);
+}
+
 TEST_CASE("Replay narrows the gap of a mixture that samples in int8 or bf16") {
   const bool quantizes = GENERATE(true, false);
   if (quantizes && cpu_kernels() == nullptr) SKIP("needs CPU kernels");

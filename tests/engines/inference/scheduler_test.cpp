@@ -94,6 +94,7 @@ TEST_CASE("An episode's next turn computes only what is new, unless its cache no
   }
   SECTION("the episode started again") {
     request.draws[0].begun.tokens[0] = 8;
+    rows -= 2 * page_tokens;  // The prefix cache has these.
   }
   SECTION("another group needed the pages") {
     run.scheduler.add(request_with_lengths(2, 8 * page_tokens, {1}), {});
@@ -101,6 +102,51 @@ TEST_CASE("An episode's next turn computes only what is new, unless its cache no
   }
   run.scheduler.add(request, {});
   CHECK(run.step().tokens.rows() == rows);
+}
+
+/// The rows that it takes to answer prompts which agree in their first 100 tokens.
+Index rows_for(Simulation& run, const std::vector<std::uint64_t>& ids, std::uint64_t episode,
+               const std::optional<WeightSnapshot>& pinned = {}) {
+  for (const std::uint64_t id : ids) {
+    SampleRequest request = request_with_lengths(id, 120, {1});
+    std::iota(request.prompt.begin(), request.prompt.begin() + 100, 0);
+    request.draws[0].episode = episode;
+    run.scheduler.add(request, pinned);
+  }
+  Index rows = 0;
+  while (!run.scheduler.empty()) rows += run.step().tokens.rows();
+  return rows;
+}
+
+TEST_CASE("Prompts that begin alike share their full pages, under one version of the weights") {
+  constexpr Index rest = 120 - 6 * page_tokens;
+  Simulation run({.pages = 100, .max_batch = 64, .prefill_tokens = 50});
+  CHECK(rows_for(run, {1, 2, 3}, 0) == 120 + 2 * rest);
+  CHECK(run.scheduler.pool().available() == 100);
+
+  // An episode's pages outlast it.
+  CHECK(rows_for(run, {4}, 7) == 120);
+  CHECK(rows_for(run, {5}, 8) == rest);
+  CHECK(rows_for(run, {6}, 9, WeightSnapshot{.version = 7}) == 120);
+  run.scheduler.invalidate(/*started_too=*/false);
+  CHECK(rows_for(run, {7}, 7) == 120);
+  run.scheduler.evict_unused();
+  CHECK(run.scheduler.pool().available() == 100);
+
+  Simulation hybrid({.pages = 100, .max_batch = 64, .prefill_tokens = 50, .states = 8});
+  CHECK(rows_for(hybrid, {1, 2}, 0) == 240);
+}
+
+TEST_CASE("A prompt that two versions have computed is not shared") {
+  Simulation run({.pages = 100, .max_batch = 64, .prefill_tokens = 50});
+  SampleRequest request = request_with_lengths(0, 120, {2});
+  request.draws[0].episode = 7;
+  request.draws[0].begun.tokens = {8};
+  run.scheduler.add(request, {});
+  run.step();
+  run.scheduler.invalidate(/*started_too=*/false);
+  while (!run.scheduler.empty()) run.step();
+  CHECK(rows_for(run, {1}, 8) == 120);
 }
 
 TEST_CASE("Lower priorities go first, and take pages from the others") {
@@ -130,6 +176,8 @@ TEST_CASE("Under any limits, updates and cancellations, every group finishes and
         for (int& length : lengths) length = up_to(48);
         SampleRequest request = request_with_lengths(++added, up_to(48), lengths);
         request.priority = up_to(3);
+        if (seed % 2 == 0) std::fill_n(request.prompt.begin(), up_to(static_cast<int>(request.prompt.size())), 0);
+        if (seed % 4 == 0) request.draws[0].episode = up_to(2);
         run.scheduler.add(request, up_to(4) == 1 ? std::optional(WeightSnapshot{.version = 7}) : std::nullopt);
       }
       const BatchPlan& plan = run.step();
@@ -142,6 +190,7 @@ TEST_CASE("Under any limits, updates and cancellations, every group finishes and
       }
     }
     CHECK(run.finished.size() + cancelled == 8);
+    if (seed % 4 == 0) run.scheduler.evict_unused();
     CHECK(run.scheduler.pool().available() == limits.pages);
   }
 }

@@ -1,6 +1,11 @@
-#include "engines/training/micro_batch.h"
-
 #include <catch2/catch_test_macros.hpp>
+
+#include <algorithm>
+#include <random>
+
+#include "engines/ops/common/delta_operands.h"
+#include "engines/ops/common/key_rows.h"
+#include "engines/training/prefix_tree.h"
 
 namespace troupe {
 namespace {
@@ -43,6 +48,92 @@ TEST_CASE("Groups stay whole where they can, and an overlong sample runs alone")
   CHECK(rows_when_packed({{6, 6}, {6, 6}, {6}}, 40) == std::vector<Index>{40, 15});
   CHECK(rows_when_packed({{6, 6}, {6, 6}}, 39) == std::vector<Index>{20, 20});
   CHECK(rows_when_packed({{6, 101, 6, 6}}, 20) == std::vector<Index>{15, 110, 20});
+}
+
+std::vector<Token> run_of(Token first, int count, std::vector<Token> before = {}) {
+  for (Token token = first; token < first + count; ++token) before.push_back(token);
+  return before;
+}
+
+/// Checks that each output row sees exactly the tokens before its own, and returns how many rows are computed.
+Index computed_rows(const TrainingBatch& batch, Index budget, bool shares_prefixes = true) {
+  std::vector<std::vector<Token>> expected;
+  for (const TrainingGroup& group : batch.groups) {
+    for (const TrainingResponse& response : group.responses) {
+      expected.push_back(group.prompt);
+      for (const Token token : std::span(response.tokens).first(response.tokens.size() - 1)) {
+        expected.push_back(run_of(token, 1, expected.back()));
+      }
+    }
+  }
+  std::vector<std::vector<Token>> seen;
+  Index rows = 0;
+  std::span<const Token> last_prefix;
+  for (const MicroBatch& micro : pack_micro_batches(batch, budget, [](const auto&) { return true; }, shares_prefixes)) {
+    CHECK((micro.rows() <= budget || micro.responses.size() == 1));
+    const bool same_prefix = std::exchange(last_prefix, micro.shared_prefix).data() == micro.shared_prefix.data();
+    rows += same_prefix ? micro.tokens.rows() : micro.rows();
+    std::vector<Token> ids(micro.shared_prefix.begin(), micro.shared_prefix.end());
+    ids.insert(ids.end(), micro.tokens.ids.begin(), micro.tokens.ids.end());
+    const KeyRows keys(micro.segments);
+    CHECK(RunTree(micro.segments).runs.size() == micro.segments.size());
+    for (const Index output : micro.tokens.output_rows) {
+      const Index row = output + std::ssize(micro.shared_prefix);
+      const auto after = std::ranges::upper_bound(micro.segments, row, {}, &Segment::first_row);
+      std::vector<Token>& history = seen.emplace_back();
+      for (const Index key : keys.of(after - micro.segments.begin() - 1)) {
+        if (key <= row) history.push_back(ids.at(key));
+      }
+      REQUIRE(micro.tokens.positions.at(output) == std::ssize(history) - 1);
+    }
+  }
+  CHECK(seen == expected);
+  return rows;
+}
+
+TEST_CASE("Turns whose thinking is dropped share their history, and all share the system prompt") {
+  TrainingBatch batch;
+  for (Token episode = 1; episode <= 8; ++episode) {
+    for (int turn = 1; turn <= 4; ++turn) {
+      batch.groups.push_back(
+          {.prompt = run_of(1000 * episode, 40 * turn, run_of(0, 500)), .responses = {{.tokens = run_of(-100, 21)}}});
+    }
+  }
+  constexpr Index episode_rows = Index{4} * (40 + 20);
+  CHECK(computed_rows(batch, 10'000) == 500 + 8 * episode_rows);
+  // Each of four micro-batches has the system prompt's last token, or without a shared prefix all of it.
+  CHECK(computed_rows(batch, 1000) == 499 + 4 + 8 * episode_rows);
+  CHECK(computed_rows(batch, 1000, /*shares_prefixes=*/false) == Index{4} * 500 + 8 * episode_rows);
+}
+
+TEST_CASE("Tokens that replay other experts are not shared") {
+  const TrainingGroup group{.prompt = run_of(0, 100),
+                            .responses = {{.tokens = {1}}},
+                            .routing = {.width = 1, .experts = std::vector<std::uint16_t>(100)}};
+  TrainingBatch batch{.groups = {group, group}};
+  CHECK(computed_rows(batch, 1000) == 100);
+  batch.groups[1].routing.experts[60] = 1;
+  CHECK(computed_rows(batch, 1000) == 140);
+}
+
+TEST_CASE("Any tree is packed whole, under any budget") {
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    const auto below = [&](std::size_t end) { return static_cast<int>(random() % end); };
+    TrainingBatch batch;
+    std::vector<Token> last;
+    for (int group = 0; group < 10; ++group) {
+      last.resize(last.size() - below(below(3) == 0 ? last.size() + 1 : last.size() / 4 + 1));
+      last = run_of(below(2), 1 + below(70), last);
+      const auto split = last.begin() + 1 + below(last.size());
+      batch.groups.push_back({.prompt = {last.begin(), split}});
+      for (int response = below(3); response >= 0; --response) {
+        batch.groups.back().responses.push_back({.tokens = run_of(below(2), 1 + below(3), {split, last.end()})});
+      }
+    }
+    CHECK(computed_rows(batch, 50 + below(400), seed % 4 != 0) > 0);
+  }
 }
 
 }  // namespace

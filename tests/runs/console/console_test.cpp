@@ -212,6 +212,27 @@ TEST_CASE_METHOD(WatchedRun, "the console lays runs over each other, and charts 
   console.shows({"tokens/trained 64 64 "});
 }
 
+TEST_CASE_METHOD(WatchedRun, "the console shows an episode's turns and branches") {
+  write_file(folder / "agent.py", R"(
+import http.client, json, troupe_agent
+def play(base_url, api_key, sample):
+    for prompt in ("1+1=", "2+2="):
+        connection = http.client.HTTPConnection(base_url.split("/")[2])
+        body = json.dumps({"model": "", "prompt": prompt, "max_tokens": 1})
+        connection.request("POST", "/v1/completions", body, {"Authorization": "Bearer " + api_key})
+        connection.getresponse().read()
+    return sample
+troupe_agent.serve(play)
+)");
+  succeed(tiny({"run.steps=1", "rollout.max_new_tokens=9", "environment={kind: agent, command: python3 agent.py}"}));
+  const Terminal console(folder.path(), {"run"});
+  console.shows({" done "});
+  console.press({"3"});
+  console.shows({"│    1 "});
+  console.press({"Enter"});
+  console.shows({"prompt  1+1=", "branch 1 of 2, turn 1", "branch 2 of 2, turn 1", "2+2="});
+}
+
 TEST_CASE_METHOD(WatchedRun, "a token's colour is its version's or its probability's") {
   succeed(tiny({"run.steps=2", "run.log_samples=tokens"}));
   Json sample = rows("run/samples.jsonl").back();

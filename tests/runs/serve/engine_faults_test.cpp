@@ -70,7 +70,7 @@ class FrailServer {
     std::future<std::string> text = answer->get_future();
     http_.post([this, answer, route, sent = body.dump()] {
       api_.prepare({.method = "POST", .path = "/api/v1/" + route},
-                   sent)([answer](const tinker::HttpResponse& response) { answer->set_value(response.body); });
+                   sent)([answer](const HttpResponse& response) { answer->set_value(response.body); });
     });
     REQUIRE(text.wait_for(patience) == std::future_status::ready);
     return Json::parse(text.get());
@@ -100,7 +100,7 @@ class FrailServer {
  private:
   TempFolder folder_;
   RunPlan plan_ = frail_plan(folder_);
-  tinker::HttpServer http_{"127.0.0.1", 0, 1};
+  HttpServer http_{"127.0.0.1", 0, 1};
   ServerRun run_{plan_, {}};
   RoleClient line_{[this](RoleClient::Job job) { http_.post(std::move(job)); }};
   tinker::Api api_{run_, line_, std::nullopt};

@@ -1,4 +1,4 @@
-#include "apps/tinker/socket_owner.h"
+#include "engines/http/socket_owner.h"
 
 #include <boost/asio/io_context.hpp>
 #include <catch2/catch_test_macros.hpp>
@@ -15,9 +15,9 @@ TEST_CASE("a connection has an owner until its client closes it") {
   const ip::tcp::socket accepted = acceptor.accept();
   const ip::tcp::endpoint from = accepted.remote_endpoint();
   const ip::tcp::endpoint to = accepted.local_endpoint();
-  for (const auto owner : {tinker::socket_owner, tinker::socket_owner_in_tables}) CHECK(owner(from, to) == ::geteuid());
+  for (const auto owner : {socket_owner, socket_owner_in_tables}) CHECK(owner(from, to) == ::geteuid());
   client.close();
-  for (const auto owner : {tinker::socket_owner, tinker::socket_owner_in_tables}) CHECK_FALSE(owner(from, to));
+  for (const auto owner : {socket_owner, socket_owner_in_tables}) CHECK_FALSE(owner(from, to));
 }
 
 }  // namespace troupe::testing

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-namespace troupe::tinker {
+namespace troupe {
 
 /// The user whose process on this host holds the `client` end of a connection to `server`. Nullopt if that end is on
 /// another host, or has been closed.
@@ -16,4 +16,4 @@ std::optional<uid_t> socket_owner(const boost::asio::ip::tcp::endpoint& client,
 std::optional<uid_t> socket_owner_in_tables(const boost::asio::ip::tcp::endpoint& client,
                                             const boost::asio::ip::tcp::endpoint& server);
 
-}  // namespace troupe::tinker
+}  // namespace troupe

@@ -1,4 +1,4 @@
-#include "apps/tinker/socket_owner.h"
+#include "engines/http/socket_owner.h"
 
 #include <fmt/format.h>
 #include <linux/inet_diag.h>
@@ -14,7 +14,7 @@
 #include <sstream>
 #include <string>
 
-namespace troupe::tinker {
+namespace troupe {
 namespace {
 
 using Endpoint = boost::asio::ip::tcp::endpoint;
@@ -99,4 +99,4 @@ std::optional<uid_t> socket_owner_in_tables(const Endpoint& client, const Endpoi
   return std::nullopt;
 }
 
-}  // namespace troupe::tinker
+}  // namespace troupe

@@ -10,7 +10,7 @@
 #include <optional>
 #include <string>
 
-namespace troupe::tinker {
+namespace troupe {
 
 /// A request without its body.
 struct HttpRequest {
@@ -22,6 +22,8 @@ struct HttpRequest {
 
   /// Empty if it is absent.
   [[nodiscard]] std::string header(const std::string& name) const;
+  /// The key in `Authorization: Bearer KEY`, or else in `X-API-Key`.
+  [[nodiscard]] std::string api_key() const;
 };
 
 struct HttpResponse {
@@ -29,16 +31,14 @@ struct HttpResponse {
   std::string body;
   std::string type = "application/json";
   std::filesystem::path file;  ///< If set, this file is sent in place of `body`.
+
+  /// If set, `body` is a piece of a streamed answer, and this is called once it has been written, or with false if the
+  /// client is gone. The first piece gives the status and the type, and the last piece is the one without this.
+  std::function<void(bool sent)> then;
 };
 
-/// Prepares an error for a client: gives the run folder's real path, and shortens the text, which may quote a request
-/// of any size.
-std::string for_client(const std::string& message);
-
-/// `{"detail": text}`.
-HttpResponse http_error(int status, const std::string& text);
-
-/// To be called once, on the server's thread, at any time. The client may be gone by then.
+/// To be called on the server's thread, at any time: once, or for each piece of a streamed answer. The client may be
+/// gone by then.
 using Respond = std::function<void(HttpResponse)>;
 
 class HttpHandler {
@@ -50,8 +50,11 @@ class HttpHandler {
   /// `prepare` does the work that grows with the body, on any thread. Its result does the rest, on the server's thread.
   using Handling = std::function<void(const Respond&)>;
   [[nodiscard]] virtual Handling prepare(HttpRequest request, const std::string& body) = 0;
-  /// Called for a request that is refused for the size of its body.
-  virtual void on_too_large(const HttpRequest& request) = 0;
+  /// The answer to a request whose body is too large to be read.
+  virtual HttpResponse on_too_large(const HttpRequest& request) = 0;
+
+  /// Whether requests need their `user`, which takes a look-up for each connection.
+  [[nodiscard]] virtual bool needs_users() const { return false; }
   /// Called about once a second.
   virtual void tick() = 0;
 };
@@ -80,4 +83,4 @@ class HttpServer {
   std::unique_ptr<Parts> parts_;
 };
 
-}  // namespace troupe::tinker
+}  // namespace troupe

@@ -1,11 +1,13 @@
-#include "apps/tinker/http_server.h"
+#include "engines/http/http_server.h"
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/thread_pool.hpp>
+#include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/core/string.hpp>
 #include <boost/beast/core/tcp_stream.hpp>
 #include <boost/beast/http/file_body.hpp>
 #include <boost/beast/http/message_generator.hpp>
@@ -22,11 +24,11 @@
 #include <optional>
 #include <utility>
 
-#include "apps/tinker/socket_owner.h"
+#include "engines/http/socket_owner.h"
 #include "engines/support/error.h"
 #include "engines/support/open_file_limit.h"
 
-namespace troupe::tinker {
+namespace troupe {
 namespace {
 
 namespace asio = boost::asio;
@@ -85,6 +87,11 @@ HttpRequest head_of(const http::request<http::string_body>& message) {
   return request;
 }
 
+/// `text` must need no escape in JSON.
+HttpResponse transport_error(int status, const std::string& text) {
+  return {.status = status, .body = R"({"detail":")" + text + R"("})"};
+}
+
 template <class Body>
 http::message_generator message_of(const HttpResponse& response, typename Body::value_type body, bool keep_alive) {
   http::response<Body> message;
@@ -102,7 +109,7 @@ http::message_generator message_of(HttpResponse response, bool keep_alive) {
     Error error;
     file.open(response.file.c_str(), beast::file_mode::scan, error);
     if (!error) return message_of<http::file_body>(response, std::move(file), keep_alive);
-    response = http_error(404, "the file cannot be read: " + error.message());
+    response = transport_error(404, "the file cannot be read: " + error.message());
   }
   std::string body = std::move(response.body);
   return message_of<http::string_body>(response, std::move(body), keep_alive);
@@ -159,7 +166,9 @@ std::optional<uid_t> user_of(const Tcp::socket& socket) {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(Tcp::socket socket, Service& service)
-      : user_(user_of(socket)), stream_(std::move(socket)), service_(service) {}
+      : user_(service.handler.needs_users() ? user_of(socket) : std::nullopt),
+        stream_(std::move(socket)),
+        service_(service) {}
 
   void read_head() {
     parser_.emplace().body_limit(service_.max_body_bytes);
@@ -183,15 +192,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   /// Any error but those of HTTP itself means that the client is gone.
   void on_error(Error error) {
-    if (error == http::error::body_limit) service_.handler.on_too_large(head());
+    HttpResponse refusal = error == http::error::body_limit ? service_.handler.on_too_large(head()) : HttpResponse();
     release_body();
     if (error == http::error::body_limit) {
-      send(http_error(413, fmt::format("the body is above serve.max_body_mb ({})", service_.max_body_bytes >> 20U)),
-           false);
+      send(std::move(refusal), false);
     } else if (error == http::error::partial_message) {
       spdlog::warn("a client went away in the middle of a request");
     } else if (error.category() == Error(http::error::bad_method).category() && error != http::error::end_of_stream) {
-      send(http_error(400, "this is not an HTTP/1.1 request: " + error.message()), false);
+      send(transport_error(400, "this is not an HTTP/1.1 request: " + error.message()), false);
     }
   }
 
@@ -245,8 +253,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void handle(const HttpHandler::Handling& handling) {
     release_body();
-    handling(
-        [self = shared_from_this()](HttpResponse response) { self->send(std::move(response), self->keep_alive_); });
+    handling([self = shared_from_this()](HttpResponse response) {
+      if (response.then || self->streams_) {
+        self->send_piece(std::move(response));
+      } else {
+        self->send(std::move(response), self->keep_alive_);
+      }
+    });
   }
 
   void release_body() {
@@ -258,6 +271,28 @@ class Connection : public std::enable_shared_from_this<Connection> {
     keep_alive_ = keep_alive;
     outgoing_.emplace(message_of(std::move(response), keep_alive));
     write_some();
+  }
+
+  void send_piece(HttpResponse piece) {
+    piece_.clear();
+    if (!streams_) {
+      piece_ = fmt::format(
+          "HTTP/1.1 {} OK\r\nContent-Type: {}\r\nCache-Control: no-cache\r\nTransfer-Encoding: chunked\r\n\r\n",
+          piece.status, piece.type);
+    }
+    if (!piece.body.empty()) piece_ += fmt::format("{:x}\r\n{}\r\n", piece.body.size(), piece.body);
+    streams_ = piece.then != nullptr;
+    if (!streams_) piece_ += "0\r\n\r\n";
+    stream_.expires_after(io_timeout);
+    asio::async_write(
+        stream_, asio::buffer(piece_),
+        Continuation([self = shared_from_this(), next = std::move(piece.then)](Error failed, std::size_t) {
+          if (next) {
+            next(!failed);
+          } else if (!failed) {
+            self->on_sent();
+          }
+        }));
   }
 
   /// Writes in pieces, so that the timeout applies to each piece and not to a whole download.
@@ -299,6 +334,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<http::request_parser<http::string_body>> parser_;
   HttpRequest request_;
   std::optional<http::message_generator> outgoing_;
+  std::string piece_;
+  bool streams_ = false;
   bool keep_alive_ = false;
 };
 
@@ -339,6 +376,12 @@ std::string HttpRequest::header(const std::string& name) const {
   return found == headers.end() ? "" : found->second;
 }
 
+std::string HttpRequest::api_key() const {
+  constexpr std::string_view scheme = "Bearer ";
+  const std::string given = header("authorization");
+  return beast::iequals(given.substr(0, scheme.size()), scheme) ? given.substr(scheme.size()) : header("x-api-key");
+}
+
 HttpServer::HttpServer(const std::string& host, std::uint16_t port, std::uint64_t max_body_bytes)
     : parts_(std::make_unique<Parts>()) {
   raise_open_file_limit();
@@ -352,8 +395,7 @@ HttpServer::HttpServer(const std::string& host, std::uint16_t port, std::uint64_
     acceptor.bind(endpoint);
     acceptor.listen();
   } catch (const boost::system::system_error& error) {
-    throw InputError(fmt::format("cannot listen on port {} of {}: {}; change serve.port or serve.host", port, host,
-                                 error.code().message()));
+    throw InputError(fmt::format("cannot listen on port {} of {}: {}", port, host, error.code().message()));
   }
 }
 
@@ -385,4 +427,4 @@ void HttpServer::stop() {
   parts_->context.stop();
 }
 
-}  // namespace troupe::tinker
+}  // namespace troupe
