@@ -48,11 +48,12 @@ struct ShippedModel {
 struct WorkerSpec {
   std::string role;
   std::int64_t rank = 0;
-  ShippedModel model;              ///< Of a generator or a trainer.
-  std::vector<ShippedFile> files;  ///< Of a reward worker.
+  ShippedModel model;                     ///< Of a generator or a trainer.
+  std::optional<ShippedModel> reference;  ///< Of the policy, if it is not `model`.
+  std::vector<ShippedFile> files;         ///< Of a reward worker.
   std::vector<std::int64_t> devices;
 
-  TROUPE_FIELDS(role, rank, model, files, devices)
+  TROUPE_FIELDS(role, rank, model, reference, files, devices)
 };
 
 struct Assignment {

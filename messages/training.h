@@ -20,6 +20,8 @@ inline constexpr const char* proximal_logprobs = "proximal_logprobs";
 inline constexpr const char* reference_logprobs = "reference_logprobs";
 inline constexpr const char* old_values = "old_values";
 inline constexpr const char* returns = "returns";
+/// For the loss `preference`, which sums each over a response: the lead that a pair's first response should have.
+inline constexpr const char* margins = "margins";
 /// The ids to score, where they are not the response's own tokens, which stay the model's input. A forward pass reads
 /// it too. Floats hold ids up to 2^24 exactly.
 inline constexpr const char* targets = "targets";
@@ -48,8 +50,10 @@ struct TrainingGroup {
 struct TrainingBatch {
   std::vector<TrainingGroup> groups;
   double temperature = 1.0;  ///< Divides the logits, as it did in the sampler.
+  /// No group is split over micro-batches or workers, since the loss compares its responses.
+  bool whole_groups = false;
 
-  TROUPE_FIELDS(groups, temperature)
+  TROUPE_FIELDS(groups, temperature, whole_groups)
 };
 
 /// A policy's log-probability of each response token, or a critic's value of the state before it.
@@ -107,6 +111,10 @@ inline constexpr const char* capped = "capped";
 /// The proximal policy's probability ratio to the sampler's, before truncation.
 inline constexpr const char* ratio = "ratio";
 inline constexpr const char* ratio_squared = "ratio_squared";
+/// Sums over pairs: those whose chosen response has the higher score, and each side's score.
+inline constexpr const char* ranked_right = "ranked_right";
+inline constexpr const char* chosen = "chosen";
+inline constexpr const char* rejected = "rejected";
 /// The start of the name of each total that a loss in Python reports.
 inline constexpr const char* own_prefix = "loss/";
 // For a mixture of experts, and each a mean over its layers.

@@ -10,7 +10,7 @@
 #include "pipelines/run_folder/launch_record.h"
 #include "pipelines/run_folder/run_folder.h"
 #include "pipelines/run_session.h"
-#include "pipelines/sft.h"
+#include "pipelines/supervised.h"
 
 namespace troupe {
 namespace {
@@ -39,9 +39,7 @@ void check_launcher(const RunPlan& plan) {
 MakeDriver pipeline_of(const RunPlan& plan, RunObserver& observer) {
   return [&plan, &observer](std::optional<Checkpoint> from) -> std::shared_ptr<Driver> {
     const DriverStart start{.saves = true, .from = std::move(from)};
-    if (plan.config.kind == RunKind::sft) {
-      return std::make_shared<SftPipeline>(sft_settings(plan.config), plan.sft, observer, start);
-    }
+    if (is_supervised(plan.config.kind)) return supervised_pipeline(plan, sft_settings(plan.config), observer, start);
     return std::make_shared<RlPipeline>(plan.config.rl, plan.data, plan.critic.has_value(), observer, start);
   };
 }

@@ -16,7 +16,7 @@
 #include "pipelines/rl/evaluation.h"
 #include "pipelines/run_folder/run_folder.h"
 #include "pipelines/run_folder/sample_lines.h"
-#include "pipelines/sft.h"
+#include "pipelines/supervised.h"
 
 namespace troupe {
 namespace {
@@ -70,7 +70,7 @@ TrainResult evaluate_rl(const RunPlan& plan) {
 }
 
 /// A supervised run of no steps, with a frozen trainer.
-TrainResult evaluate_sft(const RunPlan& plan) {
+TrainResult evaluate_supervised(const RunPlan& plan) {
   struct Listener final : RunObserver {
     void on_evaluation(std::int64_t /*step*/, const Metrics& metrics) override { heard = metrics; }
     Metrics heard;
@@ -78,9 +78,11 @@ TrainResult evaluate_sft(const RunPlan& plan) {
   SftSettings settings = sft_settings(plan.config);
   settings.steps = 0;
   limit_cores(plan.config.threads.value_or(0));
-  const GivenEngines engines{.policy = make_frozen_policy(plan.config, plan.policy.source)};
+  const GivenEngines engines{
+      .policy = make_frozen_policy(plan.config, plan.policy.source),
+      .reference = plan.reference ? make_reference(plan.config, plan.reference->source) : nullptr};
   TrainResult result = run_driver(*inline_deployment(engines), [&](const auto& /*checkpoint*/) {
-    return std::make_shared<SftPipeline>(settings, plan.sft, listener);
+    return supervised_pipeline(plan, settings, listener);
   });
   result.initial_evaluation = listener.heard;
   return result;
@@ -89,7 +91,7 @@ TrainResult evaluate_sft(const RunPlan& plan) {
 }  // namespace
 
 Metrics evaluate_model(const RunPlan& plan) {
-  const TrainResult result = plan.config.kind == RunKind::sft ? evaluate_sft(plan) : evaluate_rl(plan);
+  const TrainResult result = is_supervised(plan.config.kind) ? evaluate_supervised(plan) : evaluate_rl(plan);
   if (result.ending != Ending::done) throw std::runtime_error(result.failure);
   return result.initial_evaluation;
 }

@@ -93,7 +93,7 @@ void RunSession::open_folder(bool resume, std::vector<std::string> warnings) {
 
 std::unique_ptr<Deployment> RunSession::deploy() {
   const Config& config = plan_.config;
-  launch_->recorder.emplace(*folder_, config.kind == RunKind::sft ? LogSamples::none : config.log_samples,
+  launch_->recorder.emplace(*folder_, is_supervised(config.kind) ? LogSamples::none : config.log_samples,
                             *launch_->monitor, config.tensorboard);
   checkpoints_.keep_in_step(*launch_->recorder);
   if (config.wandb) launch_->wandb.emplace(folder_->location(), folder_->location() / "logs" / "wandb.log");

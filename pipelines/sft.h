@@ -1,27 +1,24 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
-#include "pipelines/driver/driver_shell.h"
 #include "pipelines/sft/batches.h"
+#include "pipelines/sft/supervised_loop.h"
 
 namespace troupe {
 
 /// Supervised fine-tuning. It needs only the policy's trainer.
-class SftPipeline final : public DriverShell {
+class SftPipeline final : public SupervisedLoop {
  public:
-  SftPipeline(const SftSettings& settings, SftData data, RunObserver& observer, const DriverStart& start = {});
+  SftPipeline(const SftSettings& settings, SftData data, RunObserver& observer, const DriverStart& start = {})
+      : SupervisedLoop(settings, std::move(data), observer, start) {}
 
  private:
-  Task<> loop() override;
-  Task<> train_step(std::int64_t step);
+  Task<> train_step(std::int64_t step) override;
   Task<Metrics> evaluate(WeightSnapshot weights) override;
-  Task<StateWriter> capture_state(Roles& roles, std::int64_t step) override;
 
-  SftSettings settings_;
-  SftData data_;
   std::optional<ExampleBatch> next_batch_;
-  std::int64_t skipped_streak_ = 0;
 };
 
 }  // namespace troupe

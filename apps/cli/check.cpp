@@ -49,8 +49,10 @@ std::string describe_model(const char* role, const OpenModel& model) {
 std::string describe_inputs(const RunPlan& plan) {
   std::string text = describe_model("model", plan.policy);
   if (plan.critic) text += describe_model("critic", *plan.critic);
+  if (plan.reference) text += describe_model("reference", *plan.reference);
+  const RunKind kind = plan.config.kind;
   for (const auto& [key, summary] : std::views::reverse(plan.data_summaries))
-    text += describe_data(key, summary, plan.config.kind == RunKind::sft ? "examples" : "prompts");
+    text += describe_data(key, summary, trains_on_pairs(kind) ? "pairs" : is_supervised(kind) ? "examples" : "prompts");
   return text;
 }
 
@@ -92,7 +94,7 @@ int check_command(const ConfigArguments& arguments) {
 
   print_result(describe_inputs(plan));
   if (purpose == Purpose::train) print_result(describe_placement(plan));
-  if (plan.config.kind == RunKind::sft) {
+  if (is_supervised(plan.config.kind)) {
     print_result(describe_examples(plan));
   } else {
     const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);

@@ -27,6 +27,8 @@ constexpr auto chart_kinds = std::to_array<ChartKind>({
     {History::token_rate, "tokens/s", Tone::accent},
     {"policy/loss", "loss", Tone::good},
     {"eval/loss", "evaluation loss", Tone::good},
+    {"dpo/accuracy", "accuracy", Tone::accent},
+    {"reward_model/accuracy", "accuracy", Tone::accent},
     {"policy/grad_norm", "gradient norm", Tone::warning},
     {"policy/lr", "learning rate", Tone::third},
     {"policy/kl", "KL", Tone::second},

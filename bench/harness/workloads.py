@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from harness.layers import long_delta, more_experts
+from harness.preferences import dpo
 from harness.quickstart import Quickstart
 from harness.sampling import CTranslate2Sampling, LlamaCppSampling, TransformersSampling, TroupeSampling
 from harness.saving import checkpoint, long_run
@@ -247,6 +248,7 @@ WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "scaling": scaling,
     "sft": sft,
     "sft-trl-settings": sft_trl_settings,
+    "dpo": dpo,
     "tinker": tinker,
     "checkpoint": checkpoint,
     "long-run": long_run,

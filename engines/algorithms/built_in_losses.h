@@ -24,6 +24,10 @@ std::shared_ptr<Loss> make_importance_sampling_loss(const LossSettings& settings
 /// The negative log-probability, for supervised training.
 std::shared_ptr<Loss> make_cross_entropy_loss(const LossSettings& settings);
 
+/// Bradley-Terry's, on responses that come as a chosen and then a rejected one. A response's score is the option `beta`
+/// times the sum of its unmasked outputs, less any `reference_logprobs`. With those it is DPO. Weights only mask.
+std::shared_ptr<Loss> make_preference_loss(const LossSettings& settings);
+
 /// Half the squared error to `returns`, or that of the value clipped around `old_values` where it is larger.
 std::shared_ptr<Loss> make_value_loss(const LossSettings& settings);
 

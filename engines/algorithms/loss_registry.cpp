@@ -14,6 +14,7 @@ Registry<Loss, LossSettings>& losses() {
                                                         {"gspo", make_gspo_loss},
                                                         {"importance_sampling", make_importance_sampling_loss},
                                                         {"ppo", make_ppo_loss},
+                                                        {"preference", make_preference_loss},
                                                         {"value", make_value_loss}});
   return registry;
 }

@@ -19,7 +19,7 @@ void UnmaskedTokens::add_total(Totals& totals, const std::string& name, const at
   }
 }
 
-at::Tensor UnmaskedTokens::response_sums(const at::Tensor& values) const {
+at::Tensor UnmaskedTokens::owners() const {
   if (!whole_responses_)
     throw std::logic_error("a loss that sums over responses must override separates_by_token to return false");
   std::vector<std::int64_t> response_of_token;
@@ -30,9 +30,16 @@ at::Tensor UnmaskedTokens::response_sums(const at::Tensor& values) const {
   if (std::ssize(response_of_token) != input_->weights.numel()) {
     throw std::invalid_argument("the loss needs the length of each response");
   }
-  const at::Tensor owners = pick(to_tensor(response_of_token, values.device()));
+  return pick(to_tensor(response_of_token, places_.device()));
+}
+
+at::Tensor UnmaskedTokens::sum_of_each(const at::Tensor& values) const {
   const at::Tensor precise = values.to(at::kDouble);
-  return precise.new_zeros({responses}).index_add(0, owners, precise).index_select(0, owners).to(values.scalar_type());
+  return precise.new_zeros({std::ssize(input_->lengths)}).index_add(0, owners(), precise);
+}
+
+at::Tensor UnmaskedTokens::response_sums(const at::Tensor& values) const {
+  return sum_of_each(values).index_select(0, owners()).to(values.scalar_type());
 }
 
 at::Tensor UnmaskedTokens::response_means(const at::Tensor& values) const {

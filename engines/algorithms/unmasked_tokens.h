@@ -26,6 +26,9 @@ class UnmaskedTokens {
   [[nodiscard]] at::Tensor response_sums(const at::Tensor& values) const;
   [[nodiscard]] at::Tensor response_means(const at::Tensor& values) const;
 
+  /// The same sums, one for each response, in double precision.
+  [[nodiscard]] at::Tensor sum_of_each(const at::Tensor& values) const;
+
   [[nodiscard]] at::Tensor weighted_sum(const at::Tensor& token_losses) const {
     return token_losses.mul(pick(input_->weights)).sum();
   }
@@ -35,6 +38,8 @@ class UnmaskedTokens {
 
  private:
   [[nodiscard]] at::Tensor pick(const at::Tensor& tensor) const { return tensor.index_select(0, places_); }
+  /// The index of each token's response.
+  [[nodiscard]] at::Tensor owners() const;
 
   const LossInput* input_;
   at::Tensor places_;

@@ -19,6 +19,8 @@ struct DataSettings {
   std::string label_key = "label";
   std::string messages_key = "messages";  ///< This and the next are for supervised examples.
   std::string completion_key = "completion";
+  std::string chosen_key = "chosen";  ///< This and the next are for preference pairs.
+  std::string rejected_key = "rejected";
   std::string tools_key = "tools";
   bool chat_template = true;
   std::string chat_template_kwargs = "{}";     ///< A JSON object.

@@ -15,6 +15,7 @@
 #include "engines/data/row.h"
 #include "engines/data/row_checker.h"
 #include "engines/data/row_identity.h"
+#include "engines/data/stored_examples.h"
 #include "engines/support/error.h"
 #include "engines/text/text_codec.h"
 
@@ -325,35 +326,13 @@ class ExampleReader {
   std::set<std::string> used_names_;
 };
 
-class StoredExamples final : public ExampleSource {
- public:
-  StoredExamples(ExampleReader reader, std::shared_ptr<const RowStore> rows)
-      : reader_(std::move(reader)), rows_(std::move(rows)) {}
-
-  [[nodiscard]] std::size_t size() const override { return rows_->size(); }
-
-  [[nodiscard]] Example at(std::size_t index) const override {
-    Example example = reader_.read(Row(rows_->json(index)));
-    example.row = rows_->number(index);
-    return example;
-  }
-
- private:
-  ExampleReader reader_;
-  std::shared_ptr<const RowStore> rows_;
-};
-
 }  // namespace
 
 LoadedExamples load_examples(const DataSource& source, const DataSettings& settings,
                              std::shared_ptr<const TextCodec> codec, std::size_t max_tokens) {
-  ExampleReader reader(settings, std::move(codec));
   DataSettings reading = settings;
   reading.label_key = settings.completion_key;  // So a built-in task's label is its completion.
-  CheckedRows checked = check_rows(source, reading, [&](const Row& row) { return reader.check(row, max_tokens); });
-  return {.examples = std::make_shared<StoredExamples>(std::move(reader), std::move(checked.rows)),
-          .warnings = std::move(checked.warnings),
-          .summary = checked.summary};
+  return store_examples(source, reading, ExampleReader(settings, std::move(codec)), max_tokens);
 }
 
 }  // namespace troupe

@@ -20,6 +20,10 @@ struct Example {
   /// The loss mask: 1 for each trained token. The first is always 0, as nothing predicts it, and at least one is 1.
   std::vector<std::uint8_t> mask;
   std::size_t row = 0;  ///< From 0 in the data, skipped rows included.
+  /// For a preference pair: `tokens` is the prompt and the chosen response, which the mask marks, and this is the
+  /// other.
+  std::vector<Token> rejected;
+  double margin = 0.0;  ///< By how much the chosen response's score should lead.
 };
 
 /// Checked examples, by index from 0, each tokenised when it is asked for. Safe to share between threads.

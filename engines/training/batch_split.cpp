@@ -44,14 +44,19 @@ std::vector<TrainingBatch> split_batch(TrainingBatch batch, std::size_t parts, c
   std::size_t high = 0;
   for (std::size_t group = 0; group < batch.groups.size(); ++group) {
     const std::size_t prompt = batch.groups[group].prompt.size();
+    const std::size_t first = costs.size();
     for (const TrainingResponse& response : batch.groups[group].responses) {
       const std::size_t tokens = judge && judge->ignores(response) ? 0 : response.tokens.size();
       costs.push_back({.group = group, .prompt = prompt, .tokens = tokens});
-      low = std::max(low, prompt + tokens);
+      // The first response of a whole group bears the cost of all, and the others then follow it.
+      Cost& bearer = batch.whole_groups ? costs[first] : costs.back();
+      bearer.tokens += std::exchange(costs.back().tokens, 0);
+      low = std::max(low, prompt + bearer.tokens);
       high += prompt + tokens;
     }
   }
-  std::vector<TrainingBatch> split(parts, TrainingBatch{.temperature = batch.temperature});
+  std::vector<TrainingBatch> split(parts,
+                                   TrainingBatch{.temperature = batch.temperature, .whole_groups = batch.whole_groups});
   if (costs.empty()) return split;
 
   while (low < high) {

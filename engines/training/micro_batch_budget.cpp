@@ -5,6 +5,8 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <iterator>
+#include <set>
 #include <stdexcept>
 
 #include "engines/devices/devices.h"
@@ -15,9 +17,32 @@ namespace troupe {
 std::vector<MicroBatch> MicroBatchBudget::pack(const TrainingBatch& batch,
                                                const std::function<bool(const TrainingResponse&)>& wanted,
                                                bool shares_prefixes) {
+  if (batch.whole_groups) return pack_whole_groups(batch);
   std::vector<MicroBatch> micros = pack_micro_batches(batch, tokens_, wanted, shares_prefixes);
   for (const MicroBatch& micro : micros) {
     if (micro.responses.size() > 1) largest_splittable_ = std::max(largest_splittable_, micro.rows());
+  }
+  return micros;
+}
+
+std::vector<MicroBatch> MicroBatchBudget::pack_whole_groups(const TrainingBatch& batch) {
+  const auto rows_of = [](const TrainingGroup& group) {
+    Index rows = std::ssize(group.prompt);
+    for (const TrainingResponse& response : group.responses) rows += std::ssize(response.tokens) - 1;
+    return rows;
+  };
+  std::vector<MicroBatch> micros;
+  for (auto next = batch.groups.begin(); next != batch.groups.end();) {
+    const auto first = next;
+    std::set<const TrainingResponse*> members;
+    Index rows = 0;
+    for (; next != batch.groups.end() && (next == first || rows + rows_of(*next) <= tokens_); ++next) {
+      rows += rows_of(*next);
+      for (const TrainingResponse& response : next->responses) members.insert(&response);
+    }
+    if (next - first > 1) largest_splittable_ = std::max(largest_splittable_, rows);
+    const auto is_member = [&](const TrainingResponse& response) { return members.contains(&response); };
+    std::ranges::move(pack_micro_batches(batch, rows, is_member), std::back_inserter(micros));
   }
   return micros;
 }

@@ -24,6 +24,9 @@ class MicroBatchBudget {
   void fit(const std::function<void(bool again)>& attempt);
 
  private:
+  /// A group that is over the budget goes alone.
+  [[nodiscard]] std::vector<MicroBatch> pack_whole_groups(const TrainingBatch& batch);
+
   Index tokens_;
   Placement placement_;
   bool in_lockstep_;

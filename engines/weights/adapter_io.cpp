@@ -36,12 +36,12 @@ void export_adapter(const ModelSource& source, const NamedTensors& adapter, cons
 }
 
 void export_merged(const ModelSource& source, const NamedTensors& adapter, const LoraSettings& lora, std::uint64_t seed,
-                   StorageType type, const std::filesystem::path& folder) {
+                   StorageType type, const std::filesystem::path& folder, Head head) {
   const ComputeScope scope;
-  const ModelLayout model(read_architecture(source), Head::policy);
+  const ModelLayout model(read_architecture(source), head);
   const AdapterCopy copy(model, adapter, lora_alpha(source, lora));
   const ModelSource exported = copy.layout->projections.contains(policy_head_name) ? untied(source) : source;
-  const ModelLayout layout(read_architecture(exported), Head::policy);
+  const ModelLayout layout(read_architecture(exported), head);
   const SlotReader stored = base_reader(source, model, seed);
   const SlotReader base = [&](const TensorSlot& slot) {
     return stored(slot.module == layout.head ? model.modules[model.head].front() : slot);

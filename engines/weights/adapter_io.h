@@ -15,6 +15,6 @@ void export_adapter(const ModelSource& source, const NamedTensors& adapter, cons
 
 /// As `export_policy`, of the source's base with the adapter merged in. A tied head that is adapted becomes untied.
 void export_merged(const ModelSource& source, const NamedTensors& adapter, const LoraSettings& lora, std::uint64_t seed,
-                   StorageType type, const std::filesystem::path& folder);
+                   StorageType type, const std::filesystem::path& folder, Head head = Head::policy);
 
 }  // namespace troupe

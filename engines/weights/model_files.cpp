@@ -222,7 +222,10 @@ void write_model(const std::filesystem::path& folder, const ModelSource& source,
   texts.erase(adapter_config_file);
   texts["config.json"] = config_with_type(texts.at("config.json"), type);
   write_texts(folder, texts);
-  write_weights(folder / weights_file, layout, reader, type, stored_form_of(source, layout));
+  TensorLayout written{layout.modules};
+  if (layout.head_kind == Head::value)
+    std::erase_if(written.modules[layout.head], [](const TensorSlot& slot) { return slot.is_bias; });
+  write_weights(folder / weights_file, written, reader, type, stored_form_of(source, layout));
 }
 
 }  // namespace troupe

@@ -36,9 +36,9 @@ std::shared_ptr<const NamedTensors> load_policy(const ModelSource& source, Place
 }
 
 void export_policy(const ModelSource& source, const NamedTensors& weights, StorageType type,
-                   const std::filesystem::path& folder) {
+                   const std::filesystem::path& folder, Head head) {
   const ComputeScope scope;
-  const ModelLayout layout(read_architecture(source), Head::policy);
+  const ModelLayout layout(read_architecture(source), head);
   write_folder(folder, [&](const std::filesystem::path& draft) {
     write_model(draft, source, layout, reader_of(weights), type);
   });

@@ -30,8 +30,9 @@ std::shared_ptr<const NamedTensors> load_policy(const ModelSource& source, Place
 
 enum class StorageType : std::uint8_t { fp32, fp16, bf16 };
 
-/// Writes a Hugging Face folder with the source's config and tokenizer. It appears whole or not at all.
+/// Writes a Hugging Face folder with the source's config and tokenizer. It appears whole or not at all. A value
+/// head is written as a sequence classifier's, without its bias.
 void export_policy(const ModelSource& source, const NamedTensors& weights, StorageType type,
-                   const std::filesystem::path& folder);
+                   const std::filesystem::path& folder, Head head = Head::policy);
 
 }  // namespace troupe

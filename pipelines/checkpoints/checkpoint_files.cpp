@@ -57,7 +57,7 @@ struct SavedForm {
 /// An adapter's targets come from its `tensor_names`, since the folder that the run started from may be gone.
 SavedForm saved_form(const CheckpointModels& models, Head head, std::vector<std::string> tensor_names) {
   const ModelSource& source = head == Head::value ? models.critic.value() : models.policy;
-  const ModelLayout model(read_architecture(source), head);
+  const ModelLayout model(read_architecture(source), models.is_reward_model ? Head::value : head);
   if (models.lora.rank > 0) {
     const ModuleNames names = saved_adapter_names(source, model);
     for (std::string& name : tensor_names) {

@@ -17,9 +17,10 @@ namespace troupe {
 struct CheckpointModels {
   ModelSource policy;
   std::optional<ModelSource> critic;
-  LoraSettings lora;         ///< With a rank, each trainer is saved as a PEFT adapter.
-  std::uint64_t seed = 0;    ///< Seeds a built-in base model's random weights.
-  Head head = Head::policy;  ///< The head of Checkpoint::policy. A server saves a critic alone, in that member.
+  LoraSettings lora;             ///< With a rank, each trainer is saved as a PEFT adapter.
+  std::uint64_t seed = 0;        ///< Seeds a built-in base model's random weights.
+  Head head = Head::policy;      ///< The head of Checkpoint::policy. A server saves a critic alone, in that member.
+  bool is_reward_model = false;  ///< Checkpoint::policy then has a value head, and is saved where a policy is.
 };
 
 /// Fills an empty folder and syncs all of it. `notes` are further files, by name.

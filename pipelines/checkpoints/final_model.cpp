@@ -5,6 +5,7 @@
 #include <regex>
 
 #include "engines/hub/adapter_source.h"
+#include "engines/rewards/classifier_files.h"
 #include "engines/support/durable.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
@@ -77,13 +78,15 @@ void export_final_model(const fs::path& model, const RunPlan& plan, const NamedT
   const Config& config = plan.config;
   ModelSource source = plan.policy.source;
   if (config.data.chat_template) plan.policy.text->declare_end_of_turn(source.files);
+  if (config.kind == RunKind::reward_model)
+    source = as_classifier(source, *plan.policy.text, config.data.chat_template);
   try {
     if (config.lora.rank > 0) {
-      export_adapter(source, weights, config.lora, config.rl.seed, adapter_draft);
-      export_merged(source, weights, config.lora, config.rl.seed, config.export_dtype, draft);
+      export_adapter(source, weights, config.lora, config.rl.seed, adapter_draft, config.head());
+      export_merged(source, weights, config.lora, config.rl.seed, config.export_dtype, draft, config.head());
       publish(adapter_draft, adapter_of(model));
     } else {
-      export_policy(source, weights, config.export_dtype, draft);
+      export_policy(source, weights, config.export_dtype, draft, config.head());
     }
     publish(draft, model);
   } catch (...) {

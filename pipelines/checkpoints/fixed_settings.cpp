@@ -30,6 +30,7 @@ constexpr const char* data_columns = "data.train: columns";
 constexpr const char* data_skipped = "data.train: skipped rows";
 constexpr const char* eval_conditions = "eval: conditions";
 constexpr const char* scripts = ": scripts";
+constexpr const char* reference_weights = "algorithm.kl.model: weights";
 constexpr const char* has_critic = "algorithm.advantage: a critic";
 constexpr const char* max_staleness = "rollout.max_staleness";
 
@@ -57,7 +58,7 @@ void add_lora(Json& settings, const RunPlan& plan) {
   const LoraSettings& lora = plan.config.lora;
   settings["model.lora.rank"] = lora.rank;
   if (lora.rank == 0) return;
-  const ModelLayout model(read_architecture(plan.policy.source), Head::policy);
+  const ModelLayout model(read_architecture(plan.policy.source), plan.config.head());
   const auto adapter = plan_adapter(plan.policy.source, model, lora);
   settings["model.lora.alpha"] = adapter->alpha;
   settings["model.lora.targets"] = targets_for(model, adapter->projections);
@@ -142,9 +143,10 @@ std::string describe_evaluation(const RunPlan& plan) {
   return fingerprint(sum);
 }
 
-void add_sft(Json& settings, const RunPlan& plan) {
-  settings["run.kind"] = "sft";
-  settings["sft.batch_size"] = plan.config.sft.batch_size;
+void add_supervised(Json& settings, const RunPlan& plan) {
+  const std::string kind = kind_name(plan.config.kind);
+  settings["run.kind"] = kind;
+  settings[kind + ".batch_size"] = plan.config.supervised().batch_size;
 }
 
 /// The names that both have, with different values. A difference that another one implies is left out.
@@ -209,6 +211,10 @@ std::string fixed_settings(const RunPlan& plan) {
   if (config.data.chat_template) settings["model.path: chat template"] = describe_template(plan.policy.source);
   add_weights(settings, "model.path", plan.policy.source);
   add_lora(settings, plan);
+  if (config.has_reference()) {
+    settings[reference_weights] =
+        plan.reference ? Json(weights_checksum(plan.reference->source)) : Json("model.path's");
+  }
   const DataSummary& data = plan.data_summaries.at("data.train");
   settings[data_contents] = fmt::format("{} rows, fingerprint {:016x}", data.rows, data.checksum);
   settings[data_columns] = fmt::format("fingerprint {:016x}", data.columns_checksum);
@@ -217,7 +223,7 @@ std::string fixed_settings(const RunPlan& plan) {
   settings["data.chat_template"] = config.data.chat_template;
   settings["data.system_prompt"] = config.data.system_prompt ? Json(*config.data.system_prompt) : Json();
   settings["data.shuffle"] = config.rl.shuffle;
-  (config.kind == RunKind::sft ? add_sft : add_rl)(settings, plan);
+  (is_supervised(config.kind) ? add_supervised : add_rl)(settings, plan);
   return render(settings, 2) + "\n";
 }
 
@@ -245,10 +251,9 @@ std::string check_fixed_settings(const std::string& saved, const std::string& cu
                                    is_within(key, "reward") ? "scored" : "played"));
     } else if (!is_starting_model || config.lora.rank > 0) {
       diagnostics.refuse(config.place(key), key, change + "; change it back, or start a new run with another run.dir");
-    } else if (config.rl.algorithm.kl.coef > 0.0) {
-      diagnostics.refuse(
-          config.place(key), key,
-          change + "; the KL penalty's reference is the model that the run started from, so name that one");
+    } else if (config.has_reference() && !config.reference_path) {
+      diagnostics.refuse(config.place(key), key,
+                         change + "; the reference is the model that the run started from, so name that one");
     } else {
       diagnostics.warn(config.place(key), key,
                        "is not the model that the run started from; the checkpoint's weights are used");

@@ -7,6 +7,7 @@
 #include <system_error>
 #include <utility>
 
+#include "engines/rewards/classifier_files.h"
 #include "engines/support/files.h"
 #include "engines/support/open_folder.h"
 #include "pipelines/checkpoints/fixed_settings.h"
@@ -25,6 +26,9 @@ RunCheckpoints::RunCheckpoints(const RunPlan& plan)
       models_{.policy = plan.policy.source, .lora = plan.config.lora, .seed = plan.config.rl.seed},
       settings_(fixed_settings(plan)) {
   if (plan.critic) models_.critic = plan.critic->source;
+  if (config_.kind != RunKind::reward_model) return;
+  models_.policy = as_classifier(plan.policy.source, *plan.policy.text, config_.data.chat_template);
+  models_.is_reward_model = true;
 }
 
 bool RunCheckpoints::check_resume(Diagnostics& diagnostics) {
@@ -33,8 +37,8 @@ bool RunCheckpoints::check_resume(Diagnostics& diagnostics) {
   const auto& [folder, manifest] = *checked_->newest;
   settings_ = check_fixed_settings(read_file(folder / settings_file), settings_, config_, diagnostics);
   if (config_.rl.steps < manifest.step) {
-    const char* key =
-        config_.kind == RunKind::sft && !config_.places.contains("run.steps") ? "sft.epochs" : "run.steps";
+    const bool counts_epochs = is_supervised(config_.kind) && !config_.places.contains("run.steps");
+    const std::string key = counts_epochs ? kind_name(config_.kind) + ".epochs" : "run.steps";
     diagnostics.refuse(config_.place(key), key,
                        fmt::format("ends the run at step {} but the checkpoint is of step {}; raise it",
                                    config_.rl.steps, manifest.step));
@@ -69,7 +73,8 @@ void RunCheckpoints::save(const Checkpoint& checkpoint) {
                checkpoint.only_if_best ? ", as the best so far by " + config_.best_by() : "");
   if (checkpoint.amid_evaluation) return;
   try {
-    std::vector<std::filesystem::path> spared{config_.model_path, config_.critic_path.value_or("")};
+    std::vector<std::filesystem::path> spared{config_.model_path, config_.critic_path.value_or(""),
+                                              config_.reference_path.value_or("")};
     for (const Best& best : find_bests()) spared.push_back(best.folder);
     store_.rotate(config_.checkpoints_kept, spared);
   } catch (const std::system_error& error) {

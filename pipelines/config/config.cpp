@@ -1,6 +1,7 @@
 #include "pipelines/config/config.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "pipelines/config/config_secrets.h"
@@ -77,6 +78,11 @@ void read_keys(const std::vector<Key>& keys, const std::vector<Entry>& entries, 
 
 }  // namespace
 
+std::string kind_name(RunKind kind) {
+  constexpr std::array names{"rl", "sft", "serve", "dpo", "reward_model"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
 std::int64_t GeneratorConfig::kv_cache_bytes() const {
   return static_cast<std::int64_t>(std::ceil(kv_cache_gb.value_or(0.0) * bytes_per_gib));
 }
@@ -93,7 +99,7 @@ bool Config::has_critic() const {
 std::string Config::best_by() const {
   if (eval_data.empty()) return "";
   if (best_metric != "auto") return best_metric;
-  return kind == RunKind::sft ? "eval/loss" : "eval/reward";
+  return is_supervised(kind) ? "eval/loss" : "eval/reward";
 }
 
 Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,

@@ -19,7 +19,19 @@
 
 namespace troupe {
 
-enum class RunKind : std::uint8_t { rl, sft, serve };
+enum class RunKind : std::uint8_t { rl, sft, serve, dpo, reward_model };
+
+/// As `run.kind` spells it.
+std::string kind_name(RunKind kind);
+
+constexpr bool trains_on_pairs(RunKind kind) {
+  return kind == RunKind::dpo || kind == RunKind::reward_model;
+}
+
+/// Such a run learns from its data alone, with no generator, reward or critic.
+constexpr bool is_supervised(RunKind kind) {
+  return kind == RunKind::sft || trains_on_pairs(kind);
+}
 
 enum class LogSamples : std::uint8_t { text, tokens, none };
 
@@ -64,7 +76,8 @@ struct TrainerConfig {
   Options options;
 };
 
-struct SftConfig {
+/// The section of a supervised run, which has its kind's name.
+struct SupervisedConfig {
   std::int64_t batch_size = 8;
   std::int64_t epochs = 1;
   std::optional<std::int64_t> max_tokens;
@@ -103,8 +116,12 @@ struct Config {
   TrainerConfig policy;
   TrainerConfig critic;
   std::optional<std::string> critic_path;
+  std::optional<std::string> reference_path;
   RlSettings rl;
-  SftConfig sft;
+  SupervisedConfig sft;
+  SupervisedConfig dpo;
+  SupervisedConfig reward_model;
+  double dpo_beta = 0.1;
   ServeConfig serve;
   std::int64_t checkpoints_kept = 2;
   std::string best_metric = "auto";  ///< Empty keeps no best checkpoint.
@@ -123,6 +140,14 @@ struct Config {
   [[nodiscard]] const std::string& place(const std::string& key) const;
 
   [[nodiscard]] bool has_critic() const;
+  [[nodiscard]] bool has_reference() const { return kind == RunKind::dpo || rl.algorithm.kl.coef > 0.0; }
+
+  /// That of the model which the policy's trainer holds.
+  [[nodiscard]] Head head() const { return kind == RunKind::reward_model ? Head::value : Head::policy; }
+
+  [[nodiscard]] const SupervisedConfig& supervised() const {
+    return kind == RunKind::dpo ? dpo : kind == RunKind::reward_model ? reward_model : sft;
+  }
 
   /// The metric that decides which checkpoint is the best; empty if none does.
   [[nodiscard]] std::string best_by() const;

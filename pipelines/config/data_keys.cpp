@@ -106,6 +106,9 @@ void add_data_keys(KeyTable& table, Config& config) {
   table.add("label_key", text(data.label_key), "The field with the right answer.");
   table.add("messages_key", text(data.messages_key), "For sft: the field with a whole chat.");
   table.add("completion_key", text(data.completion_key), "For sft: the field with what follows the prompt.");
+  table.add("chosen_key", text(data.chosen_key),
+            "For dpo and reward_model: the field with the better response, or with its whole chat.");
+  table.add("rejected_key", text(data.rejected_key), "The same for the worse one.");
   table.add("tools_key", text(data.tools_key),
             "The field, if a row has it, with tools' schemas for the chat template.");
   table.add("prompt_template", or_else("null", data.prompt_template, prompt_template),

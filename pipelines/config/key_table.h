@@ -53,7 +53,7 @@ std::optional<std::string> why_layout_key_unused(const std::string& key, const C
 /// "pipeline" for policy.pipeline_parallel, and so on for the kinds that Troupe does not have.
 std::optional<std::string> missing_parallelism(const std::string& key);
 
-void add_sft_keys(KeyTable& table, SftConfig& sft);
+void add_supervised_keys(KeyTable& table, Config& config);
 std::optional<std::string> why_unused_in_kind_of_run(const std::string& key, const Config& config);
 
 void add_cluster_keys(KeyTable& table, ClusterConfig& cluster);

@@ -15,8 +15,13 @@ void add_run(KeyTable& table, Config& config) {
   table.section("run");
   table.add("dir", path(config.run_dir, resolve_path),
             "The run folder. It must be new or empty, except with --resume.");
-  table.add("kind", choice(config.kind, {{"rl", RunKind::rl}, {"sft", RunKind::sft}, {"serve", RunKind::serve}}),
-            "Reinforcement learning, supervised fine-tuning, or a server, which troupe serve sets by itself.");
+  std::vector<std::pair<std::string, RunKind>> kinds;
+  for (const RunKind kind : {RunKind::rl, RunKind::sft, RunKind::dpo, RunKind::reward_model, RunKind::serve}) {
+    kinds.emplace_back(kind_name(kind), kind);
+  }
+  table.add("kind", choice(config.kind, kinds),
+            "Reinforcement learning, supervised fine-tuning, learning from preferences, or a server, which troupe "
+            "serve sets by itself.");
   table.add("steps", whole(config.rl.steps, 1), "Each step makes one version of the weights.");
   table.add("seed", seed(config.rl.seed), "Seeds the order of prompts, sampling, and any random weights.");
   table.add(
@@ -113,10 +118,15 @@ void add_correction(KeyTable& table, AlgorithmSettings& algorithm) {
             "Tokens that are more versions old than this are left out of the policy's loss.");
 }
 
-void add_penalties(KeyTable& table, KlSettings& kl, OverlongSettings& overlong) {
+void add_penalties(KeyTable& table, Config& config) {
+  KlSettings& kl = config.rl.algorithm.kl;
+  OverlongSettings& overlong = config.rl.algorithm.overlong;
   table.section("algorithm.kl");
-  table.add("coef", number(kl.coef, non_negative),
-            "Penalises the KL to the model that the run started from; 0 loads no reference model.");
+  table.add("coef", number(kl.coef, non_negative), "Penalises the KL to the reference model; 0 loads none.");
+  table.add(
+      "model",
+      or_else("null", config.reference_path, [](std::string& model) { return path(model, resolve_model_path); }),
+      "The reference model, also in dpo, with the policy's tokenizer; null is the model that the run started from.");
   table.add("estimator",
             or_else("auto", kl.estimator,
                     [](KlEstimator& estimator) {
@@ -157,6 +167,7 @@ Field script_command(std::vector<std::string>& words) {
 void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   Names policy_losses = losses().names();
   std::erase(policy_losses, "value");
+  std::erase(policy_losses, "preference");
   std::erase(policy_losses, "cross_entropy");
   std::erase(policy_losses, "dro");  // Only for the Tinker server.
   table.section("algorithm");
@@ -185,7 +196,6 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
             "The policy trains each token with the experts that sampled it; auto is true for a mixture of experts.");
   table.add("options", options(algorithm.advantage.options), "For an estimator or a loss of your own.");
   add_correction(table, algorithm);
-  add_penalties(table, algorithm.kl, algorithm.overlong);
 }
 
 void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& trainer, TrainerSettings& settings) {
@@ -193,8 +203,9 @@ void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& traine
   table.section(role);
   add_trainer_layout(table, trainer);
   table.add("lr", number(optimizer.lr, non_negative),
-            role == "policy" ? "AdamW's learning rate. In sft its default is 2.0e-5, or 1.0e-4 with LoRA."
-                             : "AdamW's learning rate.");
+            role == "policy"
+                ? "AdamW's learning rate. In sft and reward_model its default is 2.0e-5, or 1.0e-4 with LoRA."
+                : "AdamW's learning rate.");
   table.add("schedule",
             choice(settings.schedule.decay,
                    {{"constant", Decay::constant}, {"linear", Decay::linear}, {"cosine", Decay::cosine}}),
@@ -254,7 +265,8 @@ void add_checkpoint(KeyTable& table, Config& config) {
   table.add("keep", whole(config.checkpoints_kept, 1),
             "How many are kept, besides the best and those that a user names.");
   table.add("best", metric_or_null(config.best_metric),
-            "The evaluated step that is best by this metric is kept too; auto is eval/reward, or eval/loss in sft.");
+            "The evaluated step that is best by this metric is kept too; auto is eval/reward, or eval/loss in a "
+            "supervised run.");
 }
 
 }  // namespace
@@ -269,9 +281,10 @@ std::vector<Key> bind_keys(Config& config) {
   add_rollout(table, config);
   add_generator(table, config.generator);
   add_algorithm(table, config.rl.algorithm);
+  add_penalties(table, config);
   add_trainer(table, "policy", config.policy, config.rl.policy);
   add_critic(table, config);
-  add_sft_keys(table, config.sft);
+  add_supervised_keys(table, config);
   add_eval(table, config);
   add_checkpoint(table, config);
   add_serve_keys(table, config.serve);

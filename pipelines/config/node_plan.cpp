@@ -182,7 +182,7 @@ const TrainerConfig& trainer_of(const Config& config, const std::string& role) {
 
 std::int64_t worker_count(const Config& config, const std::string& role) {
   if (role == "policy") return config.policy.workers;
-  if (config.kind == RunKind::sft) return 0;
+  if (is_supervised(config.kind)) return 0;
   if (config.kind == RunKind::serve && role == "reward") return 0;
   if (role == "critic") return config.has_critic() ? config.critic.workers : 0;
   if (role == "generator") return config.generator.workers;

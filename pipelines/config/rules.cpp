@@ -132,7 +132,8 @@ bool is_eval_metric(std::string metric, const Config& config) {
   if (config.eval_data.size() > 1 && config.eval_data.contains(metric.substr(0, metric.find('/')))) {
     metric.erase(0, metric.find('/') + 1);
   }
-  if (config.kind == RunKind::sft) return metric == "loss";
+  if (is_supervised(config.kind))
+    return metric == "loss" || (trains_on_pairs(config.kind) && is_one_of(metric, {"accuracy", "margin"}));
   const std::int64_t samples = config.rl.eval.samples;
   for (std::int64_t k = 1; k < samples; k *= 2) {
     if (metric == fmt::format("pass@{}", k) || metric == fmt::format("pass@{}", samples) ||
@@ -148,7 +149,7 @@ void check_best_metric(const Config& config, Diagnostics& diagnostics) {
   if (metric.empty() || is_eval_metric(metric, config) || diagnostics.refused("eval")) return;
   diagnostics.refuse(config.place("checkpoint.best"), "checkpoint.best",
                      fmt::format("this run's evaluation does not report '{}'; give a metric such as {}, or null",
-                                 metric, config.kind == RunKind::sft ? "eval/loss" : "eval/reward or eval/accuracy"));
+                                 metric, is_supervised(config.kind) ? "eval/loss" : "eval/reward or eval/accuracy"));
 }
 
 std::optional<std::string> why_nothing_is_clipped(const AlgorithmSettings& algorithm) {
@@ -207,6 +208,7 @@ std::optional<std::string> why_unused_in_algorithm(const std::string& key, const
 }
 
 std::optional<std::string> why_unused_in_training(const std::string& key, const Config& config) {
+  if (key == "algorithm.kl.model" && config.reference_path && !config.has_reference()) return "algorithm.kl.coef is 0";
   if (is_within(key, "algorithm")) return why_unused_in_algorithm(key, config.rl);
   if (is_within(key, "critic") && !config.has_critic()) {
     return config.rl.algorithm.advantage.name + " has no critic; algorithm.advantage: gae adds one";
@@ -229,9 +231,9 @@ bool is_required(const std::string& key, Purpose purpose) {
 }
 
 void derive_settings(Config& config) {
-  if (config.kind == RunKind::sft) config.rl.algorithm = {};  // So that it has no critic or reference.
+  if (is_supervised(config.kind)) config.rl.algorithm = {};  // So that it has no critic or KL penalty.
   derive_lora_rates(config);
-  if (config.kind == RunKind::sft && !config.places.contains("policy.lr")) {
+  if (is_supervised(config.kind) && config.kind != RunKind::dpo && !config.places.contains("policy.lr")) {
     config.rl.policy.optimizer.lr = config.lora.rank > 0 ? sft_lora_rate : sft_rate;
   }
   config.rl.saves_best = !config.best_by().empty() && (config.rl.checkpoint_every > 0 || config.best_metric != "auto");
@@ -264,6 +266,9 @@ void check_combinations(const Config& config, Purpose purpose, Diagnostics& diag
     if (check_pieces(config, diagnostics)) check_training(config, diagnostics);
   } else if (config.eval_data.empty() && !diagnostics.refused("data.eval")) {
     diagnostics.refuse(config.place("data.eval"), "data.eval", "names no prompts to evaluate on; give a path");
+  } else if (config.kind == RunKind::dpo && !config.reference_path && !diagnostics.refused("algorithm.kl.model")) {
+    diagnostics.refuse(config.file, "algorithm.kl.model",
+                       "is required to evaluate dpo; give the model that the run started from");
   }
 }
 

@@ -51,6 +51,7 @@ SupervisorSettings supervisor_settings(const RunPlan& plan, LiveRun& live) {
   settings.workers[role::generator].model = ship(plan.policy.source, /*with_weights=*/config.lora.rank > 0);
   settings.workers[role::reward].files = describe_files(reward_files(config.reward), scripts_of(config.reward));
   settings.workers[role::policy].model = ship(plan.policy.source, /*with_weights=*/true);
+  if (plan.reference) settings.workers[role::policy].reference = ship(plan.reference->source, /*with_weights=*/true);
   if (plan.critic) settings.workers[role::critic].model = ship(plan.critic->source, /*with_weights=*/true);
   for (auto& [role, worker] : settings.workers) worker.role = role;
   for (const std::string role : trainer_roles) {

@@ -12,7 +12,7 @@ namespace troupe {
 
 std::unique_ptr<Deployment> make_deployment(const RunPlan& plan, const DeploymentSettings& settings, LiveRun& live) {
   if (plan.config.cluster.launcher != LauncherKind::in_process) return cluster_deployment(plan, settings, live);
-  const RoleSet role_set{.samples = plan.config.kind != RunKind::sft,
+  const RoleSet role_set{.samples = !is_supervised(plan.config.kind),
                          .critic = plan.critic.has_value(),
                          .scores = plan.config.kind == RunKind::rl};
   return plan.compose ? inline_deployment(plan.compose, role_set) : inline_deployment(planned_engines(plan), role_set);

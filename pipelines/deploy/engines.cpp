@@ -59,7 +59,7 @@ class PlannedEngines final : public EngineMaker {
   }
 
   std::shared_ptr<TrainingEngine> make_reference() override {
-    return troupe::make_reference(config_, plan_.policy.source);
+    return troupe::make_reference(config_, (plan_.reference ? *plan_.reference : plan_.policy).source);
   }
 
  private:
@@ -71,7 +71,8 @@ class PlannedEngines final : public EngineMaker {
 
 std::shared_ptr<TrainingEngine> make_policy(const Config& config, const ModelSource& model,
                                             std::shared_ptr<RankGroup> ranks) {
-  const TrainingEngineSettings settings = trainer_settings(config, config.policy, model, std::move(ranks));
+  TrainingEngineSettings settings = trainer_settings(config, config.policy, model, std::move(ranks));
+  settings.head = config.head();
   if (config.kind == RunKind::serve) return make_model_host(config.policy.engine, settings);
   return training_engines().make(config.policy.engine, settings);
 }
@@ -85,13 +86,15 @@ std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSou
 
 std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model,
                                                std::shared_ptr<RankGroup> ranks) {
-  return config.rl.algorithm.kl.coef == 0.0 ? nullptr : make_frozen_policy(config, model, std::move(ranks));
+  return config.has_reference() ? make_frozen_policy(config, model, std::move(ranks)) : nullptr;
 }
 
 std::shared_ptr<TrainingEngine> make_frozen_policy(const Config& config, const ModelSource& model,
                                                    std::shared_ptr<RankGroup> ranks) {
   TrainingEngineSettings settings = trainer_settings(config, config.policy, model, std::move(ranks));
   settings.frozen = true;
+  settings.head = config.head();
+  settings.balance_coef = 0.0;  // A reference need have no experts.
   return training_engines().make(config.policy.engine, settings);
 }
 

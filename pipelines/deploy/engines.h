@@ -28,7 +28,7 @@ std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSou
 std::shared_ptr<TrainingEngine> make_frozen_policy(const Config& config, const ModelSource& model,
                                                    std::shared_ptr<RankGroup> ranks = nullptr);
 
-/// Null if the run has no KL penalty.
+/// Null unless the run has a KL penalty, or is DPO.
 std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model,
                                                std::shared_ptr<RankGroup> ranks = nullptr);
 

@@ -182,7 +182,8 @@ class WorkerFactory final : public EngineMaker {
   }
 
   std::shared_ptr<TrainingEngine> make_reference() override {
-    const ModelSource model = model_of(role::policy);
+    const WorkerSpec& worker = worker_of(role::policy);
+    const ModelSource model = source_of(worker.reference.value_or(worker.model));
     return troupe::make_reference(config_, model, join_ranks(config_.policy));
   }
 
@@ -198,8 +199,9 @@ class WorkerFactory final : public EngineMaker {
     return *worker_;
   }
 
-  ModelSource model_of(const std::string& role) {
-    const ShippedModel& model = worker_of(role).model;
+  ModelSource model_of(const std::string& role) { return source_of(worker_of(role).model); }
+
+  ModelSource source_of(const ShippedModel& model) {
     ModelSource source{.name = model.name, .files = model.files, .random_weights = model.random_weights};
     const fs::path root = mirror(model.weights).value_or("/");
     for (const ShippedFile& file : model.weights)

@@ -21,9 +21,6 @@ std::int64_t longest_prompt(const RunPlan& plan) {
 void check_lengths(const RunPlan& plan, Diagnostics& diagnostics) {
   const Config& config = plan.config;
   const ModelSummary& policy = plan.policy.summary;
-  const bool shorter_critic = plan.critic && plan.critic->summary.context_length < policy.context_length;
-  if (!config.generator.kv_cache_gb && !shorter_critic) return;
-
   const std::int64_t prompt = longest_prompt(plan);
   const std::int64_t room = policy.context_length - prompt;
   const std::int64_t trained = std::min<std::int64_t>(config.rl.rollout.max_new_tokens, room);
@@ -37,11 +34,17 @@ void check_lengths(const RunPlan& plan, Diagnostics& diagnostics) {
                                    "lower {}.max_new_tokens",
                                    response, prompt, in_gib(least) * 1.01, response > trained ? "eval" : "rollout"));
   }
-  if (shorter_critic && plan.critic->summary.context_length < prompt + trained) {
-    diagnostics.refuse(config.place("critic.path"), "critic.path",
-                       fmt::format("its context holds {} tokens but a sample may have {}; lower rollout.max_new_tokens",
-                                   plan.critic->summary.context_length, prompt + trained));
-  }
+  const std::int64_t longest = prompt + (is_supervised(config.kind) ? 0 : trained);
+  const auto check_context = [&](const std::string& key, const std::optional<OpenModel>& model) {
+    if (!model || model->summary.context_length >= longest) return;
+    diagnostics.refuse(
+        config.place(key), key,
+        fmt::format("its context holds {} tokens but a sample may have {}; lower {}", model->summary.context_length,
+                    longest,
+                    is_supervised(config.kind) ? kind_name(config.kind) + ".max_tokens" : "rollout.max_new_tokens"));
+  };
+  check_context("critic.path", plan.critic);
+  check_context("algorithm.kl.model", plan.reference);
 }
 
 /// The controller holds every response of the steps that are sampled ahead. These sizes are the least that it needs.
@@ -52,22 +55,23 @@ void check_step_size(const RunPlan& plan, Diagnostics& diagnostics) {
   const auto data = plan.data_summaries.find("data.train");
   const double shortest = data == plan.data_summaries.end() ? 0.0 : static_cast<double>(data->second.shortest);
   const RolloutSettings& rollout = config.rl.rollout;
-  const bool is_sft = config.kind == RunKind::sft;
-  const auto steps = static_cast<double>(is_sft ? 1 : std::min(config.rl.steps, rollout.max_staleness + 1));
-  const auto batch =
-      static_cast<double>(is_sft ? config.sft.batch_size : rollout.prompts_per_step * rollout.samples_per_prompt);
+  const bool supervised = is_supervised(config.kind);
+  const auto steps = static_cast<double>(supervised ? 1 : std::min(config.rl.steps, rollout.max_staleness + 1));
+  const auto batch = static_cast<double>(supervised ? config.supervised().batch_size
+                                                    : rollout.prompts_per_step * rollout.samples_per_prompt);
   const auto room = static_cast<double>(plan.policy.summary.context_length - longest_prompt(plan));
-  const double tokens = !is_sft && rollout.sampling.ignore_eos ? std::min<double>(rollout.max_new_tokens, room) : 1.0;
-  const double each = is_sft ? 2 * shortest * sizeof(Token) : response_bytes + tokens * response_token_bytes;
+  const double tokens =
+      !supervised && rollout.sampling.ignore_eos ? std::min<double>(rollout.max_new_tokens, room) : 1.0;
+  const double each = supervised ? 2 * shortest * sizeof(Token) : response_bytes + tokens * response_token_bytes;
   const double least = batch * (steps * each + shortest * sizeof(Token));
   const std::int64_t memory = available_memory_bytes();
   if (memory <= 0 || least <= static_cast<double>(memory)) return;
-  const std::string key = is_sft ? "sft.batch_size" : "rollout.prompts_per_step";
+  const std::string key = supervised ? kind_name(config.kind) + ".batch_size" : "rollout.prompts_per_step";
   diagnostics.refuse(config.place(key), key,
                      fmt::format("makes a step of {:.0f} {}, for which the controller needs over {:.0f} GiB, and this "
                                  "host has {:.1f}; lower it{}",
-                                 batch, is_sft ? "examples" : "responses", least / bytes_per_gib, in_gib(memory),
-                                 is_sft ? "" : ", rollout.samples_per_prompt or rollout.max_staleness"));
+                                 batch, supervised ? "examples" : "responses", least / bytes_per_gib, in_gib(memory),
+                                 supervised ? "" : ", rollout.samples_per_prompt or rollout.max_staleness"));
 }
 
 /// The checkpoints that a resumed run already has count towards the space that it needs.
@@ -87,7 +91,7 @@ void check_disk(const RunPlan& plan, Diagnostics& diagnostics) {
   const std::int64_t model = plan.policy.summary.parameters * (config.export_dtype == StorageType::fp32 ? 4 : 2);
   const std::int64_t critic = plan.critic ? trained_bytes(*plan.critic, Head::value, config.lora) : 0;
   // Weights and two moments in fp32. An old checkpoint is removed only once the new one is complete.
-  const std::int64_t checkpoint = 3 * (trained_bytes(plan.policy, Head::policy, config.lora) + critic);
+  const std::int64_t checkpoint = 3 * (trained_bytes(plan.policy, config.head(), config.lora) + critic);
   const std::int64_t every = config.rl.checkpoint_every;
   const std::int64_t saves = every > 0 ? (config.rl.steps + every - 1) / every : 1;
   const std::int64_t at_once = std::min(saves, config.checkpoints_kept + 1) + (config.rl.saves_best ? 1 : 0);

@@ -211,7 +211,7 @@ void settle_hardware(Config& config, Diagnostics& diagnostics) {
   }
   const Hardware hardware = expected_hardware(config);
   if (hardware.on_gpu()) use_gpu_sizes(config.generator);
-  if (config.kind != RunKind::sft) check_sampling(config, hardware, diagnostics);
+  if (!is_supervised(config.kind)) check_sampling(config, hardware, diagnostics);
   if (hardware.on_gpu() && joins_two_groups(config)) {
     diagnostics.refuse(config.place("cluster.colocate"), "cluster.colocate", two_groups_problem);
   }

@@ -49,6 +49,7 @@ void pin_model(Config& config, std::string& path, const ModelSource& source) {
 void apply_pins(Config& config, Diagnostics& diagnostics) {
   keep_pin(config, config.model_path);
   if (config.critic_path) keep_pin(config, *config.critic_path);
+  if (config.reference_path) keep_pin(config, *config.reference_path);
   for (RewardSettings* reward : reward_models(config.reward)) keep_pin(config, reward->path);
   pin_data(config, "data.train", config.train_data, diagnostics);
   for (auto& [name, source] : config.eval_data) pin_data(config, "data.eval", source, diagnostics);
@@ -58,6 +59,7 @@ void pin_models(RunPlan& plan) {
   Config& config = plan.config;
   pin_model(config, config.model_path, plan.policy.source);
   if (plan.critic && config.critic_path) pin_model(config, *config.critic_path, plan.critic->source);
+  if (plan.reference && config.reference_path) pin_model(config, *config.reference_path, plan.reference->source);
   if (!plan.reward || !config.rl.environment.uses_reward()) return;
   for (RewardSettings* reward : reward_models(config.reward)) {
     pin(config, reward->path, pinned_name(open_model(reward->path)));

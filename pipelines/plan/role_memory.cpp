@@ -80,6 +80,7 @@ class Estimator {
       response_ = prompt_;
     } else if (plan.sft.train) {
       prompt_ = static_cast<std::int64_t>(plan.data_summaries.at("data.train").longest);
+      if (trains_on_pairs(config_.kind)) prompt_ *= 2;  // A pair is never split.
     } else {
       const PromptSource& prompts = *plan.data.train;
       for (std::size_t i = 0; i < prompts.size(); i += 1 + prompts.size() / measured_prompts) {
@@ -90,7 +91,7 @@ class Estimator {
   }
 
   [[nodiscard]] std::map<std::string, RoleMemory> roles() const {
-    std::map<std::string, RoleMemory> roles = {{"policy", trainer(plan_.policy, Head::policy, config_.policy)},
+    std::map<std::string, RoleMemory> roles = {{"policy", trainer(plan_.policy, config_.head(), config_.policy)},
                                                {"generator", generator()},
                                                {"reward", {}},
                                                {"broadcaster", {}},
@@ -101,7 +102,7 @@ class Estimator {
     }
     // The controller writes a checkpoint a tensor at a time.
     if (!one_process())
-      roles["controller"].host.copies = std::min(trained(plan_.policy, Head::policy), 2 * embedding());
+      roles["controller"].host.copies = std::min(trained(plan_.policy, config_.head()), 2 * embedding());
     return roles;
   }
 
@@ -134,7 +135,11 @@ class Estimator {
     if (adapts()) {
       memory.base = pieces == 1 ? model.source.name : fmt::format("{} in {} pieces", model.source.name, pieces);
       memory.base_bytes = frozen;
-    } else if (head == Head::policy && config_.rl.algorithm.kl.coef > 0.0) {
+    }
+    if (head == Head::policy && plan_.reference) {
+      device.reference =
+          frozen_bytes(plan_.reference->source, hardware_) * plan_.reference->summary.parameters / pieces;
+    } else if (head == Head::policy && config_.has_reference() && !adapts()) {
       device.reference = frozen;
     }
     const bool casts = !adapts() && hardware_.value_bytes() != fp32;
@@ -188,7 +193,7 @@ class Estimator {
         (settings.recompute_activations ? std::ssize(shape.layers) * stream + largest_layer : all_layers);
 
     const std::int64_t group = std::max<std::int64_t>(prompt_ + rollout_.samples_per_prompt * response_, 1);
-    const std::int64_t per_step = plan_.sft.train ? config_.sft.batch_size : rollout_.prompts_per_step;
+    const std::int64_t per_step = plan_.sft.train ? config_.supervised().batch_size : rollout_.prompts_per_step;
     const std::int64_t groups = std::clamp<std::int64_t>(settings.micro_batch_tokens.value / group, 1, per_step);
     const std::int64_t tokens =
         std::max(std::min(settings.micro_batch_tokens.value, groups * group), prompt_ + response_);

@@ -48,28 +48,30 @@ class Planner {
       return;
     }
     if (trains) apply_pins(plan_.config, diagnostics_);
-    const bool is_sft = config_.kind == RunKind::sft;
-    if (!is_sft && !diagnostics_.refused("reward")) {
+    const bool supervised = is_supervised(config_.kind);
+    if (!supervised && !diagnostics_.refused("reward")) {
       attempt(config_.reward.kind == "regex" ? "reward.pattern" : "reward.kind", [&] {
         keep_scripts(plan_.config.reward);
         plan_.reward = make_reward_on(config_.reward, config_.placement);
       });
     }
-    if (EnvironmentSettings& environment = plan_.config.rl.environment; !is_sft && environment.runs_command()) {
+    if (EnvironmentSettings& environment = plan_.config.rl.environment; !supervised && environment.runs_command()) {
       attempt("environment.command",
               [&] { environment.scripts = read_scripts(environment.command, environment.folder); });
     }
-    if (trains && !is_sft) try_algorithm_commands();
+    if (trains && !supervised) try_algorithm_commands();
     if (trains && config_.wandb) attempt("run.wandb", check_wandb);
     open_policy();
     if (!plan_.policy.text) return;
-    if (trains) check_lora_keys(config_, plan_.policy.source, Head::policy, diagnostics_);
+    if (trains) check_lora_keys(config_, plan_.policy.source, config_.head(), diagnostics_);
     if (trains && config_.has_critic()) attempt("critic.path", [&] { open_critic(); });
+    if (config_.reference_path && config_.has_reference() && (trains || supervised))
+      attempt("algorithm.kl.model", [&] { open_reference(); });
     if (trains) check_expert_keys();
     const bool reads_rows = !refused_row_settings();
     if (reads_rows) {
       do_without_missing_template();
-      if (is_sft) {
+      if (supervised) {
         plan_examples(plan_, purpose, diagnostics_);
       } else {
         learn_needed_columns();
@@ -79,7 +81,7 @@ class Planner {
     }
     check_budgets(plan_, purpose, diagnostics_);
     check_layouts(purpose);
-    if (reads_rows && !is_sft) plan_.data.episodes = plan_episodes(plan_, purpose, diagnostics_);
+    if (reads_rows && !supervised) plan_.data.episodes = plan_episodes(plan_, purpose, diagnostics_);
   }
 
  private:
@@ -118,7 +120,7 @@ class Planner {
 
   void open_policy() {
     if (diagnostics_.refused("model.path")) return;
-    attempt("model.path", [&] { plan_.policy = open_pinned(config_.model_path, Head::policy); });
+    attempt("model.path", [&] { plan_.policy = open_pinned(config_.model_path, config_.head()); });
     if (std::error_code ignored; plan_.policy.text || !std::filesystem::is_directory(config_.model_path, ignored))
       return;
     // The weights may be all that is wrong with the folder, and no other check needs them.
@@ -134,9 +136,10 @@ class Planner {
       if (ways > 1)
         attempt(role + ".tensor_parallel", [&] { check_tensor_parallel(read_architecture(model.source), ways); });
     };
-    if (config_.kind != RunKind::sft) check_split("generator", plan_.policy, config_.generator.tensor_parallel);
+    if (!is_supervised(config_.kind)) check_split("generator", plan_.policy, config_.generator.tensor_parallel);
     if (purpose != Purpose::train) return;
     check_split("policy", plan_.policy, config_.policy.tensor_parallel);
+    if (plan_.reference) check_split("policy", *plan_.reference, config_.policy.tensor_parallel);
     if (plan_.critic) check_split("critic", *plan_.critic, config_.critic.tensor_parallel);
     if (!can_estimate(plan_, diagnostics_)) return;
     choose_engines(plan_);
@@ -154,15 +157,24 @@ class Planner {
     if (plan_.critic) check("critic.balance_coef", config_.critic.balance_coef > 0.0, *plan_.critic);
   }
 
-  void open_critic() {
-    plan_.critic = config_.critic_path ? open_pinned(*config_.critic_path, Head::value) : plan_.policy;
-    if (config_.critic_path && !share_tokens(*plan_.critic->text, *plan_.policy.text)) {
+  void check_reads_policy_tokens(const OpenModel& model) const {
+    if (!share_tokens(*model.text, *plan_.policy.text)) {
       throw InputError(
           "its tokenizer differs from the policy's, whose tokens it must read; choose a model of the same family");
     }
-    if (plan_.critic->summary.vocabulary_size < plan_.policy.summary.vocabulary_size) {
+    if (model.summary.vocabulary_size < plan_.policy.summary.vocabulary_size) {
       throw InputError("its vocab_size is below the policy's, whose ids it must read; choose one at least as large");
     }
+  }
+
+  void open_reference() {
+    plan_.reference = open_pinned(config_.reference_path.value(), Head::policy);
+    check_reads_policy_tokens(*plan_.reference);
+  }
+
+  void open_critic() {
+    plan_.critic = config_.critic_path ? open_pinned(*config_.critic_path, Head::value) : plan_.policy;
+    if (config_.critic_path) check_reads_policy_tokens(*plan_.critic);
     check_lora_keys(config_, plan_.critic->source, Head::value, diagnostics_);
   }
 
@@ -178,8 +190,9 @@ class Planner {
 
   /// Read with a default in place of a refused setting, good rows would look bad.
   [[nodiscard]] bool refused_row_settings() const {
-    constexpr std::array keys{"prompt_key",      "label_key",     "messages_key",         "completion_key", "tools_key",
-                              "prompt_template", "chat_template", "chat_template_kwargs", "bad_rows"};
+    constexpr std::array keys{"prompt_key", "label_key",    "messages_key",    "completion_key", "tools_key",
+                              "chosen_key", "rejected_key", "prompt_template", "chat_template",  "chat_template_kwargs",
+                              "bad_rows"};
     return std::ranges::any_of(keys, [&](const std::string& key) { return diagnostics_.refused("data." + key); });
   }
 
@@ -264,11 +277,14 @@ RunPlan plan_run(Config config, Purpose purpose, Diagnostics& diagnostics) {
 
 void fetch_weights(RunPlan& plan) {
   const Config& config = plan.config;
-  fetch(plan.policy, config.model_path, Head::policy, pinned_base_commit(config, config.model_path));
+  fetch(plan.policy, config.model_path, config.head(), pinned_base_commit(config, config.model_path));
   if (plan.critic && config.critic_path) {
     fetch(*plan.critic, *config.critic_path, Head::value, pinned_base_commit(config, *config.critic_path));
   } else if (plan.critic) {
     plan.critic = plan.policy;
+  }
+  if (plan.reference && config.reference_path) {
+    fetch(*plan.reference, *config.reference_path, Head::policy, pinned_base_commit(config, *config.reference_path));
   }
   // A server's clients ask for the model by its name in the config.
   if (config.kind != RunKind::serve) pin_models(plan);

@@ -36,6 +36,7 @@ struct RunPlan {
   Config config;
   OpenModel policy;
   std::optional<OpenModel> critic;
+  std::optional<OpenModel> reference;  ///< If the run has one, and it is not the starting model.
   std::shared_ptr<Reward> reward;
   RunData data;
   std::map<std::string, DataSummary> data_summaries;  ///< By key: `data.train`, `data.eval`, `data.eval.NAME`.

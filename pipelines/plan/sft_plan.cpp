@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engines/data/examples.h"
+#include "engines/data/preference_pairs.h"
 #include "engines/support/error.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/sft/batches.h"
@@ -32,15 +33,19 @@ std::string describe_learnt_parts(const Example& example, const TextCodec& codec
 void plan_examples(RunPlan& plan, Purpose purpose, Diagnostics& diagnostics) {
   Config& config = plan.config;
   const std::int64_t context = plan.policy.summary.context_length;
-  if (config.sft.max_tokens > context) {
-    diagnostics.refuse(config.place("sft.max_tokens"), "sft.max_tokens",
+  const SupervisedConfig& passes = config.supervised();
+  if (const std::string key = kind_name(config.kind) + ".max_tokens"; passes.max_tokens > context) {
+    diagnostics.refuse(config.place(key), key,
                        fmt::format("is more than the model's context; give at most {}", context));
   }
-  const auto max_tokens = static_cast<std::size_t>(std::min(context, config.sft.max_tokens.value_or(context)));
+  const auto max_tokens = static_cast<std::size_t>(std::min(context, passes.max_tokens.value_or(context)));
   const auto load = [&](const std::string& key, const DataSource& source, const std::string& name) {
     LoadedExamples loaded;
     try {
-      if (!diagnostics.refused(key)) loaded = load_examples(source, config.data, plan.policy.text, max_tokens);
+      if (!diagnostics.refused(key)) {
+        loaded = trains_on_pairs(config.kind) ? load_pairs(source, config.data, plan.policy.text, max_tokens)
+                                              : load_examples(source, config.data, plan.policy.text, max_tokens);
+      }
     } catch (const InputError& error) {
       diagnostics.refuse(config.place(key), key, error.what());
     }
@@ -51,7 +56,7 @@ void plan_examples(RunPlan& plan, Purpose purpose, Diagnostics& diagnostics) {
 
   if (purpose == Purpose::train) plan.sft.train = load("data.train", config.train_data, "");
   if (plan.sft.train && !config.places.contains("run.steps")) {
-    config.rl.steps = config.sft.epochs * steps_per_epoch(*plan.sft.train, config.sft.batch_size);
+    config.rl.steps = passes.epochs * steps_per_epoch(*plan.sft.train, passes.batch_size);
   }
   for (const auto& [name, source] : config.eval_data) {
     if (auto examples = load("data.eval", source, name)) plan.sft.eval.push_back({name, std::move(examples)});
@@ -60,7 +65,7 @@ void plan_examples(RunPlan& plan, Purpose purpose, Diagnostics& diagnostics) {
 
 SftSettings sft_settings(const Config& config) {
   return {.steps = config.rl.steps,
-          .batch_size = config.sft.batch_size,
+          .batch_size = config.supervised().batch_size,
           .seed = config.rl.seed,
           .shuffle = config.rl.shuffle,
           .policy = config.rl.policy,
@@ -76,7 +81,10 @@ std::string describe_examples(const RunPlan& plan) {
   const Example first = (data.train ? data.train : data.eval.front().examples)->at(0);
   text += fmt::format("first example, as the model sees it ({} tokens):\n-----\n{}\n-----\n", first.tokens.size(),
                       first.text);
-  return text + describe_learnt_parts(first, *plan.policy.text);
+  const TextCodec& codec = *plan.policy.text;
+  if (first.rejected.empty()) return text + describe_learnt_parts(first, codec);
+  const auto chosen = std::span(first.tokens).last(std::ranges::count(first.mask, 1));
+  return text + fmt::format("chosen: '{}'\nrejected: '{}'\n", codec.spell(chosen), codec.spell(first.rejected));
 }
 
 }  // namespace troupe

@@ -90,9 +90,8 @@ std::map<std::string, std::string> read_pins(const fs::path& file) try {
 
 void refuse_other_kind(const Config& config, const Config& earlier, Diagnostics& diagnostics) {
   if (earlier.kind == config.kind || earlier.places.empty()) return;
-  const char* held = earlier.kind == RunKind::serve ? "a server's models, which troupe serve goes on with"
-                     : earlier.kind == RunKind::sft ? "a run whose run.kind is sft"
-                                                    : "a run whose run.kind is rl";
+  const std::string held = earlier.kind == RunKind::serve ? "a server's models, which troupe serve goes on with"
+                                                          : "a run whose run.kind is " + kind_name(earlier.kind);
   diagnostics.refuse(config.place("run.dir"), "run.dir",
                      fmt::format("{} holds {}; choose another with run.dir=PATH", config.run_dir, held));
 }
@@ -157,6 +156,8 @@ Config read_resumed_config(const fs::path& file, const std::vector<std::string>&
 
   refuse_other_kind(config, earlier, diagnostics);
   refuse_own_checkpoint(config, "model.path", config.model_path, earlier.model_path, diagnostics);
+  refuse_own_checkpoint(config, "algorithm.kl.model", config.reference_path.value_or(""),
+                        earlier.reference_path.value_or(""), diagnostics);
   refuse_own_checkpoint(config, "critic.path", config.critic_path.value_or(""), earlier.critic_path.value_or(""),
                         diagnostics);
   return config;

@@ -27,16 +27,33 @@ std::int64_t steps_per_epoch(const ExampleSource& examples, std::int64_t batch_s
   return (static_cast<std::int64_t>(examples.size()) + batch_size - 1) / batch_size;
 }
 
-ExampleBatch batch_of_step(const ExampleSource& examples, const SftSettings& settings, std::int64_t step) {
+StepRows rows_of_step(const ExampleSource& examples, const SftSettings& settings, std::int64_t step) {
   const PromptOrder order{
       .rows = static_cast<std::int64_t>(examples.size()), .seed = settings.seed, .shuffle = settings.shuffle};
   const std::int64_t steps = steps_per_epoch(examples, settings.batch_size);
-  ExampleBatch batch{.epoch = (step - 1) / steps};
+  StepRows rows{.epoch = (step - 1) / steps};
   const std::int64_t first = (step - 1) % steps * settings.batch_size;
   for (std::int64_t place = first; place < std::min(order.rows, first + settings.batch_size); ++place) {
-    batch.add(examples, order.at(batch.epoch * order.rows + place).row);
+    rows.indices.push_back(order.at(rows.epoch * order.rows + place).row);
   }
+  return rows;
+}
+
+ExampleBatch batch_of_step(const ExampleSource& examples, const SftSettings& settings, std::int64_t step) {
+  const StepRows rows = rows_of_step(examples, settings, step);
+  ExampleBatch batch{.epoch = rows.epoch};
+  for (const std::int64_t index : rows.indices) batch.add(examples, index);
   return batch;
+}
+
+std::vector<std::vector<std::int64_t>> held_out_batches(const ExampleSource& examples, const SftSettings& settings) {
+  const auto all = static_cast<std::int64_t>(examples.size());
+  std::vector<std::vector<std::int64_t>> batches;
+  for (std::int64_t index = 0; index < std::min(all, settings.eval_max_rows.value_or(all)); ++index) {
+    if (index % settings.batch_size == 0) batches.emplace_back();
+    batches.back().push_back(index);
+  }
+  return batches;
 }
 
 }  // namespace troupe

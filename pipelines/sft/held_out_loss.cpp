@@ -1,7 +1,5 @@
 #include "pipelines/sft/held_out_loss.h"
 
-#include <algorithm>
-
 #include "engines/data/examples.h"
 #include "pipelines/sft/batches.h"
 
@@ -15,13 +13,9 @@ struct LossSum {
 
 Task<LossSum> sum_loss(Roles& roles, const ExampleSource& examples, const SftSettings& settings) {
   LossSum sum;
-  const auto all = static_cast<std::int64_t>(examples.size());
-  const std::int64_t size = std::min(all, settings.eval_max_rows.value_or(all));
-  for (std::int64_t first = 0; first < size; first += settings.batch_size) {
+  for (const std::vector<std::int64_t>& indices : held_out_batches(examples, settings)) {
     ExampleBatch part;
-    for (std::int64_t index = first; index < std::min(size, first + settings.batch_size); ++index) {
-      part.add(examples, index);
-    }
+    for (const std::int64_t index : indices) part.add(examples, index);
     const Reply<ForwardResult> forward = roles.forward(Trainer::policy, {.batch = part.batch});
     const ForwardResult result = co_await forward;
     for (std::size_t index = 0; index < part.batch.groups.size(); ++index) {

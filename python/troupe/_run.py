@@ -8,7 +8,16 @@ from typing import Any
 
 from troupe._errors import InputError
 
-_USUAL_METRICS = ("reward/mean", "eval/reward", "policy/loss", "eval/loss", "policy/entropy", "response/length_mean")
+_USUAL_METRICS = (
+    "reward/mean",
+    "eval/reward",
+    "policy/loss",
+    "eval/loss",
+    "policy/entropy",
+    "response/length_mean",
+    "dpo/accuracy",
+    "reward_model/accuracy",
+)
 
 
 class Run:

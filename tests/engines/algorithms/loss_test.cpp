@@ -89,7 +89,7 @@ Step verl_step(const char* outputs, const std::string& aggregation) {
 std::vector<LossSettings> every_loss() {
   std::vector<LossSettings> all;
   for (const std::string& name : losses().names()) {
-    if (name == "command") continue;  // Its formula is the user's.
+    if (name == "command" || name == "preference") continue;  // tests/peers has the user's formula, and pairs.
     for (const Correction kind : {Correction::none, Correction::token, Correction::sequence, Correction::mask}) {
       for (const KlEstimator estimator : {KlEstimator::k1, KlEstimator::k2, KlEstimator::k3}) {
         all.push_back({.name = name,
