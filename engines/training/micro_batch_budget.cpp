@@ -17,7 +17,7 @@ namespace troupe {
 std::vector<MicroBatch> MicroBatchBudget::pack(const TrainingBatch& batch,
                                                const std::function<bool(const TrainingResponse&)>& wanted,
                                                bool shares_prefixes) {
-  if (batch.whole_groups) return pack_whole_groups(batch);
+  if (batch.whole_groups) return pack_whole_groups(batch, shares_prefixes);
   std::vector<MicroBatch> micros = pack_micro_batches(batch, tokens_, wanted, shares_prefixes);
   for (const MicroBatch& micro : micros) {
     if (micro.responses.size() > 1) largest_splittable_ = std::max(largest_splittable_, micro.rows());
@@ -25,7 +25,7 @@ std::vector<MicroBatch> MicroBatchBudget::pack(const TrainingBatch& batch,
   return micros;
 }
 
-std::vector<MicroBatch> MicroBatchBudget::pack_whole_groups(const TrainingBatch& batch) {
+std::vector<MicroBatch> MicroBatchBudget::pack_whole_groups(const TrainingBatch& batch, bool shares_prefixes) {
   const auto rows_of = [](const TrainingGroup& group) {
     Index rows = std::ssize(group.prompt);
     for (const TrainingResponse& response : group.responses) rows += std::ssize(response.tokens) - 1;
@@ -42,7 +42,7 @@ std::vector<MicroBatch> MicroBatchBudget::pack_whole_groups(const TrainingBatch&
     }
     if (next - first > 1) largest_splittable_ = std::max(largest_splittable_, rows);
     const auto is_member = [&](const TrainingResponse& response) { return members.contains(&response); };
-    std::ranges::move(pack_micro_batches(batch, rows, is_member), std::back_inserter(micros));
+    std::ranges::move(pack_micro_batches(batch, rows, is_member, shares_prefixes), std::back_inserter(micros));
   }
   return micros;
 }

@@ -25,7 +25,7 @@ class MicroBatchBudget {
 
  private:
   /// A group that is over the budget goes alone.
-  [[nodiscard]] std::vector<MicroBatch> pack_whole_groups(const TrainingBatch& batch);
+  [[nodiscard]] std::vector<MicroBatch> pack_whole_groups(const TrainingBatch& batch, bool shares_prefixes);
 
   Index tokens_;
   Placement placement_;

@@ -26,7 +26,8 @@ algorithm: {advantage: grop2}
   CHECK_THAT(report, ContainsSubstring("run.yaml:6: rollout.max_new_tokens: got 'many'; give a whole number from 1"));
   CHECK_THAT(report, ContainsSubstring("run.yaml:8: rollout.steps: unknown key; did you mean run.steps?"));
   CHECK_THAT(report, ContainsSubstring("run.yaml:11: policy.lr: is given twice, first on line 10"));
-  CHECK_THAT(report, ContainsSubstring("run.yaml:12: algorithm.advantage: got 'grop2'; give dr_grpo, gae, grpo, "));
+  CHECK_THAT(report,
+             ContainsSubstring("run.yaml:12: algorithm.advantage: got 'grop2'; give command, dr_grpo, gae, grpo, "));
   CHECK_THAT(report, ContainsSubstring("command line: eval.every: got a list"));
   CHECK_THAT(report, ContainsSubstring("command line: seed: is not a setting; write key=value"));
   CHECK_THROWS_WITH(diagnostics.report(), ContainsSubstring("7 mistakes"));
