@@ -17,6 +17,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Literal, TextIO
 
+import troupe_agent
 import troupe_environment
 import troupe_relay
 import troupe_reward
@@ -24,7 +25,7 @@ from troupe import _copies
 from troupe._errors import InputError
 from troupe._process import Tasks
 
-Kind = Literal["reward", "environment", "advantage", "loss"]
+Kind = Literal["reward", "environment", "agent", "advantage", "loss"]
 _Serve = Callable[[TextIO, TextIO], None]
 
 
@@ -84,6 +85,8 @@ class Callables:
     def _server(self, kind: Kind, function: Callable[..., Any], on_calling_thread: bool) -> _Serve:
         if kind == "environment":
             return functools.partial(troupe_environment._serve_lines, function)
+        if kind == "agent":
+            return functools.partial(troupe_agent.serve_streams, function)
         if kind == "reward":
             answer = troupe_reward._answerer(function)
             serve = self._answer_on_calling_thread if on_calling_thread else troupe_reward._answer_lines

@@ -19,8 +19,8 @@ def train(config: Config = None, *, resume: bool = False, **sections: Any) -> Ru
     """Trains as `troupe train` does. Each keyword is a section of the config, and goes over the file `config`.
 
     These take short forms too: `model` a name; `data` a path, a list of dicts, a Dataset or a DataFrame; `reward` a
-    function or a list; `environment` a class; `advantage` and `loss` functions. Ctrl-C saves, and then raises
-    KeyboardInterrupt. A mistake raises InputError, and a run that fails RunError.
+    function or a list; `environment` a class; `agent`, `advantage` and `loss` functions. Ctrl-C saves, and then
+    raises KeyboardInterrupt. A mistake raises InputError, and a run that fails RunError.
     """
     sections = with_data_stored(sections)
     options = ["--resume"] if resume else []

@@ -20,6 +20,7 @@ _MAX_BYTES = 8 << 20
 _SERVED_BY = {
     "reward": "troupe_reward.serve",
     "environment": "troupe_environment.serve",
+    "agent": "troupe_agent.serve",
     "advantage": "troupe_algorithm.serve_advantage",
     "loss": "troupe_algorithm.serve_loss",
 }

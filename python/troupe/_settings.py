@@ -47,6 +47,10 @@ def config_text(config: Config, sections: Mapping[str, Any], callables: Callable
         if callable(make := environment.get("kind")):
             environment.update(kind="command", command=command("environment", make))
         full["environment"] = environment
+    if (agent := full.pop("agent", None)) is not None:
+        if not callable(agent) or "kind" in (environment or {}):
+            raise InputError("agent: give a function, and no `environment` but a dict of further keys")
+        full["environment"] = {**(environment or {}), "kind": "agent", "command": command("agent", agent)}
     for piece in ("advantage", "loss"):
         algorithm = full.get("algorithm") or {}
         if not isinstance(algorithm, Mapping):
@@ -116,5 +120,5 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(
-        f"got {value!r:.80}; rows go in `data`, and functions in `reward`, `environment`, `advantage` or `loss`"
+        f"got {value!r:.80}; rows go in `data`, and functions in `reward`, `environment`, `agent`, `advantage` or `loss`"
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import pty
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import urllib.request
 
 import datasets
 import nbclient
@@ -158,6 +160,29 @@ def test_asynchronous_rewards_and_environments_run_inside_a_running_loop():
 
     assert {sample["reward"] for sample in asyncio.run(as_a_notebook_does()).samples} == {3}
     assert len(played) >= 128
+
+
+def test_an_agent_is_a_closure_too():
+    said = []
+
+    def play(base_url, api_key, model, prompt):
+        body = json.dumps({"model": model, "prompt": prompt}).encode()
+        headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(urllib.request.Request(f"{base_url}/completions", body, headers)) as reply:
+            said.append(json.load(reply)["choices"][0]["text"])
+        return 3
+
+    done = troupe.train(
+        model="builtin:tiny",
+        data={"train": ROWS, "chat_template": False},
+        agent=play,
+        environment={"concurrency": 4},
+        run=SHORT,
+        rollout={"prompts_per_step": 2, "max_new_tokens": 3},
+    )
+    assert {sample["reward"] for sample in done.samples} == {3}
+    assert len(said) >= len(done.samples) == 32
 
 
 def test_functions_are_copied_for_a_launcher_with_other_hosts(tmp_path, monkeypatch):
