@@ -120,5 +120,5 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(
-        f"got {value!r:.80}; rows go in `data`, and functions in `reward`, `environment`, `agent`, `advantage` or `loss`"
+        f"got {value!r:.80}; rows go in `data`, functions in `reward`, `environment`, `agent`, `advantage` or `loss`"
     )
