@@ -56,15 +56,15 @@ def gradients_of(loss, parameters):
     return dict(zip(parameters, torch.autograd.grad(loss, list(parameters.values())), strict=True))
 
 
-def assert_gradients_match(actual, expected):
-    """Each tensor may differ, in L2 norm, by 1e-4 of its norm plus 1e-6 of the whole gradient's."""
+def assert_gradients_match(actual, expected, tolerance=1e-4):
+    """Each tensor may differ, in L2 norm, by `tolerance` of its norm plus a hundredth as much of the whole's."""
     assert actual.keys() == expected.keys()
     whole = total_norm(expected)
     assert whole > 0
     excess = {}
     for name, wanted in expected.items():
         assert actual[name].shape == wanted.shape, name
-        allowed = 1e-4 * wanted.norm().item() + 1e-6 * whole
+        allowed = tolerance * (wanted.norm().item() + whole / 100)
         error = (actual[name] - wanted).norm().item()
         if not error <= allowed:
             excess[name] = f"{error / allowed:.3g} times the tolerance"

@@ -184,6 +184,16 @@ def test_a_prefix_tree(checkpoints, name, budget, tmp_path):
     )
 
 
+@pytest.mark.parametrize("budget", [2048, 230, 100])
+@pytest.mark.parametrize("name", ["qwen3.5", "qwen3.5-moe"])
+def test_a_prefix_tree_through_delta_layers(checkpoints, name, budget, tmp_path):
+    model = checkpoints(name)
+    step = tree_step(model)
+    _, gradients = probe(model, step, "whole", tmp_path, temperature=TEMPERATURE, micro_batch_tokens=budget)
+    # Branches this long differ from transformers' by up to 1.5e-4 in fp32, even when they are trained apart.
+    assert_gradients_match(gradients, step.gradients, tolerance=1e-3)
+
+
 def test_policy_of_a_variant(variant, tmp_path):
     assert_engine_matches(variant, policy_step(variant), "whole", tmp_path, temperature=TEMPERATURE)
 
