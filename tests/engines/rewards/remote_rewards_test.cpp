@@ -54,7 +54,8 @@ TEST_CASE_METHOD(CommandFixture, "a command gets the whole row, and gives number
       echo '{"scores": [true, {"reward": -0.5, "verdict": "no_answer", "answer": 8, "metrics": {"tests": 2}}]}')"));
   CHECK(Json::parse(read_file(folder / "request")) == Json::parse(R"({"prompt": "<user>Q", "label": "7",
       "messages": [{"role": "user", "content": "Q"}], "columns": {"level": 3}, "responses": ["7", "eight"],
-      "finish": ["stop", "length"], "prompt_ids": [1, 2], "response_ids": [[7, 0], [8]], "step": 4, "evaluation": true})"));
+      "finish": ["stop", "length"], "prompt_ids": [1, 2], "response_ids": [[7, 0], [8]], "step": 4, "steps": 0,
+      "evaluation": true, "original": {"prompt": "<user>Q"}, "special_tokens": []})"));
   CHECK((scores[0].reward == 1.0 && scores[0].verdict == Verdict::correct));
   CHECK((scores[1].reward == -0.5 && scores[1].verdict == Verdict::no_answer && scores[1].answer == "8"));
   CHECK(scores[1].metrics == std::map<std::string, double>{{"tests", 2}, {"retries", 0}});

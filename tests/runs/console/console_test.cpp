@@ -58,7 +58,7 @@ TEST_CASE_METHOD(WatchedRun, "the console shows each view of a live run, at any 
   console.resize(30, 8);
   console.shows({"needs 40x12"});
   console.resize(40, 12);
-  for (const std::string view : {"overview", "timeline", "samples", "logs", "workers"}) {
+  for (const std::string view : {"overview", "timeline", "samples", "logs", "workers", "metrics"}) {
     console.shows({view, "q quit"});
     console.press({"Tab"});
   }
