@@ -28,6 +28,8 @@ def main() -> None:
         for _ in sys.stdin:
             print(json.dumps({"error": cause, "refuses": True}), flush=True)
     elif answer != SERVED:
+        if name.split(".")[1] in ("loss", "advantage"):
+            sys.exit(os.EX_TEMPFAIL)  # The save waits for these, and this status tells the program why they ended.
         # The caller has died, and the run is stopping. To exit would fail a group, which might be saved as scored.
         signal.pause()
 

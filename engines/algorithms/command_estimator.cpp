@@ -1,7 +1,10 @@
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+
 #include "engines/algorithms/algorithm_child.h"
 #include "engines/algorithms/command_algorithms.h"
+#include "engines/scripts/caller_gone.h"
 #include "engines/support/error.h"
 
 namespace troupe {
@@ -13,7 +16,7 @@ class CommandEstimator final : public AdvantageEstimator {
       : child_("the advantage function", settings.command, settings.scripts, settings.options),
         has_siblings_(settings.has_siblings) {}
 
-  void estimate(std::span<Trajectory> group) const override {
+  void estimate(std::span<Trajectory> group) const override try {
     std::vector<std::size_t> lengths;
     std::vector<float> mask;
     std::vector<float> rewards;
@@ -30,6 +33,9 @@ class CommandEstimator final : public AdvantageEstimator {
       response.advantages.assign(next, next + std::ssize(response.mask));
       next += std::ssize(response.mask);
     }
+  } catch (const CallerGone&) {
+    // A failure would keep the run from saving, whereas an update that is not finite changes nothing.
+    for (Trajectory& response : group) response.advantages.assign(response.mask.size(), std::nanf(""));
   }
 
   /// The function may compare siblings, so it is not given a response that abstentions have left alone.

@@ -3,11 +3,14 @@
 #include <c10/core/GradMode.h>
 #include <nlohmann/json.hpp>
 
+#include <limits>
+
 #include "engines/algorithms/algorithm_child.h"
 #include "engines/algorithms/command_algorithms.h"
 #include "engines/algorithms/policy_loss.h"
 #include "engines/ops/common/autograd.h"
 #include "engines/ops/common/tensors.h"
+#include "engines/scripts/caller_gone.h"
 #include "engines/support/error.h"
 
 namespace troupe {
@@ -22,6 +25,11 @@ at::Tensor tensor_of_hex(const nlohmann::ordered_json& text, const at::Tensor& l
   return to_tensor(floats_of_hex(text, like.numel()), like.device());
 }
 
+/// A pass that fails would leave the trainer unable to save. This lets it end, with an update that changes nothing.
+at::Tensor spoilt(const at::Tensor& values) {
+  return values.mul(std::numeric_limits<float>::quiet_NaN());
+}
+
 /// The process keeps its graph between two calls: the first gives the tokens' losses, and the second their gradient,
 /// once the correction and the aggregation have weighted them.
 class CommandLoss final : public PolicyLoss {
@@ -33,7 +41,7 @@ class CommandLoss final : public PolicyLoss {
   [[nodiscard]] bool ignores(const TrainingResponse& /*response*/) const override { return false; }
 
  private:
-  [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const override {
+  [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const override try {
     const at::Tensor entropy = tokens.entropy();
     nlohmann::ordered_json columns{
         {"logprobs", hex_of_tensor(terms.logprobs)},
@@ -55,12 +63,18 @@ class CommandLoss final : public PolicyLoss {
         totals->add(total::own_prefix + name, tensor_of_hex(text, entropy));
       }
     }
-    const auto backward = [this](const Tensors& d) {
-      const auto gradients = child_.call({{"call", "backward"}, {"gradient", hex_of_tensor(d[0])}});
-      return Tensors{tensor_of_hex(gradients.at("logprobs"), d[0]), tensor_of_hex(gradients.at("entropy"), d[0])};
-    };
+    const auto backward = [this](const Tensors& d) { return gradients(d[0]); };
     result.losses = with_backward({terms.logprobs, entropy}, {result.losses}, backward)[0];
     return result;
+  } catch (const CallerGone&) {
+    return {.losses = spoilt(terms.logprobs)};
+  }
+
+  [[nodiscard]] Tensors gradients(const at::Tensor& d) const try {
+    const auto reply = child_.call({{"call", "backward"}, {"gradient", hex_of_tensor(d)}});
+    return {tensor_of_hex(reply.at("logprobs"), d), tensor_of_hex(reply.at("entropy"), d)};
+  } catch (const CallerGone&) {
+    return {spoilt(d), spoilt(d)};
   }
 
   mutable AlgorithmChild child_;

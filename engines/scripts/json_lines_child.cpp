@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/ioctl.h>
+#include <sysexits.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +18,7 @@
 #include <optional>
 #include <utility>
 
+#include "engines/scripts/caller_gone.h"
 #include "engines/scripts/kept_command.h"
 #include "engines/scripts/python_helpers.h"
 #include "engines/support/error.h"
@@ -178,6 +180,9 @@ class JsonLinesChild::Session {
     log_printed();
   }
 
+  /// It is 0 for as long as the child runs.
+  [[nodiscard]] int exit_code() const { return process_->poll().value_or(ExitStatus()).code; }
+
   [[nodiscard]] std::string last_printed() const {
     return printed_.empty() ? "" : fmt::format("; the last that it printed:\n{}", fmt::join(printed_, "\n"));
   }
@@ -297,7 +302,9 @@ Json JsonLinesChild::call(const Json& request, double timeout_seconds) {
     session_.reset();
     throw;
   } catch (const std::runtime_error& error) {
-    fail(error.what());
+    if (!is_relay(command_) || session_->exit_code() != EX_TEMPFAIL) fail(error.what());
+    session_.reset();
+    throw CallerGone(short_name(command_) + " ended with the Python that held it");
   }
 }
 

@@ -78,7 +78,7 @@ class Callables:
             raise InputError(f"{kind}: {name_of(function)}: {error}") from None
         if self._as_copies:
             return [sys.executable, _copies.script_for(kind, name_of(function), function)]
-        name = f"{name_of(function)}.{_copies.fingerprint(function)}.{len(self._served)}"
+        name = f"{name_of(function)}.{kind}.{_copies.fingerprint(function)}.{len(self._served)}"
         self._served[name] = serve
         return [sys.executable, "-S", "-m", "troupe_relay", name]
 

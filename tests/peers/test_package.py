@@ -244,6 +244,30 @@ def test_ending_python_leaves_no_process_and_a_run_that_resumes(ending, tmp_path
     assert min(sample["reward"] for sample in done.samples) >= 0
 
 
+@pytest.mark.parametrize(
+    "piece",
+    [
+        "loss=lambda logprobs, advantages: -advantages * logprobs * die()",
+        "loss=lambda logprobs: logprobs.register_hook(lambda gradient: gradient * die()) and -logprobs",
+        "advantage=lambda rewards: rewards * die()",
+    ],
+)
+def test_python_killed_inside_a_function_leaves_a_checkpoint(piece, tmp_path):
+    script = f"""
+import os, pathlib, troupe
+def die(metrics=pathlib.Path("run/metrics.jsonl")):
+    if metrics.exists() and metrics.read_text().count("\\n") >= 3:
+        os.kill(os.getpid(), 9)
+    return 1
+troupe.train({str(TINY)!r}, run={{"dir": "run", "steps": 100000}}, {piece})
+"""
+    assert subprocess.run([sys.executable, "-c", script], env=with_package(), check=False).returncode == -9
+    wait_until(lambda: any(tmp_path.glob("run/checkpoints/step-??????")))
+    steps = len(troupe.Run("run").metrics)
+    assert steps >= 3
+    assert (tmp_path / f"run/checkpoints/step-{steps:06}").is_dir()
+
+
 def test_a_terminal_gets_a_bar():
     ours, theirs = pty.openpty()
     script = f"import troupe; troupe.train({str(TINY)!r}, run={SHORT})"
