@@ -43,19 +43,20 @@ def prepare(folder: Path) -> None:
 
 
 def train(folder: Path, *overrides: str) -> dict[str, Any]:
-    """The step's metrics, its `branches`, and the `peak` of the memory that the run's processes held together."""
+    """The step's metrics, its `branches`, and the `peaks` of Troupe's memory and of that with the agent's."""
     run = Path(tempfile.mkdtemp(dir=folder)) / "run"
     command = [str(ROOT / "build/troupe"), "train", str(folder / "config.yaml"), f"run.dir={run}", *overrides]
-    peak = 0
+    peaks = (0, 0)
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+                sizes = [each.memory_info().rss for each in [process, *process.children(recursive=True)]]
+                peaks = (max(peaks[0], sizes[0]), max(peaks[1], sum(sizes)))
             time.sleep(0.2)
     (metrics,) = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     with (run / "samples.jsonl").open() as lines:
         branches = [branch for line in lines for branch in json.loads(line)["branches"]]
-    return {**metrics, "branches": branches, "peak": peak}
+    return {**metrics, "branches": branches, "peaks": peaks}
 
 
 def measure(name: str, folder: Path, layers: int) -> str:
@@ -78,9 +79,16 @@ def measure(name: str, folder: Path, layers: int) -> str:
             for history in ("kept", "changed")
         )
         return f"{kept:.2f} ms if it continues a branch and {changed:.2f} ms if it starts one"
-    many = ["environment.concurrency=512", "rollout.prompts_per_step=64", "environment.options={together: 512}"]
-    most, least = train(folder, *many)["peak"], train(folder, eight)["peak"]
-    return f"{most / 1e9:.2f} GB with 512 episodes and {least / 1e9:.2f} GB with 8"
+    many = ["environment.concurrency=512", "rollout.prompts_per_step=64"]
+    runs = {
+        "8 episodes": [eight],
+        "512": [*many, "environment.options={together: 512}"],
+        "512 that share a connection pool": [*many, "environment.options={together: 512, pool: shared}"],
+    }
+    peaks = {title: train(folder, *overrides)["peaks"] for title, overrides in runs.items()}
+    return "; ".join(
+        f"{title}: {own / 1e9:.2f} GB, or {both / 1e9:.2f} with the agent" for title, (own, both) in peaks.items()
+    )
 
 
 def main() -> None:

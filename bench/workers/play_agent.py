@@ -1,6 +1,7 @@
 """The agents of bench/agent_costs.py: 8 turns under a system prompt of 1,000 tokens."""
 
 import asyncio
+import functools
 import http.client
 import json
 import statistics
@@ -13,7 +14,8 @@ import openai
 import troupe_agent
 
 TURNS = 8
-_barriers: list[asyncio.Barrier] = []
+_barrier = functools.cache(asyncio.Barrier)
+_shared_pool = functools.cache(openai.DefaultAsyncHttpxClient)
 
 
 def question(sample: int, turn: int) -> dict[str, str]:
@@ -21,17 +23,14 @@ def question(sample: int, turn: int) -> dict[str, str]:
     return {"role": "user", "content": text}
 
 
-async def converse(base_url: str, api_key: str, messages: list[Any], sample: int, together: int) -> float:
+async def converse(client: openai.AsyncOpenAI, messages: list[Any], sample: int, together: int) -> float:
     """Of each reply's 100 tokens, it keeps about the last 20 and drops the rest as thinking."""
-    if not _barriers:
-        _barriers.append(asyncio.Barrier(together))
-    async with openai.AsyncOpenAI(base_url=base_url, api_key=api_key) as client:
-        for turn in range(TURNS):
-            messages.append(question(sample, turn))
-            reply = await client.chat.completions.create(model="policy", messages=messages, max_tokens=100)
-            text = reply.choices[0].message.content
-            messages.append({"role": "assistant", "content": text[-len(text) // 5 :]})
-            await _barriers[0].wait()
+    for turn in range(TURNS):
+        messages.append(question(sample, turn))
+        reply = await client.chat.completions.create(model="policy", messages=messages, max_tokens=100)
+        text = reply.choices[0].message.content
+        messages.append({"role": "assistant", "content": text[-len(text) // 5 :]})
+        await _barrier(together).wait()
     return sample % 2
 
 
@@ -53,7 +52,9 @@ def time_calls(base_url: str, api_key: str, messages: list[Any], sample: int, dr
 
 async def play(base_url: str, api_key: str, messages: list[Any], sample: int, options: dict[str, str]) -> object:
     if "together" in options:
-        return await converse(base_url, api_key, messages, sample, int(options["together"]))
+        pool = _shared_pool() if "pool" in options else None
+        client = openai.AsyncOpenAI(base_url=base_url, api_key=api_key, http_client=pool)
+        return await converse(client, messages, sample, int(options["together"]))
     return time_calls(base_url, api_key, messages, sample, options["history"] == "changed")
 
 
