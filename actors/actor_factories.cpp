@@ -15,7 +15,8 @@ ActorFactories& actor_factories() {
             const std::shared_ptr<TrainingEngine> policy = here.engines.make_policy();
             return spawn_policy(here.system, policy, here.engines.make_reference());
           },
-      .critic = [](const Workplace& here) { return spawn_critic(here.system, here.engines.make_critic()); }};
+      .critic = [](const Workplace& here) { return spawn_critic(here.system, here.engines.make_critic()); },
+      .teacher = [](const Workplace& here) { return spawn_teacher(here.system, here.engines.make_teacher()); }};
   return factories;
 }
 

@@ -17,7 +17,8 @@ struct Actors {
   GeneratorActor generator;
   RewardActor reward;
   PolicyActor policy;
-  CriticActor critic;  ///< Only for an advantage estimator that needs values.
+  CriticActor critic;    ///< Only for an advantage estimator that needs values.
+  TeacherActor teacher;  ///< Only in a distillation.
 };
 
 /// What a factory is given to start one worker of a role. Only `system` outlives the factory's call.
@@ -36,6 +37,7 @@ struct ActorFactories {
   std::function<RewardActor(const Workplace&)> reward;
   std::function<PolicyActor(const Workplace&)> policy;
   std::function<CriticActor(const Workplace&)> critic;
+  std::function<TeacherActor(const Workplace&)> teacher;
 };
 
 /// The process's factories, which default to the built-in actors. A program may replace any before it starts a run.

@@ -44,6 +44,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     watch(role::reward, actors_.reward);
     watch(role::policy, actors_.policy);
     watch(role::critic, actors_.critic);
+    watch(role::teacher, actors_.teacher);
     announce("running");
     run_.emplace(drive()).start();
     for (const Command& command : standing_) spdlog::info("as commanded before: {}", steer(command).text);
@@ -137,6 +138,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
   template <class Answer, class Request>
   Reply<Answer> ask(Trainer trainer, Request message) {
     if (trainer == Trainer::critic) return ask<Answer>(role::critic, actors_.critic, std::move(message));
+    if (trainer == Trainer::teacher) return ask<Answer>(role::teacher, actors_.teacher, std::move(message));
     return ask<Answer>(role::policy, TrainerActor(actors_.policy), std::move(message));
   }
 

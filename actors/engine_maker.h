@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <stdexcept>
 
 namespace troupe {
 
@@ -21,6 +22,9 @@ class EngineMaker {
 
   /// The frozen starting model, or null if the run has no KL penalty.
   virtual std::shared_ptr<TrainingEngine> make_reference() = 0;
+
+  /// The frozen model that a distillation learns from.
+  virtual std::shared_ptr<TrainingEngine> make_teacher() { throw std::logic_error("there is no teacher"); }
 };
 
 }  // namespace troupe

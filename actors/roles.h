@@ -10,8 +10,8 @@
 
 namespace troupe {
 
-/// The reference is frozen, and takes only `forward`.
-enum class Trainer : std::uint8_t { policy, critic, reference };
+/// The reference and the teacher are frozen, and take only `forward`.
+enum class Trainer : std::uint8_t { policy, critic, reference, teacher };
 
 /// The actors as a driver sees them, without CAF. Their headers say what each request does. A request that fails is
 /// never answered: the controller ends the run instead, unless the reply has an `otherwise`. The generator's partial

@@ -13,7 +13,7 @@
 namespace troupe {
 namespace {
 
-/// Implements both the policy and the critic. The critic's handle omits SnapshotRequest.
+/// Implements the policy, the critic and the teacher. Only the policy's handle has SnapshotRequest.
 class EngineTrainer final : public EngineActor<PolicyActor> {
  public:
   EngineTrainer(caf::actor_config& config, const char* role, std::shared_ptr<TrainingEngine> engine,
@@ -103,6 +103,10 @@ PolicyActor spawn_policy(caf::actor_system& system, std::shared_ptr<TrainingEngi
 
 CriticActor spawn_critic(caf::actor_system& system, std::shared_ptr<TrainingEngine> engine) {
   return system.spawn<EngineTrainer>(role::critic, std::move(engine), std::shared_ptr<TrainingEngine>());
+}
+
+TeacherActor spawn_teacher(caf::actor_system& system, std::shared_ptr<TrainingEngine> engine) {
+  return system.spawn<EngineTrainer>(role::teacher, std::move(engine), std::shared_ptr<TrainingEngine>());
 }
 
 }  // namespace troupe

@@ -25,6 +25,7 @@ using TrainerActor = caf::typed_actor<
     Ask<ModelChoice, Done>, AskStatus>;
 
 using CriticActor = TrainerActor;
+using TeacherActor = TrainerActor;  ///< Its model is frozen, so it serves only forward passes.
 
 /// The policy also gives snapshots of its weights, which later steps do not change.
 using PolicyActor = TrainerActor::extend<Ask<SnapshotRequest, WeightSnapshot>>;
@@ -33,5 +34,6 @@ using PolicyActor = TrainerActor::extend<Ask<SnapshotRequest, WeightSnapshot>>;
 PolicyActor spawn_policy(caf::actor_system& system, std::shared_ptr<TrainingEngine> engine,
                          std::shared_ptr<TrainingEngine> reference = nullptr);
 CriticActor spawn_critic(caf::actor_system& system, std::shared_ptr<TrainingEngine> engine);
+TeacherActor spawn_teacher(caf::actor_system& system, std::shared_ptr<TrainingEngine> engine);
 
 }  // namespace troupe

@@ -12,7 +12,7 @@ set(public_headers
   actors/runtime/protocol.h actors/caf_compat/serialization.h actors/trainers.h
   engines/algorithms/advantage.h engines/algorithms/loss.h engines/algorithms/loss_registry.h
   engines/algorithms/policy_loss.h engines/algorithms/unmasked_tokens.h
-  engines/data/prompt_source.h engines/environments/environment.h engines/environments/environment_settings.h
+  engines/data/prompt_order.h engines/data/prompt_source.h engines/environments/environment.h engines/environments/environment_settings.h
   engines/hub/model_source.h engines/inference/inference_engine.h engines/model/head.h
   engines/weights/lora_settings.h engines/devices/placement.h
   engines/rewards/reward.h engines/support/error.h engines/support/interrupt.h engines/support/registry.h

@@ -19,7 +19,7 @@
 namespace troupe {
 
 /// Raise it whenever a message's form changes.
-inline constexpr std::int64_t wire_version = 7;
+inline constexpr std::int64_t wire_version = 8;
 
 /// A struct with TROUPE_FIELDS. Each enum in it has a `last_value` overload.
 template <class T>

@@ -85,9 +85,10 @@ struct AccumulateRequest {
 
 struct AccumulateResult {
   Totals totals;
-  std::vector<float> outputs;  ///< Of all the responses, end to end. A masked token has one too.
+  std::vector<float> outputs;     ///< Of all the responses, end to end. A masked token has one too.
+  std::vector<float> candidates;  ///< Likewise, with an entry for each of a token's candidates.
 
-  TROUPE_FIELDS(totals, outputs)
+  TROUPE_FIELDS(totals, outputs, candidates)
 };
 
 /// What a client of the server chooses about a model.

@@ -38,8 +38,9 @@ struct Response {
   std::vector<std::uint8_t> mask;
   /// If the request asked for it: of the prompt's tokens, and then of each of its own that has been an input.
   Routing routing;
+  Likeliest likeliest;  ///< If the request asked for them: of the distribution that each token was drawn from.
 
-  TROUPE_FIELDS(tokens, logprobs, versions, kept, finish, text, mask, routing)
+  TROUPE_FIELDS(tokens, logprobs, versions, kept, finish, text, mask, routing, likeliest)
 };
 
 /// One response to be drawn. Its random stream depends on the seed alone.
@@ -65,9 +66,10 @@ struct SampleRequest {
   SamplingSettings sampling;
   /// Asks for the prompt's scores too, with this many of the likeliest tokens at each position.
   std::optional<std::int32_t> score_prompt;
-  bool record_routing = false;  ///< Asks a mixture of experts for each response's `routing`.
+  bool record_routing = false;        ///< Asks a mixture of experts for each response's `routing`.
+  std::int32_t record_likeliest = 0;  ///< The width of each response's `likeliest`.
 
-  TROUPE_FIELDS(id, priority, prompt, draws, sampling, score_prompt, record_routing)
+  TROUPE_FIELDS(id, priority, prompt, draws, sampling, score_prompt, record_routing, record_likeliest)
 };
 
 /// At temperature 1, for each token of a prompt but the first.

@@ -24,9 +24,10 @@ struct ScoreRequest {
   bool evaluation = false;
   std::string original;                     ///< As in Prompt.
   std::vector<std::string> special_tokens;  ///< The texts of those among the responses' tokens.
+  std::string source;                       ///< As in Prompt.
 
   TROUPE_FIELDS(prompt, label, responses, messages, columns, prompt_ids, response_ids, finishes, step, evaluation,
-                original, special_tokens)
+                original, special_tokens, source)
 };
 
 /// `scored` belongs to rewards that have no right answer, and `abstained` to those that chose to give none.

@@ -13,6 +13,7 @@ inline constexpr const char* generator = "generator";
 inline constexpr const char* reward = "reward";
 inline constexpr const char* policy = "policy";
 inline constexpr const char* critic = "critic";
+inline constexpr const char* teacher = "teacher";
 inline constexpr const char* broadcaster = "broadcaster";
 }  // namespace role
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -35,6 +36,44 @@ struct KeptTokens {
   }
 
   TROUPE_FIELDS(ids, ends)
+};
+
+/// The likeliest ids at each position of a response, the likeliest first. It may end before the tokens do.
+struct Likeliest {
+  /// The log-probability of a place that holds no id, as where top-k left fewer than `width`.
+  static constexpr float vacant = -std::numeric_limits<float>::infinity();
+
+  std::int32_t width = 0;  ///< Entries for each position.
+  std::vector<Token> ids;
+  std::vector<float> logprobs;
+
+  [[nodiscard]] bool empty() const { return ids.empty(); }
+  [[nodiscard]] bool is_rectangular() const {
+    return ids.size() == logprobs.size() && (empty() || (width > 0 && std::ssize(ids) % width == 0));
+  }
+
+  /// Exactly `count` positions from `first` on, which are vacant beyond the end.
+  [[nodiscard]] Likeliest slice(std::size_t first, std::size_t count) const {
+    const auto part = [&]<class T>(const std::vector<T>& all, T filler) {
+      const auto at = [&](std::size_t place) { return all.data() + std::min(place * width, all.size()); };
+      std::vector<T> own(at(first), at(first + count));
+      own.resize(count * width, filler);
+      return own;
+    };
+    return {.width = width, .ids = part(ids, Token{0}), .logprobs = part(logprobs, vacant)};
+  }
+
+  /// Has `rest` follow the first `first` positions. Positions that were not recorded at its width are vacant.
+  void continue_at(std::size_t first, const Likeliest& rest) {
+    if (rest.empty()) return;
+    if (width != rest.width) *this = {.width = rest.width};
+    ids.resize(first * width);
+    logprobs.resize(first * width, vacant);
+    ids.insert(ids.end(), rest.ids.begin(), rest.ids.end());
+    logprobs.insert(logprobs.end(), rest.logprobs.begin(), rest.logprobs.end());
+  }
+
+  TROUPE_FIELDS(width, ids, logprobs)
 };
 
 /// The experts that a mixture took for some tokens: for each token, each layer's in turn. It is empty if they were not

@@ -18,6 +18,9 @@ inline constexpr const char* sampler_logprobs = "sampler_logprobs";
 /// Log-probabilities under the policy at the start of the step. Left out when that is the policy being trained.
 inline constexpr const char* proximal_logprobs = "proximal_logprobs";
 inline constexpr const char* reference_logprobs = "reference_logprobs";
+inline constexpr const char* teacher_logprobs = "teacher_logprobs";
+/// For the loss `m2po`: 1 for a token that it drops.
+inline constexpr const char* dropped = "dropped";
 inline constexpr const char* old_values = "old_values";
 inline constexpr const char* returns = "returns";
 /// For the loss `preference`, which sums each over a response: the lead that a pair's first response should have.
@@ -25,7 +28,20 @@ inline constexpr const char* margins = "margins";
 /// The ids to score, where they are not the response's own tokens, which stay the model's input. A forward pass reads
 /// it too. Floats hold ids up to 2^24 exactly.
 inline constexpr const char* targets = "targets";
+// Columns of the candidates. Each has log-probabilities, and Likeliest::vacant for an id that it does not cover.
+inline constexpr const char* sampler_candidates = "sampler_candidates";  ///< With it, a policy's loss centres scores.
+inline constexpr const char* proximal_candidates = "proximal_candidates";
+inline constexpr const char* teacher_candidates = "teacher_candidates";
 }  // namespace column
+
+/// Further ids to score at each token of a response. All responses of a batch have the same width.
+struct Candidates {
+  std::int32_t width = 0;  ///< Entries for each token, in `ids` and in each column.
+  std::vector<Token> ids;
+  std::map<std::string, std::vector<float>> columns;
+
+  TROUPE_FIELDS(width, ids, columns)
+};
 
 /// Every vector has one entry per token.
 struct TrainingResponse {
@@ -35,8 +51,9 @@ struct TrainingResponse {
   std::vector<float> weights;
   std::map<std::string, std::vector<float>> columns;
   Routing routing;  ///< The experts to replay. The last token, which is never an input, has none.
+  Candidates candidates;
 
-  TROUPE_FIELDS(tokens, kept, weights, columns, routing)
+  TROUPE_FIELDS(tokens, kept, weights, columns, routing, candidates)
 };
 
 struct TrainingGroup {
@@ -52,15 +69,18 @@ struct TrainingBatch {
   double temperature = 1.0;  ///< Divides the logits, as it did in the sampler.
   /// No group is split over micro-batches or workers, since the loss compares its responses.
   bool whole_groups = false;
+  std::int32_t likeliest = 0;  ///< Asks a forward pass for this many of the likeliest ids at each token.
 
-  TROUPE_FIELDS(groups, temperature, whole_groups)
+  TROUPE_FIELDS(groups, temperature, whole_groups, likeliest)
 };
 
 /// A policy's log-probability of each response token, or a critic's value of the state before it.
 struct ForwardResult {
-  std::vector<std::vector<float>> outputs;  ///< One per response, in the batch's order.
+  std::vector<std::vector<float>> outputs;     ///< One per response, in the batch's order.
+  std::vector<std::vector<float>> candidates;  ///< Likewise their candidates' log-probabilities, if they have any.
+  std::vector<Likeliest> likeliest;            ///< Likewise, if the batch asked for them.
 
-  TROUPE_FIELDS(outputs)
+  TROUPE_FIELDS(outputs, candidates, likeliest)
 };
 
 enum class Correction : std::uint8_t { none, token, sequence, mask };
@@ -89,10 +109,11 @@ struct LossSettings {
   std::vector<std::string> command;  ///< For the loss `command`: a program and its arguments.
   /// Its scripts as they were at the launch, by absolute path. They travel with it, so a trainer's host needs no files.
   std::map<std::string, std::string> scripts;
+  double teacher_coef = 0.0;  ///< The coefficient of the KL to the teacher.
 
   bool operator==(const LossSettings&) const = default;
   TROUPE_FIELDS(name, clip_low, clip_high, dual_clip, correction, correction_cap, value_clip, correction_floor,
-                entropy_coef, kl_coef, kl_estimator, options, command, scripts)
+                entropy_coef, kl_coef, kl_estimator, options, command, scripts, teacher_coef)
 };
 
 /// Sums that add up across micro-batches and ranks. Their names are in `total`.
@@ -106,6 +127,7 @@ inline constexpr const char* entropy = "entropy";
 inline constexpr const char* clipped = "clipped";
 inline constexpr const char* logprob_gap = "logprob_gap";
 inline constexpr const char* kl = "kl";
+inline constexpr const char* teacher_kl = "teacher_kl";
 /// Tokens whose importance weight was truncated or dropped.
 inline constexpr const char* capped = "capped";
 /// The proximal policy's probability ratio to the sampler's, before truncation.

@@ -36,9 +36,11 @@ void check_launcher(const RunPlan& plan) {
 }
 
 /// The loop that the run's kind asks for.
-MakeDriver pipeline_of(const RunPlan& plan, RunObserver& observer) {
-  return [&plan, &observer](std::optional<Checkpoint> from) -> std::shared_ptr<Driver> {
-    const DriverStart start{.saves = true, .from = std::move(from)};
+MakeDriver pipeline_of(const RunPlan& plan, RunSession& session) {
+  return [&plan, &session](std::optional<Checkpoint> from) -> std::shared_ptr<Driver> {
+    RunObserver& observer = session.observer();
+    DriverStart start{.saves = true, .from = std::move(from)};
+    if (!start.from) start.trainers = session.checkpoints().starting_point();
     if (is_supervised(plan.config.kind)) return supervised_pipeline(plan, sft_settings(plan.config), observer, start);
     return std::make_shared<RlPipeline>(plan.config.rl, plan.data, plan.critic.has_value(), observer, start);
   };
@@ -101,7 +103,7 @@ TrainResult Job::train(const TrainOptions& options) {
   TrainResult result;
   try {
     const std::unique_ptr<Deployment> deployment = session.deploy();
-    result = session.finish(run_driver(*deployment, pipeline_of(plan, session.observer()), session.services()));
+    result = session.finish(run_driver(*deployment, pipeline_of(plan, session), session.services()));
   } catch (const std::exception&) {
     result = session.fail(std::current_exception());
   }
@@ -131,6 +133,11 @@ std::shared_ptr<TrainingEngine> Job::make_critic() {
 std::shared_ptr<TrainingEngine> Job::make_reference() {
   fetch_weights();
   return planned_engines(parts_->plan)->make_reference();
+}
+
+std::shared_ptr<TrainingEngine> Job::make_teacher() {
+  fetch_weights();
+  return planned_engines(parts_->plan)->make_teacher();
 }
 
 }  // namespace troupe

@@ -67,6 +67,7 @@ class Job final : public EngineMaker {
   std::shared_ptr<TrainingEngine> make_policy() override;
   std::shared_ptr<TrainingEngine> make_critic() override;
   std::shared_ptr<TrainingEngine> make_reference() override;
+  std::shared_ptr<TrainingEngine> make_teacher() override;
 
  private:
   struct Parts;

@@ -56,16 +56,17 @@ class EvalSampleWriter final : public RunObserver {
 TrainResult evaluate_rl(const RunPlan& plan) {
   const Config& config = plan.config;
   const std::shared_ptr<EngineMaker> maker = planned_engines(plan);
-  const GivenEngines engines{.inference = maker->make_inference_engine(), .reward = maker->make_reward()};
+  const GivenEngines engines{.inference = maker->make_inference_engine(),
+                             .reward = maker->make_reward(),
+                             .teacher = plan.teacher ? maker->make_teacher() : nullptr};
   // A model that is split over GPUs may fit none of them whole.
   const Placement loaded =
       config.generator.tensor_parallel > 1 ? Placement{.dtype = config.placement.dtype} : config.placement;
   const WeightSnapshot weights{.tensors = load_policy(plan.policy.source, loaded, config.rl.seed)};
   EvalSampleWriter writer(config);
   return run_driver(*inline_deployment(engines), [&](const auto& /*checkpoint*/) {
-    return std::make_shared<EvalDriver>(
-        Evaluation(config.rl.eval, config.rl.seed, plan.data.eval, Episodes::under(plan.data.episodes)), weights,
-        writer);
+    return std::make_shared<EvalDriver>(Evaluation(config.rl, plan.data.eval, Episodes::under(plan.data.episodes)),
+                                        weights, writer);
   });
 }
 

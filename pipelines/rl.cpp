@@ -1,9 +1,12 @@
-// Asynchronous RL, on one page: sample, score, train, publish. Each call on roles() is a message to an actor, and each
-// co_await lets other groups go on meanwhile. DriverShell saves, evaluates, pauses and stops between the steps.
+// Asynchronous RL and distillation, on one page: sample, score, train, publish. Each call on roles() is a message to an
+// actor, and each co_await lets other groups go on meanwhile. DriverShell saves, evaluates, pauses and stops between
+// the steps.
 
 #include "pipelines/rl.h"
 
 #include <utility>
+
+#include "pipelines/rl/teaching.h"
 
 namespace troupe {
 
@@ -31,7 +34,11 @@ Task<> RlPipeline::roll_out(IssuedGroup& group) {
     co_await sample(roles(), episodes_.get(), group.prompt, scheduler_.request_for(group), group.rollout);
     if (!scheduler_.on_sampled(group)) co_return {};
   }
-  const ScoreContext context{.step = group.ticket.step};
+  if (settings_.distill) {
+    co_await consult_teacher(roles(), *settings_.distill, settings_.rollout.sampling.temperature, group.prompt,
+                             group.rollout);
+  }
+  const ScoreContext context{.step = group.ticket.step, .has_reward = settings_.has_reward};
   co_await score(roles(), episodes_.get(), group.prompt, context, group.rollout);
   scheduler_.on_scored(group);
   co_return {};
@@ -84,8 +91,9 @@ RlPipeline::RlPipeline(const RlSettings& settings, const RunData& data, bool has
       episodes_(Episodes::under(data.episodes)),
       scheduler_(
           settings, data.train, [this](IssuedGroup& group) { rollouts_.start(roll_out(group)); }, episodes_),
-      evaluation_(settings.eval, settings.seed, data.eval, episodes_),
-      health_(observer, /*compares_siblings=*/estimator_->min_group_size() > 1),
+      evaluation_(settings, data.eval, episodes_),
+      health_(observer, /*compares_siblings=*/estimator_->min_group_size() > 1,
+              /*needs_varied_rewards=*/!settings.distill),
       rollout_metrics_(settings.rollout.samples_per_prompt, scheduler_, episodes_.get(), health_) {
   if (!start.from) return;
   LoopState state = resumed_loop_state(*start.from, settings, scheduler_.prompt_count(), has_critic);

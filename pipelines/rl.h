@@ -10,7 +10,8 @@
 
 namespace troupe {
 
-/// Asynchronous RL. With `rollout.max_staleness: 0` it is synchronous RL, in the same code.
+/// Asynchronous RL, which with a teacher is on-policy distillation. With `rollout.max_staleness: 0` it is synchronous
+/// RL, in the same code.
 class RlPipeline final : public DriverShell {
  public:
   /// Throws InputError for settings or data that could never run, or that do not fit the checkpoint.
@@ -31,9 +32,9 @@ class RlPipeline final : public DriverShell {
   [[nodiscard]] RolloutStatus rollout_status() const override {
     return {.pending = scheduler_.counts().in_flight(), .awaited = scheduler_.awaited()};
   }
-  /// A deterministic run can finish its sampling round without the reward, unless it filters groups.
+  /// A deterministic run can finish its sampling round without the reward or the teacher, unless it filters groups.
   [[nodiscard]] bool settles_without(const std::string& failed) const override {
-    return failed == role::reward && !settings_.rollout.filter_uniform;
+    return (failed == role::reward || failed == role::teacher) && !settings_.rollout.filter_uniform;
   }
 
   static ShellSettings shell_settings(const RlSettings& settings, const RunData& data, bool has_critic) {

@@ -32,6 +32,8 @@ class RunSession {
   [[nodiscard]] RunServices services();
   [[nodiscard]] RunObserver& observer() { return *launch_->recorder; }
 
+  [[nodiscard]] const RunCheckpoints& checkpoints() const { return checkpoints_; }
+
   /// Exports the newest completed version however the run ended, and tells consoles. The deployment must still live.
   TrainResult finish(TrainResult result);
 

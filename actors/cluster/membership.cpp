@@ -26,7 +26,7 @@ double restart_delay(std::int64_t strikes) {
 }
 
 bool is_trainer(const WorkerSlot& slot) {
-  return slot.role == role::policy || slot.role == role::critic;
+  return slot.role == role::policy || slot.role == role::critic || slot.role == role::teacher;
 }
 
 const char* state_name(const Node& node) {

@@ -164,14 +164,18 @@ class Supervisor final : public SupervisorActor::base, private Membership::Liste
       policy_ = spawn_policy_group(system(), ranks, settings_.layouts.at(role::policy));
     }
     if (const auto ranks = ranks_of(role::critic, &NodeActors::critic); !ranks.empty()) {
-      critic_ = spawn_critic_group(system(), ranks, settings_.layouts.at(role::critic));
+      critic_ = spawn_trainer_group(system(), ranks, settings_.layouts.at(role::critic));
+    }
+    if (const auto ranks = ranks_of(role::teacher, &NodeActors::teacher); !ranks.empty()) {
+      teacher_ = spawn_trainer_group(system(), ranks, settings_.layouts.at(role::teacher));
     }
     return {.settled = true,
             .actors = {.broadcaster = proxy_,
                        .generator = generators_,
                        .reward = rewards_,
                        .policy = policy_,
-                       .critic = critic_},
+                       .critic = critic_,
+                       .teacher = teacher_},
             .incarnation = incarnation_};
   }
 
@@ -251,6 +255,7 @@ class Supervisor final : public SupervisorActor::base, private Membership::Liste
   void end_trainers(const caf::error& reason) {
     if (policy_) send_exit(std::exchange(policy_, nullptr), reason);
     if (critic_) send_exit(std::exchange(critic_, nullptr), reason);
+    if (teacher_) send_exit(std::exchange(teacher_, nullptr), reason);
   }
 
   void end_roles(const caf::error& reason) {
@@ -275,6 +280,7 @@ class Supervisor final : public SupervisorActor::base, private Membership::Liste
   Pool<RewardActor> rewards_;
   PolicyActor policy_;
   CriticActor critic_;
+  TeacherActor teacher_;
   BroadcastProxyActor proxy_;
   NodeServicesActor services_;
 

@@ -17,13 +17,14 @@ struct NodeActors {
   RewardActor reward;
   PolicyActor policy;
   CriticActor critic;
+  TeacherActor teacher;
   ClusterBroadcasterActor broadcaster;
 };
 
 /// Only CAF can serialise its handles, so this is no MessagePack message.
 template <class Inspector>
 typename Inspector::result_type inspect(Inspector& inspector, NodeActors& actors) {
-  return inspector(actors.generator, actors.reward, actors.policy, actors.critic, actors.broadcaster);
+  return inspector(actors.generator, actors.reward, actors.policy, actors.critic, actors.teacher, actors.broadcaster);
 }
 
 /// The supervisor as a node sees it.

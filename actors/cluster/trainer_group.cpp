@@ -17,7 +17,11 @@ namespace {
 
 ForwardResult combine(std::vector<ForwardResult> parts) {
   ForwardResult whole;
-  for (ForwardResult& part : parts) std::ranges::move(part.outputs, std::back_inserter(whole.outputs));
+  for (ForwardResult& part : parts) {
+    std::ranges::move(part.outputs, std::back_inserter(whole.outputs));
+    std::ranges::move(part.candidates, std::back_inserter(whole.candidates));
+    std::ranges::move(part.likeliest, std::back_inserter(whole.likeliest));
+  }
   return whole;
 }
 
@@ -26,6 +30,7 @@ AccumulateResult combine(const std::vector<AccumulateResult>& parts) {
   for (const AccumulateResult& part : parts) {
     for (const auto& [name, sum] : part.totals) whole.totals[name] += sum;
     whole.outputs.insert(whole.outputs.end(), part.outputs.begin(), part.outputs.end());
+    whole.candidates.insert(whole.candidates.end(), part.candidates.begin(), part.candidates.end());
   }
   return whole;
 }
@@ -131,7 +136,7 @@ class TrainerGroup final : public PolicyActor::base {
   }
 
   std::vector<TrainerActor> ranks_;
-  /// The same ranks. A critic's group has none, and its handle takes no SnapshotRequest.
+  /// The same ranks. Another role's group has none, and its handle takes no SnapshotRequest.
   std::vector<PolicyActor> policies_;
   std::size_t tp_size_;
   std::size_t holders_;  ///< How many of the first ranks hold one whole copy of the model between them.
@@ -143,7 +148,8 @@ PolicyActor spawn_policy_group(caf::actor_system& system, const std::vector<Poli
   return system.spawn<TrainerGroup>(std::vector<TrainerActor>(ranks.begin(), ranks.end()), ranks, layout);
 }
 
-CriticActor spawn_critic_group(caf::actor_system& system, const std::vector<CriticActor>& ranks, TrainerLayout layout) {
+TrainerActor spawn_trainer_group(caf::actor_system& system, const std::vector<TrainerActor>& ranks,
+                                 TrainerLayout layout) {
   return system.spawn<TrainerGroup>(ranks, std::vector<PolicyActor>(), layout);
 }
 

@@ -16,7 +16,7 @@ struct TrainerLayout {
 /// each step, and joins the shards of their weights.
 PolicyActor spawn_policy_group(caf::actor_system& system, const std::vector<PolicyActor>& ranks,
                                TrainerLayout layout = {});
-CriticActor spawn_critic_group(caf::actor_system& system, const std::vector<CriticActor>& ranks,
-                               TrainerLayout layout = {});
+TrainerActor spawn_trainer_group(caf::actor_system& system, const std::vector<TrainerActor>& ranks,
+                                 TrainerLayout layout = {});
 
 }  // namespace troupe

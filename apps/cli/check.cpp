@@ -4,13 +4,12 @@
 
 #include "apps/cli/commands.h"
 #include "apps/console/terminal.h"
-#include "engines/rewards/trial.h"
 #include "pipelines/config/entries.h"
 #include "pipelines/plan/episode_rules.h"
 #include "pipelines/plan/memory_estimate.h"
+#include "pipelines/plan/prompt_plan.h"
 #include "pipelines/plan/run_plan.h"
 #include "pipelines/plan/sft_plan.h"
-#include "pipelines/rl/rollout.h"
 #include "pipelines/run_folder/run_folder.h"
 
 namespace troupe {
@@ -28,8 +27,8 @@ std::string describe_data(const std::string& key, const DataSummary& summary, co
 }
 
 std::string describe_first(const Prompt& prompt) {
-  return fmt::format("first prompt, as the model sees it ({} tokens):\n-----\n{}\n-----\n", prompt.tokens.size(),
-                     prompt.text);
+  return fmt::format("first prompt{}, as the model sees it ({} tokens):\n-----\n{}\n-----\n",
+                     prompt.source.empty() ? "" : " of " + prompt.source, prompt.tokens.size(), prompt.text);
 }
 
 /// A config that names prompts to evaluate on and none to train on is meant for `troupe eval`.
@@ -49,6 +48,7 @@ std::string describe_model(const char* role, const OpenModel& model) {
 std::string describe_inputs(const RunPlan& plan) {
   std::string text = describe_model("model", plan.policy);
   if (plan.critic) text += describe_model("critic", *plan.critic);
+  if (plan.teacher) text += describe_model("teacher", *plan.teacher);
   if (plan.reference) text += describe_model("reference", *plan.reference);
   const RunKind kind = plan.config.kind;
   for (const auto& [key, summary] : std::views::reverse(plan.data_summaries))
@@ -56,9 +56,14 @@ std::string describe_inputs(const RunPlan& plan) {
   return text;
 }
 
-std::string describe_reward(const RunPlan& plan, const Prompt& prompt) {
-  const ScoreRequest request = score_request(prompt, {}, {.step = 1});
-  return fmt::format("label: '{}'\n{}", prompt.label, try_reward(plan.config.reward, request, plan.policy.text.get()));
+void print_first_prompts(RunPlan& plan) {
+  const bool scores = plan.reward && plan.config.rl.environment.uses_reward();
+  plan.reward.reset();  // The reward's script may hold memory that the trial runs below need.
+  for (const Prompt& first : first_prompts(plan)) {
+    print_result(describe_first(first));
+    if (plan.data.episodes) print_result(try_environment(plan, first));
+    if (scores) print_result(fmt::format("label: '{}'\n{}", first.label, try_reward_on(plan, first)));
+  }
 }
 
 }  // namespace
@@ -97,11 +102,7 @@ int check_command(const ConfigArguments& arguments) {
   if (is_supervised(plan.config.kind)) {
     print_result(describe_examples(plan));
   } else {
-    const Prompt first = (plan.data.train ? plan.data.train : plan.data.eval.front().prompts)->at(0);
-    print_result(describe_first(first));
-    plan.reward.reset();  // The reward's script may hold memory that the trial runs below need.
-    if (plan.data.episodes) print_result(try_environment(plan, first));
-    if (plan.config.rl.environment.uses_reward()) print_result(describe_reward(plan, first));
+    print_first_prompts(plan);
   }
   print_result("no mistakes found\n");
   return exit_status::done;

@@ -21,6 +21,8 @@ struct ChartKind {
 constexpr auto chart_kinds = std::to_array<ChartKind>({
     {"reward/mean", "reward", Tone::good},
     {"eval/reward", "evaluation", Tone::good},
+    {"distill/kl", "KL to teacher", Tone::good},
+    {"eval/kl", "evaluation KL", Tone::good},
     {"response/length_mean", "length", Tone::accent},
     {"policy/entropy", "entropy", Tone::second},
     {"offpolicy/logprob_gap", "log-prob gap", Tone::warning},
@@ -41,7 +43,7 @@ std::vector<ChartKind> charts_of(const Attachment& run) {
   for (const ChartKind& kind : chart_kinds) {
     if (has_series(run, kind.metric)) kinds.push_back(kind);
   }
-  if (!has_series(run, "reward/mean")) {
+  if (!has_series(run, "reward/mean") && !has_series(run, "distill/kl")) {
     std::ranges::stable_partition(kinds,
                                   [](const ChartKind& kind) { return std::string(kind.metric).ends_with("/loss"); });
   }

@@ -34,6 +34,8 @@ std::string ProgressLine::after_step(std::int64_t step, const Metrics& metrics) 
   std::string score = "no reward";
   if (metrics.contains("reward/mean")) {
     score = fmt::format("reward {:.3f}", metrics.at("reward/mean"));
+  } else if (metrics.contains("distill/kl")) {
+    score = fmt::format("KL {:.3f}", metrics.at("distill/kl"));
   } else if (metrics.contains("policy/loss")) {
     score = fmt::format("loss {:.3f}", metrics.at("policy/loss"));
   }

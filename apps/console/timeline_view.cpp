@@ -23,6 +23,7 @@ struct LaneKind {
 };
 
 constexpr auto lane_kinds = std::to_array<LaneKind>({{role::generator, Tone::accent},
+                                                     {role::teacher, Tone::third},
                                                      {role::reward, Tone::second},
                                                      {role::critic, Tone::third},
                                                      {role::policy, Tone::good},

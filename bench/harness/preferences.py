@@ -1,14 +1,12 @@
 """DPO on GSM8K's worked answers."""
 
 import itertools
-import json
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from harness.process import BenchError, json_lines, run
-from harness.setup import CORES, KEEP_FREED_MEMORY, TROUPE, Setup, worker
+from harness.process import BenchError, json_lines
+from harness.setup import KEEP_FREED_MEMORY, Setup, worker
+from harness.stored_data import train_on_rows
 from harness.training import step_figures
 from harness.trial import Figure, Figures, Row, Trial, TrlTrial
 
@@ -33,25 +31,13 @@ def pairs(setup: Setup) -> list[dict[str, Any]]:
 @dataclass(frozen=True)
 class TroupeDpo(Trial):
     def run(self, setup: Setup) -> Figures:
-        config = {
-            "run": {"dir": "run", "kind": "dpo", "threads": CORES},
-            "model": {"path": str(setup.model("smollm2"))},
-            "data": {"train": "pairs.jsonl", "shuffle": False},
-            "dpo": {"batch_size": BATCH},
-        }
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            (folder / "pairs.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in pairs(setup)))
-            (folder / "config.yaml").write_text(json.dumps(config))
-            finished = run([TROUPE, "train", folder / "config.yaml"])
-            metrics = json_lines((folder / "run/metrics.jsonl").read_text())
-        figures = step_figures([row["time/step"] for row in metrics], [row["tokens/trained"] for row in metrics])
-        return figures | {"last_loss": metrics[-1]["policy/loss"], "peak_gb": finished.peak_gb}
+        return train_on_rows(setup, "dpo", pairs(setup), "tokens/trained", dpo={"batch_size": BATCH})
 
 
 @dataclass(frozen=True)
 class TrlDpo(TrlTrial):
     micro_batch: int = 1
+    lean: bool = False  # What makes TRL fastest could raise its peak, so memory has a run of its own.
 
     def run(self, setup: Setup) -> Figures:
         return self.in_fastest_precision(lambda precision: self.train(setup, precision))
@@ -64,7 +50,7 @@ class TrlDpo(TrlTrial):
             "batch": BATCH,
             "micro_batch": self.micro_batch,
         }
-        finished = worker("dpo_trl", request, variables=KEEP_FREED_MEMORY)
+        finished = worker("dpo_trl", request, variables={} if self.lean else KEEP_FREED_MEMORY)
         reply = finished.reply()
         figures = step_figures(reply["seconds"], reply["tokens"])
         return figures | {"last_loss": reply["losses"][-1], "peak_gb": finished.peak_gb}
@@ -76,9 +62,9 @@ def dpo(setup: Setup) -> list[Row]:
         "Seconds a step": "step_s",
         "Response tokens a step": "step_tokens",
         "Loss of the last step": "last_loss",
-        "Peak memory, GB": "peak_gb",
     }
-    return [
+    memory = Row("Peak memory, GB", Figure(TroupeDpo(), "peak_gb"), "TRL", Figure(TrlDpo(lean=True), "peak_gb"))
+    return [memory] + [
         Row(label, Figure(TroupeDpo(), key), f"TRL, {size} at a time", Figure(TrlDpo(size), key))
         for size in (1, 2)
         for label, key in measures.items()

@@ -26,6 +26,7 @@ class Sampling(Trial):
     settings: ClassVar[tuple[str, ...]] = ("",)
 
     sequences: int
+    int8: bool = False
     fastest: list[str] = field(default_factory=list, compare=False, repr=False)
 
     @abstractmethod
@@ -49,10 +50,7 @@ def checked_seconds(job: Job, reply: dict[str, float]) -> float:
     return reply["seconds"]
 
 
-@dataclass(frozen=True)
 class TroupeSampling(Sampling):
-    int8: bool = False
-
     def seconds(self, setup: Setup, job: Job, setting: str) -> float:
         return checked_seconds(job, run([PROGRAMS / "sampling_rate"], vars(job) | {"int8": self.int8}).reply())
 
@@ -72,7 +70,7 @@ class CTranslate2Sampling(Sampling):
         path = INPUTS / f"{setup.model('smollm2').name}-ctranslate2"
         converted = made_once(path, "convert_ctranslate2", {"model": job.model}, "samplers")
         variables = dict(assignment.split("=") for assignment in setting.split())
-        request = vars(job) | {"converted": str(converted)}
+        request = vars(job) | {"converted": str(converted), "type": "int8" if self.int8 else "float32"}
         return checked_seconds(job, worker("sample_ctranslate2", request, "samplers", variables).reply())
 
 
@@ -82,11 +80,12 @@ class LlamaCppSampling(Sampling):
     settings = ("-fa on -no-kvu", "-fa off -no-kvu", "-fa on -kvu")
 
     def seconds(self, setup: Setup, job: Job, setting: str) -> float:
-        path = INPUTS / f"{setup.model('smollm2').name}.gguf"
-        converted = made_once(path, "convert_gguf", {"model": job.model}, "samplers")
+        path = INPUTS / f"{setup.model('smollm2').name}{'-q8_0' * self.int8}.gguf"
+        converted = made_once(path, "convert_gguf", {"model": job.model, "int8": self.int8}, "samplers")
+        cache = "f16" if self.int8 else "f32"
         context = job.sequences * (len(job.prompt) + job.new_tokens)
         flags = (
-            f"-t {CORES} -c {context} -ctk f32 -ctv f32 -pps -npp {len(job.prompt)} -ntg {job.new_tokens}"
+            f"-t {CORES} -c {context} -ctk {cache} -ctv {cache} -pps -npp {len(job.prompt)} -ntg {job.new_tokens}"
             f" -npl {job.sequences} --output-format jsonl {setting}"
         )
         reply = run([ROOT / ".deps/samplers/bin/llama-batched-bench", "-m", converted, *flags.split()]).reply()

@@ -1,13 +1,11 @@
 """Supervised fine-tuning on chats of mixed length."""
 
-import json
 import math
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
-from harness.process import BenchError, json_lines, run
-from harness.setup import CORES, KEEP_FREED_MEMORY, TROUPE, Setup, worker
+from harness.process import BenchError, json_lines
+from harness.setup import KEEP_FREED_MEMORY, Setup, worker
+from harness.stored_data import train_on_rows
 from harness.training import step_figures
 from harness.trial import Figure, Figures, Row, Trial, TrlTrial
 
@@ -34,21 +32,8 @@ def chats(setup: Setup) -> list[Chat]:
 @dataclass(frozen=True)
 class TroupeSft(Trial):
     def run(self, setup: Setup) -> Figures:
-        config = {
-            "run": {"dir": "run", "kind": "sft", "threads": CORES},
-            "model": {"path": str(setup.model("smollm2"))},
-            "data": {"train": "chats.jsonl", "shuffle": False},
-            "sft": {"batch_size": len(EXCHANGES)},
-            "policy": {"lr": LEARNING_RATE},
-        }
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            (folder / "chats.jsonl").write_text("".join(json.dumps(chat) + "\n" for chat in chats(setup)))
-            (folder / "config.yaml").write_text(json.dumps(config))
-            run([TROUPE, "train", folder / "config.yaml"])
-            metrics = json_lines((folder / "run/metrics.jsonl").read_text())
-        figures = step_figures([row["time/step"] for row in metrics], [row["tokens/total"] for row in metrics])
-        return figures | {"last_loss": metrics[-1]["policy/loss"]}
+        sections = {"sft": {"batch_size": len(EXCHANGES)}, "policy": {"lr": LEARNING_RATE}}
+        return train_on_rows(setup, "sft", chats(setup), "tokens/total", **sections)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class Step:
     new_tokens: int = 128
     ignore_eos: bool = True
     prompt_tokens: int | None = None  # None leaves GSM8K's questions as they are.
+    teacher: str | None = None  # With one, the step distils, and has no reward.
 
 
 def timed[T](steps: list[T]) -> list[T]:
@@ -60,7 +61,9 @@ def trained_flops(config: dict[str, Any], groups: list[list[Any]]) -> float:
     """Troupe skips a response with zero advantage, so such a response adds no FLOPs here."""
     flops = 0.0
     for group in groups:
-        lengths = [len(sample["response_ids"]) for sample in group if any(sample["advantages"])]
+        lengths = [
+            len(sample["response_ids"]) for sample in group if any(sample["advantages"]) or "teacher_logprobs" in sample
+        ]
         if not lengths:
             raise BenchError("a group had no advantage, so Troupe skipped work that its peers do")
         flops += group_flops(config, len(group[0]["prompt_ids"]), lengths)
@@ -100,7 +103,7 @@ class TroupeTraining(Trial):
         step, steps = self.step, self.steps or setup.steps + 1
         questions = setup.questions(self.rows or steps * step.prompts, step.prompt_tokens)
         (folder / "prompts.jsonl").write_text("".join(json.dumps({"prompt": text}) + "\n" for text in questions))
-        config = {
+        config: dict[str, Any] = {
             "run": {"dir": "run", "steps": steps, "log_samples": "tokens", "threads": CORES},
             "model": {"path": str(setup.model(step.model))},
             "data": {"train": "prompts.jsonl", "shuffle": False},
@@ -113,6 +116,9 @@ class TroupeTraining(Trial):
                 "max_staleness": self.staleness,
             },
         }
+        if step.teacher:
+            config["run"]["kind"], config["teacher"] = "distill", {"path": str(setup.model(step.teacher))}
+            del config["reward"]
         (folder / "config.yaml").write_text(json.dumps(config))
         return folder / "config.yaml"
 
@@ -147,6 +153,7 @@ class TrlTraining(TrlTrial):
         step, new_tokens = self.step, setup.length(self.step.new_tokens)
         request = asdict(step) | {
             "model": str(setup.model(step.model)),
+            "teacher": step.teacher and str(setup.model(step.teacher)),
             "new_tokens": new_tokens,
             "questions": setup.questions(steps * step.prompts, step.prompt_tokens),
             "steps": steps,
@@ -155,7 +162,7 @@ class TrlTraining(TrlTrial):
             "precision": precision,
             "target": TARGET_CHARACTERS,
         }
-        finished = worker("train_trl", request, variables=variables)
+        finished = worker("distill_trl" if step.teacher else "train_trl", request, variables=variables)
         reply = finished.reply()
         if step.ignore_eos and set(reply["tokens"]) != {step.prompts * step.samples * new_tokens}:
             raise BenchError(f"TRL's steps had {reply['tokens']} tokens, which is not the workload")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from harness.layers import long_delta, more_experts
 from harness.preferences import dpo
 from harness.quickstart import Quickstart
-from harness.sampling import CTranslate2Sampling, LlamaCppSampling, TransformersSampling, TroupeSampling
+from harness.sampling import CTranslate2Sampling, LlamaCppSampling, Sampling, TransformersSampling, TroupeSampling
 from harness.saving import checkpoint, long_run
 from harness.serving import tinker
 from harness.setup import PROGRAMS, Setup
@@ -58,6 +58,19 @@ def step(setup: Setup) -> list[Row]:
     ours = TroupeTraining(FIXED)
     sync = Row("Weight sync, % of a step", Figure(ours, "weight_sync_percent"))
     return [*against_trl(setup, FIXED), memory(setup, ours), arithmetic_rate(ours), sync]
+
+
+def distill(setup: Setup) -> list[Row]:
+    """That step with reverse KL to a teacher of SmolLM2-360M's shape, beside TRL's DistillationTrainer."""
+    taught = replace(FIXED, teacher="smollm2-360m-shape")
+    lean = TrlMemory(taught, setup.trl_micro_batch, setup.trl_cache)
+    return [*against_trl(setup, taught), versus("Peak memory, GB", "peak_gb", TroupeTraining(taught), "TRL", lean)]
+
+
+def centering(setup: Setup) -> list[Row]:
+    """That step with score centering, beside the same without."""
+    centred = TroupeTraining(FIXED, ("algorithm.correction.center=true",))
+    return [versus("Seconds a step", "step_s", centred, "Without", TroupeTraining(FIXED))]
 
 
 def recompute(setup: Setup) -> list[Row]:
@@ -132,6 +145,16 @@ def sampling(sequences: int) -> Callable[[Setup], list[Row]]:
 
     rows.__doc__ = f"Sampling alone, {sequences} x 128 tokens, beside transformers, llama.cpp and CTranslate2."
     return rows
+
+
+def sampling_int8(setup: Setup) -> list[Row]:
+    """Sampling from 8-bit weights, beside llama.cpp's Q8_0 and CTranslate2's int8."""
+    peers: dict[str, type[Sampling]] = {"llama.cpp": LlamaCppSampling, "CTranslate2": CTranslate2Sampling}
+    return [
+        versus(f"Sampled tokens/s, {count} x 128", "tokens_per_s", TroupeSampling(count, True), name, peer(count, True))
+        for count in (8, 1)
+        for name, peer in peers.items()
+    ]
 
 
 def int8(setup: Setup) -> list[Row]:
@@ -228,6 +251,8 @@ def trl_settings(setup: Setup) -> list[Row]:
 
 WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "step": step,
+    "distill": distill,
+    "centering": centering,
     "recompute": recompute,
     "lora": lora,
     "python": python,
@@ -236,6 +261,7 @@ WORKLOADS: dict[str, Callable[[Setup], list[Row]]] = {
     "log-normal": log_normal,
     "deterministic": deterministic,
     **{f"sampling-{sequences}": sampling(sequences) for sequences in (32, 8, 1)},
+    "sampling-int8": sampling_int8,
     "int8": int8,
     "ppo": ppo,
     "qwen": qwen,

@@ -25,6 +25,15 @@ SHAPES = {
         num_attention_heads=2,
         num_key_value_heads=1,
     ),
+    "smollm2-360m-shape": LlamaConfig(
+        **SHARED,
+        vocab_size=49152,
+        hidden_size=960,
+        intermediate_size=2560,
+        num_hidden_layers=32,
+        num_attention_heads=15,
+        num_key_value_heads=5,
+    ),
     "qwen2.5-0.5b-shape": Qwen2Config(
         **SHARED,
         vocab_size=151936,

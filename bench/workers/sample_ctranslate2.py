@@ -11,7 +11,7 @@ from workers.timing import report_warm_time
 
 def main() -> None:
     job = json.load(sys.stdin)
-    generator = ctranslate2.Generator(job["converted"], compute_type="float32", intra_threads=job["threads"])
+    generator = ctranslate2.Generator(job["converted"], compute_type=job["type"], intra_threads=job["threads"])
     tokenizer = Tokenizer.from_file(job["model"] + "/tokenizer.json")
     *shared, last = map(tokenizer.id_to_token, job["prompt"])
 

@@ -25,37 +25,39 @@ class StepClock(TrainerCallback):  # type: ignore[misc]
     on_train_begin = on_step_end = mark
 
 
-def settings(request: dict[str, Any], folder: str) -> GRPOConfig:
+def sampling_settings(request: dict[str, Any], folder: str) -> dict[str, Any]:
+    """What TRL's trainers that sample share."""
     batch = request["prompts"] * request["samples"]
     if batch % request["micro_batch"]:
         sys.exit(f"--trl-micro-batch must divide the batch of {batch}")
-    return GRPOConfig(
-        output_dir=folder,
-        max_steps=request["steps"],
-        num_generations=request["samples"],
-        max_completion_length=request["new_tokens"],
-        generation_kwargs={"min_new_tokens": request["new_tokens"]} if request["ignore_eos"] else None,
-        shuffle_dataset=False,
-        # The same arithmetic: one update a step, the mean over all its tokens, and no reference model.
-        per_device_train_batch_size=request["micro_batch"],
-        gradient_accumulation_steps=batch // request["micro_batch"],
-        loss_type="dapo",
-        scale_rewards="group",
-        beta=0.0,
-        learning_rate=1e-6,
-        lr_scheduler_type="constant",
-        max_grad_norm=1.0,
+    return {
+        "output_dir": folder,
+        "max_steps": request["steps"],
+        "max_completion_length": request["new_tokens"],
+        "generation_kwargs": {"min_new_tokens": request["new_tokens"]} if request["ignore_eos"] else None,
+        "shuffle_dataset": False,
+        "per_device_train_batch_size": request["micro_batch"],
+        "gradient_accumulation_steps": batch // request["micro_batch"],
+        "learning_rate": 1e-6,
+        "lr_scheduler_type": "constant",
+        "max_grad_norm": 1.0,
         # TRL's defaults suit a GPU. Here they would recompute every layer.
-        use_cpu=True,
+        "use_cpu": True,
         **trl_precision(request["precision"]),
-        activation_checkpointing=False,
-        optim="adamw_torch_fused",
-        cache_implementation=request["cache"],
-        report_to="none",
-        save_strategy="no",
-        logging_strategy="no",
-        disable_tqdm=True,
-    )
+        "activation_checkpointing": False,
+        "optim": "adamw_torch_fused",
+        "cache_implementation": request["cache"],
+        "report_to": "none",
+        "save_strategy": "no",
+        "logging_strategy": "no",
+        "disable_tqdm": True,
+    }
+
+
+def settings(request: dict[str, Any], folder: str) -> GRPOConfig:
+    # The same arithmetic: one update a step, the mean over all its tokens, and no reference model.
+    grpo = {"num_generations": request["samples"], "loss_type": "dapo", "scale_rewards": "group", "beta": 0.0}
+    return GRPOConfig(**sampling_settings(request, folder), **grpo)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ void extend(std::vector<T>& list, const std::vector<T>& more) {
 }
 
 void append_response(Response& whole, const Response& part) {
+  whole.likeliest.continue_at(whole.tokens.size(), part.likeliest);
   extend(whole.tokens, part.tokens);
   extend(whole.logprobs, part.logprobs);
   extend(whole.versions, part.versions);

@@ -21,6 +21,14 @@ std::shared_ptr<Loss> make_cispo_loss(const LossSettings& settings);
 /// Weights the advantage by the ratio, without clipping.
 std::shared_ptr<Loss> make_importance_sampling_loss(const LossSettings& settings);
 
+// DPPO and M2PO use the ratio to the sampler, and drop tokens where the others would clip or correct them.
+
+/// Drops a token whose probability has moved by more than the clip range, the way that its advantage pushes.
+std::shared_ptr<Loss> make_dppo_loss(const LossSettings& settings);
+
+/// Drops the tokens that `mark_for_m2po` has marked.
+std::shared_ptr<Loss> make_m2po_loss(const LossSettings& settings);
+
 /// The negative log-probability, for supervised training.
 std::shared_ptr<Loss> make_cross_entropy_loss(const LossSettings& settings);
 

@@ -23,8 +23,8 @@ class DeviceTotals {
   std::vector<at::Tensor> sums_;
 };
 
-/// Response tokens laid end to end: every tensor is 1-D with an entry per token. Columns are 0 wherever the weight is
-/// 0.
+/// Response tokens laid end to end: every tensor is 1-D with an entry per token, but for the candidates and their
+/// columns, which have a row. Columns are 0 wherever the weight is 0.
 struct LossInput {
   at::Tensor outputs;  ///< Log-probabilities from a policy, values from a critic. Differentiable.
   at::Tensor entropy;  ///< From a policy only. Differentiable.
@@ -36,6 +36,7 @@ struct LossInput {
   /// where to leave totals.
   at::Tensor unmasked;
   DeviceTotals* totals = nullptr;
+  at::Tensor candidates;  ///< Their log-probabilities, if the responses have any. Differentiable.
 };
 
 struct LossOutput {

@@ -10,9 +10,11 @@ Registry<Loss, LossSettings>& losses() {
   static Registry<Loss, LossSettings> registry("loss", {{"cispo", make_cispo_loss},
                                                         {"command", make_command_loss},
                                                         {"cross_entropy", make_cross_entropy_loss},
+                                                        {"dppo", make_dppo_loss},
                                                         {"dro", make_dro_loss},
                                                         {"gspo", make_gspo_loss},
                                                         {"importance_sampling", make_importance_sampling_loss},
+                                                        {"m2po", make_m2po_loss},
                                                         {"ppo", make_ppo_loss},
                                                         {"preference", make_preference_loss},
                                                         {"value", make_value_loss}});

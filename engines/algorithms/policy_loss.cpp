@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 
 #include "engines/algorithms/bounds.h"
+#include "engines/algorithms/candidate_terms.h"
 #include "messages/training.h"
 
 namespace troupe {
@@ -47,13 +48,26 @@ LossOutput PolicyLoss::evaluate(const LossInput& input) const {
   const at::Tensor logprobs = tokens.outputs();
   const at::Tensor proximal =
       tokens.has(column::proximal_logprobs) ? tokens.column(column::proximal_logprobs) : logprobs.detach();
-  const Surrogate own = surrogate(
-      {.logprobs = logprobs, .log_ratios = logprobs - proximal, .advantages = tokens.column(column::advantages)},
-      tokens);
-
   Totals totals{{total::clipped, 0.0}};
+  at::Tensor advantages = tokens.column(column::advantages);
+  const bool distils_top_k = settings_.teacher_coef != 0.0 && tokens.has(column::teacher_candidates);
+  if (settings_.teacher_coef != 0.0 && !distils_top_k) {
+    const at::Tensor kl = proximal - tokens.column(column::teacher_logprobs);
+    tokens.add_total(totals, total::teacher_kl, kl);
+    advantages = advantages - (settings_.teacher_coef * kl);
+  }
+  const Surrogate own =
+      surrogate({.logprobs = logprobs, .log_ratios = logprobs - proximal, .advantages = advantages}, tokens);
+
   if (own.clipped.defined()) tokens.add_total(totals, total::clipped, own.clipped);
   at::Tensor token_losses = corrected(own.losses, proximal, tokens, settings_, totals);
+  if (tokens.has(column::sampler_candidates))
+    token_losses = token_losses + (advantages * expected_score(tokens, settings_));
+  if (distils_top_k) {
+    const at::Tensor kl = forward_kl_to_teacher(tokens);
+    tokens.add_total(totals, total::teacher_kl, kl);
+    token_losses = token_losses + (settings_.teacher_coef * kl);
+  }
   if (settings_.entropy_coef != 0.0) token_losses = token_losses - (settings_.entropy_coef * tokens.entropy());
   if (settings_.kl_coef != 0.0) {
     const at::Tensor kl = kl_estimates(settings_.kl_estimator, logprobs - tokens.column(column::reference_logprobs));
@@ -66,7 +80,7 @@ LossOutput PolicyLoss::evaluate(const LossInput& input) const {
 bool PolicyLoss::ignores(const TrainingResponse& response) const {
   const auto advantages = response.columns.find(column::advantages);
   if (advantages == response.columns.end()) return false;  // So that `evaluate` names what is missing.
-  const bool regularises = settings_.entropy_coef != 0.0 || settings_.kl_coef != 0.0;
+  const bool regularises = settings_.entropy_coef != 0.0 || settings_.kl_coef != 0.0 || settings_.teacher_coef != 0.0;
   for (std::size_t t = 0; t < response.weights.size(); ++t) {
     if (response.weights[t] != 0.0F && (regularises || advantages->second.at(t) != 0.0F)) return false;
   }

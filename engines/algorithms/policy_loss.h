@@ -9,7 +9,9 @@ namespace troupe {
 /// The base class of the policy's losses. A token's loss is
 ///   correction * surrogate - entropy_coef * entropy + kl_coef * KL to the reference,
 /// where the correction comes from the proximal policy's ratio to the sampler's. The loss reads `advantages`,
-/// `sampler_logprobs`, `proximal_logprobs` if that is there, and `reference_logprobs` for a KL.
+/// `sampler_logprobs`, `proximal_logprobs` if that is there, and `reference_logprobs` for a KL. With
+/// `sampler_candidates` it centres the score. With a `teacher_coef` it adds the forward KL over `teacher_candidates`,
+/// or else takes the reverse KL to `teacher_logprobs` off the advantages.
 class PolicyLoss : public Loss {
  public:
   explicit PolicyLoss(LossSettings settings) : settings_(std::move(settings)) {}

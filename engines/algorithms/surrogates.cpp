@@ -1,5 +1,7 @@
 #include <ATen/TensorOperators.h>
 
+#include <utility>
+
 #include "engines/algorithms/bounds.h"
 #include "engines/algorithms/built_in_losses.h"
 #include "engines/algorithms/policy_loss.h"
@@ -77,6 +79,50 @@ class ImportanceSamplingLoss final : public PolicyLoss {
   }
 };
 
+/// Weights the advantage by the ratio to the sampler itself, which leaves nothing to correct.
+class SamplerRatioLoss : public PolicyLoss {
+ public:
+  explicit SamplerRatioLoss(LossSettings given) : PolicyLoss(uncorrected(std::move(given))) {}
+
+ protected:
+  [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const override {
+    return {.losses = -terms.advantages * bounded_ratio(terms.logprobs - tokens.column(column::sampler_logprobs))};
+  }
+
+ private:
+  static LossSettings uncorrected(LossSettings given) {
+    given.correction = Correction::none;
+    return given;
+  }
+};
+
+class DppoLoss final : public SamplerRatioLoss {
+ public:
+  using SamplerRatioLoss::SamplerRatioLoss;
+
+ private:
+  [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const override {
+    const at::Tensor rise = terms.logprobs.detach().exp() - tokens.column(column::sampler_logprobs).exp();
+    const at::Tensor dropped =
+        (rise > settings().clip_high)
+            .where(terms.advantages > 0, (rise < -settings().clip_low).logical_and(terms.advantages < 0));
+    return {.losses = SamplerRatioLoss::surrogate(terms, tokens).losses.masked_fill(dropped, 0), .clipped = dropped};
+  }
+};
+
+class M2poLoss final : public SamplerRatioLoss {
+ public:
+  using SamplerRatioLoss::SamplerRatioLoss;
+
+ private:
+  [[nodiscard]] Surrogate surrogate(const Terms& terms, const UnmaskedTokens& tokens) const override {
+    Surrogate result = SamplerRatioLoss::surrogate(terms, tokens);
+    if (!tokens.has(column::dropped)) return result;
+    const at::Tensor dropped = tokens.column(column::dropped) != 0;
+    return {.losses = result.losses.masked_fill(dropped, 0), .clipped = dropped};
+  }
+};
+
 }  // namespace
 
 std::shared_ptr<Loss> make_ppo_loss(const LossSettings& settings) {
@@ -93,6 +139,14 @@ std::shared_ptr<Loss> make_cispo_loss(const LossSettings& settings) {
 
 std::shared_ptr<Loss> make_importance_sampling_loss(const LossSettings& settings) {
   return std::make_shared<ImportanceSamplingLoss>(settings);
+}
+
+std::shared_ptr<Loss> make_dppo_loss(const LossSettings& settings) {
+  return std::make_shared<DppoLoss>(settings);
+}
+
+std::shared_ptr<Loss> make_m2po_loss(const LossSettings& settings) {
+  return std::make_shared<M2poLoss>(settings);
 }
 
 }  // namespace troupe

@@ -18,6 +18,7 @@ class UnmaskedTokens {
   [[nodiscard]] const LossInput& input() const { return *input_; }
   [[nodiscard]] at::Tensor outputs() const { return pick(input_->outputs); }
   [[nodiscard]] at::Tensor entropy() const { return pick(input_->entropy); }
+  [[nodiscard]] at::Tensor candidates() const { return pick(input_->candidates); }
   [[nodiscard]] bool has(const std::string& name) const { return input_->columns.contains(name); }
   [[nodiscard]] at::Tensor column(const std::string& name) const;
 

@@ -11,6 +11,7 @@
 #include "engines/data/row.h"
 #include "engines/data/row_checker.h"
 #include "engines/data/row_identity.h"
+#include "engines/data/stored_rows.h"
 #include "engines/support/error.h"
 #include "engines/text/unicode/utf8.h"
 
@@ -73,24 +74,6 @@ class PromptReader {
   std::shared_ptr<const TextCodec> codec_;
 };
 
-class StoredPrompts final : public PromptSource {
- public:
-  StoredPrompts(PromptReader reader, std::shared_ptr<const RowStore> rows)
-      : reader_(std::move(reader)), rows_(std::move(rows)) {}
-
-  [[nodiscard]] std::size_t size() const override { return rows_->size(); }
-
-  [[nodiscard]] Prompt at(std::size_t index) const override {
-    Prompt prompt = reader_.read(Row(rows_->json(index)));
-    prompt.row = rows_->number(index);
-    return prompt;
-  }
-
- private:
-  PromptReader reader_;
-  std::shared_ptr<const RowStore> rows_;
-};
-
 /// The start of a label, on one line.
 std::string excerpt(const std::string& label) {
   constexpr std::size_t longest = 40;
@@ -130,9 +113,10 @@ LoadedPrompts load_prompts(const DataSource& source, const DataSettings& setting
     }
     return info;
   });
-  return {.prompts = std::make_shared<StoredPrompts>(std::move(reader), std::move(checked.rows)),
-          .warnings = std::move(checked.warnings),
-          .summary = checked.summary};
+  return {
+      .prompts = std::make_shared<StoredRows<PromptSource, PromptReader>>(std::move(reader), std::move(checked.rows)),
+      .warnings = std::move(checked.warnings),
+      .summary = checked.summary};
 }
 
 }  // namespace troupe

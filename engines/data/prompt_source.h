@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engines/data/prompt_order.h"
 #include "messages/tokens.h"
 
 namespace troupe {
@@ -21,6 +22,7 @@ struct Prompt {
   /// The fields that `columns` leaves out, as the file has them, and the prompt under "prompt" too. May be empty.
   std::string original;
   std::shared_ptr<const TextCodec> codec;  ///< That made `tokens`. May be null.
+  std::string source;                      ///< The name of its source, if that has one.
 };
 
 /// Checked prompts, by index from 0. Safe to share between threads.
@@ -30,6 +32,8 @@ class PromptSource {
   [[nodiscard]] virtual std::size_t size() const = 0;
   /// A data file's source templates and tokenises the row on each call.
   [[nodiscard]] virtual Prompt at(std::size_t index) const = 0;
+  /// The parts that its indices run through in turn, if it is a mixture.
+  [[nodiscard]] virtual std::vector<SourceShare> shares() const { return {}; }
 };
 
 }  // namespace troupe

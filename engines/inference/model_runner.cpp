@@ -126,7 +126,7 @@ std::vector<DrawnToken> ModelRunner::run(const BatchPlan& plan, std::span<const 
     const NamedWeights& weights = adopter_.shard(*plan.weights->tensors, rank);
     const at::Tensor logits = device.transformer.logits(weights, device.hidden_states(plan, weights));
     if (rank > 0) return;
-    drawn = draw_tokens(logits, draws);
+    drawn = draw_with_likeliest(logits, draws);
     if (!device.batch.router.chosen.defined() || !wants_routing(plan)) return;
     const at::Tensor chosen = device.batch.router.chosen.cpu();
     record_routing(plan, std::span(chosen.const_data_ptr<std::int32_t>(), chosen.numel()),

@@ -55,6 +55,7 @@ class PagedEngine final : public InferenceEngine {
     if (scheduler_.contains(request.id)) throw InputError(fmt::format("request {} is already queued", request.id));
     check_sampling(request.sampling);
     check_prompt(request.prompt);
+    if (request.record_likeliest < 0) throw InputError("the number of likeliest tokens must not be negative");
     fit_draws(request);
     for (const Draw& draw : request.draws) check_begun(draw.begun);
     std::optional<WeightSnapshot> adopted = pinned ? std::optional(adopt(*pinned)) : std::nullopt;
@@ -201,7 +202,8 @@ class PagedEngine final : public InferenceEngine {
       const std::uint64_t position = next.group->responses[next.response].response.tokens.size();
       draws_.push_back({.row = next.output,
                         .settings = &request.sampling,
-                        .uniform = random_uniform({request.draws[next.response].seed, position})});
+                        .uniform = random_uniform({request.draws[next.response].seed, position}),
+                        .likeliest = request.record_likeliest});
     }
     try {
       return runner_.run(plan, draws_);
@@ -222,6 +224,7 @@ class PagedEngine final : public InferenceEngine {
     const SampleRequest& request = next.group->request;
     ActiveResponse& active = next.group->responses[next.response];
     Response& response = active.response;
+    response.likeliest.continue_at(response.tokens.size(), drawn.likeliest);
     response.tokens.push_back(drawn.token);
     response.logprobs.push_back(drawn.logprob);
     response.versions.push_back(version);

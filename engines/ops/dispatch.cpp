@@ -186,6 +186,12 @@ std::vector<DrawnToken> draw_tokens(const at::Tensor& logits, std::span<const To
   return reference::draw_tokens(logits, draws);
 }
 
+TopLogits top_logits(const at::Tensor& logits, Index count) {
+  if (const CpuKernels* kernels = cpu::kernels_for(logits)) return cpu::top_logits(*kernels, logits, count);
+  const auto [values, ids] = logits.detach().topk(count, 1);
+  return {.values = values.to(at::kFloat), .ids = ids};
+}
+
 TokenScores score_tokens(const at::Tensor& logits, std::span<const Target> targets, double temperature) {
   if (const CpuKernels* kernels = cpu::kernels_for(logits))
     return cpu::score_tokens(*kernels, logits, targets, temperature);

@@ -32,6 +32,14 @@ std::shared_ptr<Reward> make_sum_reward(const RewardSettings& settings);
 
 inline constexpr const char* sum_kind = "sum";
 
+/// Scores each group with the one of `settings.parts` that has its source's name, or else with the one that has none.
+std::shared_ptr<Reward> make_by_source_reward(const RewardSettings& settings);
+
+inline constexpr const char* by_source_kind = "by_source";
+
+/// What scores that source's groups: a part of `reward`, if that chooses by source, and else the whole.
+std::shared_ptr<Reward> reward_for_source(const std::shared_ptr<Reward>& reward, const std::string& source);
+
 /// A part's name in the metrics.
 inline const std::string& part_name(const RewardSettings& part) {
   return part.name.empty() ? part.kind : part.name;

@@ -16,6 +16,7 @@ Registry<Reward, RewardSettings>& rewards() {
                                                                  {"command", make_command_reward},
                                                                  {"http", make_http_reward},
                                                                  {sum_kind, make_sum_reward},
+                                                                 {by_source_kind, make_by_source_reward},
                                                              });
   return registry;
 }

@@ -55,8 +55,9 @@ std::vector<TrainingBatch> split_batch(TrainingBatch batch, std::size_t parts, c
       high += prompt + tokens;
     }
   }
-  std::vector<TrainingBatch> split(parts,
-                                   TrainingBatch{.temperature = batch.temperature, .whole_groups = batch.whole_groups});
+  std::vector<TrainingBatch> split(
+      parts, TrainingBatch{
+                 .temperature = batch.temperature, .whole_groups = batch.whole_groups, .likeliest = batch.likeliest});
   if (costs.empty()) return split;
 
   while (low < high) {

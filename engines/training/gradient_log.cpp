@@ -1,6 +1,7 @@
 #include "engines/training/gradient_log.h"
 
 #include <set>
+#include <utility>
 
 #include "engines/ops/common/tensors.h"
 
@@ -9,12 +10,15 @@ namespace {
 
 constexpr const char* by_outputs = "gradient by outputs";
 constexpr const char* by_entropy = "gradient by entropy";
+constexpr const char* by_candidates = "gradient by candidates";
 
 class LinearLoss final : public Loss {
  public:
   [[nodiscard]] LossOutput evaluate(const LossInput& input) const override {
-    const at::Tensor loss = input.outputs.mul(input.columns.at(by_outputs)).sum();
-    return {.loss = input.entropy.defined() ? loss.add(input.entropy.mul(input.columns.at(by_entropy)).sum()) : loss};
+    at::Tensor loss = input.outputs.mul(input.columns.at(by_outputs)).sum();
+    if (input.entropy.defined()) loss = loss.add(input.entropy.mul(input.columns.at(by_entropy)).sum());
+    if (input.candidates.defined()) loss = loss.add(input.candidates.mul(input.columns.at(by_candidates)).sum());
+    return {.loss = loss};
   }
 
   [[nodiscard]] bool separates_by_token() const override { return true; }
@@ -32,8 +36,12 @@ void GradientLog::add(const TrainingBatch& batch, const std::vector<MicroBatch>&
         entry.batch.groups.emplace_back(TrainingGroup{.prompt = group.prompt, .routing = group.routing});
     for (const TrainingResponse& response : group.responses) {
       if (!used.contains(&response)) continue;
-      TrainingResponse& kept = copy.responses.emplace_back(TrainingResponse{
-          .tokens = response.tokens, .kept = response.kept, .weights = response.weights, .routing = response.routing});
+      TrainingResponse& kept = copy.responses.emplace_back(
+          TrainingResponse{.tokens = response.tokens,
+                           .kept = response.kept,
+                           .weights = response.weights,
+                           .routing = response.routing,
+                           .candidates = {.width = response.candidates.width, .ids = response.candidates.ids}});
       if (const auto targets = response.columns.find(column::targets); targets != response.columns.end()) {
         kept.columns.insert(*targets);
       }
@@ -44,23 +52,30 @@ void GradientLog::add(const TrainingBatch& batch, const std::vector<MicroBatch>&
 void GradientLog::replay(const std::function<void(const TrainingBatch&, const Loss&)>& accumulate) const {
   for (const Entry& entry : entries_) {
     TrainingBatch batch = entry.batch;
-    for (const auto& [name, member] :
-         {std::pair(by_outputs, &TokenScores::logprobs), std::pair(by_entropy, &TokenScores::entropy)}) {
+    std::vector<TrainingResponse*> responses;
+    for (TrainingGroup& group : batch.groups) {
+      for (TrainingResponse& response : group.responses) responses.push_back(&response);
+    }
+    const auto deal = [&](at::Tensor TokenScores::* member, Index width, const auto& column_of) {
       std::vector<float> values;
       for (std::size_t chunk = 0; chunk < entry.gradients.size(); ++chunk) {
-        values.resize(values.size() + entry.chunk_rows[chunk]);
+        values.resize(values.size() + entry.chunk_rows[chunk] * width);
         if (const at::Tensor& gradient = entry.gradients[chunk].*member; gradient.defined()) {
           const at::Tensor host = gradient.cpu().contiguous();
           std::copy_n(floats(host), host.numel(), values.end() - host.numel());
         }
       }
       auto next = values.begin();
-      for (TrainingGroup& group : batch.groups) {
-        for (TrainingResponse& response : group.responses) {
-          response.columns[name].assign(next, next + std::ssize(response.tokens));
-          next += std::ssize(response.tokens);
-        }
+      for (TrainingResponse* response : responses) {
+        const auto end = next + std::ssize(response->tokens) * width;
+        column_of(*response)->assign(std::exchange(next, end), end);
       }
+    };
+    deal(&TokenScores::logprobs, 1, [](TrainingResponse& response) { return &response.columns[by_outputs]; });
+    deal(&TokenScores::entropy, 1, [](TrainingResponse& response) { return &response.columns[by_entropy]; });
+    if (const Index width = responses.empty() ? 0 : responses.front()->candidates.width; width > 0) {
+      deal(&TokenScores::candidates, width,
+           [](TrainingResponse& response) { return &response.candidates.columns[by_candidates]; });
     }
     accumulate(batch, LinearLoss());
   }

@@ -2,16 +2,16 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/ones_like.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
 #include "engines/ops/common/autograd.h"
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/cuda/backend.h"
-#include "engines/ops/reference/reference_ops.h"
 #include "messages/training.h"
 
 namespace troupe {
@@ -28,6 +28,7 @@ constexpr Index fused_chunk_bytes = Index{1} << 30;
 LossInput gather_columns(const MicroBatch& micro, at::Device device) {
   std::vector<float> weights;
   std::map<std::string, std::vector<float>> columns;
+  std::map<std::string, std::vector<float>> of_candidates;
   LossInput input;
   for (const TrainingResponse* response : micro.responses) {
     const std::size_t length = response->tokens.size();
@@ -36,13 +37,20 @@ LossInput gather_columns(const MicroBatch& micro, at::Device device) {
     for (const auto& [name, values] : response->columns) {
       for (std::size_t at = 0; at < length; ++at) columns[name].push_back(response->weights[at] != 0 ? values[at] : 0);
     }
+    for (const auto& [name, values] : response->candidates.columns) {
+      std::ranges::copy(values, std::back_inserter(of_candidates[name]));
+    }
   }
   input.weights = to_tensor(weights, device);
   for (const auto& [name, values] : columns) input.columns[name] = to_tensor(values, device);
+  for (const auto& [name, values] : of_candidates) {
+    const at::Tensor masked = input.weights.eq(0).unsqueeze(1);
+    input.columns[name] = to_tensor(values, device).view({std::ssize(weights), -1}).masked_fill(masked, 0);
+  }
   return input;
 }
 
-/// The loss's gradient by the input's outputs and entropy, which are leaves.
+/// The loss's gradient by the input's outputs, entropy and candidates, which are leaves.
 TokenScores differentiate(const Loss& loss, LossInput input, LossRecord& record) {
   input.totals = &record.unread;
   const LossOutput output = loss.evaluate(input);
@@ -53,8 +61,9 @@ TokenScores differentiate(const Loss& loss, LossInput input, LossRecord& record)
     record.unread.add(total::entropy, input.entropy.detach().index_select(0, input.unmasked));
   for (const auto& [name, sum] : output.totals) record.totals[name] += sum;
   record.chunk_rows.push_back(input.outputs.numel());
+  const auto gradient = [](const at::Tensor& leaf) { return leaf.defined() ? leaf.grad() : leaf; };
   return record.gradients.emplace_back(TokenScores{
-      .logprobs = input.outputs.grad(), .entropy = input.entropy.defined() ? input.entropy.grad() : at::Tensor()});
+      .logprobs = input.outputs.grad(), .entropy = gradient(input.entropy), .candidates = gradient(input.candidates)});
 }
 
 Index chunk_logits_for(const Transformer& transformer) {
@@ -62,24 +71,6 @@ Index chunk_logits_for(const Transformer& transformer) {
   if (options.device().is_cpu()) return cpu_chunk_logits;
   const bool fused = transformer.tp().is_alone() && cuda::backend_for(cuda::Fused::scores, options) != nullptr;
   return fused ? fused_chunk_bytes / static_cast<Index>(options.dtype().itemsize()) : gpu_chunk_logits;
-}
-
-/// As score_tokens, for vocabulary-parallel logits: this rank has those from `first_id` on. The ranks exchange four
-/// numbers a token, and all get the same scores.
-TokenScores score_tokens_vocab_parallel(const at::Tensor& logits, std::span<const Target> targets, double temperature,
-                                        const TensorParallel& tp, std::int64_t first_id) {
-  const at::Tensor dropped = reference::dropped_ids(logits, targets, first_id);
-  at::Tensor z = reference::tempered(logits, dropped, temperature);
-  z = z.sub(tp.max(z.detach().amax(1, /*keepdim=*/true)));
-  const at::Tensor masses = z.exp();
-  if (dropped.defined()) z = z.masked_fill(dropped, 0);
-
-  const at::Tensor ids = reference::target_ids(targets, logits.device()).sub(first_id);
-  const at::Tensor columns = ids.clamp(0, logits.size(1) - 1);
-  const at::Tensor of_target = z.gather(1, columns).masked_fill(columns.ne(ids), 0).squeeze(1);
-  const std::vector<at::Tensor> sums = tp.sum(at::stack({masses.sum(1), masses.mul(z).sum(1), of_target})).unbind();
-  const at::Tensor log_total = sums[0].log();
-  return {.logprobs = sums[2].sub(log_total), .entropy = log_total.sub(sums[1].div(sums[0]))};
 }
 
 at::Tensor as_leaf(const at::Tensor& tensor) {
@@ -95,7 +86,9 @@ at::Tensor leaf_gradient(const at::Tensor& leaf) {
 HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights, const MicroBatch& micro,
                    double temperature, const at::Tensor& hidden)
     : transformer_(transformer), weights_(weights), micro_(micro), temperature_(temperature), hidden_(hidden.detach()) {
+  std::vector<std::int64_t> candidates;
   for (const TrainingResponse* response : micro.responses) {
+    candidates.insert(candidates.end(), response->candidates.ids.begin(), response->candidates.ids.end());
     const auto given = response->columns.find(column::targets);
     for (std::size_t at = 0; at < response->tokens.size(); ++at) {
       if (at < response->weights.size() && response->weights[at] != 0) unmasked_.push_back(std::ssize(targets_));
@@ -105,6 +98,7 @@ HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights
     }
   }
   const Index rows = hidden.size(0);
+  if (!candidates.empty()) candidates_ = to_tensor(candidates, hidden.device()).view({rows, -1});
   const ModelLayout& layout = transformer.layout();
   const Index outputs = transformer.tp().place().largest_part(layout.rows(layout.head));
   const Index step = ceil_div(rows, ceil_div(rows * outputs, chunk_logits_for(transformer)));
@@ -113,31 +107,64 @@ HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights
   }
 }
 
-TokenScores HeadPass::score(const at::Tensor& hidden, Chunk chunk) const {
-  const at::Tensor out = transformer_.head(weights_, hidden);
-  if (transformer_.layout().head_kind == Head::value) return {.logprobs = out.squeeze(1)};
-  const std::span<const Target> targets = std::span(targets_).subspan(chunk.first, chunk.rows);
+HeadScores HeadPass::scores_of(Chunk chunk) const {
   const TensorParallel& tp = transformer_.tp();
-  if (tp.is_alone()) return score_tokens(out, targets, temperature_);
-  const Span vocabulary = tp.place().part_of(transformer_.layout().architecture.vocabulary);
-  return score_tokens_vocab_parallel(out, targets, temperature_, tp, vocabulary.first);
+  return {.tp = tp,
+          .first_id = tp.place().part_of(transformer_.layout().architecture.vocabulary).first,
+          .targets = std::span(targets_).subspan(chunk.first, chunk.rows),
+          .temperature = temperature_};
 }
 
-TokenScores HeadPass::outputs() const {
+TokenScores HeadPass::score(const at::Tensor& out, Chunk chunk) const {
+  if (transformer_.layout().head_kind == Head::value) return {.logprobs = out.squeeze(1)};
+  return scores_of(chunk).score(out, chunk.of(candidates_));
+}
+
+TokenScores HeadPass::outputs(Likeliest* likeliest) const {
   const c10::AutoGradMode off(false);
-  Tensors logprobs;
-  Tensors entropies;
+  std::vector<TokenScores> parts;
   for (const Chunk chunk : chunks_) {
-    const TokenScores scores = score(chunk.of(hidden_), chunk);
-    logprobs.push_back(scores.logprobs);
-    if (scores.entropy.defined()) entropies.push_back(scores.entropy);
+    const at::Tensor out = transformer_.head(weights_, chunk.of(hidden_));
+    parts.push_back(score(out, chunk));
+    if (likeliest == nullptr) continue;
+    likeliest->continue_at(chunk.first, scores_of(chunk).likeliest(out, parts.back().logprobs, likeliest->width));
   }
-  return {.logprobs = at::cat(logprobs), .entropy = entropies.empty() ? at::Tensor() : at::cat(entropies)};
+  const auto joined = [&](at::Tensor TokenScores::* member) {
+    Tensors tensors(parts.size());
+    std::ranges::transform(parts, tensors.begin(), member);
+    return tensors.front().defined() ? at::cat(tensors) : at::Tensor();
+  };
+  return {.logprobs = joined(&TokenScores::logprobs),
+          .entropy = joined(&TokenScores::entropy),
+          .candidates = joined(&TokenScores::candidates)};
+}
+
+void HeadPass::forward(Index likeliest, ForwardResult& result) const {
+  Likeliest top{.width = static_cast<std::int32_t>(likeliest)};
+  const TokenScores scores = outputs(likeliest > 0 ? &top : nullptr);
+  const auto by_response = [this](const at::Tensor& all, std::vector<std::vector<float>>& lists) {
+    const at::Tensor host = all.to(at::kCPU, at::kFloat).contiguous();
+    const float* next = floats(host);
+    for (const TrainingResponse* response : micro_.responses) {
+      const float* const end = next + std::ssize(response->tokens) * (host.numel() / host.size(0));
+      lists.emplace_back(std::exchange(next, end), end);
+    }
+  };
+  by_response(scores.logprobs, result.outputs);
+  if (scores.candidates.defined()) by_response(scores.candidates, result.candidates);
+  if (likeliest == 0) return;
+  std::size_t first = 0;
+  for (const TrainingResponse* response : micro_.responses) {
+    result.likeliest.push_back(top.slice(first, response->tokens.size()));
+    first += response->tokens.size();
+  }
 }
 
 LossInput HeadPass::loss_input(Chunk chunk, const LossInput& whole, const TokenScores& scores) const {
-  LossInput part{
-      .outputs = as_leaf(scores.logprobs), .entropy = as_leaf(scores.entropy), .weights = chunk.of(whole.weights)};
+  LossInput part{.outputs = as_leaf(scores.logprobs),
+                 .entropy = as_leaf(scores.entropy),
+                 .weights = chunk.of(whole.weights),
+                 .candidates = as_leaf(scores.candidates)};
   std::vector<std::int64_t> places(std::ranges::lower_bound(unmasked_, chunk.first),
                                    std::ranges::lower_bound(unmasked_, chunk.first + chunk.rows));
   for (std::int64_t& place : places) place -= chunk.first;
@@ -156,9 +183,10 @@ at::Tensor HeadPass::backward_by_chunk(const std::function<TokenScores(Chunk, co
   Tensors gradients;
   for (const Chunk chunk : chunks_) {
     const at::Tensor hidden = as_leaf(chunk.of(hidden_));
-    const TokenScores scores = score(hidden, chunk);
+    const TokenScores scores = score(transformer_.head(weights_, hidden), chunk);
     const TokenScores by_scores = gradient(chunk, scores);
-    run_backward({scores.logprobs, scores.entropy}, {by_scores.logprobs, by_scores.entropy});
+    run_backward({scores.logprobs, scores.entropy, scores.candidates},
+                 {by_scores.logprobs, by_scores.entropy, by_scores.candidates});
     gradients.push_back(leaf_gradient(hidden));
   }
   return at::cat(gradients);
@@ -175,7 +203,8 @@ at::Tensor HeadPass::backward(const Loss& loss, LossRecord& record) const {
   const TokenScores all =
       differentiate(loss, loss_input({.first = 0, .rows = hidden_.size(0)}, columns, outputs()), record);
   return backward_by_chunk([&](Chunk chunk, const TokenScores& /*scores*/) {
-    return TokenScores{.logprobs = chunk.of(all.logprobs), .entropy = chunk.of(all.entropy)};
+    return TokenScores{
+        .logprobs = chunk.of(all.logprobs), .entropy = chunk.of(all.entropy), .candidates = chunk.of(all.candidates)};
   });
 }
 

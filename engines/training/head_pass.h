@@ -5,7 +5,7 @@
 
 #include "engines/algorithms/loss.h"
 #include "engines/model/transformer.h"
-#include "engines/ops/logits.h"
+#include "engines/training/head_scores.h"
 #include "engines/training/micro_batch.h"
 
 namespace troupe {
@@ -14,7 +14,7 @@ namespace troupe {
 struct LossRecord {
   Totals totals;
   DeviceTotals unread;
-  /// The loss's gradient by the scores, a chunk at a time. Either may be undefined, which is zero.
+  /// The loss's gradient by the scores, a chunk at a time. Any may be undefined, which is zero.
   std::vector<TokenScores> gradients;
   std::vector<Index> chunk_rows;
 };
@@ -26,8 +26,8 @@ class HeadPass {
   HeadPass(const Transformer& transformer, const WeightProvider& weights, const MicroBatch& micro, double temperature,
            const at::Tensor& hidden);
 
-  /// Without gradients. A critic's values are in `logprobs`, and it has no entropy.
-  [[nodiscard]] TokenScores outputs() const;
+  /// Appends each response's outputs to `result`, with `likeliest` ids at each token unless that is 0.
+  void forward(Index likeliest, ForwardResult& result) const;
 
   /// Adds to the head's gradient and to `record`, and returns the gradient of the hidden states.
   at::Tensor backward(const Loss& loss, LossRecord& record) const;
@@ -42,7 +42,11 @@ class HeadPass {
     }
   };
 
-  [[nodiscard]] TokenScores score(const at::Tensor& hidden, Chunk chunk) const;
+  /// Without gradients. A critic's values are in `logprobs`, and it has no entropy. It fills in any `likeliest`, at the
+  /// width that that has.
+  [[nodiscard]] TokenScores outputs(Likeliest* likeliest = nullptr) const;
+  [[nodiscard]] HeadScores scores_of(Chunk chunk) const;
+  [[nodiscard]] TokenScores score(const at::Tensor& out, Chunk chunk) const;
   [[nodiscard]] LossInput loss_input(Chunk chunk, const LossInput& whole, const TokenScores& scores) const;
 
   /// `gradient` gives the loss's gradient by one chunk's scores.
@@ -54,6 +58,7 @@ class HeadPass {
   double temperature_;
   at::Tensor hidden_;
   std::vector<Target> targets_;
+  at::Tensor candidates_;               ///< Their ids, as [rows, width]; undefined if there are none.
   std::vector<std::int64_t> unmasked_;  ///< The rows whose weight is not 0.
   std::vector<Chunk> chunks_;
 };

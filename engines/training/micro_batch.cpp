@@ -36,6 +36,13 @@ void check_targets(const TrainingResponse& response, const Architecture& model) 
           "each token needs a target within the vocabulary");
 }
 
+void check_candidates(const TrainingResponse& response, std::int32_t width, const Architecture& model) {
+  const Candidates& candidates = response.candidates;
+  require(candidates.width == width && std::ssize(candidates.ids) == width * std::ssize(response.tokens),
+          "every token needs the same number of candidates");
+  model.check_tokens(candidates.ids);
+}
+
 void check_routing(const Routing& routing, std::size_t tokens, const Architecture& model) {
   if (routing.empty()) return;
   require(routing.width > 0 && routing.width == model.routing.width() &&
@@ -55,6 +62,8 @@ Index input_rows(const TrainingResponse& response) {
 
 void check_batch(const TrainingBatch& batch, const Architecture& model) {
   require(std::isfinite(batch.temperature) && batch.temperature > 0, "the temperature must be above 0");
+  require(batch.likeliest >= 0 && batch.likeliest <= model.vocabulary, "it asks for more ids than the vocabulary has");
+  const TrainingResponse* first = nullptr;
   for (const TrainingGroup& group : batch.groups) {
     require(!group.prompt.empty(), "a prompt is empty");
     model.check_tokens(group.prompt);
@@ -65,6 +74,8 @@ void check_batch(const TrainingBatch& batch, const Architecture& model) {
       model.check_tokens(response.tokens);
       check_kept(response, model);
       check_targets(response, model);
+      if (first == nullptr) first = &response;
+      check_candidates(response, first->candidates.width, model);
       check_routing(response.routing, response.tokens.size(), model);
     }
   }
@@ -80,6 +91,12 @@ void check_loss_inputs(const TrainingBatch& batch) {
               "the responses do not all have the same columns");
       for (const auto& [name, values] : response.columns) {
         require(values.size() == response.tokens.size(), "a column needs one entry for each token");
+      }
+      const Candidates& candidates = response.candidates;
+      require(std::ranges::equal(candidates.columns | std::views::keys, first->candidates.columns | std::views::keys),
+              "the responses' candidates do not all have the same columns");
+      for (const auto& [name, values] : candidates.columns) {
+        require(values.size() == candidates.ids.size(), "a column needs one entry for each candidate");
       }
     }
   }

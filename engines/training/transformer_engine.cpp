@@ -51,13 +51,7 @@ class TransformerEngine final : public TrainingEngine {
     const ComputeScope scope(settings_.placement, role_of(settings_));
     ForwardResult result;
     const auto read = [&](const MicroBatch& micro, const at::Tensor& hidden) {
-      const HeadPass head(transformer_, model_.weights(), micro, batch.temperature, hidden);
-      const at::Tensor outputs = head.outputs().logprobs.to(at::kCPU, at::kFloat);
-      const float* next = floats(outputs);
-      for (const TrainingResponse* response : micro.responses) {
-        result.outputs.emplace_back(next, next + response->tokens.size());
-        next += response->tokens.size();
-      }
+      HeadPass(transformer_, model_.weights(), micro, batch.temperature, hidden).forward(batch.likeliest, result);
       return at::Tensor();
     };
     budget_.fit([&](bool /*again*/) {

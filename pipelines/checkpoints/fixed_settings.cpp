@@ -15,8 +15,10 @@
 #include "pipelines/checkpoints/checksum.h"
 #include "pipelines/checkpoints/script_checksums.h"
 #include "pipelines/checkpoints/weights_checksum.h"
+#include "pipelines/config/key_table.h"
 #include "pipelines/config/keys.h"
 #include "pipelines/config/rules.h"
+#include "pipelines/config/sources.h"
 
 namespace troupe {
 namespace {
@@ -95,28 +97,41 @@ bool shapes_scores(const std::string& key) {
 /// Records the reward's and the environment's settings as fingerprints, since a command or an address may hold a
 /// secret.
 void add_scoring(Json& settings, Config config) {
-  for (const Key& key : bind_keys(config)) {
-    if (!shapes_scores(key.name) || why_unused(key.name, config)) continue;
+  const auto fingerprint_of = [&](std::string value) {
     // A reward model is identified by its files, so a pinned hub name is recorded as the user gave it.
-    std::string value = key.field.write();
     for (const auto& [given, pinned] : config.pins) {
       if (const std::size_t at = value.find(pinned); at != std::string::npos) value.replace(at, pinned.size(), given);
     }
     Checksum sum;
     sum.add(value);
-    settings[key.name] = fingerprint(sum);
+    return fingerprint(sum);
+  };
+  for (const Key& key : bind_keys(config)) {
+    if (shapes_scores(key.name) && !why_unused(key.name, config))
+      settings[key.name] = fingerprint_of(key.field.write());
+  }
+  for (auto& [name, source] : config.train_data) {
+    KeyTable table;
+    table.section("reward");
+    add_one_reward(table, source.reward);
+    std::string values;
+    for (const Key& key : table.take()) {
+      if (shapes_scores(key.name) && source.given.contains(key.name)) values += key.name + key.field.write();
+    }
+    if (!name.empty()) settings["reward: of " + name] = fingerprint_of(values);
   }
   const auto add_scripts = [&](const std::string& section, const FileChecksums& checksums) {
     if (!checksums.empty()) settings[section + scripts] = checksums;
   };
-  if (config.rl.environment.uses_reward()) add_scripts("reward", reward_checksums(config.reward));
+  if (config.has_reward() && config.rl.environment.uses_reward())
+    add_scripts("reward", reward_checksums(whole_reward(config)));
   add_scripts("environment", environment_checksums(config.rl.environment));
 }
 
 void add_rl(Json& settings, const RunPlan& plan) {
   const Config& config = plan.config;
   const RolloutSettings& rollout = config.rl.rollout;
-  settings["run.kind"] = "rl";
+  settings["run.kind"] = kind_name(config.kind);
   settings["run.deterministic"] = config.rl.deterministic;
   settings["rollout.prompts_per_step"] = rollout.prompts_per_step;
   settings["rollout.samples_per_prompt"] = rollout.samples_per_prompt;
@@ -130,6 +145,19 @@ void add_rl(Json& settings, const RunPlan& plan) {
   add_scoring(settings, config);
   settings[has_critic] = plan.critic.has_value();
   if (plan.critic) add_architecture(settings, "critic.path", plan.critic->source);
+  if (!plan.teacher) return;
+  settings["teacher.path: weights"] = weights_checksum(plan.teacher->source);
+  settings["teacher.top_k"] = config.distill.top_k;
+  settings["run.kind: with a reward"] = config.has_reward();
+}
+
+/// Their names and weights decide the order of the rows. A lone source has neither.
+void add_sources(Json& settings, const Config& config) {
+  Json& sources = settings["data.train: sources"] = Json::object();
+  for (const auto& [name, source] : config.train_data) {
+    if (name.empty()) continue;
+    sources[name] = {{"weight", source.weight}, {"chat_template", data_settings_of(config, name).chat_template}};
+  }
 }
 
 std::string describe_evaluation(const RunPlan& plan) {
@@ -215,10 +243,11 @@ std::string fixed_settings(const RunPlan& plan) {
     settings[reference_weights] =
         plan.reference ? Json(weights_checksum(plan.reference->source)) : Json("model.path's");
   }
-  const DataSummary& data = plan.data_summaries.at("data.train");
+  const DataSummary data = plan.train_summary();
   settings[data_contents] = fmt::format("{} rows, fingerprint {:016x}", data.rows, data.checksum);
   settings[data_columns] = fmt::format("fingerprint {:016x}", data.columns_checksum);
   settings[data_skipped] = data.skipped;
+  add_sources(settings, config);
   settings[eval_conditions] = describe_evaluation(plan);
   settings["data.chat_template"] = config.data.chat_template;
   settings["data.system_prompt"] = config.data.system_prompt ? Json(*config.data.system_prompt) : Json();

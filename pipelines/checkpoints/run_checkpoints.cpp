@@ -37,8 +37,9 @@ bool RunCheckpoints::check_resume(Diagnostics& diagnostics) {
   const auto& [folder, manifest] = *checked_->newest;
   settings_ = check_fixed_settings(read_file(folder / settings_file), settings_, config_, diagnostics);
   if (config_.rl.steps < manifest.step) {
-    const bool counts_epochs = is_supervised(config_.kind) && !config_.places.contains("run.steps");
-    const std::string key = counts_epochs ? kind_name(config_.kind) + ".epochs" : "run.steps";
+    const bool counts_steps = config_.places.contains("run.steps");
+    std::string key = config_.epochs && !counts_steps ? "run.epochs" : "run.steps";
+    if (is_supervised(config_.kind) && !counts_steps) key = kind_name(config_.kind) + ".epochs";
     diagnostics.refuse(config_.place(key), key,
                        fmt::format("ends the run at step {} but the checkpoint is of step {}; raise it",
                                    config_.rl.steps, manifest.step));
@@ -74,7 +75,7 @@ void RunCheckpoints::save(const Checkpoint& checkpoint) {
   if (checkpoint.amid_evaluation) return;
   try {
     std::vector<std::filesystem::path> spared{config_.model_path, config_.critic_path.value_or(""),
-                                              config_.reference_path.value_or("")};
+                                              config_.reference_path.value_or(""), config_.teacher_path.value_or("")};
     for (const Best& best : find_bests()) spared.push_back(best.folder);
     store_.rotate(config_.checkpoints_kept, spared);
   } catch (const std::system_error& error) {
@@ -85,8 +86,8 @@ void RunCheckpoints::save(const Checkpoint& checkpoint) {
 std::optional<double> RunCheckpoints::merit(std::int64_t step) const {
   const std::string metric = config_.best_by();
   const std::optional<double> value = recorder_->evaluation(step, metric);
-  const bool less_is_better =
-      metric.ends_with("loss") || metric.ends_with("/truncated_fraction") || metric.ends_with("/length_mean");
+  const bool less_is_better = metric.ends_with("loss") || metric.ends_with("/kl") ||
+                              metric.ends_with("/truncated_fraction") || metric.ends_with("/length_mean");
   return value && less_is_better ? std::optional(-*value) : value;
 }
 
@@ -124,6 +125,15 @@ std::shared_ptr<const NamedTensors> RunCheckpoints::policy_weights(std::int64_t 
   if (!search.newest) return nullptr;
   const Checkpoint checkpoint = read_checkpoint(*search.newest, models_);
   return checkpoint.step == step ? checkpoint.policy.weights : nullptr;
+}
+
+std::optional<Checkpoint> RunCheckpoints::starting_point() const try {
+  if (!config_.with_optimizer) return std::nullopt;
+  WholeCheckpoint whole{.folder = config_.model_path, .manifest = verify_checkpoint(config_.model_path)};
+  if (!models_.critic || config_.critic_path) whole.manifest.critic_updates.reset();
+  return read_checkpoint(whole, models_);
+} catch (const DamagedCheckpoint& damage) {
+  throw InputError(fmt::format("model.path: is a damaged checkpoint: {}", damage.what()));
 }
 
 std::optional<Checkpoint> RunCheckpoints::rewind() {

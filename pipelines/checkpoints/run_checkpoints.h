@@ -34,6 +34,9 @@ class RunCheckpoints final : public Checkpoints {
   void save(const Checkpoint& checkpoint) override;
   std::optional<Checkpoint> rewind() override;
 
+  /// The trainers' states for a run with `model.with_optimizer`, until it has a checkpoint of its own.
+  [[nodiscard]] std::optional<Checkpoint> starting_point() const;
+
   /// Null unless the newest intact checkpoint is of `step`. It changes nothing.
   std::shared_ptr<const NamedTensors> policy_weights(std::int64_t step);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <ranges>
 
 #include "pipelines/config/config_secrets.h"
 #include "pipelines/config/key_table.h"
@@ -79,7 +80,7 @@ void read_keys(const std::vector<Key>& keys, const std::vector<Entry>& entries, 
 }  // namespace
 
 std::string kind_name(RunKind kind) {
-  constexpr std::array names{"rl", "sft", "serve", "dpo", "reward_model"};
+  constexpr std::array names{"rl", "sft", "serve", "dpo", "reward_model", "distill"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
@@ -88,7 +89,8 @@ std::int64_t GeneratorConfig::kv_cache_bytes() const {
 }
 
 const std::string& Config::place(const std::string& key) const {
-  const auto found = places.find(key);
+  // A source's own keys are all members of one.
+  const auto found = std::ranges::find_if(places, [&](const auto& given) { return is_within(key, given.first); });
   return found == places.end() ? file : found->second;
 }
 
@@ -96,10 +98,21 @@ bool Config::has_critic() const {
   return advantage_estimators().make(rl.algorithm.advantage.name, rl.algorithm.advantage)->needs_values();
 }
 
+bool TrainSource::has_reward() const {
+  return std::ranges::any_of(given, [](const std::string& key) { return is_within(key, "reward"); });
+}
+
+bool Config::has_reward() const {
+  if (kind != RunKind::distill) return kind == RunKind::rl;
+  return places.contains("reward.kind") || rl.environment.is_on() ||
+         std::ranges::any_of(train_data | std::views::values, &TrainSource::has_reward);
+}
+
 std::string Config::best_by() const {
   if (eval_data.empty()) return "";
   if (best_metric != "auto") return best_metric;
-  return is_supervised(kind) ? "eval/loss" : "eval/reward";
+  if (is_supervised(kind)) return "eval/loss";
+  return has_reward() ? "eval/reward" : "eval/kl";
 }
 
 Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides, Purpose purpose,
@@ -113,6 +126,7 @@ Config config_from_entries(const std::filesystem::path& file, std::vector<Entry>
   const std::vector<Key> keys = bind_keys(config);
   for (Entry& entry : entries) {
     if (entry.key == "reward" && entry.value.kind == Kind::list) entry.key = "reward.kind";
+    spell_out_source_key(entry);
     if (entry.place == command_line_place) config.overridden.insert(entry.key);
   }
   read_keys(keys, entries, config, diagnostics);

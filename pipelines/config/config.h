@@ -19,13 +19,18 @@
 
 namespace troupe {
 
-enum class RunKind : std::uint8_t { rl, sft, serve, dpo, reward_model };
+enum class RunKind : std::uint8_t { rl, sft, serve, dpo, reward_model, distill };
 
 /// As `run.kind` spells it.
 std::string kind_name(RunKind kind);
 
 constexpr bool trains_on_pairs(RunKind kind) {
   return kind == RunKind::dpo || kind == RunKind::reward_model;
+}
+
+/// Such a run learns from responses that it samples.
+constexpr bool has_rollouts(RunKind kind) {
+  return kind == RunKind::rl || kind == RunKind::distill;
 }
 
 /// Such a run learns from its data alone, with no generator, reward or critic.
@@ -38,11 +43,22 @@ enum class LogSamples : std::uint8_t { text, tokens, none };
 /// By name. A lone source has the empty name.
 using DataSources = std::map<std::string, DataSource>;
 
+/// One of `data.train`'s sources.
+struct TrainSource {
+  DataSource path;
+  double weight = 1.0;
+  DataSettings data;  ///< Only the members that `given` names count; see `data_settings_of`.
+  RewardSettings reward;
+  std::set<std::string> given;  ///< Its keys that the config sets, such as `prompt_key` and `reward.kind`.
+
+  [[nodiscard]] bool has_reward() const;
+};
+
 inline constexpr const char* command_line_place = "command line";
 
 inline constexpr double bytes_per_gib = 1 << 30;
 
-/// A size that may be `auto`. It then starts as a CPU's, and the plan of a run on GPUs changes it to fit their memory.
+/// A size that may be `auto`. It then starts as a CPU's, and the run's plan changes it to fit the memory.
 struct AutoSize {
   std::int64_t value = 0;
   bool is_auto = true;
@@ -105,9 +121,11 @@ struct Config {
   Placement placement;  ///< `device` and `dtype`, resolved for this process.
   LogSamples log_samples = LogSamples::text;
   std::string model_path;
+  bool with_optimizer = false;         ///< `model_path` is a checkpoint, whose optimiser state the run starts from too.
+  std::optional<std::int64_t> epochs;  ///< Of rollouts. The plan turns them into `rl.steps`.
   LoraSettings lora;
   StorageType export_dtype = StorageType::fp32;
-  DataSource train_data;
+  std::map<std::string, TrainSource> train_data;  ///< By name. A lone source has the empty name.
   DataSources eval_data;
   DataSettings data;
   RewardSettings reward;
@@ -115,6 +133,11 @@ struct Config {
   GeneratorConfig generator;
   TrainerConfig policy;
   TrainerConfig critic;
+  TrainerConfig teacher;
+  std::optional<std::string> teacher_path;
+  DistillSettings distill;
+  std::optional<bool> centers;  ///< This and the next decide `rl.algorithm.centred_tokens`.
+  std::int32_t center_tokens = 8;
   std::optional<std::string> critic_path;
   std::optional<std::string> reference_path;
   RlSettings rl;
@@ -140,6 +163,8 @@ struct Config {
   [[nodiscard]] const std::string& place(const std::string& key) const;
 
   [[nodiscard]] bool has_critic() const;
+  /// Whether it has a reward worker.
+  [[nodiscard]] bool has_reward() const;
   [[nodiscard]] bool has_reference() const { return kind == RunKind::dpo || rl.algorithm.kl.coef > 0.0; }
 
   /// That of the model which the policy's trainer holds.

@@ -30,6 +30,7 @@ void register_config_secrets(const Config& config) {
   for (const auto& [name, value] : config.cluster.env) register_variable_secrets(name, value);
   register_command_secrets(config.cluster.setup);
   register_reward_secrets(config.reward);
+  for (const auto& [name, source] : config.train_data) register_reward_secrets(source.reward);
   register_program_secrets(config.rl.environment.command, config.rl.environment.options);
   register_program_secrets(config.rl.algorithm.advantage.command, config.rl.algorithm.advantage.options);
   register_program_secrets(config.rl.algorithm.loss.command, {});
@@ -40,7 +41,7 @@ std::string without_secrets(const std::string& argument) {
   if (equals == std::string::npos) return argument;
   const std::string key = argument.substr(0, equals);
   const bool may_hold_one = key == "cluster" || is_within(key, "cluster.env") || key == "cluster.setup" ||
-                            key == "reward.url" || mask_secrets(argument) != argument;
+                            key.ends_with("reward.url") || mask_secrets(argument) != argument;
   return may_hold_one ? key + "=" + std::string(argument.size() - equals - 1, secret_mask.front()) : argument;
 }
 

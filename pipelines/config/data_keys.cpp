@@ -37,12 +37,6 @@ std::string write_source(const DataSource& source) {
   return fmt::format("[{}]", fmt::join(parts, ", "));
 }
 
-Field one_source(DataSource& target) {
-  return {.accepts = "a path or a list of paths",
-          .read = [&target](const Entry& entry) { target = read_source(entry); },
-          .write = [&target] { return write_source(target); }};
-}
-
 Field named_sources(DataSources& target) {
   const auto read = [&target](const Entry& entry) {
     if (entry.value.kind == Kind::null || entry.value.kind == Kind::map) return;
@@ -96,12 +90,13 @@ Field prompt_template(std::string& target) {
 
 }  // namespace
 
-void add_data_keys(KeyTable& table, Config& config) {
-  DataSettings& data = config.data;
-  table.section("data");
-  table.add("train", one_source(config.train_data),
-            "JSON Lines, JSON, CSV, TSV or Parquet files or globs, hf://datasets/..., or builtin:NAME.");
-  table.add("eval", named_sources(config.eval_data), "Held-out rows, in the same forms, or builtin:NAME:eval.");
+Field data_source_field(DataSource& target) {
+  return {.accepts = "a path or a list of paths",
+          .read = [&target](const Entry& entry) { target = read_source(entry); },
+          .write = [&target] { return write_source(target); }};
+}
+
+void add_row_keys(KeyTable& table, DataSettings& data) {
   table.add("prompt_key", text(data.prompt_key), "The field with text or chat messages; dots reach nested fields.");
   table.add("label_key", text(data.label_key), "The field with the right answer.");
   table.add("messages_key", text(data.messages_key), "For sft: the field with a whole chat.");
@@ -119,9 +114,19 @@ void add_data_keys(KeyTable& table, Config& config) {
             "Variables for the chat template, such as enable_thinking.");
   table.add("system_prompt", or_else("null", data.system_prompt, text),
             "Goes before each prompt that has no system message.");
-  table.add("shuffle", flag(config.rl.shuffle), "A new order each epoch.");
   table.add("bad_rows", choice(data.bad_rows, {{"error", BadRows::error}, {"skip", BadRows::skip}}),
             "Whether a bad row stops the run before step 1, or is counted and left out.");
+}
+
+void add_data_keys(KeyTable& table, Config& config) {
+  table.section("data");
+  table.add(
+      "train", train_sources_field(config.train_data),
+      "JSON Lines, JSON, CSV, TSV or Parquet files or globs, hf://datasets/..., or builtin:NAME. A named source has a "
+      "path, and may have its own weight, reward, and keys of this section.");
+  table.add("eval", named_sources(config.eval_data), "Held-out rows, in the same forms, or builtin:NAME:eval.");
+  add_row_keys(table, config.data);
+  table.add("shuffle", flag(config.rl.shuffle), "A new order each epoch.");
 }
 
 std::optional<std::string> why_data_key_unused(const std::string& key, const Config& config) {

@@ -20,7 +20,7 @@ constexpr const char* command_line = "command line";
 
 /// In a template's variable, a key such as `notes.txt` is data, which flattening would split.
 bool has_dotted_variable(const std::string& key, const YamlValue& map) {
-  if (!key.starts_with("data.chat_template_kwargs.")) return false;
+  if (!key.starts_with("data.") || key.find(".chat_template_kwargs.") == std::string::npos) return false;
   for (std::size_t i = 0; i < map.items.size(); i += 2) {
     if (map.items[i].text.find('.') != std::string::npos) return true;
   }

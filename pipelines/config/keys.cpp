@@ -16,13 +16,16 @@ void add_run(KeyTable& table, Config& config) {
   table.add("dir", path(config.run_dir, resolve_path),
             "The run folder. It must be new or empty, except with --resume.");
   std::vector<std::pair<std::string, RunKind>> kinds;
-  for (const RunKind kind : {RunKind::rl, RunKind::sft, RunKind::dpo, RunKind::reward_model, RunKind::serve}) {
+  for (const RunKind kind :
+       {RunKind::rl, RunKind::distill, RunKind::sft, RunKind::dpo, RunKind::reward_model, RunKind::serve}) {
     kinds.emplace_back(kind_name(kind), kind);
   }
   table.add("kind", choice(config.kind, kinds),
-            "Reinforcement learning, supervised fine-tuning, learning from preferences, or a server, which troupe "
-            "serve sets by itself.");
+            "Reinforcement learning, distillation, supervised fine-tuning, learning from preferences, or a server, "
+            "which troupe serve sets by itself.");
   table.add("steps", whole(config.rl.steps, 1), "Each step makes one version of the weights.");
+  table.add("epochs", or_else("null", config.epochs, [](std::int64_t& epochs) { return whole(epochs, 1, max_count); }),
+            "In place of run.steps: enough steps to draw so many times the rows of data.train.");
   table.add("seed", seed(config.rl.seed), "Seeds the order of prompts, sampling, and any random weights.");
   table.add(
       "device",
@@ -52,6 +55,8 @@ void add_model(KeyTable& table, Config& config) {
   table.section("model");
   table.add("path", path(config.model_path, resolve_model_path),
             "A Hugging Face or PEFT folder, a hub name or builtin:tiny.");
+  table.add("with_optimizer", flag(config.with_optimizer),
+            "Starts a new run from the checkpoint at model.path with its optimiser's state, and with its critic.");
   add_lora_keys(table, config.lora);
   table.add("export_dtype",
             choice(config.export_dtype,
@@ -77,6 +82,8 @@ void add_rollout(KeyTable& table, Config& config) {
             "Dynamic sampling: another prompt replaces a group whose rewards are all equal.");
   table.add("max_filtered", whole(rollout.max_filtered, 1, max_count),
             "The run fails once a step has filtered this many times prompts_per_step groups.");
+  table.add("skip_solved", whole(rollout.skip_solved, 0, 1000),
+            "A prompt whose responses were all right is passed over for so many epochs.");
   table.add("kv_on_update",
             choice(config.generator.kv_on_update, {{"keep", KvOnUpdate::keep}, {"recompute", KvOnUpdate::recompute}}),
             "What unfinished responses do with their KV cache when new weights arrive.");
@@ -98,24 +105,6 @@ void add_generator(KeyTable& table, GeneratorConfig& generator) {
   table.add(
       "quantization", choice(generator.quantization, {{"none", Quantization::none}, {"int8", Quantization::int8}}),
       "int8 samples faster, from rounded weights whose error the correction makes up for. Evaluation stays exact.");
-}
-
-void add_correction(KeyTable& table, AlgorithmSettings& algorithm) {
-  table.section("algorithm.correction");
-  table.add("kind",
-            choice(algorithm.loss.correction, {{"token", Correction::token},
-                                               {"sequence", Correction::sequence},
-                                               {"mask", Correction::mask},
-                                               {"none", Correction::none}}),
-            "Importance weights between the sampler and the policy at the start of the step.");
-  table.add("cap", number(algorithm.loss.correction_cap, positive),
-            "Truncates those weights; mask drops a token whose weight is above it.");
-  table.add("floor", number(algorithm.loss.correction_floor, {.high = 1.0, .excludes_high = true}),
-            "For mask: drops a token whose weight is below it.");
-  table.add("max_staleness",
-            or_else("null", algorithm.max_token_staleness,
-                    [](std::int64_t& versions) { return whole(versions, 0, max_count); }),
-            "Tokens that are more versions old than this are left out of the policy's loss.");
 }
 
 void add_penalties(KeyTable& table, Config& config) {
@@ -182,10 +171,16 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
             "For loss: command: the Python script that gives each token's loss.");
   table.add("aggregation", aggregation(algorithm.aggregation),
             "How token losses become one number; auto is token_mean, or sequence_mean for gspo.");
-  table.add("clip_low", number(algorithm.loss.clip_low, unit), "The ratio is clipped at 1 - clip_low.");
-  table.add("clip_high", number(algorithm.loss.clip_high, non_negative), "The ratio is clipped at 1 + clip_high.");
+  table.add("clip_low", number(algorithm.loss.clip_low, unit),
+            "The ratio is clipped at 1 - clip_low. For dppo: how far a probability may fall.");
+  table.add("clip_high", number(algorithm.loss.clip_high, non_negative),
+            "The ratio is clipped at 1 + clip_high. For dppo: how far a probability may rise.");
   table.add("dual_clip", number(algorithm.loss.dual_clip, non_negative),
             "For ppo: caps the ratio where the advantage is negative: above 1, or 0 for no cap.");
+  table.add("m2_limit", number(algorithm.m2_limit, positive),
+            "For m2po: the mean squared log-ratio that the tokens it keeps may have.");
+  table.add("mask_truncated", flag(algorithm.mask_truncated),
+            "Leaves responses that were cut off out of the policy's loss.");
   table.add("entropy_coef", number(algorithm.loss.entropy_coef, non_negative), "Rewards the policy's entropy.");
   table.add("minibatches", whole(algorithm.minibatches, 1), "Optimiser updates in a pass over a step's responses.");
   table.add("epochs", whole(algorithm.epochs, 1, max_count), "Passes over a step's responses.");
@@ -195,7 +190,6 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
   table.add("routing_replay", or_else("auto", algorithm.routing_replay, flag),
             "The policy trains each token with the experts that sampled it; auto is true for a mixture of experts.");
   table.add("options", options(algorithm.advantage.options), "For an estimator or a loss of your own.");
-  add_correction(table, algorithm);
 }
 
 void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& trainer, TrainerSettings& settings) {
@@ -215,8 +209,9 @@ void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& traine
   table.add("eps", number(optimizer.eps, {.low = 1e-30}), "AdamW's. A smaller one would vanish in fp32.");
   table.add("weight_decay", number(optimizer.weight_decay, non_negative), "AdamW's.");
   table.add("grad_clip", number(optimizer.grad_clip, non_negative), "The largest gradient norm; 0 turns clipping off.");
-  table.add("micro_batch_tokens", auto_size(trainer.micro_batch_tokens),
-            "Bounds memory; a longer sample runs alone. auto is 2048 on a CPU, and up to 8192 by a GPU's free memory.");
+  table.add(
+      "micro_batch_tokens", auto_size(trainer.micro_batch_tokens),
+      "Bounds memory; a longer sample runs alone. auto fits the memory, with up to 2048 on a CPU and 8192 on a GPU.");
   table.add("recompute_activations", flag(trainer.recompute_activations), "Saves memory for a second forward pass.");
   table.add("balance_coef", number(trainer.balance_coef, non_negative),
             "For a mixture of experts: the weight of the loss that evens their load.");
@@ -239,7 +234,7 @@ void add_eval(KeyTable& table, Config& config) {
   table.add("every", whole(eval.every, 0), "Steps between evaluations; 0 keeps only the first and the last.");
   table.add("samples", whole(eval.samples, 1, max_count), "Responses to each prompt.");
   table.add("temperature", number(eval.sampling.temperature, non_negative),
-            "0 is greedy. The other sampling settings are rollout's.");
+            "0 is greedy. The other sampling settings are rollout's, as is this one's default without a reward.");
   table.add("max_rows", or_else("null", eval.max_rows, [](std::int64_t& rows) { return whole(rows, 1); }),
             "Only the first so many usable rows of each source are evaluated.");
   table.add("max_new_tokens",
@@ -265,8 +260,8 @@ void add_checkpoint(KeyTable& table, Config& config) {
   table.add("keep", whole(config.checkpoints_kept, 1),
             "How many are kept, besides the best and those that a user names.");
   table.add("best", metric_or_null(config.best_metric),
-            "The evaluated step that is best by this metric is kept too; auto is eval/reward, or eval/loss in a "
-            "supervised run.");
+            "The evaluated step that is best by this metric is kept too; auto is eval/reward, eval/kl without a "
+            "reward, or eval/loss in a supervised run.");
 }
 
 }  // namespace
@@ -281,9 +276,11 @@ std::vector<Key> bind_keys(Config& config) {
   add_rollout(table, config);
   add_generator(table, config.generator);
   add_algorithm(table, config.rl.algorithm);
+  add_correction_keys(table, config);
   add_penalties(table, config);
   add_trainer(table, "policy", config.policy, config.rl.policy);
   add_critic(table, config);
+  add_teacher_keys(table, config);
   add_supervised_keys(table, config);
   add_eval(table, config);
   add_checkpoint(table, config);

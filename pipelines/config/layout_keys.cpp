@@ -37,7 +37,7 @@ void check_trainer(const std::string& role, const Config& config, Diagnostics& d
                        trainer.tensor_parallel, role, trainer.workers));
   }
   if (trainer.offload != Offload::all) return;
-  if (config.kind != RunKind::rl) {
+  if (!has_rollouts(config.kind)) {
     refuse(".offload", "all is for sharing devices with the generators of run.kind: rl; give optimizer");
   } else if (config.rl.rollout.max_staleness > 0 && !diagnostics.refused("rollout.max_staleness")) {
     refuse(".offload", "with all, training and sampling alternate; set rollout.max_staleness to 0, or give optimizer");
@@ -53,13 +53,17 @@ void add_generator_layout(KeyTable& table, GeneratorConfig& generator) {
             "The devices of each worker, which split every layer between them.");
 }
 
-void add_trainer_layout(KeyTable& table, TrainerConfig& trainer) {
+void add_rank_layout(KeyTable& table, TrainerConfig& trainer) {
   table.add("engine", training_engine(trainer),
             "sharded splits weights, gradient and moments over the data-parallel ranks, as FSDP does; auto is "
             "replicated if that fits.");
   add_workers(table, trainer.workers, trainer.options);
   table.add("tensor_parallel", whole(trainer.tensor_parallel, 1, max_count),
             "So many workers form a group that splits every layer between them.");
+}
+
+void add_trainer_layout(KeyTable& table, TrainerConfig& trainer) {
+  add_rank_layout(table, trainer);
   table.add(
       "offload",
       choice(trainer.offload, {{"none", Offload::none}, {"optimizer", Offload::optimizer}, {"all", Offload::all}}),
@@ -67,8 +71,9 @@ void add_trainer_layout(KeyTable& table, TrainerConfig& trainer) {
 }
 
 Config with_sizes_fixed(Config config) {
-  for (AutoSize* size : {&config.generator.max_batch, &config.generator.prefill_tokens,
-                         &config.policy.micro_batch_tokens, &config.critic.micro_batch_tokens}) {
+  for (AutoSize* size :
+       {&config.generator.max_batch, &config.generator.prefill_tokens, &config.policy.micro_batch_tokens,
+        &config.critic.micro_batch_tokens, &config.teacher.micro_batch_tokens}) {
     size->is_auto = false;
   }
   return config;
@@ -77,7 +82,7 @@ Config with_sizes_fixed(Config config) {
 void derive_shares_device(Config& config) {
   // `offload: all` in any other run is refused by `check_trainer`.
   config.rl.shares_device =
-      config.kind == RunKind::rl && config.rl.rollout.max_staleness == 0 &&
+      has_rollouts(config.kind) && config.rl.rollout.max_staleness == 0 &&
       (config.policy.offload == Offload::all || (config.critic.offload == Offload::all && config.has_critic()));
 }
 
@@ -103,7 +108,7 @@ std::optional<std::string> why_layout_key_unused(const std::string& key, const C
 }
 
 std::optional<std::string> missing_parallelism(const std::string& key) {
-  for (const char* role : {"policy", "critic", "generator"}) {
+  for (const char* role : {"policy", "critic", "teacher", "generator"}) {
     for (const char* kind : {"pipeline", "context", "expert"}) {
       if (key == fmt::format("{}.{}_parallel", role, kind)) return kind;
     }

@@ -8,12 +8,18 @@
 
 #include "pipelines/config/config.h"
 #include "pipelines/config/placement.h"
+#include "pipelines/config/sources.h"
 
 namespace troupe {
 namespace {
 
 bool uses_model(const RewardSettings& reward) {
   return reward.parts.empty() ? reward.kind == "model" : std::ranges::any_of(reward.parts, uses_model);
+}
+
+TrainerConfig Config::* trainer_member(const std::string& role) {
+  if (role == "teacher") return &Config::teacher;
+  return role == "policy" ? &Config::policy : &Config::critic;
 }
 
 struct DeviceSet {
@@ -177,20 +183,25 @@ class Planner {
 }  // namespace
 
 const TrainerConfig& trainer_of(const Config& config, const std::string& role) {
-  return role == "policy" ? config.policy : config.critic;
+  return config.*trainer_member(role);
+}
+
+TrainerConfig& trainer_of(Config& config, const std::string& role) {
+  return config.*trainer_member(role);
 }
 
 std::int64_t worker_count(const Config& config, const std::string& role) {
   if (role == "policy") return config.policy.workers;
   if (is_supervised(config.kind)) return 0;
-  if (config.kind == RunKind::serve && role == "reward") return 0;
+  if (role == "reward" && !config.has_reward()) return 0;
+  if (role == "teacher") return config.kind == RunKind::distill ? config.teacher.workers : 0;
   if (role == "critic") return config.has_critic() ? config.critic.workers : 0;
   if (role == "generator") return config.generator.workers;
   return role == "reward" ? config.reward_workers : 1;
 }
 
 bool holds_model(const Config& config, const std::string& role) {
-  return role == "reward" ? uses_model(config.reward) : role != "broadcaster";
+  return role == "reward" ? uses_model(whole_reward(config)) : role != "broadcaster";
 }
 
 std::int64_t devices_per_worker(const Config& config, const std::string& role) {

@@ -15,15 +15,17 @@ struct Config;
 struct TrainerConfig;
 
 /// In the order in which they are placed.
-inline constexpr std::array node_roles = {"policy", "critic", "generator", "reward", "broadcaster"};
+inline constexpr std::array node_roles = {"policy", "critic", "teacher", "generator", "reward", "broadcaster"};
 
-inline constexpr std::array trainer_roles = {"policy", "critic"};
+/// The roles that run a training engine, on a group of ranks.
+inline constexpr std::array trainer_roles = {"policy", "critic", "teacher"};
 
 inline constexpr const char* sharded_engine = "sharded";
 
 const TrainerConfig& trainer_of(const Config& config, const std::string& role);
+TrainerConfig& trainer_of(Config& config, const std::string& role);
 
-/// 0 for a critic that the run does not have.
+/// 0 for a role that the run does not have.
 std::int64_t worker_count(const Config& config, const std::string& role);
 
 /// Only a role that holds a model takes a device.

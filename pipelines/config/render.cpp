@@ -39,15 +39,28 @@ std::string flow_yaml(const YamlValue& value) {
   return is_map ? "{" + items + "}" : "[" + items + "]";
 }
 
-/// Those members of a key's map that the command line has set. The others still follow the config file.
-std::string overridden_members(const Key& key, const Config& config) {
-  const YamlValue map = parse_yaml(key.field.write());
+/// Those members of the map at `name` that the command line has set. The others still follow the config file.
+std::string overridden_members(const std::string& name, const YamlValue& map, const Config& config) {
   std::string lines;
   for (std::size_t i = 0; map.kind == YamlValue::Kind::map && i < map.items.size(); i += 2) {
-    const std::string member = key.name + "." + map.items[i].text;
+    const std::string member = name + "." + map.items[i].text;
     if (std::ranges::none_of(config.overridden, [&](const std::string& given) { return is_within(given, member); }))
       continue;
     lines += fmt::format("{}: {}\n", yaml_string(member), flow_yaml(map.items[i + 1]));
+  }
+  return lines;
+}
+
+std::string overridden_source_keys(const Key& key, const Config& config) {
+  const YamlValue sources = parse_yaml(key.field.write());
+  std::string lines;
+  for (const std::string& given : config.overridden) {
+    const bool removes_source = std::ranges::count(given, '.') == 2 && is_within(given, key.name) &&
+                                !config.train_data.contains(given.substr(key.name.size() + 1));
+    if (removes_source) lines += yaml_string(given) + ": null\n";
+  }
+  for (std::size_t i = 0; sources.kind == YamlValue::Kind::map && i < sources.items.size(); i += 2) {
+    lines += overridden_members(key.name + "." + sources.items[i].text, sources.items[i + 1], config);
   }
   return lines;
 }
@@ -60,8 +73,10 @@ std::string render_overrides(Config config) {
     if (key.name == "run.dir") continue;
     if (config.overridden.contains(key.name)) {
       yaml += fmt::format("{}: {}\n", key.name, key.field.write());
+    } else if (key.name == "data.train") {
+      yaml += overridden_source_keys(key, config);
     } else if (key.field.takes_names) {
-      yaml += overridden_members(key, config);
+      yaml += overridden_members(key.name, parse_yaml(key.field.write()), config);
     }
   }
   return yaml;

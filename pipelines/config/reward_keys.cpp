@@ -7,6 +7,7 @@
 #include "engines/rewards/built_in_rewards.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/paths.h"
+#include "pipelines/config/sources.h"
 #include "pipelines/config/spelling.h"
 
 namespace troupe {
@@ -42,19 +43,10 @@ const std::map<std::string, std::string> required_keys{
     {"regex", "pattern"}, {"model", "path"}, {"command", "command"}, {"http", "url"}};
 // NOLINTEND(bugprone-throwing-static-initialization)
 
-/// `key` is without its section.
-std::optional<std::string> why_unread(const std::string& key, const std::string& kind) {
-  static const std::set<std::string> built_in{"command", "exact", "http", "length", "math", "model", "regex", sum_kind};
-  if (key == "options" && built_in.contains(kind)) return "the built-in rewards take no options";
-  const auto found = readers.find(key);
-  if (found == readers.end() || std::ranges::count(found->second, kind) > 0) return std::nullopt;
-  if (kind == sum_kind) return "the reward is a list, whose items have their own keys";
-  return fmt::format("only reward.kind: {} reads it", list_names(found->second));
-}
-
 Names single_kinds() {
   Names names = rewards().names();
   std::erase(names, sum_kind);
+  std::erase(names, by_source_kind);
   return names;
 }
 
@@ -235,6 +227,15 @@ Field kind_or_list(RewardSettings& reward) {
 
 }  // namespace
 
+std::optional<std::string> why_unread(const std::string& key, const std::string& kind) {
+  static const std::set<std::string> built_in{"command", "exact", "http", "length", "math", "model", "regex", sum_kind};
+  if (key == "options" && built_in.contains(kind)) return "the built-in rewards take no options";
+  const auto found = readers.find(key);
+  if (found == readers.end() || std::ranges::count(found->second, kind) > 0) return std::nullopt;
+  if (kind == sum_kind) return "the reward is a list, whose items have their own keys";
+  return fmt::format("only reward.kind: {} reads it", list_names(found->second));
+}
+
 Field failure_reward_field(std::optional<double>& reward, bool& abstains) {
   const Field plain =
       or_else("null", reward, [](double& value) { return number(value, {.low = -1e30, .high = 1e30}); });
@@ -253,21 +254,31 @@ Field failure_reward_field(std::optional<double>& reward, bool& abstains) {
           .write = [plain, &abstains] { return abstains ? "abstain" : plain.write(); }};
 }
 
+void add_one_reward(KeyTable& table, RewardSettings& reward) {
+  table.add("kind", kind_or_list(reward), "How responses are scored.");
+  add_kind_keys(table, reward);
+}
+
 void add_reward_keys(KeyTable& table, Config& config) {
   table.section("reward");
-  table.add("kind", kind_or_list(config.reward), "How responses are scored.");
-  add_kind_keys(table, config.reward);
+  add_one_reward(table, config.reward);
   table.add("workers", whole(config.reward_workers, 1, max_count), "Processes that score.");
 }
 
+std::optional<std::string> required_reward_key(const std::string& kind) {
+  const auto required = required_keys.find(kind);
+  return required == required_keys.end() ? std::nullopt : std::optional(required->second);
+}
+
 void check_reward_keys(const Config& config, Diagnostics& diagnostics) {
-  const auto required = required_keys.find(config.reward.kind);
-  if (required == required_keys.end() || config.places.contains("reward." + required->second)) return;
-  diagnostics.refuse(config.place("reward.kind"), "reward." + required->second,
+  const std::optional<std::string> required = required_reward_key(config.reward.kind);
+  if (!required || config.places.contains("reward." + *required)) return;
+  diagnostics.refuse(config.place("reward.kind"), "reward." + *required,
                      "is required by reward.kind: " + config.reward.kind + "; add it");
 }
 
 std::optional<std::string> why_reward_key_unused(const std::string& key, const Config& config) {
+  if (key != "reward.workers" && !uses_default_reward(config)) return "every source has a reward of its own";
   return why_unread(key.substr(key.find('.') + 1), config.reward.kind);
 }
 

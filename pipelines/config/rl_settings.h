@@ -21,6 +21,8 @@ struct RolloutSettings {
   /// Dynamic sampling: a group with equal rewards is filtered, and another prompt takes its place in the step.
   bool filter_uniform = false;
   std::int64_t max_filtered = 10;  ///< How many times `prompts_per_step` groups one step may filter.
+  std::int64_t skip_solved =
+      0;  ///< For how many epochs a prompt is passed over after a group that solved it every time.
 };
 
 enum class KlPlace : std::uint8_t { loss, reward };
@@ -37,6 +39,11 @@ struct OverlongSettings {
   double factor = 1.0;
 };
 
+/// Such a loss has no proximal policy, and nothing for a correction to do.
+inline bool weighs_by_sampler(const std::string& loss) {
+  return loss == "dppo" || loss == "m2po";
+}
+
 struct AlgorithmSettings {
   AdvantageSettings advantage;
   std::optional<bool> whiten;              ///< Left out, the estimator chooses.
@@ -50,6 +57,16 @@ struct AlgorithmSettings {
   std::optional<std::int64_t> max_token_staleness;  ///< Staler tokens are masked.
   std::optional<Aggregation> critic_aggregation;    ///< Left out, it is the policy's.
   std::optional<bool> routing_replay;               ///< Left out, a mixture of experts replays.
+  std::int32_t centred_tokens = 0;  ///< How many of the sampler's likeliest ids score centering reads; 0 turns it off.
+  double m2_limit = 0.04;           ///< For `m2po`: the mean squared log-ratio that the tokens it keeps may have.
+  bool mask_truncated = false;
+};
+
+struct DistillSettings {
+  std::int32_t top_k = 0;  ///< 0 is reverse KL on the sampled token, and more is forward KL on the teacher's top k.
+  double coef = 1.0;
+  double reward_coef = 1.0;     ///< Scales the advantages that the reward gives.
+  std::int64_t vocabulary = 0;  ///< The policy's. The teacher's may be padded beyond it.
 };
 
 struct TrainerSettings {
@@ -79,6 +96,10 @@ struct RlSettings {
   std::int64_t checkpoint_every = 20;  ///< 0 saves only when the run ends or is told to.
   bool saves_best = false;             ///< Each evaluated step is offered as a checkpoint.
   bool shares_device = false;          ///< Training waits for the whole batch, since the roles share a device's memory.
+  std::optional<DistillSettings> distill;
+  bool has_reward = true;  ///< Only a distillation can do without both a reward and an environment.
+
+  [[nodiscard]] bool learns_from_reward() const { return has_reward && (!distill || distill->reward_coef > 0.0); }
 };
 
 }  // namespace troupe

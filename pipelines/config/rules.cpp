@@ -10,6 +10,7 @@
 #include "engines/ops/cpu/instruction_set.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/lora_keys.h"
+#include "pipelines/config/sources.h"
 
 namespace troupe {
 namespace {
@@ -30,7 +31,7 @@ bool has_built_in_estimator(const AlgorithmSettings& algorithm) {
 }
 
 bool has_built_in_loss(const AlgorithmSettings& algorithm) {
-  return is_one_of(algorithm.loss.name, {"ppo", "gspo", "cispo", "importance_sampling"});
+  return is_one_of(algorithm.loss.name, {"ppo", "gspo", "cispo", "importance_sampling", "dppo", "m2po"});
 }
 
 /// False if the estimator or the loss refuses its settings.
@@ -61,9 +62,7 @@ void check_objective(const Config& config, Diagnostics& diagnostics) {
   if (algorithm.loss.dual_clip > 0.0 && algorithm.loss.dual_clip <= 1.0) {
     refuse("algorithm.dual_clip", "give a number above 1, such as 3, or 0 to turn it off");
   }
-  if (algorithm.loss.correction == Correction::mask && algorithm.loss.correction_cap <= 1.0) {
-    refuse("algorithm.correction.cap", "mask would drop tokens on which sampler and policy agree; give more than 1");
-  }
+  check_correction_keys(config, diagnostics);
   const std::int64_t max_length = config.rl.rollout.max_new_tokens;
   if (algorithm.overlong.tokens > max_length && !diagnostics.refused("rollout.max_new_tokens")) {
     refuse("algorithm.overlong.tokens",
@@ -83,7 +82,8 @@ void check_training(const Config& config, Diagnostics& diagnostics) {
   };
 
   const int least = advantage_estimators().make(algorithm.advantage.name, algorithm.advantage)->min_group_size();
-  if (rollout.samples_per_prompt < least && !diagnostics.refused("algorithm.advantage")) {
+  if (rollout.samples_per_prompt < least && config.rl.learns_from_reward() &&
+      !diagnostics.refused("algorithm.advantage")) {
     refuse("rollout.samples_per_prompt",
            fmt::format("{} compares the responses to a prompt, so it learns nothing from {}; give at least {}, or set "
                        "algorithm.advantage to gae",
@@ -134,6 +134,8 @@ bool is_eval_metric(std::string metric, const Config& config) {
   }
   if (is_supervised(config.kind))
     return metric == "loss" || (trains_on_pairs(config.kind) && is_one_of(metric, {"accuracy", "margin"}));
+  if (metric == "kl") return config.kind == RunKind::distill;
+  if (!config.has_reward()) return is_one_of(metric, {"length_mean", "truncated_fraction"});
   const std::int64_t samples = config.rl.eval.samples;
   for (std::int64_t k = 1; k < samples; k *= 2) {
     if (metric == fmt::format("pass@{}", k) || metric == fmt::format("pass@{}", samples) ||
@@ -147,9 +149,12 @@ bool is_eval_metric(std::string metric, const Config& config) {
 void check_best_metric(const Config& config, Diagnostics& diagnostics) {
   const std::string metric = config.best_by();
   if (metric.empty() || is_eval_metric(metric, config) || diagnostics.refused("eval")) return;
-  diagnostics.refuse(config.place("checkpoint.best"), "checkpoint.best",
-                     fmt::format("this run's evaluation does not report '{}'; give a metric such as {}, or null",
-                                 metric, is_supervised(config.kind) ? "eval/loss" : "eval/reward or eval/accuracy"));
+  diagnostics.refuse(
+      config.place("checkpoint.best"), "checkpoint.best",
+      fmt::format("this run's evaluation does not report '{}'; give a metric such as {}, or null", metric,
+                  is_supervised(config.kind) ? "eval/loss"
+                  : config.has_reward()      ? "eval/reward or eval/accuracy"
+                                             : "eval/kl"));
 }
 
 std::optional<std::string> why_nothing_is_clipped(const AlgorithmSettings& algorithm) {
@@ -161,14 +166,8 @@ std::optional<std::string> why_unused_in_built_in_loss(const std::string& key, c
   const LossSettings& loss = algorithm.loss;
   if (key == "algorithm.dual_clip" && loss.name != "ppo") return "only algorithm.loss: ppo reads it";
   if (is_one_of(key, {"algorithm.clip_low", "algorithm.clip_high", "algorithm.dual_clip"})) {
-    if (loss.name == "importance_sampling") return "importance_sampling does not clip";
-    return why_nothing_is_clipped(algorithm);
-  }
-  if (key == "algorithm.correction.cap" && loss.correction == Correction::none) {
-    return "algorithm.correction.kind is none";
-  }
-  if (key == "algorithm.correction.floor" && loss.correction != Correction::mask) {
-    return "only algorithm.correction.kind: mask reads it";
+    if (loss.name == "importance_sampling" || loss.name == "m2po") return loss.name + " does not clip";
+    if (loss.name != "dppo") return why_nothing_is_clipped(algorithm);
   }
   return std::nullopt;
 }
@@ -200,15 +199,13 @@ std::optional<std::string> why_unused_in_algorithm(const std::string& key, const
     return "algorithm.kl.coef is 0";
   }
   if (key == "algorithm.overlong.factor" && algorithm.overlong.tokens == 0) return "algorithm.overlong.tokens is 0";
-  if (key == "algorithm.correction.max_staleness" &&
-      algorithm.max_token_staleness.value_or(-1) >= settings.rollout.max_staleness) {
-    return "no token is staler than rollout.max_staleness; give less than that";
-  }
+  if (key == "algorithm.m2_limit" && algorithm.loss.name != "m2po") return "only algorithm.loss: m2po reads it";
   return has_built_in_loss(algorithm) ? why_unused_in_built_in_loss(key, algorithm) : std::nullopt;
 }
 
 std::optional<std::string> why_unused_in_training(const std::string& key, const Config& config) {
   if (key == "algorithm.kl.model" && config.reference_path && !config.has_reference()) return "algorithm.kl.coef is 0";
+  if (is_within(key, "algorithm.correction")) return why_correction_key_unused(key, config);
   if (is_within(key, "algorithm")) return why_unused_in_algorithm(key, config.rl);
   if (is_within(key, "critic") && !config.has_critic()) {
     return config.rl.algorithm.advantage.name + " has no critic; algorithm.advantage: gae adds one";
@@ -241,8 +238,9 @@ void derive_settings(Config& config) {
   if (rollout.sampling.top_p < 1.0 && rollout.sampling.top_k == 0) rollout.sampling.top_k = max_top_k_with_top_p;
   config.rl.algorithm.loss.options = config.rl.algorithm.advantage.options;
   config.rl.algorithm.advantage.has_siblings = rollout.samples_per_prompt > 1;
-  config.reward.steps = config.rl.steps;
-  for (RewardSettings& part : config.reward.parts) part.steps = config.rl.steps;
+  for (RewardSettings* reward : each_reward(config)) reward->steps = config.rl.steps;
+  derive_centering(config);
+  derive_distillation(config);
   derive_shares_device(config);
   derive_agent_defaults(config);
 
@@ -254,7 +252,9 @@ void derive_settings(Config& config) {
 }
 
 void check_combinations(const Config& config, Purpose purpose, Diagnostics& diagnostics) {
-  const bool is_rl = config.kind == RunKind::rl;
+  const bool is_rl = has_rollouts(config.kind);
+  check_train_sources(config, diagnostics);
+  check_teacher_keys(config, diagnostics);
   if (is_rl) check_reward_keys(config, diagnostics);
   if (is_rl) check_environment_keys(config, diagnostics);
   if (purpose == Purpose::train) {

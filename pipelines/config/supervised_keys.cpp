@@ -33,7 +33,8 @@ std::optional<std::string> why_unused_in_kind_of_run(const std::string& key, con
   static constexpr std::array rl_only = {
       "environment",      "data.label_key",      "reward",          "rollout",
       "generator",        "algorithm",           "critic",          "eval.samples",
-      "eval.temperature", "eval.max_new_tokens", "run.log_samples", "run.deterministic"};
+      "eval.temperature", "eval.max_new_tokens", "run.log_samples", "run.deterministic",
+      "run.epochs"};
   if (config.kind == RunKind::serve || is_within(key, "serve")) return why_unused_in_server(key, config);
   for (const RunKind kind : {RunKind::sft, RunKind::dpo, RunKind::reward_model}) {
     const bool is_its_own = is_within(key, kind_name(kind)) ||
@@ -43,9 +44,14 @@ std::optional<std::string> why_unused_in_kind_of_run(const std::string& key, con
   if ((key == "data.chosen_key" || key == "data.rejected_key") && !trains_on_pairs(config.kind)) {
     return "only run.kind: dpo and reward_model read it";
   }
+  if (has_rollouts(config.kind) && config.epochs) {
+    if (key == "run.epochs" && config.places.contains("run.steps")) return "run.steps is given";
+    if (key == "run.steps" && !config.places.contains("run.steps")) return "it follows from run.epochs";
+  }
+  if (auto why = why_unused_in_distillation(key, config)) return why;
   if (!is_supervised(config.kind) || (key == "algorithm.kl.model" && config.has_reference())) return std::nullopt;
   if (std::ranges::any_of(rl_only, [&](const char* section) { return is_within(key, section); }))
-    return "only run.kind: rl reads it";
+    return "only run.kind: rl and distill read it";
   const std::string epochs = kind_name(config.kind) + ".epochs";
   const bool counts_steps = config.places.contains("run.steps");
   if (key == epochs && counts_steps) return "run.steps is given";

@@ -18,6 +18,7 @@
 #include "engines/weight_sync/tensor_exchange.h"
 #include "pipelines/config/placement.h"
 #include "pipelines/config/render.h"
+#include "pipelines/config/sources.h"
 #include "pipelines/deploy/engines.h"
 #include "pipelines/launch/launchers.h"
 #include "pipelines/plan/memory_estimate.h"
@@ -49,10 +50,12 @@ SupervisorSettings supervisor_settings(const RunPlan& plan, LiveRun& live) {
       .live = &live};
   settings.workers[role::broadcaster] = {};
   settings.workers[role::generator].model = ship(plan.policy.source, /*with_weights=*/config.lora.rank > 0);
-  settings.workers[role::reward].files = describe_files(reward_files(config.reward), scripts_of(config.reward));
+  const RewardSettings reward = whole_reward(config);
+  settings.workers[role::reward].files = describe_files(reward_files(reward), scripts_of(reward));
   settings.workers[role::policy].model = ship(plan.policy.source, /*with_weights=*/true);
   if (plan.reference) settings.workers[role::policy].reference = ship(plan.reference->source, /*with_weights=*/true);
   if (plan.critic) settings.workers[role::critic].model = ship(plan.critic->source, /*with_weights=*/true);
+  if (plan.teacher) settings.workers[role::teacher].model = ship(plan.teacher->source, /*with_weights=*/true);
   for (auto& [role, worker] : settings.workers) worker.role = role;
   for (const std::string role : trainer_roles) {
     const TrainerConfig& trainer = trainer_of(config, role);

@@ -14,7 +14,8 @@ std::unique_ptr<Deployment> make_deployment(const RunPlan& plan, const Deploymen
   if (plan.config.cluster.launcher != LauncherKind::in_process) return cluster_deployment(plan, settings, live);
   const RoleSet role_set{.samples = !is_supervised(plan.config.kind),
                          .critic = plan.critic.has_value(),
-                         .scores = plan.config.kind == RunKind::rl};
+                         .scores = plan.config.has_reward(),
+                         .teacher = plan.teacher.has_value()};
   return plan.compose ? inline_deployment(plan.compose, role_set) : inline_deployment(planned_engines(plan), role_set);
 }
 

@@ -58,6 +58,11 @@ class PlannedEngines final : public EngineMaker {
     return troupe::make_critic(config_, plan_.critic->source);
   }
 
+  std::shared_ptr<TrainingEngine> make_teacher() override {
+    if (!plan_.teacher) throw InputError("the config has no teacher; run.kind: distill adds one");
+    return troupe::make_teacher(config_, plan_.teacher->source);
+  }
+
   std::shared_ptr<TrainingEngine> make_reference() override {
     return troupe::make_reference(config_, (plan_.reference ? *plan_.reference : plan_.policy).source);
   }
@@ -82,6 +87,14 @@ std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSou
   TrainingEngineSettings settings = trainer_settings(config, config.critic, model, std::move(ranks));
   settings.head = Head::value;
   return training_engines().make(config.critic.engine, settings);
+}
+
+std::shared_ptr<TrainingEngine> make_teacher(const Config& config, const ModelSource& model,
+                                             std::shared_ptr<RankGroup> ranks) {
+  TrainingEngineSettings settings = trainer_settings(config, config.teacher, model, std::move(ranks));
+  settings.frozen = true;
+  settings.lora = {};
+  return training_engines().make(config.teacher.engine, settings);
 }
 
 std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model,

@@ -28,6 +28,9 @@ std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSou
 std::shared_ptr<TrainingEngine> make_frozen_policy(const Config& config, const ModelSource& model,
                                                    std::shared_ptr<RankGroup> ranks = nullptr);
 
+std::shared_ptr<TrainingEngine> make_teacher(const Config& config, const ModelSource& model,
+                                             std::shared_ptr<RankGroup> ranks = nullptr);
+
 /// Null unless the run has a KL penalty, or is DPO.
 std::shared_ptr<TrainingEngine> make_reference(const Config& config, const ModelSource& model,
                                                std::shared_ptr<RankGroup> ranks = nullptr);

@@ -24,6 +24,7 @@ Actors spawn_actors(ActorSystem& actor_system, EngineMaker& engines, RoleSet rol
   }
   if (role_set.policy) actors.policy = actor_system.add(spawn.policy(here));
   if (role_set.critic) actors.critic = actor_system.add(spawn.critic(here));
+  if (role_set.teacher) actors.teacher = actor_system.add(spawn.teacher(here));
   return actors;
 }
 
@@ -40,6 +41,7 @@ Actors adopt_actors(ActorSystem& actor_system, const Compose& compose, RoleSet r
   adopt(actors.reward, role::reward, role_set.samples && role_set.scores);
   adopt(actors.policy, role::policy, role_set.policy);
   adopt(actors.critic, role::critic, role_set.critic);
+  adopt(actors.teacher, role::teacher, role_set.teacher);
   if (!problem.empty()) throw InputError(problem);
   return actors;
 }
@@ -73,6 +75,7 @@ class GivenEngineMaker final : public EngineMaker {
   std::shared_ptr<TrainingEngine> make_policy() override { return engines_.policy; }
   std::shared_ptr<TrainingEngine> make_critic() override { return engines_.critic; }
   std::shared_ptr<TrainingEngine> make_reference() override { return engines_.reference; }
+  std::shared_ptr<TrainingEngine> make_teacher() override { return engines_.teacher; }
 
  private:
   GivenEngines engines_;
@@ -96,7 +99,8 @@ std::unique_ptr<Deployment> inline_deployment(GivenEngines engines) {
   const RoleSet role_set{.samples = engines.inference != nullptr,
                          .policy = engines.policy != nullptr,
                          .critic = engines.critic != nullptr,
-                         .scores = engines.reward != nullptr};
+                         .scores = engines.reward != nullptr,
+                         .teacher = engines.teacher != nullptr};
   return inline_deployment(std::make_shared<GivenEngineMaker>(std::move(engines)), role_set);
 }
 

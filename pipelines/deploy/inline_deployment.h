@@ -20,6 +20,7 @@ struct RoleSet {
   bool policy = true;
   bool critic = false;
   bool scores = true;  ///< If not, it samples without a reward worker.
+  bool teacher = false;
 };
 
 /// Runs every role in this process, as `actor_factories` says.
@@ -31,6 +32,7 @@ struct GivenEngines {
   std::shared_ptr<TrainingEngine> policy;
   std::shared_ptr<TrainingEngine> critic;     ///< Only for an estimator that needs values.
   std::shared_ptr<TrainingEngine> reference;  ///< Only for a KL penalty.
+  std::shared_ptr<TrainingEngine> teacher;
 };
 
 /// The same, with a role for each engine that is given.

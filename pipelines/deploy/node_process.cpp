@@ -30,6 +30,7 @@
 #include "messages/stored_tensors.h"
 #include "pipelines/config/node_plan.h"
 #include "pipelines/config/placement.h"
+#include "pipelines/config/sources.h"
 #include "pipelines/deploy/engines.h"
 #include "pipelines/launch/addresses.h"
 #include "pipelines/plan/hardware.h"
@@ -152,6 +153,7 @@ class WorkerFactory final : public EngineMaker {
     if (worker.role == role::reward) return actors.reward = actor_factories().reward(here);
     if (worker.role == role::policy) return actors.policy = actor_factories().policy(here);
     if (worker.role == role::critic) return actors.critic = actor_factories().critic(here);
+    if (worker.role == role::teacher) return actors.teacher = actor_factories().teacher(here);
     return actors.broadcaster = spawn_cluster_broadcaster(system_, supervisor);
   }
 
@@ -165,7 +167,7 @@ class WorkerFactory final : public EngineMaker {
   }
 
   std::shared_ptr<Reward> make_reward() override {
-    RewardSettings settings = config_.reward;
+    RewardSettings settings = whole_reward(config_);
     give_scripts(settings, shipped_scripts(worker_of(role::reward).files));
     if (const auto root = mirror(worker_of(role::reward).files)) relocate_reward(settings, *root);
     return make_reward_on(settings, config_.placement);
@@ -179,6 +181,11 @@ class WorkerFactory final : public EngineMaker {
   std::shared_ptr<TrainingEngine> make_critic() override {
     const ModelSource model = model_of(role::critic);
     return troupe::make_critic(config_, model, join_ranks(config_.critic));
+  }
+
+  std::shared_ptr<TrainingEngine> make_teacher() override {
+    const ModelSource model = model_of(role::teacher);
+    return troupe::make_teacher(config_, model, join_ranks(config_.teacher));
   }
 
   std::shared_ptr<TrainingEngine> make_reference() override {

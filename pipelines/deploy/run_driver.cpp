@@ -76,6 +76,7 @@ class RunningController {
     if (actors.reward) roles.emplace(role::reward, actors.reward);
     if (actors.policy) roles.emplace(role::policy, actors.policy);
     if (actors.critic) roles.emplace(role::critic, actors.critic);
+    if (actors.teacher) roles.emplace(role::teacher, actors.teacher);
     return roles;
   }
 

@@ -14,8 +14,13 @@ bool is_due(std::int64_t step, std::int64_t every, std::int64_t last) {
 }  // namespace
 
 DriverShell::DriverShell(const ShellSettings& settings, RunObserver& observer, const DriverStart& start)
-    : settings_(settings), observer_(&observer), saves_(start.saves), from_(start.from), rows_(observer) {
-  if (from_) weights_.version = saved_ = from_->step;
+    : settings_(settings),
+      observer_(&observer),
+      saves_(start.saves),
+      resumes_(start.from.has_value()),
+      from_(start.from ? start.from : start.trainers),
+      rows_(observer) {
+  if (start.from) weights_.version = saved_ = start.from->step;
 }
 
 void DriverShell::resume(ShellState state) {
@@ -51,8 +56,7 @@ void DriverShell::complete(TrainResult& result) {
 }
 
 Task<> DriverShell::start() {
-  const bool resumes = from_.has_value();
-  if (resumes) {
+  if (from_) {
     Checkpoint checkpoint = *std::exchange(from_, {});
     const Reply<Done> policy = roles_->restore(Trainer::policy, std::move(checkpoint.policy));
     if (checkpoint.critic) co_await roles_->restore(Trainer::critic, std::move(*checkpoint.critic));
@@ -60,7 +64,7 @@ Task<> DriverShell::start() {
   }
   weights_ = co_await roles_->snapshot({.version = weights_.version});
   step_time_ = {};
-  if (!resumes) {
+  if (!resumes_) {
     evaluate_ = evaluates(0);
     rows_.add_step(0, {}, evaluate_);
   }

@@ -34,6 +34,7 @@ struct ShellSettings {
 struct DriverStart {
   bool saves = false;  ///< Whether there is anywhere to keep checkpoints.
   std::optional<Checkpoint> from;
+  std::optional<Checkpoint> trainers;  ///< Without `from`: another run's, of which only the trainers' states count.
 };
 
 /// What every training loop needs around its steps: commands, pausing, stopping, checkpoints, the schedule of
@@ -151,6 +152,7 @@ class DriverShell : public Driver {
   ShellSettings settings_;
   RunObserver* observer_;
   bool saves_;
+  bool resumes_;
   std::optional<Checkpoint> from_;  ///< Held until the trainers are restored from it.
   MetricRows rows_;
   WeightSnapshot weights_;

@@ -19,8 +19,8 @@ class TrackedRoles final : public Roles {
   /// "the policy", "the critic", both, or else null.
   [[nodiscard]] const char* awaited_trainers() const;
 
-  /// Seconds since the trainers, or the rollout side (generator, reward, environments), last answered or got work while
-  /// idle.
+  /// Seconds since the trainers, or the rollout side (generator, teacher, reward, environments), last answered or got
+  /// work while idle.
   [[nodiscard]] double trainers_quiet_seconds() const;
   [[nodiscard]] double rollout_quiet_seconds() const { return rollout_.quiet.seconds(); }
 
@@ -47,7 +47,10 @@ class TrackedRoles final : public Roles {
 
   template <class Answer, class Ask>
   Reply<Answer> watch(Wait& wait, const Ask& ask);
-  Wait& wait_for(Trainer trainer) { return trainer == Trainer::critic ? critic_ : policy_; }
+  Wait& wait_for(Trainer trainer) {
+    if (trainer == Trainer::teacher) return rollout_;
+    return trainer == Trainer::critic ? critic_ : policy_;
+  }
 
   Roles* roles_;
   bool closed_ = false;

@@ -10,6 +10,12 @@
 
 namespace troupe {
 
+/// What the teacher makes of a response. It is empty in a run without one.
+struct TeacherScores {
+  std::vector<float> logprobs;
+  Likeliest likeliest;  ///< Only for forward KL.
+};
+
 /// The one record of a scored response. A step fills it in from sampling to the loss, and then reports it. Every list
 /// from `advantages` to `reference_logprobs` has an entry for each response token, or is empty if the run has no use
 /// for it.
@@ -35,6 +41,11 @@ struct TrainedSample {
 
   std::vector<Turn> turns;       ///< Of an episode.
   std::vector<Branch> branches;  ///< Of an agent's episode. They divide the response's tokens between them.
+
+  std::string source;      ///< As in Prompt.
+  bool has_reward = true;  ///< False in a distillation without one, where `score` is blank.
+  TeacherScores teacher;
+  std::vector<float> proximal_candidates;  ///< Like `proximal_logprobs`, for the candidates.
 };
 
 }  // namespace troupe

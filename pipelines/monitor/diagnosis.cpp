@@ -107,6 +107,10 @@ class Pace {
   /// Nothing, if the trainer takes longer than whatever it waits for.
   [[nodiscard]] std::optional<std::string> explain_wait(double waiting, double training) const {
     if (const double scoring = share("time/reward_wait"); scoring >= waiting / 2) {
+      if (busy(role::teacher) > busy(role::reward)) {
+        return fmt::format("The teacher is the bottleneck: the trainer waits for it for {} of each step; {}.",
+                           percent(scoring), more_workers(role::teacher));
+      }
       const std::string kind = setting(history_, "reward.kind");
       return fmt::format("The reward is the bottleneck: the trainer waits for scores for {} of each step; {}.",
                          percent(scoring),

@@ -16,11 +16,27 @@ constexpr std::size_t max_series = 1000;
 constexpr std::string_view initial_mark = "/initial_";
 
 /// What the overview, the warnings and the advice read.
-constexpr auto usual = std::to_array<std::string_view>(
-    {History::token_rate, "eval/reward", "eval/loss", "reward/mean", "reward/std", "reward/uniform_fraction",
-     "response/length_mean", "response/length_max", "response/truncated_fraction", "policy/loss", "policy/grad_norm",
-     "policy/entropy", "policy/lr", "policy/kl", "policy/clip_fraction", "critic/loss", "dpo/accuracy",
-     "reward_model/accuracy", "offpolicy/logprob_gap"});
+constexpr auto usual = std::to_array<std::string_view>({History::token_rate,
+                                                        "eval/reward",
+                                                        "eval/loss",
+                                                        "reward/mean",
+                                                        "reward/std",
+                                                        "reward/uniform_fraction",
+                                                        "response/length_mean",
+                                                        "response/length_max",
+                                                        "response/truncated_fraction",
+                                                        "policy/loss",
+                                                        "policy/grad_norm",
+                                                        "policy/entropy",
+                                                        "policy/lr",
+                                                        "policy/kl",
+                                                        "policy/clip_fraction",
+                                                        "critic/loss",
+                                                        "dpo/accuracy",
+                                                        "reward_model/accuracy",
+                                                        "distill/kl",
+                                                        "eval/kl",
+                                                        "offpolicy/logprob_gap"});
 
 bool is_initial(std::string_view key) {
   return key.starts_with("eval/") && key.find(initial_mark) != std::string_view::npos;

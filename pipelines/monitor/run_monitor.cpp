@@ -38,8 +38,8 @@ constexpr int linger_ms = 200;
 
 /// Sorts the workers in the order in which a sample passes through their roles.
 void sort_workers(std::vector<WorkerStatus>& workers) {
-  static constexpr std::array<std::string_view, 6> flow = {role::generator, role::reward,      role::critic,
-                                                           role::policy,    role::broadcaster, role::controller};
+  static constexpr std::array<std::string_view, 7> flow = {
+      role::generator, role::teacher, role::reward, role::critic, role::policy, role::broadcaster, role::controller};
   std::ranges::stable_sort(workers, {}, [](const WorkerStatus& worker) {
     return std::pair(std::ranges::find(flow, worker.role) - flow.begin(), worker.rank);
   });

@@ -45,6 +45,7 @@ void check_lengths(const RunPlan& plan, Diagnostics& diagnostics) {
   };
   check_context("critic.path", plan.critic);
   check_context("algorithm.kl.model", plan.reference);
+  check_context("teacher.path", plan.teacher);
 }
 
 /// The controller holds every response of the steps that are sampled ahead. These sizes are the least that it needs.
@@ -52,8 +53,7 @@ void check_step_size(const RunPlan& plan, Diagnostics& diagnostics) {
   constexpr double response_bytes = 1000;
   constexpr double response_token_bytes = 16;
   const Config& config = plan.config;
-  const auto data = plan.data_summaries.find("data.train");
-  const double shortest = data == plan.data_summaries.end() ? 0.0 : static_cast<double>(data->second.shortest);
+  const auto shortest = static_cast<double>(plan.train_summary().shortest);
   const RolloutSettings& rollout = config.rl.rollout;
   const bool supervised = is_supervised(config.kind);
   const auto steps = static_cast<double>(supervised ? 1 : std::min(config.rl.steps, rollout.max_staleness + 1));

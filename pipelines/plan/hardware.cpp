@@ -87,13 +87,17 @@ void check_sampling(const Config& config, const Hardware& hardware, Diagnostics&
 
 /// Two NCCL groups that one process drives at once can start their kernels in different orders, and so deadlock.
 bool joins_two_groups(const Config& config) {
-  return worker_count(config, "policy") > 1 && worker_count(config, "critic") > 1 &&
-         std::ranges::count(process_group(config.cluster, "policy"), "critic") > 0;
+  const auto has_ranks = [&](const std::string& role) {
+    return std::ranges::count(trainer_roles, role) > 0 && worker_count(config, role) > 1;
+  };
+  return std::ranges::any_of(config.cluster.colocate,
+                             [&](const auto& group) { return std::ranges::count_if(group, has_ranks) > 1; });
 }
 
 constexpr const char* two_groups_problem =
-    "on GPUs, a policy and a critic that both have several workers cannot share processes; place them in one pool, and "
-    "they share its GPUs";
+    "on GPUs, a policy, a critic or a teacher that has several workers cannot share processes with another; place them "
+    "in "
+    "one pool, and they share its GPUs";
 
 void warn_of_gpu_keys(const Config& config, Diagnostics& diagnostics) {
   const auto warn = [&](const std::string& key, const std::string& text) {
@@ -172,7 +176,7 @@ WorkerDevices take_devices(const Config& config, const WorkerSlot& slot) {
 }
 
 void check_gpu_slot(const Config& config, const WorkerSlot& slot) {
-  if (slot.role == "critic" && joins_two_groups(config)) {
+  if ((slot.role == "critic" || slot.role == "teacher") && joins_two_groups(config)) {
     throw InputError(fmt::format("cluster.colocate: {}", two_groups_problem));
   }
   if (slot.role == "generator" && !config.generator.kv_cache_gb && !slot.devices.empty() &&

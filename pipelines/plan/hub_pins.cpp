@@ -4,6 +4,7 @@
 
 #include "engines/hub/hub_dataset.h"
 #include "engines/support/error.h"
+#include "pipelines/config/sources.h"
 
 namespace troupe {
 namespace {
@@ -21,12 +22,9 @@ void keep_pin(const Config& config, std::string& name) {
   if (const auto pinned = config.pins.find(name); pinned != config.pins.end()) name = pinned->second;
 }
 
-std::vector<RewardSettings*> reward_models(RewardSettings& reward) {
-  std::vector<RewardSettings*> models;
-  if (reward.kind == "model") models.push_back(&reward);
-  for (RewardSettings& part : reward.parts) {
-    if (part.kind == "model") models.push_back(&part);
-  }
+std::vector<RewardSettings*> reward_models(Config& config) {
+  std::vector<RewardSettings*> models = each_reward(config);
+  std::erase_if(models, [](const RewardSettings* reward) { return reward->kind != "model"; });
   return models;
 }
 
@@ -49,9 +47,11 @@ void pin_model(Config& config, std::string& path, const ModelSource& source) {
 void apply_pins(Config& config, Diagnostics& diagnostics) {
   keep_pin(config, config.model_path);
   if (config.critic_path) keep_pin(config, *config.critic_path);
+  if (config.teacher_path) keep_pin(config, *config.teacher_path);
   if (config.reference_path) keep_pin(config, *config.reference_path);
-  for (RewardSettings* reward : reward_models(config.reward)) keep_pin(config, reward->path);
-  pin_data(config, "data.train", config.train_data, diagnostics);
+  for (RewardSettings* reward : reward_models(config)) keep_pin(config, reward->path);
+  for (auto& [name, source] : config.train_data)
+    pin_data(config, source_key("data.train", name), source.path, diagnostics);
   for (auto& [name, source] : config.eval_data) pin_data(config, "data.eval", source, diagnostics);
 }
 
@@ -59,9 +59,10 @@ void pin_models(RunPlan& plan) {
   Config& config = plan.config;
   pin_model(config, config.model_path, plan.policy.source);
   if (plan.critic && config.critic_path) pin_model(config, *config.critic_path, plan.critic->source);
+  if (plan.teacher && config.teacher_path) pin_model(config, *config.teacher_path, plan.teacher->source);
   if (plan.reference && config.reference_path) pin_model(config, *config.reference_path, plan.reference->source);
   if (!plan.reward || !config.rl.environment.uses_reward()) return;
-  for (RewardSettings* reward : reward_models(config.reward)) {
+  for (RewardSettings* reward : reward_models(config)) {
     pin(config, reward->path, pinned_name(open_model(reward->path)));
   }
 }

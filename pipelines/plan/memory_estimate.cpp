@@ -132,7 +132,8 @@ bool can_estimate(const RunPlan& plan, const Diagnostics& diagnostics) {
 
 Config workers_config(const RunPlan& plan) {
   Config config = with_sizes_fixed(plan.config);
-  config.policy.chooses_engine = config.critic.chooses_engine = false;
+  for (const char* role : trainer_roles) trainer_of(config, role).chooses_engine = false;
+  if (config.epochs) config.places.try_emplace("run.steps");  // A worker has no data to count.
   if (!config.generator.kv_cache_gb && expected_hardware(config).gpu_bytes > 0 && can_estimate(plan, {})) {
     config.generator.kv_cache_gb = estimate_run(plan).kv_cache_gb;
   }
@@ -141,7 +142,7 @@ Config workers_config(const RunPlan& plan) {
 
 void choose_engines(RunPlan& plan) {
   for (const std::string role : trainer_roles) {
-    TrainerConfig& trainer = role == "policy" ? plan.config.policy : plan.config.critic;
+    TrainerConfig& trainer = trainer_of(plan.config, role);
     const bool has_choice = trainer.chooses_engine && worker_count(plan.config, role) > trainer.tensor_parallel;
     if (has_choice && overflows(plan, role)) trainer.engine = sharded_engine;
   }
@@ -149,7 +150,15 @@ void choose_engines(RunPlan& plan) {
 
 void choose_sizes(RunPlan& plan) {
   const Hardware hardware = expected_hardware(plan.config);
-  if (!hardware.on_gpu()) return;
+  if (!hardware.on_gpu()) {
+    // Below this many rows a product mostly waits for its weights.
+    constexpr std::int64_t fewest_rows = 256;
+    for (const char* role : trainer_roles) {
+      AutoSize& size = trainer_of(plan.config, role).micro_batch_tokens;
+      while (size.is_auto && size.value > fewest_rows && overflows(plan, role)) size.value /= 2;
+    }
+    return;
+  }
   const auto halve_until = [&](AutoSize& size, std::int64_t most, std::int64_t least, const auto& fits) {
     if (!size.is_auto) return;
     size.value = most;
@@ -164,10 +173,11 @@ void choose_sizes(RunPlan& plan) {
   // Beyond 8,192 rows a product is no faster.
   GeneratorConfig& generator = plan.config.generator;
   halve_until(generator.prefill_tokens, 8192, 512, [&] { return has_room("generator"); });
-  halve_until(plan.config.policy.micro_batch_tokens, 8192, 1024, [&] { return has_room("policy"); });
-  halve_until(plan.config.critic.micro_batch_tokens, 8192, 1024, [&] { return has_room("critic"); });
+  for (const char* role : trainer_roles) {
+    halve_until(trainer_of(plan.config, role).micro_batch_tokens, 8192, 1024, [&] { return has_room(role); });
+  }
   // Responses are on average half done, and a server's have no known length. If pages run out, the last ones wait.
-  if (plan.config.kind != RunKind::rl || hardware.gpu_bytes == 0) return;
+  if (!has_rollouts(plan.config.kind) || hardware.gpu_bytes == 0) return;
   halve_until(generator.max_batch, 512, 64, [&] { return estimate_run(plan).kv_cache_share >= 0.5; });
 }
 

@@ -10,6 +10,7 @@
 #include "engines/ops/common/shapes.h"
 #include "engines/ops/cpu/instruction_set.h"
 #include "pipelines/config/placement.h"
+#include "pipelines/config/sources.h"
 #include "pipelines/plan/trained_bytes.h"
 
 namespace troupe {
@@ -79,7 +80,7 @@ class Estimator {
       prompt_ = std::min(context, config_.policy.micro_batch_tokens.value) / 2;
       response_ = prompt_;
     } else if (plan.sft.train) {
-      prompt_ = static_cast<std::int64_t>(plan.data_summaries.at("data.train").longest);
+      prompt_ = static_cast<std::int64_t>(plan.train_summary().longest);
       if (trains_on_pairs(config_.kind)) prompt_ *= 2;  // A pair is never split.
     } else {
       const PromptSource& prompts = *plan.data.train;
@@ -97,8 +98,9 @@ class Estimator {
                                                {"broadcaster", {}},
                                                {"controller", {}}};
     if (plan_.critic) roles["critic"] = trainer(*plan_.critic, Head::value, config_.critic);
+    if (plan_.teacher) roles["teacher"] = teacher(*plan_.teacher);
     if (worker_count(config_, "reward") > 0) {
-      roles["reward"].device.weights = reward_bytes(config_.reward, hardware_);
+      roles["reward"].device.weights = reward_bytes(whole_reward(config_), hardware_);
     }
     // The controller writes a checkpoint a tensor at a time.
     if (!one_process())
@@ -172,6 +174,20 @@ class Estimator {
       memory.host.copies = std::max(memory.host.copies, 3 * own - memory.host.weights - memory.host.moments);
     }
     return memory;
+  }
+
+  /// A forward pass keeps no more than one that recomputes its activations.
+  [[nodiscard]] RoleMemory teacher(const OpenModel& model) const {
+    TrainerConfig settings = config_.teacher;
+    settings.recompute_activations = true;
+    const ModelLayout layout(read_architecture(model.source), Head::policy);
+    const Parameters parameters = count_parameters(layout);
+    const std::int64_t tp_size = settings.tensor_parallel;
+    const bool sharded = settings.engine == sharded_engine && settings.workers > tp_size;
+    const std::int64_t held =
+        sharded ? parameters.all / settings.workers + parameters.in_use / tp_size : parameters.all / tp_size;
+    return {.device = {.weights = frozen_bytes(model.source, hardware_) * held,
+                       .activations = activations(layout.architecture, settings)}};
   }
 
   [[nodiscard]] std::int64_t activations(const Architecture& shape, const TrainerConfig& settings) const {

@@ -4,21 +4,27 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <set>
 
 #include "engines/algorithms/command_algorithms.h"
 #include "engines/environments/environment.h"
+#include "engines/hub/adapter_source.h"
 #include "engines/model/architecture.h"
 #include "engines/model/families/families.h"
 #include "engines/rewards/reward_files.h"
 #include "engines/rewards/reward_placement.h"
 #include "engines/scripts/wandb_follower.h"
+#include "engines/support/random.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/config/lora_keys.h"
+#include "pipelines/config/sources.h"
+#include "pipelines/plan/attempt.h"
 #include "pipelines/plan/budgets.h"
 #include "pipelines/plan/episode_rules.h"
 #include "pipelines/plan/hub_pins.h"
 #include "pipelines/plan/memory_estimate.h"
+#include "pipelines/plan/prompt_plan.h"
 #include "pipelines/plan/server_checks.h"
 #include "pipelines/plan/sft_plan.h"
 
@@ -49,12 +55,7 @@ class Planner {
     }
     if (trains) apply_pins(plan_.config, diagnostics_);
     const bool supervised = is_supervised(config_.kind);
-    if (!supervised && !diagnostics_.refused("reward")) {
-      attempt(config_.reward.kind == "regex" ? "reward.pattern" : "reward.kind", [&] {
-        keep_scripts(plan_.config.reward);
-        plan_.reward = make_reward_on(config_.reward, config_.placement);
-      });
-    }
+    if (config_.has_reward() && !diagnostics_.refused("reward")) make_reward();
     if (EnvironmentSettings& environment = plan_.config.rl.environment; !supervised && environment.runs_command()) {
       attempt("environment.command",
               [&] { environment.scripts = read_scripts(environment.command, environment.folder); });
@@ -64,7 +65,9 @@ class Planner {
     open_policy();
     if (!plan_.policy.text) return;
     if (trains) check_lora_keys(config_, plan_.policy.source, config_.head(), diagnostics_);
+    if (trains && config_.with_optimizer) attempt("model.with_optimizer", [&] { check_starting_optimizer(); });
     if (trains && config_.has_critic()) attempt("critic.path", [&] { open_critic(); });
+    if (config_.rl.distill && config_.teacher_path) attempt("teacher.path", [&] { open_teacher(); });
     if (config_.reference_path && config_.has_reference() && (trains || supervised))
       attempt("algorithm.kl.model", [&] { open_reference(); });
     if (trains) check_expert_keys();
@@ -74,9 +77,7 @@ class Planner {
       if (supervised) {
         plan_examples(plan_, purpose, diagnostics_);
       } else {
-        learn_needed_columns();
-        if (trains) plan_.data.train = load("data.train", config_.train_data);
-        load_evaluation();
+        plan_prompts(plan_, purpose, diagnostics_);
       }
     }
     check_budgets(plan_, purpose, diagnostics_);
@@ -85,15 +86,22 @@ class Planner {
   }
 
  private:
-  /// Blames `key` for an InputError. A key that is already refused is not tried.
   template <class Check>
   void attempt(const std::string& key, const Check& run) {
-    if (diagnostics_.refused(key)) return;
-    try {
-      run();
-    } catch (const InputError& error) {
-      diagnostics_.refuse(config_.place(key), key, error.what());
-    }
+    troupe::attempt(config_, diagnostics_, key, run);
+  }
+
+  void make_reward() {
+    const bool has_own = std::ranges::any_of(config_.train_data | std::views::values, &TrainSource::has_reward);
+    attempt(has_own                          ? "data.train"
+            : config_.reward.kind == "regex" ? "reward.pattern"
+                                             : "reward.kind",
+            [&] {
+              for (RewardSettings* reward : each_reward(plan_.config)) {
+                if (reward->parts.empty()) keep_scripts(*reward);
+              }
+              plan_.reward = make_reward_on(whole_reward(config_), config_.placement);
+            });
   }
 
   void try_algorithm_commands() {
@@ -141,6 +149,7 @@ class Planner {
     check_split("policy", plan_.policy, config_.policy.tensor_parallel);
     if (plan_.reference) check_split("policy", *plan_.reference, config_.policy.tensor_parallel);
     if (plan_.critic) check_split("critic", *plan_.critic, config_.critic.tensor_parallel);
+    if (plan_.teacher) check_split("teacher", *plan_.teacher, config_.teacher.tensor_parallel);
     if (!can_estimate(plan_, diagnostics_)) return;
     choose_engines(plan_);
     choose_sizes(plan_);
@@ -172,6 +181,27 @@ class Planner {
     check_reads_policy_tokens(*plan_.reference);
   }
 
+  void check_starting_optimizer() const {
+    const std::filesystem::path folder = config_.model_path;
+    if (std::error_code ignored; !std::filesystem::is_directory(folder / "optimizer", ignored)) {
+      throw InputError(
+          "model.path has no optimiser state; give a folder from a run's checkpoints/, and not its model/");
+    }
+    if (std::filesystem::exists(folder / adapter_config_file) == (config_.lora.rank > 0)) return;
+    throw InputError(config_.lora.rank > 0
+                         ? "the checkpoint's state is of every weight; set model.lora.rank to 0"
+                         : "the checkpoint's state is an adapter's; give its rank as model.lora.rank");
+  }
+
+  void open_teacher() {
+    plan_.teacher = open_pinned(config_.teacher_path.value(), Head::policy);
+    check_reads_policy_tokens(*plan_.teacher);
+    const std::int64_t vocabulary = plan_.config.rl.distill.value().vocabulary = plan_.policy.summary.vocabulary_size;
+    if (config_.distill.top_k <= vocabulary) return;
+    diagnostics_.refuse(config_.place("teacher.top_k"), "teacher.top_k",
+                        fmt::format("is more than the vocabulary; give at most {}", vocabulary));
+  }
+
   void open_critic() {
     plan_.critic = config_.critic_path ? open_pinned(*config_.critic_path, Head::value) : plan_.policy;
     if (config_.critic_path) check_reads_policy_tokens(*plan_.critic);
@@ -196,49 +226,9 @@ class Planner {
     return std::ranges::any_of(keys, [&](const std::string& key) { return diagnostics_.refused("data." + key); });
   }
 
-  /// This starts a Python script, which keeps running only if this process is the one that scores.
-  void learn_needed_columns() {
-    const auto add = [this](const std::vector<std::string>& names) {
-      needed_columns_.insert(names.begin(), names.end());
-    };
-    const EnvironmentSettings& environment = config_.rl.environment;
-    if (plan_.reward && environment.uses_reward()) {
-      const bool scores_here = config_.cluster.launcher == LauncherKind::in_process;
-      attempt("reward.kind", [&] {
-        add((scores_here ? plan_.reward : make_reward_on(config_.reward, config_.placement))->needed_columns());
-      });
-    }
-    if (!environment.is_on() || diagnostics_.refused("environment")) return;
-    // Making the environment also checks it. The config's rules cannot: other hosts apply them too, and need not have
-    // the command.
-    attempt(environment.runs_command() ? "environment.command" : "environment.options",
-            [&] { add(environment_columns(environment)); });
-  }
-
-  std::shared_ptr<const PromptSource> load(const std::string& key, const DataSource& source,
-                                           const std::string& name = "") {
-    PromptLimits limits{.max_prompt_tokens = static_cast<std::size_t>(plan_.policy.summary.context_length - 1)};
-    if (plan_.reward && plan_.reward->needs_label() && config_.rl.environment.uses_reward()) {
-      limits.label_problem = [reward = plan_.reward](const std::string& label) { return reward->label_problem(label); };
-    }
-    limits.needed_columns.assign(needed_columns_.begin(), needed_columns_.end());
-    LoadedPrompts loaded;
-    attempt(key, [&] { loaded = load_prompts(source, config_.data, plan_.policy.text, limits); });
-    for (const std::string& warning : loaded.warnings) diagnostics_.warn(config_.place(key), key, warning);
-    plan_.data_summaries[name.empty() ? key : key + "." + name] = loaded.summary;
-    return loaded.prompts;
-  }
-
-  void load_evaluation() {
-    for (const auto& [name, source] : config_.eval_data) {
-      if (auto prompts = load("data.eval", source, name)) plan_.data.eval.push_back({name, std::move(prompts)});
-    }
-  }
-
   RunPlan& plan_;
   const Config& config_;
   Diagnostics& diagnostics_;
-  std::set<std::string> needed_columns_;
 };
 
 void fetch(OpenModel& model, const std::string& path, Head head, const std::string& base_commit) {
@@ -247,6 +237,21 @@ void fetch(OpenModel& model, const std::string& path, Head head, const std::stri
 }
 
 }  // namespace
+
+DataSummary RunPlan::train_summary() const {
+  std::optional<DataSummary> all;
+  for (const auto& [key, own] : data_summaries) {
+    if (!is_within(key, "data.train")) continue;
+    all = !all ? own
+               : DataSummary{.rows = all->rows + own.rows,
+                             .skipped = all->skipped + own.skipped,
+                             .shortest = std::min(all->shortest, own.shortest),
+                             .longest = std::max(all->longest, own.longest),
+                             .checksum = random_bits({all->checksum, own.checksum}),
+                             .columns_checksum = random_bits({all->columns_checksum, own.columns_checksum})};
+  }
+  return all.value_or(DataSummary{});
+}
 
 OpenModel open_checked_model(const std::string& path, WeightAccess weights, Head head, const std::string& base_commit) {
   const WeightAccess at_first = weights == WeightAccess::download ? WeightAccess::if_present : weights;
@@ -285,6 +290,9 @@ void fetch_weights(RunPlan& plan) {
   }
   if (plan.reference && config.reference_path) {
     fetch(*plan.reference, *config.reference_path, Head::policy, pinned_base_commit(config, *config.reference_path));
+  }
+  if (plan.teacher && config.teacher_path) {
+    fetch(*plan.teacher, *config.teacher_path, Head::policy, pinned_base_commit(config, *config.teacher_path));
   }
   // A server's clients ask for the model by its name in the config.
   if (config.kind != RunKind::serve) pin_models(plan);

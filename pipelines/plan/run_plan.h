@@ -36,12 +36,16 @@ struct RunPlan {
   Config config;
   OpenModel policy;
   std::optional<OpenModel> critic;
+  std::optional<OpenModel> teacher;
   std::optional<OpenModel> reference;  ///< If the run has one, and it is not the starting model.
   std::shared_ptr<Reward> reward;
   RunData data;
-  std::map<std::string, DataSummary> data_summaries;  ///< By key: `data.train`, `data.eval`, `data.eval.NAME`.
+  std::map<std::string, DataSummary> data_summaries;  ///< By key, such as `data.train` or `data.eval.NAME`.
   SftData sft;                                        ///< In place of the reward and the prompts, in a supervised run.
   std::function<Actors(caf::actor_system&)> compose;  ///< A program's own pipeline, if it has one.
+
+  /// Of all the sources of `data.train` together, without the percentiles.
+  [[nodiscard]] DataSummary train_summary() const;
 };
 
 /// Checks the config, the models, the reward and every data row, going on past mistakes wherever it can.

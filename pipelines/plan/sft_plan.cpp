@@ -5,9 +5,11 @@
 #include <algorithm>
 
 #include "engines/data/examples.h"
+#include "engines/data/joined_sources.h"
 #include "engines/data/preference_pairs.h"
-#include "engines/support/error.h"
 #include "engines/text/text_codec.h"
+#include "pipelines/config/sources.h"
+#include "pipelines/plan/attempt.h"
 #include "pipelines/sft/batches.h"
 
 namespace troupe {
@@ -39,22 +41,24 @@ void plan_examples(RunPlan& plan, Purpose purpose, Diagnostics& diagnostics) {
                        fmt::format("is more than the model's context; give at most {}", context));
   }
   const auto max_tokens = static_cast<std::size_t>(std::min(context, passes.max_tokens.value_or(context)));
-  const auto load = [&](const std::string& key, const DataSource& source, const std::string& name) {
+  const auto load = [&](const std::string& section, const DataSource& source, const std::string& name) {
+    const std::string key = source_key(section, name);
     LoadedExamples loaded;
-    try {
-      if (!diagnostics.refused(key)) {
-        loaded = trains_on_pairs(config.kind) ? load_pairs(source, config.data, plan.policy.text, max_tokens)
-                                              : load_examples(source, config.data, plan.policy.text, max_tokens);
-      }
-    } catch (const InputError& error) {
-      diagnostics.refuse(config.place(key), key, error.what());
-    }
+    attempt(config, diagnostics, key, [&] {
+      loaded = (trains_on_pairs(config.kind) ? load_pairs : load_examples)(source, data_settings_of(config, name),
+                                                                           plan.policy.text, max_tokens);
+    });
     for (const std::string& warning : loaded.warnings) diagnostics.warn(config.place(key), key, warning);
-    plan.data_summaries[name.empty() ? key : key + "." + name] = loaded.summary;
+    plan.data_summaries[key] = loaded.summary;
     return loaded.examples;
   };
 
-  if (purpose == Purpose::train) plan.sft.train = load("data.train", config.train_data, "");
+  if (purpose == Purpose::train && !diagnostics.refused("data.train")) {
+    std::vector<std::shared_ptr<const ExampleSource>> parts;
+    parts.reserve(config.train_data.size());
+    for (const auto& [name, source] : config.train_data) parts.push_back(load("data.train", source.path, name));
+    if (!diagnostics.refused("data.train")) plan.sft.train = join_examples(std::move(parts));
+  }
   if (plan.sft.train && !config.places.contains("run.steps")) {
     config.rl.steps = passes.epochs * steps_per_epoch(*plan.sft.train, passes.batch_size);
   }

@@ -39,7 +39,11 @@ void EvalMetrics::add(std::span<const TrainedSample> group) {
     length_.add(static_cast<double>(std::ssize(response.tokens) - std::ranges::count(response.mask, 0)));
     truncated_.add(response.finish == Finish::length ? 1.0 : 0.0);
     errors_ += score.verdict == Verdict::grader_error ? 1.0 : 0.0;
-    if (score.abstains) continue;
+    abstained_ += score.abstains ? 1.0 : 0.0;
+    for (std::size_t t = 0; t < sample.teacher.logprobs.size(); ++t) {
+      if (sample.mask[t] != 0) teacher_kl_.add(response.logprobs[t] - sample.teacher.logprobs[t]);
+    }
+    if (score.abstains || !sample.has_reward) continue;
 
     ++scored;
     // An episode that ends without a verdict has not solved its task.
@@ -65,7 +69,8 @@ void EvalMetrics::report(const std::string& prefix, Metrics& metrics) const {
   metrics[prefix + "length_mean"] = length_.value();
   metrics[prefix + "truncated_fraction"] = truncated_.value();
   if (errors_ > 0) metrics[prefix + "grader_errors"] = errors_;
-  if (reward_.count < length_.count) metrics[prefix + "abstained"] = length_.count - reward_.count;
+  if (abstained_ > 0) metrics[prefix + "abstained"] = abstained_;
+  if (teacher_kl_.count > 0) metrics[prefix + "kl"] = teacher_kl_.value();
   if (reward_.count == 0) return;
   metrics[prefix + "reward"] = reward_.value();
   for (const auto& [name, mean] : extras_) metrics[prefix + score_metric_name(name)] = mean.value();

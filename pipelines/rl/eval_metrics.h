@@ -9,7 +9,8 @@
 
 namespace troupe {
 
-/// Sums an evaluation's responses. Those whose reward abstained count only towards lengths.
+/// Sums the responses of an evaluation, or of one source in a step. Those whose reward abstained count only towards
+/// lengths.
 class EvalMetrics {
  public:
   /// The responses to one prompt.
@@ -44,6 +45,8 @@ class EvalMetrics {
   Mean reward_;
   Mean length_;
   Mean truncated_;
+  Mean teacher_kl_;  ///< Over sampled tokens.
+  double abstained_ = 0.0;
   std::map<std::string, Mean> extras_;  ///< The scores' own metrics.
   Passes by_verdict_;
   Passes by_either_;  ///< A reward of 1 passes too.

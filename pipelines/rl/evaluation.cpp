@@ -9,6 +9,7 @@
 #include "engines/support/random.h"
 #include "pipelines/rl/eval_metrics.h"
 #include "pipelines/rl/rollout.h"
+#include "pipelines/rl/teaching.h"
 
 namespace troupe {
 namespace {
@@ -56,9 +57,13 @@ class OrderedResults {
 
 }  // namespace
 
-Evaluation::Evaluation(EvalSettings settings, std::uint64_t seed, std::vector<EvalSource> sources,
-                       std::shared_ptr<Episodes> episodes)
-    : settings_(std::move(settings)), seed_(seed), sources_(std::move(sources)), episodes_(std::move(episodes)) {
+Evaluation::Evaluation(const RlSettings& settings, std::vector<EvalSource> sources, std::shared_ptr<Episodes> episodes)
+    : settings_(settings.eval),
+      seed_(settings.seed),
+      has_teacher_(settings.distill.has_value()),
+      has_reward_(settings.has_reward),
+      sources_(std::move(sources)),
+      episodes_(std::move(episodes)) {
   if (settings_.samples < 1) throw InputError("eval.samples: must be at least 1");
   for (const EvalSource& source : sources_) {
     if (source.prompts->size() == 0) throw InputError("data.eval: '" + source.name + "' has no prompts; add some");
@@ -74,11 +79,12 @@ Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights, RunObser
   Signal scored;
   const auto roll_out = [&](std::int64_t number, std::size_t source, std::size_t row) -> Task<> {
     const Prompt prompt = sources_[source].prompts->at(row);
-    const ScoreContext context{.step = pinned.version, .evaluation = true};
+    const ScoreContext context{.step = pinned.version, .evaluation = true, .has_reward = has_reward_};
     Rollout rollout;
     co_await sample(roles, episodes_.get(), prompt, request_for(source, row, pinned), rollout);
+    if (has_teacher_) co_await consult_teacher(roles, {}, settings_.sampling.temperature, prompt, rollout);
     co_await score(roles, episodes_.get(), prompt, context, rollout);
-    results.add(number, source, samples_of(prompt, static_cast<std::int64_t>(row), std::move(rollout)));
+    results.add(number, source, samples_of(prompt, static_cast<std::int64_t>(row), std::move(rollout), has_reward_));
     --in_flight;
     scored.notify();
     co_return {};

@@ -27,7 +27,7 @@ void Health::check(std::int64_t step, const Metrics& metrics) {
   check_skipped_updates(role::critic, streaks_.critic, step, metrics, *observer_, advice);
   check_skipped_updates(role::policy, streaks_.policy, step, metrics, *observer_, advice);
   check_unscored(metrics);
-  check_rewards(metrics);
+  if (needs_varied_rewards_) check_rewards(metrics);
 }
 
 void Health::check_failures(const std::string& kind, const Failures& failures) {

@@ -33,7 +33,8 @@ class Health {
   static constexpr std::int64_t max_unscored_streak = 5;
   static constexpr std::int64_t flat_streak_to_warn = 5;
 
-  Health(RunObserver& observer, bool compares_siblings) : observer_(&observer), compares_siblings_(compares_siblings) {}
+  Health(RunObserver& observer, bool compares_siblings, bool needs_varied_rewards = true)
+      : observer_(&observer), compares_siblings_(compares_siblings), needs_varied_rewards_(needs_varied_rewards) {}
 
   /// Warns of a skipped update, and once for each streak of steps without reward variance. Throws RoleError when a
   /// trainer has skipped updates in `max_skipped_streak` steps in a row, or failures have left
@@ -57,6 +58,7 @@ class Health {
 
   RunObserver* observer_;
   bool compares_siblings_;
+  bool needs_varied_rewards_;
   HealthStreaks streaks_;
   std::int64_t unscored_streak_ = 0;  ///< A run that resumes starts it afresh, since its reward may have been fixed.
   std::map<std::string, FailureCounts> failures_;

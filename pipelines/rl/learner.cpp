@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "engines/algorithms/second_moment.h"
 #include "messages/training.h"
 #include "pipelines/driver/expert_metrics.h"
 
@@ -26,6 +27,7 @@ void report_policy_totals(Totals totals, Metrics& metrics) {
   report_mean("policy/entropy", total::entropy);
   report_mean("policy/clip_fraction", total::clipped);
   report_mean("policy/kl", total::kl);
+  report_mean("distill/kl", total::teacher_kl);
   report_mean("offpolicy/capped_fraction", total::capped);
   report_mean("offpolicy/logprob_gap", total::logprob_gap);
   for (const auto& [name, sum] : totals) {
@@ -39,7 +41,7 @@ void report_policy_totals(Totals totals, Metrics& metrics) {
 }  // namespace
 
 Learner::Learner(Roles& roles, Trainer trainer, const RlSettings& settings, std::int64_t step, std::optional<double> lr)
-    : roles_(&roles), trainer_(trainer), loss_(settings.algorithm.loss) {
+    : roles_(&roles), trainer_(trainer), loss_(settings.algorithm.loss), m2_limit_(settings.algorithm.m2_limit) {
   if (trainer == Trainer::critic) {
     loss_.name = "value";
     optimizer_ = scheduled(settings.critic, lr, step, settings.steps);
@@ -47,6 +49,7 @@ Learner::Learner(Roles& roles, Trainer trainer, const RlSettings& settings, std:
     const KlSettings& kl = settings.algorithm.kl;
     loss_.kl_coef = kl.place == KlPlace::loss ? kl.coef : 0.0;
     loss_.kl_estimator = kl.estimator.value_or(KlEstimator::k3);
+    loss_.teacher_coef = settings.distill ? settings.distill->coef : 0.0;
     // The policy's schedule starts when the policy does, or its warm-up would be over by then.
     const std::int64_t delay = settings.algorithm.critic_only_steps;
     optimizer_ = scheduled(settings.policy, lr, step - delay, settings.steps - delay);
@@ -56,6 +59,11 @@ Learner::Learner(Roles& roles, Trainer trainer, const RlSettings& settings, std:
 Task<> Learner::accumulate(const StepBatch& batch, ResponseRange range, bool last) {
   WeightedBatch weighted = batch.loss_batch(trainer_, range);
   pending_denominator_ += weighted.denominator;
+  if (loss_.name == "m2po") {
+    const Reply<ForwardResult> forward = roles_->forward(trainer_, {.batch = weighted.batch});
+    const ForwardResult policy = co_await forward;
+    mark_for_m2po(weighted.batch, policy, m2_limit_);
+  }
   AccumulateRequest request{.batch = std::move(weighted.batch), .loss = loss_, .last = last};
   AccumulateResult result = co_await roles_->accumulate(trainer_, std::move(request));
   pending_loss_ += result.totals[total::loss];

@@ -29,6 +29,7 @@ class Learner {
   Roles* roles_;
   Trainer trainer_;
   LossSettings loss_;
+  double m2_limit_;
   OptimizerSettings optimizer_;
 
   double pending_loss_ = 0.0;

@@ -1,5 +1,6 @@
 #include "pipelines/rl/ledger.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -24,6 +25,12 @@ void Ledger::restore(LedgerRecord record) {
 }
 
 std::vector<Ticket> Ledger::issue_through(std::int64_t step) {
+  SolvedPrompts& solved = record_.solved;
+  while (!solved.recent.empty() && solved.recent.begin()->first <= record_.trained_steps) {
+    for (const auto [epoch, row] : solved.recent.begin()->second)
+      solved.epochs[row] = std::max(solved.epochs[row], epoch);
+    solved.recent.erase(solved.recent.begin());
+  }
   std::vector<Ticket> tickets;
   while (record_.issued_steps < step) {
     ++record_.issued_steps;
@@ -33,6 +40,7 @@ std::vector<Ticket> Ledger::issue_through(std::int64_t step) {
 }
 
 Ticket Ledger::replace(std::int64_t step) {
+  for (; skips(order_.at(record_.next_position)); ++record_.next_position) ++record_.solved.skipped;
   const std::int64_t position = record_.next_position++;
   const Ticket ticket{.position = position, .group = order_.at(position), .step = step};
   record_.untrained.emplace(position, LedgerEntry{ticket});
@@ -59,6 +67,15 @@ void Ledger::filter(const Ticket& ticket, std::optional<double> reward) {
   record_.untrained.erase(position);
 }
 
+void Ledger::note_solved(const Ticket& ticket) {
+  if (skip_solved_ > 0) record_.solved.recent[ticket.step].push_back(ticket.group);
+}
+
+bool Ledger::skips(GroupId group) const {
+  const auto solved = record_.solved.epochs.find(group.row);
+  return solved != record_.solved.epochs.end() && group.epoch <= solved->second + skip_solved_;
+}
+
 void Ledger::train(std::int64_t step) {
   if (step != record_.trained_steps + 1 || counts(step).scored != groups_per_step_) {
     throw std::logic_error("step " + std::to_string(step) + " was trained out of turn, or before it was scored");
@@ -76,7 +93,7 @@ LedgerCounts Ledger::counts() const {
     counts.finished += of_step.finished;
     counts.scored += of_step.scored;
   }
-  counts.filtered = record_.next_position - counts.trained - counts.in_flight();
+  counts.filtered = record_.next_position - record_.solved.skipped - counts.trained - counts.in_flight();
   return counts;
 }
 

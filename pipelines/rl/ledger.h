@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "engines/data/prompt_order.h"
@@ -45,6 +46,14 @@ struct FilteredGroups {
   }
 };
 
+/// The prompts that are passed over for having been solved.
+struct SolvedPrompts {
+  std::map<std::int64_t, std::int64_t> epochs;  ///< By row, the last epoch in which it was solved.
+  /// By step. They count only from the first issue after that step is trained, which a deterministic run repeats.
+  std::map<std::int64_t, std::vector<GroupId>> recent;
+  std::int64_t skipped = 0;  ///< The positions that have been passed over.
+};
+
 /// All that a ledger knows.
 struct LedgerRecord {
   std::int64_t next_position = 0;
@@ -52,13 +61,16 @@ struct LedgerRecord {
   std::int64_t trained_steps = 0;
   std::map<std::int64_t, LedgerEntry> untrained;    ///< By position.
   std::map<std::int64_t, FilteredGroups> filtered;  ///< By untrained step.
+  SolvedPrompts solved;
 };
 
 /// The state of every group of a run: issued, finished, and then scored and trained, or else filtered. A change out of
 /// that order throws.
 class Ledger {
  public:
-  Ledger(PromptOrder order, std::int64_t groups_per_step) : order_(order), groups_per_step_(groups_per_step) {}
+  /// A solved prompt is passed over for `skip_solved` epochs.
+  Ledger(PromptOrder order, std::int64_t groups_per_step, std::int64_t skip_solved = 0)
+      : order_(std::move(order)), groups_per_step_(groups_per_step), skip_solved_(skip_solved) {}
 
   [[nodiscard]] const LedgerRecord& record() const { return record_; }
 
@@ -74,6 +86,7 @@ class Ledger {
   void finish(const Ticket& ticket);
   void score(const Ticket& ticket);
   void filter(const Ticket& ticket, std::optional<double> reward);
+  void note_solved(const Ticket& ticket);
 
   /// Marks all the groups of `step` as trained. Steps go in order.
   void train(std::int64_t step);
@@ -86,9 +99,11 @@ class Ledger {
 
  private:
   void change(const Ticket& ticket, GroupState from, GroupState to);
+  [[nodiscard]] bool skips(GroupId group) const;
 
   PromptOrder order_;
   std::int64_t groups_per_step_;
+  std::int64_t skip_solved_;
   LedgerRecord record_;
   std::map<std::int64_t, LedgerCounts> in_flight_;  ///< `record_.untrained`, counted by step.
 };

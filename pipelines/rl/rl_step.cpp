@@ -20,7 +20,8 @@ void check_settings(const RlSettings& settings, const AdvantageEstimator& estima
   const AlgorithmSettings& algorithm = settings.algorithm;
   require_at_least("run.steps", settings.steps, 0);
   require_at_least("rollout.prompts_per_step", rollout.prompts_per_step, 1);
-  require_at_least("rollout.samples_per_prompt", rollout.samples_per_prompt, estimator.min_group_size());
+  require_at_least("rollout.samples_per_prompt", rollout.samples_per_prompt,
+                   settings.learns_from_reward() ? estimator.min_group_size() : 1);
   require_at_least("rollout.max_staleness", rollout.max_staleness, 0);
   require_at_least("algorithm.minibatches", algorithm.minibatches, 1);
   require_at_least("algorithm.epochs", algorithm.epochs, 1);
@@ -81,7 +82,7 @@ RlStep::RlStep(Roles& roles, const RlSettings& settings, const AdvantageEstimato
     : roles_(&roles),
       algorithm_(&settings.algorithm),
       estimator_(&estimator),
-      whitens_(algorithm_->whiten.value_or(estimator.whitens_by_default())),
+      whitens_(settings.learns_from_reward() && algorithm_->whiten.value_or(estimator.whitens_by_default())),
       updates_once_(algorithm_->minibatches == 1 && algorithm_->epochs == 1),
       trains_policy_(step > algorithm_->critic_only_steps),
       batch_(settings, step) {
@@ -95,7 +96,8 @@ RlStep::RlStep(Roles& roles, const RlSettings& settings, const AdvantageEstimato
   const bool uses_reference = algorithm_->kl.coef > 0.0;
   penalises_reward_ = uses_reference && algorithm_->kl.place == KlPlace::reward;
   // With one update, the policy being trained is the proximal one, and its loss needs no pass before it.
-  if (penalises_reward_ || !updates_once_) forwarding_.push_back(Trainer::policy);
+  const bool has_proximal = !updates_once_ && !weighs_by_sampler(algorithm_->loss.name);
+  if (penalises_reward_ || has_proximal) forwarding_.push_back(Trainer::policy);
   if (uses_reference) forwarding_.push_back(Trainer::reference);
 }
 

@@ -25,8 +25,8 @@ class RlStep {
   /// log-probabilities.
   Task<> compute_advantages(ResponseRange range);
 
-  /// With one update a step and no whitening, no response's loss depends on groups that come later.
-  [[nodiscard]] bool streams() const { return updates_once_ && !whitens_; }
+  /// With one update a step and neither whitening nor M2PO, no response's loss depends on groups that come later.
+  [[nodiscard]] bool streams() const { return updates_once_ && !whitens_ && algorithm_->loss.name != "m2po"; }
   /// Has the trainers add the gradient of these responses. Only for a step that streams.
   Task<> accumulate(ResponseRange range);
 

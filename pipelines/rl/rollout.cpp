@@ -51,14 +51,14 @@ Task<> sample(Roles& roles, Episodes* episodes, const Prompt& prompt, GenerateRe
 }
 
 Task<> score(Roles& roles, const Episodes* episodes, const Prompt& prompt, ScoreContext context, Rollout& rollout) {
-  if (episodes == nullptr) {
+  if (episodes == nullptr && context.has_reward) {
     GroupScores group = co_await roles.score(score_request(prompt, rollout.responses, context));
     rollout.scores = std::move(group.scores);
     co_return {};
   }
-  std::vector<Score> scores(rollout.episodes.size());
+  std::vector<Score> scores(rollout.responses.size());
   std::ranges::transform(rollout.episodes, scores.begin(), &Episode::score);
-  if (episodes->settings().uses_reward()) {
+  if (episodes != nullptr && episodes->settings().uses_reward()) {
     ScoreRequest request = episodes->settings().is_agent() ? score_request(prompt, rollout.responses, context)
                                                            : last_turns_request(prompt, rollout, context);
     const GroupScores last_turns = co_await roles.score(std::move(request));
@@ -80,7 +80,8 @@ ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& re
                        .prompt_ids = prompt.tokens,
                        .step = context.step,
                        .evaluation = context.evaluation,
-                       .original = prompt.original};
+                       .original = prompt.original,
+                       .source = prompt.source};
   if (prompt.codec) request.special_tokens = special_tokens_in(responses, *prompt.codec);
   for (const Response& response : responses) {
     request.responses.push_back(response.text);
@@ -90,7 +91,7 @@ ScoreRequest score_request(const Prompt& prompt, const std::vector<Response>& re
   return request;
 }
 
-std::vector<TrainedSample> samples_of(const Prompt& prompt, std::int64_t index, Rollout rollout) {
+std::vector<TrainedSample> samples_of(const Prompt& prompt, std::int64_t index, Rollout rollout, bool has_reward) {
   const bool is_episode = !rollout.episodes.empty();
   std::vector<TrainedSample> samples;
   samples.reserve(rollout.responses.size());
@@ -99,14 +100,17 @@ std::vector<TrainedSample> samples_of(const Prompt& prompt, std::int64_t index, 
     std::vector<std::uint8_t> mask = response.mask;
     mask.resize(response.tokens.size(), 1);
     // A source without a file leaves `row` at 0, so the prompt's index stands in for it.
-    samples.push_back({.row = std::max(static_cast<std::int64_t>(prompt.row), index),
+    samples.push_back({.row = std::max(static_cast<std::int64_t>(prompt.row), prompt.source.empty() ? index : 0),
                        .sample = static_cast<std::int64_t>(i),
                        .prompt = is_episode ? rollout.episodes[i].prompt : prompt.text,
                        .label = prompt.label,
                        .prompt_ids = is_episode ? rollout.episodes[i].prompt_ids : prompt.tokens,
                        .response = std::move(response),
                        .score = std::move(rollout.scores[i]),
-                       .mask = std::move(mask)});
+                       .mask = std::move(mask),
+                       .source = prompt.source,
+                       .has_reward = has_reward});
+    if (!rollout.teacher.empty()) samples.back().teacher = std::move(rollout.teacher[i]);
     if (!is_episode) continue;
     samples.back().turns = std::move(rollout.episodes[i].turn_texts);
     samples.back().branches = std::move(rollout.episodes[i].branches);

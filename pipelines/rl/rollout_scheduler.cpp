@@ -71,6 +71,11 @@ void add_partial_groups(RolloutState& state, PartialGroups partial) {
   }
 }
 
+/// Where a reward gives no verdict, 1 is taken to be the most that it gives.
+bool is_right(const Score& score) {
+  return score.verdict == Verdict::correct || (score.verdict == Verdict::scored && score.reward >= 1.0);
+}
+
 std::string count_groups(std::int64_t count) {
   return fmt::format("{} group{}", count, count == 1 ? "" : "s");
 }
@@ -83,8 +88,11 @@ RolloutScheduler::RolloutScheduler(const RlSettings& settings, std::shared_ptr<c
       prompts_(std::move(prompts)),
       roll_out_(std::move(roll_out)),
       episodes_(std::move(episodes)),
-      ledger_({.rows = static_cast<std::int64_t>(prompts_->size()), .seed = settings.seed, .shuffle = settings.shuffle},
-              settings.rollout.prompts_per_step) {
+      ledger_({.rows = static_cast<std::int64_t>(prompts_->size()),
+               .seed = settings.seed,
+               .shuffle = settings.shuffle,
+               .sources = prompts_->shares()},
+              settings.rollout.prompts_per_step, settings.rollout.skip_solved) {
   if (prompt_count() == 0) throw InputError("data.train: has no prompts; add some");
 }
 
@@ -135,6 +143,8 @@ void RolloutScheduler::mark_trained(std::int64_t step, Metrics& metrics) {
     if (filtered.abstained > 0) metrics["groups/filtered_abstained"] = static_cast<double>(filtered.abstained);
     if (const auto reward = filtered.mean_reward()) metrics["groups/filtered_reward"] = *reward;
   }
+  if (settings_.rollout.skip_solved > 0)
+    metrics["groups/skipped_total"] = static_cast<double>(ledger_.record().solved.skipped);
   ledger_.train(step);
   untaken_.erase(step);
   std::erase_if(groups_, [step](const auto& entry) { return entry.second.ticket.step == step; });
@@ -170,11 +180,12 @@ std::string RolloutScheduler::awaited() const {
   }
   const std::string which = next_round_ || filters_in_order() ? fmt::format("under version {}", round_.version)
                                                               : fmt::format("of step {}", *awaited_step_);
-  if (sampling == 0) return fmt::format("{} {} from the reward", count_groups(scoring), which);
+  const char* const scorer = !settings_.distill ? "reward" : settings_.has_reward ? "teacher or the reward" : "teacher";
+  if (sampling == 0) return fmt::format("{} {} from the {}", count_groups(scoring), which, scorer);
   const std::int64_t calls = episodes_ ? episodes_->calls() : 0;
   return fmt::format("{} {} from the generator{}{}", count_groups(sampling), which,
                      calls > 0 ? fmt::format(" and the environment (unanswered calls: {})", calls) : "",
-                     scoring > 0 ? fmt::format(" and {} from the reward", scoring) : "");
+                     scoring > 0 ? fmt::format(" and {} from the {}", scoring, scorer) : "");
 }
 
 void RolloutScheduler::open(const WeightSnapshot& weights) {
@@ -225,7 +236,8 @@ GenerateRequest RolloutScheduler::request_for(const IssuedGroup& group) const {
   GenerateRequest request{.sample = {.id = id_of(ticket.position),
                                      .priority = ticket.step,
                                      .sampling = rollout.sampling,
-                                     .record_routing = settings_.algorithm.routing_replay.value_or(true)},
+                                     .record_routing = settings_.algorithm.routing_replay.value_or(true),
+                                     .record_likeliest = settings_.algorithm.centred_tokens},
                           .min_version = std::max<Version>(0, ticket.step - 1 - rollout.max_staleness)};
   if (settings_.deterministic) {
     request.min_version = round_.version;
@@ -272,6 +284,7 @@ void RolloutScheduler::on_scored(IssuedGroup& group) {
 
 void RolloutScheduler::keep_or_filter(Ticket ticket) {
   const std::vector<Score>& scores = groups_.at(ticket.position).rollout.scores;
+  if (std::ranges::all_of(scores, is_right)) ledger_.note_solved(ticket);
   const auto first = std::ranges::find(scores, false, &Score::abstains);
   const auto like_first = [&](const Score& other) { return other.abstains || other.reward == first->reward; };
   if (!settings_.rollout.filter_uniform || !std::ranges::all_of(scores, like_first)) {

@@ -9,6 +9,7 @@
 
 #include "engines/algorithms/moments.h"
 #include "engines/rewards/reward.h"
+#include "pipelines/rl/eval_metrics.h"
 
 namespace troupe {
 namespace {
@@ -119,6 +120,17 @@ void add_reward_metrics(Samples samples, Metrics& metrics) {
   }
 }
 
+void describe_sources(Samples samples, std::size_t group_size, Metrics& metrics) {
+  if (samples.front().source.empty()) return;
+  std::map<std::string, EvalMetrics> sources;
+  for (std::size_t first = 0; first < samples.size(); first += group_size) {
+    const std::string prefix = "train/" + samples[first].source + "/";
+    sources[prefix].add(samples.subspan(first, group_size));
+    metrics[prefix + "epoch"] = static_cast<double>(samples[first].epoch);
+  }
+  for (const auto& [prefix, source] : sources) source.report(prefix, metrics);
+}
+
 }  // namespace
 
 std::string score_metric_name(const std::string& name) {
@@ -138,6 +150,8 @@ Metrics sample_metrics(Samples samples, std::int64_t step, std::size_t group_siz
       {"offpolicy/staleness_max", largest(samples, staleness)},
       {"offpolicy/partial_fraction", mean(samples, spans_versions)},
   };
+  describe_sources(samples, group_size, metrics);
+  if (!samples.front().has_reward) return metrics;
   describe_rewards(samples, group_size, metrics);
   count_verdicts(samples, metrics);
   add_reward_metrics(samples, metrics);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace troupe {
 
@@ -40,6 +41,27 @@ std::vector<SamplePart> parts_of(std::span<const TrainedSample> samples) {
     branches.clear();
   }
   return parts;
+}
+
+TrainingBatch sequences_of(std::span<const TrainedSample> samples, std::span<const SamplePart> parts, Reading reading) {
+  TrainingBatch batch{.temperature = reading.temperature > 0.0 ? reading.temperature : 1.0};
+  std::int64_t last_group = 0;
+  for (const SamplePart& part : parts) {
+    const TrainedSample& sample = samples[part.sample];
+    const std::int64_t prompt = std::ssize(*part.prompt);
+    const auto routing_of = [&](std::int64_t first, std::int64_t tokens) {
+      return reading.routing ? part.routing->slice(first, tokens) : Routing{};
+    };
+    // An environment may open each episode in its own way.
+    if (std::exchange(last_group, sample.group) != sample.group || batch.groups.empty() ||
+        *part.prompt != batch.groups.back().prompt) {
+      batch.groups.push_back({.prompt = *part.prompt, .routing = routing_of(0, prompt)});
+    }
+    batch.groups.back().responses.push_back({.tokens = part.of(sample.response.tokens),
+                                             .kept = reading.kept ? part.of(sample.response.kept) : KeptTokens{},
+                                             .routing = routing_of(prompt, static_cast<std::int64_t>(part.size))});
+  }
+  return batch;
 }
 
 }  // namespace troupe

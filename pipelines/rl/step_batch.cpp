@@ -8,7 +8,7 @@
 
 #include "actors/runtime/role_error.h"
 #include "engines/algorithms/reward_shaping.h"
-#include "pipelines/rl/sample_parts.h"
+#include "pipelines/rl/loss_inputs.h"
 
 namespace troupe {
 namespace {
@@ -53,7 +53,7 @@ void as_trajectories(std::span<TrainedSample> samples, const Use& use) {
   swap_lists();
 }
 
-/// Abstentions have left too few responses to compare, so none is better than another or than the critic expected.
+/// With too few rewards to compare, no response is better than another or than the critic expected.
 void give_no_advantage(std::span<Trajectory> group) {
   for (Trajectory& trajectory : group) {
     trajectory.advantages.assign(trajectory.mask.size(), 0.0F);
@@ -65,21 +65,6 @@ Aggregation aggregation_of(const AlgorithmSettings& algorithm, Trainer trainer) 
   if (trainer == Trainer::critic && algorithm.critic_aggregation) return *algorithm.critic_aggregation;
   return algorithm.aggregation.value_or(algorithm.loss.name == "gspo" ? Aggregation::sequence_mean
                                                                       : Aggregation::token_mean);
-}
-
-std::map<std::string, std::vector<float>> loss_columns(Trainer trainer, const TrainedSample& sample,
-                                                       const SamplePart& part) {
-  std::map<std::string, std::vector<float>> columns;
-  if (trainer == Trainer::critic) {
-    columns[column::old_values] = part.of(sample.values);
-    columns[column::returns] = part.of(sample.returns);
-    return columns;
-  }
-  columns[column::advantages] = part.of(sample.advantages);
-  columns[column::sampler_logprobs] = part.of(sample.response.logprobs);
-  if (!sample.proximal_logprobs.empty()) columns[column::proximal_logprobs] = part.of(sample.proximal_logprobs);
-  if (!sample.reference_logprobs.empty()) columns[column::reference_logprobs] = part.of(sample.reference_logprobs);
-  return columns;
 }
 
 /// What counts towards `max_new_tokens`. An agent's calls at the same time may together pass it.
@@ -104,7 +89,8 @@ ResponseRange StepBatch::add(const ScoredGroups& groups) {
     if (std::cmp_not_equal(responses, rollout.samples_per_prompt)) {
       throw RoleError(role::generator, "gave a group of " + std::to_string(responses) + " responses");
     }
-    for (TrainedSample& sample : samples_of(group->prompt, group->ticket.group.row, group->rollout)) {
+    for (TrainedSample& sample :
+         samples_of(group->prompt, group->ticket.group.row, group->rollout, settings_->has_reward)) {
       sample.epoch = group->ticket.group.epoch;
       sample.group = group->ticket.position;
       add_sample(std::move(sample));
@@ -152,24 +138,17 @@ TrainingBatch StepBatch::forward_batch(Trainer trainer, ResponseRange range) con
   const bool is_policy = trainer != Trainer::critic;
   // The reference and the critic have routers of their own.
   const bool replays = trainer == Trainer::policy && settings_->algorithm.routing_replay.value_or(true);
-  TrainingBatch batch{.temperature = is_policy && temperature > 0.0 ? temperature : 1.0};
   const std::span<const TrainedSample> samples = in(range);
-  std::int64_t last_group = 0;
-  for (const SamplePart& part : parts_of(samples)) {
-    const TrainedSample& sample = samples[part.sample];
-    const std::int64_t prompt = std::ssize(*part.prompt);
-    const auto routing_of = [&](std::int64_t first, std::int64_t tokens) {
-      return replays ? part.routing->slice(first, tokens) : Routing{};
-    };
-    // An environment may open each episode in its own way.
-    if (std::exchange(last_group, sample.group) != sample.group || batch.groups.empty() ||
-        *part.prompt != batch.groups.back().prompt) {
-      batch.groups.push_back({.prompt = *part.prompt, .routing = routing_of(0, prompt)});
-      if (sample.branches.empty()) batch.groups.back().responses.reserve(settings_->rollout.samples_per_prompt);
+  const std::vector<SamplePart> parts = parts_of(samples);
+  TrainingBatch batch = sequences_of(
+      samples, parts, {.temperature = is_policy ? temperature : 1.0, .kept = is_policy, .routing = replays});
+  if (trainer != Trainer::policy) return batch;
+  auto part = parts.begin();
+  for (TrainingGroup& group : batch.groups) {
+    for (TrainingResponse& response : group.responses) {
+      response.candidates = candidates_of(samples[part->sample], *part, *settings_);
+      ++part;
     }
-    batch.groups.back().responses.push_back({.tokens = part.of(sample.response.tokens),
-                                             .kept = is_policy ? part.of(sample.response.kept) : KeptTokens{},
-                                             .routing = routing_of(prompt, static_cast<std::int64_t>(part.size))});
   }
   return batch;
 }
@@ -187,6 +166,11 @@ void StepBatch::set_outputs(Trainer trainer, ResponseRange range, const ForwardR
     }
     outputs.resize(sample.response.tokens.size());
     std::ranges::copy(given, std::span(outputs).subspan(part.first).begin());
+    if (result.candidates.empty()) continue;
+    const std::vector<float>& of_candidates = result.candidates.at(index - 1);
+    const std::size_t width = of_candidates.size() / part.size;
+    sample.proximal_candidates.resize(outputs.size() * width);
+    std::ranges::copy(of_candidates, std::span(sample.proximal_candidates).subspan(part.first * width).begin());
   }
 }
 
@@ -207,7 +191,8 @@ void StepBatch::estimate_advantages(const AdvantageEstimator& estimator, Respons
     std::size_t end = first + 1;
     while (end < range.end && samples_[end].group == samples_[first].group) ++end;
     as_trajectories(std::span(samples_).subspan(first, end - first), [&](std::span<Trajectory> group) {
-      std::ssize(group) < estimator.min_group_size() ? give_no_advantage(group) : estimator.estimate(group);
+      const bool estimates = settings_->learns_from_reward() && std::ssize(group) >= estimator.min_group_size();
+      estimates ? estimator.estimate(group) : give_no_advantage(group);
     });
     first = end;
   }
@@ -229,7 +214,11 @@ WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const 
   std::vector<std::vector<float>> weights;
   weights.reserve(samples.size());
   for (const TrainedSample& sample : samples) {
-    LossWeights share = loss_weights(aggregation, sample.mask, settings_->rollout.max_new_tokens);
+    const bool is_left_out =
+        trainer != Trainer::critic && settings_->algorithm.mask_truncated && sample.response.finish == Finish::length;
+    LossWeights share =
+        loss_weights(aggregation, is_left_out ? std::vector<std::uint8_t>(sample.mask.size()) : sample.mask,
+                     settings_->rollout.max_new_tokens);
     weighted.denominator += share.denominator;
     // Stale tokens stay in the denominator, so that masking some does not raise the weight of the others.
     for (std::size_t t = 0; trainer != Trainer::critic && t < share.weights.size(); ++t) {
@@ -242,7 +231,7 @@ WeightedBatch StepBatch::loss_batch(Trainer trainer, ResponseRange range) const 
   for (TrainingGroup& group : weighted.batch.groups) {
     for (TrainingResponse& response : group.responses) {
       response.weights = part->of(weights[part->sample]);
-      response.columns = loss_columns(trainer, samples[part->sample], *part);
+      response.columns = loss_columns(trainer, samples[part->sample], *part, *settings_);
       ++part;
     }
   }

@@ -76,6 +76,9 @@ std::vector<Entry> read_remembered(const fs::path& folder, const Config& earlier
   for (Entry& entry : entries) {
     // A command runs in the folder where it was named.
     if (entry.key == "reward.command" && !earlier.reward.folder.empty()) entry.folder = earlier.reward.folder;
+    for (const auto& [name, source] : earlier.train_data) {
+      if (entry.key == "data.train." + name + ".reward.command") entry.folder = source.reward.folder;
+    }
     if (entry.key == "environment.command") entry.folder = earlier.rl.environment.folder;
   }
   return entries;
@@ -159,6 +162,8 @@ Config read_resumed_config(const fs::path& file, const std::vector<std::string>&
   refuse_own_checkpoint(config, "algorithm.kl.model", config.reference_path.value_or(""),
                         earlier.reference_path.value_or(""), diagnostics);
   refuse_own_checkpoint(config, "critic.path", config.critic_path.value_or(""), earlier.critic_path.value_or(""),
+                        diagnostics);
+  refuse_own_checkpoint(config, "teacher.path", config.teacher_path.value_or(""), earlier.teacher_path.value_or(""),
                         diagnostics);
   return config;
 }

@@ -37,7 +37,7 @@ std::string sample_line(std::int64_t step, const std::string& source, const Trai
               {"sample", sample.sample},
               {"prompt", sample.prompt},
               {"response", sample.response.text},
-              {"reward", sample.score.abstains ? Json() : Json(sample.score.reward)},
+              {"reward", sample.score.abstains || !sample.has_reward ? Json() : Json(sample.score.reward)},
               {"finish", finish_name(sample.response.finish)},
               {"label", sample.label},
               {"answer", sample.score.answer},
@@ -55,6 +55,7 @@ std::string sample_line(std::int64_t step, const std::string& source, const Trai
     row["versions"] = sample.response.versions;
     row["advantages"] = sample.advantages;
     row["mask"] = sample.mask;
+    if (!sample.teacher.logprobs.empty()) row["teacher_logprobs"] = sample.teacher.logprobs;
     if (!sample.branches.empty()) row["branches"] = branch_lines(sample);
   }
   return printable(row.dump(-1, ' ', false, Json::error_handler_t::replace)) + '\n';
@@ -64,7 +65,8 @@ std::string sample_line(std::int64_t step, const std::string& source, const Trai
 
 std::string sample_lines(std::int64_t step, std::span<const TrainedSample> samples, bool with_tokens) {
   std::string lines;
-  for (const TrainedSample& sample : samples) lines += sample_line(step, "train", sample, with_tokens);
+  for (const TrainedSample& sample : samples)
+    lines += sample_line(step, sample.source.empty() ? "train" : sample.source, sample, with_tokens);
   return lines;
 }
 

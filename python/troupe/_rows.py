@@ -17,7 +17,7 @@ def as_source(key: str, given: Any) -> Any:
     if given is None or isinstance(given, (str, os.PathLike)):
         return given
     if isinstance(given, Mapping):
-        return {name: as_source(f"{key}.{name}", source) for name, source in given.items()}
+        return {name: _as_named_source(f"{key}.{name}", source) for name, source in given.items()}
     if _is_a(given, "datasets", "Dataset"):
         if given.format["type"] == "custom":  # Its transform is applied as rows are read.
             return _cache.store(key, ".jsonl", lambda file: _write_json(key, given, file))
@@ -32,6 +32,12 @@ def as_source(key: str, given: Any) -> Any:
     if given and not any(isinstance(row, Mapping) for row in given):
         return [as_source(key, part) for part in given]
     return _cache.store(key, ".jsonl", lambda file: _write_json(key, given, file))
+
+
+def _as_named_source(key: str, given: Any) -> Any:
+    if isinstance(given, Mapping) and "path" in given:
+        return {**given, "path": as_source(key, given["path"])}
+    return given if isinstance(given, Mapping) else as_source(key, given)
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:

@@ -11,6 +11,8 @@ from troupe._errors import InputError
 _USUAL_METRICS = (
     "reward/mean",
     "eval/reward",
+    "distill/kl",
+    "eval/kl",
     "policy/loss",
     "eval/loss",
     "policy/entropy",

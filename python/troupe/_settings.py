@@ -16,12 +16,13 @@ Config = str | os.PathLike[str] | None
 
 
 def with_data_stored(sections: Mapping[str, Any]) -> dict[str, Any]:
-    """Spells out `model` and `data`, and puts rows that are in memory into files."""
+    """Spells out `model`, `teacher` and `data`, and puts rows that are in memory into files."""
     full = dict(sections)
-    if _is_a_loaded_model(model := full.get("model")):
-        raise InputError("model: got a loaded model; give its name, or save_pretrained it and give the folder")
-    if model is not None and not isinstance(model, Mapping):
-        full["model"] = {"path": model}
+    for section in ("model", "teacher"):
+        if _is_a_loaded_model(model := full.get(section)):
+            raise InputError(f"{section}: got a loaded model; give its name, or save_pretrained it and give the folder")
+        if model is not None and not isinstance(model, Mapping):
+            full[section] = {"path": model}
     if (data := full.get("data")) is not None:
         data = data if isinstance(data, Mapping) else {"train": data}
         is_split = type(data).__name__ == "DatasetDict"
@@ -41,7 +42,9 @@ def config_text(config: Config, sections: Mapping[str, Any], callables: Callable
 
     full = dict(sections)
     if (reward := full.get("reward")) is not None:
-        full["reward"] = _rewards(reward, command) if isinstance(reward, (list, tuple)) else _reward(reward, command)
+        full["reward"] = _reward_or_list(reward, command)
+    if isinstance(data := full.get("data"), Mapping) and isinstance(sources := data.get("train"), Mapping):
+        full["data"] = {**data, "train": {name: _source(given, command) for name, given in sources.items()}}
     if (environment := full.get("environment")) is not None:
         environment = _as_section(environment)
         if callable(make := environment.get("kind")):
@@ -80,6 +83,16 @@ def _is_a_loaded_model(model: Any) -> bool:
 
 def _as_section(given: Any) -> dict[str, Any]:
     return dict(given) if isinstance(given, Mapping) else {"kind": given}
+
+
+def _source(given: Any, command: Any) -> Any:
+    if not isinstance(given, Mapping) or given.get("reward") is None:
+        return given
+    return {**given, "reward": _reward_or_list(given["reward"], command)}
+
+
+def _reward_or_list(given: Any, command: Any) -> Any:
+    return _rewards(given, command) if isinstance(given, (list, tuple)) else _reward(given, command)
 
 
 def _reward(given: Any, command: Any) -> dict[str, Any]:

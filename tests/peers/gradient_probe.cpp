@@ -57,7 +57,8 @@ json probe(const json& request) {
   if (request.value("bf16", false)) settings.placement.dtype = ComputeType::bf16;
   settings.lora.rank = request.value("lora_rank", 0);
   const auto engine = training_engines().make("replicated", settings);
-  const LossSettings loss_settings{.name = request.value("loss", critic ? "value" : "ppo")};
+  const LossSettings loss_settings{.name = request.value("loss", critic ? "value" : "ppo"),
+                                   .teacher_coef = request.value("teacher_coef", 0.0)};
   const auto loss = losses().make(loss_settings.name, loss_settings);
 
   json outputs = json::array();

@@ -8,18 +8,8 @@ import torch
 
 from programs import json_lines, train_one_step
 from reference import Checkpoint, assert_gradients_match, gradients_of, response_logprobs, total_norm
+from revealed import REVEALING_OPTIMISER, revealed_gradients
 from tiny_models import PROMPTS
-
-# With betas of 0 and an epsilon of 1, AdamW moves a weight by -rate * g / (|g| + 1), from which g can be read back.
-# The rate is large so that the move is not lost in the weight's rounding.
-RATE = 100.0
-REVEALING_OPTIMISER = [f"policy.lr={RATE}", "policy.betas=[0, 0]", "policy.eps=1", "policy.grad_clip=0"]
-
-
-def revealed_gradients(before, after):
-    moved = dict(after.named_parameters())
-    updates = {name: (weight.double() - moved[name].double()) / RATE for name, weight in before.named_parameters()}
-    return {name: (update / (1 - update.abs())).float().detach() for name, update in updates.items()}
 
 
 def grpo_advantages(group):
@@ -79,5 +69,23 @@ def test_abstentions_leave_the_gradient_of_the_other_responses(checkpoints, tmp_
         advantage = (sample["reward"] - rewards.mean()) / (rewards.std() + 1e-6)
         loss = loss - advantage * response_logprobs(start.model, sample["prompt_ids"], sample["response_ids"]).sum()
     tokens = sum(len(sample["response_ids"]) for sample in samples)
+    expected = gradients_of(loss / tokens, start.model.named_parameters())
+    assert_gradients_match(revealed_gradients(start.model, Checkpoint(folder / "model").model), expected)
+
+
+def test_truncated_responses_count_in_the_baseline_but_not_in_the_loss(checkpoints, tmp_path):
+    start = checkpoints("llama-tied")
+    overrides = ["rollout.max_new_tokens=40", "algorithm.mask_truncated=true", *REVEALING_OPTIMISER]
+    folder = train_one_step(tmp_path, start.folder, PROMPTS, *overrides)
+    samples = json_lines((folder / "samples.jsonl").read_text())
+    assert {sample["finish"] for sample in samples} == {"stop", "length"}
+
+    loss, tokens = 0.0, 0
+    for _, members in itertools.groupby(samples, key=lambda sample: sample["row"]):
+        group = list(members)
+        for sample, advantage in zip(group, grpo_advantages(group), strict=True):
+            if sample["finish"] == "stop":
+                loss -= advantage * response_logprobs(start.model, sample["prompt_ids"], sample["response_ids"]).sum()
+                tokens += len(sample["response_ids"])
     expected = gradients_of(loss / tokens, start.model.named_parameters())
     assert_gradients_match(revealed_gradients(start.model, Checkpoint(folder / "model").model), expected)

@@ -154,7 +154,7 @@ TEST_CASE_METHOD(ConfigFixture, "a file builds on others, and each path starts f
   CHECK(config.rl.seed == 2);
   CHECK(config.run_dir == fs::current_path() / "here");
   CHECK(config.model_path == folder / "shared/models/small");
-  CHECK(config.train_data == DataSource{folder / "shared/t.jsonl"});
+  CHECK(config.train_data.at("").path == DataSource{folder / "shared/t.jsonl"});
   CHECK(config.eval_data == DataSources{{"a", {folder / "shared/a.jsonl"}}, {"b", {"builtin:x"}}});
   CHECK(accept(child, {"data.eval=null"}).eval_data.empty());
   CHECK(accept(child, {"model.path=owner/name"}).model_path == "owner/name");
@@ -172,7 +172,7 @@ TEST_CASE_METHOD(ConfigFixture, "paths expand the home folder and variables") {
   ::setenv("TROUPE_TEST_SCRATCH", "/scratch", 1);
   const Config config = accept(minimal_config, {"run.dir=${TROUPE_TEST_SCRATCH}/$${kept}", "data.train=~/rows.jsonl"});
   CHECK(config.run_dir == "/scratch/${kept}");
-  CHECK(config.train_data == DataSource{"/home/ada/rows.jsonl"});
+  CHECK(config.train_data.at("").path == DataSource{"/home/ada/rows.jsonl"});
   CHECK(accept(render_config(config)).run_dir == config.run_dir);
   CHECK_THAT(mistakes(minimal_config, {"run.dir=${TROUPE_TEST_UNSET}/a"}),
              ContainsSubstring("TROUPE_TEST_UNSET is not set"));

@@ -12,7 +12,7 @@ TEST_CASE_METHOD(ConfigFixture, "sources and template arguments read back the sa
                                                 R"(data.chat_template_kwargs={a: 'no', b: no, c: [{d: "\n"}], e: ~})"});
   CHECK(config.data.chat_template_kwargs == R"({"a":"no","b":false,"c":[{"d":"\n"}],"e":null})");
   const Config again = accept(render_config(config));
-  CHECK(again.train_data == DataSource{"/a", "hf://datasets/o/n/*.csv"});
+  CHECK(again.train_data.at("").path == DataSource{"/a", "hf://datasets/o/n/*.csv"});
   CHECK(again.eval_data == DataSources{{"x", {"/b", "/c"}}});
   CHECK(again.data.chat_template_kwargs == config.data.chat_template_kwargs);
 }

@@ -3,7 +3,9 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+#include <set>
 #include <stdexcept>
 #include <vector>
 
@@ -36,6 +38,50 @@ TEST_CASE("each epoch takes every row once, in an order of its own") {
     std::ranges::sort(rows);
     CHECK(rows == in_order);
   }
+}
+
+TEST_CASE("a mixture keeps to its weights at every position, and takes each row once in its source's epoch") {
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    CAPTURE(seed);
+    PromptOrder order{.seed = seed};
+    std::vector<std::int64_t> ends;
+    double total = 0;
+    for (std::uint64_t source = 0; source <= seed % 5; ++source) {
+      const double weight =
+          seed % 2 == 0 ? 0.1 * static_cast<double>(1 + source % 2) : 0.01 + random_uniform({seed, source});
+      order.sources.push_back(
+          {.rows = static_cast<std::int64_t>(1 + random_bits({source, seed}) % 9), .weight = weight});
+      ends.push_back(order.rows += order.sources.back().rows);
+      total += weight;
+    }
+    std::vector<std::int64_t> drawn(ends.size());
+    std::set<GroupId> seen;
+    for (std::int64_t position = 0; position < 300; ++position) {
+      const GroupId group = order.at(position);
+      const auto source = std::ranges::upper_bound(ends, group.row) - ends.begin();
+      REQUIRE(seen.insert(group).second);
+      REQUIRE(group.epoch == drawn.at(source)++ / order.sources[source].rows);
+      const double due = static_cast<double>(position + 1) * order.sources[source].weight / total;
+      REQUIRE(std::abs(static_cast<double>(drawn[source]) - due) < 2);
+    }
+  }
+  const PromptOrder order{.rows = 2, .sources = {{.rows = 1, .weight = 3}, {.rows = 1}}};
+  CHECK(order.at(4'000'000'000'000).epoch == 3'000'000'000'000);
+}
+
+TEST_CASE("a solved prompt sits out its epochs, once its step is trained") {
+  Ledger ledger({.rows = 2, .shuffle = false}, 1, /*skip_solved=*/2);
+  std::vector<std::int64_t> rows;
+  for (std::int64_t step = 1; step <= 6; ++step) {
+    const Ticket ticket = ledger.issue_through(step).at(0);
+    rows.push_back(ticket.group.row);
+    ledger.finish(ticket);
+    ledger.score(ticket);
+    if (step == 1) ledger.note_solved(ticket);
+    ledger.train(step);
+  }
+  CHECK(rows == std::vector<std::int64_t>{0, 1, 1, 1, 0, 1});
+  CHECK(ledger.counts().filtered == 0);
 }
 
 TEST_CASE("the shuffle is even, and needs no table") {

@@ -11,7 +11,7 @@ TrainResult run_evaluation(const EvalSettings& settings, std::uint64_t seed, con
                            const std::vector<EvalSource>& sources, const WeightSnapshot& evaluated) {
   RunObserver nobody;
   return run_driver(*inline_deployment(engines), [&](const auto& /*checkpoint*/) {
-    return std::make_shared<EvalDriver>(Evaluation(settings, seed, sources), evaluated, nobody);
+    return std::make_shared<EvalDriver>(Evaluation({.seed = seed, .eval = settings}, sources), evaluated, nobody);
   });
 }
 

@@ -105,12 +105,14 @@ struct TokenDraw {
   Index row = 0;
   const SamplingSettings* settings = nullptr;
   double uniform = 0;
+  std::int32_t likeliest = 0;  ///< How many of the likeliest ids to report.
 };
 
 struct DrawnToken {
   Token token = 0;
   float logprob = 0;        ///< NaN if the logits were not finite.
   std::vector<Token> kept;  ///< The ids that top-k and top-p left, if either was on, in no particular order.
+  Likeliest likeliest;
 };
 
 inline constexpr Token kept_word_bits = 32;
@@ -136,6 +138,13 @@ struct Target {
 struct TokenScores {
   at::Tensor logprobs;
   at::Tensor entropy;
+  at::Tensor candidates;  ///< [rows, width]: the log-probabilities of further ids, if any were asked for.
+};
+
+/// The largest logits of each row, the largest first: fp32 values and int64 ids, each [rows, count].
+struct TopLogits {
+  at::Tensor values;
+  at::Tensor ids;
 };
 
 /// A parameter and its moments. A missing gradient counts as zero.

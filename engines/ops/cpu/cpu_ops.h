@@ -66,6 +66,7 @@ class PagedCache {
 
 std::vector<DrawnToken> draw_tokens(const CpuKernels& kernels, const at::Tensor& logits,
                                     std::span<const TokenDraw> draws);
+TopLogits top_logits(const CpuKernels& kernels, const at::Tensor& logits, Index count);
 TokenScores score_tokens(const CpuKernels& kernels, const at::Tensor& logits, std::span<const Target> targets,
                          double temperature);
 

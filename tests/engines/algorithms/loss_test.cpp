@@ -326,6 +326,35 @@ TEST_CASE("a loss adds up over responses, and over any cut if it separates by to
   }
 }
 
+TEST_CASE("with centred scores, an advantage that is the same for every token moves nothing") {
+  const at::Tensor sampler = doubles({2, 1, 0, -1, -3}).log_softmax(0);
+  const at::Tensor proximal = doubles({-1, 1.2, 0.3, 2, 0}).log_softmax(0);
+  const auto rows = [](const at::Tensor& distribution) { return distribution.expand({5, 5}); };
+  for (const Correction kind : {Correction::none, Correction::token, Correction::mask}) {
+    const auto drift = [&](bool centres) {
+      const at::Tensor logits = doubles({-0.8, 1, 0.5, 2.1, 0}).requires_grad_();
+      const at::Tensor policy = logits.log_softmax(0);
+      // Each id is a token, weighted by how often the sampler draws it.
+      LossInput input{.outputs = policy,
+                      .weights = sampler.exp(),
+                      .columns = {{column::advantages, doubles({1, 1, 1, 1, 1})},
+                                  {column::sampler_logprobs, sampler},
+                                  {column::proximal_logprobs, proximal},
+                                  {column::proximal_candidates, rows(proximal)}},
+                      .candidates = rows(policy)};
+      if (centres) input.columns[column::sampler_candidates] = rows(sampler);
+      losses()
+          .make("importance_sampling", {.correction = kind, .correction_floor = 0.5})
+          ->evaluate(input)
+          .loss.backward();
+      return logits.grad().abs().max().item<double>();
+    };
+    CAPTURE(kind);
+    CHECK(drift(false) > 0.01);
+    CHECK(drift(true) < 1e-9);
+  }
+}
+
 TEST_CASE("the value clip can be turned off") {
   const LossInput input{.outputs = doubles({1}),
                         .weights = doubles({1}),

@@ -25,6 +25,34 @@ at::Tensor logits_of(const std::vector<float>& probabilities) {
   return to_tensor(probabilities, at::kCPU).log();
 }
 
+TEST_CASE("A draw's likeliest ids are those of the distribution that it was drawn from") {
+  const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
+  const Index vocabulary = GENERATE(5, 129, 1301);
+  const at::Tensor logits = testing::random_tensor({2, vocabulary}, 1).mul(2);
+  const SamplingSettings whole{.temperature = 0.7};
+  const SamplingSettings truncated{.temperature = 1.5, .top_k = 3};
+  const std::vector<TokenDraw> draws{{.row = 1, .settings = &whole, .uniform = 0.9, .likeliest = 8},
+                                     {.row = 0, .settings = &truncated, .uniform = 0.4, .likeliest = 4},
+                                     {.row = 0, .settings = &whole}};
+  const std::vector<DrawnToken> drawn = draw_with_likeliest(logits, draws);
+  CHECK(drawn[2].likeliest.empty());
+  for (std::size_t index = 0; index < 2; ++index) {
+    const SamplingSettings& settings = *draws[index].settings;
+    const auto [ranked, ids] = logits[draws[index].row].topk(settings.top_k > 0 ? settings.top_k : vocabulary);
+    const at::Tensor expected = ranked.div(settings.temperature).log_softmax(0);
+    const Likeliest& actual = drawn[index].likeliest;
+    REQUIRE(std::ssize(actual.ids) == draws[index].likeliest);
+    for (Index rank = 0; rank < actual.width; ++rank) {
+      if (rank >= expected.numel()) {
+        CHECK(actual.logprobs[rank] == Likeliest::vacant);
+        continue;
+      }
+      CHECK(actual.ids[rank] == ids[rank].item<Token>());
+      CHECK(std::abs(actual.logprobs[rank] - floats(expected)[rank]) < 1e-5);
+    }
+  }
+}
+
 TEST_CASE("Evenly spread draws follow the distribution at its temperature") {
   const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
   constexpr int draw_count = 2000;

@@ -47,7 +47,19 @@ TEST_CASE("Running out of memory anywhere in a pass leaves the gradient, the tot
   TrainingEngineSettings settings{.model = small_model("qwen2", R"("tie_word_embeddings": true)"),
                                   .micro_batch_tokens = 40};
   const char* loss_name = "ppo";
+  TrainingBatch earlier = batch_of(Aggregation::token_mean, {4, 2});
+  double teacher_coef = 0;
   SECTION("a policy") {}
+  SECTION("a loss over candidates") {
+    teacher_coef = 1;
+    for (TrainingGroup& group : earlier.groups) {
+      for (TrainingResponse& response : group.responses) {
+        const std::size_t size = 2 * response.tokens.size();
+        response.candidates = {.width = 2, .columns = {{column::teacher_candidates, std::vector(size, -1.0F)}}};
+        for (std::size_t at = 0; at < size; ++at) response.candidates.ids.push_back(static_cast<Token>(at % 7));
+      }
+    }
+  }
   SECTION("a loss over whole responses, with recomputation") {
     loss_name = "gspo";
     settings.recompute_activations = true;
@@ -71,7 +83,7 @@ TEST_CASE("Running out of memory anywhere in a pass leaves the gradient, the tot
   const auto train = [&](int failing) {
     const auto engine = engine_of(settings);
     // This loss is gone by the time that its batch must be computed again.
-    engine->accumulate(batch_of(Aggregation::token_mean, {4, 2}), *losses().make(loss_name, {.entropy_coef = 0.3}));
+    engine->accumulate(earlier, *losses().make(loss_name, {.entropy_coef = 0.3, .teacher_coef = teacher_coef}));
     Outcome outcome;
     outcome.outputs = record_outputs(*losses().make(loss_name, {}), batch, [&](const Loss& loss) {
       outcome.allocations =

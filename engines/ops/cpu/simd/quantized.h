@@ -37,11 +37,12 @@ inline void quantize_panel(const float* panel, Index depth, float* quantized) {
   }
 }
 
-/// Without dot-product instructions, multiplying 16-bit pairs is as fast as multiplying bytes. So the left operand
-/// keeps 16 bits, and the outliers in a transformer's activations do no harm.
+/// The left operand keeps 16 bits, so the outliers in a transformer's activations do no harm. Without VNNI that is as
+/// fast as multiplying bytes. The sums are whole numbers, and so the same with it.
+template <bool Vnni>
 struct QuantizedKernel {
   /// A separate multiply and add need more registers than a fused multiply-add, which leaves fewer for the sums.
-  static constexpr int most_rows = max_tile_rows * 5 / 6;
+  static constexpr int most_rows = Vnni ? max_tile_rows : max_tile_rows * 5 / 6;
 
   explicit QuantizedKernel(const BlockProduct& product) : depth(product.depth), panel_step(product.b_panel_step) {
     for (Index row = 0; row < product.rows; ++row) {
@@ -81,13 +82,21 @@ struct QuantizedKernel {
         std::int32_t pair = 0;
         __builtin_memcpy(&pair, a[row] + k, sizeof pair);
 #pragma GCC unroll 2
-        for (int vec = 0; vec < vecs; ++vec) sums[row][vec] += multiply_pairs(Integers{} + pair, panel_pairs[vec]);
+        for (int vec = 0; vec < vecs; ++vec)
+          sums[row][vec] = added(sums[row][vec], Integers{} + pair, panel_pairs[vec]);
       }
     }
     write_tile<Rows, vecs>(tile, [&](int row, int vec) {
       return __builtin_convertvector(sums[row][vec], Vec) *
              (load(column_scales.at(0, vec)) * scales[tile.first_row + row]);
     });
+  }
+
+  static Integers added(Integers sums, Integers a, Integers b) {
+#ifdef __AVX512F__
+    if constexpr (Vnni) return add_pair_products(sums, a, b);
+#endif
+    return sums + multiply_pairs(a, b);
   }
 
   alignas(Vec) std::int16_t levels[block_rows][max_slab_depth];
@@ -97,7 +106,11 @@ struct QuantizedKernel {
 };
 
 inline void multiply_quantized(const BlockProduct& product) {
-  for_each_tile(product, (product.depth + 1) / 2, 2 * panel_width, QuantizedKernel(product));
+  const Index pairs = (product.depth + 1) / 2;
+#ifdef __AVX512F__
+  if (has_vnni()) return for_each_tile(product, pairs, 2 * panel_width, QuantizedKernel<true>(product));
+#endif
+  for_each_tile(product, pairs, 2 * panel_width, QuantizedKernel<false>(product));
 }
 
 }  // namespace troupe::TROUPE_ISA

@@ -48,6 +48,14 @@ inline Integers multiply_pairs(Integers a, Integers b) {
   return __builtin_bit_cast(Integers,
                             _mm512_madd_epi16(__builtin_bit_cast(__m512i, a), __builtin_bit_cast(__m512i, b)));
 }
+inline bool has_vnni() {
+  return __builtin_cpu_supports("avx512vnni");
+}
+/// sums + multiply_pairs(a, b), in VNNI's one instruction. As assembly it needs no second build of every kernel.
+inline Integers add_pair_products(Integers sums, Integers a, Integers b) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
 
 #else
 
