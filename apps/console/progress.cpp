@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t recent_steps = 20;
 
 bool is_score(const std::string& name) {
-  return name.ends_with("/reward") || name.ends_with("/accuracy") || name.ends_with("/loss");
+  return name.ends_with("/reward") || name.ends_with("/accuracy") || name.ends_with("/loss") || name.ends_with("/kl");
 }
 
 }  // namespace

@@ -1,23 +1,22 @@
-"""The tiny task under each off-policy method, at staleness 0, 8 and 64 and from int8 weights, for five seeds."""
+"""Two tiny tasks under each off-policy method, at staleness 0, 8 and 64 and from int8 weights, for five seeds."""
 
-import functools
 import itertools
-import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 from harness.setup import CORES, ROOT
 from learning.intervals import over_seeds
-from learning.plots import Panel, draw
-from learning.runs import Experiment, Metrics, Table, accuracy, column
+from learning.plots import Curve, Panel, draw
+from learning.runs import Experiment, Table, column
 
-CONFIG = ROOT / "configs/tiny.yaml"
+# With one token, a group's advantages sum to zero at the only position there is, and so does its centering term.
+TASKS = {"successor": ROOT / "configs/tiny.yaml", "counting": ROOT / "bench/learning/counting.yaml"}
 SEEDS = range(5)
 # The config's own learning rate, and one at which the policy moves far within a few steps.
 RATES = ("3e-4", "3e-3")
-# A response has one token, so `sequence` would be `token`.
 METHODS = {
     "none": "{correction: {kind: none, center: false}}",
     "token": "{correction: {kind: token, center: false}}",
+    "sequence": "{correction: {kind: sequence}}",
     "mask": "{correction: {kind: mask, floor: 0.5, cap: 5, center: false}}",
     "none, centred": "{correction: {kind: none, center: true}}",
     "token, centred": "{correction: {kind: token, center: true}}",
@@ -33,35 +32,30 @@ SAMPLERS = {
 PLOTTED = ("token", "token, centred", "dppo", "m2po")
 
 
-def train(experiment: Experiment, method: str, rate: str, sampler: str, seed: int) -> Metrics:
+def train(experiment: Experiment, task: str, rate: str, method: str, sampler: str, seed: int) -> Curve:
+    """The greedy responses' reward, in per cent, from step 0."""
     overrides = ["run.threads=1", "eval.every=10", "checkpoint.every=0", f"run.seed={seed}", f"policy.lr={rate}"]
-    name = "-".join([method.replace(", ", "-"), rate, sampler, str(seed)])
-    return experiment.train(name, CONFIG, [*overrides, f"algorithm={METHODS[method]}", *SAMPLERS[sampler]])
-
-
-def last_accuracy(metrics: Metrics) -> float:
-    return list(accuracy(metrics).values())[-1]
-
-
-def late_reward(metrics: Metrics) -> float:
-    return 100 * statistics.mean(list(column(metrics, "reward/mean").values())[-20:])
+    name = "-".join([task, method.replace(", ", "-"), rate, sampler, str(seed)])
+    metrics = experiment.train(name, TASKS[task], [*overrides, f"algorithm={METHODS[method]}", *SAMPLERS[sampler]])
+    rewards = {0: metrics[0]["eval/initial_reward"], **column(metrics, "eval/reward")}
+    return {step: 100 * reward for step, reward in rewards.items()}
 
 
 def conduct(experiment: Experiment) -> Table:
     with ThreadPoolExecutor(CORES) as pool:
         runs = {
-            cell: list(pool.map(functools.partial(train, experiment, *cell), SEEDS))
-            for cell in itertools.product(METHODS, RATES, SAMPLERS)
+            cell: [pool.submit(train, experiment, *cell, seed) for seed in SEEDS]
+            for cell in itertools.product(TASKS, RATES, METHODS, SAMPLERS)
         }
-    table = [["Measure", "Rate", "Method", "Staleness 0", "8", "64", "int8"]]
-    measures = {"Last accuracy, %": last_accuracy, "Reward of the last 20 steps, %": late_reward}
-    for (title, measure), rate, method in itertools.product(measures.items(), RATES, METHODS):
-        cells = [over_seeds([measure(each) for each in runs[method, rate, sampler]]) for sampler in SAMPLERS]
-        table.append([title, rate, method, *cells])
+    curves = {cell: [run.result() for run in of_seeds] for cell, of_seeds in runs.items()}
+    table = [["Task", "Rate", "Method", "Staleness 0", "8", "64", "int8"]]
+    for row in itertools.product(TASKS, RATES, METHODS):
+        ends = [[curve[max(curve)] for curve in curves[*row, sampler]] for sampler in SAMPLERS]
+        table.append([*row, *map(over_seeds, ends)])
     panels = []
-    for rate, bound in itertools.product(RATES, ("8", "64")):
-        cells_by_name = {"synchronous": ("token", rate, "0")} | {method: (method, rate, bound) for method in PLOTTED}
-        lines = {name: [accuracy(each) for each in runs[cell]] for name, cell in cells_by_name.items()}
-        panels.append(Panel(f"Step, at a rate of {rate} and staleness {bound}", "Accuracy, %", lines))
+    for task, (rate, bound) in itertools.product(TASKS, zip(RATES, ("64", "8"), strict=True)):
+        lines = {"synchronous": curves[task, rate, "token", "0"]}
+        lines |= {method: curves[task, rate, method, bound] for method in PLOTTED}
+        panels.append(Panel(f"Step, at a rate of {rate} and staleness {bound}", f"Reward for {task}, %", lines))
     draw(experiment.plot, panels)
     return table

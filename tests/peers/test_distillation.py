@@ -1,6 +1,7 @@
 """`run.kind: distill` against TRL's divergences, and as a user runs it."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -45,7 +46,7 @@ def exact_kl_of_trl(student, teacher, beta):
     ids=["micro-batches", "split teacher", "split student"],
 )
 def test_forward_kl_on_the_top_k_matches_trl(checkpoints, tmp_path, layout):
-    student, teacher = checkpoints("qwen2"), checkpoints("qwen3")
+    student, teacher = checkpoints("llama-tied"), checkpoints("qwen3")
     settings = ["teacher={top_k: 8, reward_coef: 0}", "rollout.temperature=0.8", "algorithm.correction.center=true"]
     samples, metrics, actual = distil(student, teacher, tmp_path, *settings, *layout)
     logits, top = logits_of(student, samples), (logits_of(teacher, samples).detach() / 0.8).log_softmax(-1).topk(8)
@@ -140,10 +141,9 @@ def test_a_student_learns_its_teachers_skill_without_a_reward(skilled, top_k):
 @pytest.mark.parametrize("launcher", ["inline", "local"])
 def test_a_distillation_with_lora_resumes_bit_for_bit(skilled, launcher):
     more = {"model": {"path": skilled, "lora": {"rank": 2}}, "cluster": {"launcher": launcher}}
-    teacher = {"path": "builtin:tiny", "top_k": 4}
-    whole = troupe.train(**without_reward(teacher, "whole", 6, **more))
-    troupe.train(**without_reward(teacher, "parts", 3, **more))
-    parts = troupe.train(**without_reward(teacher, "parts", 6, **more), resume=True)
-    assert [row["distill/kl"] for row in parts.metrics] == [row["distill/kl"] for row in whole.metrics]
+    settings = without_reward({"path": "builtin:tiny", "top_k": 4}, "run", 6, checkpoint={"every": 3}, **more)
+    whole = [row["distill/kl"] for row in troupe.train(**settings).metrics]
+    shutil.rmtree("run/checkpoints/step-000006")
+    assert [row["distill/kl"] for row in troupe.train(**settings, resume=True).metrics] == whole
     with pytest.raises(troupe.InputError, match=r"teacher\.path: weights"):
-        troupe.train(**without_reward({"path": skilled, "top_k": 4}, "parts", 9, **more), resume=True)
+        troupe.train(**settings | {"teacher": {"path": skilled, "top_k": 4}}, resume=True)

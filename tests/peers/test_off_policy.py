@@ -93,7 +93,7 @@ def loss_of_trl(step):
 @pytest.mark.parametrize("layout", [MICRO_BATCHES, TWO_WORKERS, TENSOR_PARALLEL], ids=["micro", "data", "tensor"])
 def test_score_centering_matches_trl(checkpoints, tmp_path, layout):
     as_in_trl = "algorithm={loss: cispo, correction: {kind: mask, floor: 0.5, cap: 5, center: true}}"
-    step = stale_step(checkpoints("qwen2"), tmp_path, as_in_trl, *layout)
+    step = stale_step(checkpoints("qwen3"), tmp_path, as_in_trl, *layout)
     assert 0 < step.metrics["offpolicy/capped_fraction"] < 1
     step.assert_trained_by(loss_of_trl(step))
 

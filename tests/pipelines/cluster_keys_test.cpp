@@ -93,7 +93,7 @@ TEST_CASE_METHOD(ConfigFixture, "a cluster that cannot be is refused by name") {
       {{"cluster.launcher=inline", "reward.workers=2"}, "reward.workers: several workers"},
       {{"cluster.launcher=shh"}, "give inline, local, ssh, slurm or manual"},
       {{"cluster.place.policy=trian"}, "cluster.place.policy: there is no pool 'trian'"},
-      {{"cluster.place.actor=train"}, "give policy, critic, generator, reward or broadcaster"},
+      {{"cluster.place.actor=train"}, "give policy, critic, teacher, generator, reward or broadcaster"},
       {{"cluster.pools.sample.hosts=2"}, "a count is for cluster.launcher: slurm"},
       {{"cluster.launcher=slurm"}, "cluster.pools.train.hosts: Slurm chooses the hosts"},
       {{"cluster.pools.sample.hosts=[-oProxyCommand=x]"}, "is not a host"},

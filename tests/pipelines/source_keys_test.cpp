@@ -11,7 +11,7 @@ model: {path: builtin:tiny}
 data:
   train:
     math: {path: /math.jsonl, weight: 2, prompt_key: question, chat_template_kwargs: {a.b: 1, c: {d: 2}}}
-    code: {path: [/a.jsonl, /b.jsonl], reward: {kind: command, command: python3 tests.py, options: {x: y}}}
+    code: {path: [/a.jsonl, /b.jsonl], reward: {kind: command, command: python3 tests.py, retries: 7}}
     plain: /plain.jsonl
   label_key: answer
   prompt_template: "Q: {{ q }}"
@@ -30,7 +30,7 @@ TEST_CASE_METHOD(ConfigFixture,
   CHECK(data_settings_of(config, "plain").system_prompt == "[a] # b");
   CHECK(reward_of(config, "math").kind == "math");
   CHECK(reward_of(config, "plain").kind == "exact");
-  CHECK(reward_of(config, "code").options == Options{{"x", "y"}});
+  CHECK(reward_of(config, "code").retries == 7);
 
   const std::string rendered = render_config(config);
   CHECK(render_config(accept(rendered)) == rendered);
