@@ -38,7 +38,7 @@ Task<> RlPipeline::roll_out(IssuedGroup& group) {
     co_await consult_teacher(roles(), *settings_.distill, settings_.rollout.sampling.temperature, group.prompt,
                              group.rollout);
   }
-  const ScoreContext context{.step = group.ticket.step, .has_reward = settings_.has_reward};
+  const ScoreContext context{.step = group.ticket.step, .has_reward = settings_.rewards(group.prompt.source)};
   co_await score(roles(), episodes_.get(), group.prompt, context, group.rollout);
   scheduler_.on_scored(group);
   co_return {};

@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <ranges>
-
 #include "apps/cli/commands.h"
 #include "apps/console/terminal.h"
 #include "pipelines/config/entries.h"
@@ -51,8 +49,12 @@ std::string describe_inputs(const RunPlan& plan) {
   if (plan.teacher) text += describe_model("teacher", *plan.teacher);
   if (plan.reference) text += describe_model("reference", *plan.reference);
   const RunKind kind = plan.config.kind;
-  for (const auto& [key, summary] : std::views::reverse(plan.data_summaries))
-    text += describe_data(key, summary, trains_on_pairs(kind) ? "pairs" : is_supervised(kind) ? "examples" : "prompts");
+  const char* const things = trains_on_pairs(kind) ? "pairs" : is_supervised(kind) ? "examples" : "prompts";
+  for (const char* section : {"data.train", "data.eval"}) {
+    for (const auto& [key, summary] : plan.data_summaries) {
+      if (is_within(key, section)) text += describe_data(key, summary, things);
+    }
+  }
   return text;
 }
 
@@ -62,7 +64,8 @@ void print_first_prompts(RunPlan& plan) {
   for (const Prompt& first : first_prompts(plan)) {
     print_result(describe_first(first));
     if (plan.data.episodes) print_result(try_environment(plan, first));
-    if (scores) print_result(fmt::format("label: '{}'\n{}", first.label, try_reward_on(plan, first)));
+    if (scores && plan.config.rl.rewards(first.source))
+      print_result(fmt::format("label: '{}'\n{}", first.label, try_reward_on(plan, first)));
   }
 }
 

@@ -14,10 +14,10 @@ SEEDS = range(5)
 # The config's own learning rate, and one at which the policy moves far within a few steps.
 RATES = ("3e-4", "3e-3")
 METHODS = {
-    "none": "{correction: {kind: none, center: false}}",
-    "token": "{correction: {kind: token, center: false}}",
+    "none": "{correction: {kind: none}}",
+    "token": "{correction: {kind: token}}",
     "sequence": "{correction: {kind: sequence}}",
-    "mask": "{correction: {kind: mask, floor: 0.5, cap: 5, center: false}}",
+    "mask": "{correction: {kind: mask, floor: 0.5, cap: 5}}",
     "none, centred": "{correction: {kind: none, center: true}}",
     "token, centred": "{correction: {kind: token, center: true}}",
     "mask, centred": "{correction: {kind: mask, floor: 0.5, cap: 5, center: true}}",

@@ -47,8 +47,9 @@ class CommandLoss final : public PolicyLoss {
         {"logprobs", hex_of_tensor(terms.logprobs)},
         {"old_logprobs", hex_of_tensor(tokens.has(column::proximal_logprobs) ? tokens.column(column::proximal_logprobs)
                                                                              : terms.logprobs)},
-        {"entropy", hex_of_tensor(entropy)}};
-    for (const char* name : {column::advantages, column::sampler_logprobs, column::reference_logprobs}) {
+        {"entropy", hex_of_tensor(entropy)},
+        {column::advantages, hex_of_tensor(terms.advantages)}};
+    for (const char* name : {column::sampler_logprobs, column::reference_logprobs}) {
       if (tokens.has(name)) columns[name] = hex_of_tensor(tokens.column(name));
     }
     const auto reply = child_.call({{"call", "loss"},

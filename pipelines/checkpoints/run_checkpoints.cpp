@@ -38,7 +38,7 @@ bool RunCheckpoints::check_resume(Diagnostics& diagnostics) {
   settings_ = check_fixed_settings(read_file(folder / settings_file), settings_, config_, diagnostics);
   if (config_.rl.steps < manifest.step) {
     const bool counts_steps = config_.places.contains("run.steps");
-    std::string key = config_.epochs && !counts_steps ? "run.epochs" : "run.steps";
+    std::string key = config_.epochs && !is_supervised(config_.kind) ? "run.epochs" : "run.steps";
     if (is_supervised(config_.kind) && !counts_steps) key = kind_name(config_.kind) + ".epochs";
     diagnostics.refuse(config_.place(key), key,
                        fmt::format("ends the run at step {} but the checkpoint is of step {}; raise it",

@@ -77,6 +77,20 @@ void read_keys(const std::vector<Key>& keys, const std::vector<Entry>& entries, 
   }
 }
 
+/// `run.steps` and `run.epochs` say the same thing, so the later one replaces the other.
+void choose_steps_or_epochs(const std::vector<Entry>& entries, Config& config, Diagnostics& diagnostics) {
+  if (!has_rollouts(config.kind) || !config.epochs || !config.places.contains("run.steps")) return;
+  const auto is_either = [](const Entry& entry) { return entry.key == "run.steps" || entry.key == "run.epochs"; };
+  const Entry& later = *std::ranges::find_if(entries | std::views::reverse, is_either);
+  const std::string earlier = later.key == "run.steps" ? "run.epochs" : "run.steps";
+  const auto file_of = [](const std::string& place) { return place.substr(0, place.rfind(':')); };
+  if (file_of(config.place(earlier)) == file_of(later.place)) {
+    diagnostics.warn(config.place(earlier), earlier, "has no effect: " + later.key + " is given after it");
+  }
+  config.places.erase(earlier);
+  if (earlier == "run.epochs") config.epochs.reset();
+}
+
 }  // namespace
 
 std::string kind_name(RunKind kind) {
@@ -130,6 +144,7 @@ Config config_from_entries(const std::filesystem::path& file, std::vector<Entry>
     if (entry.place == command_line_place) config.overridden.insert(entry.key);
   }
   read_keys(keys, entries, config, diagnostics);
+  choose_steps_or_epochs(entries, config, diagnostics);
   register_config_secrets(config);
   const bool serves = config.kind == RunKind::serve;
   for (const Key& key : keys) {

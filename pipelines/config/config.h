@@ -136,7 +136,8 @@ struct Config {
   TrainerConfig teacher;
   std::optional<std::string> teacher_path;
   DistillSettings distill;
-  std::optional<bool> centers;  ///< This and the next decide `rl.algorithm.centred_tokens`.
+  std::optional<std::string> loss;  ///< Left out, `rl.algorithm.loss.name` follows from the other settings.
+  std::optional<bool> centers;      ///< This and the next decide `rl.algorithm.centred_tokens`.
   std::int32_t center_tokens = 8;
   std::optional<std::string> critic_path;
   std::optional<std::string> reference_path;

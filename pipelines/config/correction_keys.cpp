@@ -15,6 +15,19 @@ std::optional<std::string> why_not_centred(const LossSettings& loss) {
   return std::nullopt;
 }
 
+/// DPPO does best on stale samples (docs/learning.md), but a config that shapes PPO's clipping or correction wants PPO.
+bool suits_dppo(const Config& config) {
+  const AlgorithmSettings& algorithm = config.rl.algorithm;
+  const LossSettings& loss = algorithm.loss;
+  const LossSettings usual;
+  const bool is_off_policy = config.rl.rollout.max_staleness > 0 || config.generator.quantization != Quantization::none;
+  const bool clips = algorithm.minibatches > 1 || algorithm.epochs > 1 || loss.clip_low != usual.clip_low ||
+                     loss.clip_high != usual.clip_high || loss.dual_clip != usual.dual_clip;
+  const auto is_given = [&](const std::string& key) { return config.places.contains("algorithm.correction." + key); };
+  const bool corrects = config.centers.value_or(false) || is_given("kind") || is_given("cap") || is_given("floor");
+  return is_off_policy && !clips && !corrects;
+}
+
 }  // namespace
 
 void add_correction_keys(KeyTable& table, Config& config) {
@@ -31,7 +44,7 @@ void add_correction_keys(KeyTable& table, Config& config) {
   table.add("floor", number(algorithm.loss.correction_floor, {.high = 1.0, .excludes_high = true}),
             "For mask: drops a token whose weight is below it.");
   table.add("center", or_else("auto", config.centers, flag),
-            "Score centering; auto is true where the sampler may differ from the policy and the loss allows it.");
+            "Score centering; auto is false, since it has shown no gain in Troupe's experiments.");
   table.add("center_tokens", whole(config.center_tokens, 1),
             "How many of the sampler's likeliest tokens it reads at each position.");
   table.add("max_staleness",
@@ -40,11 +53,12 @@ void add_correction_keys(KeyTable& table, Config& config) {
             "Tokens that are more versions old than this are left out of the policy's loss.");
 }
 
-void derive_centering(Config& config) {
+void derive_correction(Config& config) {
   AlgorithmSettings& algorithm = config.rl.algorithm;
-  const bool may_differ = config.rl.rollout.max_staleness > 0 || config.generator.quantization != Quantization::none;
-  const bool centers = config.centers.value_or(may_differ) && !why_not_centred(algorithm.loss);
-  algorithm.centred_tokens = centers && has_rollouts(config.kind) ? config.center_tokens : 0;
+  if (!has_rollouts(config.kind)) return;
+  algorithm.loss.name = config.loss.value_or(suits_dppo(config) ? "dppo" : "ppo");
+  const bool centers = config.centers.value_or(false) && !why_not_centred(algorithm.loss);
+  algorithm.centred_tokens = centers ? config.center_tokens : 0;
 }
 
 void check_correction_keys(const Config& config, Diagnostics& diagnostics) {

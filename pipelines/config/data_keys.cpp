@@ -5,6 +5,7 @@
 #include "engines/data/prompt_format.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/paths.h"
+#include "pipelines/config/sources.h"
 #include "pipelines/config/yaml_json.h"
 
 namespace troupe {
@@ -129,8 +130,7 @@ void add_data_keys(KeyTable& table, Config& config) {
   table.add("shuffle", flag(config.rl.shuffle), "A new order each epoch.");
 }
 
-std::optional<std::string> why_data_key_unused(const std::string& key, const Config& config) {
-  const DataSettings& data = config.data;
+std::optional<std::string> why_row_key_unused(const std::string& key, const DataSettings& data) {
   const DataSettings usual;
   const bool feeds_template = (key == "data.system_prompt" && data.system_prompt) ||
                               (key == "data.tools_key" && data.tools_key != usual.tools_key) ||
@@ -140,6 +140,14 @@ std::optional<std::string> why_data_key_unused(const std::string& key, const Con
     return "data.prompt_template makes the prompt";
   }
   return std::nullopt;
+}
+
+std::optional<std::string> why_data_key_unused(const std::string& key, const Config& config) {
+  for (const auto& [name, source] : config.train_data) {
+    const bool inherits = !source.given.contains(key.substr(key.find('.') + 1));
+    if (inherits && !why_row_key_unused(key, data_settings_of(config, name))) return std::nullopt;
+  }
+  return why_row_key_unused(key, config.data);
 }
 
 }  // namespace troupe

@@ -34,6 +34,7 @@ void add_data_keys(KeyTable& table, Config& config);
 /// The keys that say how a row becomes a prompt or an example.
 void add_row_keys(KeyTable& table, DataSettings& data);
 Field data_source_field(DataSource& target);
+std::optional<std::string> why_row_key_unused(const std::string& key, const DataSettings& data);
 std::optional<std::string> why_data_key_unused(const std::string& key, const Config& config);
 
 Field train_sources_field(std::map<std::string, TrainSource>& sources);
@@ -47,7 +48,8 @@ void check_teacher_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_unused_in_distillation(const std::string& key, const Config& config);
 
 void add_correction_keys(KeyTable& table, Config& config);
-void derive_centering(Config& config);
+/// Chooses the policy's loss, and whether scores are centred.
+void derive_correction(Config& config);
 void check_correction_keys(const Config& config, Diagnostics& diagnostics);
 std::optional<std::string> why_correction_key_unused(const std::string& key, const Config& config);
 

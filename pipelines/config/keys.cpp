@@ -153,7 +153,8 @@ Field script_command(std::vector<std::string>& words) {
   return field;
 }
 
-void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
+void add_algorithm(KeyTable& table, Config& config) {
+  AlgorithmSettings& algorithm = config.rl.algorithm;
   Names policy_losses = losses().names();
   std::erase(policy_losses, "value");
   std::erase(policy_losses, "preference");
@@ -166,7 +167,10 @@ void add_algorithm(KeyTable& table, AlgorithmSettings& algorithm) {
             "For advantage: command: the Python script that estimates.");
   table.add("whiten", or_else("auto", algorithm.whiten, flag),
             "Normalises a step's advantages; auto is true for gae and reinforce_pp.");
-  table.add("loss", name(algorithm.loss.name, policy_losses), "The policy's loss.");
+  table.add("loss",
+            or_else("auto", config.loss, [policy_losses](std::string& loss) { return name(loss, policy_losses); }),
+            "The policy's loss; auto is dppo if the sampler may differ from the policy, with one update a step and no "
+            "clipping or correction given, and else ppo.");
   table.add("loss_command", script_command(algorithm.loss.command),
             "For loss: command: the Python script that gives each token's loss.");
   table.add("aggregation", aggregation(algorithm.aggregation),
@@ -275,7 +279,7 @@ std::vector<Key> bind_keys(Config& config) {
   add_environment_keys(table, config);
   add_rollout(table, config);
   add_generator(table, config.generator);
-  add_algorithm(table, config.rl.algorithm);
+  add_algorithm(table, config);
   add_correction_keys(table, config);
   add_penalties(table, config);
   add_trainer(table, "policy", config.policy, config.rl.policy);

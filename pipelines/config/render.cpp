@@ -51,14 +51,26 @@ std::string overridden_members(const std::string& name, const YamlValue& map, co
   return lines;
 }
 
+/// The sources, and their rewards, that the command line has set to null.
+std::string removed_sources(const Config& config) {
+  std::string lines;
+  for (const std::string& given : config.overridden) {
+    const auto dots = std::ranges::count(given, '.');
+    if (dots < 2 || !(is_within(given, "data.train") || is_within(given, "data.eval"))) continue;
+    const std::string within = given.substr(given.find('.', given.find('.') + 1) + 1);
+    const auto source = config.train_data.find(within.substr(0, within.find('.')));
+    bool is_gone = source == config.train_data.end()
+                       ? dots == 2
+                       : within == source->first + ".reward" && !source->second.has_reward();
+    if (is_within(given, "data.eval")) is_gone = !config.eval_data.contains(within);
+    if (is_gone) lines += yaml_string(given) + ": null\n";
+  }
+  return lines;
+}
+
 std::string overridden_source_keys(const Key& key, const Config& config) {
   const YamlValue sources = parse_yaml(key.field.write());
   std::string lines;
-  for (const std::string& given : config.overridden) {
-    const bool removes_source = std::ranges::count(given, '.') == 2 && is_within(given, key.name) &&
-                                !config.train_data.contains(given.substr(key.name.size() + 1));
-    if (removes_source) lines += yaml_string(given) + ": null\n";
-  }
   for (std::size_t i = 0; sources.kind == YamlValue::Kind::map && i < sources.items.size(); i += 2) {
     lines += overridden_members(key.name + "." + sources.items[i].text, sources.items[i + 1], config);
   }
@@ -69,8 +81,9 @@ std::string overridden_source_keys(const Key& key, const Config& config) {
 
 std::string render_overrides(Config config) {
   std::string yaml = "# What the command line has set. --resume keeps each until it is given again, or removed here.\n";
+  yaml += removed_sources(config);
   for (const Key& key : bind_keys(config)) {
-    if (key.name == "run.dir") continue;
+    if (key.name == "run.dir" || (key.name == "run.steps" && config.epochs && has_rollouts(config.kind))) continue;
     if (config.overridden.contains(key.name)) {
       yaml += fmt::format("{}: {}\n", key.name, key.field.write());
     } else if (key.name == "data.train") {

@@ -278,7 +278,7 @@ void check_reward_keys(const Config& config, Diagnostics& diagnostics) {
 }
 
 std::optional<std::string> why_reward_key_unused(const std::string& key, const Config& config) {
-  if (key != "reward.workers" && !uses_default_reward(config)) return "every source has a reward of its own";
+  if (key != "reward.workers" && !uses_default_reward(config)) return "no source is scored by this section";
   return why_unread(key.substr(key.find('.') + 1), config.reward.kind);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 
 #include "engines/algorithms/advantage.h"
 #include "engines/algorithms/aggregation.h"
@@ -97,9 +98,14 @@ struct RlSettings {
   bool saves_best = false;             ///< Each evaluated step is offered as a checkpoint.
   bool shares_device = false;          ///< Training waits for the whole batch, since the roles share a device's memory.
   std::optional<DistillSettings> distill;
-  bool has_reward = true;  ///< Only a distillation can do without both a reward and an environment.
+  bool has_reward = true;                    ///< Only a distillation can do without both a reward and an environment.
+  std::set<std::string> unrewarded_sources;  ///< Those that only the teacher judges, though others have a reward.
 
+  [[nodiscard]] bool rewards(const std::string& source) const {
+    return has_reward && !unrewarded_sources.contains(source);
+  }
   [[nodiscard]] bool learns_from_reward() const { return has_reward && (!distill || distill->reward_coef > 0.0); }
+  [[nodiscard]] bool has_advantages() const { return !distill || distill->top_k == 0 || learns_from_reward(); }
 };
 
 }  // namespace troupe

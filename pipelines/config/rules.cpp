@@ -239,8 +239,8 @@ void derive_settings(Config& config) {
   config.rl.algorithm.loss.options = config.rl.algorithm.advantage.options;
   config.rl.algorithm.advantage.has_siblings = rollout.samples_per_prompt > 1;
   for (RewardSettings* reward : each_reward(config)) reward->steps = config.rl.steps;
-  derive_centering(config);
   derive_distillation(config);
+  derive_correction(config);
   derive_shares_device(config);
   derive_agent_defaults(config);
 

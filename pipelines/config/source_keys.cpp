@@ -24,13 +24,15 @@ std::vector<Key> source_keys(TrainSource& source) {
 }
 
 void read_source_key(TrainSource& source, const std::string& name, Entry entry) {
+  if (name == "reward") return;  // Only a null is left unspelt.
   const std::vector<Key> keys = source_keys(source);
   const auto key = std::ranges::find_if(keys, [&](const Key& known) { return is_within(name, known.name); });
   if (key == keys.end()) {
     field::Names known(keys.size());
     std::ranges::transform(keys, known.begin(), &Key::name);
-    throw InputError("unknown key; give " +
-                     nearest_name(name, known).value_or("path, weight, reward or a key of data"));
+    throw InputError(
+        "unknown key; give " +
+        nearest_name(name, known).value_or("path, weight, reward or a key of data, under a name without a dot"));
   }
   if (name != key->name && !key->field.takes_names) throw InputError("got a map; give " + key->field.accepts);
   // A field finds its own members after a section and a key.
@@ -72,18 +74,18 @@ std::string write_train_sources(std::map<std::string, TrainSource>& sources) {
 }
 
 /// `key` is one that the source sets.
-std::optional<std::string> why_source_cannot_set(const std::string& key, const TrainSource& source,
+std::optional<std::string> why_source_cannot_set(const std::string& key, const std::string& source,
                                                  const Config& config) {
   const bool of_reward = is_within(key, "reward");
   if (key == "weight" && is_supervised(config.kind)) return "a supervised run takes each row once an epoch";
   if (auto why = why_unused_in_kind_of_run(of_reward ? key : "data." + key, config)) return why;
   const EnvironmentSettings& environment = config.rl.environment;
   if (of_reward && !environment.uses_reward()) return "the environment gives the rewards; see environment.use_reward";
-  if (of_reward) return why_unread(key.substr(key.find('.') + 1), source.reward.kind);
+  if (of_reward) return why_unread(key.substr(key.find('.') + 1), reward_of(config, source).kind);
   if (environment.is_on() && (key.starts_with("chat_template") || key == "tools_key")) {
     return "an environment renders every source's turns by the keys of data";
   }
-  return std::nullopt;
+  return why_row_key_unused("data." + key, data_settings_of(config, source));
 }
 
 }  // namespace
@@ -98,8 +100,9 @@ Field train_sources_field(std::map<std::string, TrainSource>& sources) {
 void spell_out_source_key(Entry& entry) {
   if (!entry.key.starts_with(named_source_prefix)) return;
   const std::size_t dot = entry.key.find('.', named_source_prefix.size());
-  // A null stays where it is, and so removes the source that an earlier file gave.
-  if (dot == std::string::npos && entry.value.kind != YamlValue::Kind::null) entry.key += ".path";
+  // A null stays where it is, and so removes the source or the reward that an earlier file gave.
+  if (entry.value.kind == YamlValue::Kind::null) return;
+  if (dot == std::string::npos) entry.key += ".path";
   if (dot != std::string::npos && entry.key.substr(dot) == ".reward") entry.key += ".kind";
 }
 
@@ -107,6 +110,17 @@ void check_train_sources(const Config& config, Diagnostics& diagnostics) {
   if (!config.places.contains("data.train") || diagnostics.refused("data.train") || config.train_data.contains(""))
     return;
   const std::string& place = config.place("data.train");
+  const bool needs_rewards =
+      has_rollouts(config.kind) && config.rl.environment.uses_reward() && config.rl.unrewarded_sources.empty();
+  for (const std::string& name :
+       needs_rewards && !uses_default_reward(config) ? sources_without_reward(config) : std::set<std::string>()) {
+    const bool trains = config.train_data.contains(name);
+    const std::string key = source_key(trains ? "data.train" : "data.eval", name);
+    diagnostics.refuse(
+        config.place(key), key,
+        fmt::format("has no reward, though another source has its own; give {}, or reward.kind for all that have none",
+                    trains ? "it one" : "it a training source's name"));
+  }
   if (config.train_data.empty()) diagnostics.refuse(place, "data.train", "has no source; give one");
   for (const auto& [name, source] : config.train_data) {
     const std::string prefix = source_key("data.train", name) + ".";
@@ -117,7 +131,7 @@ void check_train_sources(const Config& config, Diagnostics& diagnostics) {
                          "is required by kind: " + source.reward.kind + "; add it");
     }
     for (const std::string& key : source.given) {
-      if (const auto why = why_source_cannot_set(key, source, config)) {
+      if (const auto why = why_source_cannot_set(key, name, config)) {
         diagnostics.refuse(place, prefix + key, "would have no effect: " + *why);
       }
     }

@@ -44,10 +44,17 @@ const RewardSettings& reward_of(const Config& config, const std::string& source)
   return has_own_reward(config, source) ? config.train_data.at(source).reward : config.reward;
 }
 
+std::set<std::string> sources_without_reward(const Config& config) {
+  std::set<std::string> names;
+  for (const std::string& name : config.train_data | std::views::keys) names.insert(name);
+  for (const std::string& name : config.eval_data | std::views::keys) names.insert(name);
+  std::erase_if(names, [&](const std::string& name) { return has_own_reward(config, name); });
+  return names;
+}
+
 bool uses_default_reward(const Config& config) {
-  const auto has_own = [&](const std::string& source) { return has_own_reward(config, source); };
-  return config.train_data.empty() || !std::ranges::all_of(config.train_data | std::views::keys, has_own) ||
-         !std::ranges::all_of(config.eval_data | std::views::keys, has_own);
+  if (std::ranges::none_of(config.train_data | std::views::values, &TrainSource::has_reward)) return true;
+  return config.places.contains("reward.kind") && !sources_without_reward(config).empty();
 }
 
 RewardSettings whole_reward(const Config& config) {

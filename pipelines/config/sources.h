@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,10 @@ DataSettings data_settings_of(const Config& config, const std::string& source);
 /// Its own, or else the `reward` section's.
 const RewardSettings& reward_of(const Config& config, const std::string& source);
 
-/// False if every source has a reward of its own.
+/// The sources, of training or evaluation, that have no reward of their own.
+std::set<std::string> sources_without_reward(const Config& config);
+
+/// Whether the `reward` section scores any source.
 bool uses_default_reward(const Config& config);
 
 /// What the reward workers compute: the `reward` section's, or else one that chooses by source.

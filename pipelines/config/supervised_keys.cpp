@@ -44,10 +44,7 @@ std::optional<std::string> why_unused_in_kind_of_run(const std::string& key, con
   if ((key == "data.chosen_key" || key == "data.rejected_key") && !trains_on_pairs(config.kind)) {
     return "only run.kind: dpo and reward_model read it";
   }
-  if (has_rollouts(config.kind) && config.epochs) {
-    if (key == "run.epochs" && config.places.contains("run.steps")) return "run.steps is given";
-    if (key == "run.steps" && !config.places.contains("run.steps")) return "it follows from run.epochs";
-  }
+  if (key == "run.steps" && has_rollouts(config.kind) && config.epochs) return "it follows from run.epochs";
   if (auto why = why_unused_in_distillation(key, config)) return why;
   if (!is_supervised(config.kind) || (key == "algorithm.kl.model" && config.has_reference())) return std::nullopt;
   if (std::ranges::any_of(rl_only, [&](const char* section) { return is_within(key, section); }))

@@ -1,5 +1,6 @@
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/paths.h"
+#include "pipelines/config/sources.h"
 
 namespace troupe {
 
@@ -24,6 +25,7 @@ void derive_distillation(Config& config) {
   RlSettings& rl = config.rl;
   rl.distill = config.distill;
   rl.has_reward = config.has_reward();
+  if (!uses_default_reward(config) && !rl.environment.is_on()) rl.unrewarded_sources = sources_without_reward(config);
   // Without a reward, evaluation measures only the KL, of which greedy responses give no estimate.
   if (!rl.has_reward && !config.places.contains("eval.temperature")) {
     rl.eval.sampling.temperature = rl.rollout.sampling.temperature;
@@ -55,6 +57,11 @@ std::optional<std::string> why_unused_in_distillation(const std::string& key, co
   if (needs_reward && !config.has_reward()) return "this distillation has no reward; reward.kind adds one";
   if ((key == "algorithm.advantage" || key == "algorithm.whiten") && !config.rl.learns_from_reward()) {
     return "this distillation does not learn from a reward";
+  }
+  const bool shapes_advantages = is_within(key, "algorithm.correction") || key.starts_with("algorithm.clip_") ||
+                                 key == "algorithm.loss" || key == "algorithm.dual_clip" || key == "algorithm.m2_limit";
+  if (shapes_advantages && key != "algorithm.correction.max_staleness" && !config.rl.has_advantages()) {
+    return "forward KL alone has no advantages";
   }
   return std::nullopt;
 }

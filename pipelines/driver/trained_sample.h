@@ -43,7 +43,7 @@ struct TrainedSample {
   std::vector<Branch> branches;  ///< Of an agent's episode. They divide the response's tokens between them.
 
   std::string source;      ///< As in Prompt.
-  bool has_reward = true;  ///< False in a distillation without one, where `score` is blank.
+  bool has_reward = true;  ///< False if only a teacher judges it, and then `score` is blank.
   TeacherScores teacher;
   std::vector<float> proximal_candidates;  ///< Like `proximal_logprobs`, for the candidates.
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "engines/devices/devices.h"
 #include "engines/support/memory.h"
@@ -133,7 +134,8 @@ bool can_estimate(const RunPlan& plan, const Diagnostics& diagnostics) {
 Config workers_config(const RunPlan& plan) {
   Config config = with_sizes_fixed(plan.config);
   for (const char* role : trainer_roles) trainer_of(config, role).chooses_engine = false;
-  if (config.epochs) config.places.try_emplace("run.steps");  // A worker has no data to count.
+  if (std::exchange(config.epochs, std::nullopt))
+    config.places.try_emplace("run.steps");  // A worker has no data to count.
   if (!config.generator.kv_cache_gb && expected_hardware(config).gpu_bytes > 0 && can_estimate(plan, {})) {
     config.generator.kv_cache_gb = estimate_run(plan).kv_cache_gb;
   }

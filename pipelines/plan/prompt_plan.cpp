@@ -20,7 +20,9 @@ class PromptPlanner {
   PromptPlanner(RunPlan& plan, Diagnostics& diagnostics)
       : plan_(plan), config_(plan.config), diagnostics_(diagnostics) {
     const EnvironmentSettings& environment = config_.rl.environment;
-    if (plan_.reward && environment.uses_reward()) {
+    const bool lacks_rewards =
+        !uses_default_reward(config_) && sources_without_reward(config_) != config_.rl.unrewarded_sources;
+    if (plan_.reward && environment.uses_reward() && !lacks_rewards) {
       // Asking for its columns starts a Python script, which keeps running only if this process is the one that scores.
       const bool scores_here = config_.cluster.launcher == LauncherKind::in_process;
       reward_ = scores_here ? plan_.reward : make_reward_on(whole_reward(config_), config_.placement);
@@ -48,6 +50,7 @@ class PromptPlanner {
     if (!reward_ || diagnostics_.refused("reward")) return;
     // A source of little weight may not be drawn until the run is hours old.
     for (const Prompt& first : first_prompts(plan_)) {
+      if (!config_.rl.rewards(first.source)) continue;
       attempt(config_, diagnostics_, source_key("data.train", first.source), [&] { try_reward_on(plan_, first); });
     }
   }
@@ -64,7 +67,7 @@ class PromptPlanner {
   [[nodiscard]] PromptLimits limits_of(const std::string& source) {
     PromptLimits limits{.max_prompt_tokens = static_cast<std::size_t>(plan_.policy.summary.context_length - 1)};
     std::set<std::string> columns(environment_columns_.begin(), environment_columns_.end());
-    if (reward_) {
+    if (reward_ && config_.rl.rewards(source)) {
       const std::shared_ptr<Reward> own = reward_for_source(reward_, source);
       if (own->needs_label())
         limits.label_problem = [own](const std::string& label) { return own->label_problem(label); };
@@ -98,7 +101,7 @@ class PromptPlanner {
 
 void count_steps(RunPlan& plan, Diagnostics& diagnostics) {
   Config& config = plan.config;
-  if (!config.epochs || config.places.contains("run.steps") || !plan.data.train) return;
+  if (!config.epochs || !plan.data.train) return;
   const std::int64_t each = config.rl.rollout.prompts_per_step;
   config.rl.steps = (*config.epochs * static_cast<std::int64_t>(plan.data.train->size()) + each - 1) / each;
   if (config.rl.steps > std::numeric_limits<std::int32_t>::max()) {

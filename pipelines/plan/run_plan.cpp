@@ -15,6 +15,7 @@
 #include "engines/rewards/reward_files.h"
 #include "engines/rewards/reward_placement.h"
 #include "engines/scripts/wandb_follower.h"
+#include "engines/support/files.h"
 #include "engines/support/random.h"
 #include "engines/text/text_codec.h"
 #include "pipelines/config/lora_keys.h"
@@ -27,6 +28,7 @@
 #include "pipelines/plan/prompt_plan.h"
 #include "pipelines/plan/server_checks.h"
 #include "pipelines/plan/sft_plan.h"
+#include "pipelines/run_folder/run_folder.h"
 
 namespace troupe {
 namespace {
@@ -183,9 +185,19 @@ class Planner {
 
   void check_starting_optimizer() const {
     const std::filesystem::path folder = config_.model_path;
-    if (std::error_code ignored; !std::filesystem::is_directory(folder / "optimizer", ignored)) {
+    std::error_code missing;
+    const bool is_past_start =
+        !std::filesystem::is_empty(std::filesystem::path(config_.run_dir) / run_checkpoints_folder, missing);
+    if (is_past_start && !missing) return;
+    if (!std::filesystem::is_directory(folder / "optimizer", missing)) {
       throw InputError(
           "model.path has no optimiser state; give a folder from a run's checkpoints/, and not its model/");
+    }
+    const std::filesystem::path settings = folder / "settings.json";  // A server's checkpoint has none.
+    const bool is_reward_model = std::filesystem::exists(settings) &&
+                                 read_file(settings).find(R"("run.kind": "reward_model")") != std::string::npos;
+    if (is_reward_model != (config_.head() == Head::value)) {
+      throw InputError("the checkpoint's model has another head than this run's; give false");
     }
     if (std::filesystem::exists(folder / adapter_config_file) == (config_.lora.rank > 0)) return;
     throw InputError(config_.lora.rank > 0

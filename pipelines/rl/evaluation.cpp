@@ -57,14 +57,9 @@ class OrderedResults {
 
 }  // namespace
 
-Evaluation::Evaluation(const RlSettings& settings, std::vector<EvalSource> sources, std::shared_ptr<Episodes> episodes)
-    : settings_(settings.eval),
-      seed_(settings.seed),
-      has_teacher_(settings.distill.has_value()),
-      has_reward_(settings.has_reward),
-      sources_(std::move(sources)),
-      episodes_(std::move(episodes)) {
-  if (settings_.samples < 1) throw InputError("eval.samples: must be at least 1");
+Evaluation::Evaluation(RlSettings settings, std::vector<EvalSource> sources, std::shared_ptr<Episodes> episodes)
+    : settings_(std::move(settings)), sources_(std::move(sources)), episodes_(std::move(episodes)) {
+  if (settings_.eval.samples < 1) throw InputError("eval.samples: must be at least 1");
   for (const EvalSource& source : sources_) {
     if (source.prompts->size() == 0) throw InputError("data.eval: '" + source.name + "' has no prompts; add some");
   }
@@ -72,26 +67,28 @@ Evaluation::Evaluation(const RlSettings& settings, std::vector<EvalSource> sourc
 
 Task<Metrics> Evaluation::measure(Roles& roles, WeightSnapshot weights, RunObserver& observer) {
   const WeightSnapshot pinned = std::move(weights);  // A parameter would pin it until the task is destroyed.
-  const std::int64_t window = std::max<std::int64_t>(1, max_responses_in_flight / settings_.samples);
+  const std::int64_t window = std::max<std::int64_t>(1, max_responses_in_flight / settings_.eval.samples);
   OrderedResults results(sources_, pinned.version, observer);
   std::int64_t issued = 0;
   std::int64_t in_flight = 0;
   Signal scored;
   const auto roll_out = [&](std::int64_t number, std::size_t source, std::size_t row) -> Task<> {
     const Prompt prompt = sources_[source].prompts->at(row);
-    const ScoreContext context{.step = pinned.version, .evaluation = true, .has_reward = has_reward_};
+    const ScoreContext context{
+        .step = pinned.version, .evaluation = true, .has_reward = settings_.rewards(prompt.source)};
     Rollout rollout;
     co_await sample(roles, episodes_.get(), prompt, request_for(source, row, pinned), rollout);
-    if (has_teacher_) co_await consult_teacher(roles, {}, settings_.sampling.temperature, prompt, rollout);
+    if (settings_.distill) co_await consult_teacher(roles, {}, settings_.eval.sampling.temperature, prompt, rollout);
     co_await score(roles, episodes_.get(), prompt, context, rollout);
-    results.add(number, source, samples_of(prompt, static_cast<std::int64_t>(row), std::move(rollout), has_reward_));
+    results.add(number, source,
+                samples_of(prompt, static_cast<std::int64_t>(row), std::move(rollout), context.has_reward));
     --in_flight;
     scored.notify();
     co_return {};
   };
   for (std::size_t source = 0; source < sources_.size(); ++source) {
     const std::size_t prompts = sources_[source].prompts->size();
-    const std::size_t rows = std::min<std::size_t>(prompts, settings_.max_rows.value_or(prompts));
+    const std::size_t rows = std::min<std::size_t>(prompts, settings_.eval.max_rows.value_or(prompts));
     for (std::size_t row = 0; row < rows; ++row) {
       while (in_flight >= window) co_await scored;
       ++in_flight;
@@ -108,12 +105,12 @@ GenerateRequest Evaluation::request_for(std::size_t source, std::size_t row, con
       random_bits({evaluation_stream, static_cast<std::uint64_t>(weights.version), source, row}) | 1U;
   // The request has priority over every untrained step, so that its version is unpinned soon. It waits for that version
   // to be installed, so that evaluation and training rollouts share one copy of the weights.
-  GenerateRequest request{.sample = {.id = id, .priority = weights.version, .sampling = settings_.sampling},
+  GenerateRequest request{.sample = {.id = id, .priority = weights.version, .sampling = settings_.eval.sampling},
                           .min_version = weights.version,
                           .pinned = weights};
-  for (std::uint64_t draw = 0; std::cmp_less(draw, settings_.samples); ++draw) {
-    request.sample.draws.push_back({.seed = random_bits({seed_, evaluation_stream, source, row, draw}),
-                                    .max_new_tokens = settings_.max_new_tokens});
+  for (std::uint64_t draw = 0; std::cmp_less(draw, settings_.eval.samples); ++draw) {
+    request.sample.draws.push_back({.seed = random_bits({settings_.seed, evaluation_stream, source, row, draw}),
+                                    .max_new_tokens = settings_.eval.max_new_tokens});
   }
   return request;
 }

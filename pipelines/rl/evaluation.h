@@ -20,7 +20,7 @@ class Evaluation {
   static constexpr std::int64_t max_responses_in_flight = 256;
 
   /// Throws InputError for a source without prompts, or settings that ask for no response.
-  Evaluation(const RlSettings& settings, std::vector<EvalSource> sources, std::shared_ptr<Episodes> episodes = nullptr);
+  Evaluation(RlSettings settings, std::vector<EvalSource> sources, std::shared_ptr<Episodes> episodes = nullptr);
 
   [[nodiscard]] bool has_sources() const { return !sources_.empty(); }
 
@@ -31,10 +31,7 @@ class Evaluation {
  private:
   [[nodiscard]] GenerateRequest request_for(std::size_t source, std::size_t row, const WeightSnapshot& weights) const;
 
-  EvalSettings settings_;
-  std::uint64_t seed_;
-  bool has_teacher_;
-  bool has_reward_;
+  RlSettings settings_;
   std::vector<EvalSource> sources_;
   std::shared_ptr<Episodes> episodes_;
   BackgroundTasks rollouts_;  ///< Not local to `measure`, since the last rollout is still running when that returns.

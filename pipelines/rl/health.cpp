@@ -27,6 +27,11 @@ void Health::check(std::int64_t step, const Metrics& metrics) {
   check_skipped_updates(role::critic, streaks_.critic, step, metrics, *observer_, advice);
   check_skipped_updates(role::policy, streaks_.policy, step, metrics, *observer_, advice);
   check_unscored(metrics);
+  if (const auto masked = metrics.find("tokens/masked_fraction"); masked != metrics.end() && masked->second == 1.0) {
+    check_failures(
+        "steps with nothing to learn from",
+        {.count = 1, .last_cause = "every response was cut off, and algorithm.mask_truncated leaves those out"});
+  }
   if (needs_varied_rewards_) check_rewards(metrics);
 }
 

@@ -18,7 +18,8 @@ std::map<std::string, std::vector<float>> loss_columns(Trainer trainer, const Tr
   if (!sample.reference_logprobs.empty()) columns[column::reference_logprobs] = part.of(sample.reference_logprobs);
   if (!settings.distill) return columns;
   columns[column::teacher_logprobs] = part.of(sample.teacher.logprobs);
-  for (float& advantage : columns[column::advantages]) advantage *= static_cast<float>(settings.distill->reward_coef);
+  const float coef = sample.has_reward ? static_cast<float>(settings.distill->reward_coef) : 0.0F;
+  for (float& advantage : columns[column::advantages]) advantage *= coef;
   return columns;
 }
 

@@ -61,8 +61,12 @@ bool abstains(const TrainedSample& sample) {
   return sample.score.abstains;
 }
 
+bool is_rewarded(const TrainedSample& sample) {
+  return sample.has_reward && !abstains(sample);
+}
+
 auto with_rewards(Samples samples) {
-  return samples | std::views::filter(std::not_fn(abstains));
+  return samples | std::views::filter(is_rewarded);
 }
 
 bool has_equal_rewards(Samples samples) {
@@ -76,7 +80,7 @@ double uniform_fraction(Samples samples, std::size_t group_size) {
   double uniform = 0.0;
   for (std::size_t first = 0; first < samples.size(); first += group_size) {
     const Samples group = samples.subspan(first, group_size);
-    if (std::ranges::all_of(group, abstains)) continue;
+    if (std::ranges::none_of(group, is_rewarded)) continue;
     ++groups;
     if (has_equal_rewards(group)) ++uniform;
   }
@@ -84,8 +88,8 @@ double uniform_fraction(Samples samples, std::size_t group_size) {
 }
 
 void describe_rewards(Samples samples, std::size_t group_size, Metrics& metrics) {
-  const double count = sum(samples, std::not_fn(abstains));
-  metrics["reward/abstained"] = static_cast<double>(samples.size()) - count;
+  const double count = sum(samples, is_rewarded);
+  metrics["reward/abstained"] = sum(samples, abstains);
   if (count == 0.0) return;
   const double centre = sum(with_rewards(samples), reward) / count;
   const auto squared_offset = [centre](const TrainedSample& sample) { return std::pow(reward(sample) - centre, 2); };
@@ -100,7 +104,9 @@ void describe_rewards(Samples samples, std::size_t group_size, Metrics& metrics)
 void count_verdicts(Samples samples, Metrics& metrics) {
   const auto name = [](Verdict verdict) { return std::string("verdict/") + verdict_name(verdict); };
   std::map<Verdict, double> counts;
-  for (const TrainedSample& sample : samples) ++counts[sample.score.verdict];
+  for (const TrainedSample& sample : samples) {
+    if (sample.has_reward) ++counts[sample.score.verdict];
+  }
   for (const auto& [verdict, count] : counts) metrics[name(verdict)] = count;
   if (metrics.contains(name(Verdict::scored))) return;
   for (auto value = static_cast<int>(Verdict::correct); value <= static_cast<int>(last_value(Verdict{})); ++value) {
@@ -146,12 +152,12 @@ Metrics sample_metrics(Samples samples, std::int64_t step, std::size_t group_siz
       {"response/length_mean", mean(samples, length)},
       {"response/length_max", largest(samples, length)},
       {"response/truncated_fraction", mean(samples, is_truncated)},
-      {"tokens/trained", sum(with_rewards(samples), length)},
+      {"tokens/trained", sum(samples | std::views::filter(std::not_fn(abstains)), length)},
       {"offpolicy/staleness_max", largest(samples, staleness)},
       {"offpolicy/partial_fraction", mean(samples, spans_versions)},
   };
   describe_sources(samples, group_size, metrics);
-  if (!samples.front().has_reward) return metrics;
+  if (std::ranges::none_of(samples, &TrainedSample::has_reward)) return metrics;
   describe_rewards(samples, group_size, metrics);
   count_verdicts(samples, metrics);
   add_reward_metrics(samples, metrics);

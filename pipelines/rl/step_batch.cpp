@@ -90,7 +90,7 @@ ResponseRange StepBatch::add(const ScoredGroups& groups) {
       throw RoleError(role::generator, "gave a group of " + std::to_string(responses) + " responses");
     }
     for (TrainedSample& sample :
-         samples_of(group->prompt, group->ticket.group.row, group->rollout, settings_->has_reward)) {
+         samples_of(group->prompt, group->ticket.group.row, group->rollout, settings_->rewards(group->prompt.source))) {
       sample.epoch = group->ticket.group.epoch;
       sample.group = group->ticket.position;
       add_sample(std::move(sample));
@@ -248,6 +248,7 @@ void StepBatch::report(Metrics& metrics) const {
   if (samples_.empty()) return;
   double tokens = 0.0;
   double stale_tokens = 0.0;
+  double truncated_tokens = 0.0;
   double overlong = 0.0;
   double kl = 0.0;
   for (std::size_t i = 0; i < size(); ++i) {
@@ -256,6 +257,7 @@ void StepBatch::report(Metrics& metrics) const {
     for (std::size_t t = 0; t < samples_[i].mask.size(); ++t) {
       if (samples_[i].mask[t] == 0) continue;
       ++tokens;
+      if (samples_[i].response.finish == Finish::length) ++truncated_tokens;
       if (is_too_stale(samples_[i].response, t)) ++stale_tokens;
     }
   }
@@ -263,6 +265,7 @@ void StepBatch::report(Metrics& metrics) const {
   const auto responses = static_cast<double>(size());
   const AlgorithmSettings& algorithm = settings_->algorithm;
   if (algorithm.max_token_staleness) metrics["offpolicy/stale_fraction"] = stale_tokens / tokens;
+  if (algorithm.mask_truncated) metrics["tokens/masked_fraction"] = truncated_tokens / tokens;
   if (algorithm.overlong.tokens > 0) metrics["penalty/overlong"] = overlong / responses;
   if (algorithm.kl.place == KlPlace::reward && !samples_.front().reference_logprobs.empty()) {
     metrics["policy/kl"] = kl / tokens;

@@ -147,3 +147,23 @@ def test_a_distillation_with_lora_resumes_bit_for_bit(skilled, launcher):
     assert [row["distill/kl"] for row in troupe.train(**settings, resume=True).metrics] == whole
     with pytest.raises(troupe.InputError, match=r"teacher\.path: weights"):
         troupe.train(**settings | {"teacher": {"path": skilled, "top_k": 4}}, resume=True)
+
+
+def test_a_loss_in_python_is_given_the_teachers_advantages(skilled):
+    def reinforce(logprobs, advantages):
+        return -advantages * logprobs
+
+    built_in = troupe.train(**without_reward(skilled, "built-in", 1))
+    own = troupe.train(**without_reward(skilled, "own", 1), loss=reinforce)
+    assert own.metrics[0]["policy/grad_norm"] == pytest.approx(built_in.metrics[0]["policy/grad_norm"], rel=1e-4)
+
+
+def test_a_source_with_a_reward_mixes_with_one_that_only_the_teacher_judges(skilled):
+    sources = {
+        "graded": {"path": "builtin:successor", "reward": lambda responses: [2] * len(responses)},
+        "plain": [{"prompt": "1"}],
+    }
+    more = {"data": {"train": sources, "chat_template": False}, "rollout": {"max_new_tokens": 1}}
+    done = troupe.train(**without_reward(skilled, "run", 1, **more))
+    assert {(sample["source"], sample["reward"]) for sample in done.samples} == {("graded", 2), ("plain", None)}
+    assert [done.metrics[0][name] for name in ("reward/mean", "reward/abstained", "tokens/trained")] == [2, 0, 64]

@@ -127,3 +127,8 @@ def test_a_new_run_can_take_a_checkpoints_optimiser(tmp_path, rank):
     assert train("afresh", rows[2:], checkpoint) != whole[1:]
     with pytest.raises(troupe.InputError, match="no optimiser state"):
         train("refused", rows, with_optimizer=True)
+    with pytest.raises(troupe.InputError, match="another head"):
+        model = {"path": checkpoint, "lora": {"rank": rank}, "with_optimizer": True}
+        troupe.check(
+            **plain_run("refused", [{"chosen": "12", "rejected": "13"}], model=model, run={"kind": "reward_model"})
+        )

@@ -197,6 +197,23 @@ TEST_CASE_METHOD(ConfigFixture, "every key changes the typed settings") {
   }
 }
 
+TEST_CASE_METHOD(ConfigFixture, "the default loss is DPPO off policy, unless the config shapes PPO") {
+  const std::vector<std::pair<Texts, std::string>> cases{
+      {{}, "dppo"},
+      {{"rollout.max_staleness=0", "generator.quantization=int8"}, "dppo"},
+      {{"rollout.max_staleness=0"}, "ppo"},
+      {{"algorithm.minibatches=2"}, "ppo"},
+      {{"algorithm.clip_high=0.28"}, "ppo"},
+      {{"algorithm.correction.kind=token"}, "ppo"},
+      {{"algorithm.correction.center=true"}, "ppo"}};
+  for (const auto& [overrides, loss] : cases) {
+    CAPTURE(overrides);
+    const Config config = accept(minimal_config, overrides);
+    CHECK(config.rl.algorithm.loss.name == loss);
+    CHECK(accept(render_config(config)).rl.algorithm.loss.name == loss);
+  }
+}
+
 TEST_CASE_METHOD(ConfigFixture, "values that describe today's behaviour are accepted, and are the defaults") {
   const Config spelt_out = accept(R"(
 run: {dir: out, kind: rl, steps: 100, seed: 0, device: auto, dtype: auto, deterministic: false, log_samples: text}
@@ -206,7 +223,7 @@ reward: {kind: math}
 rollout: {prompts_per_step: 8, samples_per_prompt: 8, max_new_tokens: 1024, temperature: 1.0, ignore_eos: false,
           max_staleness: 2, kv_on_update: keep}
 generator: {workers: 1, tensor_parallel: 1, kv_cache_gb: auto}
-algorithm: {advantage: grpo, whiten: auto, loss: ppo, aggregation: auto, correction: {kind: token, cap: 2.0},
+algorithm: {advantage: grpo, whiten: auto, loss: auto, aggregation: auto, correction: {center: auto},
             minibatches: 1, epochs: 1, kl: {coef: 0}}
 policy: {engine: auto, workers: 1, tensor_parallel: 1, lr: 1.0e-6, betas: [0.9, 0.999], eps: 1.0e-8, weight_decay: 0.0,
          grad_clip: 1.0, micro_batch_tokens: auto}
