@@ -41,11 +41,11 @@ GenerateRequest full_request() {
 
 TEST_CASE("a message is its wire version and a map by field name, as the MessagePack specification spells them") {
   CHECK(encode_message(StepResult{.grad_norm = 1.0, .applied = true}) ==
-        "\x92\x07\x82\xa9grad_norm\xcb\x3f\xf0\0\0\0\0\0\0\xa7"
+        "\x92\x08\x82\xa9grad_norm\xcb\x3f\xf0\0\0\0\0\0\0\xa7"
         "applied\xc3"s);
-  CHECK(encode_message(ForwardResult{{{1.0F}}}) == "\x92\x07\x81\xa7outputs\x91\xc4\x04\0\0\x80\x3f"s);
-  CHECK(encode_message(StatusRequest{}) == "\x92\x07\x80");
-  CHECK(decode_message<ShardAddress>("\x92\x07\x82\xa2id\x06\xa8"
+  CHECK(encode_message(TensorData{.values = {1.0F}}) == "\x92\x08\x82\xa5shape\x90\xa6values\xc4\x04\0\0\x80\x3f"s);
+  CHECK(encode_message(StatusRequest{}) == "\x92\x08\x80");
+  CHECK(decode_message<ShardAddress>("\x92\x08\x82\xa2id\x06\xa8"
                                      "endpoint\xa0")
             .id == 6);
 }
@@ -109,12 +109,12 @@ struct Narrow {
 
 TEST_CASE("a malformed message is refused with its reason") {
   check_refused<StatusRequest>("\x92\x01\x80", "wire version 1");
-  check_refused<StatusRequest>("\x92\x07\x80\x01", "left after");
+  check_refused<StatusRequest>("\x92\x08\x80\x01", "left after");
   check_refused<StatusRequest>(encode_message(Installed{}), "unknown or repeated");
-  check_refused<Installed>("\x92\x07\x80", "version: is missing");
-  check_refused<Installed>("\x92\x07\x81\xa7version\xc3", "version: expected an integer");
-  check_refused<Narrow>("\x92\x07\x81\xa6tokens\xce\xff\xff\xff\xff", "out of range");
-  check_refused<ForwardResult>("\x92\x07\x81\xa7outputs\x91\xc4\x01\x01", "whole number of floats");
+  check_refused<Installed>("\x92\x08\x80", "version: is missing");
+  check_refused<Installed>("\x92\x08\x81\xa7version\xc3", "version: expected an integer");
+  check_refused<Narrow>("\x92\x08\x81\xa6tokens\xce\xff\xff\xff\xff", "out of range");
+  check_refused<ForwardResult>("\x92\x08\x81\xa7outputs\x91\xc4\x01\x01", "whole number of floats");
   check_refused<Score>(encode_message(Score{.verdict = std::bit_cast<Verdict>(std::uint8_t{99})}), "unknown choice");
   check_refused<WeightSnapshot>(encode_message(snapshot_of({{"w", {{3}, {1.0F}}}})), "w: the values do not fill");
   check_refused<StatusRequest>("\xdd\xff\xff\xff\xff", "malformed");
