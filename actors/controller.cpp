@@ -188,7 +188,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
 
   Reply<Done> restore(Trainer trainer, TrainerState state) override { return ask<Done>(trainer, std::move(state)); }
 
-  Reply<Done> change_models(const ModelChoice& choice) override { return ask<Done>(Trainer::policy, choice); }
+  Reply<Done> change_models(Trainer trainer, const ModelChoice& choice) override { return ask<Done>(trainer, choice); }
 
   Reply<WeightSnapshot> snapshot(SnapshotRequest message) override {
     return ask<WeightSnapshot>(role::policy, actors_.policy, message);

@@ -31,8 +31,10 @@ class Roles {
   virtual Reply<TrainerState> state(Trainer trainer, StateRequest request) = 0;
   virtual Reply<Done> restore(Trainer trainer, TrainerState state) = 0;
 
-  /// Creates or frees one of the models that a server's policy workers host.
-  virtual Reply<Done> change_models(const ModelChoice& /*choice*/) { throw std::logic_error("there is one model"); }
+  /// Creates or frees one of the models that a server's trainers host.
+  virtual Reply<Done> change_models(Trainer /*trainer*/, const ModelChoice& /*choice*/) {
+    throw std::logic_error("there is one model");
+  }
 
   /// A snapshot of the policy's weights.
   virtual Reply<WeightSnapshot> snapshot(SnapshotRequest request) = 0;

@@ -69,10 +69,10 @@ class EngineTrainer final : public EngineActor<PolicyActor> {
       loss_settings_ = work.loss;
     }
     if (!work.with_outputs) return {engine.accumulate(work.batch, *loss_)};
-    AccumulateResult result;
-    result.outputs = record_outputs(
-        *loss_, work.batch, [&](const Loss& recording) { result.totals = engine.accumulate(work.batch, recording); });
-    return result;
+    Totals totals;
+    BatchOutputs seen = record_outputs(
+        *loss_, work.batch, [&](const Loss& recording) { totals = engine.accumulate(work.batch, recording); });
+    return {.totals = std::move(totals), .outputs = std::move(seen.outputs), .candidates = std::move(seen.candidates)};
   }
 
   Done change_models(const ModelChoice& choice) {

@@ -49,7 +49,7 @@ int serve_command(const ConfigArguments& arguments) {
     server.run(api);
   });
   const TrainResult result = run.run(roles, stop.token(), [&] {
-    spdlog::info("serving {} at {}", served_name(plan), url);
+    spdlog::info("serving {} at {}", run.bases().front().name, url);
     if (!api.set_ready(true)) print_result(url + "\n");
   });
   const bool had_clients = api.set_ready(false);

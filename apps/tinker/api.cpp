@@ -1,6 +1,7 @@
 #include "apps/tinker/api.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 #include <spdlog/spdlog.h>
 
@@ -18,8 +19,6 @@ namespace troupe::tinker {
 namespace {
 
 constexpr double expiry_interval_seconds = 60;
-/// Batches queued at each generator, so that none goes idle while results are in transit.
-constexpr std::int64_t batches_in_flight = 4;
 /// A lane's capacity, in multiples of the largest request body.
 constexpr std::int64_t bodies_in_a_lane = 16;
 
@@ -51,20 +50,19 @@ HttpResponse encode(const Result* result, bool as_protobuf) {
 Api::Api(ServerRun& run, RoleClient& roles, std::optional<std::string> key)
     : config_(run.plan().config.serve),
       key_(std::move(key)),
-      base_model_(served_name(run.plan())),
-      tokenizer_(tokenizer_name(run.plan())),
-      limits_{run.plan().policy.summary.vocabulary_size, run.plan().policy.summary.context_length},
+      bases_(run.bases()),
+      base_(bases_.front()),
       saved_(run.saved()),
       futures_(std::max(config_.session_timeout_seconds, Futures::delivered_seconds), lane_bytes(config_) / 4),
-      samplers_(roles, saved_,
-                {.limits = limits_,
-                 .kept = config_.max_samplers,
-                 .window = batches_in_flight * run.plan().config.generator.max_batch.value *
-                           run.plan().config.generator.workers}),
+      samplers_(roles, run),
       models_(roles, saved_, samplers_, run.observer(),
-              {.limits = limits_, .most = config_.max_models, .last_step = run.last_step()}),
-      catalogue_(saved_, models_, roles, base_model_, run.folder() / "downloads"),
-      openai_(run.plan(), saved_, samplers_) {
+              {.limits = limits_of(base_.model),
+               .critic_limits = limits_of(run.plan().critic.value_or(base_.model)),
+               .most = config_.max_models,
+               .last_step = run.last_step()}),
+      catalogue_(saved_, models_, roles, base_.name, run.folder() / "downloads"),
+      openai_(run, samplers_) {
+  if (run.plan().critic) roles.place_critics_apart();
   roles.on_loss([this](const Problem& reason) {
     models_.lose_all(reason);
     samplers_.lose_weights(reason);
@@ -128,15 +126,19 @@ std::optional<HttpResponse> Api::route(Request& request, const Respond& respond)
 std::optional<HttpResponse> Api::get(const std::vector<std::string>& parts) const {
   if (parts[0] == "healthz") return ready_ ? ok({{"status", "ok"}}) : http_error(503, "the workers are not ready");
   if (parts[0] == "get_server_capabilities") {
-    const Json model{{"model_name", base_model_},
-                     {"max_context_length", limits_.context},
-                     {"trainable", true},
-                     {"sampleable", true}};
-    return ok({{"supported_models", Json::array({model})}});
+    Json models = Json::array();
+    for (const BaseModel& base : bases_) {
+      models.push_back({{"model_name", base.name},
+                        {"max_context_length", limits_of(base.model).context},
+                        {"trainable", &base == &base_},
+                        {"sampleable", true}});
+    }
+    return ok({{"supported_models", models}});
   }
   if (parts[0] != "samplers" || parts.size() != 2) return std::nullopt;
-  Json sampler{{"sampler_id", parts[1]}, {"base_model", base_model_}};
-  if (const auto& path = samplers_.path_of(parts[1])) sampler["model_path"] = *path;
+  const Samplers::Source& source = samplers_.source_of(parts[1]);
+  Json sampler{{"sampler_id", parts[1]}, {"base_model", source.base->name}};
+  if (source.path) sampler["model_path"] = *source.path;
   return ok(sampler);
 }
 
@@ -189,32 +191,32 @@ std::optional<HttpResponse> Api::post(const std::string& name, Request& request)
 }
 
 std::optional<HttpResponse> Api::post_command(const std::string& name, const Request& request) {
-  using Reader = ModelOperation (*)(const Field&, const std::string&);
+  using Reader = ModelOperation (*)(const Field&, std::int64_t);
   static const std::map<std::string, Reader> readers{
-      {"optim_step", [](const Field& in, const std::string&) -> ModelOperation { return read_optimizer(in); }},
+      {"optim_step", [](const Field& in, std::int64_t) -> ModelOperation { return read_optimizer(in); }},
       {"load_weights",
-       [](const Field& in, const std::string&) -> ModelOperation {
+       [](const Field& in, std::int64_t) -> ModelOperation {
          return LoadOperation{SavedPath::parse(in["path"].text()), in["optimizer"].flag(false)};
        }},
       {"save_weights",
-       [](const Field& in, const std::string& number) -> ModelOperation {
+       [](const Field& in, std::int64_t number) -> ModelOperation {
          return read_save(in, saved_kind::training, number);
        }},
       {"save_weights_external",
-       [](const Field& in, const std::string& number) -> ModelOperation {
+       [](const Field& in, std::int64_t number) -> ModelOperation {
          return read_save(in, saved_kind::external, number);
        }},
-      {"save_weights_for_sampler", [](const Field& in, const std::string& number) -> ModelOperation {
+      {"save_weights_for_sampler", [](const Field& in, std::int64_t number) -> ModelOperation {
+         if (!in["path"]) return read_sampler(in, number);
          in["kind"].require("snapshot");
-         if (in["path"]) return read_save(in, saved_kind::sampler, number);
-         return SamplerOperation{in["model_id"].text() + ":sample:" + number};
+         return read_save(in, saved_kind::sampler, number);
        }}};
   const auto reader = readers.find(name);
   if (reader == readers.end()) return std::nullopt;
   const Field& body = request.json();
   if (name == "optim_step") before_step(body["model_id"].text(), seq_id_of(body));
   return operation(body["model_id"].text(), seq_id_of(body), request.receipt(),
-                   [&](std::int64_t number) { return reader->second(body, std::to_string(number)); });
+                   [&](std::int64_t number) { return reader->second(body, number); });
 }
 
 HttpResponse Api::on_too_large(const HttpRequest& request) {
@@ -297,10 +299,16 @@ void Api::begin(const std::string& id, const Receipt& receipt, const std::functi
   }
 }
 
-void Api::check_base_model(const Field& name) const {
-  if (name.text() == base_model_) return;
-  name.refuse(fmt::format("is '{}', and this server has only '{}'; give that, or set serve.model_name", name.text(),
-                          base_model_));
+const BaseModel& Api::base_named(const Field& name) const {
+  std::vector<std::string> names;
+  for (const BaseModel& base : bases_) {
+    if (base.aliases.contains(name.text())) return base;
+    names.push_back(base.name);
+  }
+  name.refuse(
+      fmt::format("is '{}', and this server has only '{}'; give that, or set serve.model_name or "
+                  "serve.base_models",
+                  name.text(), fmt::join(names, "' and '")));
 }
 
 HttpResponse Api::create_model(const Field& body, const Receipt& receipt, bool from_checkpoint) {
@@ -308,7 +316,9 @@ HttpResponse Api::create_model(const Field& body, const Receipt& receipt, bool f
   const std::string id = info.id + ":create";
   if (futures_.is_open(id, receipt) || models_.contains(info.id)) return future(id);
   begin(id, receipt, [&](const OnResult& on_result) {
-    if (!from_checkpoint || body["base_model"]) check_base_model(body["base_model"]);
+    if (const Field name = body["base_model"]; (!from_checkpoint || name) && &base_named(name) != &base_) {
+      name.refuse("is one of serve.base_models, which only sample; this server trains " + base_.name);
+    }
     body["optimizer_config"]["type"].require("adamw");
     std::optional<LoadOperation> start;
     if (from_checkpoint) start = LoadOperation{SavedPath::parse(body["path"].text()), body["optimizer"].flag(false)};
@@ -323,8 +333,8 @@ HttpResponse Api::model_info(const Field& body) const {
   const ModelInfo& info = models_.info(body["model_id"].text());
   return ok({{"type", "get_info"},
              {"model_id", info.id},
-             {"model_name", base_model_},
-             {"model_data", {{"model_name", base_model_}, {"tokenizer_id", tokenizer_}}},
+             {"model_name", base_.name},
+             {"model_data", {{"model_name", base_.name}, {"tokenizer_id", base_.tokenizer}}},
              {"is_lora", info.recipe.lora_rank > 0},
              {"lora_rank", info.recipe.lora_rank}});
 }
@@ -340,8 +350,9 @@ HttpResponse Api::unload_model(const Field& body) {
 }
 
 void Api::open_sampler(const std::string& id, const Field& body) {
-  if (!body["model_path"] || body["base_model"]) check_base_model(body["base_model"]);
-  samplers_.open(id, body["model_path"].optional_text());
+  const bool names_base = !body["model_path"] || body["base_model"];
+  samplers_.open(
+      id, {.base = names_base ? &base_named(body["base_model"]) : &base_, .path = body["model_path"].optional_text()});
 }
 
 HttpResponse Api::sample(const Field& body, Receipt receipt) {
@@ -354,20 +365,20 @@ HttpResponse Api::sample(const Field& body, Receipt receipt) {
   try {
     const SampleOperation& read = wanted.emplace<SampleOperation>(read_sample(body, std::hash<std::string>()(id)));
     samples = static_cast<std::size_t>(read.samples);
-    receipt.bytes += result_bytes(read, limits_);
+    if (!session) open_sampler(sampler, body);
+    receipt.bytes += result_bytes(read, limits_of(samplers_.source_of(sampler).base->model));
   } catch (const InputError& error) {
     wanted = RefusedOperation{.cause = error.what()};
   }
   if (!futures_.is_open(id, receipt)) {
     if (const auto refusal = refusal_for_room(receipt)) return *refusal;
     begin(id, receipt, [&](const OnResult& on_result) {
-      if (!session) open_sampler(sampler, body);
       if (const auto* const refused = std::get_if<RefusedOperation>(&wanted)) throw InputError(refused->cause);
-      samplers_.sample(sampler, std::get<SampleOperation>(std::move(wanted)), on_result);
+      samplers_.sample(sampler, id, std::get<SampleOperation>(std::move(wanted)), on_result);
     });
   }
   Json sequences = Json::array();
-  while (sequences.size() < samples) sequences.push_back(fmt::format("{}:{}", id, sequences.size()));
+  while (sequences.size() < samples) sequences.push_back(sequence_id(id, sequences.size()));
   return ok({{"request_id", id}, {"sample_sequence_ids", sequences}});
 }
 

@@ -66,7 +66,7 @@ class Api final : public HttpHandler {
   [[nodiscard]] std::optional<HttpResponse> refusal_for_room(const Receipt& receipt) const;
   /// Opens a future, and fails it with any InputError from `start`.
   void begin(const std::string& id, const Receipt& receipt, const std::function<void(const OnResult&)>& start);
-  void check_base_model(const Field& name) const;
+  [[nodiscard]] const BaseModel& base_named(const Field& name) const;
   /// Notes that the session of `id` is alive, and returns `id`.
   std::string touch(const std::string& id);
   std::string known_session(const Field& body);
@@ -74,9 +74,8 @@ class Api final : public HttpHandler {
 
   ServeConfig config_;
   std::optional<std::string> key_;
-  std::string base_model_;
-  std::string tokenizer_;
-  ModelLimits limits_;
+  const std::vector<BaseModel>& bases_;
+  const BaseModel& base_;  ///< The one that clients train.
   const SavedModels& saved_;
   Futures futures_;
   Samplers samplers_;

@@ -9,6 +9,7 @@
 #include <charconv>
 #include <utility>
 
+#include "apps/tinker/json_forms.h"
 #include "apps/tinker/tar.h"
 #include "engines/support/random_id.h"
 
@@ -135,15 +136,6 @@ Json Catalogue::weights_info(const std::string& uri) const {
           {"train_mlp", trains("mlp")},    {"train_unembed", trains("unembedding")}};
 }
 
-std::map<std::string, fs::path> Catalogue::files_of(const SavedPath& path) const {
-  const fs::path folder = saved_.folder(saved_.find(path).path);
-  std::map<std::string, fs::path> files;
-  for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder)) {
-    if (file.is_regular_file()) files[file.path().lexically_relative(folder).string()] = file.path();
-  }
-  return files;
-}
-
 std::string Catalogue::link_to(const fs::path& file, const std::string& host) {
   const std::string path = std::string(downloads_path) + random_id();
   links_[path] = {.file = file, .expires = microseconds_now() + link_lifetime};
@@ -178,8 +170,8 @@ void Catalogue::link_to_archive(const SavedPath& path, const std::string& host, 
     for (const auto& tell : waiting) tell(problem);
   };
   fs::create_directories(scratch_);
-  roles_.in_background([file, files = files_of(path)] { write_tar(file, files); }, [finish](Done) { finish(nullptr); },
-                       [finish](const Problem& problem) { finish(&problem); });
+  roles_.in_background([file, files = saved_.files(path)] { write_tar(file, files); },
+                       [finish](Done) { finish(nullptr); }, [finish](const Problem& problem) { finish(&problem); });
   archives_[version] = {.file = file, .waiting = {answer}};
 }
 
@@ -205,7 +197,7 @@ bool Catalogue::handle(const Request& request, const std::vector<std::string>& r
 }
 
 /// Handles training_runs/MODEL/checkpoints/KIND/NAME and the routes under it.
-bool Catalogue::handle_checkpoint(const HttpRequest& request, const std::vector<std::string>& route,
+bool Catalogue::handle_checkpoint(const Request& request, const std::vector<std::string>& route,
                                   const Respond& respond) {
   const SavedPath path = SavedPath::parse(SavedPath{route[1], route[3], route[4]}.uri());
   const std::string action = request.method + (route.size() > 5 ? " " + route[5] : "");
@@ -213,9 +205,13 @@ bool Catalogue::handle_checkpoint(const HttpRequest& request, const std::vector<
   if (action == "DELETE") {
     saved_.remove(path);
     respond({.status = 204});
+  } else if (action == "PUT ttl") {
+    const std::optional<std::int64_t> ttl = read_ttl(request.json());
+    saved_.set_expiry(path, ttl ? std::optional(microseconds_now() + (*ttl * second)) : std::nullopt);
+    respond({.status = 204});
   } else if (action == "GET external_weights_urls") {
     Json answer{{"expires", link_expiry()}};
-    for (const auto& [name, file] : files_of(path)) answer["urls"][name] = link_to(file, host);
+    for (const auto& [name, file] : saved_.files(path)) answer["urls"][name] = link_to(file, host);
     respond({.body = to_text(answer)});
   } else if (action == "GET archive") {
     link_to_archive(path, host, respond);

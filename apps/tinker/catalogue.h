@@ -16,7 +16,8 @@ namespace troupe::tinker {
 
 inline constexpr std::string_view downloads_path = "/downloads/";
 
-/// The routes that list, describe, download and delete what clients have saved. They throw InputError or NotFound.
+/// The routes that list, describe, download, renew and delete what clients have saved. They throw InputError or
+/// NotFound.
 class Catalogue {
  public:
   /// Archives stay in `scratch` until their download links expire.
@@ -52,8 +53,7 @@ class Catalogue {
   [[nodiscard]] Json runs() const;
   [[nodiscard]] Json run(const std::string& model) const;
   [[nodiscard]] Json weights_info(const std::string& uri) const;
-  [[nodiscard]] std::map<std::string, std::filesystem::path> files_of(const SavedPath& path) const;
-  bool handle_checkpoint(const HttpRequest& request, const std::vector<std::string>& route, const Respond& respond);
+  bool handle_checkpoint(const Request& request, const std::vector<std::string>& route, const Respond& respond);
   void link_to_archive(const SavedPath& path, const std::string& host, const Respond& respond);
   std::string link_to(const std::filesystem::path& file, const std::string& host);
 

@@ -2,9 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include <cmath>
 #include <limits>
 #include <utility>
+
+#include "apps/tinker/age.h"
+#include "apps/tinker/tensor_reader.h"
 
 namespace troupe::tinker {
 namespace {
@@ -33,11 +35,32 @@ std::vector<Token> read_input(const Field& input) {
   return all;
 }
 
-std::vector<float> read_tensor(const Field& tensor) {
-  if (tensor["sparse_crow_indices"] || (tensor["shape"] && tensor["shape"].items().size() > 1)) {
-    tensor.refuse("has two dimensions; this server takes one target for each token");
+std::vector<std::int64_t> whole_numbers(const Field& list) {
+  std::vector<std::int64_t> numbers;
+  for (const Field& item : list.items()) numbers.push_back(item.whole());
+  return numbers;
+}
+
+GivenTensor read_tensor(const Field& tensor) {
+  GivenTensor given{.values = tensor["data"].floats()};
+  if (tensor["shape"]) given.shape = whole_numbers(tensor["shape"]);
+  if (const Field starts = tensor["sparse_crow_indices"]) {
+    given.sparse = {.starts = whole_numbers(starts), .columns = whole_numbers(tensor["sparse_col_indices"])};
   }
-  return tensor["data"].floats();
+  return given;
+}
+
+Encrypt read_encryption(const Field& recipients) {
+  constexpr std::size_t most_recipients = 10;
+  if (!recipients || recipients.items().empty()) return nullptr;
+  if (recipients.items().size() > most_recipients) recipients.refuse("has more than 10 entries");
+  std::vector<AgeRecipient> keys;
+  for (const Field& recipient : recipients.items()) {
+    const std::optional<AgeRecipient> key = parse_age_recipient(recipient.text());
+    if (!key) recipient.refuse("is not an X25519 recipient, as in age1...; this server supports no other kind");
+    keys.push_back(*key);
+  }
+  return std::bind_front(age_encrypt, keys);
 }
 
 SamplingSettings read_sampling(const Field& params) {
@@ -73,22 +96,23 @@ Json json_of(const StepMetrics& step) {
 
 Json json_of(const PassResult& pass) {
   Json outputs = Json::array();
-  for (const std::vector<float>& values : pass.outputs) {
-    const Json tensor{{"data", values}, {"dtype", "float32"}, {"shape", Json::array({values.size()})}};
-    outputs.emplace_back()[pass.name] = tensor;
+  const auto tensor = [](const std::vector<float>& values, std::size_t width) -> Json {
+    const Json shape = width > 0 ? Json::array({values.size() / width, width}) : Json::array({values.size()});
+    return {{"data", values}, {"dtype", "float32"}, {"shape", shape}};
+  };
+  for (const DatumOutputs& datum : pass.outputs) {
+    Json& fields = outputs.emplace_back();
+    fields[pass.name] = tensor(datum.values, datum.width);
+    if (!datum.losses.empty()) fields["elementwise_loss"] = tensor(datum.losses, 0);
   }
   return {{"loss_fn_output_type", "ArrayRecord"}, {"loss_fn_outputs", outputs}, {"metrics", pass.metrics}};
 }
 
-Json likeliest_of(const PromptScores& scores) {
-  const std::size_t width = scores.likeliest.size() / scores.logprobs.size();
-  Json rows = Json::array();
-  for (std::size_t place = 0; place < scores.logprobs.size(); ++place) {
-    Json& row = rows.emplace_back();
-    if (std::isnan(scores.logprobs[place])) continue;
-    for (std::size_t at = place * width; at < (place + 1) * width; ++at) {
-      row.push_back(Json::array({scores.likeliest[at], scores.likeliest_logprobs[at]}));
-    }
+/// A position without any is null.
+Json likeliest_of(const std::vector<Token>& ids, const std::vector<float>& logprobs, std::size_t positions) {
+  Json rows = Json::array_t(positions);
+  for (std::size_t at = 0; at < ids.size(); ++at) {
+    if (logprobs[at] != no_logprob) rows[at / (ids.size() / positions)].push_back(Json::array({ids[at], logprobs[at]}));
   }
   return rows;
 }
@@ -99,9 +123,14 @@ Json json_of(const SampleResult& sample) {
     json["sequences"].push_back({{"tokens", response.tokens},
                                  {"logprobs", response.logprobs},
                                  {"stop_reason", response.finish == Finish::stop ? "stop" : "length"}});
+    if (const Likeliest& top = response.likeliest; !top.empty()) {
+      json["sequences"].back()["topk_logprobs"] = likeliest_of(top.ids, top.logprobs, response.tokens.size());
+    }
   }
   if (sample.prompt) json["prompt_logprobs"] = sample.prompt->logprobs;  // NaN is written as null.
-  if (sample.prompt && !sample.prompt->likeliest.empty()) json["topk_prompt_logprobs"] = likeliest_of(*sample.prompt);
+  if (const auto& scores = sample.prompt; scores && !scores->likeliest.empty()) {
+    json["topk_prompt_logprobs"] = likeliest_of(scores->likeliest, scores->likeliest_logprobs, scores->logprobs.size());
+  }
   return json;
 }
 
@@ -123,10 +152,18 @@ ModelRecipe read_recipe(const Field& body) {
 
 Pass read_pass(const Field& input, bool backward) {
   Pass pass{.loss = input["loss_fn"].text(), .backward = backward};
-  for (const auto& [key, value] : input["loss_fn_config"].members()) pass.config[key] = value.number();
+  for (const auto& [key, value] : input["loss_fn_config"].members()) {
+    if (value.is_text()) {
+      pass.config[key] = value.text();
+    } else {
+      pass.config[key] = value.number();
+    }
+  }
+  TensorReader reader;
   for (const Field& given : input["data"].items()) {
     Datum& datum = pass.data.emplace_back(Datum{.input = read_input(given["model_input"])});
-    for (const auto& [name, tensor] : given["loss_fn_inputs"].members()) datum.tensors[name] = read_tensor(tensor);
+    for (const auto& [name, tensor] : given["loss_fn_inputs"].members()) reader.add(datum, name, read_tensor(tensor));
+    if (const Field spans = given["loss_fn_input_spans"]) spans.refuse("is supported only in a protobuf request");
   }
   return pass;
 }
@@ -151,26 +188,37 @@ OptimizerSettings read_optimizer(const Field& body) {
           .grad_clip = read("grad_clip_norm", 0)};
 }
 
-SaveOperation read_save(const Field& body, const char* kind, const std::string& unnamed) {
-  body["age_encryption_recipients"].require_unused();
-  const SavedPath path{body["model_id"].text(), kind, body["path"].optional_text().value_or(unnamed)};
-  SaveOperation operation{.path = SavedPath::parse(path.uri()),
-                          .overwrite = body["overwrite"].flag(false),
-                          .metadata = body["user_metadata"].texts()};
-  if (body["ttl_seconds"]) operation.ttl_seconds = body["ttl_seconds"].whole(1, longest_ttl);
-  return operation;
+SaveOperation read_save(const Field& body, const char* kind, std::int64_t number) {
+  const Field recipients = body["age_encryption_recipients"];
+  if (std::string_view(kind) != saved_kind::external) recipients.require_unused();
+  const SavedPath path{body["model_id"].text(), kind, body["path"].optional_text().value_or(std::to_string(number))};
+  return {.path = SavedPath::parse(path.uri()),
+          .overwrite = body["overwrite"].flag(false),
+          .ttl_seconds = read_ttl(body),
+          .metadata = body["user_metadata"].texts(),
+          .encrypt = read_encryption(recipients)};
+}
+
+std::optional<std::int64_t> read_ttl(const Field& body) {
+  const Field ttl = body["ttl_seconds"];
+  return ttl ? std::optional(ttl.whole(1, longest_ttl)) : std::nullopt;
+}
+
+SamplerOperation read_sampler(const Field& body, std::int64_t number) {
+  const std::string kind = body["kind"].optional_text().value_or("snapshot");
+  if (kind != "snapshot" && kind != "inflight") body["kind"].refuse("must be snapshot or inflight");
+  return {.number = number, .inflight = kind == "inflight"};
 }
 
 SampleOperation read_sample(const Field& body, std::uint64_t seed) {
-  for (const char* name :
-       {"topk_sample_logprobs", "target_prompt_logprobs", "prompt_alt_tokens_k", "record_stability_info"}) {
-    body[name].require_unused();
-  }
+  for (const char* name : {"target_prompt_logprobs", "prompt_alt_tokens_k"}) body[name].require_unused();
   const Field params = body["sampling_params"];
   SampleOperation operation{.request = {.prompt = read_input(body["prompt"]), .sampling = read_sampling(params)}};
   operation.seed = params["seed"] ? params["seed"].bits() : seed;
   operation.max_tokens = count(params["max_tokens"], any_count, 1);
   operation.samples = count(body["num_samples"], 1, 1, most_samples);
+  operation.likeliest = count(body["topk_sample_logprobs"], 0, 0, most_likeliest);
+  operation.records = body["record_stability_info"].flag(false);
   const std::int32_t likeliest = count(body["topk_prompt_logprobs"], 0, 0, most_likeliest);
   if (body["prompt_logprobs"].flag(false) || likeliest > 0) operation.request.score_prompt = likeliest;
   if (const Field last = body["prompt_logprobs_last_n"]) operation.scored_tokens = last.whole(1);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "apps/tinker/fields.h"
@@ -14,8 +15,11 @@ ModelRecipe read_recipe(const Field& body);
 Pass read_pass(const Field& input, bool backward);
 OptimizerSettings read_optimizer(const Field& body);
 
-/// `unnamed` is the name if the request gives none.
-SaveOperation read_save(const Field& body, const char* kind, const std::string& unnamed);
+/// `number` is the request's, and names what it makes if it gives no name.
+SaveOperation read_save(const Field& body, const char* kind, std::int64_t number);
+SamplerOperation read_sampler(const Field& body, std::int64_t number);
+
+std::optional<std::int64_t> read_ttl(const Field& body);
 
 /// `seed` is used if the request gives none.
 SampleOperation read_sample(const Field& body, std::uint64_t seed);

@@ -38,11 +38,11 @@ void generate_with(Samplers& samplers, const std::string& sampler, SampleRequest
 
 }  // namespace
 
-OpenAiRoutes::OpenAiRoutes(const RunPlan& plan, const SavedModels& saved, Samplers& samplers)
-    : model_(plan.policy.text, plan.policy.summary.context_length),
-      base_(served_name(plan)),
-      max_pending_(plan.config.serve.max_pending),
-      saved_(saved),
+OpenAiRoutes::OpenAiRoutes(const ServerRun& run, Samplers& samplers)
+    : model_(run.plan().policy.text, run.plan().policy.summary.context_length),
+      base_(run.bases().front()),
+      max_pending_(run.plan().config.serve.max_pending),
+      saved_(run.saved()),
       samplers_(samplers) {}
 
 HttpHandler::Handling OpenAiRoutes::prepare(const HttpRequest& head, const std::string& body) try {
@@ -66,8 +66,8 @@ HttpHandler::Handling OpenAiRoutes::prepare(const HttpRequest& head, const std::
 }
 
 std::optional<std::string> OpenAiRoutes::path_of(const std::string& model) const {
-  if (model == base_) return std::nullopt;
-  std::string why = fmt::format("give '{}', or the tinker:// path of a checkpoint", base_);
+  if (base_.aliases.contains(model)) return std::nullopt;
+  std::string why = fmt::format("give '{}', or the tinker:// path of a checkpoint", base_.name);
   try {
     if (model.starts_with("tinker://")) return saved_.find(SavedPath::parse(model)).path.uri();
   } catch (const InputError& error) {
@@ -77,10 +77,11 @@ std::optional<std::string> OpenAiRoutes::path_of(const std::string& model) const
 }
 
 HttpResponse OpenAiRoutes::list(const ApiRequest& request) const {
-  if (request.route == ApiRoute::model) return models_response(request.route, {path_of(request.model).value_or(base_)});
-  std::vector<std::string> names{base_};
+  if (request.route == ApiRoute::model)
+    return models_response(request.route, {path_of(request.model).value_or(base_.name)});
+  std::vector<std::string> names{base_.name};
   for (const SavedEntry& entry : saved_.list()) {
-    if (!entry.model.recipe.critic) names.push_back(entry.path.uri());
+    if (!entry.model.recipe.critic && !entry.encrypted) names.push_back(entry.path.uri());
   }
   return models_response(request.route, names);
 }
@@ -92,7 +93,7 @@ void OpenAiRoutes::complete(ApiRequest request, EncodedText prompt, const Respon
                    "rate_limit_exceeded");
   }
   const std::string sampler = "openai:" + random_id();
-  samplers_.open(sampler, path_of(request.model));
+  samplers_.open(sampler, {.base = &base_, .path = path_of(request.model)});
   ++pending_;
   const std::int64_t room = model_.room(request, prompt.tokens.size());
   SampleRequest sample{

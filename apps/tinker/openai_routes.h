@@ -7,7 +7,6 @@
 
 #include "engines/chat/chat_model.h"
 #include "engines/http/http_server.h"
-#include "pipelines/plan/run_plan.h"
 #include "pipelines/serve/samplers.h"
 
 namespace troupe::tinker {
@@ -16,7 +15,7 @@ namespace troupe::tinker {
 /// thread.
 class OpenAiRoutes {
  public:
-  OpenAiRoutes(const RunPlan& plan, const SavedModels& saved, Samplers& samplers);
+  OpenAiRoutes(const ServerRun& run, Samplers& samplers);
 
   /// As HttpHandler's. It renders and encodes the prompt.
   [[nodiscard]] HttpHandler::Handling prepare(const HttpRequest& head, const std::string& body);
@@ -28,7 +27,7 @@ class OpenAiRoutes {
   [[nodiscard]] std::optional<std::string> path_of(const std::string& model) const;
 
   ChatModel model_;
-  std::string base_;
+  const BaseModel& base_;
   std::int64_t max_pending_;
   const SavedModels& saved_;
   Samplers& samplers_;

@@ -6,12 +6,15 @@
 #include <google/protobuf/wire_format_lite.h>
 #include <tinker.pb.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
+#include <span>
 #include <tuple>
 #include <vector>
 
 #include "apps/tinker/body_json.h"
+#include "apps/tinker/tensor_reader.h"
 #include "engines/support/error.h"
 
 namespace troupe::tinker {
@@ -40,34 +43,42 @@ std::vector<float> as_floats(const std::string& name, const std::string& bytes) 
   return values;
 }
 
-std::vector<float> read_wire_tensor(const std::string& name, const wire::Tensor& tensor) {
-  if (tensor.has_sparse() || tensor.shape_size() > 1) {
-    throw InputError(name + " has two dimensions; this server takes one target for each token");
-  }
-  std::vector<float> values;
+GivenTensor read_wire_tensor(const std::string& name, const wire::Tensor& tensor) {
+  GivenTensor given{.shape = {tensor.shape().begin(), tensor.shape().end()}};
+  const std::string& bytes = tensor.has_sparse() ? tensor.sparse().values() : tensor.dense();
   if (tensor.dtype() == wire::DTYPE_FLOAT32) {
-    values = unpacked<float>(name, tensor.dense());
+    given.values = unpacked<float>(name, bytes);
   } else if (tensor.dtype() == wire::DTYPE_INT64) {
-    values = as_floats<std::int64_t>(name, tensor.dense());
+    given.values = as_floats<std::int64_t>(name, bytes);
   } else if (tensor.dtype() == wire::DTYPE_INT32) {
-    values = as_floats<std::int32_t>(name, tensor.dense());
+    given.values = as_floats<std::int32_t>(name, bytes);
   } else {
     throw InputError(name + " must be float32 or int64");
   }
-  if (tensor.shape_size() == 1 && tensor.shape(0) != std::ssize(values)) {
-    throw InputError(fmt::format("{} has {} entries, and its shape says {}", name, values.size(), tensor.shape(0)));
+  if (tensor.has_sparse()) {
+    given.sparse = {.starts = unpacked<std::int64_t>(name, tensor.sparse().row_starts()),
+                    .columns = unpacked<std::int64_t>(name, tensor.sparse().columns())};
   }
-  return values;
+  return given;
 }
 
-Datum read_datum(const wire::Datum& given) {
+ProvenanceSpan read_span(const wire::Span& span) {
+  const wire::TokenRun& run = span.has_sampled() ? span.sampled() : span.prompt();
+  if (std::min(run.offset(), run.length()) < 0 || std::max(run.offset(), run.length()) > INT32_MAX) {
+    throw InputError("a provenance span's offset or length is out of range");
+  }
+  return {.sampled = span.has_sampled(), .sequence = run.sequence_id(), .offset = run.offset(), .length = run.length()};
+}
+
+Datum read_datum(const wire::Datum& given, TensorReader& reader) {
   Datum datum;
   for (const wire::Chunk& chunk : given.model_input()) {
     if (!chunk.has_encoded_text()) throw InputError("model_input: this server takes only encoded_text chunks");
     const std::vector<Token> tokens = unpacked<Token>("model_input", chunk.encoded_text().tokens());
     datum.input.insert(datum.input.end(), tokens.begin(), tokens.end());
   }
-  for (const auto& [name, tensor] : given.loss_fn_inputs()) datum.tensors[name] = read_wire_tensor(name, tensor);
+  for (const auto& [name, tensor] : given.loss_fn_inputs()) reader.add(datum, name, read_wire_tensor(name, tensor));
+  for (const wire::Span& span : given.loss_fn_input_spans()) datum.provenance.push_back(read_span(span));
   return datum;
 }
 
@@ -76,12 +87,16 @@ Pass read_pass(const wire::PassRequest& request) {
   Pass pass{.loss = request.loss_fn(), .backward = !request.forward_only()};
   for (const auto& [key, value] : request.loss_fn_config()) pass.config[key] = value;
   for (const auto& [key, value] : request.loss_fn_config_v2()) {
-    if (!value.has_number()) throw InputError("loss_fn_config: " + key + " must be a number");
-    pass.config[key] = value.number();
+    if (value.has_number()) {
+      pass.config[key] = value.number();
+    } else {
+      pass.config[key] = value.text();
+    }
   }
+  TensorReader reader;
   for (const wire::Datum& datum : request.data()) {
     try {
-      pass.data.push_back(read_datum(datum));
+      pass.data.push_back(read_datum(datum, reader));
     } catch (const InputError& error) {
       throw InputError(fmt::format("datum {}: {}", pass.data.size(), error.what()));
     }
@@ -123,6 +138,29 @@ std::size_t fingerprint_of(const wire::PassRequest& request) {
   return std::hash<std::string>()(bytes);
 }
 
+void add_field(wire::ArrayRecord& record, const std::string& name, std::span<const DatumOutputs> data,
+               std::vector<float> DatumOutputs::* member, std::int32_t width) {
+  std::string bytes;
+  std::vector<std::int64_t> offsets{0};
+  for (const DatumOutputs& datum : data) {
+    bytes += packed(datum.*member);
+    offsets.push_back(std::ssize(bytes));
+  }
+  wire::BatchedTensor& tensor = (*record.mutable_fields())[name];
+  tensor.set_data(std::move(bytes));
+  tensor.set_offsets(packed(offsets));
+  tensor.set_dtype(wire::DTYPE_FLOAT32);
+  if (width > 0) tensor.add_trailing_shape(width);
+}
+
+void set_likeliest(wire::LikeliestTokens& message, const std::vector<Token>& ids, const std::vector<float>& logprobs,
+                   std::size_t positions) {
+  message.set_token_ids(packed(ids));
+  message.set_logprobs(packed(logprobs));
+  message.set_k(static_cast<std::uint32_t>(ids.size() / positions));
+  message.set_length(static_cast<std::uint32_t>(positions));
+}
+
 }  // namespace
 
 PassRequest pass_from_protobuf(const std::string& bytes) {
@@ -139,20 +177,18 @@ PassRequest pass_from_protobuf(const std::string& bytes) {
 }
 
 std::string to_protobuf(const PassResult& result) {
-  std::string data;
-  std::vector<std::int64_t> offsets{0};
-  for (const std::vector<float>& outputs : result.outputs) {
-    data += packed(outputs);
-    offsets.push_back(std::ssize(data));
-  }
   wire::PassOutput output;
   output.set_loss_fn_output_type("ArrayRecord");
-  wire::ArrayRecord& record = *output.add_loss_fn_outputs();
-  record.set_num_datums(std::ssize(result.outputs));
-  wire::BatchedTensor& tensor = (*record.mutable_fields())[result.name];
-  tensor.set_data(std::move(data));
-  tensor.set_offsets(packed(offsets));
-  tensor.set_dtype(wire::DTYPE_FLOAT32);
+  // A record's datums have one width.
+  for (auto first = result.outputs.begin(); first != result.outputs.end();) {
+    const auto differs = [&](const DatumOutputs& datum) { return datum.width != first->width; };
+    const std::span alike(first, std::find_if(first, result.outputs.end(), differs));
+    wire::ArrayRecord& record = *output.add_loss_fn_outputs();
+    record.set_num_datums(std::ssize(alike));
+    add_field(record, result.name, alike, &DatumOutputs::values, first->width);
+    if (!first->losses.empty()) add_field(record, "elementwise_loss", alike, &DatumOutputs::losses, 0);
+    first += std::ssize(alike);
+  }
   for (const auto& [name, value] : result.metrics) (*output.mutable_metrics())[name] = value;
   return output.SerializeAsString();
 }
@@ -164,15 +200,15 @@ std::string to_protobuf(const SampleResult& result) {
     sequence.set_stop_reason(response.finish == Finish::stop ? wire::STOP_REASON_STOP : wire::STOP_REASON_LENGTH);
     sequence.set_tokens(packed(response.tokens));
     sequence.set_logprobs(packed(response.logprobs));
+    if (const Likeliest& top = response.likeliest; !top.empty()) {
+      set_likeliest(*sequence.mutable_topk_sampled_logprobs(), top.ids, top.logprobs, response.tokens.size());
+    }
   }
   if (result.prompt) output.set_prompt_logprobs(packed(result.prompt->logprobs));
   if (result.prompt && !result.prompt->likeliest.empty()) {
     const PromptScores& scores = *result.prompt;
-    wire::LikeliestTokens& likeliest = *output.mutable_topk_prompt_logprobs();
-    likeliest.set_token_ids(packed(scores.likeliest));
-    likeliest.set_logprobs(packed(scores.likeliest_logprobs));
-    likeliest.set_k(static_cast<std::uint32_t>(scores.likeliest.size() / scores.logprobs.size()));
-    likeliest.set_length(static_cast<std::uint32_t>(scores.logprobs.size()));
+    set_likeliest(*output.mutable_topk_prompt_logprobs(), scores.likeliest, scores.likeliest_logprobs,
+                  scores.logprobs.size());
   }
   return output.SerializeAsString();
 }

@@ -1,3 +1,5 @@
+#include "engines/algorithms/cross_entropy.h"
+
 #include "engines/algorithms/built_in_losses.h"
 #include "engines/algorithms/unmasked_tokens.h"
 
@@ -8,7 +10,10 @@ class CrossEntropy final : public Loss {
  public:
   [[nodiscard]] LossOutput evaluate(const LossInput& input) const override {
     const UnmaskedTokens tokens(input);
-    return {.loss = tokens.weighted_sum(tokens.outputs().neg())};
+    const at::Tensor logprobs = tokens.has(column::target_weights)
+                                    ? tokens.candidates().mul(tokens.column(column::target_weights)).sum(1)
+                                    : tokens.outputs();
+    return {.loss = tokens.weighted_sum(logprobs.neg())};
   }
 
   [[nodiscard]] bool separates_by_token() const override { return true; }

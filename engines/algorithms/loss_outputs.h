@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <vector>
 
 #include "messages/training.h"
@@ -11,11 +10,17 @@ namespace troupe {
 
 class Loss;
 
-/// Gives `accumulate` a form of `loss` that skips no response of `batch`, and returns the model's outputs that it saw.
-std::vector<float> record_outputs(const Loss& loss, const TrainingBatch& batch,
-                                  const std::function<void(const Loss&)>& accumulate);
+/// Those of all a batch's responses, end to end.
+struct BatchOutputs {
+  std::vector<float> outputs;
+  std::vector<float> candidates;
+};
 
-/// Computes the loss from the batch's outputs, laid end to end. The loss must not read entropies.
-double loss_of_outputs(const LossSettings& settings, const TrainingBatch& batch, std::span<const float> outputs);
+/// Gives `accumulate` a form of `loss` that skips no response of `batch`, and returns the model's outputs that it saw.
+BatchOutputs record_outputs(const Loss& loss, const TrainingBatch& batch,
+                            const std::function<void(const Loss&)>& accumulate);
+
+/// Each token's weighted term of the loss, which must not read entropies.
+std::vector<float> token_losses(const LossSettings& settings, const TrainingBatch& batch, const BatchOutputs& scored);
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 #include "engines/algorithms/built_in_losses.h"
 #include "engines/algorithms/command_algorithms.h"
 #include "engines/algorithms/dro.h"
+#include "engines/algorithms/stable_reinforce.h"
 
 namespace troupe {
 
@@ -17,6 +18,7 @@ Registry<Loss, LossSettings>& losses() {
                                                         {"m2po", make_m2po_loss},
                                                         {"ppo", make_ppo_loss},
                                                         {"preference", make_preference_loss},
+                                                        {"stable_reinforce", make_stable_reinforce_loss},
                                                         {"value", make_value_loss}});
   return registry;
 }

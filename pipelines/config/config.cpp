@@ -109,6 +109,7 @@ const std::string& Config::place(const std::string& key) const {
 }
 
 bool Config::has_critic() const {
+  if (kind == RunKind::serve) return critic_path || places.contains("critic.workers");
   return advantage_estimators().make(rl.algorithm.advantage.name, rl.algorithm.advantage)->needs_values();
 }
 
@@ -153,7 +154,7 @@ Config config_from_entries(const std::filesystem::path& file, std::vector<Entry>
       diagnostics.refuse(config.file, key.name, "is required; add it to the file, or pass " + key.name + "=PATH");
     }
   }
-  if (serves) derive_server(config);
+  if (serves) derive_server(config, entries);
   derive_settings(config);
   if (serves) check_serve_keys(config, diagnostics);
   check_combinations(config, purpose, diagnostics);

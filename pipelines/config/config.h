@@ -104,10 +104,15 @@ struct ServeConfig {
   std::int64_t port = 8000;
   std::optional<std::string> api_key_file;
   std::optional<std::string> model_name;
+  std::vector<std::string> base_models;
+  std::map<std::string, std::string> spellings;  ///< How the config spells each base model, by its resolved path.
   std::int64_t max_body_mb = 64;
   std::int64_t max_pending = 4096;
   std::int64_t max_models = 8;
   std::int64_t max_samplers = 4;
+  double sampler_disk_gb = 16;
+  double recorded_gb = 2;
+  std::int64_t max_idle_steps = 1000;
   double session_timeout_seconds = 600;
 };
 

@@ -159,7 +159,8 @@ void add_algorithm(KeyTable& table, Config& config) {
   std::erase(policy_losses, "value");
   std::erase(policy_losses, "preference");
   std::erase(policy_losses, "cross_entropy");
-  std::erase(policy_losses, "dro");  // Only for the Tinker server.
+  std::erase(policy_losses, "dro");  // This and the next are only for the Tinker server.
+  std::erase(policy_losses, "stable_reinforce");
   table.section("algorithm");
   table.add("advantage", name(algorithm.advantage.name, advantage_estimators().names()),
             "The estimator; gae adds the critic.");

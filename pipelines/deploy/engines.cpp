@@ -86,6 +86,7 @@ std::shared_ptr<TrainingEngine> make_critic(const Config& config, const ModelSou
                                             std::shared_ptr<RankGroup> ranks) {
   TrainingEngineSettings settings = trainer_settings(config, config.critic, model, std::move(ranks));
   settings.head = Head::value;
+  if (config.kind == RunKind::serve) return make_model_host(config.critic.engine, settings);
   return training_engines().make(config.critic.engine, settings);
 }
 

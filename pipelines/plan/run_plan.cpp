@@ -52,7 +52,9 @@ class Planner {
     if (config_.kind == RunKind::serve) {
       open_policy();
       check_server(config_, diagnostics_);
-      if (plan_.policy.text) check_layouts(purpose);
+      if (!plan_.policy.text) return;
+      if (config_.has_critic()) attempt("critic.path", [&] { open_critic(); });
+      check_layouts(purpose);
       return;
     }
     if (trains) apply_pins(plan_.config, diagnostics_);
@@ -217,7 +219,7 @@ class Planner {
   void open_critic() {
     plan_.critic = config_.critic_path ? open_pinned(*config_.critic_path, Head::value) : plan_.policy;
     if (config_.critic_path) check_reads_policy_tokens(*plan_.critic);
-    check_lora_keys(config_, plan_.critic->source, Head::value, diagnostics_);
+    if (config_.kind != RunKind::serve) check_lora_keys(config_, plan_.critic->source, Head::value, diagnostics_);
   }
 
   /// A config that asks for a template, or for a system prompt, is refused when its rows are loaded.

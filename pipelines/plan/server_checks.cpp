@@ -3,6 +3,8 @@
 #include "engines/support/files.h"
 #include "pipelines/config/serve_keys.h"
 #include "pipelines/launch/slurm.h"
+#include "pipelines/plan/attempt.h"
+#include "pipelines/plan/run_plan.h"
 #include "pipelines/run_folder/run_folder.h"
 
 namespace troupe {
@@ -23,11 +25,10 @@ void check_server(const Config& config, Diagnostics& diagnostics) {
   if (!diagnostics.refused("run.dir")) {
     if (const auto problem = server_folder_problem(config.run_dir)) refuse("run.dir", *problem);
   }
-  try {
-    read_api_key(config.serve);
-  } catch (const InputError& error) {
-    refuse("serve.api_key_file", error.what());
-  }
+  attempt(config, diagnostics, "serve.api_key_file", [&] { read_api_key(config.serve); });
+  attempt(config, diagnostics, "serve.base_models", [&] {
+    for (const std::string& path : config.serve.base_models) open_checked_model(path, WeightAccess::if_present);
+  });
   if (must_submit(config)) {
     refuse("cluster.launcher", "a server does not submit itself to Slurm; start it inside salloc or sbatch");
   }

@@ -1,27 +1,46 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "messages/training.h"
+#include "pipelines/serve/loss_forms.h"
+#include "pipelines/serve/sample_records.h"
 
-/// Converts between the datums of the Tinker API and a trainer's batches.
+/// The datums of the Tinker API, and what each token of one adds to a loss. The functions throw InputError.
 namespace troupe {
+
+/// The most targets of one request, once every token has as many as the token with most.
+inline constexpr std::int64_t most_targets = std::int64_t{1} << 26;
+
+/// Says where a run of a datum's targets came from.
+struct ProvenanceSpan {
+  bool sampled = false;  ///< Otherwise it was part of a prompt.
+  std::string sequence;
+  std::int64_t offset = 0;
+  std::int64_t length = 0;
+  std::shared_ptr<const SampleRecord> record;  ///< The server looks it up.
+};
 
 struct Datum {
   std::vector<Token> input;
-  /// All have one length, R. Their entries are for the next-token predictions at the last R positions of `input`.
+  /// All have R rows, which are for the next-token predictions at the last R positions of `input`.
   std::map<std::string, std::vector<float>> tensors;
+  std::map<std::string, std::int32_t> widths;  ///< Of the tensors that have two dimensions.
+  std::vector<ProvenanceSpan> provenance;
+
+  /// 0 if the tensor has one dimension.
+  [[nodiscard]] std::int32_t width(const std::string& name = loss_input::targets) const;
+  [[nodiscard]] std::size_t rows() const;
 };
 
 struct Pass {
   std::vector<Datum> data;
   std::string loss;
-  std::map<std::string, double> config;
+  LossConfig config;
   bool backward = true;
 };
 
@@ -30,29 +49,19 @@ struct ModelLimits {
   std::int64_t context = 0;
 };
 
-/// Datums that agree up to their first weighted token share that prompt, whose own outputs need no backward pass.
-struct PassPlan {
-  struct Piece {
-    std::size_t first = 0;
-    std::size_t size = 0;
-  };
+void check_vocabulary(const std::string& what, std::span<const Token> tokens, ModelLimits limits);
+void check_datum(const Datum& datum, const Pass& pass, const LossForm& form, ModelLimits limits);
 
-  TrainingBatch unweighted;
-  TrainingBatch weighted;
-  /// For each datum, its outputs among those of `unweighted`, and then among those of `weighted`.
-  std::vector<std::array<Piece, 2>> pieces;
-  LossSettings loss;
-  bool has_loss = true;     ///< A forward pass may leave out the loss's inputs.
-  std::int64_t tokens = 0;  ///< How many tokens have a nonzero weight.
-
-  [[nodiscard]] std::vector<std::vector<float>> outputs_by_datum(std::span<const float> of_unweighted,
-                                                                 std::span<const float> of_weighted) const;
+/// These have an entry, or a row, for each of a datum's rows.
+struct LossTerms {
+  std::vector<float> weights;  ///< 0 wherever a token adds nothing to the loss.
+  Candidates candidates;
 };
 
-/// Throws InputError, which names the datum and the tensor. A critic's loss is a mean over each datum.
-PassPlan plan_pass(const Pass& pass, ModelLimits limits, bool critic);
-
-/// Throws InputError.
-void check_vocabulary(const std::string& what, std::span<const Token> tokens, ModelLimits limits);
+LossTerms plain_terms(const Datum& datum, const LossForm& form);
+/// For `cross_entropy`. The targets become `width` candidates, of which any beyond the datum's own have no weight.
+LossTerms several_target_terms(const Datum& datum, std::int32_t width);
+/// For `stable_reinforce`. The candidates are the recorded ids.
+LossTerms recorded_terms(const Datum& datum, const LossForm& form);
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <numeric>
 #include <utility>
 
 #include "engines/algorithms/loss_outputs.h"
@@ -12,15 +13,29 @@
 namespace troupe {
 namespace {
 
-std::vector<float> end_to_end(const ForwardResult& result) {
+std::vector<float> end_to_end(const std::vector<std::vector<float>>& parts) {
   std::vector<float> all;
-  for (const std::vector<float>& outputs : result.outputs) all.insert(all.end(), outputs.begin(), outputs.end());
+  for (const std::vector<float>& part : parts) all.insert(all.end(), part.begin(), part.end());
   return all;
 }
 
-void forward(RoleClient& roles, std::int64_t model, TrainingBatch batch,
-             const RoleClient::Then<std::vector<float>>& then, const OnProblem& otherwise) {
-  roles.forward(model, std::move(batch), [then](const ForwardResult& result) { then(end_to_end(result)); }, otherwise);
+void forward(RoleClient& roles, std::int64_t model, TrainingBatch batch, const RoleClient::Then<BatchOutputs>& then,
+             const OnProblem& otherwise) {
+  const auto join = [then](const ForwardResult& result) {
+    then({.outputs = end_to_end(result.outputs), .candidates = end_to_end(result.candidates)});
+  };
+  roles.forward(model, std::move(batch), join, otherwise);
+}
+
+/// `loss` is the trainer's, if it has computed one.
+PassResult pass_result(std::vector<DatumOutputs> outputs, std::optional<double> loss, bool critic) {
+  PassResult result{.name = critic ? "values" : "logprobs", .outputs = std::move(outputs)};
+  if (result.outputs.front().losses.empty()) return result;
+  double sum = 0;
+  for (const DatumOutputs& datum : result.outputs) sum = std::accumulate(datum.losses.begin(), datum.losses.end(), sum);
+  result.metrics["loss:sum"] = loss.value_or(sum);
+  if (critic) result.metrics["loss:mean"] = loss.value_or(sum) / static_cast<double>(result.outputs.size());
+  return result;
 }
 
 std::string describe(const ModelRecipe& recipe) {
@@ -43,38 +58,52 @@ void Models::run(Model& model, Pass pass, const OnResult& finish) {
     if (backward) model.sums.spoilt = problem;
     finish(problem);
   };
+  if (pass.loss == stable_reinforce) find_records(pass);
+  const bool critic = model.info.recipe.critic;
   const auto plan = std::make_shared<PassPlan>();
-  const auto make_plan = [plan, given = std::make_shared<Pass>(std::move(pass)), limits = settings_.limits,
-                          critic = model.info.recipe.critic] {
-    *plan = plan_pass(std::exchange(*given, {}), limits, critic);
-  };
+  const auto make_plan = [plan, given = std::make_shared<Pass>(std::move(pass)),
+                          limits = critic ? settings_.critic_limits : settings_.limits,
+                          critic] { *plan = plan_pass(std::exchange(*given, {}), limits, critic); };
   roles_.in_background(make_plan, [=, this, &model](Done) { compute(model, plan, backward, finish, fail); }, fail);
+}
+
+void Models::find_records(Pass& pass) {
+  if (!std::exchange(explained_stable_reinforce_, true)) {
+    spdlog::info(
+        "the hosted service's stable_reinforce is published only in part; this server's is score centering over "
+        "the sampler's {} likeliest tokens, with the published KL term",
+        recorded_ids);
+  }
+  for (Datum& datum : pass.data) {
+    for (ProvenanceSpan& span : datum.provenance) {
+      if (span.sampled) span.record = samplers_.record_of(span.sequence);
+    }
+  }
 }
 
 void Models::compute(Model& model, const std::shared_ptr<PassPlan>& plan, bool backward, const OnResult& finish,
                      const OnProblem& fail) {
   const bool critic = model.info.recipe.critic;
-  const auto unweighted = std::make_shared<std::vector<float>>();
-  const auto report = [=](std::span<const float> weighted, double loss) {
-    PassResult result{.name = critic ? "values" : "logprobs", .outputs = plan->outputs_by_datum(*unweighted, weighted)};
-    if (plan->has_loss) result.metrics["loss:sum"] = loss;
-    if (plan->has_loss && critic) result.metrics["loss:mean"] = loss / static_cast<double>(plan->pieces.size());
-    finish(std::move(result));
+  const auto unweighted = std::make_shared<BatchOutputs>();
+  const auto report = [=, this](BatchOutputs weighted, std::optional<double> loss) {
+    const auto result = std::make_shared<PassResult>();
+    const auto gather = [=, scored = std::make_shared<BatchOutputs>(std::move(weighted))] {
+      *result = pass_result(plan->by_datum(*unweighted, *scored), loss, critic);
+    };
+    roles_.in_background(gather, [=](Done) { finish(std::move(*result)); }, fail);
   };
-  const auto without_gradient = [=](const std::vector<float>& outputs) {
-    report(outputs, plan->has_loss ? loss_of_outputs(plan->loss, plan->weighted, outputs) : 0.0);
-  };
+  const auto without_gradient = [=](BatchOutputs scored) { report(std::move(scored), std::nullopt); };
   const auto with_gradient = [=, &model](AccumulateResult result) {
     model.sums.loss += result.totals[total::loss];
     model.sums.tokens += plan->tokens;
-    model.sums.datums += std::ssize(plan->pieces);
-    report(result.outputs, result.totals[total::loss]);
+    model.sums.datums += std::ssize(plan->places);
+    report({std::move(result.outputs), std::move(result.candidates)}, result.totals[total::loss]);
   };
-  const auto weigh = [=, this, number = model.number](std::vector<float> outputs) {
-    *unweighted = std::move(outputs);
+  const auto weigh = [=, this, number = model.number](BatchOutputs scored) {
+    *unweighted = std::move(scored);
     if (backward) {
-      roles_.accumulate(number, {.batch = std::move(plan->weighted), .loss = plan->loss, .with_outputs = true},
-                        with_gradient, fail);
+      roles_.accumulate(number, {.batch = plan->weighted, .loss = plan->loss, .with_outputs = true}, with_gradient,
+                        fail);
     } else {
       forward(roles_, number, plan->weighted, without_gradient, fail);
     }
@@ -106,6 +135,7 @@ void Models::run(Model& model, const OptimizerSettings& optimizer, const OnResul
     }
     model.has_stepped = true;
     model.saved_as.reset();
+    samplers_.note_step(session_of(model.info.id));
     record_step(model, sums, optimizer.lr, result.grad_norm);
     finish(StepMetrics{{{"grad_norm", result.grad_norm}}});
   };
@@ -141,15 +171,18 @@ void Models::run(Model& model, const SaveOperation& operation, const OnResult& f
   SavedEntry entry{
       .path = operation.path, .model = model.info, .metadata = operation.metadata, .time = microseconds_now()};
   if (operation.ttl_seconds) entry.expires = entry.time + (*operation.ttl_seconds * 1'000'000);
-  const auto report = [=, &model](Done) {
-    if (is_training && !entry.expires) model.saved_as = entry.path;
+  const auto report = [=, this, &model](Done) {
+    if (is_training && (!entry.expires || !is_saved(model))) model.saved_as = entry.path;
     finish(TextResult{{"path", entry.path.uri()}});
   };
   const auto write = [=, this](const TrainerState& state) {
-    roles_.in_background([this, entry, state] { saved_.save(entry, state); }, report, finish);
+    roles_.in_background([this, entry, state, encrypt = operation.encrypt] { saved_.save(entry, state, encrypt); },
+                         report, finish);
   };
   if (is_training) {
     roles_.state(model.number, write, finish);
+  } else if (model.info.recipe.critic) {
+    roles_.state(model.number, [write](const TrainerState& state) { write({.weights = state.weights}); }, finish);
   } else {
     roles_.snapshot(model.number, [write](const WeightSnapshot& taken) { write({.weights = taken.tensors}); }, finish);
   }
@@ -159,10 +192,12 @@ void Models::run(Model& model, const SamplerOperation& operation, const OnResult
   if (model.info.recipe.critic) throw InputError("a critic cannot sample");
   const auto adopt = [=, this, &model](WeightSnapshot snapshot) {
     if (model.leaving) throw InputError(model.leaving->text);
-    samplers_.adopt(operation.id, model.info.id, std::move(snapshot));
-    finish(TextResult{{"sampling_session_id", operation.id}});
+    const std::string id = operation.inflight
+                               ? samplers_.update_inflight(model.info, operation.number, std::move(snapshot))
+                               : samplers_.adopt(model.info, operation.number, std::move(snapshot));
+    finish(TextResult{{"sampling_session_id", id}});
   };
-  roles_.snapshot(model.number, adopt, finish);
+  samplers_.when_disk_keeps_up([=, this, number = model.number] { roles_.snapshot(number, adopt, finish); });
 }
 
 void Models::run(Model& model, const LoadOperation& operation, const OnResult& finish) {

@@ -80,14 +80,18 @@ void Models::lose_all(const Problem& reason) {
   }
 }
 
+bool Models::is_saved(const Model& model) const {
+  return model.saved_as && saved_.lasts(*model.saved_as);
+}
+
 bool Models::has_unsaved_steps(const Model& model) const {
-  return model.has_stepped && !model.discarded && !(model.saved_as && saved_.contains(*model.saved_as));
+  return model.has_stepped && !model.discarded && !is_saved(model);
 }
 
 void Models::leave(Model& model) {
   const Problem reason = *model.leaving;
   if (!has_unsaved_steps(model)) {
-    remove(model, model.saved_as && saved_.contains(*model.saved_as) ? with_place(reason, *model.saved_as) : reason);
+    remove(model, is_saved(model) ? with_place(reason, model.saved_as.value()) : reason);
     return;
   }
   SavedEntry entry{

@@ -11,7 +11,7 @@
 
 #include "engines/support/stopwatch.h"
 #include "pipelines/driver/run_observer.h"
-#include "pipelines/serve/datums.h"
+#include "pipelines/serve/pass_plan.h"
 #include "pipelines/serve/results.h"
 #include "pipelines/serve/samplers.h"
 #include "pipelines/serve/saved_models.h"
@@ -24,10 +24,12 @@ struct SaveOperation {
   bool overwrite = false;
   std::optional<std::int64_t> ttl_seconds;
   Metadata metadata;
+  Encrypt encrypt;
 };
 
 struct SamplerOperation {
-  std::string id;
+  std::int64_t number = 0;
+  bool inflight = false;
 };
 
 struct LoadOperation {
@@ -52,6 +54,7 @@ struct ClosingTally {
 
 struct ModelsSettings {
   ModelLimits limits;
+  ModelLimits critic_limits;
   std::int64_t most = 1;
   std::int64_t last_step = 0;  ///< The last step that the run folder has recorded.
 };
@@ -110,7 +113,7 @@ class Models {
     Sequencer<Queued> operations;
     bool busy = true;
     bool has_stepped = false;           ///< Since it was created, or loaded a checkpoint.
-    std::optional<SavedPath> saved_as;  ///< A lasting checkpoint of its present state.
+    std::optional<SavedPath> saved_as;  ///< A checkpoint of its present state.
     std::optional<Problem> leaving;
     bool discarded = false;            ///< Its client has asked for it to be unloaded.
     std::optional<Problem> overstays;  ///< Why it was being unloaded, when its save failed on disk.
@@ -123,6 +126,7 @@ class Models {
 
   [[nodiscard]] const Model& find(const std::string& id) const;
   void advance(Model& model);
+  [[nodiscard]] bool is_saved(const Model& model) const;
   [[nodiscard]] bool has_unsaved_steps(const Model& model) const;
   void leave(Model& model);
   void remove(Model& model, const Problem& reason);
@@ -130,6 +134,7 @@ class Models {
 
   static void run(Model& model, const RefusedOperation& operation, const OnResult& finish);
   void run(Model& model, Pass pass, const OnResult& finish);
+  void find_records(Pass& pass);
   void compute(Model& model, const std::shared_ptr<PassPlan>& plan, bool backward, const OnResult& finish,
                const OnProblem& fail);
   void run(Model& model, const OptimizerSettings& optimizer, const OnResult& finish);
@@ -149,6 +154,7 @@ class Models {
   std::optional<Problem> closed_;
   std::function<void()> on_closed_;
   ClosingTally tally_;
+  bool explained_stable_reinforce_ = false;
 };
 
 }  // namespace troupe

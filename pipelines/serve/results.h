@@ -14,15 +14,24 @@
 /// How the requests of a server's clients end.
 namespace troupe {
 
+struct DatumOutputs {
+  std::vector<float> values;
+  std::int32_t width = 0;     ///< Of a row of `values`, if they have two dimensions.
+  std::vector<float> losses;  ///< Each token's. Empty if the pass lacked the loss's inputs.
+};
+
 struct PassResult {
-  std::string name;                         ///< Of the outputs: logprobs or values.
-  std::vector<std::vector<float>> outputs;  ///< For each datum.
+  std::string name;  ///< Of the values: logprobs or values.
+  std::vector<DatumOutputs> outputs;
   std::map<std::string, double> metrics;
 };
 
 struct StepMetrics {
   std::map<std::string, double> metrics;
 };
+
+/// What the protocol puts in a place of the likeliest tokens that holds none.
+inline constexpr float no_logprob = -99999;
 
 struct SampleResult {
   std::vector<Response> responses;

@@ -124,20 +124,30 @@ std::vector<RoleClient::Call> RoleClient::wait_for_calls() {
   return std::exchange(inbox_, {});
 }
 
+Trainer RoleClient::trainer_of(ModelId model) const {
+  return on_critic_.contains(model) ? Trainer::critic : Trainer::policy;
+}
+
 void RoleClient::create(ModelId model, const ModelRecipe& recipe, Then<Done> then, const OnProblem& otherwise) {
-  ask<Done>([=](Roles& roles) { return roles.change_models({.model = model, .create = recipe}); }, std::move(then),
+  if (recipe.critic && critics_apart_) on_critic_.insert(model);
+  const Trainer trainer = trainer_of(model);
+  ask<Done>([=](Roles& roles) { return roles.change_models(trainer, {.model = model, .create = recipe}); },
+            std::move(then),
             [otherwise](const Problem& problem) {
               otherwise({.by_user = problem.by_user, .text = "the model cannot be created: " + problem.text});
             });
 }
 
 void RoleClient::drop(ModelId model) {
-  push([model](Roles& roles) { std::ignore = roles.change_models({.model = model, .drop = true}); });
+  push([model, trainer = trainer_of(model)](Roles& roles) {
+    std::ignore = roles.change_models(trainer, {.model = model, .drop = true});
+  });
+  on_critic_.erase(model);
 }
 
 void RoleClient::forward(ModelId model, TrainingBatch batch, Then<ForwardResult> then, OnProblem otherwise) {
-  auto send = [model, work = std::move(batch)](Roles& roles) mutable {
-    return roles.forward(Trainer::policy, {.batch = std::move(work), .model = model});
+  auto send = [model, trainer = trainer_of(model), work = std::move(batch)](Roles& roles) mutable {
+    return roles.forward(trainer, {.batch = std::move(work), .model = model});
   };
   ask(std::move(send), std::move(then), std::move(otherwise));
 }
@@ -145,27 +155,28 @@ void RoleClient::forward(ModelId model, TrainingBatch batch, Then<ForwardResult>
 void RoleClient::accumulate(ModelId model, AccumulateRequest request, Then<AccumulateResult> then,
                             OnProblem otherwise) {
   request.model = model;
-  auto send = [work = std::move(request)](Roles& roles) mutable {
-    return roles.accumulate(Trainer::policy, std::move(work));
+  auto send = [trainer = trainer_of(model), work = std::move(request)](Roles& roles) mutable {
+    return roles.accumulate(trainer, std::move(work));
   };
   ask(std::move(send), std::move(then), std::move(otherwise));
 }
 
 void RoleClient::step(ModelId model, StepRequest request, Then<StepResult> then, OnProblem otherwise) {
   request.model = model;
-  ask([=](Roles& roles) { return roles.step(Trainer::policy, request); }, std::move(then), std::move(otherwise));
+  ask([=, trainer = trainer_of(model)](Roles& roles) { return roles.step(trainer, request); }, std::move(then),
+      std::move(otherwise));
 }
 
 void RoleClient::state(ModelId model, Then<TrainerState> then, OnProblem otherwise) {
-  ask([=](Roles& roles) { return roles.state(Trainer::policy, {.model = model}); }, std::move(then),
-      std::move(otherwise));
+  ask([=, trainer = trainer_of(model)](Roles& roles) { return roles.state(trainer, {.model = model}); },
+      std::move(then), std::move(otherwise));
 }
 
 void RoleClient::restore(ModelId model, TrainerState state, Then<Done> then, OnProblem otherwise) {
   if (!state.first_moments) state.first_moments = state.second_moments = std::make_shared<ZerosLike>(state.weights);
   state.model = model;
   // Other processes can fetch the tensors only while this one holds them.
-  ask<Done>([=](Roles& roles) { return roles.restore(Trainer::policy, state); },
+  ask<Done>([=, trainer = trainer_of(model)](Roles& roles) { return roles.restore(trainer, state); },
             [state, use = std::move(then)](Done done) { use(done); }, std::move(otherwise));
 }
 

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <stop_token>
 #include <string>
 #include <utility>
@@ -19,6 +20,7 @@ namespace troupe {
 
 class Driver;
 class Roles;
+enum class Trainer : std::uint8_t;
 
 /// Why a client's request failed.
 struct Problem {
@@ -40,6 +42,12 @@ class RoleClient {
   /// `post` runs a job on the server's thread.
   explicit RoleClient(std::function<void(Job)> post) : post_(std::move(post)) {}
 
+  /// Runs `job` on the server's thread. Any thread may call it.
+  void post(Job job) const { post_(std::move(job)); }
+
+  /// From now on, critics are created on the critic's workers.
+  void place_critics_apart() { critics_apart_ = true; }
+
   [[nodiscard]] std::int64_t new_model() { return ++models_; }
   void create(ModelId model, const ModelRecipe& recipe, Then<Done> then, const OnProblem& otherwise);
   void drop(ModelId model);
@@ -50,6 +58,7 @@ class RoleClient {
   void state(ModelId model, Then<TrainerState> then, OnProblem otherwise);
   /// A state without moments starts the optimiser afresh.
   void restore(ModelId model, TrainerState state, Then<Done> then, OnProblem otherwise);
+  /// Not for a critic.
   void snapshot(ModelId model, Then<WeightSnapshot> then, OnProblem otherwise);
 
   /// Generators wait for a snapshot to be published before they sample from it. Call it in the snapshots' order.
@@ -86,6 +95,7 @@ class RoleClient {
   void ask(Send send, Then<Answer> then, OnProblem otherwise);
   void settle(std::uint64_t id, const std::function<void(const OnProblem&)>& finish);
   void push(Call call);
+  [[nodiscard]] Trainer trainer_of(ModelId model) const;
   std::vector<Call> wait_for_calls();
 
   std::function<void(Job)> post_;
@@ -94,6 +104,8 @@ class RoleClient {
   std::map<std::uint64_t, OnProblem> open_;
   std::uint64_t calls_ = 0;
   ModelId models_ = 0;
+  bool critics_apart_ = false;
+  std::set<ModelId> on_critic_;
   Version version_ = 0;
   std::optional<Problem> closed_;
 

@@ -3,118 +3,111 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <utility>
 
 #include "engines/support/random.h"
+#include "pipelines/serve/frozen_generator.h"
+#include "pipelines/serve/server_run.h"
+#include "pipelines/serve/sliced_group.h"
 
 namespace troupe {
 namespace {
 
-/// What the protocol puts in the places of a row that was not scored.
-constexpr float no_logprob = -99999;
+/// Batches queued at each generator, so that none goes idle while results are in transit. The rest wait here, and can
+/// be dropped.
+constexpr std::int64_t batches_in_flight = 4;
+constexpr std::string_view inflight_mark = ":inflight:";
 
-void check_operation(const SampleOperation& operation, ModelLimits limits) {
-  const SampleRequest& request = operation.request;
-  const SamplingSettings& sampling = request.sampling;
-  if (request.prompt.empty()) throw InputError("prompt has no tokens");
-  if (std::ssize(request.prompt) >= limits.context) {
-    throw InputError(fmt::format("prompt has {} tokens, which leave no room in the model's context of {}",
-                                 request.prompt.size(), limits.context));
-  }
-  check_vocabulary("prompt", request.prompt, limits);
-  check_vocabulary("stop", sampling.stop_tokens, limits);
-  if (sampling.temperature < 0) throw InputError("temperature must be at least 0");
-  if (sampling.top_p <= 0 || sampling.top_p > 1) throw InputError("top_p must be above 0 and at most 1");
-  if (std::ranges::any_of(sampling.stop, &std::string::empty)) throw InputError("a stop string must not be empty");
-}
-
-/// Gives the first token a row too, and blanks all but the last `scored` rows.
-PromptScores padded(PromptScores scores, std::size_t width, std::optional<std::int64_t> scored) {
-  scores.logprobs.insert(scores.logprobs.begin(), 0);
-  scores.likeliest.insert(scores.likeliest.begin(), width, 0);
-  scores.likeliest_logprobs.insert(scores.likeliest_logprobs.begin(), width, 0);
-  const std::int64_t rows = std::ssize(scores.logprobs);
-  const auto blank = static_cast<std::size_t>(std::max<std::int64_t>(1, rows - scored.value_or(rows)));
-  std::fill_n(scores.logprobs.begin(), blank, std::numeric_limits<float>::quiet_NaN());
-  std::fill_n(scores.likeliest.begin(), blank * width, 0);
-  std::fill_n(scores.likeliest_logprobs.begin(), blank * width, no_logprob);
-  return scores;
+/// All the inflight clients of a model are one sampler.
+std::string sampler_key(const std::string& id) {
+  const std::size_t mark = id.find(inflight_mark);
+  return mark == std::string::npos ? id : id.substr(0, mark + inflight_mark.size());
 }
 
 }  // namespace
 
-std::int64_t result_bytes(const SampleOperation& operation, ModelLimits limits) {
-  const std::int64_t prompt = std::min(std::ssize(operation.request.prompt), limits.context);
-  const std::int64_t tokens = std::min<std::int64_t>(operation.max_tokens, limits.context - prompt);
-  const std::int64_t scores = operation.request.score_prompt ? prompt * (1 + *operation.request.score_prompt) : 0;
-  return (operation.samples * (bytes_of_response + (tokens * bytes_of_scored_token))) +
-         (scores * bytes_of_scored_token);
+Samplers::Samplers(RoleClient& roles, const ServerRun& run)
+    : roles_(roles),
+      config_(run.plan().config),
+      base_(run.bases().front()),
+      saved_(run.saved()),
+      evicted_folder_(run.folder() / "evicted-samplers"),
+      evicted_(saved_.in_folder(evicted_folder_)),
+      records_(static_cast<std::int64_t>(config_.serve.recorded_gb * bytes_per_gib)) {
+  std::filesystem::remove_all(evicted_folder_);
+}
+
+Samplers::~Samplers() {
+  std::error_code ignored;
+  std::filesystem::remove_all(evicted_folder_, ignored);
 }
 
 const Samplers::Sampler& Samplers::find(const std::string& id) const {
-  const auto found = samplers_.find(id);
-  if (found == samplers_.end()) throw NotFound("there is no sampling session " + id + "; none outlives the server");
-  return found->second;
+  const auto found = samplers_.find(sampler_key(id));
+  if (found != samplers_.end()) return found->second;
+  if (!steps_.contains(session_of(id))) {
+    throw NotFound("there is no sampling session " + id + "; none outlives the server");
+  }
+  throw NotFound(fmt::format(
+      "there is no sampling session {}; one that is evicted to disk is kept only within serve.sampler_disk_gb ({}) and "
+      "serve.max_idle_steps ({}), so raise those, or name the weights with save_weights_for_sampler",
+      id, config_.serve.sampler_disk_gb, config_.serve.max_idle_steps));
 }
 
-void Samplers::open(const std::string& id, const std::optional<std::string>& path) {
+std::int64_t Samplers::steps_of(const std::string& id) const {
+  const auto found = steps_.find(session_of(id));
+  return found == steps_.end() ? 0 : found->second;
+}
+
+void Samplers::open(const std::string& id, const Source& source) {
+  const bool is_further = source.base != &base_;
   std::optional<SavedEntry> entry;
-  if (path) entry = saved_.find(SavedPath::parse(*path));
-  if (entry && entry->model.recipe.critic) throw InputError(*path + " is a critic, which cannot sample");
-  std::shared_ptr<Weights>& weights = loadable_[entry ? fmt::format("{} {}", *path, entry->time) : ""];
-  if (!weights) weights = std::make_shared<Weights>(Weights{.saved = std::move(entry)});
-  samplers_[id] = {.path = path, .weights = weights};
+  if (const auto& path = source.path) {
+    if (is_further)
+      throw InputError("this server's checkpoints are of " + base_.name + ", not of " + source.base->name);
+    entry = saved_.find(SavedPath::parse(*path));
+    if (entry->model.recipe.critic) throw InputError(*path + " is a critic, which cannot sample");
+  }
+  WeightsPtr& weights = loadable_[entry ? fmt::format("{} {}", entry->path.uri(), entry->time) : source.base->name];
+  if (!weights) {
+    weights = std::make_shared<Weights>(Weights{.saved = std::move(entry)});
+    if (is_further) weights->generator = std::make_shared<FrozenGenerator>(config_, source.base->model, roles_);
+  }
+  samplers_[id] = {.source = source, .weights = weights};
 }
 
-void Samplers::adopt(const std::string& id, const std::string& model, WeightSnapshot snapshot) {
-  const auto weights = std::make_shared<Weights>(Weights{.owner = model});
-  samplers_[id] = {.weights = weights};
+std::string Samplers::adopt(const ModelInfo& model, std::int64_t number, WeightSnapshot snapshot) {
+  std::string id = fmt::format("{}:sample:{}", model.id, number);
+  const auto weights = std::make_shared<Weights>(Weights{.id = id, .owner = model});
+  steps_.try_emplace(session_of(id));
+  samplers_[id] = {.source = {.base = &base_}, .weights = weights};
   hold(weights, std::move(snapshot));
+  return id;
 }
 
-void Samplers::hold(const std::shared_ptr<Weights>& weights, WeightSnapshot snapshot) {
-  roles_.publish(snapshot);
-  weights->snapshot = std::move(snapshot);
-  weights->last_use = ++uses_;
-  held_.push_back(weights);
-  evict(weights->owner);
-}
-
-void Samplers::evict(const std::string& owner) {
-  std::vector<std::uint64_t> uses;
-  for (const std::shared_ptr<Weights>& weights : held_) {
-    if (weights->owner == owner) uses.push_back(weights->last_use);
+std::string Samplers::update_inflight(const ModelInfo& model, std::int64_t number, WeightSnapshot snapshot) {
+  std::string id = fmt::format("{}{}{}", model.id, inflight_mark, number);
+  Sampler& sampler = samplers_[sampler_key(id)];
+  if (!sampler.weights) {
+    sampler = {.source = {.base = &base_},
+               .weights = std::make_shared<Weights>(Weights{.owner = model, .inflight = true})};
   }
-  if (std::ssize(uses) <= settings_.kept) return;
-  std::ranges::sort(uses, std::greater());
-  const std::uint64_t oldest_kept = uses[settings_.kept - 1];
-  release([&](const Weights& held) { return held.owner == owner && held.users == 0 && held.last_use < oldest_kept; },
-          {.text = fmt::format("this sampling client was evicted, since a model keeps only the {} that were used last; "
-                               "raise serve.max_samplers, or name the weights with save_weights_for_sampler",
-                               settings_.kept)});
+  hold(sampler.weights, std::move(snapshot));
+  return id;
 }
 
-void Samplers::release(const std::function<bool(const Weights&)>& which, const Problem& reason) {
-  for (const std::shared_ptr<Weights>& weights : held_) {
-    if (!which(*weights)) continue;
-    weights->snapshot.reset();
-    weights->why_gone = reason;
-  }
-  std::erase_if(held_, [](const std::shared_ptr<Weights>& weights) { return !weights->snapshot; });
-}
-
-void Samplers::sample(const std::string& id, SampleOperation operation, const OnResult& on_result) {
-  auto then = [on_result, width = operation.request.score_prompt,
-               scored = operation.scored_tokens](SampledGroup group) {
-    SampleResult result;
-    result.responses.reserve(group.responses.size());
-    for (const Response& response : group.responses) {
-      result.responses.push_back({.tokens = response.tokens, .logprobs = response.logprobs, .finish = response.finish});
+void Samplers::sample(const std::string& id, const std::string& request, SampleOperation operation,
+                      const OnResult& on_result) {
+  const std::int64_t vocabulary = limits_of(source_of(id).base->model).vocabulary;
+  const auto recorded = static_cast<std::int32_t>(std::min<std::int64_t>(recorded_ids, vocabulary));
+  operation.request.record_likeliest = std::max(operation.likeliest, operation.records ? recorded : 0);
+  SampleOperation wanted = operation;
+  wanted.request = {.score_prompt = operation.request.score_prompt};
+  auto then = [this, on_result, request, wanted](SampledGroup group) {
+    for (std::size_t index = 0; wanted.records && index < group.responses.size(); ++index) {
+      records_.add(sequence_id(request, index), sample_record(group.responses[index]), steps_of(request));
     }
-    if (width) result.prompt = padded(std::move(group.prompt), static_cast<std::size_t>(*width), scored);
-    on_result(std::move(result));
+    on_result(sample_result(wanted, std::move(group)));
   };
   enqueue(id, std::move(operation), std::move(then), on_result);
 }
@@ -129,28 +122,33 @@ void Samplers::generate(const std::string& id, SampleRequest request, RoleClient
   enqueue(id, {.request = std::move(request), .samples = samples}, std::move(without_kept), std::move(otherwise));
 }
 
+std::shared_ptr<const SampleRecord> Samplers::record_of(const std::string& sequence) {
+  return records_.use(sequence, steps_of(sequence));
+}
+
 void Samplers::enqueue(const std::string& id, SampleOperation operation, RoleClient::Then<SampledGroup> then,
                        OnProblem otherwise) {
-  const std::shared_ptr<Weights> weights = find(id).weights;
-  check_operation(operation, settings_.limits);
-  ++weights->users;
-  weights->last_use = ++uses_;
-  queue_.push_back({session_of(id), weights, std::move(operation), std::move(then), std::move(otherwise)});
+  const Sampler& sampler = find(id);
+  check_operation(operation, limits_of(sampler.source.base->model));
+  ++sampler.weights->users;
+  touch(*sampler.weights);
+  queue_.push_back({session_of(id), sampler.weights, std::move(operation), std::move(then), std::move(otherwise)});
   dispatch();
 }
 
 void Samplers::dispatch() {
-  while (!queue_.empty() && in_flight_ < settings_.window) {
-    const std::shared_ptr<Weights> weights = queue_.front().weights;
-    if (weights->snapshot) {
+  const std::int64_t window = batches_in_flight * config_.generator.max_batch.value * config_.generator.workers;
+  while (!queue_.empty() && in_flight_ < window) {
+    const WeightsPtr weights = queue_.front().weights;
+    if (weights->snapshot || weights->generator) {
       Job job = std::move(queue_.front());
       queue_.pop_front();
       send(std::move(job));
-    } else if (weights->owner.empty()) {
+    } else if (const auto& gone = weights->gone) {
+      fail_queued([&](const Job& job) { return job.weights == weights; }, *gone);
+    } else {
       if (!std::exchange(weights->loading, true)) load(weights);
       return;
-    } else {
-      fail_queued([&](const Job& job) { return job.weights == weights; }, weights->why_gone);
     }
   }
 }
@@ -166,40 +164,28 @@ void Samplers::send(Job job) {
     return [this, responses, weights, tell = std::move(tell)](auto&& outcome) {
       in_flight_ -= responses;
       tell(std::forward<decltype(outcome)>(outcome));
-      if (--weights->users == 0) evict(weights->owner);
+      if (--weights->users == 0) evict(weights->owner.id);
       dispatch();
     };
   };
-  roles_.generate({.sample = std::move(job.operation.request), .pinned = job.weights->snapshot},
-                  finishing(std::move(job.then)), finishing(std::move(job.otherwise)));
-}
-
-/// A checkpoint passes through a trainer, and so reaches the generators as any other weights do.
-void Samplers::load(const std::shared_ptr<Weights>& weights) {
-  const std::int64_t model = weights->saved ? roles_.new_model() : 0;
-  const auto end = [this, weights, model] {
-    weights->loading = false;
-    if (model != 0) roles_.drop(model);
+  const Generate generate = [this, weights = job.weights](SampleRequest request, RoleClient::Then<SampledGroup> then,
+                                                          OnProblem otherwise) {
+    if (weights->generator) {
+      weights->generator->generate(std::move(request), std::move(then), std::move(otherwise));
+    } else if (const auto& gone = weights->gone) {
+      otherwise(*gone);
+    } else {
+      roles_.generate({.sample = std::move(request), .pinned = weights->snapshot}, std::move(then),
+                      std::move(otherwise));
+    }
   };
-  const OnProblem fail = [this, weights, end](const Problem& problem) {
-    end();
-    fail_queued([&](const Job& job) { return job.weights == weights; }, problem);
-    dispatch();
-  };
-  const auto take = [this, weights, end](WeightSnapshot snapshot) {
-    end();
-    hold(weights, std::move(snapshot));
-    dispatch();
-  };
-  const auto snapshot = [=, this](Done) { roles_.snapshot(model, take, fail); };
-  if (!weights->saved) {
-    snapshot({});
-    return;
+  SampleRequest& request = job.operation.request;
+  if (job.weights->inflight) {
+    generate_in_slices(generate, std::move(request), limits_of(base_.model).context, finishing(std::move(job.then)),
+                       finishing(std::move(job.otherwise)));
+  } else {
+    generate(std::move(request), finishing(std::move(job.then)), finishing(std::move(job.otherwise)));
   }
-  const auto state = std::make_shared<TrainerState>();
-  const auto restore = [=, this](Done) { roles_.restore(model, {.weights = state->weights}, snapshot, fail); };
-  const auto create = [=, this](Done) { roles_.create(model, weights->saved->model.recipe, restore, fail); };
-  roles_.in_background([this, state, entry = *weights->saved] { *state = saved_.load(entry); }, create, fail);
 }
 
 void Samplers::fail_queued(const std::function<bool(const Job&)>& which, const Problem& problem) {
@@ -214,13 +200,14 @@ void Samplers::fail_queued(const std::function<bool(const Job&)>& which, const P
 }
 
 void Samplers::end_model(const std::string& model, const Problem& reason) {
-  fail_queued([&](const Job& job) { return job.weights->owner == model; }, reason);
-  release([&](const Weights& held) { return held.owner == model; }, reason);
+  fail_queued([&](const Job& job) { return job.weights->owner.id == model; }, reason);
+  release([&](const Weights& weights) { return weights.owner.id == model; }, reason);
 }
 
 void Samplers::end_session(const std::string& session, const Problem& reason) {
   fail_queued([&](const Job& job) { return job.session == session; }, reason);
-  release([&](const Weights& held) { return session_of(held.owner) == session; }, reason);
+  release([&](const Weights& weights) { return session_of(weights.owner.id) == session; }, reason);
+  records_.forget_unused_since(session, INT64_MAX);
   dispatch();
 }
 

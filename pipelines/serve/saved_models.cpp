@@ -24,6 +24,8 @@ using Json = nlohmann::json;
 
 /// Where a checkpoint keeps its driver's state.
 constexpr const char* entry_file = "loop.json";
+/// A TTL that was changed. It is outside the manifest, so that one rename changes it.
+constexpr const char* expiry_file = "expiry.json";
 constexpr std::string_view draft_prefix = ".draft-";
 
 fs::path draft_of(const fs::path& folder) {
@@ -48,6 +50,7 @@ std::string render_entry(const SavedEntry& entry) {
             {"model_metadata", entry.model.metadata},
             {"time_us", entry.time}};
   if (entry.expires) json["expires_us"] = *entry.expires;
+  if (entry.encrypted) json["encrypted"] = true;
   return json.dump(2) + "\n";
 }
 
@@ -66,10 +69,30 @@ SavedEntry read_entry(const fs::path& folder) try {
   json.at("base_model").get_to(entry.base);
   entry.base_checksum = json.value("base_checksum", "");
   json.at("lora_alpha").get_to(entry.alpha);
-  if (json.contains("expires_us")) entry.expires = json.at("expires_us").get<std::int64_t>();
+  entry.encrypted = json.value("encrypted", false);
+  const Json expiry = fs::exists(folder / expiry_file) ? Json::parse(read_file(folder / expiry_file)) : json;
+  if (expiry.contains("expires_us")) entry.expires = expiry.at("expires_us").get<std::int64_t>();
   return entry;
 } catch (const Json::exception& error) {
   throw InputError((folder / entry_file).string() + " is damaged: " + error.what());
+}
+
+std::vector<fs::path> files_under(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code ignored;
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder, ignored)) {
+    if (file.is_regular_file()) files.push_back(file.path());
+  }
+  return files;
+}
+
+/// Leaves readable only the entry, from which the server lists the checkpoint.
+void encrypt_files(const fs::path& folder, const Encrypt& encrypt) {
+  for (const fs::path& file : files_under(folder)) {
+    encrypt(file, fs::path(file).concat(encrypted_suffix));
+    if (file != folder / entry_file) fs::remove(file);
+    sync_to_disk(file.parent_path());
+  }
 }
 
 bool has_expired(const SavedEntry& entry) {
@@ -118,12 +141,17 @@ SavedPath SavedPath::parse(const std::string& uri) {
   return path;
 }
 
+SavedModels::Base::Base(const ModelSource& model, const std::string& called, const CheckpointModels& models)
+    : source(model.name),
+      name(model.random_weights ? fmt::format("{} with run.seed {}", called, models.seed) : called),
+      checksum(weights_checksum(model)),
+      alpha(lora_alpha(model, models.lora)) {}
+
 SavedModels::SavedModels(fs::path root, CheckpointModels models, const std::string& base_name)
     : root_(std::move(root)),
       models_(std::move(models)),
-      base_(models_.policy.random_weights ? fmt::format("{} with run.seed {}", base_name, models_.seed) : base_name),
-      base_checksum_(weights_checksum(models_.policy)),
-      alpha_(lora_alpha(models_.policy, models_.lora)) {
+      base_(models_.policy, base_name, models_),
+      critic_base_(models_.critic ? Base(*models_.critic, models_.critic->name, models_) : base_) {
   for (const fs::path& entry : all_folders()) {
     const std::string name = entry.filename();
     if (name.starts_with(draft_prefix)) fs::remove_all(entry);
@@ -131,6 +159,12 @@ SavedModels::SavedModels(fs::path root, CheckpointModels models, const std::stri
       recover_parked(entry.parent_path() / name.substr(std::string_view(parked_prefix).size()));
     }
   }
+}
+
+SavedModels SavedModels::in_folder(fs::path root) const {
+  SavedModels other = *this;
+  other.root_ = std::move(root);
+  return other;
 }
 
 fs::path SavedModels::folder(const SavedPath& path) const {
@@ -150,15 +184,17 @@ std::vector<fs::path> SavedModels::all_folders() const {
 CheckpointModels SavedModels::models_for(const ModelRecipe& recipe) const {
   CheckpointModels models = models_;
   models.lora.rank = recipe.lora_rank;
-  models.critic = models.policy;
+  if (!models.critic) models.critic = models.policy;
   models.head = recipe.critic ? Head::value : Head::policy;
   return models;
 }
 
-void SavedModels::save(SavedEntry entry, const TrainerState& state) const {
-  entry.base = base_;
-  entry.base_checksum = base_checksum_;
-  entry.alpha = alpha_;
+void SavedModels::save(SavedEntry entry, const TrainerState& state, const Encrypt& encrypt) const {
+  const Base& base = base_of(entry.model.recipe);
+  entry.base = base.name;
+  entry.base_checksum = base.checksum;
+  entry.alpha = base.alpha;
+  entry.encrypted = encrypt != nullptr;
   const fs::path place = folder(entry.path);
   const fs::path draft = draft_of(place);
   try {
@@ -166,6 +202,7 @@ void SavedModels::save(SavedEntry entry, const TrainerState& state) const {
     const Checkpoint checkpoint{
         .step = state.updates, .name = entry.path.name, .policy = state, .loop = render_entry(entry)};
     write_checkpoint(draft, checkpoint, models_for(entry.model.recipe), {});
+    if (encrypt) encrypt_files(draft, encrypt);
     replace_folder(draft, place);
     for (const fs::path& above : {place.parent_path().parent_path(), root_, root_.parent_path()}) sync_to_disk(above);
   } catch (...) {
@@ -173,6 +210,16 @@ void SavedModels::save(SavedEntry entry, const TrainerState& state) const {
     fs::remove_all(draft, ignored);
     throw;
   }
+}
+
+void SavedModels::set_expiry(const SavedPath& path, std::optional<std::int64_t> expires) const {
+  const Json expiry = expires ? Json{{"expires_us", *expires}} : Json::object();
+  write_file(folder(find(path).path) / expiry_file, expiry.dump() + "\n");
+}
+
+bool SavedModels::lasts(const SavedPath& path) const {
+  const std::vector<SavedEntry> entries = read_entries({folder(path)});
+  return !entries.empty() && !entries.front().expires;
 }
 
 bool SavedModels::contains(const SavedPath& path) const {
@@ -196,19 +243,21 @@ std::vector<SavedEntry> SavedModels::list() const {
 
 TrainerState SavedModels::load(const SavedEntry& entry) const {
   const std::string uri = entry.path.uri();
-  if (entry.base != base_) {
-    throw InputError(fmt::format("{} was trained from {}, and this server has {}", uri, entry.base, base_));
+  const Base& base = base_of(entry.model.recipe);
+  if (entry.encrypted) throw InputError(uri + " is encrypted, so it can only be downloaded");
+  if (entry.base != base.name) {
+    throw InputError(fmt::format("{} was trained from {}, and this server has {}", uri, entry.base, base.name));
   }
-  if (!entry.base_checksum.empty() && entry.base_checksum != base_checksum_) {
+  if (!entry.base_checksum.empty() && entry.base_checksum != base.checksum) {
     throw InputError(
         fmt::format("{} was trained from other base weights than those that {} holds now; start a server on the model "
                     "that it was trained from",
-                    uri, models_.policy.name));
+                    uri, base.source));
   }
   if (entry.base_checksum.empty() && entry.model.recipe.lora_rank > 0) {
     spdlog::warn("{} is from a release that recorded only its base's name, so the base's weights are not checked", uri);
   }
-  if (entry.model.recipe.lora_rank > 0 && entry.alpha != alpha_) {
+  if (entry.model.recipe.lora_rank > 0 && entry.alpha != base.alpha) {
     throw InputError(fmt::format("{} needs a server with model.lora.alpha: {}", uri, entry.alpha));
   }
   const auto require_same = [&] {
@@ -223,8 +272,12 @@ TrainerState SavedModels::load(const SavedEntry& entry) const {
 }
 
 void SavedModels::require_unchanged_base() const {
-  if (weights_checksum(models_.policy) == base_checksum_) return;
-  throw InputError(models_.policy.name + " holds other weights than when the server started");
+  const auto require_same = [](const ModelSource& model, const Base& base) {
+    if (weights_checksum(model) == base.checksum) return;
+    throw InputError(model.name + " holds other weights than when the server started");
+  };
+  require_same(models_.policy, base_);
+  if (models_.critic) require_same(*models_.critic, critic_base_);
 }
 
 void SavedModels::remove(const SavedPath& path) const {
@@ -242,11 +295,19 @@ void SavedModels::remove_expired() const {
 
 std::int64_t SavedModels::bytes(const SavedPath& path) const {
   std::int64_t sum = 0;
-  std::error_code ignored;
-  for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder(path), ignored)) {
-    if (file.is_regular_file()) sum += static_cast<std::int64_t>(file.file_size());
-  }
+  for (const fs::path& file : files_under(folder(path))) sum += static_cast<std::int64_t>(fs::file_size(file));
   return sum;
+}
+
+std::map<std::string, fs::path> SavedModels::files(const SavedPath& path) const {
+  const bool encrypted = find(path).encrypted;
+  const fs::path place = folder(path);
+  std::map<std::string, fs::path> by_name;
+  for (const fs::path& file : files_under(place)) {
+    const bool is_part = encrypted ? file.extension() == encrypted_suffix : file != place / expiry_file;
+    if (is_part) by_name[file.lexically_relative(place).string()] = file;
+  }
+  return by_name;
 }
 
 }  // namespace troupe

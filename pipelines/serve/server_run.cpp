@@ -31,25 +31,22 @@ std::int64_t last_step_in(const fs::path& metrics) {
   return static_cast<std::int64_t>(step);
 }
 
+CheckpointModels served_models(const RunPlan& plan) {
+  CheckpointModels models{.policy = plan.policy.source, .lora = plan.config.lora, .seed = plan.config.rl.seed};
+  if (plan.critic && plan.config.critic_path) models.critic = plan.critic->source;
+  return models;
+}
+
 }  // namespace
-
-std::string tokenizer_name(const RunPlan& plan) {
-  const std::string& path = plan.config.model_path;
-  return plan.policy.source.commit.empty() ? path : path.substr(0, path.find('@'));
-}
-
-std::string served_name(const RunPlan& plan) {
-  return plan.config.serve.model_name.value_or(tokenizer_name(plan));
-}
 
 ServerRun::ServerRun(const RunPlan& plan, const std::vector<std::string>& warnings)
     : plan_(plan),
+      bases_(open_bases(plan)),
       folder_(plan.config.run_dir, render_config(with_sizes_fixed(plan.config)), check_earlier_run),
       log_(folder_.log(), warnings),
       network_(controller_network(plan.config.cluster)),
       keys_(folder_.keys(), network_.keys),
-      saved_(folder_.path() / "models",
-             {.policy = plan.policy.source, .lora = plan.config.lora, .seed = plan.config.rl.seed}, served_name(plan)),
+      saved_(folder_.path() / "models", served_models(plan), bases_.front().name),
       last_step_(last_step_in(folder_.metrics())),
       monitor_(monitor_run(folder_.path(), network_, live_, nobody_)),
       recorder_(folder_, LogSamples::none, *monitor_, plan.config.tensorboard) {

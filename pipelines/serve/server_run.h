@@ -14,16 +14,12 @@
 #include "pipelines/run_folder/run_files.h"
 #include "pipelines/run_folder/run_folder.h"
 #include "pipelines/run_folder/run_recorder.h"
+#include "pipelines/serve/base_models.h"
 #include "pipelines/serve/saved_models.h"
 
 namespace troupe {
 
 class RoleClient;
-
-/// model.path without any revision: where clients find the tokenizer.
-std::string tokenizer_name(const RunPlan& plan);
-/// What clients must give as `base_model`.
-std::string served_name(const RunPlan& plan);
 
 /// A server without its protocol: the run folder, the monitor and the roles.
 class ServerRun {
@@ -32,6 +28,8 @@ class ServerRun {
   ServerRun(const RunPlan& plan, const std::vector<std::string>& warnings);
 
   [[nodiscard]] const RunPlan& plan() const { return plan_; }
+  /// The one that clients train comes first.
+  [[nodiscard]] const std::vector<BaseModel>& bases() const { return bases_; }
   [[nodiscard]] const SavedModels& saved() const { return saved_; }
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_.path(); }
   [[nodiscard]] RunObserver& observer() { return recorder_; }
@@ -45,6 +43,7 @@ class ServerRun {
 
  private:
   const RunPlan& plan_;
+  std::vector<BaseModel> bases_;
   RunFolder folder_;
   LogFile log_;
   Network network_;

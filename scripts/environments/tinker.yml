@@ -8,5 +8,5 @@ dependencies:
       - peft==0.22.0
       - pytest==9.2.0
       - tinker==0.43.0
-      - tinker-cookbook==0.6.1
+      - tinker-cookbook[math-rl]==0.8.1
       - transformers==5.27.1

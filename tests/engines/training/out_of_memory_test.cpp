@@ -86,9 +86,9 @@ TEST_CASE("Running out of memory anywhere in a pass leaves the gradient, the tot
     engine->accumulate(earlier, *losses().make(loss_name, {.entropy_coef = 0.3, .teacher_coef = teacher_coef}));
     Outcome outcome;
     outcome.outputs = record_outputs(*losses().make(loss_name, {}), batch, [&](const Loss& loss) {
-      outcome.allocations =
-          FailingAllocator::fail_during(failing, failing, [&] { outcome.totals = engine->accumulate(batch, loss); });
-    });
+                        outcome.allocations = FailingAllocator::fail_during(
+                            failing, failing, [&] { outcome.totals = engine->accumulate(batch, loss); });
+                      }).outputs;
     outcome.gradients = engine->gradients();
     return outcome;
   };

@@ -20,6 +20,17 @@ TEST_CASE_METHOD(ConfigFixture, "a server needs no data, and says what it leaves
   CHECK(diagnostics.warnings().empty());
 }
 
+TEST_CASE_METHOD(ConfigFixture, "a server's workers read the same critics and base models as it does") {
+  for (const char* given : {"critic.workers=1", "critic.path=builtin:tiny"}) {
+    const std::string resolved = render_config(accept(server_config, {given, "serve.base_models=[some/teacher]"}));
+    const Config again = accept(resolved);
+    CHECK(again.has_critic());
+    CHECK(again.serve.base_models == std::vector<std::string>{"some/teacher"});
+    CHECK(diagnostics.warnings().empty());
+  }
+  CHECK_FALSE(accept(render_config(accept(server_config))).has_critic());
+}
+
 TEST_CASE_METHOD(ConfigFixture, "only loopback does without a key") {
   for (const std::string host : {"127.0.0.1", "localhost", "'::1'"}) accept(server_config, {"serve.host=" + host});
   for (const std::string host : {"0.0.0.0", "'::'", "10.0.0.1"}) {

@@ -10,7 +10,7 @@
 #include "apps/tinker/futures.h"
 #include "engines/support/error.h"
 #include "messages/training.h"
-#include "pipelines/serve/datums.h"
+#include "pipelines/serve/pass_plan.h"
 #include "pipelines/serve/sequencer.h"
 
 namespace troupe::testing {
@@ -134,8 +134,24 @@ TEST_CASE("datums with one prompt share it, and each still gets all its outputs"
     }
     return all;
   };
-  CHECK(plan.outputs_by_datum(targets_of(plan.unweighted), targets_of(plan.weighted)) ==
-        std::vector<std::vector<float>>{{2, 3, 4, 5}, {8, 9}, {2, 3, 6}});
+  const std::vector<DatumOutputs> data = plan.by_datum({targets_of(plan.unweighted)}, {targets_of(plan.weighted)});
+  using Rows = std::vector<std::vector<float>>;
+  REQUIRE(data.size() == 3);
+  CHECK(Rows{data[0].values, data[1].values, data[2].values} == Rows{{2, 3, 4, 5}, {8, 9}, {2, 3, 6}});
+  CHECK(Rows{data[0].losses, data[1].losses, data[2].losses} == Rows{{0, 0, -4, -5}, {0, 0}, {0, 0, -6}});
+}
+
+TEST_CASE("records go by their last use: beyond the budget, or when their own session has left them idle") {
+  const SampleRecord record{.tokens = std::vector<Token>(10'000)};
+  SampleRecords records(130'000);
+  for (const char* id : {"a:1", "a:2", "b:1"}) records.add(id, record, 0);
+  CHECK(records.use("a:1", 5));
+  records.add("a:3", record, 6);
+  CHECK_FALSE(records.use("a:2", 6));
+  records.forget_unused_since("a", 6);
+  CHECK_FALSE(records.use("a:1", 6));
+  CHECK(records.use("a:3", 6));
+  CHECK(records.use("b:1", 0));
 }
 
 }  // namespace
