@@ -71,7 +71,10 @@ void Samplers::open(const std::string& id, const Source& source) {
   WeightsPtr& weights = loadable_[entry ? fmt::format("{} {}", entry->path.uri(), entry->time) : source.base->name];
   if (!weights) {
     weights = std::make_shared<Weights>(Weights{.saved = std::move(entry)});
-    if (is_further) weights->generator = std::make_shared<FrozenGenerator>(config_, source.base->model, roles_);
+    if (is_further) {
+      generators_.push_back(std::make_unique<FrozenGenerator>(config_, source.base->model, roles_));
+      weights->generator = generators_.back().get();
+    }
   }
   samplers_[id] = {.source = source, .weights = weights};
 }
@@ -140,7 +143,7 @@ void Samplers::dispatch() {
   const std::int64_t window = batches_in_flight * config_.generator.max_batch.value * config_.generator.workers;
   while (!queue_.empty() && in_flight_ < window) {
     const WeightsPtr weights = queue_.front().weights;
-    if (weights->snapshot || weights->generator) {
+    if (weights->snapshot || weights->generator != nullptr) {
       Job job = std::move(queue_.front());
       queue_.pop_front();
       send(std::move(job));
@@ -170,7 +173,7 @@ void Samplers::send(Job job) {
   };
   const Generate generate = [this, weights = job.weights](SampleRequest request, RoleClient::Then<SampledGroup> then,
                                                           OnProblem otherwise) {
-    if (weights->generator) {
+    if (weights->generator != nullptr) {
       weights->generator->generate(std::move(request), std::move(then), std::move(otherwise));
     } else if (const auto& gone = weights->gone) {
       otherwise(*gone);

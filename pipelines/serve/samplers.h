@@ -71,8 +71,8 @@ class Samplers {
     std::string id;   ///< Of the sampler, for adopted weights.
     ModelInfo owner;  ///< Its id is empty for a base or a checkpoint.
     bool inflight = false;
-    std::shared_ptr<FrozenGenerator> generator;  ///< For a further base, which needs no snapshot.
-    std::optional<SavedEntry> saved;             ///< A checkpoint, or the copy of adopted weights that were evicted.
+    FrozenGenerator* generator = nullptr;  ///< For a further base, which needs no snapshot.
+    std::optional<SavedEntry> saved;       ///< A checkpoint, or the copy of adopted weights that were evicted.
     std::optional<WeightSnapshot> snapshot;
     std::optional<Problem> gone;
     bool loading = false;
@@ -136,6 +136,7 @@ class Samplers {
   std::deque<Job> queue_;
   std::int64_t in_flight_ = 0;
   std::uint64_t uses_ = 0;
+  std::vector<std::unique_ptr<FrozenGenerator>> generators_;
 };
 
 }  // namespace troupe

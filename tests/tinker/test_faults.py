@@ -45,7 +45,7 @@ def test_bad_datums(server):
         (datum([1] * 257, [1]), "cross_entropy", None, "context holds 256"),
         (datum([1], [2], weights=[float("nan")]), "cross_entropy", None, r"weights\[0\] is not finite"),
         (datum([1], [2], advantages=[1]), "cross_entropy", None, "does not read the input 'advantages'"),
-        (good, "gspo", None, "unknown loss_fn 'gspo'; a policy takes cispo, cross_entropy"),
+        (good, "hinge", None, "unknown loss_fn 'hinge'; a policy takes cispo, cross_entropy"),
         (good, "ppo", None, "ppo needs the input advantages"),
         (good, "ppo", {"beta": 1.0}, "ppo has no setting 'beta'"),
     ]:
@@ -66,14 +66,25 @@ def test_what_the_server_lacks_is_refused_by_name(server):
     with pytest.raises(tinker.RequestFailedError, match="cannot be created: LoRA's rank"):
         server.trainer(10_000)
     client = server.trainer(4)
-    with pytest.raises(tinker.RequestFailedError, match="kind is 'inflight'"):
-        ready(client.save_weights_and_get_sampling_client(kind="inflight"))
     sampler = ready(client.save_weights_and_get_sampling_client())
-    with pytest.raises(tinker.RequestFailedError, match="topk_sample_logprobs is not supported"):
-        sampler.sample(PROMPT, 1, BRIEFLY, topk_sample_logprobs=2).result()
+    with pytest.raises(tinker.RequestFailedError, match="prompt_alt_tokens_k is not supported"):
+        sampler.sample(PROMPT, 1, BRIEFLY, prompt_alt_tokens_k=2).result()
     with pytest.raises(tinker.RequestFailedError, match="prompt holds the token 999"):
         sampler.sample(tinker.ModelInput.from_ints([999]), 1, BRIEFLY).result()
     assert len(sampler.sample(PROMPT, 2, BRIEFLY).result().sequences) == 2
+
+
+def test_tensors_that_do_not_fit_their_shape(server):
+    made, sparse = server.create(), {"data": [1], "sparse_crow_indices": [0, 1], "sparse_col_indices": [2]}
+    for targets, cause in [
+        ({"data": [1, 2, 3], "shape": [2, 2]}, "has 3 entries, and its shape says 2 by 2"),
+        ({"data": [1], "shape": [1, 1, 1]}, "more than two dimensions"),
+        (sparse | {"shape": [1, 2]}, "its indices do not fit"),
+        (sparse | {"shape": [1, 2**40]}, "send it in parts"),
+    ]:
+        data = [{"model_input": JSON_PROMPT, "loss_fn_inputs": {"target_tokens": targets}}]
+        future = server.post("forward", model_id=made, forward_input={"data": data, "loss_fn": "cross_entropy"})
+        assert cause in server.result(future)["error"]
 
 
 def test_a_model_that_diverges_fails_alone(server):

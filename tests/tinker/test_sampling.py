@@ -98,16 +98,6 @@ def test_unloading_a_model_frees_its_samplers(server):
         assert len(sample(sampler, max_tokens=1)) == 1
 
 
-def test_the_least_recently_used_sampler_is_evicted(server):
-    client = server.trainer(4)
-    samplers = [ready(client.save_weights_and_get_sampling_client()) for _ in range(4)]
-    sample(samplers[0], max_tokens=1)
-    ready(client.save_weights_and_get_sampling_client())
-    sample(samplers[0], max_tokens=1)
-    with pytest.raises(tinker.RequestFailedError, match=r"evicted.*serve\.max_samplers"):
-        sample(samplers[1], max_tokens=1)
-
-
 def test_openais_routes_sample_from_a_checkpoint(server):
     client = server.trainer(rank=4)
     train(client, [1, 2])

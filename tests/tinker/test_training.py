@@ -9,6 +9,7 @@ import torch
 from peft import PeftModel
 from safetensors.torch import load_file
 
+import tiny_models
 from served import (
     all_logprobs,
     assert_close,
@@ -26,6 +27,17 @@ from served import (
     train,
 )
 
+
+def gspo(lp, q, a, in_ratio):
+    ratio = ((lp.detach() - q)[in_ratio].mean().nan_to_num() + lp - lp.detach()).exp()
+    return -torch.min(ratio * a, ratio.clamp(0.97, 1.03) * a)
+
+
+def dppo(lp, q, a):
+    rise = lp.exp() - q.exp()
+    return -(lp - q).exp() * a * torch.where(a > 0, rise <= 2e-4, rise >= -1e-4)
+
+
 LOSSES = {
     "importance_sampling": (None, lambda lp, q, a: -(lp - q).exp() * a),
     "ppo": (None, lambda lp, q, a: -torch.min((lp - q).exp() * a, (lp - q).exp().clamp(0.8, 1.2) * a)),
@@ -33,6 +45,8 @@ LOSSES = {
         {"clip_low_threshold": 0.9, "clip_high_threshold": 1.5},
         lambda lp, q, a: -(lp - q).exp().clamp(0.9, 1.5).detach() * lp * a,
     ),
+    "gspo": ({"clip_low_threshold": 0.97, "clip_high_threshold": 1.03}, lambda lp, q, a: gspo(lp, q, a, a != 0)),
+    "dppo": ({"delta_low": 1e-4, "delta_high": 2e-4}, dppo),
     "dro": ({"beta": 0.3}, lambda lp, q, a: -(lp * a - 0.15 * (lp - q) ** 2)),
 }
 
@@ -65,14 +79,16 @@ def test_rl_loss(server, model, name):
     theirs, client = reference(model), server.trainer()
     data = rollouts(theirs)
     expected = [logprobs(theirs, given) for given in data]
-    loss = sum(
-        formula(own, tensor(given, "logprobs"), tensor(given, "advantages")).sum()
+    terms = [
+        formula(own, tensor(given, "logprobs"), tensor(given, "advantages"))
         for own, given in zip(expected, data, strict=True)
-    )
+    ]
+    loss = torch.cat(terms).sum()
     loss.backward()
     for call in (client.forward, client.forward_backward):
         result = call(data, name, config).result()
         assert_close(outputs(result), expected)
+        assert_close(outputs(result, "elementwise_loss"), terms, 1e-3)
         assert result.metrics["loss:sum"] == pytest.approx(loss.item(), rel=1e-4, abs=1e-3)
     assert_same_gradient(server.gradient(client), gradient_of(theirs))
 
@@ -85,6 +101,47 @@ def test_cross_entropy_of_any_targets(server, model):
     result = client.forward_backward(data, "cross_entropy").result()
     assert result.metrics["loss:sum"] == pytest.approx(loss.item(), rel=1e-5)
     assert_same_gradient(server.gradient(client), gradient_of(theirs))
+
+
+def test_gspo_takes_its_ratio_over_the_mask(server, model):
+    theirs, client = reference(model), server.trainer()
+    own = logprobs(theirs, datum([1, 2, 3, 4], [2, 3, 4, 5]))
+    old, advantages = own.detach() + torch.tensor([9, 0.5, -0.2, -0.1]), torch.tensor([0, 0, 1.0, -2.0])
+
+    def masked(*mask):
+        inputs = {"logprobs": old.tolist(), "advantages": advantages.tolist(), "sequence_ratio_mask": mask}
+        return client.forward([datum([1, 2, 3, 4], [2, 3, 4, 5], **inputs)], "gspo", LOSSES["gspo"][0]).result()
+
+    assert_close(outputs(masked(0, 1, 1, 1), "elementwise_loss"), [gspo(own, old, advantages, slice(1, None))])
+    with pytest.raises(tinker.RequestFailedError, match="sequence_ratio_mask leaves that token out"):
+        masked(0, 1, 0, 1)
+
+
+def test_several_targets_for_a_token(server, model):
+    theirs, client, chance = reference(model), server.trainer(), torch.Generator().manual_seed(0)
+    data, expected, terms = [], [], []
+    for shape, density in [((7, 3), 1), ((7, 3), 1), ((7,), 1), ((5, 40), 0.05), ((2, 1), 0)]:
+        kept = torch.rand(shape, generator=chance) < density  # The SDK sends a tensor of mostly zeros as sparse.
+        kept[:2] = False
+        targets, weights = (
+            torch.randint(300, shape, generator=chance) * kept,
+            torch.randn(shape, generator=chance) * kept,
+        )
+        tokens = [3, 1, 4, 1, 5, 9, 2]
+        inputs = {"target_tokens": targets, "weights": weights}
+        data.append(tinker.Datum(model_input=tinker.ModelInput.from_ints(tokens), loss_fn_inputs=inputs))
+        own = all_logprobs(theirs, tokens)[-shape[0] :].gather(1, targets.view(shape[0], -1))
+        expected.append(own.view(shape))
+        terms.append(-(weights.view(shape[0], -1) * own).sum(1))
+    assert data[3].loss_fn_inputs["weights"].sparse_crow_indices
+    torch.cat(terms).sum().backward()
+    for call in (client.forward, client.forward_backward):
+        result = call(data, "cross_entropy").result()
+        assert_close([output["logprobs"].to_torch() for output in result.loss_fn_outputs], expected)
+        assert_close(outputs(result, "elementwise_loss"), terms, 1e-3)
+    assert_same_gradient(server.gradient(client), gradient_of(theirs))
+    with pytest.raises(tinker.RequestFailedError, match="only cross_entropy takes several targets"):
+        client.forward(data, "ppo").result()
 
 
 def test_custom_loss(server, model):
@@ -143,7 +200,13 @@ def test_adapters_match_peft_and_leave_each_other_alone(server, model):
         assert_same_gradient(server.gradient(client), expected)
 
 
-def test_skyrl_critic(server, model):
+@pytest.mark.parametrize("apart", [False, True])
+def test_skyrl_critic(server, model, apart, start, tmp_path):
+    if apart:
+        config = tiny_models.CONFIGS["qwen3"]()
+        model = tiny_models.save(tiny_models.random_model(config), tmp_path / "critic")
+        server = start("cluster.launcher=local", "critic.workers=2", f"critic.path={model}")
+        train(server.trainer(4), [0])
     critic, theirs, chance = server.critic(), reference(model), random.Random(4)
     saved = load_file(server.folder(critic.save_state("start").result().path) / "critic/model.safetensors")
     head = {name: weight.requires_grad_() for name, weight in saved.items() if name.startswith("score.")}
@@ -167,6 +230,11 @@ def test_skyrl_critic(server, model):
         critic.forward_backward(part, "ppo", {"value_clip": 0.2}).result()
     gradients = gradient_of(theirs) | {name: weight.grad for name, weight in head.items()}
     assert_same_gradient(server.gradient(critic, "critic"), gradients)
+    critic.load_state(critic.save_weights_for_sampler("end").result().path).result()
+    assert_close(outputs(critic.forward(bare, "ppo").result(), "values"), expected)
+    if apart:
+        assert "critic-1" in server.troupe("status")
+        server.stop()
 
 
 def test_json_requests_run_in_order_and_once(server, model):
