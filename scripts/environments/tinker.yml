@@ -8,5 +8,5 @@ dependencies:
       - peft==0.22.0
       - pytest==9.2.0
       - tinker==0.43.0
-      - tinker-cookbook[math-rl]==0.8.1
+      - tinker-cookbook[math-rl]==0.6.1 # For its dependencies; scripts/lib/environment.sh then installs the newest.
       - transformers==5.27.1

@@ -5,6 +5,8 @@ source "$root/scripts/lib/debian.sh"
 
 micromamba_release=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64
 flashinfer_release=flashinfer-python==0.7.8.post1
+# It asks for a tml-renderers that pip may not find, and that only the hosted service's own models need.
+cookbook_release=tinker-cookbook==0.8.1
 
 environment_file() {
   if [[ $1 == build || $1 == wheel ]]; then echo "$root/environment.yml"; else echo "$root/scripts/environments/$1.yml"; fi
@@ -25,6 +27,7 @@ environment_stamp() {
   echo "$deps/$1"
   environment_text "$1"
   if [[ $1 == nvcc ]]; then echo "$flashinfer_release"; fi
+  if [[ $1 == tinker ]]; then echo "$cookbook_release"; fi
 }
 
 environment_is_current() {
@@ -73,6 +76,10 @@ install_environment() {
     die "$installer could not install $file. Check the network and the free disk space, then try again."
   if is_toolchain "$name"; then install_debian_parts "$prefix"; fi
   if [[ $name == nvcc ]]; then install_flashinfer "$prefix"; fi
+  if [[ $name == tinker ]]; then
+    "$prefix/bin/python" -m pip install --quiet --no-deps "$cookbook_release" ||
+      die "pip could not install $cookbook_release. Check the network, then try again."
+  fi
   environment_stamp "$name" >"$prefix/.installed"
 }
 
