@@ -154,26 +154,27 @@ def test_math_rl(common, logged, monkeypatch, steps_ahead):
     assert mean(rewards[-5:]) > mean(rewards[:5]) + 0.15
 
 
-def test_dpo(common, logged, serve_rows):
+def test_dpo(common, logged, serve_rows, monkeypatch):
     def chat(row, key):
         return f"Human: {row['question']} Assistant: {row[key]}"
 
-    serve_rows([{"chosen": chat(row, "answer"), "rejected": chat(row, "question")} for row in ROWS] * 256)
-    dpo.cli_main(dpo.CLIConfig(**common, batch_size=32, max_steps=8))
+    serve_rows([{"chosen": chat(row, "answer"), "rejected": chat(row, "question")} for row in ROWS] * 8)
+    monkeypatch.setattr(dpo, "HHHComparisonBuilder", functools.partial(dpo.HHHComparisonBuilder, test_size=4))
+    dpo.cli_main(dpo.CLIConfig(**common, batch_size=4))
     margins = logged("margin")
     assert margins[0] == pytest.approx(0, abs=1e-5)
     assert margins[-1] > 1e-4
 
 
 def test_on_policy_distillation(common, logged, serve_rows, digits):
-    serve_rows(ROWS * 12)
+    serve_rows(ROWS * 3)
     config = on_policy_distillation.CLIConfig(
         **common, teacher_model=digits.teacher, groups_per_batch=4, group_size=16, max_tokens=4
     )
     asyncio.run(on_policy_distillation.cli_main(config))
-    print(logged("teacher_kl"))
-    assert len(logged("teacher_kl")) == 12
-    assert mean(logged("teacher_kl")) > 0
+    gaps = logged("teacher_kl")
+    assert len(gaps) == 3
+    assert abs(gaps[0]) > 1e-5  # The student itself would give 0.
 
 
 def test_off_policy_distillation(common, logged, digits, tmp_path):

@@ -68,7 +68,7 @@ def test_a_ttl_changes(server, rest):
     assert expiry() > datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=23)
     rest.set_checkpoint_ttl_from_tinker_path(path, None).result()
     assert expiry() is None
-    client.load_state_with_optimizer(path).result()
+    server.service.create_training_client_from_state_with_optimizer(path).result()
     with pytest.raises(tinker.UnprocessableEntityError, match="ttl_seconds must be a whole number from 1"):
         rest.set_checkpoint_ttl_from_tinker_path(path, -1).result()
     rest.set_checkpoint_ttl_from_tinker_path(path, 1).result()

@@ -105,7 +105,7 @@ def test_further_bases_and_the_names_of_the_config(start, model, tmp_path, monke
     (tmp_path / "student").symlink_to(model)
     monkeypatch.chdir(tmp_path)
     server = start("serve.base_models=[./teacher]", path="student")
-    listed = server.service.get_server_capabilities().supported_models
+    listed = tinker.RestClient(base_url=server.url).get_server_capabilities().result().supported_models
     assert [(each.model_name, each.trainable) for each in listed][1:] == [(str(teacher), False)]
     path = server.trainer(4).save_weights_for_sampler("own").result().path
 
