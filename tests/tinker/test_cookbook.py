@@ -155,10 +155,7 @@ def test_math_rl(common, logged, monkeypatch, steps_ahead):
 
 
 def test_dpo(common, logged, serve_rows, monkeypatch):
-    def chat(row, key):
-        return f"Human: {row['question']} Assistant: {row[key]}"
-
-    serve_rows([{"chosen": chat(row, "answer"), "rejected": chat(row, "question")} for row in ROWS] * 8)
+    serve_rows([{"chosen": "Human: 1 Assistant: 2", "rejected": "Human: 1 Assistant: 0"}] * 32)
     monkeypatch.setattr(dpo, "HHHComparisonBuilder", functools.partial(dpo.HHHComparisonBuilder, test_size=4))
     dpo.cli_main(dpo.CLIConfig(**common, batch_size=4))
     margins = logged("margin")

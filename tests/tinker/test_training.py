@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 import tinker
@@ -234,7 +235,7 @@ def test_skyrl_critic(server, model, apart, start, tmp_path):
     loaded = server.result(server.post("load_weights", model_id=server.create(model_role="critic"), path=path))
     assert loaded.get("path") == path, loaded
     if apart:
-        assert "critic-1" in server.troupe("status")
+        assert re.search(r"critic 1 +running", server.troupe("status"))
         server.stop()
 
 
