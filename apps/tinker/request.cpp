@@ -6,6 +6,19 @@
 
 namespace troupe::tinker {
 
+namespace {
+
+/// A small body may hold sparse tensors, which are large once they are dense.
+std::int64_t wide_bytes(const Pass& pass) {
+  std::size_t values = 0;
+  for (const Datum& datum : pass.data) {
+    for (const auto& [name, width] : datum.widths) values += datum.tensors.at(name).size();
+  }
+  return static_cast<std::int64_t>(values * sizeof(float));
+}
+
+}  // namespace
+
 std::int64_t seq_id_of(const Field& body) {
   return body["seq_id"] ? body["seq_id"].whole(0, INT32_MAX) : 0;
 }
@@ -13,6 +26,7 @@ std::int64_t seq_id_of(const Field& body) {
 Request::Request(HttpRequest head, const std::string& body) : HttpRequest(std::move(head)), bytes_(std::ssize(body)) {
   try {
     decode(body);
+    if (const Pass* const pass = pass_ ? std::get_if<Pass>(&pass_->operation) : nullptr) bytes_ += wide_bytes(*pass);
   } catch (const std::exception&) {
     problem_ = std::current_exception();
   }

@@ -1,5 +1,6 @@
 #include "pipelines/serve/frozen_generator.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engines/devices/devices.h"
@@ -38,10 +39,11 @@ SamplingLoop& FrozenGenerator::loop() {
   const Placement placement = choose_placement(config_.device, config_.dtype);
   GeneratorConfig generator = config_.generator;
   // On a GPU the engine would take most of the free memory, which the clients' models need.
-  if (placement.device == DeviceKind::cuda && !generator.kv_cache_gb) {
+  if (placement.device == DeviceKind::cuda) {
     const ModelSummary& shape = model_.summary;
     const std::int64_t bytes = min_kv_cache_bytes(shape.kv_bytes_per_token, 1, shape.context_length, shape.state_bytes);
-    generator.kv_cache_gb = static_cast<double>(bytes) / bytes_per_gib;
+    const double one_context = static_cast<double>(bytes) / bytes_per_gib;
+    generator.kv_cache_gb = std::min(one_context, generator.kv_cache_gb.value_or(one_context));
   }
   weights_ = {.tensors = load_policy(model_.source, placement, config_.rl.seed)};
   loop_ = std::make_unique<SamplingLoop>(make_inference_engine(model_, generator, placement));

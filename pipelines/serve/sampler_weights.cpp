@@ -42,7 +42,7 @@ void Samplers::evict(const std::string& owner) {
 
 /// The weights stay in memory, and in use, until their copy is whole.
 void Samplers::write(const WeightsPtr& weights) {
-  if (static_cast<double>(copy_bytes_[weights->owner.id]) >= config_.serve.sampler_disk_gb * bytes_per_gib) {
+  if (static_cast<double>(copy_bytes_[weights->owner.id]) >= disk_budget()) {
     forget(weights);
     return;
   }
@@ -82,13 +82,25 @@ void Samplers::when_disk_keeps_up(std::function<void()> job) {
   }
 }
 
+/// Copies take at most half of what the disk would have free without them, since checkpoints matter more.
+double Samplers::disk_budget() const {
+  std::error_code unknown;
+  auto spare = static_cast<double>(std::filesystem::space(evicted_folder_.parent_path(), unknown).available);
+  for (const WeightsPtr& weights : on_disk_) spare += static_cast<double>(weights->disk_bytes);
+  return std::min(config_.serve.sampler_disk_gb * bytes_per_gib, spare / 2);
+}
+
 void Samplers::fit_disk_budget() {
   std::vector<WeightsPtr> newest_first = on_disk_;
   std::ranges::sort(newest_first, std::greater(), [](const WeightsPtr& weights) { return weights->last_use; });
-  double room = config_.serve.sampler_disk_gb * bytes_per_gib;
+  const double budget = disk_budget();
+  double room = budget;
   for (const WeightsPtr& weights : newest_first) {
-    room -= static_cast<double>(weights->disk_bytes);
-    if (room >= 0) continue;
+    // A copy that could never fit must not crowd out the older ones.
+    if (const auto bytes = static_cast<double>(weights->disk_bytes); bytes <= budget) {
+      room -= bytes;
+      if (room >= 0) continue;
+    }
     if (weights->snapshot) {
       remove_copy(*weights);
     } else if (weights->users == 0) {

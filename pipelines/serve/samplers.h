@@ -114,6 +114,7 @@ class Samplers {
   void evict(const std::string& owner);
   void write(const WeightsPtr& weights);
   void fit_disk_budget();
+  [[nodiscard]] double disk_budget() const;
   void forget(const WeightsPtr& weights);
   void remove_copy(Weights& weights);
   void release(const std::function<bool(const Weights&)>& which, const Problem& reason);

@@ -245,7 +245,9 @@ TrainerState SavedModels::load(const SavedEntry& entry) const {
   const std::string uri = entry.path.uri();
   const Base& base = base_of(entry.model.recipe);
   if (entry.encrypted) throw InputError(uri + " is encrypted, so it can only be downloaded");
-  if (entry.base != base.name) {
+  // No key can give a critic's own base its old name, so there the checksum alone decides.
+  const bool may_have_moved = entry.model.recipe.critic && models_.critic && entry.base_checksum == base.checksum;
+  if (entry.base != base.name && !may_have_moved) {
     throw InputError(fmt::format("{} was trained from {}, and this server has {}", uri, entry.base, base.name));
   }
   if (!entry.base_checksum.empty() && entry.base_checksum != base.checksum) {
