@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <set>
 #include <utility>
 
 #include "engines/ops/common/autograd.h"
@@ -84,8 +85,8 @@ at::Tensor leaf_gradient(const at::Tensor& leaf) {
 }  // namespace
 
 HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights, const MicroBatch& micro,
-                   double temperature, const at::Tensor& hidden)
-    : transformer_(transformer), weights_(weights), micro_(micro), temperature_(temperature), hidden_(hidden.detach()) {
+                   const TrainingBatch& batch, const at::Tensor& hidden)
+    : transformer_(transformer), weights_(weights), micro_(micro), batch_(batch), hidden_(hidden.detach()) {
   std::vector<std::int64_t> candidates;
   for (const TrainingResponse* response : micro.responses) {
     candidates.insert(candidates.end(), response->candidates.ids.begin(), response->candidates.ids.end());
@@ -101,6 +102,7 @@ HeadPass::HeadPass(const Transformer& transformer, const WeightProvider& weights
   if (!candidates.empty()) candidates_ = to_tensor(candidates, hidden.device()).view({rows, -1});
   const ModelLayout& layout = transformer.layout();
   const Index outputs = transformer.tp().place().largest_part(layout.rows(layout.head));
+  most_rows_ = chunk_logits_for(transformer) / outputs;
   const Index step = ceil_div(rows, ceil_div(rows * outputs, chunk_logits_for(transformer)));
   for (Index first = 0; first < rows; first += step) {
     chunks_.push_back({.first = first, .rows = std::min(step, rows - first)});
@@ -112,7 +114,7 @@ HeadScores HeadPass::scores_of(Chunk chunk) const {
   return {.tp = tp,
           .first_id = tp.place().part_of(transformer_.layout().architecture.vocabulary).first,
           .targets = std::span(targets_).subspan(chunk.first, chunk.rows),
-          .temperature = temperature_};
+          .temperature = batch_.temperature};
 }
 
 TokenScores HeadPass::score(const at::Tensor& out, Chunk chunk) const {
@@ -179,9 +181,28 @@ LossInput HeadPass::loss_input(Chunk chunk, const LossInput& whole, const TokenS
   return part;
 }
 
-at::Tensor HeadPass::backward_by_chunk(const std::function<TokenScores(Chunk, const TokenScores&)>& gradient) const {
+std::vector<HeadPass::Chunk> HeadPass::whole_group_chunks() const {
+  std::set<const TrainingResponse*> lasts;
+  for (const TrainingGroup& group : batch_.groups) {
+    if (!group.responses.empty()) lasts.insert(&group.responses.back());
+  }
+  std::vector<Chunk> chunks{{.first = 0, .rows = 0}};
+  Index rows = 0;
+  for (const TrainingResponse* response : micro_.responses) {
+    rows += std::ssize(response->tokens);
+    if (!lasts.contains(response)) continue;
+    if (rows > most_rows_) return {};
+    const Chunk last = chunks.back();
+    if (last.rows + rows > most_rows_) chunks.push_back({.first = last.first + last.rows, .rows = 0});
+    chunks.back().rows += std::exchange(rows, 0);
+  }
+  return chunks;
+}
+
+at::Tensor HeadPass::backward_by_chunk(const std::vector<Chunk>& chunks,
+                                       const std::function<TokenScores(Chunk, const TokenScores&)>& gradient) const {
   Tensors gradients;
-  for (const Chunk chunk : chunks_) {
+  for (const Chunk chunk : chunks) {
     const at::Tensor hidden = as_leaf(chunk.of(hidden_));
     const TokenScores scores = score(transformer_.head(weights_, hidden), chunk);
     const TokenScores by_scores = gradient(chunk, scores);
@@ -194,15 +215,18 @@ at::Tensor HeadPass::backward_by_chunk(const std::function<TokenScores(Chunk, co
 
 at::Tensor HeadPass::backward(const Loss& loss, LossRecord& record) const {
   const LossInput columns = gather_columns(micro_, hidden_.device());
-  if (loss.separates_by_token() || chunks_.size() == 1) {
-    return backward_by_chunk([&](Chunk chunk, const TokenScores& scores) {
-      return differentiate(loss, loss_input(chunk, columns, scores), record);
-    });
+  const auto by_chunk = [&](Chunk chunk, const TokenScores& scores) {
+    return differentiate(loss, loss_input(chunk, columns, scores), record);
+  };
+  if (loss.separates_by_token() || chunks_.size() == 1) return backward_by_chunk(chunks_, by_chunk);
+  if (const std::vector<Chunk> whole = batch_.whole_groups ? whole_group_chunks() : std::vector<Chunk>();
+      !whole.empty()) {
+    return backward_by_chunk(whole, by_chunk);
   }
   // The loss needs whole responses, so the head runs once for its input and again for its gradient.
   const TokenScores all =
       differentiate(loss, loss_input({.first = 0, .rows = hidden_.size(0)}, columns, outputs()), record);
-  return backward_by_chunk([&](Chunk chunk, const TokenScores& /*scores*/) {
+  return backward_by_chunk(chunks_, [&](Chunk chunk, const TokenScores& /*scores*/) {
     return TokenScores{
         .logprobs = chunk.of(all.logprobs), .entropy = chunk.of(all.entropy), .candidates = chunk.of(all.candidates)};
   });

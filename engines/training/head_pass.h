@@ -23,8 +23,8 @@ struct LossRecord {
 /// of only one chunk ever exist.
 class HeadPass {
  public:
-  HeadPass(const Transformer& transformer, const WeightProvider& weights, const MicroBatch& micro, double temperature,
-           const at::Tensor& hidden);
+  HeadPass(const Transformer& transformer, const WeightProvider& weights, const MicroBatch& micro,
+           const TrainingBatch& batch, const at::Tensor& hidden);
 
   /// Appends each response's outputs to `result`, with `likeliest` ids at each token unless that is 0.
   void forward(Index likeliest, ForwardResult& result) const;
@@ -49,18 +49,23 @@ class HeadPass {
   [[nodiscard]] TokenScores score(const at::Tensor& out, Chunk chunk) const;
   [[nodiscard]] LossInput loss_input(Chunk chunk, const LossInput& whole, const TokenScores& scores) const;
 
+  /// Chunks that end only where groups do. There are none if some group has too many logits for one.
+  [[nodiscard]] std::vector<Chunk> whole_group_chunks() const;
+
   /// `gradient` gives the loss's gradient by one chunk's scores.
-  at::Tensor backward_by_chunk(const std::function<TokenScores(Chunk, const TokenScores&)>& gradient) const;
+  at::Tensor backward_by_chunk(const std::vector<Chunk>& chunks,
+                               const std::function<TokenScores(Chunk, const TokenScores&)>& gradient) const;
 
   const Transformer& transformer_;
   const WeightProvider& weights_;
   const MicroBatch& micro_;
-  double temperature_;
+  const TrainingBatch& batch_;
   at::Tensor hidden_;
   std::vector<Target> targets_;
   at::Tensor candidates_;               ///< Their ids, as [rows, width]; undefined if there are none.
   std::vector<std::int64_t> unmasked_;  ///< The rows whose weight is not 0.
   std::vector<Chunk> chunks_;
+  Index most_rows_ = 0;  ///< That a chunk has room for.
 };
 
 }  // namespace troupe

@@ -51,7 +51,7 @@ class TransformerEngine final : public TrainingEngine {
     const ComputeScope scope(settings_.placement, role_of(settings_));
     ForwardResult result;
     const auto read = [&](const MicroBatch& micro, const at::Tensor& hidden) {
-      HeadPass(transformer_, model_.weights(), micro, batch.temperature, hidden).forward(batch.likeliest, result);
+      HeadPass(transformer_, model_.weights(), micro, batch, hidden).forward(batch.likeliest, result);
       return at::Tensor();
     };
     budget_.fit([&](bool /*again*/) {
@@ -154,7 +154,7 @@ class TransformerEngine final : public TrainingEngine {
                                         const Wanted& wanted) {
     const auto through_head = [&](const MicroBatch& micro, const at::Tensor& hidden) {
       optimizer_->recycle_old_weights();  // As late as possible, to give the generator time to release them.
-      return HeadPass(transformer_, model_.weights(), micro, batch.temperature, hidden).backward(loss, record);
+      return HeadPass(transformer_, model_.weights(), micro, batch, hidden).backward(loss, record);
     };
     Passes passes{.transformer = transformer_,
                   .model = model_,
