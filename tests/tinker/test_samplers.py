@@ -100,6 +100,26 @@ def test_the_disk_keeps_the_samplers_that_were_used_last(start, server, limit):
         sample(idle, max_tokens=1)
 
 
+def test_a_copy_too_large_for_the_disk_leaves_the_others(start, server):
+    saved = server.folder(server.trainer(0).save_weights_for_sampler("size").result().path)
+    gib = sum(file.stat().st_size for file in saved.iterdir()) / 2**30
+    small = start("serve.max_samplers=1", f"serve.sampler_disk_gb={0.9 * gib:.10f}")
+    adapter, whole = small.trainer(1), small.trainer(0)
+    (held, expected), _ = (stepped_sampler(adapter, seed) for seed in range(2))
+    wait_until(lambda: len(copies(small)) == 1)
+
+    def is_gone():
+        (large, _), _ = (stepped_sampler(whole, seed) for seed in range(2))
+        try:
+            sample(large, max_tokens=1)
+        except tinker.RequestFailedError as error:
+            return "sampler_disk_gb" in str(error)
+        return False
+
+    wait_until(is_gone)
+    assert_close([prompt_logprobs(held, PROMPT)], expected)
+
+
 def test_further_bases_and_the_names_of_the_config(start, model, tmp_path, monkeypatch):
     teacher = tiny_models.save(tiny_models.random_model(tiny_models.CONFIGS["qwen3"]()), tmp_path / "teacher")
     (tmp_path / "student").symlink_to(model)
