@@ -9,7 +9,7 @@ import troupe
 from package_support import TINY, own_folders  # noqa: F401
 from programs import TROUPE, run
 from reference import Checkpoint, assert_gradients_match
-from test_grpo_step import RATE, revealed_gradients
+from revealed import RATE, revealed_gradients
 from tiny_models import PROMPTS
 
 
