@@ -107,6 +107,12 @@ struct Narrow {
   TROUPE_FIELDS(tokens)
 };
 
+struct Floats {
+  std::vector<float> outputs;
+
+  TROUPE_FIELDS(outputs)
+};
+
 TEST_CASE("a malformed message is refused with its reason") {
   check_refused<StatusRequest>("\x92\x01\x80", "wire version 1");
   check_refused<StatusRequest>("\x92\x08\x80\x01", "left after");
@@ -114,7 +120,7 @@ TEST_CASE("a malformed message is refused with its reason") {
   check_refused<Installed>("\x92\x08\x80", "version: is missing");
   check_refused<Installed>("\x92\x08\x81\xa7version\xc3", "version: expected an integer");
   check_refused<Narrow>("\x92\x08\x81\xa6tokens\xce\xff\xff\xff\xff", "out of range");
-  check_refused<ForwardResult>("\x92\x08\x81\xa7outputs\x91\xc4\x01\x01", "whole number of floats");
+  check_refused<Floats>("\x92\x08\x81\xa7outputs\xc4\x01\x01", "whole number of floats");
   check_refused<Score>(encode_message(Score{.verdict = std::bit_cast<Verdict>(std::uint8_t{99})}), "unknown choice");
   check_refused<WeightSnapshot>(encode_message(snapshot_of({{"w", {{3}, {1.0F}}}})), "w: the values do not fill");
   check_refused<StatusRequest>("\xdd\xff\xff\xff\xff", "malformed");
