@@ -24,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     add("workloads", nargs="*", metavar="WORKLOAD", choices=[*WORKLOADS, "all", "report"], help="default: step")
     add("--rounds", type=int, default=3, help="turns that each program takes (default: %(default)s)")
     add("--steps", type=int, default=3, help="steps timed after the first; 0 times the first (default: %(default)s)")
+    add("--dtype", choices=["fp32", "bf16"], default="fp32", help="Troupe's compute type (default: %(default)s)")
     add("--against", action="append", metavar="NAME", help="run only the rows with this name in the Against column")
     add("--prompts", type=Path, help="GSM8K's train.jsonl (default: download it)")
     add("--results", type=Path, default=ROOT / "build/bench-results", help="folder with a JSON file for each workload")
@@ -56,7 +57,7 @@ def measure(workloads: dict[str, list[Row]], setup: Setup, rounds: int, results:
                     say(f"round {turn} of {rounds}, {name}: {trial}")
                     measured[trial].append(trial.run(setup))
                     say("  " + ", ".join(f"{key} {value:.4g}" for key, value in measured[trial][-1].items()))
-            latest[name] = report.summarise(name, rows, measured)
+            latest[name] = report.summarise(name, setup.dtype, rows, measured)
             if results:
                 report.save(latest[name], results)
     return list(latest.values())
@@ -66,7 +67,7 @@ def main() -> int:
     arguments = parse_arguments()
     asked = arguments.workloads or ["step"]
     names = [name for name in WORKLOADS if name in asked or "all" in asked]
-    setup = Setup(arguments.steps, arguments.prompts, arguments.trl_micro_batch, arguments.trl_cache, arguments.smoke)
+    setup = Setup(arguments.steps, arguments.prompts, arguments.trl_micro_batch, arguments.trl_cache, arguments.smoke, arguments.dtype)
     try:
         workloads = {name: rows_of(name, setup, arguments.against) for name in names}
         results = measure(workloads, setup, arguments.rounds, None if arguments.smoke else arguments.results)

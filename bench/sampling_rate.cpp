@@ -1,5 +1,5 @@
-// Times the inference engine alone. Reads {"model", "prompt", "sequences", "new_tokens", "int8"} from standard input,
-// where the prompt is a list of ids, and prints {"seconds", "tokens"}. The time includes the prompt's forward pass.
+// Times the inference engine alone. Reads {"model", "prompt", "sequences", "new_tokens", "dtype", "int8"} from standard
+// input, where the prompt is a list of ids, and prints {"seconds", "tokens"}. The time includes the prompt's pass.
 
 #include <nlohmann/json.hpp>
 
@@ -31,9 +31,10 @@ std::size_t sample(InferenceEngine& engine, const std::vector<Token>& prompt, st
 
 nlohmann::json measure(const nlohmann::json& job) {
   const OpenModel model = open_checked_model(job.at("model"), WeightAccess::download);
+  const Placement placement{.dtype = job.at("dtype") == "bf16" ? ComputeType::bf16 : ComputeType::fp32};
   const auto engine =
-      make_inference_engine(model, {.quantization = job.at("int8") ? Quantization::int8 : Quantization::none}, {});
-  engine->install({.tensors = load_policy(model.source, {}, 0)});
+      make_inference_engine(model, {.quantization = job.at("int8") ? Quantization::int8 : Quantization::none}, placement);
+  engine->install({.tensors = load_policy(model.source, placement, 0)});
   const std::vector<Token> prompt = job.at("prompt");
   // Warms up on another prompt, so that nothing of the timed one is cached.
   sample(*engine, {prompt.rbegin(), prompt.rend()}, job.at("sequences"), 4);

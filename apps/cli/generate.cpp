@@ -102,7 +102,7 @@ Placement placement_of(const GenerateArguments& arguments) try {
   }
   const Placement placement = choose_placement(arguments.device.value_or(DeviceKind::cpu), arguments.dtype);
   if (!can_quantize(placement)) {
-    throw InputError("--quantization: int8 is for fp32 on a CPU with AVX2 or AVX-512; leave it out");
+    throw InputError("--quantization: int8 is for a CPU with AVX2 or AVX-512; leave it out");
   }
   return placement;
 } catch (const InputError& error) {

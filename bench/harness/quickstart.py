@@ -25,7 +25,8 @@ class Quickstart(Trial):
         config = ROOT / ("configs/tiny.yaml" if setup.smoke else "configs/quickstart.yaml")
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch) / "run"
-            finished = run([TROUPE, "train", config, f"run.dir={folder}", f"run.seed={self.seed}", *self.overrides])
+            settings = [f"run.dir={folder}", f"run.seed={self.seed}", f"run.dtype={setup.dtype}"]
+            finished = run([TROUPE, "train", config, *settings, *self.overrides])
             metrics = json_lines((folder / "metrics.jsonl").read_text())
             labels = Counter(row["label"] for row in held_out_rows(folder / "config.yaml"))
         return {

@@ -36,12 +36,13 @@ def machine() -> str:
     return f"{cpu['model name']} ({widest}), {CORES} cores"
 
 
-def summarise(workload: str, rows: list[Row], measured: Mapping[Trial, list[Figures]]) -> Result:
+def summarise(workload: str, dtype: str, rows: list[Row], measured: Mapping[Trial, list[Figures]]) -> Result:
     def values(figure: Figure | None) -> list[float]:
         return [figures[figure.key] for figures in measured[figure.trial]] if figure else []
 
     lines = [Line(row.label, values(row.figure), row.baseline_name, values(row.baseline)) for row in rows]
-    return Result(workload, machine(), lines, {str(trial): measured[trial] for row in rows for trial in row.trials()})
+    trials = {str(trial): measured[trial] for row in rows for trial in row.trials()}
+    return Result(workload if dtype == "fp32" else f"{workload}-{dtype}", machine(), lines, trials)
 
 
 def save(result: Result, folder: Path) -> None:
@@ -50,7 +51,8 @@ def save(result: Result, folder: Path) -> None:
 
 
 def load(workloads: list[str], folder: Path) -> list[Result]:
-    saved = [json.loads(path.read_text()) for name in workloads if (path := folder / f"{name}.json").exists()]
+    paths = [folder / f"{name}{dtype}.json" for name in workloads for dtype in ("", "-bf16")]
+    saved = [json.loads(path.read_text()) for path in paths if path.exists()]
     if not saved:
         raise BenchError(f"{folder} holds no results; run a workload first")
     return [Result(**(entry | {"lines": [Line(**line) for line in entry["lines"]]})) for entry in saved]
@@ -77,4 +79,4 @@ def markdown(results: list[Result]) -> str:
                 [result.workload, line.label, spread(ours), line.baseline_name, spread(theirs), ratio, str(len(ours))]
             )
     machines = "; ".join(dict.fromkeys(result.machine for result in results))
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in table) + f"\nOn {machines}. Troupe computes in fp32."
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in table) + f"\nOn {machines}."

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 from harness.process import BenchError, run, say
 from harness.setup import CORES, HAS_BF16, INPUTS, KEEP_FREED_MEMORY, PROGRAMS, ROOT, TROUPE, Setup, made_once, worker
@@ -23,11 +22,12 @@ class Job:
 class Sampling(Trial):
     """The first round tries each of an engine's settings, and later rounds use the fastest."""
 
-    settings: ClassVar[tuple[str, ...]] = ("",)
-
     sequences: int
-    int8: bool = False
+    bits: int = 32  # Of each weight.
     fastest: list[str] = field(default_factory=list, compare=False, repr=False)
+
+    @abstractmethod
+    def settings(self) -> list[str]: ...
 
     @abstractmethod
     def seconds(self, setup: Setup, job: Job, setting: str) -> float: ...
@@ -37,7 +37,7 @@ class Sampling(Trial):
         chat = {"messages": [{"role": "user", "content": setup.questions(1)[0]}]}
         prompt = run([TROUPE, "tokenize", "--model", model], chat).reply()["ids"]
         job = Job(str(model), prompt, self.sequences, setup.length(NEW_TOKENS))
-        times = {setting: self.seconds(setup, job, setting) for setting in self.fastest or self.settings}
+        times = {setting: self.seconds(setup, job, setting) for setting in self.fastest or self.settings()}
         if len(times) > 1:
             say("  " + ", ".join(f"[{setting}] {seconds:.3g} s" for setting, seconds in times.items()))
         self.fastest[:] = [min(times, key=times.__getitem__)]
@@ -51,12 +51,17 @@ def checked_seconds(job: Job, reply: dict[str, float]) -> float:
 
 
 class TroupeSampling(Sampling):
+    def settings(self) -> list[str]:
+        return ["fp32" if self.bits == 32 else "bf16"]
+
     def seconds(self, setup: Setup, job: Job, setting: str) -> float:
-        return checked_seconds(job, run([PROGRAMS / "sampling_rate"], vars(job) | {"int8": self.int8}).reply())
+        request = vars(job) | {"int8": self.bits == 8, "dtype": setup.dtype if self.bits == 8 else setting}
+        return checked_seconds(job, run([PROGRAMS / "sampling_rate"], request).reply())
 
 
 class TransformersSampling(Sampling):
-    settings = ("fp32", "bf16") if HAS_BF16 else ("fp32",)
+    def settings(self) -> list[str]:
+        return ["fp32", "bf16"] if HAS_BF16 else ["fp32"]
 
     def seconds(self, setup: Setup, job: Job, setting: str) -> float:
         request = vars(job) | {"precision": setting}
@@ -64,25 +69,32 @@ class TransformersSampling(Sampling):
 
 
 class CTranslate2Sampling(Sampling):
-    settings = ("CT2_USE_MKL=0", "CT2_USE_MKL=1", "CT2_USE_MKL=1 CT2_USE_EXPERIMENTAL_PACKED_GEMM=1")
+    """Its one 16-bit type on a CPU is int16, which needs MKL."""
+
+    def settings(self) -> list[str]:
+        with_mkl = ["CT2_USE_MKL=1", "CT2_USE_MKL=1 CT2_USE_EXPERIMENTAL_PACKED_GEMM=1"]
+        return with_mkl if self.bits == 16 else ["CT2_USE_MKL=0", *with_mkl]
 
     def seconds(self, setup: Setup, job: Job, setting: str) -> float:
         path = INPUTS / f"{setup.model('smollm2').name}-ctranslate2"
         converted = made_once(path, "convert_ctranslate2", {"model": job.model}, "samplers")
         variables = dict(assignment.split("=") for assignment in setting.split())
-        request = vars(job) | {"converted": str(converted), "type": "int8" if self.int8 else "float32"}
+        request = vars(job) | {"converted": str(converted), "type": {32: "float32", 16: "int16", 8: "int8"}[self.bits]}
         return checked_seconds(job, worker("sample_ctranslate2", request, "samplers", variables).reply())
 
 
 class LlamaCppSampling(Sampling):
     """llama.cpp's own benchmark feeds random tokens, so only this engine skips the softmax and the sampling."""
 
-    settings = ("-fa on -no-kvu", "-fa off -no-kvu", "-fa on -kvu")
+    def settings(self) -> list[str]:
+        kinds = {32: ["F32"], 16: ["F16", "BF16"], 8: ["Q8_0"]}[self.bits]
+        return [f"{kind} {flags}" for kind in kinds for flags in ("-fa on -no-kvu", "-fa off -no-kvu", "-fa on -kvu")]
 
     def seconds(self, setup: Setup, job: Job, setting: str) -> float:
-        path = INPUTS / f"{setup.model('smollm2').name}{'-q8_0' * self.int8}.gguf"
-        converted = made_once(path, "convert_gguf", {"model": job.model, "int8": self.int8}, "samplers")
-        cache = "f16" if self.int8 else "f32"
+        kind, setting = setting.split(maxsplit=1)
+        path = INPUTS / f"{setup.model('smollm2').name}-{kind}.gguf"
+        converted = made_once(path, "convert_gguf", {"model": job.model, "type": kind}, "samplers")
+        cache = "f32" if self.bits == 32 else "f16"
         context = job.sequences * (len(job.prompt) + job.new_tokens)
         flags = (
             f"-t {CORES} -c {context} -ctk {cache} -ctv {cache} -pps -npp {len(job.prompt)} -ntg {job.new_tokens}"

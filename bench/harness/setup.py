@@ -66,6 +66,7 @@ class Setup:
     trl_micro_batch: int
     trl_cache: str
     smoke: bool
+    dtype: str = "fp32"  # Troupe's compute type.
 
     def model(self, name: str) -> Path:
         """One of the models that bench/workers/make_model.py knows."""

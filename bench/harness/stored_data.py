@@ -15,7 +15,7 @@ from harness.trial import Figures
 def train_on_rows(setup: Setup, kind: str, rows: Sequence[Any], tokens: str, **sections: Any) -> Figures:
     """`tokens` is the metric that counts a step's."""
     config = {
-        "run": {"dir": "run", "kind": kind, "threads": CORES},
+        "run": {"dir": "run", "kind": kind, "threads": CORES, "dtype": setup.dtype},
         "model": {"path": str(setup.model("smollm2"))},
         "data": {"train": "rows.jsonl", "shuffle": False},
         **sections,

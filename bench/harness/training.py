@@ -104,7 +104,7 @@ class TroupeTraining(Trial):
         questions = setup.questions(self.rows or steps * step.prompts, step.prompt_tokens)
         (folder / "prompts.jsonl").write_text("".join(json.dumps({"prompt": text}) + "\n" for text in questions))
         config: dict[str, Any] = {
-            "run": {"dir": "run", "steps": steps, "log_samples": "tokens", "threads": CORES},
+            "run": {"dir": "run", "steps": steps, "log_samples": "tokens", "threads": CORES, "dtype": setup.dtype},
             "model": {"path": str(setup.model(step.model))},
             "data": {"train": "prompts.jsonl", "shuffle": False},
             "reward": {"kind": "length", "target": TARGET_CHARACTERS},
@@ -181,4 +181,4 @@ class TrlMemory(TrlTraining):
 @dataclass(frozen=True)
 class MatrixRate(Trial):
     def run(self, setup: Setup) -> Figures:
-        return {"gflops": json.loads(run([PROGRAMS / "matrix_rate"]).output)["best_gflops"]}
+        return {"gflops": json.loads(run([PROGRAMS / "matrix_rate", setup.dtype]).output)["best_gflops"]}

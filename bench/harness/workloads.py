@@ -28,10 +28,13 @@ def trl(setup: Setup, workload: Step) -> Trial:
 
 def against_trl(setup: Setup, workload: Step) -> list[Row]:
     ours, theirs = TroupeTraining(workload), trl(setup, workload)
-    return [
+    rows = [
         versus("Trained tokens/s", "tokens_per_s", ours, "TRL", theirs),
         versus("Seconds a step", "step_s", ours, "TRL", theirs),
     ]
+    if setup.dtype != "fp32":
+        rows.append(versus("Trained tokens/s", "tokens_per_s", ours, "fp32", TroupeTraining(workload, ("run.dtype=fp32",))))
+    return rows
 
 
 def memory(setup: Setup, trial: Trial) -> Row:
@@ -57,7 +60,8 @@ def step(setup: Setup) -> list[Row]:
     """4 prompts x 8 samples x exactly 128 tokens, beside TRL's GRPOTrainer."""
     ours = TroupeTraining(FIXED)
     sync = Row("Weight sync, % of a step", Figure(ours, "weight_sync_percent"))
-    return [*against_trl(setup, FIXED), memory(setup, ours), arithmetic_rate(ours), sync]
+    gap = Row("Mean log-probability gap", Figure(ours, "first_logprob_gap"))
+    return [*against_trl(setup, FIXED), memory(setup, ours), arithmetic_rate(ours), sync, gap]
 
 
 def distill(setup: Setup) -> list[Row]:
@@ -135,12 +139,15 @@ def deterministic(setup: Setup) -> list[Row]:
 
 def sampling(sequences: int) -> Callable[[Setup], list[Row]]:
     def rows(setup: Setup) -> list[Row]:
-        ours = TroupeSampling(sequences)
+        bits = 32 if setup.dtype == "fp32" else 16
         peers = {
             "transformers": TransformersSampling(sequences),
-            "llama.cpp": LlamaCppSampling(sequences),
-            "CTranslate2": CTranslate2Sampling(sequences),
+            "llama.cpp": LlamaCppSampling(sequences, bits),
+            "CTranslate2": CTranslate2Sampling(sequences, bits),
         }
+        if bits != 32:
+            peers["fp32"] = TroupeSampling(sequences)
+        ours = TroupeSampling(sequences, bits)
         return [versus("Sampled tokens/s", "tokens_per_s", ours, name, peer) for name, peer in peers.items()]
 
     rows.__doc__ = f"Sampling alone, {sequences} x 128 tokens, beside transformers, llama.cpp and CTranslate2."
@@ -151,7 +158,7 @@ def sampling_int8(setup: Setup) -> list[Row]:
     """Sampling from 8-bit weights, beside llama.cpp's Q8_0 and CTranslate2's int8."""
     peers: dict[str, type[Sampling]] = {"llama.cpp": LlamaCppSampling, "CTranslate2": CTranslate2Sampling}
     return [
-        versus(f"Sampled tokens/s, {count} x 128", "tokens_per_s", TroupeSampling(count, True), name, peer(count, True))
+        versus(f"Sampled tokens/s, {count} x 128", "tokens_per_s", TroupeSampling(count, 8), name, peer(count, 8))
         for count in (8, 1)
         for name, peer in peers.items()
     ]
@@ -167,7 +174,7 @@ def int8(setup: Setup) -> list[Row]:
             versus(
                 f"Sampled tokens/s, {count} x 128",
                 "tokens_per_s",
-                TroupeSampling(count, int8=True),
+                TroupeSampling(count, 8),
                 "fp32",
                 TroupeSampling(count),
             )

@@ -1,4 +1,4 @@
-"""Converts a Llama model to an f32 or Q8_0 GGUF file, without a tokenizer: llama.cpp's benchmark reads no text."""
+"""Converts a Llama model to a GGUF file, without a tokenizer: llama.cpp's benchmark reads no text."""
 
 import json
 import sys
@@ -34,7 +34,7 @@ def main() -> None:
     for name, weight in load_file(folder / "model.safetensors").items():
         rotated = "q_proj" in name or "k_proj" in name
         stored = with_adjacent_rotary_pairs(weight, config["head_dim"]) if rotated else weight
-        kind = gguf.GGMLQuantizationType["Q8_0" if request["int8"] and weight.ndim == 2 else "F32"]
+        kind = gguf.GGMLQuantizationType[request["type"] if weight.ndim == 2 else "F32"]
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), gguf.quantize(stored, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -63,7 +63,7 @@ ModelRunner::ModelRunner(const InferenceEngineSettings& settings, const std::sha
     check_fused_operations(placement);
     Transformer transformer(layout, placement, /*recompute_activations=*/false,
                             {threads_.group(devices_.size()), ResidualRows::whole});
-    KvCache cache(transformer.own_architecture().kv_specs(), limits.pages, tensor_options(placement));
+    KvCache cache(transformer.own_architecture().kv_specs(), limits.pages, tensor_options(placement), placement.dtype);
     devices_.push_back({.placement = placement, .transformer = std::move(transformer), .cache = std::move(cache)});
     if (limits.states == 0) continue;
     Device& device = devices_.back();

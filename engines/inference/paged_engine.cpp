@@ -34,7 +34,7 @@ class PagedEngine final : public InferenceEngine {
     if (settings.max_batch < 1) throw InputError("the inference engine's max_batch must be at least 1");
     if (settings.prefill_tokens < 1) throw InputError("the inference engine's prefill_tokens must be at least 1");
     if (settings.quantization != Quantization::none && !can_quantize(settings.placement)) {
-      throw InputError("generator.quantization: int8 needs the AVX2 or AVX-512 kernels, in fp32; set it to none");
+      throw InputError("generator.quantization: int8 needs the AVX2 or AVX-512 kernels; set it to none");
     }
   }
 
@@ -44,6 +44,7 @@ class PagedEngine final : public InferenceEngine {
   }
 
   void install(const WeightSnapshot& weights) override {
+    if (last_pinned_.source.expired()) last_pinned_ = {};
     WeightSnapshot adopted = adopt(weights);
     if (settings_.quantization == Quantization::int8) adopted.tensors = adopter_.quantized(*adopted.tensors);
     latest_ = std::move(adopted);
@@ -58,7 +59,7 @@ class PagedEngine final : public InferenceEngine {
     if (request.record_likeliest < 0) throw InputError("the number of likeliest tokens must not be negative");
     fit_draws(request);
     for (const Draw& draw : request.draws) check_begun(draw.begun);
-    std::optional<WeightSnapshot> adopted = pinned ? std::optional(adopt(*pinned)) : std::nullopt;
+    std::optional<WeightSnapshot> adopted = pinned ? std::optional(adopt_pinned(*pinned)) : std::nullopt;
     if (request.score_prompt) {
       prompt_scores_[request.id] =
           runner_.score(*adopted.value_or(latest_).tensors, request.prompt, *request.score_prompt);
@@ -115,8 +116,19 @@ class PagedEngine final : public InferenceEngine {
   [[nodiscard]] const Architecture& model() const { return layout_->architecture; }
   [[nodiscard]] bool on_cpu() const { return settings_.placement.device == DeviceKind::cpu; }
 
-  [[nodiscard]] WeightSnapshot adopt(const WeightSnapshot& weights) const {
-    return {.version = weights.version, .tensors = adopter_.adopt(weights.tensors)};
+  /// Groups with the same weights share one copy of them, and so their passes and their prefixes.
+  [[nodiscard]] WeightSnapshot adopt(const WeightSnapshot& weights) {
+    std::erase_if(copies_, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<const NamedTensors>& known = copies_[weights.tensors];
+    std::shared_ptr<const NamedTensors> tensors = known.lock();
+    if (!tensors) known = tensors = adopter_.adopt(weights.tensors);
+    return {.version = weights.version, .tensors = std::move(tensors)};
+  }
+
+  [[nodiscard]] WeightSnapshot adopt_pinned(const WeightSnapshot& weights) {
+    WeightSnapshot adopted = adopt(weights);
+    last_pinned_ = {.source = weights.tensors, .copy = adopted.tensors != weights.tensors ? adopted.tensors : nullptr};
+    return adopted;
   }
 
   static void check_sampling(const SamplingSettings& sampling) {
@@ -192,6 +204,7 @@ class PagedEngine final : public InferenceEngine {
   void release_memory_if_idle() {
     if (!scheduler_.empty()) return;
     if (settings_.shares_device) scheduler_.evict_unused();
+    if (settings_.shares_device || last_pinned_.source.expired()) last_pinned_ = {};
     runner_.release_memory(/*holds_pages=*/scheduler_.pool().available() < scheduler_.pool().capacity());
   }
 
@@ -271,6 +284,12 @@ class PagedEngine final : public InferenceEngine {
   Scheduler scheduler_;
   ModelRunner runner_;
   WeightSnapshot latest_;
+  std::map<std::weak_ptr<const NamedTensors>, std::weak_ptr<const NamedTensors>, std::owner_less<>> copies_;
+  /// It outlives its groups, since an episode or a client soon asks for the same weights again.
+  struct {
+    std::weak_ptr<const NamedTensors> source;
+    std::shared_ptr<const NamedTensors> copy;
+  } last_pinned_;
   std::vector<TokenDraw> draws_;
   std::map<std::uint64_t, PromptScores> prompt_scores_;  ///< Of unfinished groups.
 };
@@ -278,7 +297,7 @@ class PagedEngine final : public InferenceEngine {
 }  // namespace
 
 bool can_quantize(Placement placement) {
-  return placement.device == DeviceKind::cpu && placement.dtype == ComputeType::fp32 && cpu_kernels() != nullptr;
+  return cpu_kernels(placement) != nullptr;
 }
 
 std::shared_ptr<InferenceEngine> make_paged_engine(const InferenceEngineSettings& settings) {

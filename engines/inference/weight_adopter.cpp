@@ -64,7 +64,10 @@ bool WeightAdopter::is_adopted(const NamedTensors& tensors) const {
 }
 
 WeightAdopter::Adopted WeightAdopter::adopt(const std::shared_ptr<const NamedTensors>& tensors) const {
-  if (is_adopted(*tensors)) return tensors;
+  if (is_adopted(*tensors)) {
+    const auto* const whole = dynamic_cast<const ModelWeights*>(tensors.get());
+    return whole != nullptr && whole->can_narrow() ? std::make_shared<ModelWeights>(whole->narrowed()) : tensors;
+  }
   return is_adapter(*tensors) ? copy_adapter(*tensors) : copy_model(*tensors);
 }
 

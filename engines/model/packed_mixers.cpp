@@ -3,7 +3,7 @@
 namespace troupe {
 
 PackedMixers::PackedMixers(const std::vector<Segment>& segments, const Transformer& transformer)
-    : attention(segments, transformer.options()) {
+    : attention(segments, transformer.options(), transformer.compute_type()) {
   for (const DeltaShape& layer : transformer.own_architecture().recurrent_states()) {
     if (layer.key_heads > 0 && !delta) delta.emplace(segments, layer.conv_taps, transformer.options());
   }

@@ -41,6 +41,7 @@ Transformer::Transformer(std::shared_ptr<const ModelLayout> layout, Placement pl
                          TensorParallel tp)
     : layout_(std::move(layout)),
       options_(tensor_options(placement)),
+      compute_type_(placement.dtype),
       recompute_activations_(recompute_activations),
       tp_(std::move(tp)),
       own_(tp_shard_of(layout_->architecture, tp_.place())) {}

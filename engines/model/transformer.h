@@ -37,6 +37,7 @@ class Transformer {
 
   [[nodiscard]] const ModelLayout& layout() const { return *layout_; }
   [[nodiscard]] const at::TensorOptions& options() const { return options_; }
+  [[nodiscard]] ComputeType compute_type() const { return compute_type_; }
   [[nodiscard]] const TensorParallel& tp() const { return tp_; }
   /// The architecture with this tensor-parallel rank's sizes.
   [[nodiscard]] const Architecture& own_architecture() const { return own_; }
@@ -54,6 +55,7 @@ class Transformer {
 
   std::shared_ptr<const ModelLayout> layout_;
   at::TensorOptions options_;
+  ComputeType compute_type_;
   bool recompute_activations_;
   TensorParallel tp_;
   Architecture own_;

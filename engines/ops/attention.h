@@ -14,7 +14,9 @@ namespace troupe {
 /// to the device, once for all layers. Copies are cheap.
 class PackedAttention {
  public:
-  PackedAttention(const std::vector<Segment>& segments, const at::TensorOptions& options);
+  /// `type` is for the CPU kernels, whose tensors are in fp32 whatever they compute in.
+  PackedAttention(const std::vector<Segment>& segments, const at::TensorOptions& options,
+                  ComputeType type = ComputeType::fp32);
 
   /// Gives [the segments' rows, query_width]. Any rows before the first segment serve only as a prefix.
   at::Tensor operator()(const AttentionInput& input) const;
@@ -28,8 +30,9 @@ class PackedAttention {
 /// The keys and values of every layer, in pages. It takes memory only once it is used.
 class KvCache {
  public:
-  /// A layer without attention has no heads in `layers`.
-  KvCache(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options);
+  /// A layer without attention has no heads in `layers`. `type` is as for PackedAttention.
+  KvCache(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options,
+          ComputeType type = ComputeType::fp32);
 
   /// Copies the metadata of the next pass's segments to the device. The segments must outlive that pass.
   void prepare(std::span<const CachedSegment> segments);
@@ -42,7 +45,8 @@ class KvCache {
   void prepare_padded(std::span<const CachedSegment> segments, Index rows);
 
   /// Stores the segments' keys and values, and then attends, so a segment may read a prefix that arrives with it.
-  /// With the CPU kernels a row's result is the same bit for bit however its sequence was cut into segments.
+  /// With the CPU kernels a row's result is the same bit for bit however its sequence was cut into segments,
+  /// and the same as PackedAttention's.
   at::Tensor attend(Index layer, const AttentionInput& input);
 
   /// Frees the cache's memory, for a trainer in the same process to use meanwhile. No page may be in use.
@@ -51,7 +55,8 @@ class KvCache {
  private:
   using Form = std::variant<cpu::PagedCache, cuda::PagedCache, reference::GatheringCache>;
 
-  static Form choose_form(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options);
+  static Form choose_form(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options,
+                          ComputeType type);
 
   Form form_;
 };

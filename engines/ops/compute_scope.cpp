@@ -27,10 +27,8 @@ StreamScope::~StreamScope() {
 ComputeScope::ComputeScope(Placement placement, StreamRole role, bool record_gradients)
     : stream_(placement, role), grad_mode_(record_gradients) {
   if (placement.device != DeviceKind::cuda) lease_.emplace();
-  const bool runs_cpu_kernels =
-      placement.device == DeviceKind::cpu && placement.dtype == ComputeType::fp32 && cpu_kernels() != nullptr;
   // With the CPU kernels, LibTorch runs only small operations, and its idle threads would spin on the kernels' cores.
-  const int threads = runs_cpu_kernels ? 1 : core_share();
+  const int threads = cpu_kernels(placement) != nullptr ? 1 : core_share();
   if (at::get_num_threads() != threads) at::set_num_threads(threads);
 }
 

@@ -16,7 +16,7 @@
 #include "engines/ops/rowwise.h"
 #include "engines/support/interrupt.h"
 
-// Each operation goes to one of its forms: cpu/ for fp32 on a CPU that has kernels, cuda/ where a GPU has a fused
+// Each operation goes to one of its forms: cpu/ on a CPU that has kernels, cuda/ where a GPU has a fused
 // operation that has passed its check, and otherwise reference/, against which the other two are checked.
 namespace troupe {
 namespace {
@@ -95,8 +95,9 @@ at::Tensor zeros_like_rows(const at::Tensor& rows) {
   return zeros;
 }
 
-PackedAttention::PackedAttention(const std::vector<Segment>& segments, const at::TensorOptions& options)
-    : kernels_(cpu::kernels_for(options)) {
+PackedAttention::PackedAttention(const std::vector<Segment>& segments, const at::TensorOptions& options,
+                                 ComputeType type)
+    : kernels_(cpu::kernels_for(options, type)) {
   if (kernels_ != nullptr) {
     segments_ = std::make_shared<std::vector<Segment>>(segments);
   } else {
@@ -111,15 +112,16 @@ at::Tensor PackedAttention::operator()(const AttentionInput& input) const {
       input, gpu != nullptr ? cuda::rotate_heads(*gpu, input) : reference::rotate_heads(input), plan_);
 }
 
-KvCache::Form KvCache::choose_form(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options) {
-  if (const CpuKernels* kernels = cpu::kernels_for(options)) return cpu::PagedCache(*kernels, layers);
+KvCache::Form KvCache::choose_form(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options,
+                                   ComputeType type) {
+  if (const CpuKernels* kernels = cpu::kernels_for(options, type)) return cpu::PagedCache(*kernels, layers);
   const cuda::Backend* const gpu = cuda::backend_for(Fused::paged_attention, options);
   if (gpu != nullptr && cuda::PagedCache::takes(*gpu, layers)) return cuda::PagedCache(*gpu, layers, pages, options);
   return reference::GatheringCache(layers, pages, options, ragged_attention_for(options));
 }
 
-KvCache::KvCache(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options)
-    : form_(choose_form(layers, pages, options)) {}
+KvCache::KvCache(const std::vector<KvSpec>& layers, Index pages, const at::TensorOptions& options, ComputeType type)
+    : form_(choose_form(layers, pages, options, type)) {}
 
 void KvCache::prepare(std::span<const CachedSegment> segments) {
   std::visit([&](auto& cache) { cache.prepare(segments); }, form_);

@@ -22,7 +22,8 @@ class LinkedTensors final : public DeviceTensors {
   [[nodiscard]] std::vector<std::string> names() const override { return is_linked() ? *names_ : claim_->names(); }
 
   [[nodiscard]] at::Tensor tensor(const std::string& name) const override {
-    const at::TensorOptions options = tensor_options(placement_);
+    const at::TensorOptions options =
+        tensor_options(placement_).dtype(placement_.dtype == ComputeType::bf16 ? at::kBFloat16 : at::kFloat);
     if (!is_linked()) return read_tensor(*claim_, name).to(options);
     const auto found = std::ranges::find(*names_, name);
     if (found == names_->end()) throw TransferError("the offer has no tensor " + name);

@@ -108,7 +108,8 @@ LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader
                           Keep keep) {
   throw_if_interrupted();
   at::TensorOptions options = tensor_options(placement);
-  const CpuKernels* const kernels = cpu::kernels_for(options);
+  const ComputeType type = slots.front().exact ? ComputeType::fp32 : placement.dtype;
+  const CpuKernels* const kernels = cpu::kernels_for(options, type);
   if (slots.front().exact) options = options.dtype(at::kFloat);
   if (keep == Keep::fp32_on_host) options = at::device(at::kCPU).dtype(at::kFloat);
   const Index rows = slots.back().first_row + slots.back().shape[0];
@@ -133,7 +134,8 @@ LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader
     }
   }
   finish_queued_work(options.device());  // Any role may use the module, on its own stream.
-  if (module.packed_by == nullptr && kernels != nullptr) module = cpu::packed(module);
+  if (module.packed_by == nullptr && kernels != nullptr) module = cpu::packed(module, type);
+  if (keep == Keep::compute && type == ComputeType::bf16) return cpu::narrowed(module);
   const bool stays_as_saved = module.packed_by != nullptr && keep == Keep::compute && !slots.front().exact &&
                               saved_types.size() == 1 && c10::elementSize(*saved_types.begin()) == 2;
   if (stays_as_saved) module.weight = module.weight.to(*saved_types.begin());
@@ -154,8 +156,10 @@ ModelWeights::ModelWeights(std::shared_ptr<const TensorLayout> layout, std::vect
 bool ModelWeights::suits(const TensorLayout& layout, Placement placement) const {
   const at::TensorOptions options = tensor_options(placement);
   const at::Tensor& first = modules_.front().weight;
-  const bool right_type =
-      modules_.front().packed_by != nullptr ? options.dtype() == at::kFloat : first.dtype() == options.dtype();
+  const CpuKernels* const kernels = modules_.front().packed_by;
+  const bool right_type = kernels != nullptr
+                              ? options.dtype() == at::kFloat && kernels->bf16 == (placement.dtype == ComputeType::bf16)
+                              : first.dtype() == options.dtype();
   return first.device() == options.device() && right_type &&
          (layout_.get() == &layout || layout_->modules == layout.modules);
 }
@@ -192,6 +196,17 @@ void ModelWeights::drop_casts() const {
   for (const LinearWeights& module : modules_) {
     if (module.casts) *module.casts = {};
   }
+}
+
+bool ModelWeights::can_narrow() const {
+  const LinearWeights& first = modules_.front();
+  return first.packed_by != nullptr && first.packed_by->bf16 && first.weight.scalar_type() == at::kFloat;
+}
+
+ModelWeights ModelWeights::narrowed() const {
+  ModelWeights result = *this;
+  for (LinearWeights& module : result.modules_) module = cpu::narrowed(module);
+  return result;
 }
 
 ModelWeights ModelWeights::with_quantized() const {

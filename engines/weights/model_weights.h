@@ -24,8 +24,8 @@ using SlotReader = std::function<at::Tensor(const TensorSlot&)>;
 /// are read into host memory, so that a device never holds two copies of them.
 enum class Keep : std::uint8_t { compute, fp32_on_host };
 
-/// Packs the module's matrix if the CPU kernels run at that placement. One that does not train then stays in the 16
-/// bits in which the reader gives it.
+/// Packs the module's matrix if the CPU kernels run at that placement. One that does not train is then kept in bf16 if
+/// that is the compute type, and otherwise in the 16 bits in which the reader may give it.
 LinearWeights read_module(const std::vector<TensorSlot>& slots, const SlotReader& reader, Placement placement,
                           Keep keep = Keep::compute);
 
@@ -56,6 +56,11 @@ class ModelWeights final : public NamedWeights {
   /// results of `map` have none.
   void keep_casts();
   void drop_casts() const;
+
+  /// Whether these are fp32 matrices that the CPU kernels round to bf16 at each use.
+  [[nodiscard]] bool can_narrow() const;
+  /// The same weights with those matrices in bf16, which gives the same results from half as many bytes.
+  [[nodiscard]] ModelWeights narrowed() const;
 
   /// The same weights, with int8 matrices.
   [[nodiscard]] ModelWeights with_quantized() const;

@@ -18,6 +18,7 @@
 #include "actors/runtime/actor_system.h"
 #include "engines/devices/devices.h"
 #include "engines/distributed/rank_group.h"
+#include "engines/ops/cpu/instruction_set.h"
 #include "engines/ops/cpu/thread_pool.h"
 #include "engines/rewards/reward_files.h"
 #include "engines/rewards/reward_placement.h"
@@ -245,18 +246,20 @@ class WorkerFactory final : public EngineMaker {
                           .timeout = std::chrono::ceil<std::chrono::milliseconds>(patience)};
     // NCCL may take minutes over its first connection between hosts.
     if (config_.placement.device == DeviceKind::cuda) settings.connect_timeout = collective_timeout();
-    if (config_.lora.rank > 0) settings.placement.dtype = ComputeType::fp32;
+    if (config_.lora.rank > 0 || cpu_kernels(config_.placement) != nullptr)
+      settings.placement.dtype = ComputeType::fp32;
     settings.rendezvous = [client = client_, wait = settings.timeout](std::uint64_t link) {
       return client.table_of("link " + std::to_string(link), wait);
     };
     links_ = std::make_shared<WeightLinks>(exchange_, std::move(settings));
   }
 
-  /// An engine that computes in bf16 would round a whole model's weights anyway. A deterministic run pins every
-  /// version, and pinned ones come in fp32.
+  /// An engine that computes in bf16 would round a whole model's weights anyway, but the CPU kernels keep norms and
+  /// biases exact. A deterministic run pins every version, and pinned ones come in fp32.
   [[nodiscard]] bool receives_bf16() const {
     return config_.cluster.bf16_weights ||
-           (config_.placement.dtype == ComputeType::bf16 && config_.lora.rank == 0 && !config_.rl.deterministic);
+           (config_.placement.dtype == ComputeType::bf16 && cpu_kernels(config_.placement) == nullptr &&
+            config_.lora.rank == 0 && !config_.rl.deterministic);
   }
 
   ReceiverActor generator(const Workplace& here, const NodeAgentActor& agent) {

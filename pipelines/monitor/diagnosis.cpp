@@ -6,6 +6,8 @@
 #include <cmath>
 #include <optional>
 
+#include "engines/devices/devices.h"
+#include "engines/ops/cpu/instruction_set.h"
 #include "pipelines/monitor/line_file.h"
 
 namespace troupe {
@@ -46,7 +48,8 @@ const Series* series(const History& history, const std::string& name, std::int64
 
 class Pace {
  public:
-  Pace(const Pulse& pulse, const History& history) : pulse_(pulse), history_(history) {}
+  Pace(const Pulse& pulse, const History& history, bool host_prefers_bf16)
+      : pulse_(pulse), history_(history), host_prefers_bf16_(host_prefers_bf16) {}
 
   [[nodiscard]] std::string explain() const {
     if (mean("time/step") <= 0.0) return "";
@@ -99,9 +102,15 @@ class Pace {
     return fmt::format("raise {}.workers{}", role, is_inline() ? " under a cluster.launcher" : "");
   }
 
+  [[nodiscard]] std::string more_speed(const char* role) const {
+    const bool is_here = is_inline() || is("cluster.launcher", "local");
+    const bool advises_bf16 = host_prefers_bf16_ && is_here && is("run.dtype", "auto");
+    return (advises_bf16 ? "set run.dtype to bf16, or " : "") + more_workers(role);
+  }
+
   [[nodiscard]] std::string trainer_remedy() const {
     if (number_setting(history_, "algorithm.epochs", 1) > 1) return "lower algorithm.epochs";
-    return more_workers(critic_leads() ? role::critic : role::policy);
+    return more_speed(critic_leads() ? role::critic : role::policy);
   }
 
   /// Nothing, if the trainer takes longer than whatever it waits for.
@@ -138,10 +147,10 @@ class Pace {
           percent(waiting), staleness, std::min(*wanted, 2 * staleness + 2));
     }
     if (1.0 - resting < training) return std::nullopt;
-    const bool can_quantize = is("generator.quantization", "none") && !is("run.device", "cuda") &&
-                              !is("run.dtype", "bf16") && !is("run.deterministic", "true");
+    const bool can_quantize =
+        is("generator.quantization", "none") && !is("run.device", "cuda") && !is("run.deterministic", "true");
     return fmt::format("The generator is the bottleneck: the trainer waits for it for {} of each step; {}{}.",
-                       percent(waiting), more_workers(role::generator),
+                       percent(waiting), more_speed(role::generator),
                        can_quantize ? ", or on a CPU set generator.quantization to int8" : "");
   }
 
@@ -172,6 +181,7 @@ class Pace {
 
   const Pulse& pulse_;
   const History& history_;
+  bool host_prefers_bf16_;
 };
 
 std::optional<std::string> flat_rewards(const History& history) {
@@ -190,8 +200,13 @@ std::optional<std::string> flat_rewards(const History& history) {
 
 }  // namespace
 
-std::string bottleneck(const Pulse& pulse, const History& history) {
-  return Pace(pulse, history).explain();
+bool host_prefers_bf16() {
+  static const bool prefers = bf16_is_faster() && gpu_count() == 0;
+  return prefers;
+}
+
+std::string bottleneck(const Pulse& pulse, const History& history, bool prefers_bf16) {
+  return Pace(pulse, history, prefers_bf16).explain();
 }
 
 std::vector<std::string> training_warnings(const History& history) {

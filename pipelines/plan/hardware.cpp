@@ -74,14 +74,14 @@ bool asks_for_cpu_sampler(const Config& config) {
 }
 
 void check_sampling(const Config& config, const Hardware& hardware, Diagnostics& diagnostics) {
-  if (!hardware.on_gpu() && hardware.placement.dtype == ComputeType::fp32) return;
+  if (!hardware.on_gpu()) return;
   if (config.generator.quantization != Quantization::none) {
     diagnostics.refuse(config.place("generator.quantization"), "generator.quantization",
-                       "int8 is for fp32 on a CPU; give none, or set run.device to cpu and run.dtype to fp32");
+                       "int8 is for a CPU; give none, or set run.device to cpu");
   }
   if (config.rl.deterministic) {
     diagnostics.warn(config.place("run.deterministic"), "run.deterministic",
-                     "on a GPU or in bf16 a response depends on its batch, so runs may still differ");
+                     "on a GPU a response depends on its batch, so runs may still differ");
   }
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engines/ops/cpu/instruction_set.h"
 #include "pipelines/config/config.h"
 #include "pipelines/config/node_plan.h"
 
@@ -18,6 +19,8 @@ struct Hardware {
   [[nodiscard]] bool on_gpu() const { return placement.device == DeviceKind::cuda; }
   /// The size of one number in the compute type.
   [[nodiscard]] std::int64_t value_bytes() const { return placement.dtype == ComputeType::bf16 ? 2 : 4; }
+  [[nodiscard]] bool has_cpu_kernels() const { return cpu_kernels(placement) != nullptr; }
+  [[nodiscard]] std::int64_t activation_bytes() const { return has_cpu_kernels() ? 4 : value_bytes(); }
 };
 
 /// Other hosts are taken to have GPUs if the config says so, gives their memory, or this host has one.

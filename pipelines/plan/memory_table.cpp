@@ -58,6 +58,9 @@ std::string align(const std::vector<Cells>& rows, std::size_t text_columns) {
 std::string describe_layouts(const Config& config, const Hardware& hardware) {
   std::string text = fmt::format("computing on {} in {}\n", hardware.on_gpu() ? "GPUs" : "the CPU",
                                  hardware.placement.dtype == ComputeType::bf16 ? "bf16" : "fp32");
+  if (!hardware.on_gpu() && !config.dtype && keeps_to_this_host(config.cluster) && bf16_is_faster()) {
+    text += "this processor is faster with run.dtype: bf16\n";
+  }
   const auto describe = [&](const std::string& key, AutoSize size) {
     if (size.is_auto && hardware.on_gpu()) text += fmt::format("{}: {} (auto)\n", key, size.value);
   };

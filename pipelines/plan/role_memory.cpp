@@ -31,7 +31,7 @@ constexpr std::int64_t gathered_layers = 2;
 
 /// The bytes of each parameter of a model that does not train.
 std::int64_t frozen_bytes(const ModelSource& source, const Hardware& hardware) {
-  const bool as_saved = !hardware.on_gpu() && cpu_kernels() != nullptr && read_architecture(source).stored_in_16_bits;
+  const bool as_saved = hardware.has_cpu_kernels() && read_architecture(source).stored_in_16_bits;
   return as_saved ? 2 : hardware.value_bytes();
 }
 
@@ -144,9 +144,9 @@ class Estimator {
     } else if (head == Head::policy && config_.has_reference() && !adapts()) {
       device.reference = frozen;
     }
-    const bool casts = !adapts() && hardware_.value_bytes() != fp32;
+    const bool casts = !adapts() && hardware_.activation_bytes() != fp32;
     if (sharded || casts)
-      device.weights += hardware_.value_bytes() * (sharded ? parameters.in_use : parameters.all) / tp_size;
+      device.weights += hardware_.activation_bytes() * (sharded ? parameters.in_use : parameters.all) / tp_size;
     if (sharded && !adapts()) device.gradients += fp32 * parameters.in_use / tp_size;
     device.activations = activations(layout.architecture, settings);
     if (hardware_.on_gpu()) {
@@ -192,8 +192,8 @@ class Estimator {
 
   [[nodiscard]] std::int64_t activations(const Architecture& shape, const TrainerConfig& settings) const {
     // What the backward pass keeps of each token in each layer.
-    const ComputeForm form{.cpu_kernels = !hardware_.on_gpu() && hardware_.value_bytes() == fp32,
-                           .value_bytes = hardware_.value_bytes(),
+    const ComputeForm form{.cpu_kernels = !hardware_.on_gpu() && hardware_.activation_bytes() == fp32,
+                           .value_bytes = hardware_.activation_bytes(),
                            .tp_size = settings.tensor_parallel};
     const std::int64_t stream = 2 * shape.hidden_size;
     std::int64_t all_layers = 0;
@@ -220,7 +220,7 @@ class Estimator {
       if (!form.cpu_kernels) attending = std::max(attending, attending_keys(layer.shape, tokens, per_step));
     }
     attending += masked_scores(shape, tokens, settings.recompute_activations);
-    return hardware_.value_bytes() * (tokens * kept + attending) / settings.tensor_parallel +
+    return hardware_.activation_bytes() * (tokens * kept + attending) / settings.tensor_parallel +
            fp32 * logits * (form.cpu_kernels ? 1 : reference_logit_copies);
   }
 

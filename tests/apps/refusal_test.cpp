@@ -113,7 +113,6 @@ TEST_CASE_METHOD(RefusalFixture, "bad arguments exit 2") {
       {{"train", "gone.yaml"}, "gone.yaml: cannot be read"},
       {{"eval", "run.yaml"}, "data.eval: is required"},
       {{"generate", "--model", "builtin:tiny", "--temperature", "nan"}, "--temperature"},
-      {{"generate", "--model", "builtin:tiny", "--quantization", "int8", "--dtype", "bf16"}, "--quantization"},
       {{"generate", "--model", "builtin:tiny", "--top-p", "0"}, "--top-p"}};
   for (const auto& [arguments, expected] : cases) {
     const Result result = troupe(arguments);

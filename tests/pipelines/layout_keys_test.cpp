@@ -187,12 +187,11 @@ TEST_CASE_METHOD(LargeModel, "settings are checked against the model and the dev
   const std::vector<std::pair<Texts, std::string>> cases = {
       {{"policy={workers: 3, tensor_parallel: 3}"}, "policy.tensor_parallel: "},
       {{"generator.tensor_parallel=3"}, "generator.tensor_parallel: "},
-      {{"generator.quantization=int8"}, "generator.quantization: int8 is for fp32 on a CPU"},
-      {{"generator.quantization=int8", "run={device: cpu, dtype: bf16}"}, "int8 is for fp32 on a CPU"},
+      {{"generator.quantization=int8"}, "generator.quantization: int8 is for a CPU"},
       {{"generator.kv_cache_gb=81"}, "generator.kv_cache_gb: is more than the 80.0 GiB"},
       {{"algorithm.advantage=gae", "policy.workers=8", "critic.workers=8", "cluster.colocate=[[policy, critic]]"},
        "cluster.colocate: on GPUs"},
-      {{"run.deterministic=true"}, "run.deterministic: on a GPU or in bf16"},
+      {{"run.deterministic=true"}, "run.deterministic: on a GPU"},
       {{"run.device=cpu", "policy.offload=optimizer"}, "policy.offload: saves nothing on a CPU"},
       {{"run.device=cpu"}, "cluster.device_memory_gb: has no effect"}};
   for (const auto& [overrides, expected] : cases) {

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "engines/ops/cpu/instruction_set.h"
+
 namespace troupe {
 namespace {
 
@@ -50,7 +52,8 @@ void finish_queued_work(at::Device device) {
 at::TensorOptions tensor_options(Placement placement) {
   at::Device device = placement.device == DeviceKind::meta ? at::kMeta : at::kCPU;
   if (placement.device == DeviceKind::cuda) device = {at::kCUDA, static_cast<at::DeviceIndex>(placement.index)};
-  return at::device(device).dtype(placement.dtype == ComputeType::bf16 ? at::kBFloat16 : at::kFloat);
+  const bool in_bf16 = placement.dtype == ComputeType::bf16 && cpu_kernels(placement) == nullptr;
+  return at::device(device).dtype(in_bf16 ? at::kBFloat16 : at::kFloat);
 }
 
 }  // namespace troupe

@@ -8,6 +8,7 @@
 
 namespace troupe {
 
+/// For activations. With the CPU kernels they are in fp32 whatever the compute type, and each product rounds them.
 at::TensorOptions tensor_options(Placement placement);
 
 inline float* floats(const at::Tensor& tensor) {

@@ -24,6 +24,7 @@ struct BlockProduct {
   bool a_in_panels = false;  ///< Then `a.data` holds the transpose of A, packed.
   const float* b = nullptr;
   Index b_panel_step = 0;
+  bool b_in_rows = false;  ///< For bf16: B's pairs are not yet formed, and each row of a panel lies by itself.
   float* c = nullptr;
   Index c_row_step = 0;
   Index c_panel_step = panel_width;
@@ -38,6 +39,19 @@ inline constexpr Index max_slab_depth = 320;
 
 /// Rows are multiplied in blocks of at most this many, which stay in the second-level cache.
 inline constexpr Index block_rows = 96;
+
+/// The products of one key head's queries with a run of the KV cache. In a page the head has its keys as one panel
+/// [head_dim, tokens], and then its values as panels [tokens, panel_width].
+struct PagedProduct {
+  Index rows = 0;
+  Index head_dim = 0;
+  Index tokens = 0;
+  const void* const* pages = nullptr;  ///< The head's place in each page.
+  bool bf16 = false;                   ///< The pages hold bf16, and not fp32.
+  float* heads = nullptr;              ///< [rows, head_dim]
+  float* scores = nullptr;
+  Index score_step = 0;
+};
 
 /// RMSNorm, or LayerNorm if `layer_norm`.
 struct NormRow {
@@ -95,6 +109,8 @@ struct DeltaScan {
 
 struct CpuKernels {
   const char* name;
+  /// Whether projections round both operands to bf16, and attention its keys and values. All else stays in fp32.
+  bool bf16;
   Index tile_columns;  ///< A product is fastest when its columns are a multiple of this.
 
   /// Packs source[depth, columns], one of whose steps is 1, padding the last panel with zeros.
@@ -103,6 +119,20 @@ struct CpuKernels {
 
   /// From bf16, or from fp16. `count` is a multiple of `panel_width`.
   void (*widen)(const std::uint16_t* from, Index count, bool fp16, float* to);
+
+  /// To the nearest bf16. `to` has room for whole panels, and gets a zero after an odd `count`.
+  void (*narrow)(const float* from, Index count, std::uint16_t* to);
+  /// To the nearest bf16, in place.
+  void (*round)(float* x, Index count);
+  /// As `pack`, for contiguous rows. Each two rows become one, of pairs of bf16 in the room of a float.
+  void (*pack_pairs)(Strided<const float> source, Index depth, Index columns, float* panels, Index panel_step);
+  /// The product of operands whose floats each hold a pair of bf16. Its depth counts pairs, and its sums are in fp32.
+  void (*multiply_bf16)(const BlockProduct& product);
+
+  /// scores = heads keys^T, for whole pages. Like the next, it sums exactly as `multiply` does.
+  void (*score_pages)(const PagedProduct& product);
+  /// heads += scores values, one token after another.
+  void (*weigh_pages)(const PagedProduct& product);
 
   void (*quantize_panel)(const float* panel, Index depth, float* quantized);
   /// The same product, where B's panels are quantised. A's rows are contiguous, and are rounded to 16 bits.
@@ -152,11 +182,20 @@ struct CpuKernels {
   void (*adamw)(const AdamStep& step, Index count, const float* weight, float* gradient, float* first, float* second);
 };
 
+/// One build of the kernels.
+struct InstructionSet {
+  CpuKernels fp32;
+  CpuKernels bf16;
+};
+
 namespace avx2 {
-extern const CpuKernels kernels;
+extern const InstructionSet kernels;
 }  // namespace avx2
 namespace avx512 {
-extern const CpuKernels kernels;
+extern const InstructionSet kernels;
 }  // namespace avx512
+namespace avx512_bf16 {
+extern const InstructionSet kernels;
+}  // namespace avx512_bf16
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "engines/devices/placement.h"
 #include "engines/ops/common/expert_operands.h"
 #include "engines/ops/common/operands.h"
 #include "engines/ops/cpu/buffer.h"
@@ -15,15 +16,17 @@
 namespace troupe::cpu {
 
 /// The kernels for such tensors, or null if the reference form must run.
-const CpuKernels* kernels_for(const at::TensorOptions& options);
+const CpuKernels* kernels_for(const at::TensorOptions& options, ComputeType type = ComputeType::fp32);
 inline const CpuKernels* kernels_for(const at::Tensor& tensor) {
   return kernels_for(tensor.options());
 }
 
 /// Packs a dense matrix if the kernels can use it, and leaves anything else as it is.
-LinearWeights packed(const LinearWeights& layer);
+LinearWeights packed(const LinearWeights& layer, ComputeType type = ComputeType::fp32);
 /// A packed matrix, as the products take it.
 PackedWeight weight_of(const LinearWeights& layer);
+/// A matrix that was packed for bf16, in half the memory and no longer trainable. Anything else is left as it is.
+LinearWeights narrowed(LinearWeights layer);
 /// Adds the 8-bit form of a packed matrix, for inference.
 LinearWeights with_quantized(LinearWeights layer);
 
@@ -45,7 +48,8 @@ at::Tensor mix_experts(const ExpertInput& input);
 at::Tensor packed_attention(const CpuKernels& kernels, const AttentionInput& input,
                             const std::vector<Segment>& segments);
 
-/// The CPU's form of KvCache. A page holds its tokens for every layer, and takes memory when it is first used.
+/// The CPU's form of KvCache. A page takes memory when it is first used. A response's page gives back the part for the
+/// sliding-window layers once it lies outside their windows. A prompt's does not, since later requests may share it.
 class PagedCache {
  public:
   PagedCache(const CpuKernels& kernels, const std::vector<KvSpec>& layers);
@@ -53,14 +57,30 @@ class PagedCache {
   /// These three are documented in KvCache.
   void prepare(std::span<const CachedSegment> segments);
   at::Tensor attend(Index layer, const AttentionInput& input);
-  void release() { pages_.clear(); }
+  void release();
 
   [[nodiscard]] const CpuKernels& kernels() const { return *kernels_; }
+  [[nodiscard]] Index bytes_in_use() const;
 
  private:
+  /// The part of every page that holds some of the layers.
+  struct Part {
+    Index numbers = 0;
+    std::vector<Buffer> pages;
+  };
+  struct Place {
+    bool sliding;
+    Index offset;
+  };
+
+  [[nodiscard]] Index floats_in(const Part& part) const { return kernels_->bf16 ? part.numbers / 2 : part.numbers; }
+  void free_unseen(const CachedSegment& response);
+
   const CpuKernels* kernels_;
-  std::vector<Index> layer_starts_{0};  ///< Within a page, in floats, and then the page's size.
-  std::vector<Buffer> pages_;
+  Part full_;
+  Part sliding_;
+  KvSpec widest_window_;
+  std::vector<Place> layers_;
   std::span<const CachedSegment> segments_;
 };
 

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "engines/devices/placement.h"
 #include "engines/ops/cpu/cpu_kernels.h"
 
 namespace troupe {
@@ -15,7 +16,12 @@ void select_kernels(const std::string& name);
 
 std::string selected_kernels();
 
+/// Whether the selected kernels are known to multiply bf16 faster than fp32.
+bool bf16_is_faster();
+
 /// Null if "plain" is selected.
-const CpuKernels* cpu_kernels();
+const CpuKernels* cpu_kernels(ComputeType type = ComputeType::fp32);
+/// Also null if the placement is not on a CPU.
+const CpuKernels* cpu_kernels(Placement placement);
 
 }  // namespace troupe

@@ -100,8 +100,8 @@ std::span<const std::int64_t> ids_in(const at::Tensor& ids) {
 
 }  // namespace
 
-const CpuKernels* kernels_for(const at::TensorOptions& options) {
-  return options.device().is_cpu() && options.dtype() == at::kFloat ? cpu_kernels() : nullptr;
+const CpuKernels* kernels_for(const at::TensorOptions& options, ComputeType type) {
+  return options.device().is_cpu() && options.dtype() == at::kFloat ? cpu_kernels(type) : nullptr;
 }
 
 PackedWeight weight_of(const LinearWeights& layer) {
@@ -114,9 +114,9 @@ PackedWeight weight_of(const LinearWeights& layer) {
           .fp16 = weight.scalar_type() == at::kHalf};
 }
 
-LinearWeights packed(const LinearWeights& layer) {
+LinearWeights packed(const LinearWeights& layer, ComputeType type) {
   const at::Tensor& weight = layer.weight;
-  const CpuKernels* const kernels = kernels_for(weight);
+  const CpuKernels* const kernels = kernels_for(weight.options(), type);
   if (kernels == nullptr || weight.dim() != 2) return layer;
   LinearWeights result{
       .weight = at::empty({ceil_div(layer.rows(), panel_width), weight.size(1), panel_width}, weight.options()),
@@ -125,6 +125,17 @@ LinearWeights packed(const LinearWeights& layer) {
       .packed_rows = layer.rows()};
   pack_weight(matrix_of(weight), weight_of(result));
   return result;
+}
+
+LinearWeights narrowed(LinearWeights layer) {
+  if (layer.packed_by == nullptr || !layer.packed_by->bf16 || layer.weight.scalar_type() != at::kFloat) return layer;
+  const at::Tensor wide = std::exchange(layer.weight, at::empty(layer.weight.sizes(), at::kBFloat16));
+  constexpr Index grain = Index{1} << 16;
+  parallel_ranges(wide.numel(), grain, [&](Index begin, Index end) {
+    layer.packed_by->narrow(floats(wide) + begin, end - begin,
+                            static_cast<std::uint16_t*>(layer.weight.data_ptr()) + begin);
+  });
+  return layer;
 }
 
 LinearWeights with_quantized(LinearWeights layer) {
@@ -159,6 +170,7 @@ at::Tensor embed(const at::Tensor& ids, const LinearWeights& table) {
     const float* const lane = weight.panel(id - id % panel_width, 0, weight.inputs, buffer) + id % panel_width;
     for (Index input = 0; input < weight.inputs; ++input) *out++ = lane[input * panel_width];
   }
+  if (weight.kernels->bf16) weight.kernels->round(floats(rows), rows.numel());
   if (!needs_backward({table.weight})) return rows;
   return with_backward({table.weight}, {rows}, [ids, table](const Tensors& d) {
     const PackedWeight sums = packed_as(table, gradient_of(table.weight));

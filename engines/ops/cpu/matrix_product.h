@@ -3,8 +3,8 @@
 #include "engines/ops/cpu/buffer.h"
 #include "engines/ops/cpu/cpu_kernels.h"
 
-/// The threaded fp32 products of a projection and of its backward pass. A row of a result depends neither on the other
-/// rows nor on the number of threads.
+/// The threaded products of a projection and of its backward pass, in the type of the weight's kernels. A row of a
+/// result depends neither on the other rows nor on the number of threads.
 namespace troupe {
 
 /// Row-major.
@@ -35,8 +35,8 @@ struct PackedWeight {
   float* data = nullptr;
   Index outputs = 0;
   Index inputs = 0;
-  /// In place of `data`, for a frozen weight that was saved in 16 bits. Widening is exact, so products give the same
-  /// bits.
+  /// In place of `data`, for a weight in 16 bits that does not train. Products give the same bits as with its fp32
+  /// form.
   const std::uint16_t* halves = nullptr;
   bool fp16 = false;  ///< The halves are fp16, and not bf16.
 

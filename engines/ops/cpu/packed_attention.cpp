@@ -63,6 +63,10 @@ class SegmentTask {
       reader_.rotate(reader_.at(row_of(key), shape_.key_column(kv_head)), row_of(key), 1, keys + key * dim_);
       std::copy_n(reader_.at(row_of(key), shape_.value_column(kv_head)), dim_, values + key * dim_);
     }
+    if (kernels.bf16) {  // As the KV cache holds them.
+      kernels.round(keys, context_ * dim_);
+      kernels.round(values, context_ * dim_);
+    }
     scratch_.keys_across.pack(kernels, {.data = keys, .row_step = 1, .column_step = dim_}, dim_, context_);
     scratch_.queries.reserve(block_tokens_ * group_ * dim_);
     scratch_.per_query.reserve(block_tokens_ * group_ * dim_);

@@ -1,6 +1,7 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "engines/ops/common/autograd.h"
 #include "engines/ops/cpu/cpu_ops.h"
@@ -14,7 +15,7 @@ namespace {
 /// Query heads scored together in a prefill.
 constexpr Index queries_per_task = 48;
 
-/// In a page, each key head has its keys as one panel [head_dim, tokens], then its values as panels [tokens, 16].
+/// One layer's part of the pages. PagedProduct describes a key head's part of that.
 class PagedLayer {
  public:
   PagedLayer(const CpuKernels& kernels, std::span<const Buffer> pages, Index layer_offset, const AttentionInput& input)
@@ -28,18 +29,25 @@ class PagedLayer {
 
   void store(const CachedSegment& segment) const {
     thread_local Buffer buffer;
+    thread_local std::vector<std::uint16_t> halves;
     const Index dim = shape_.head_dim;
-    float* const key = buffer.reserve(dim);
+    const Index width = whole_panels(dim);
+    float* const wide = buffer.reserve(2 * width);
+    std::fill_n(wide, 2 * width, 0.0F);
+    halves.resize(2 * width);
     for (Index offset = 0; offset < segment.rows; ++offset) {
       const Index row = segment.first_row + offset;
       const Index token = segment.own.tokens - segment.rows + offset;
-      const Index place = token % page_tokens;
       for (Index kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
-        float* const keys = keys_of(segment.own.pages[token / page_tokens], kv_head);
-        reader_.rotate(reader_.at(row, shape_.key_column(kv_head)), row, 1, key);
-        for (Index i = 0; i < dim; ++i) keys[i * page_tokens + place] = key[i];
-        kernels_.pack({.data = reader_.at(row, shape_.value_column(kv_head))}, 1, dim,
-                      keys + half_ + place * panel_width, page_tokens * panel_width);
+        void* const head = head_in(segment.own.pages[token / page_tokens], kv_head);
+        reader_.rotate(reader_.at(row, shape_.key_column(kv_head)), row, 1, wide);
+        std::copy_n(reader_.at(row, shape_.value_column(kv_head)), dim, wide + width);
+        if (kernels_.bf16) {
+          kernels_.narrow(wide, 2 * width, halves.data());
+          scatter(halves.data(), static_cast<std::uint16_t*>(head), token % page_tokens);
+        } else {
+          scatter(wide, static_cast<float*>(head), token % page_tokens);
+        }
       }
     }
   }
@@ -75,11 +83,10 @@ class PagedLayer {
     };
 
     reader_.gather_queries(first_row, tokens, kv_head, all.heads);
-    score(all, prefix, unseen_prefix, kv_head);
+    multiply(kernels_.score_pages, all, prefix, unseen_prefix, kv_head);
     for (const CachedSegment& segment : siblings) {
       const Rows rows = own_rows(segment);
-      const Index unseen = std::max<Index>(0, first_visible(segment, 0) - prefix.tokens);
-      score(rows, segment.own, unseen, kv_head);
+      multiply(kernels_.score_pages, rows, segment.own, unseen_own(segment), kv_head);
       for (Index query = 0; query < rows.count; ++query) {
         float* const scores = rows.scores + query * step - prefix.tokens;
         const Index keys = prefix.tokens + segment.own.tokens;
@@ -89,10 +96,13 @@ class PagedLayer {
         kernels_.softmax(scores + begin, end - begin, shape_.scale());
         std::fill(scores + end, scores + keys, 0.0F);
       }
-      std::fill_n(rows.heads, rows.count * dim, 0.0F);
-      add_values(rows, segment.own, unseen, kv_head);
     }
-    add_values(all, prefix, unseen_prefix, kv_head);
+    // The values are summed in the order of their tokens, as in training, so that both give the same bits.
+    std::fill_n(all.heads, all.count * dim, 0.0F);
+    multiply(kernels_.weigh_pages, all, prefix, unseen_prefix, kv_head);
+    for (const CachedSegment& segment : siblings) {
+      multiply(kernels_.weigh_pages, own_rows(segment), segment.own, unseen_own(segment), kv_head);
+    }
     for (Index token = 0; token < tokens; ++token) {
       std::copy_n(all.heads + token * group * dim, group * dim,
                   out + (first_row + token) * shape_.query_width() + kv_head * group * dim);
@@ -108,8 +118,19 @@ class PagedLayer {
     Index count;
   };
 
-  [[nodiscard]] float* keys_of(Page page, Index kv_head) const {
-    return pages_[page].data() + layer_offset_ + kv_head * 2 * half_;
+  [[nodiscard]] void* head_in(Page page, Index kv_head) const {
+    const Index numbers = layer_offset_ + kv_head * 2 * half_;
+    return pages_[page].data() + (kernels_.bf16 ? numbers / 2 : numbers);
+  }
+
+  /// `from` holds a key and then a value, each padded to whole panels.
+  template <class Number>
+  void scatter(const Number* from, Number* head, Index place) const {
+    const Index width = whole_panels(shape_.head_dim);
+    for (Index i = 0; i < shape_.head_dim; ++i) head[i * page_tokens + place] = from[i];
+    for (Index i = 0; i < width; i += panel_width) {
+      std::memcpy(head + half_ + i * page_tokens + place * panel_width, from + width + i, panel_width * sizeof(Number));
+    }
   }
 
   /// Counted from the start of the prefix.
@@ -117,37 +138,27 @@ class PagedLayer {
     return input_.first_visible(segment.prefix.tokens + segment.own.tokens - segment.rows + row);
   }
 
-  /// Skips the pages that hold only the run's first `unseen` tokens, as `add_values` does.
-  void score(const Rows& rows, const PageRun& run, Index unseen, Index kv_head) const {
-    const Index pages = ceil_div(run.tokens, page_tokens);
-    const Index first = unseen / page_tokens;
-    for (Index page = first; page < pages; ++page) {
-      kernels_.multiply({.rows = rows.count,
-                         .columns = page_tokens,
-                         .depth = shape_.head_dim,
-                         .a = {.data = rows.heads, .row_step = shape_.head_dim},
-                         .b = keys_of(run.pages[page], kv_head),
-                         .c = rows.scores + page * page_tokens,
-                         .c_row_step = rows.score_step,
-                         .next_b = page + 1 < pages ? keys_of(run.pages[page + 1], kv_head)
-                                                    : keys_of(run.pages[first], kv_head) + half_});
-    }
+  [[nodiscard]] Index unseen_own(const CachedSegment& segment) const {
+    return std::max<Index>(0, first_visible(segment, 0) - segment.prefix.tokens);
   }
 
-  void add_values(const Rows& rows, const PageRun& run, Index unseen, Index kv_head) const {
-    const Index pages = ceil_div(run.tokens, page_tokens);
-    for (Index page = unseen / page_tokens; page < pages; ++page) {
-      kernels_.multiply({.rows = rows.count,
-                         .columns = shape_.head_dim,
-                         .depth = std::min(page_tokens, run.tokens - page * page_tokens),
-                         .a = {.data = rows.scores + page * page_tokens, .row_step = rows.score_step},
-                         .b = keys_of(run.pages[page], kv_head) + half_,
-                         .b_panel_step = page_tokens * panel_width,
-                         .c = rows.heads,
-                         .c_row_step = shape_.head_dim,
-                         .accumulate = true,
-                         .next_b = page + 1 < pages ? keys_of(run.pages[page + 1], kv_head) + half_ : nullptr});
-    }
+  /// Skips the pages that hold only the run's first `unseen` tokens.
+  void multiply(void (*kernel)(const PagedProduct&), const Rows& rows, const PageRun& run, Index unseen,
+                Index kv_head) const {
+    if (unseen >= run.tokens) return;
+    thread_local std::vector<const void*> heads;
+    heads.clear();
+    const Index first = unseen / page_tokens;
+    for (Index page = first; page * page_tokens < run.tokens; ++page)
+      heads.push_back(head_in(run.pages[page], kv_head));
+    kernel({.rows = rows.count,
+            .head_dim = shape_.head_dim,
+            .tokens = run.tokens - first * page_tokens,
+            .pages = heads.data(),
+            .bf16 = kernels_.bf16,
+            .heads = rows.heads,
+            .scores = rows.scores + first * page_tokens,
+            .score_step = rows.score_step});
   }
 
   const CpuKernels& kernels_;
@@ -201,23 +212,53 @@ class Bundles {
 }  // namespace
 
 PagedCache::PagedCache(const CpuKernels& kernels, const std::vector<KvSpec>& layers) : kernels_(&kernels) {
-  for (const KvSpec& layer : layers)
-    layer_starts_.push_back(layer_starts_.back() + page_tokens * layer.shape.cached_width());
+  for (const KvSpec& layer : layers) {
+    Part& part = layer.window > 0 ? sliding_ : full_;
+    layers_.push_back({.sliding = layer.window > 0, .offset = part.numbers});
+    part.numbers += page_tokens * layer.shape.cached_width();
+    widest_window_.window = std::max(widest_window_.window, layer.window);
+  }
 }
 
 void PagedCache::prepare(std::span<const CachedSegment> segments) {
   segments_ = segments;
   for (const CachedSegment& segment : segments) {
+    if (segment.prefix.tokens > 0) free_unseen(segment);
     for (const Page page : segment.own.pages.subspan((segment.own.tokens - segment.rows) / page_tokens)) {
-      if (page >= std::ssize(pages_)) pages_.resize(page + 1);
-      pages_[page].reserve(layer_starts_.back());
+      for (Part* const part : {&full_, &sliding_}) {
+        if (page >= std::ssize(part->pages)) part->pages.resize(page + 1);
+        part->pages[page].reserve(floats_in(*part));
+      }
     }
   }
 }
 
+void PagedCache::free_unseen(const CachedSegment& response) {
+  const Index position = response.prefix.tokens + response.own.tokens - response.rows;
+  for (Index page = (widest_window_.first_visible(position) - response.prefix.tokens) / page_tokens; page-- > 0;) {
+    Buffer& memory = sliding_.pages[response.own.pages[page]];
+    if (memory.data() == nullptr) break;
+    memory = {};
+  }
+}
+
+void PagedCache::release() {
+  full_.pages.clear();
+  sliding_.pages.clear();
+}
+
+Index PagedCache::bytes_in_use() const {
+  const auto floats_of = [this](const Part& part) {
+    return floats_in(part) *
+           std::ranges::count_if(part.pages, [](const Buffer& page) { return page.data() != nullptr; });
+  };
+  return (floats_of(full_) + floats_of(sliding_)) * Index{sizeof(float)};
+}
+
 at::Tensor PagedCache::attend(Index layer, const AttentionInput& input) {
   const HeadShape& shape = input.shape;
-  const PagedLayer pages(*kernels_, pages_, layer_starts_[layer], input);
+  const Place place = layers_[layer];
+  const PagedLayer pages(*kernels_, (place.sliding ? sliding_ : full_).pages, place.offset, input);
   thread_local Bundles reused_bundles;
   Bundles& bundles = reused_bundles;  // Tasks on other threads must see this thread's instance.
   bundles.plan(segments_, std::max<Index>(1, queries_per_task / shape.queries_per_key()));

@@ -63,6 +63,29 @@ TEST_CASE("A generator in bf16 is near the trainer's distribution") {
   }
 }
 
+TEST_CASE("With the CPU kernels, a generator in bf16 agrees with a trainer in bf16 as closely as in fp32") {
+  const testing::UseKernels use(GENERATE(from_range(supported_kernels())));
+  if (cpu_kernels() == nullptr) return;
+  const Placement bf16{.dtype = ComputeType::bf16};
+  const ModelSource model = small_model(GENERATE("qwen2", "qwen3", "gpt2", "qwen3_5_moe_text"));
+  const auto trainer = training_engines().make("replicated", {.model = model, .placement = bf16});
+  const Sampler sampler({.model = model, .placement = bf16});
+  sampler.engine->install({.version = 1, .tensors = trainer->snapshot()});
+  const SampleRequest request = request_of(1, 37, 3, 30);
+  for (const Response& response : sampler.sample(request)) {
+    const TrainingBatch batch{.groups = {{.prompt = request.prompt, .responses = {{.tokens = response.tokens}}}}};
+    check_close(response.logprobs, trainer->forward(batch).outputs.front());
+  }
+}
+
+TEST_CASE("Groups that are pinned to weights which need converting share one copy, and so their passes") {
+  const Placement bf16{.dtype = ComputeType::bf16};
+  const Sampler sampler({.model = small_model(), .placement = bf16});
+  const WeightSnapshot pinned{.version = 1, .tensors = load_policy(small_model(), {}, 1)};
+  for (std::uint64_t id = 1; id <= 3; ++id) sampler.engine->submit(request_of(id, 5, 2, 4), pinned);
+  CHECK(sampler.engine->step().sampled_tokens == 6);
+}
+
 TEST_CASE("Responses depend on their seeds, and not on batch, threads or preemption") {
   if (cpu_kernels() == nullptr) SKIP("LibTorch's products depend on the batch");
   const std::int64_t least = min_kv_cache_bytes(inspect_model(small_model()).kv_bytes_per_token, 30, 50);

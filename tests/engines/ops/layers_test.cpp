@@ -240,9 +240,11 @@ TEST_CASE("Paged attention matches packed attention however the sequences are cu
                                          {.first_row = 61, .rows = 40, .prefix = prompt, .own = {second_pages, 40}}};
   cache.prepare(whole);
   const at::Tensor at_once = cache.attend(1, all);
-  check_near(at_once, packed_attention(all, {{.rows = 21},
-                                             {.first_row = 21, .rows = 40, .prefix_rows = 21},
-                                             {.first_row = 61, .rows = 40, .prefix_rows = 21}}));
+  const at::Tensor packed = packed_attention(all, {{.rows = 21},
+                                                   {.first_row = 21, .rows = 40, .prefix_rows = 21},
+                                                   {.first_row = 61, .rows = 40, .prefix_rows = 21}});
+  check_near(at_once, packed);
+  if (kernels != "plain") CHECK(at_once.equal(packed));
 
   for (Index token = 0; token < 40; ++token) {
     const auto pair = [token](const at::Tensor& rows) { return rows.slice(0, 21 + token, 101, 40).contiguous(); };
@@ -256,6 +258,39 @@ TEST_CASE("Paged attention matches packed attention however the sequences are cu
     const at::Tensor decoded = cache.attend(1, input);
     check_near(decoded, pair(at_once));
     if (kernels != "plain") CHECK(decoded.equal(pair(at_once)));
+  }
+}
+
+TEST_CASE("A response frees the pages that its sliding windows have left") {
+  if (cpu_kernels() == nullptr) SKIP("needs CPU kernels");
+  const HeadShape shape{.heads = 2, .kv_heads = 1, .head_dim = 16};
+  const Index prompt_tokens = 5;
+  const Index tokens = 10 * page_tokens;
+  const std::vector<KvSpec> layers{{.shape = shape, .window = 20}, {.shape = shape}, {.shape = shape, .window = 3}};
+  const at::Tensor qkv = random_tensor({prompt_tokens + tokens, shape.qkv_width()}, 1);
+  Tensors expected;
+  for (const KvSpec& layer : layers) {
+    expected.push_back(packed_attention({.shape = shape, .qkv = qkv, .window = layer.window}, {{.rows = qkv.size(0)}}));
+  }
+  const std::vector<Page> pages{10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0};
+  const PageRun prompt{.pages = std::span(pages).first(1), .tokens = prompt_tokens};
+  cpu::PagedCache cache(*cpu_kernels(), layers);
+  const auto advance = [&](const CachedSegment& segment, Index position) {
+    cache.prepare(std::span(&segment, 1));
+    for (Index layer = 0; layer < std::ssize(layers); ++layer) {
+      const AttentionInput input{
+          .shape = shape, .qkv = qkv.narrow(0, position, segment.rows), .window = layers[layer].window};
+      REQUIRE(cache.attend(layer, input).equal(expected[layer].narrow(0, position, segment.rows)));
+    }
+  };
+  advance({.rows = prompt_tokens, .own = prompt}, 0);
+  const Index layer_page = cache.bytes_in_use() / 3;
+  for (int response = 0; response < 2; ++response) {  // The second takes over the pages of the first.
+    for (Index token = 0; token < tokens; ++token) {
+      const PageRun own{.pages = std::span(pages).subspan(1, token / page_tokens + 1), .tokens = token + 1};
+      advance({.rows = 1, .prefix = prompt, .own = own}, prompt_tokens + token);
+    }
+    CHECK(cache.bytes_in_use() == layer_page * (11 + 2 * (1 + 2)));
   }
 }
 

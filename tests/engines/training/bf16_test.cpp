@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "tests/engines/training/split_model.h"
+#include "tests/helpers/use_kernels.h"
 
 namespace troupe::testing {
 namespace {
@@ -24,6 +25,7 @@ double cosine(const std::vector<float>& a, const std::vector<float>& b) {
 }
 
 TEST_CASE("bf16: the gradient is near fp32's in every layout") {
+  const UseKernels use(GENERATE(supported_kernels().front(), std::string("plain")));
   const Layout layout = GENERATE(Layout{"replicated", 1, 1}, Layout{"sharded", 4, 2});
   const auto [family, head, rank] = GENERATE(table<std::string, Head, std::int64_t>(
       {{"qwen3", Head::policy, 0}, {"gpt2", Head::value, 0}, {"qwen2", Head::policy, 4}}));

@@ -23,6 +23,10 @@ TEST_CASE("the bottleneck follows from where a step's time goes") {
 
   pulse.pace = {{"time/step", 10}, {"time/trainer_idle", 6}, {"time/generator_idle", 0}, {"tokens/trained", 6400}};
   says("The generator is the bottleneck: the trainer waits for it for 60%");
+  history.settings.insert({{"cluster.launcher", "inline"}, {"run.dtype", "auto"}});
+  CHECK_THAT(bottleneck(pulse, history, /*prefers_bf16=*/true), ContainsSubstring("set run.dtype to bf16"));
+  CHECK_THAT(bottleneck(pulse, history, /*prefers_bf16=*/false), !ContainsSubstring("bf16"));
+  history.settings.erase("cluster.launcher");
   history.series["response/length_max"] = level(250, 250);
   says("The generator is the bottleneck");  // Three steps leave time enough for it.
   history.series["response/length_max"] = level(500, 500);

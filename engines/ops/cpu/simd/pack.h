@@ -4,6 +4,9 @@
 
 namespace troupe::TROUPE_ISA {
 
+/// Packing so many rows at once fills whole runs of each panel, and still reads few streams.
+inline constexpr Index rows_together = 8;
+
 /// Transposes 8 floats from each of 8 rows into half of 8 rows of a panel.
 inline void transpose_8x8(const float* from, Index step, float* to) {
   for (Index half = 0; half < 8; half += 4) {
@@ -38,9 +41,13 @@ inline void pack_columns(const float* source, Index step, Index depth, Index col
   }
 }
 
+/// A vector of a row that has `left` more floats, padded with zeros.
+inline Vec load_padded(const float* from, Index left) {
+  return left >= vec_lanes ? load(from) : left > 0 ? load(from, left) : Vec{};
+}
+
 /// Packs all panels from a source whose rows are contiguous.
 inline void pack_rows(const float* source, Index step, Index depth, Index columns, float* panels, Index panel_step) {
-  constexpr Index rows_together = 8;  // Fills whole runs of each panel while reading few rows at once.
   for (Index first = 0; first < depth; first += rows_together) {
     for (Index column = 0; column < columns; column += panel_width) {
       for (Index k = first; k < smaller(first + rows_together, depth); ++k) {
@@ -48,8 +55,7 @@ inline void pack_rows(const float* source, Index step, Index depth, Index column
         float* const to = panels + column / panel_width * panel_step + k * panel_width;
         __builtin_prefetch(from + rows_together * step, 0, 2);
         for (Index lane = 0; lane < panel_width; lane += vec_lanes) {
-          const Index left = columns - column - lane;
-          store(to + lane, left >= vec_lanes ? load(from + lane) : left > 0 ? load(from + lane, left) : Vec{});
+          store(to + lane, load_padded(from + lane, columns - column - lane));
         }
       }
     }
@@ -57,14 +63,10 @@ inline void pack_rows(const float* source, Index step, Index depth, Index column
 }
 
 inline void widen(const std::uint16_t* from, Index count, bool fp16, float* to) {
-  using Words = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
-  using Halves = std::uint16_t __attribute__((vector_size(sizeof(Vec) / 2)));
   constexpr Index prefetched = 1024;
   for (Index at = 0; at < count; at += vec_lanes) {
     __builtin_prefetch(from + at + prefetched);
-    Halves halves;
-    __builtin_memcpy(&halves, from + at, sizeof halves);
-    const Words bits = __builtin_convertvector(halves, Words);
+    const Words bits = load_halves(from + at);
     if (!fp16) {
       store(to + at, __builtin_bit_cast(Vec, bits << 16));
       continue;

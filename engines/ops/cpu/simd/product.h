@@ -4,8 +4,10 @@
 
 namespace troupe::TROUPE_ISA {
 
-struct FloatKernel {
-  static constexpr int most_rows = max_tile_rows;
+/// `Form` says how to read a vector of a panel's row, and how to multiply.
+template <class Form>
+struct ProductKernel {
+  static constexpr int most_rows = Form::most_rows;
   const BlockProduct& product;
 
   [[nodiscard]] Strided<const float> left_rows(Index first) const {
@@ -29,12 +31,14 @@ struct FloatKernel {
       prefetch_panels<Panels>(prefetch, b.panel_step);
       Vec panel_row[vecs];
 #pragma GCC unroll 2
-      for (int vec = 0; vec < vecs; ++vec) panel_row[vec] = load(b.at(0, vec));
+      for (int vec = 0; vec < vecs; ++vec) {
+        panel_row[vec] = Form::read(b.at(0, vec - vec % panel_vecs), vec % panel_vecs * vec_lanes);
+      }
 #pragma GCC unroll 16
       for (int row = 0; row < Rows; ++row) {
         const Vec factor = splat(a.data[row * a.row_step]);
 #pragma GCC unroll 2
-        for (int vec = 0; vec < vecs; ++vec) sums[row][vec] = fma(factor, panel_row[vec], sums[row][vec]);
+        for (int vec = 0; vec < vecs; ++vec) sums[row][vec] = Form::added(sums[row][vec], factor, panel_row[vec]);
       }
       a.data += a.column_step;
       prefetch += tile.prefetch_step;
@@ -43,8 +47,19 @@ struct FloatKernel {
   }
 };
 
+template <class Form>
+void multiply_as(const BlockProduct& product) {
+  for_each_tile(product, product.depth, panel_width * sizeof(float), ProductKernel<Form>{product});
+}
+
+struct Floats {
+  static constexpr int most_rows = max_tile_rows;
+  static Vec read(const float* row, Index lane) { return load(row + lane); }
+  static Vec added(Vec sums, Vec a, Vec b) { return fma(a, b, sums); }
+};
+
 inline void multiply(const BlockProduct& product) {
-  for_each_tile(product, product.depth, panel_width * sizeof(float), FloatKernel{product});
+  multiply_as<Floats>(product);
 }
 
 }  // namespace troupe::TROUPE_ISA

@@ -17,7 +17,6 @@ inline Vec magnitude(Vec value) {
 
 /// The low 16 bits of each lane.
 inline void store_halves(void* to, Integers value) {
-  using Halves = std::int16_t __attribute__((vector_size(sizeof(Vec) / 2)));
   const auto halves = __builtin_convertvector(value, Halves);
   __builtin_memcpy(to, &halves, sizeof halves);
 }

@@ -100,6 +100,24 @@ inline Integers multiply_pairs(Integers a, Integers b) {
 
 #endif
 
+using Words = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
+using Halves = std::uint16_t __attribute__((vector_size(sizeof(Vec) / 2)));
+
+/// Each number in the low bits of a lane.
+inline Words load_halves(const std::uint16_t* from) {
+#ifdef __AVX512F__
+  const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+  return __builtin_bit_cast(Words, _mm512_maskz_cvtepu16_epi32(first_lanes(vec_lanes), halves));
+#else
+  return __builtin_bit_cast(Words, _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+#endif
+}
+
+/// From bf16.
+inline Vec load(const std::uint16_t* from) {
+  return __builtin_bit_cast(Vec, load_halves(from) << 16);
+}
+
 inline Index smaller(Index a, Index b) {
   return a < b ? a : b;
 }
