@@ -38,6 +38,7 @@ FsdpWeights::FsdpWeights(const std::shared_ptr<const ModelLayout>& model, const 
       set_bytes(padded, 0);
       tensor = unit.tensors.back().used;
     };
+    module.casts.reset();  // A cast would keep the whole of what is gathered.
     const Index rows = layout->rows(id);
     if (module.packed_by != nullptr) module.packed_rows = rows;
     gather(module.weight, module.packed_by != nullptr ? ceil_div(rows, panel_width) : rows);

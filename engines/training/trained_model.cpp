@@ -33,7 +33,7 @@ TrainedModel::TrainedModel(std::shared_ptr<const ModelLayout> layout, const Trai
 
 std::shared_ptr<const NamedTensors> TrainedModel::snapshot() const {
   if (!parameters_) return held_;
-  return complete(parameters_->map([](const at::Tensor& parameter) { return parameter.variable_data(); }));
+  return complete(parameters_->detached(/*shares_casts=*/!mesh_.shards() && !adapter_));
 }
 
 ModelWeights TrainedModel::copy_of(const NamedTensors& tensors) const {

@@ -198,9 +198,17 @@ void ModelWeights::drop_casts() const {
   }
 }
 
+ModelWeights ModelWeights::detached(bool shares_casts) const {
+  ModelWeights result = map([](const at::Tensor& parameter) { return parameter.variable_data(); });
+  for (ModuleId id = 0; shares_casts && id < modules_.size(); ++id) {
+    if (!cpu::rounds_at_each_use(modules_[id])) continue;
+    result.modules_[id].casts = std::make_shared<CastWeights>(cpu::narrowed(modules_[id]).weight);
+  }
+  return result;
+}
+
 bool ModelWeights::can_narrow() const {
-  const LinearWeights& first = modules_.front();
-  return first.packed_by != nullptr && first.packed_by->bf16 && first.weight.scalar_type() == at::kFloat;
+  return cpu::rounds_at_each_use(modules_.front());
 }
 
 ModelWeights ModelWeights::narrowed() const {

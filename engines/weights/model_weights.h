@@ -57,6 +57,10 @@ class ModelWeights final : public NamedWeights {
   void keep_casts();
   void drop_casts() const;
 
+  /// The same memory, without gradients. If it `shares_casts`, the CPU kernels' copies in bf16 are made now, and serve
+  /// both these weights and the result's `narrowed`.
+  [[nodiscard]] ModelWeights detached(bool shares_casts) const;
+
   /// Whether these are fp32 matrices that the CPU kernels round to bf16 at each use.
   [[nodiscard]] bool can_narrow() const;
   /// The same weights with those matrices in bf16, which gives the same results from half as many bytes.

@@ -25,8 +25,13 @@ inline const CpuKernels* kernels_for(const at::Tensor& tensor) {
 LinearWeights packed(const LinearWeights& layer, ComputeType type = ComputeType::fp32);
 /// A packed matrix, as the products take it.
 PackedWeight weight_of(const LinearWeights& layer);
-/// A matrix that was packed for bf16, in half the memory and no longer trainable. Anything else is left as it is.
+/// Whether it is a matrix in fp32 that was packed for bf16.
+bool rounds_at_each_use(const LinearWeights& layer);
+/// Such a matrix in bf16, which gives the same results from half the bytes, and does not train. It is kept in the
+/// layer's casts, if it has them. Anything else is left as it is.
 LinearWeights narrowed(LinearWeights layer);
+/// As weight_of, but from the layer's cast if it keeps one.
+PackedWeight operand_of(const LinearWeights& layer);
 /// Adds the 8-bit form of a packed matrix, for inference.
 LinearWeights with_quantized(LinearWeights layer);
 

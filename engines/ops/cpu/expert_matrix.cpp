@@ -10,7 +10,7 @@ namespace troupe::cpu {
 
 ExpertMatrix::Stack::Stack(const LinearWeights& layer, Index experts, bool trains)
     : kernels(layer.packed_by),
-      weight(weight_of(layer)),
+      weight(operand_of(layer)),
       gradient{.kernels = kernels,
                .data = trains && layer.weight.requires_grad() ? floats(gradient_of(layer.weight)) : nullptr,
                .outputs = weight.outputs,

@@ -55,7 +55,7 @@ void product_backward(const LinearWeights& layer, const at::Tensor& input, const
   if (layer.weight.requires_grad()) {
     add_weight_gradient(matrix_of(d_out), matrix_of(input), packed_as(layer, gradient_of(layer.weight)));
   }
-  if (d_input.defined()) project_back(matrix_of(d_out), weight_of(layer), matrix_of(d_input), into);
+  if (d_input.defined()) project_back(matrix_of(d_out), operand_of(layer), matrix_of(d_input), into);
 }
 
 /// Returns the gradient of input down^T.
@@ -127,15 +127,28 @@ LinearWeights packed(const LinearWeights& layer, ComputeType type) {
   return result;
 }
 
+bool rounds_at_each_use(const LinearWeights& layer) {
+  return layer.packed_by != nullptr && layer.packed_by->bf16 && layer.weight.scalar_type() == at::kFloat;
+}
+
 LinearWeights narrowed(LinearWeights layer) {
-  if (layer.packed_by == nullptr || !layer.packed_by->bf16 || layer.weight.scalar_type() != at::kFloat) return layer;
+  if (!rounds_at_each_use(layer)) return layer;
+  if (layer.casts && layer.casts->weight.defined()) {
+    layer.weight = layer.casts->weight;
+    return layer;
+  }
   const at::Tensor wide = std::exchange(layer.weight, at::empty(layer.weight.sizes(), at::kBFloat16));
+  auto* const halves = static_cast<std::uint16_t*>(layer.weight.data_ptr());
   constexpr Index grain = Index{1} << 16;
   parallel_ranges(wide.numel(), grain, [&](Index begin, Index end) {
-    layer.packed_by->narrow(floats(wide) + begin, end - begin,
-                            static_cast<std::uint16_t*>(layer.weight.data_ptr()) + begin);
+    layer.packed_by->narrow(floats(wide) + begin, end - begin, halves + begin);
   });
+  if (layer.casts) layer.casts->weight = layer.weight;
   return layer;
+}
+
+PackedWeight operand_of(const LinearWeights& layer) {
+  return layer.casts && rounds_at_each_use(layer) ? weight_of(narrowed(layer)) : weight_of(layer);
 }
 
 LinearWeights with_quantized(LinearWeights layer) {
@@ -148,7 +161,7 @@ at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, Remake re
   if (layer.quantized) {
     layer.quantized->project(matrix_of(input), floats(layer.bias), matrix_of(out));
   } else {
-    project(matrix_of(input), weight_of(layer), floats(layer.bias), matrix_of(out));
+    project(matrix_of(input), operand_of(layer), floats(layer.bias), matrix_of(out));
   }
   const at::Tensor narrow = layer.low_rank ? add_low_rank(input, *layer.low_rank, out) : at::Tensor();
   const at::Tensor& down = layer.low_rank ? layer.low_rank->down.weight : layer.weight;
