@@ -1,6 +1,7 @@
 #include "engines/ops/cpu/bf16_product.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engines/ops/cpu/product_tasks.h"
 
@@ -24,21 +25,26 @@ const float* as_pairs(const std::uint16_t* halves) {
   return reinterpret_cast<const float*>(halves);
 }
 
-/// A left operand with contiguous rows, as pairs in `buffer`.
-Strided<const float> rounded_rows(const CpuKernels& kernels, const BlockProduct& block, Buffer& buffer) {
-  const Index step = pairs_in(whole_panels(block.depth));
-  float* const pairs = buffer.reserve(block.rows * step);
-  for (Index row = 0; row < block.rows; ++row) {
-    kernels.narrow(block.a.data + row * block.a.row_step, block.depth, as_halves(pairs + row * step));
+/// Writes some rows of a left operand, whose rows are contiguous, as pairs.
+void round_rows(const CpuKernels& kernels, const BlockProduct& product, Range rows, Strided<float> pairs) {
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    kernels.narrow(product.a.data + row * product.a.row_step, product.depth,
+                   as_halves(pairs.data + row * pairs.row_step));
   }
-  return {.data = pairs, .row_step = step};
+}
+
+Strided<float> room_for_rows(const BlockProduct& product, Buffer& buffer) {
+  const Index step = pairs_in(whole_panels(product.depth));
+  return {.data = buffer.reserve(product.rows * step), .row_step = step};
 }
 
 /// For a block whose left operand is still in fp32.
 void round_and_multiply(const CpuKernels& kernels, BlockProduct block) {
   thread_local Buffer buffer;
   if (block.a.column_step == 1) {
-    block.a = rounded_rows(kernels, block, buffer);
+    const Strided<float> pairs = room_for_rows(block, buffer);
+    round_rows(kernels, block, {.begin = 0, .end = block.rows}, pairs);
+    block.a = {.data = pairs.data, .row_step = pairs.row_step};
   } else {
     float* const pairs = buffer.reserve(block_rows * max_slab_depth);
     kernels.pack_pairs({.data = block.a.data, .row_step = block.a.column_step}, block.depth, block.rows, pairs,
@@ -69,29 +75,24 @@ void multiply_pairing(const CpuKernels& kernels, const BlockProduct& whole, cons
 /// For a weight in bf16 with an even number of inputs, which the kernel reads where it lies.
 void project_in_place(BlockProduct whole, const PackedWeight& weight) {
   const CpuKernels& kernels = *weight.kernels;
-  whole.b_in_rows = true;
-  // Each narrow task of a decode step would round the same few rows again.
   thread_local Buffer buffer;
-  const Strided<const float> few =
-      whole.rows < block_rows ? rounded_rows(kernels, whole, buffer) : Strided<const float>();
+  const Strided<float> pairs = room_for_rows(whole, buffer);
+  parallel_ranges(whole.rows, rows_prepared_together,
+                  [&](Index begin, Index end) { round_rows(kernels, whole, {.begin = begin, .end = end}, pairs); });
+  // From here on, the depth counts pairs.
+  whole.a = {.data = pairs.data, .row_step = pairs.row_step};
+  whole.b_in_rows = true;
+  const Index inputs = std::exchange(whole.depth, pairs_in(whole.depth));
   const auto at = [&](Index output, Index input) { return as_pairs(weight.halves + weight.offset(output, input)); };
   for_each_packed_part(whole, kernels, [&](Range rows, Range columns) {
     const auto add_slab = [&](Range slab) {
-      const Panels panels{
-          .first = at(columns.begin, slab.begin),
-          .step = pairs_in(weight.inputs) * panel_width,
-          .next = slab.end < whole.depth ? at(columns.begin, slab.end) : at(whole_panels(columns.end), 0)};
-      for_each_block(whole, rows, columns, slab, panels, [&](BlockProduct block) {
-        if (few.data == nullptr) {
-          round_and_multiply(kernels, block);
-          return;
-        }
-        block.a = {.data = few.data + pairs_in(slab.begin), .row_step = few.row_step};
-        block.depth = pairs_in(block.depth);
-        kernels.multiply_bf16(block);
-      });
+      const Panels panels{.first = at(columns.begin, slab.begin),
+                          .step = whole.depth * panel_width,
+                          .next = slab.end < inputs ? at(columns.begin, slab.end) : at(whole_panels(columns.end), 0)};
+      for_each_block(whole, rows, columns, {.begin = slab.begin / 2, .end = slab.end / 2}, panels,
+                     kernels.multiply_bf16);
     };
-    for_each_slab(whole.depth, add_slab, max_bf16_slab);
+    for_each_slab(inputs, add_slab, max_bf16_slab);
   });
 }
 

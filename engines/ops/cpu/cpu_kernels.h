@@ -37,6 +37,9 @@ struct BlockProduct {
 /// of 8-bit times 16-bit numbers fits in 32 bits.
 inline constexpr Index max_slab_depth = 320;
 
+/// A quantised slab of a row: its levels, and then its scale.
+inline constexpr Index quantized_row_floats = max_slab_depth / 2 + panel_width;
+
 /// Rows are multiplied in blocks of at most this many, which stay in the second-level cache.
 inline constexpr Index block_rows = 96;
 
@@ -135,7 +138,9 @@ struct CpuKernels {
   void (*weigh_pages)(const PagedProduct& product);
 
   void (*quantize_panel)(const float* panel, Index depth, float* quantized);
-  /// The same product, where B's panels are quantised. A's rows are contiguous, and are rounded to 16 bits.
+  /// Rounds at most a slab of a row to 16 bits, in `quantized_row_floats`.
+  void (*quantize_row)(const float* row, Index depth, float* quantized);
+  /// The same product, where B's panels and A's rows are quantised.
   void (*multiply_quantized)(const BlockProduct& product);
 
   void (*normalize)(const NormRow& norm, const float* in, float* out);

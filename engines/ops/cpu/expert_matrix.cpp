@@ -5,6 +5,7 @@
 #include "engines/ops/common/autograd.h"
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/cpu/cpu_ops.h"
+#include "engines/ops/cpu/quantized_weight.h"
 
 namespace troupe::cpu {
 

@@ -6,6 +6,7 @@
 #include "engines/ops/cpu/cpu_ops.h"
 #include "engines/ops/cpu/instruction_set.h"
 #include "engines/ops/cpu/matrix_product.h"
+#include "engines/ops/cpu/quantized_weight.h"
 #include "engines/ops/cpu/recycler.h"
 #include "engines/ops/cpu/rows.h"
 #include "engines/support/interrupt.h"

@@ -154,38 +154,4 @@ void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedW
   });
 }
 
-// A quantised panel has its scales, and then a byte for each weight.
-QuantizedWeight::QuantizedWeight(const PackedWeight& weight)
-    : kernels_(weight.kernels),
-      outputs_(weight.outputs),
-      slab_depth_(slab_depth(weight.inputs)),
-      panel_floats_(panel_width + slab_depth_ * panel_width / Index{sizeof(float)}) {
-  values_.reserve(ceil_div(weight.inputs, slab_depth_) * ceil_div(outputs_, panel_width) * panel_floats_);
-  parallel_ranges(outputs_, panel_width, [&](Index output, Index) {
-    for_each_slab(weight.inputs, [&](Range slab) {
-      thread_local Buffer buffer;
-      kernels_->quantize_panel(weight.panel(output, slab.begin, slab.size(), buffer), slab.size(),
-                               panels(output, slab.begin));
-    });
-  });
-}
-
-float* QuantizedWeight::panels(Index output, Index input) const {
-  return values_.data() +
-         (input / slab_depth_ * ceil_div(outputs_, panel_width) + output / panel_width) * panel_floats_;
-}
-
-void QuantizedWeight::project(const Matrix& input, const float* bias, const Matrix& out, Index first_output) const {
-  const BlockProduct whole = dense_product(input, bias, out, Into::replace);
-  for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range columns) {
-    for_each_slab(whole.depth, [&](Range slab) {
-      const Index output = first_output + columns.begin;
-      const Panels slab_panels{.first = panels(output, slab.begin),
-                               .step = panel_floats_,
-                               .next = slab.end < whole.depth ? panels(output, slab.end) : nullptr};
-      for_each_block(whole, rows, columns, slab, slab_panels, kernels_->multiply_quantized);
-    });
-  });
-}
-
 }  // namespace troupe

@@ -67,23 +67,4 @@ void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix&
 /// gradient += d_out^T input
 void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedWeight& gradient);
 
-/// A weight in int8, with a scale for each output in each slab of inputs.
-class QuantizedWeight {
- public:
-  explicit QuantizedWeight(const PackedWeight& weight);
-
-  /// `out` gets the outputs from `first_output` on, which must start a panel.
-  void project(const Matrix& input, const float* bias, const Matrix& out, Index first_output = 0) const;
-
- private:
-  /// The panels from `output` on, of the slab that starts at `input`.
-  [[nodiscard]] float* panels(Index output, Index input) const;
-
-  const CpuKernels* kernels_;
-  Index outputs_;
-  Index slab_depth_;
-  Index panel_floats_;
-  Buffer values_;
-};
-
 }  // namespace troupe

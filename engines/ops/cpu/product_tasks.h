@@ -14,6 +14,9 @@ inline constexpr Index max_task_columns = 1024;
 /// A task with fewer multiply-adds is not worth waking another core for.
 inline constexpr Index min_task_work = Index{1} << 17;
 
+/// A task that converts a left operand takes this many rows.
+inline constexpr Index rows_prepared_together = 48;
+
 inline Index slab_depth(Index depth, Index most = max_slab_depth) {
   return whole_panels(ceil_div(depth, ceil_div(depth, most)));
 }

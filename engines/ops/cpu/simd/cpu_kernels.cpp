@@ -27,6 +27,7 @@ constexpr CpuKernels table(bool bf16) {
       .score_pages = score_pages,
       .weigh_pages = weigh_pages,
       .quantize_panel = quantize_panel,
+      .quantize_row = quantize_row,
       .multiply_quantized = multiply_quantized,
       .normalize = normalize,
       .add_norm = add_norm,

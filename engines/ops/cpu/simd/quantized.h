@@ -36,6 +36,21 @@ inline void quantize_panel(const float* panel, Index depth, float* quantized) {
   }
 }
 
+inline constexpr Index row_scale_place = max_slab_depth / 2;
+
+inline void quantize_row(const float* values, Index depth, float* quantized) {
+  Vec peaks = splat(least_peak);
+  Vec poison{};  // Zero, unless a value is not finite, which the result must show.
+  for_each_vec(depth, [&](Index i, Index n) {
+    peaks = larger(magnitude(load(values + i, n)), peaks);
+    poison += load(values + i, n) * 0.0F;
+  });
+  const float peak = lane_maximum(peaks);
+  for_each_vec(
+      depth, [&](Index i, Index n) { store_halves(quantized + i / 2, rounded(load(values + i, n) * (32767 / peak))); });
+  quantized[row_scale_place] = peak / 32767 + lane_sum(poison);
+}
+
 /// The left operand keeps 16 bits, so the outliers in a transformer's activations do no harm. Without VNNI that is as
 /// fast as multiplying bytes. The sums are whole numbers, and so the same with it.
 template <bool Vnni>
@@ -43,28 +58,15 @@ struct QuantizedKernel {
   /// A separate multiply and add need more registers than a fused multiply-add, which leaves fewer for the sums.
   static constexpr int most_rows = Vnni ? max_tile_rows : max_tile_rows * 5 / 6;
 
-  explicit QuantizedKernel(const BlockProduct& product) : depth(product.depth), panel_step(product.b_panel_step) {
-    for (Index row = 0; row < product.rows; ++row) {
-      const float* const values = product.a.data + row * product.a.row_step;
-      Vec peaks = splat(least_peak);
-      Vec poison{};  // Zero, unless a value is not finite, which the result must show.
-      for_each_vec(depth, [&](Index i, Index n) {
-        peaks = larger(magnitude(load(values + i, n)), peaks);
-        poison += load(values + i, n) * 0.0F;
-      });
-      const float peak = lane_maximum(peaks);
-      for_each_vec(depth, [&](Index i, Index n) {
-        store_halves(levels[row] + i, rounded(load(values + i, n) * (32767 / peak)));
-      });
-      scales[row] = peak / 32767 + lane_sum(poison);
-    }
-  }
+  const float* rows;
+  Index depth;
+  Index panel_step;
 
   template <int Rows, int Panels>
   [[gnu::noinline]] void run(const Tile& tile) const {
     constexpr int vecs = Panels * panel_vecs;
     Integers sums[Rows][vecs] = {};
-    const std::int16_t (*const a)[max_slab_depth] = levels + tile.first_row;
+    const float* const a = rows + tile.first_row * quantized_row_floats;
     const Panelled<const float> column_scales{.data = tile.panel, .panel_step = panel_step};
     const Panelled<const float> b{.data = tile.panel + panel_width, .panel_step = panel_step};
     const char* prefetch = tile.prefetch;
@@ -79,7 +81,7 @@ struct QuantizedKernel {
 #pragma GCC unroll 16
       for (int row = 0; row < Rows; ++row) {
         std::int32_t pair = 0;
-        __builtin_memcpy(&pair, a[row] + k, sizeof pair);
+        __builtin_memcpy(&pair, a + row * quantized_row_floats + k / 2, sizeof pair);
 #pragma GCC unroll 2
         for (int vec = 0; vec < vecs; ++vec)
           sums[row][vec] = added(sums[row][vec], Integers{} + pair, panel_pairs[vec]);
@@ -87,7 +89,7 @@ struct QuantizedKernel {
     }
     write_tile<Rows, vecs>(tile, [&](int row, int vec) {
       return __builtin_convertvector(sums[row][vec], Vec) *
-             (load(column_scales.at(0, vec)) * scales[tile.first_row + row]);
+             (load(column_scales.at(0, vec)) * a[row * quantized_row_floats + row_scale_place]);
     });
   }
 
@@ -97,19 +99,17 @@ struct QuantizedKernel {
 #endif
     return sums + multiply_pairs(a, b);
   }
-
-  alignas(Vec) std::int16_t levels[block_rows][max_slab_depth];
-  float scales[block_rows];
-  Index depth;
-  Index panel_step;
 };
 
 inline void multiply_quantized(const BlockProduct& product) {
   const Index pairs = (product.depth + 1) / 2;
 #ifdef __AVX512F__
-  if (has_vnni()) return for_each_tile(product, pairs, 2 * panel_width, QuantizedKernel<true>(product));
+  if (has_vnni())
+    return for_each_tile(product, pairs, 2 * panel_width,
+                         QuantizedKernel<true>{product.a.data, product.depth, product.b_panel_step});
 #endif
-  for_each_tile(product, pairs, 2 * panel_width, QuantizedKernel<false>(product));
+  for_each_tile(product, pairs, 2 * panel_width,
+                QuantizedKernel<false>{product.a.data, product.depth, product.b_panel_step});
 }
 
 }  // namespace troupe::TROUPE_ISA
