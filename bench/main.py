@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import report
 from harness.process import BenchError, say
-from harness.setup import ROOT, Setup
+from harness.setup import ROOT, TRL_PRECISIONS, Setup
 from harness.trial import Figures, Row, Trial
 from harness.workloads import WORKLOADS
 
@@ -30,6 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--results", type=Path, default=ROOT / "build/bench-results", help="folder with a JSON file for each workload")
     add("--trl-micro-batch", type=int, default=2, help="TRL's; trl-settings finds the best (default: %(default)s)")
     add("--trl-cache", choices=["dynamic", "static"], default="dynamic", help="likewise (default: %(default)s)")
+    add("--trl-precision", action="append", choices=TRL_PRECISIONS, help="try only this (default: each in turn)")
     add("--smoke", action="store_true", help="try the harness on a tiny model and short responses; saves nothing")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.steps < 0:
@@ -67,7 +68,15 @@ def main() -> int:
     arguments = parse_arguments()
     asked = arguments.workloads or ["step"]
     names = [name for name in WORKLOADS if name in asked or "all" in asked]
-    setup = Setup(arguments.steps, arguments.prompts, arguments.trl_micro_batch, arguments.trl_cache, arguments.smoke, arguments.dtype)
+    setup = Setup(
+        arguments.steps,
+        arguments.prompts,
+        arguments.trl_micro_batch,
+        arguments.trl_cache,
+        arguments.smoke,
+        arguments.dtype,
+        tuple(arguments.trl_precision or TRL_PRECISIONS),
+    )
     try:
         workloads = {name: rows_of(name, setup, arguments.against) for name in names}
         results = measure(workloads, setup, arguments.rounds, None if arguments.smoke else arguments.results)

@@ -40,7 +40,7 @@ class TrlDpo(TrlTrial):
     lean: bool = False  # What makes TRL fastest could raise its peak, so memory has a run of its own.
 
     def run(self, setup: Setup) -> Figures:
-        return self.in_fastest_precision(lambda precision: self.train(setup, precision))
+        return self.in_fastest_precision(setup, lambda precision: self.train(setup, precision))
 
     def train(self, setup: Setup, precision: str) -> Figures:
         request = {

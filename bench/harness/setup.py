@@ -67,6 +67,7 @@ class Setup:
     trl_cache: str
     smoke: bool
     dtype: str = "fp32"  # Troupe's compute type.
+    trl_precisions: tuple[str, ...] = TRL_PRECISIONS
 
     def model(self, name: str) -> Path:
         """One of the models that bench/workers/make_model.py knows."""

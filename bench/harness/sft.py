@@ -42,7 +42,7 @@ class TrlSft(TrlTrial):
     padding_free: bool = False
 
     def run(self, setup: Setup) -> Figures:
-        return self.in_fastest_precision(lambda precision: self.train(setup, precision))
+        return self.in_fastest_precision(setup, lambda precision: self.train(setup, precision))
 
     def train(self, setup: Setup, precision: str) -> Figures:
         request = {

@@ -147,7 +147,7 @@ class TrlTraining(TrlTrial):
     cache: str
 
     def run(self, setup: Setup) -> Figures:
-        return self.in_fastest_precision(partial(self.train, setup, setup.steps + 1, KEEP_FREED_MEMORY))
+        return self.in_fastest_precision(setup, partial(self.train, setup, setup.steps + 1, KEEP_FREED_MEMORY))
 
     def train(self, setup: Setup, steps: int, variables: dict[str, str], precision: str) -> Figures:
         step, new_tokens = self.step, setup.length(self.step.new_tokens)
@@ -175,7 +175,7 @@ class TrlMemory(TrlTraining):
     most_rounds = 1
 
     def run(self, setup: Setup) -> Figures:
-        return self.in_fastest_precision(partial(self.train, setup, 2, {}))
+        return self.in_fastest_precision(setup, partial(self.train, setup, 2, {}))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from harness.process import say
-from harness.setup import TRL_PRECISIONS, Setup
+from harness.setup import Setup
 
 type Figures = dict[str, float]
 
@@ -27,8 +27,8 @@ class TrlTrial(Trial):
 
     fastest: list[str] = field(default_factory=list, compare=False, repr=False, kw_only=True)
 
-    def in_fastest_precision(self, measure: Callable[[str], Figures]) -> Figures:
-        tried = {precision: measure(precision) for precision in self.fastest or TRL_PRECISIONS}
+    def in_fastest_precision(self, setup: Setup, measure: Callable[[str], Figures]) -> Figures:
+        tried = {precision: measure(precision) for precision in self.fastest or setup.trl_precisions}
         if len(tried) > 1:
             say("  " + ", ".join(f"[{name}] {each['tokens_per_s']:.3g} tokens/s" for name, each in tried.items()))
         self.fastest[:] = [max(tried, key=lambda precision: tried[precision]["tokens_per_s"])]

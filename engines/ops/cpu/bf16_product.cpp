@@ -28,6 +28,8 @@ const float* as_pairs(const std::uint16_t* halves) {
 /// Writes some rows of a left operand, whose rows are contiguous, as pairs.
 void round_rows(const CpuKernels& kernels, const BlockProduct& product, Range rows, Strided<float> pairs) {
   for (Index row = rows.begin; row < rows.end; ++row) {
+    // A slab's rows are too short for the hardware to prefetch.
+    if (product.a.row_step > product.depth) prefetch(product.a.data + (row + 2) * product.a.row_step, product.depth);
     kernels.narrow(product.a.data + row * product.a.row_step, product.depth,
                    as_halves(pairs.data + row * pairs.row_step));
   }

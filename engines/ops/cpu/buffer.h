@@ -33,4 +33,9 @@ class Buffer {
   Index capacity_ = 0;
 };
 
+inline void prefetch(const float* values, Index count) {
+  constexpr Index line_floats = 16;
+  for (Index at = 0; at < count; at += line_floats) __builtin_prefetch(values + at);
+}
+
 }  // namespace troupe

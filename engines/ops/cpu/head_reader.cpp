@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engines/ops/common/tensors.h"
+#include "engines/ops/cpu/buffer.h"
 
 namespace troupe::cpu {
 namespace {
@@ -39,6 +40,7 @@ void HeadReader::rotate(const float* head, Index row, float direction, float* ou
 void HeadReader::gather_queries(Index first_row, Index tokens, Index kv_head, float* out) const {
   const Index group = shape_.queries_per_key();
   for (Index row = first_row; row < first_row + tokens; ++row) {
+    prefetch(at(row + 2, kv_head * group * shape_.head_dim), group * shape_.head_dim);
     for (Index head = kv_head * group; head < (kv_head + 1) * group; ++head, out += shape_.head_dim) {
       rotate(at(row, head * shape_.head_dim), row, 1, out);
     }

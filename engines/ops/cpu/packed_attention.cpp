@@ -60,6 +60,9 @@ class SegmentTask {
     float* const keys = scratch_.keys.reserve(context_ * dim_);
     float* const values = scratch_.values.reserve(context_ * dim_);
     for (Index key = 0; key < context_; ++key) {
+      const Index ahead = row_of(std::min(key + 4, context_ - 1));
+      prefetch(reader_.at(ahead, shape_.key_column(kv_head)), dim_);
+      prefetch(reader_.at(ahead, shape_.value_column(kv_head)), dim_);
       reader_.rotate(reader_.at(row_of(key), shape_.key_column(kv_head)), row_of(key), 1, keys + key * dim_);
       std::copy_n(reader_.at(row_of(key), shape_.value_column(kv_head)), dim_, values + key * dim_);
     }
