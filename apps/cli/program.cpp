@@ -40,8 +40,7 @@ std::pair<CLI::App*, std::shared_ptr<ConfigArguments>> add_config_command(CLI::A
   const auto arguments = std::make_shared<ConfigArguments>();
   CLI::App& command = *app.add_subcommand(name, help);
   command.add_option("CONFIG", arguments->file, "A YAML file")->required()->type_name("");
-  command.add_option("OVERRIDE", arguments->overrides, "key=value, as in policy.lr=1e-5; values are YAML")
-      ->type_name("");
+  command.add_option("OVERRIDE", arguments->overrides, "key=value, as in policy.lr=1e-5")->type_name("");
   command.callback([=, &chosen] { chosen = [=] { return run(*arguments); }; });
   return {&command, arguments};
 }
@@ -174,7 +173,7 @@ Handler parse_arguments(int argc, const char* const* argv) {
       app, "config", "Print every setting of a run, with defaults and overrides", config_command, chosen);
   config->add_flag("--resume", shown->resume, "With the overrides that the run's earlier launches had");
   add_config_command(app, "eval", "Score model.path on data.eval, and print the metrics as JSON", eval_command, chosen);
-  add_config_command(app, "serve", "Serve the Tinker API, so that a Python client owns the loop", serve_command,
+  add_config_command(app, "serve", "Serve the Tinker API and OpenAI's, so that a client owns the loop", serve_command,
                      chosen);
   add_generate(app, chosen);
   add_tokenize(app, chosen);

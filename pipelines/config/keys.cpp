@@ -14,7 +14,7 @@ using namespace field;  // NOLINT(google-build-using-namespace): the table reads
 void add_run(KeyTable& table, Config& config) {
   table.section("run");
   table.add("dir", path(config.run_dir, resolve_path),
-            "The run folder. It must be new or empty, except with --resume.");
+            "The run folder. Without --resume it may hold only what troupe eval wrote.");
   std::vector<std::pair<std::string, RunKind>> kinds;
   for (const RunKind kind :
        {RunKind::rl, RunKind::distill, RunKind::sft, RunKind::dpo, RunKind::reward_model, RunKind::serve}) {
@@ -37,7 +37,7 @@ void add_run(KeyTable& table, Config& config) {
                     [](ComputeType& type) {
                       return choice(type, {{"fp32", ComputeType::fp32}, {"bf16", ComputeType::bf16}});
                     }),
-            "The compute type; auto is bf16 on a GPU that has it. Whatever trains is kept in fp32.");
+            "The compute type; auto is bf16 on a GPU that has it, and fp32 on a CPU. Whatever trains is kept in fp32.");
   table.add(
       "threads", or_else("auto", config.threads, [](int& threads) { return whole(threads, 1); }),
       "The cores that the roles share, though each has one while it computes; auto is all that the process may use.");

@@ -64,6 +64,16 @@ def test_phi3_stops_short_of_the_long_factors(checkpoints):
     assert "256" in run(TROUPE, "generate", "--model", checkpoints("phi3").folder, rows=rows, status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("layer_types", ["mamba", "attention"]), ("num_local_experts", 4), ("position_embedding_type", "nope")],
+)
+def test_granite4_is_refused_unless_it_is_dense(checkpoints, key, value, tmp_path):
+    folder = shutil.copytree(checkpoints("granite4").folder, tmp_path / "model")
+    edit_config(folder, **{key: value})
+    assert key in run(TROUPE, "generate", "--model", folder, rows=[{"prompt": "a"}], status=2).stderr
+
+
 def test_olmo3_in_its_published_layout(checkpoints, tmp_path):
     source = checkpoints("olmo3")
     folder = shutil.copytree(source.folder, tmp_path / "model")

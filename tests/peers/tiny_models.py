@@ -11,6 +11,7 @@ from transformers import (
     GlmConfig,
     GPT2Config,
     GraniteConfig,
+    GraniteMoeHybridConfig,
     LlamaConfig,
     Ministral3Config,
     MinistralConfig,
@@ -118,7 +119,7 @@ CONFIGS = {
         **HYBRID, **EXPERTS, shared_expert_intermediate_size=27, layer_types=["linear_attention", "full_attention"]
     ),
 }
-SMALL_DENSE = ["smollm3", "olmo2", "olmo3", "phi3", "granite", "ministral3"]
+SMALL_DENSE = ["smollm3", "olmo2", "olmo3", "phi3", "granite", "granite4", "ministral3"]
 # These differ little from one of the above, and so need fewer tests.
 VARIANTS = {
     "smollm3": lambda: SmolLM3Config(
@@ -153,6 +154,16 @@ VARIANTS = {
         residual_multiplier=0.4,
         logits_scaling=1.7,
         tie_word_embeddings=True,
+    ),
+    "granite4": lambda: GraniteMoeHybridConfig(
+        **GROUPED,
+        layer_types=["full_attention"] * GROUPED["num_hidden_layers"],
+        num_local_experts=0,
+        shared_intermediate_size=52,
+        position_embedding_type="rope",
+        mamba_n_heads=2,
+        attention_multiplier=0.15,
+        residual_multiplier=0.4,
     ),
     "ministral3": lambda: Ministral3Config(**GROUPED, pad_token_id=None, rope_parameters=MINISTRAL3_ROPE),
     "llama3": lambda: LlamaConfig(**GROUPED, rope_parameters=LLAMA3),

@@ -22,6 +22,7 @@ Architecture read_architecture(const ModelSource& source) {
       {"glm4", family::glm4},
       {"gpt2", family::gpt2},
       {"granite", family::granite},
+      {"granitemoehybrid", family::granite4},
       {"llama", family::llama},
       {"ministral", family::mistral},
       {"ministral3", family::ministral3},

@@ -17,6 +17,7 @@ Architecture glm(const ConfigReader& config);
 Architecture glm4(const ConfigReader& config);
 Architecture gpt2(const ConfigReader& config);
 Architecture granite(const ConfigReader& config);
+Architecture granite4(const ConfigReader& config);
 Architecture llama(const ConfigReader& config);
 Architecture ministral3(const ConfigReader& config);
 Architecture mistral(const ConfigReader& config);
