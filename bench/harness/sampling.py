@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 
 from harness.process import BenchError, run, say
-from harness.setup import CORES, HAS_BF16, INPUTS, KEEP_FREED_MEMORY, PROGRAMS, ROOT, TROUPE, Setup, made_once, worker
+from harness.setup import HAS_BF16, INPUTS, KEEP_FREED_MEMORY, PROGRAMS, TROUPE, Setup, made_once, worker
 from harness.trial import Figures, Trial
 
 NEW_TOKENS = 128
@@ -84,21 +84,15 @@ class CTranslate2Sampling(Sampling):
 
 
 class LlamaCppSampling(Sampling):
-    """llama.cpp's own benchmark feeds random tokens, so only this engine skips the softmax and the sampling."""
+    """As in llama.cpp's own benchmark, this engine skips the softmax and the sampling."""
 
     def settings(self) -> list[str]:
         kinds = {32: ["F32"], 16: ["F16", "BF16"], 8: ["Q8_0"]}[self.bits]
-        return [f"{kind} {flags}" for kind in kinds for flags in ("-fa on -no-kvu", "-fa off -no-kvu", "-fa on -kvu")]
+        return [f"{kind} {flags}" for kind in kinds for flags in ("flash", "plain", "flash unified", "plain unified")]
 
     def seconds(self, setup: Setup, job: Job, setting: str) -> float:
-        kind, setting = setting.split(maxsplit=1)
+        kind, *flags = setting.split()
         path = INPUTS / f"{setup.model('smollm2').name}-{kind}.gguf"
         converted = made_once(path, "convert_gguf", {"model": job.model, "type": kind}, "samplers")
-        cache = "f32" if self.bits == 32 else "f16"
-        context = job.sequences * (len(job.prompt) + job.new_tokens)
-        flags = (
-            f"-t {CORES} -c {context} -ctk {cache} -ctv {cache} -pps -npp {len(job.prompt)} -ntg {job.new_tokens}"
-            f" -npl {job.sequences} --output-format jsonl {setting}"
-        )
-        reply = run([ROOT / ".deps/samplers/bin/llama-batched-bench", "-m", converted, *flags.split()]).reply()
-        return checked_seconds(job, {"tokens": reply["pl"] * reply["tg"], "seconds": reply["t"]})
+        request = vars(job) | {"converted": str(converted), "bits": self.bits, "flags": flags}
+        return checked_seconds(job, worker("sample_llama_cpp", request, "samplers").reply())
