@@ -52,7 +52,7 @@ void FsdpWeights::fetch(Unit& unit) {
   for (const Gathered& tensor : unit.tensors) {
     set_bytes(tensor.padded, tensor.padded.nbytes());
     tensor.used.requires_grad_(tensor.shard.requires_grad());
-    last_work_ = dp_group_->all_gather(tensor.shard.detach(), tensor.padded);
+    last_work_ = dp_group_->all_gather(cast_weights(tensor.shard, tensor.padded.scalar_type()), tensor.padded);
   }
   unit.arrival = last_work_;
 }

@@ -44,7 +44,7 @@ at::Tensor joined(const std::vector<at::Tensor>& parts, const at::TensorOptions&
   at::Tensor values = at::empty({c10::sum_integers(sizes)}, options);
   const std::vector<at::Tensor> places = values.split_with_sizes(sizes);
   for (std::size_t index = 0; index < parts.size(); ++index)
-    places[index].view(parts[index].sizes()).copy_(parts[index]);
+    places[index].view(parts[index].sizes()).copy_(cast_weights(parts[index], values.scalar_type()));
   finish_queued_work(values.device());
   return values;
 }

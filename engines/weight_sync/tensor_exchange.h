@@ -18,7 +18,7 @@ class LinkSender;
 /// How long an offer stands. A transfer that has begun also keeps its tensors, until it ends or goes silent.
 enum class Hold : std::uint8_t { while_alive, until_released };
 
-/// `bf16` rounds to nearest on the way, and halves the traffic.
+/// `bf16` rounds on the way, and halves the traffic.
 enum class TransferType : std::uint8_t { fp32, bf16 };
 
 struct ClaimOptions {

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <random>
 
+#include "engines/ops/common/basics.h"
 #include "engines/weight_sync/checksum.h"
 #include "messages/codec.h"
 
@@ -43,7 +44,7 @@ void narrow_to_bf16(const float* __restrict values, std::size_t count, std::uint
     const auto bits = std::bit_cast<std::uint32_t>(values[at]);
     const bool is_nan = static_cast<std::int32_t>(bits & 0x7fffffffU) > 0x7f800000;
     // A NaN's payload may lie wholly in the half that is dropped, so it is made quiet.
-    const std::uint32_t rounded = is_nan ? bits | 0x400000U : bits + 0x7fffU + ((bits >> 16) & 1U);
+    const std::uint32_t rounded = is_nan ? bits | 0x400000U : bits + ((bits >> 16) * dither_factor & 0xffffU);
     out[at] = static_cast<std::uint16_t>(rounded >> 16);
   }
 }

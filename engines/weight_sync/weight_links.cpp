@@ -24,7 +24,8 @@ class LinkedTensors final : public DeviceTensors {
   [[nodiscard]] at::Tensor tensor(const std::string& name) const override {
     const at::TensorOptions options =
         tensor_options(placement_).dtype(placement_.dtype == ComputeType::bf16 ? at::kBFloat16 : at::kFloat);
-    if (!is_linked()) return read_tensor(*claim_, name).to(options);
+    if (!is_linked())
+      return cast_weights(read_tensor(*claim_, name), options.dtype().toScalarType()).to(options.device());
     const auto found = std::ranges::find(*names_, name);
     if (found == names_->end()) throw TransferError("the offer has no tensor " + name);
     const auto index = static_cast<std::uint64_t>(found - names_->begin());

@@ -26,7 +26,7 @@ void copy_values(const at::Tensor& from, const at::Tensor& to) {
   if (from.is_cpu() && to.is_cpu() && from.dtype() == to.dtype() && from.is_contiguous()) {
     std::memcpy(to.data_ptr(), from.data_ptr(), to.nbytes());
   } else {
-    to.copy_(from);
+    to.copy_(to.scalar_type() == at::kBFloat16 ? cast_weights(from, at::kBFloat16) : from);
   }
 }
 

@@ -214,9 +214,9 @@ void add_trainer(KeyTable& table, const std::string& role, TrainerConfig& traine
   table.add("eps", number(optimizer.eps, {.low = 1e-30}), "AdamW's. A smaller one would vanish in fp32.");
   table.add("weight_decay", number(optimizer.weight_decay, non_negative), "AdamW's.");
   table.add("grad_clip", number(optimizer.grad_clip, non_negative), "The largest gradient norm; 0 turns clipping off.");
-  table.add(
-      "micro_batch_tokens", auto_size(trainer.micro_batch_tokens),
-      "Bounds memory; a longer sample runs alone. auto fits the memory, with up to 2048 on a CPU and 8192 on a GPU.");
+  table.add("micro_batch_tokens", auto_size(trainer.micro_batch_tokens),
+            "Bounds memory; a longer sample runs alone. auto fits the memory, with up to 8192 on a GPU, and on a CPU "
+            "2048, or 1024 in bf16.");
   table.add("recompute_activations", flag(trainer.recompute_activations), "Saves memory for a second forward pass.");
   table.add("balance_coef", number(trainer.balance_coef, non_negative),
             "For a mixture of experts: the weight of the loss that evens their load.");

@@ -157,6 +157,8 @@ void choose_sizes(RunPlan& plan) {
     constexpr std::int64_t fewest_rows = 256;
     for (const char* role : trainer_roles) {
       AutoSize& size = trainer_of(plan.config, role).micro_batch_tokens;
+      // In bf16 this many are as fast as more, and leave room for the weights' copy.
+      if (size.is_auto && hardware.placement.dtype == ComputeType::bf16) size.value = 1024;
       while (size.is_auto && size.value > fewest_rows && overflows(plan, role)) size.value /= 2;
     }
     return;

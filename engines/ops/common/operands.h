@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engines/ops/common/shapes.h"
+#include "engines/ops/common/tensors.h"
 #include "messages/sampling.h"
 
 /// The operands and results of operations, for the CPU kernels, CUDA and the reference form alike.
@@ -48,7 +49,7 @@ struct LinearWeights {
     if (!tensor.defined()) return tensor;
     if (!casts || tensor.scalar_type() == type) return tensor.detach().to(type);
     at::Tensor& kept = (*casts).*copy;
-    if (!kept.defined()) kept = tensor.detach().to(type);
+    if (!kept.defined()) kept = cast_weights(tensor, type);
     return kept;
   }
 };

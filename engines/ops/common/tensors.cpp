@@ -5,6 +5,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "engines/ops/cpu/instruction_set.h"
 
@@ -54,6 +55,14 @@ at::TensorOptions tensor_options(Placement placement) {
   if (placement.device == DeviceKind::cuda) device = {at::kCUDA, static_cast<at::DeviceIndex>(placement.index)};
   const bool in_bf16 = placement.dtype == ComputeType::bf16 && cpu_kernels(placement) == nullptr;
   return at::device(device).dtype(in_bf16 ? at::kBFloat16 : at::kFloat);
+}
+
+at::Tensor cast_weights(const at::Tensor& weights, at::ScalarType type) {
+  const at::Tensor values = weights.detach();
+  if (values.scalar_type() != at::kFloat || type != at::kBFloat16) return values.to(type);
+  const at::Tensor bits = values.view(at::kInt);
+  const at::Tensor dither = bits.bitwise_right_shift(16).mul_(std::int64_t{dither_factor}).bitwise_and_(0xffff);
+  return dither.add_(bits).bitwise_and_(~0xffff).view(at::kFloat).to(type).masked_fill_(values.isnan(), NAN);
 }
 
 }  // namespace troupe

@@ -11,6 +11,9 @@ namespace troupe {
 /// For activations. With the CPU kernels they are in fp32 whatever the compute type, and each product rounds them.
 at::TensorOptions tensor_options(Placement placement);
 
+/// Weights in another type, without a gradient. From fp32 to bf16 they are rounded as `dither_factor` says.
+at::Tensor cast_weights(const at::Tensor& weights, at::ScalarType type);
+
 inline float* floats(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.data_ptr<float>() : nullptr;
 }

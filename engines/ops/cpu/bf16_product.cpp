@@ -98,6 +98,15 @@ void project_in_place(BlockProduct whole, const PackedWeight& weight) {
   });
 }
 
+/// As PackedWeight::panel, with values that bf16 holds exactly.
+const float* rounded_panel(const PackedWeight& weight, Index output, Range inputs) {
+  thread_local Buffer buffer;
+  float* const rounded = buffer.reserve(inputs.size() * panel_width);
+  weight.kernels->round_weights(weight.panel(output, inputs.begin, inputs.size(), buffer), inputs.size() * panel_width,
+                                rounded);
+  return rounded;
+}
+
 bool is_in_bf16(const PackedWeight& weight) {
   return weight.halves != nullptr && !weight.fp16;
 }
@@ -110,30 +119,26 @@ void project_bf16(const BlockProduct& whole, const PackedWeight& weight) {
     return;
   }
   multiply_pairing(*weight.kernels, whole, [&](Range inputs, Range outputs, float* panels, Index step) {
-    thread_local Buffer buffer;
     for (Index output = outputs.begin; output < outputs.end; output += panel_width, panels += step) {
-      weight.kernels->pack_pairs(
-          {.data = weight.panel(output, inputs.begin, inputs.size(), buffer), .row_step = panel_width}, inputs.size(),
-          panel_width, panels, step);
+      weight.kernels->pack_pairs({.data = rounded_panel(weight, output, inputs), .row_step = panel_width},
+                                 inputs.size(), panel_width, panels, step);
     }
   });
 }
 
 void project_back_bf16(const BlockProduct& whole, const PackedWeight& weight) {
   const CpuKernels& kernels = *weight.kernels;
-  const auto rounded_panel = [&](Index output, Range inputs) {
+  const auto narrow_panel = [&](Index output, Range inputs) {
     if (is_in_bf16(weight)) return as_pairs(weight.halves + weight.offset(output, inputs.begin));
-    thread_local Buffer wide;
     thread_local Buffer buffer;
     float* const pairs = buffer.reserve(pairs_in(inputs.size() * panel_width));
-    kernels.narrow(weight.panel(output, inputs.begin, inputs.size(), wide), inputs.size() * panel_width,
-                   as_halves(pairs));
+    kernels.narrow(rounded_panel(weight, output, inputs), inputs.size() * panel_width, as_halves(pairs));
     return static_cast<const float*>(pairs);
   };
   // In a panel, neighbouring outputs are already pairs, so it only remains to transpose them.
   multiply_pairing(kernels, whole, [&](Range outputs, Range inputs, float* panels, Index step) {
     for (Index output = outputs.begin; output < outputs.end; output += panel_width) {
-      kernels.pack({.data = rounded_panel(output, inputs), .row_step = 1, .column_step = pairs_in(panel_width)},
+      kernels.pack({.data = narrow_panel(output, inputs), .row_step = 1, .column_step = pairs_in(panel_width)},
                    pairs_in(std::min(panel_width, outputs.end - output)), inputs.size(),
                    panels + pairs_in(output - outputs.begin) * panel_width, step);
     }

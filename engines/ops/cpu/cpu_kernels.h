@@ -127,6 +127,8 @@ struct CpuKernels {
   void (*narrow)(const float* from, Index count, std::uint16_t* to);
   /// To the nearest bf16, in place.
   void (*round)(float* x, Index count);
+  /// To bf16 as `dither_factor` says. `to` may be `from`.
+  void (*round_weights)(const float* from, Index count, float* to);
   /// As `pack`, for contiguous rows. Each two rows become one, of pairs of bf16 in the room of a float.
   void (*pack_pairs)(Strided<const float> source, Index depth, Index columns, float* panels, Index panel_step);
   /// The product of operands whose floats each hold a pair of bf16. Its depth counts pairs, and its sums are in fp32.

@@ -1,4 +1,5 @@
 #include <ATen/ops/arange.h>
+#include <ATen/ops/full.h>
 #include <ATen/ops/linear.h>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
@@ -26,6 +27,7 @@ TEST_CASE("In bf16, a projection and its gradients are fp32 sums of the rounded 
   const Index out = GENERATE(1, 25, 1101);
   CAPTURE(selected_kernels(), rows, in, out);
   const LinearWeights dense{.weight = random_tensor({out, in}, 2), .bias = random_tensor({out}, 3)};
+  const at::Tensor weight = cast_weights(dense.weight, at::kBFloat16).to(at::kFloat);
   const at::Tensor input = random_tensor({rows, in}, 1);
   const at::Tensor d_out = random_tensor({rows, out}, 4);
   const auto run = [&](const LinearWeights& layer) {
@@ -40,8 +42,8 @@ TEST_CASE("In bf16, a projection and its gradients are fp32 sums of the rounded 
   REQUIRE(frozen.weight.scalar_type() == at::kBFloat16);
   trained.weight.requires_grad_();
   const Tensors results = run(trained);
-  check_near(results[0], at::linear(rounded(input), rounded(dense.weight), dense.bias));
-  check_near(results[1], rounded(d_out).mm(rounded(dense.weight)));
+  check_near(results[0], at::linear(rounded(input), weight, dense.bias));
+  check_near(results[1], rounded(d_out).mm(weight));
   const LinearWeights gradient{.weight = trained.weight.grad(), .packed_by = cpu_kernels(), .packed_rows = out};
   check_near(embed(at::arange(out, at::kLong), gradient), rounded(d_out).t().mm(rounded(input)));
 
@@ -63,6 +65,24 @@ TEST_CASE("Rounding to bf16 goes to the nearest even number, and keeps what is n
   cpu_kernels()->round(values.data(), std::ssize(values));
   CHECK(std::isnan(std::exchange(values[5], 0.0F)));
   CHECK(values == std::array{1.0F, 0x1.04p0F, -0x1.02p0F, INFINITY, INFINITY, 0.0F, 7.0F});
+}
+
+TEST_CASE("Weights in bf16 stay as they were saved, and on average follow updates far below their precision") {
+  const at::Tensor saved = rounded(random_tensor({100'000}, 1).mul(0.2));
+  CHECK(cast_weights(saved, at::kBFloat16).to(at::kFloat).equal(saved));
+  const at::Tensor update = random_tensor({100'000}, 2).sign().mul(5e-5);
+  const auto seen = [&](const at::Tensor& weights) {
+    return weights.to(at::kFloat).sub(saved).dot(update).div(update.dot(update)).item<double>();
+  };
+  CHECK(std::abs(seen(cast_weights(saved.add(update), at::kBFloat16)) - 1) < 0.1);
+  CHECK(seen(rounded(saved.add(update))) < 0.2);
+
+  for (const std::string& name : supported_kernels()) {
+    const UseKernels use(name);
+    const at::Tensor special = at::full({3}, std::bit_cast<float>(0x7fffffffU));
+    if (cpu_kernels() != nullptr) cpu_kernels()->round_weights(floats(special), 3, floats(special));
+    CHECK(cast_weights(special, at::kBFloat16).isnan().all().item<bool>());
+  }
 }
 
 TEST_CASE("In bf16, attention has rounded keys and values, and its cache takes half the memory") {

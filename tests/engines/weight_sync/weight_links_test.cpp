@@ -17,6 +17,7 @@
 #include <thread>
 #include <utility>
 
+#include "engines/ops/common/tensors.h"
 #include "engines/support/files.h"
 #include "engines/support/tensor_pieces.h"
 #include "engines/weights/device_tensors.h"
@@ -146,7 +147,7 @@ TEST_CASE("Tensors cross a link exactly, in the receiver's type") {
   for (const auto& [name, values] : weights->tensors) {
     const at::Tensor arrived = read_tensor(*claim, name);
     REQUIRE(arrived.scalar_type() == (exact ? at::kFloat : at::kBFloat16));
-    CHECK(arrived.equal(values.to(arrived.scalar_type())));
+    CHECK(arrived.equal(cast_weights(values, arrived.scalar_type())));
   }
   CHECK_FALSE(weights->went_over_zeromq);
 }
@@ -179,7 +180,7 @@ TEST_CASE("Shards are joined, and only those on another GPU come over a link") {
   Process generator(on("same GPU", ComputeType::bf16));
   const Tensors claim = generator.claim({addresses[0].endpoint, addresses[0].id, {addresses[1], addresses[2]}});
   CHECK(claim->names() == std::vector<std::string>{"w"});
-  CHECK(read_tensor(*claim, "w").equal(whole.to(at::kBFloat16)));
+  CHECK(read_tensor(*claim, "w").equal(cast_weights(whole, at::kBFloat16)));
   for (int rank = 0; rank < 3; ++rank) CHECK(shards[rank]->went_over_zeromq == (rank != 1));
 }
 

@@ -75,6 +75,14 @@ inline void round_in_place(float* x, Index count) {
   for_each_vec(count, [&](Index at, Index lanes) { store(x + at, paired(Vec{}, load(x + at, lanes)), lanes); });
 }
 
+inline void round_weights(const float* from, Index count, float* to) {
+  for_each_vec(count, [&](Index at, Index lanes) {
+    const auto bits = __builtin_bit_cast(Words, load(from + at, lanes));
+    const Words rounded = (bits + ((bits >> 16) * dither_factor & 0xffffU)) & 0xffff0000U;
+    store(to + at, __builtin_bit_cast(Vec, (bits & 0x7fffffffU) > 0x7f800000U ? bits : rounded), lanes);
+  });
+}
+
 inline void pack_pairs(Strided<const float> source, Index depth, Index columns, float* panels, Index panel_step) {
   const Index step = source.row_step;
   const Index ahead = step > panel_width ? rows_together * step : 1024;

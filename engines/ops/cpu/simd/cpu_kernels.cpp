@@ -22,6 +22,7 @@ constexpr CpuKernels table(bool bf16) {
       .widen = widen,
       .narrow = narrow,
       .round = round_in_place,
+      .round_weights = round_weights,
       .pack_pairs = pack_pairs,
       .multiply_bf16 = multiply_bf16,
       .score_pages = score_pages,
