@@ -32,8 +32,8 @@ std::size_t sample(InferenceEngine& engine, const std::vector<Token>& prompt, st
 nlohmann::json measure(const nlohmann::json& job) {
   const OpenModel model = open_checked_model(job.at("model"), WeightAccess::download);
   const Placement placement{.dtype = job.at("dtype") == "bf16" ? ComputeType::bf16 : ComputeType::fp32};
-  const auto engine =
-      make_inference_engine(model, {.quantization = job.at("int8") ? Quantization::int8 : Quantization::none}, placement);
+  const auto engine = make_inference_engine(
+      model, {.quantization = job.at("int8") ? Quantization::int8 : Quantization::none}, placement);
   engine->install({.tensors = load_policy(model.source, placement, 0)});
   const std::vector<Token> prompt = job.at("prompt");
   // Warms up on another prompt, so that nothing of the timed one is cached.

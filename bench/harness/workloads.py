@@ -33,7 +33,8 @@ def against_trl(setup: Setup, workload: Step) -> list[Row]:
         versus("Seconds a step", "step_s", ours, "TRL", theirs),
     ]
     if setup.dtype != "fp32":
-        rows.append(versus("Trained tokens/s", "tokens_per_s", ours, "fp32", TroupeTraining(workload, ("run.dtype=fp32",))))
+        exact = TroupeTraining(workload, ("run.dtype=fp32",))
+        rows.append(versus("Trained tokens/s", "tokens_per_s", ours, "fp32", exact))
     return rows
 
 

@@ -7,6 +7,7 @@
 #include "engines/ops/attention.h"
 #include "engines/ops/common/autograd.h"
 #include "engines/ops/common/tensors.h"
+#include "engines/ops/cpu/instruction_set.h"
 #include "engines/ops/cpu/recycler.h"
 #include "engines/ops/cuda/cuda_ops.h"
 #include "engines/ops/delta.h"
@@ -40,6 +41,13 @@ AttentionInput with_normalized_heads(const CpuKernels& kernels, AttentionInput i
 }
 
 }  // namespace
+
+at::TensorOptions tensor_options(Placement placement) {
+  at::Device device = placement.device == DeviceKind::meta ? at::kMeta : at::kCPU;
+  if (placement.device == DeviceKind::cuda) device = {at::kCUDA, static_cast<at::DeviceIndex>(placement.index)};
+  const bool in_bf16 = placement.dtype == ComputeType::bf16 && cpu_kernels(placement) == nullptr;
+  return at::device(device).dtype(in_bf16 ? at::kBFloat16 : at::kFloat);
+}
 
 at::Tensor linear(const at::Tensor& input, const LinearWeights& layer, Remake remake_input) {
   throw_if_interrupted();

@@ -16,6 +16,7 @@ std::vector<DrawnToken> draw_with_likeliest(const at::Tensor& logits, std::span<
   if (count == 0) return drawn;
 
   std::vector<std::int64_t> places;
+  places.reserve(draws.size());
   for (std::size_t index = 0; index < draws.size(); ++index) {
     places.push_back(draws[index].row * logits.size(1) + drawn[index].token);
   }

@@ -59,7 +59,7 @@ void read_or_offer(const Field& field, const Entry& entry, const std::string& wo
 
 /// Lets `word` (`auto` or `null`) stand for no value. `make` binds a field to a T.
 template <class T, class Make>
-Field or_else(const std::string& word, std::optional<T>& target, Make make) {
+Field or_else(const std::string& word, std::optional<T>& target, const Make& make) {
   T unused{};
   return {.accepts = make(unused).accepts + ", or " + word,
           .read =

@@ -27,7 +27,7 @@ Architecture granite(const ConfigReader& config) {
 Architecture granite4(const ConfigReader& config) {
   const auto is_attention = [](const nlohmann::json& type) { return type == "attention" || type == "full_attention"; };
   const nlohmann::json* const types = config.find("layer_types");
-  if (types == nullptr || !types->is_array() || !std::all_of(types->begin(), types->end(), is_attention)) {
+  if (types == nullptr || !types->is_array() || !std::ranges::all_of(*types, is_attention)) {
     config.refuse("layer_types", "must all be attention; Granite 4's Mamba layers are not supported");
   }
   if (config.count("num_local_experts", 8) > 0) {

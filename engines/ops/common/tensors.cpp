@@ -7,8 +7,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engines/ops/cpu/instruction_set.h"
-
 namespace troupe {
 namespace {
 
@@ -48,13 +46,6 @@ void finish_queued_work(at::Device device) {
   c10::Event done(device.type());
   done.record(current_stream(device));
   done.synchronize();
-}
-
-at::TensorOptions tensor_options(Placement placement) {
-  at::Device device = placement.device == DeviceKind::meta ? at::kMeta : at::kCPU;
-  if (placement.device == DeviceKind::cuda) device = {at::kCUDA, static_cast<at::DeviceIndex>(placement.index)};
-  const bool in_bf16 = placement.dtype == ComputeType::bf16 && cpu_kernels(placement) == nullptr;
-  return at::device(device).dtype(in_bf16 ? at::kBFloat16 : at::kFloat);
 }
 
 at::Tensor cast_weights(const at::Tensor& weights, at::ScalarType type) {

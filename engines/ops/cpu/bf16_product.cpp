@@ -8,8 +8,6 @@
 namespace troupe {
 namespace {
 
-using namespace products;
-
 /// A slab takes as many bytes as one in fp32.
 constexpr Index max_bf16_slab = 2 * max_slab_depth;
 

@@ -8,8 +8,6 @@
 namespace troupe {
 namespace {
 
-using namespace products;
-
 /// Makes a block of the left operand compact, where that pays or is needed, and multiplies.
 void multiply_floats(const CpuKernels& kernels, BlockProduct block) {
   thread_local Buffer buffer;

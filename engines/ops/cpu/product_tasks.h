@@ -8,7 +8,7 @@
 #include "engines/ops/cpu/thread_pool.h"
 
 /// How a matrix product is cut into tasks for the threads, and into slabs and blocks for the caches.
-namespace troupe::products {
+namespace troupe {
 
 inline constexpr Index max_task_columns = 1024;
 /// A task with fewer multiply-adds is not worth waking another core for.
@@ -157,4 +157,4 @@ void for_each_packed_part(const BlockProduct& whole, const CpuKernels& kernels, 
                  [&](Range columns) { task(Range{.begin = 0, .end = whole.rows}, columns); });
 }
 
-}  // namespace troupe::products
+}  // namespace troupe

@@ -4,13 +4,10 @@
 
 namespace troupe {
 
-using products::for_each_slab;
-using products::Range;
-
 // A slab of a quantised panel has its scales, and then a byte for each weight.
 QuantizedWeight::QuantizedWeight(const PackedWeight& weight)
     : kernels_(weight.kernels),
-      slab_depth_(products::slab_depth(weight.inputs)),
+      slab_depth_(slab_depth(weight.inputs)),
       slabs_(ceil_div(weight.inputs, slab_depth_)),
       panel_floats_(panel_width + slab_depth_ * panel_width / Index{sizeof(float)}) {
   values_.reserve(slabs_ * ceil_div(weight.outputs, panel_width) * panel_floats_);
@@ -33,25 +30,24 @@ void QuantizedWeight::project(const Matrix& input, const float* bias, const Matr
   const auto rows_of = [&](Range slab) {
     return levels + slab.begin / slab_depth_ * input.rows * quantized_row_floats;
   };
-  parallel_ranges(input.rows, products::rows_prepared_together, [&](Index begin, Index end) {
+  parallel_ranges(input.rows, rows_prepared_together, [&](Index begin, Index end) {
     for_each_slab(input.columns, [&](Range slab) {
       for (Index row = begin; row < end; ++row) {
         kernels_->quantize_row(input.row(row) + slab.begin, slab.size(), rows_of(slab) + row * quantized_row_floats);
       }
     });
   });
-  const BlockProduct whole = products::dense_product(input, bias, out, Into::replace);
-  products::for_each_packed_part(whole, *kernels_, [&](Range rows, Range columns) {
+  const BlockProduct whole = dense_product(input, bias, out, Into::replace);
+  for_each_packed_part(whole, *kernels_, [&](Range rows, Range columns) {
     for_each_slab(whole.depth, [&](Range slab) {
       const Index output = first_output + columns.begin;
-      const products::Panels panels{.first = panel(output, slab.begin),
-                                    .step = slabs_ * panel_floats_,
-                                    .next = slab.end < whole.depth
-                                                ? panel(output, slab.end)
-                                                : panel(first_output + whole_panels(columns.end), 0)};
+      const Panels panels{.first = panel(output, slab.begin),
+                          .step = slabs_ * panel_floats_,
+                          .next = slab.end < whole.depth ? panel(output, slab.end)
+                                                         : panel(first_output + whole_panels(columns.end), 0)};
       BlockProduct of_slab = whole;
       of_slab.a = {.data = rows_of(slab), .row_step = quantized_row_floats, .column_step = 0};
-      products::for_each_block(of_slab, rows, columns, slab, panels, kernels_->multiply_quantized);
+      for_each_block(of_slab, rows, columns, slab, panels, kernels_->multiply_quantized);
     });
   });
 }

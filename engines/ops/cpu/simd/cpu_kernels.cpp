@@ -12,7 +12,7 @@
 namespace troupe::TROUPE_ISA {
 namespace {
 
-constexpr CpuKernels table(bool bf16) {
+constexpr CpuKernels table(bool bf16) noexcept {
   return {
       .name = TROUPE_ISA_NAME,
       .bf16 = bf16,
