@@ -24,7 +24,7 @@ const float* as_pairs(const std::uint16_t* halves) {
 }
 
 /// Writes some rows of a left operand, whose rows are contiguous, as pairs.
-void round_rows(const CpuKernels& kernels, const BlockProduct& product, Range rows, Strided<float> pairs) {
+void round_rows(const CpuKernels& kernels, const BlockProduct& product, Interval rows, Strided<float> pairs) {
   for (Index row = rows.begin; row < rows.end; ++row) {
     // A slab's rows are too short for the hardware to prefetch.
     if (product.a.row_step > product.depth) prefetch(product.a.data + (row + 2) * product.a.row_step, product.depth);
@@ -59,10 +59,10 @@ void round_and_multiply(const CpuKernels& kernels, BlockProduct block) {
 /// A product whose right operand is put into pairs a slab at a time, by `pack(slab, columns, panels, panel step)`.
 template <class Pack>
 void multiply_pairing(const CpuKernels& kernels, const BlockProduct& whole, const Pack& pack) {
-  for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range columns) {
+  for_each_part(whole.rows, whole.columns, whole.depth, [&](Interval rows, Interval columns) {
     thread_local Buffer buffer;
     float* const panels = buffer.reserve(max_slab_depth * whole_panels(columns.size()));
-    const auto add_slab = [&](Range slab) {
+    const auto add_slab = [&](Interval slab) {
       const Index step = pairs_in(slab.size()) * panel_width;
       pack(slab, columns, panels, step);
       for_each_block(whole, rows, columns, slab, {.first = panels, .step = step},
@@ -84,8 +84,8 @@ void project_in_place(BlockProduct whole, const PackedWeight& weight) {
   whole.b_in_rows = true;
   const Index inputs = std::exchange(whole.depth, pairs_in(whole.depth));
   const auto at = [&](Index output, Index input) { return as_pairs(weight.halves + weight.offset(output, input)); };
-  for_each_packed_part(whole, kernels, [&](Range rows, Range columns) {
-    const auto add_slab = [&](Range slab) {
+  for_each_packed_part(whole, kernels, [&](Interval rows, Interval columns) {
+    const auto add_slab = [&](Interval slab) {
       const Panels panels{.first = at(columns.begin, slab.begin),
                           .step = whole.depth * panel_width,
                           .next = slab.end < inputs ? at(columns.begin, slab.end) : at(whole_panels(columns.end), 0)};
@@ -97,7 +97,7 @@ void project_in_place(BlockProduct whole, const PackedWeight& weight) {
 }
 
 /// As PackedWeight::panel, with values that bf16 holds exactly.
-const float* rounded_panel(const PackedWeight& weight, Index output, Range inputs) {
+const float* rounded_panel(const PackedWeight& weight, Index output, Interval inputs) {
   thread_local Buffer buffer;
   float* const rounded = buffer.reserve(inputs.size() * panel_width);
   weight.kernels->round_weights(weight.panel(output, inputs.begin, inputs.size(), buffer), inputs.size() * panel_width,
@@ -116,7 +116,7 @@ void project_bf16(const BlockProduct& whole, const PackedWeight& weight) {
     project_in_place(whole, weight);
     return;
   }
-  multiply_pairing(*weight.kernels, whole, [&](Range inputs, Range outputs, float* panels, Index step) {
+  multiply_pairing(*weight.kernels, whole, [&](Interval inputs, Interval outputs, float* panels, Index step) {
     for (Index output = outputs.begin; output < outputs.end; output += panel_width, panels += step) {
       weight.kernels->pack_pairs({.data = rounded_panel(weight, output, inputs), .row_step = panel_width},
                                  inputs.size(), panel_width, panels, step);
@@ -126,7 +126,7 @@ void project_bf16(const BlockProduct& whole, const PackedWeight& weight) {
 
 void project_back_bf16(const BlockProduct& whole, const PackedWeight& weight) {
   const CpuKernels& kernels = *weight.kernels;
-  const auto narrow_panel = [&](Index output, Range inputs) {
+  const auto narrow_panel = [&](Index output, Interval inputs) {
     if (is_in_bf16(weight)) return as_pairs(weight.halves + weight.offset(output, inputs.begin));
     thread_local Buffer buffer;
     float* const pairs = buffer.reserve(pairs_in(inputs.size() * panel_width));
@@ -134,7 +134,7 @@ void project_back_bf16(const BlockProduct& whole, const PackedWeight& weight) {
     return static_cast<const float*>(pairs);
   };
   // In a panel, neighbouring outputs are already pairs, so it only remains to transpose them.
-  multiply_pairing(kernels, whole, [&](Range outputs, Range inputs, float* panels, Index step) {
+  multiply_pairing(kernels, whole, [&](Interval outputs, Interval inputs, float* panels, Index step) {
     for (Index output = outputs.begin; output < outputs.end; output += panel_width) {
       kernels.pack({.data = narrow_panel(output, inputs), .row_step = 1, .column_step = pairs_in(panel_width)},
                    pairs_in(std::min(panel_width, outputs.end - output)), inputs.size(),
@@ -144,7 +144,7 @@ void project_back_bf16(const BlockProduct& whole, const PackedWeight& weight) {
 }
 
 void multiply_bf16(const CpuKernels& kernels, const BlockProduct& whole, const Matrix& right) {
-  multiply_pairing(kernels, whole, [&](Range rows, Range columns, float* panels, Index step) {
+  multiply_pairing(kernels, whole, [&](Interval rows, Interval columns, float* panels, Index step) {
     kernels.pack_pairs({.data = right.row(rows.begin) + columns.begin, .row_step = right.row_step}, rows.size(),
                        columns.size(), panels, step);
   });

@@ -30,10 +30,10 @@ void multiply_floats(const CpuKernels& kernels, BlockProduct block) {
 /// A product whose right operand is packed a slab at a time, by `pack(slab, columns, panels, panel step)`.
 template <class Pack>
 void multiply_packing(const CpuKernels& kernels, const BlockProduct& whole, const Pack& pack) {
-  for_each_part(whole.rows, whole.columns, whole.depth, [&](Range rows, Range columns) {
+  for_each_part(whole.rows, whole.columns, whole.depth, [&](Interval rows, Interval columns) {
     thread_local Buffer buffer;
     float* const panels = buffer.reserve(max_slab_depth * whole_panels(columns.size()));
-    for_each_slab(whole.depth, [&](Range slab) {
+    for_each_slab(whole.depth, [&](Interval slab) {
       const Index step = slab.size() * panel_width;
       pack(slab, columns, panels, step);
       for_each_block(whole, rows, columns, slab, {.first = panels, .step = step},
@@ -44,7 +44,7 @@ void multiply_packing(const CpuKernels& kernels, const BlockProduct& whole, cons
 
 /// As project, for a weight in 16 bits. Each part of it is widened into the cache just before it is used.
 void project_widening(const BlockProduct& whole, const PackedWeight& weight) {
-  const auto widen = [&](Range slab, Range columns, float* panels, Index step) {
+  const auto widen = [&](Interval slab, Interval columns, float* panels, Index step) {
     for (Index output = columns.begin; output < columns.end; output += panel_width, panels += step) {
       weight.kernels->widen(weight.halves + weight.offset(output, slab.begin), slab.size() * panel_width, weight.fp16,
                             panels);
@@ -54,10 +54,10 @@ void project_widening(const BlockProduct& whole, const PackedWeight& weight) {
     multiply_packing(*weight.kernels, whole, widen);
     return;
   }
-  for_each_strip(whole.rows, whole.columns, whole.depth, weight.kernels->tile_columns, [&](Range columns) {
+  for_each_strip(whole.rows, whole.columns, whole.depth, weight.kernels->tile_columns, [&](Interval columns) {
     thread_local Buffer buffer;
     float* const panels = buffer.reserve(max_slab_depth * weight.kernels->tile_columns);
-    for_each_slab(whole.depth, [&](Range slab) {
+    for_each_slab(whole.depth, [&](Interval slab) {
       const Index step = slab.size() * panel_width;
       widen(slab, columns, panels, step);
       const auto* const next = reinterpret_cast<const float*>(weight.halves + weight.offset(columns.begin, slab.end));
@@ -102,8 +102,8 @@ void project(const Matrix& input, const PackedWeight& weight, const float* bias,
     project_widening(whole, weight);
     return;
   }
-  for_each_packed_part(whole, *weight.kernels, [&](Range rows, Range columns) {
-    for_each_slab(whole.depth, [&](Range slab) {
+  for_each_packed_part(whole, *weight.kernels, [&](Interval rows, Interval columns) {
+    for_each_slab(whole.depth, [&](Interval slab) {
       const Panels panels{.first = weight.at(columns.begin, slab.begin),
                           .step = weight.inputs * panel_width,
                           .next = slab.end < whole.depth ? weight.at(columns.begin, slab.end)
@@ -120,7 +120,7 @@ void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix&
     project_back_bf16(whole, weight);
     return;
   }
-  multiply_packing(*weight.kernels, whole, [&](Range outputs, Range inputs, float* panels, Index step) {
+  multiply_packing(*weight.kernels, whole, [&](Interval outputs, Interval inputs, float* panels, Index step) {
     thread_local Buffer buffer;
     for (Index output = outputs.begin; output < outputs.end; output += panel_width) {
       weight.kernels->pack({.data = weight.panel(output, inputs.begin, inputs.size(), buffer),
@@ -145,7 +145,7 @@ void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedW
     multiply_bf16(*gradient.kernels, transposed, d_out);
     return;
   }
-  multiply_packing(*gradient.kernels, transposed, [&](Range tokens, Range outputs, float* panels, Index step) {
+  multiply_packing(*gradient.kernels, transposed, [&](Interval tokens, Interval outputs, float* panels, Index step) {
     gradient.kernels->pack(
         {.data = d_out.data + tokens.begin * d_out.row_step + outputs.begin, .row_step = d_out.row_step}, tokens.size(),
         outputs.size(), panels, step);

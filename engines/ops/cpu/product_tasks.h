@@ -21,7 +21,7 @@ inline Index slab_depth(Index depth, Index most = max_slab_depth) {
   return whole_panels(ceil_div(depth, ceil_div(depth, most)));
 }
 
-struct Range {
+struct Interval {
   Index begin;
   Index end;
 
@@ -29,7 +29,7 @@ struct Range {
 };
 
 /// Part `index` of `parts` nearly equal runs, which do not split the widest tile.
-inline Range part_of(Index size, Index parts, Index index) {
+inline Interval part_of(Index size, Index parts, Index index) {
   constexpr Index unit = 2 * panel_width;
   const Index units = ceil_div(size, unit);
   return {.begin = units * index / parts * unit, .end = std::min(size, units * (index + 1) / parts * unit)};
@@ -61,8 +61,8 @@ template <class Task>
 void for_each_part(Index rows, Index columns, Index depth, const Task& task) {
   const Grid grid = plan_tasks(rows, columns, depth);
   parallel_for(grid.row_parts * grid.column_parts, [&](Index index) {
-    const Range row_range = part_of(rows, grid.row_parts, index / grid.column_parts);
-    const Range column_range = part_of(columns, grid.column_parts, index % grid.column_parts);
+    const Interval row_range = part_of(rows, grid.row_parts, index / grid.column_parts);
+    const Interval column_range = part_of(columns, grid.column_parts, index % grid.column_parts);
     if (row_range.size() > 0 && column_range.size() > 0) task(row_range, column_range);
   });
 }
@@ -77,8 +77,8 @@ void for_each_small_part(Index rows, Index columns, Index depth, const Task& tas
                                       ceil_div(min_tasks_per_thread * useful_threads(rows, columns, depth), blocks));
   parallel_for(blocks * column_parts, [&](Index index) {
     const Index row = index % blocks * block_rows;
-    const Range column_range = part_of(columns, column_parts, index / blocks);
-    if (column_range.size() > 0) task(Range{.begin = row, .end = std::min(rows, row + block_rows)}, column_range);
+    const Interval column_range = part_of(columns, column_parts, index / blocks);
+    if (column_range.size() > 0) task(Interval{.begin = row, .end = std::min(rows, row + block_rows)}, column_range);
   });
 }
 
@@ -94,10 +94,10 @@ void for_each_strip(Index rows, Index columns, Index depth, Index width, const T
   const Index count = std::min(useful_threads(rows, columns, depth), max_runs);
   parallel_for(count, [&](Index own) {
     for (const Index run : {own, (own + 1) % count}) {
-      const Range part = part_of(columns, count, run);
+      const Interval part = part_of(columns, count, run);
       const auto take = [&] { return part.begin + runs[run].taken.fetch_add(width); };
       for (Index first = take(); first < part.end; first = take()) {
-        task(Range{.begin = first, .end = std::min(first + width, part.end)});
+        task(Interval{.begin = first, .end = std::min(first + width, part.end)});
       }
     }
   });
@@ -106,7 +106,7 @@ void for_each_strip(Index rows, Index columns, Index depth, Index width, const T
 template <class Body>
 void for_each_slab(Index depth, const Body& body, Index most = max_slab_depth) {
   const Index step = slab_depth(depth, most);
-  for (Index k = 0; k < depth; k += step) body(Range{.begin = k, .end = std::min(depth, k + step)});
+  for (Index k = 0; k < depth; k += step) body(Interval{.begin = k, .end = std::min(depth, k + step)});
 }
 
 /// One slab of the right operand, for a task's columns.
@@ -118,7 +118,7 @@ struct Panels {
 
 /// Calls `multiply` to add one slab's contribution to a task's part of `whole`, a block of rows at a time.
 template <class Multiply>
-void for_each_block(const BlockProduct& whole, Range rows, Range columns, Range slab, const Panels& panels,
+void for_each_block(const BlockProduct& whole, Interval rows, Interval columns, Interval slab, const Panels& panels,
                     const Multiply& multiply) {
   BlockProduct block = whole;
   block.columns = columns.size();
@@ -154,7 +154,7 @@ void for_each_packed_part(const BlockProduct& whole, const CpuKernels& kernels, 
   if (whole.rows >= block_rows) return for_each_small_part(whole.rows, whole.columns, whole.depth, task);
   // A few rows fit in the cache, so the weights can be read in their order in memory.
   for_each_strip(whole.rows, whole.columns, whole.depth, kernels.tile_columns,
-                 [&](Range columns) { task(Range{.begin = 0, .end = whole.rows}, columns); });
+                 [&](Interval columns) { task(Interval{.begin = 0, .end = whole.rows}, columns); });
 }
 
 }  // namespace troupe

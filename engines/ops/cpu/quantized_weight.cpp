@@ -12,7 +12,7 @@ QuantizedWeight::QuantizedWeight(const PackedWeight& weight)
       panel_floats_(panel_width + slab_depth_ * panel_width / Index{sizeof(float)}) {
   values_.reserve(slabs_ * ceil_div(weight.outputs, panel_width) * panel_floats_);
   parallel_ranges(weight.outputs, panel_width, [&](Index output, Index) {
-    for_each_slab(weight.inputs, [&](Range slab) {
+    for_each_slab(weight.inputs, [&](Interval slab) {
       thread_local Buffer buffer;
       kernels_->quantize_panel(weight.panel(output, slab.begin, slab.size(), buffer), slab.size(),
                                panel(output, slab.begin));
@@ -27,19 +27,19 @@ float* QuantizedWeight::panel(Index output, Index input) const {
 void QuantizedWeight::project(const Matrix& input, const float* bias, const Matrix& out, Index first_output) const {
   thread_local Buffer buffer;
   float* const levels = buffer.reserve(slabs_ * input.rows * quantized_row_floats);
-  const auto rows_of = [&](Range slab) {
+  const auto rows_of = [&](Interval slab) {
     return levels + slab.begin / slab_depth_ * input.rows * quantized_row_floats;
   };
   parallel_ranges(input.rows, rows_prepared_together, [&](Index begin, Index end) {
-    for_each_slab(input.columns, [&](Range slab) {
+    for_each_slab(input.columns, [&](Interval slab) {
       for (Index row = begin; row < end; ++row) {
         kernels_->quantize_row(input.row(row) + slab.begin, slab.size(), rows_of(slab) + row * quantized_row_floats);
       }
     });
   });
   const BlockProduct whole = dense_product(input, bias, out, Into::replace);
-  for_each_packed_part(whole, *kernels_, [&](Range rows, Range columns) {
-    for_each_slab(whole.depth, [&](Range slab) {
+  for_each_packed_part(whole, *kernels_, [&](Interval rows, Interval columns) {
+    for_each_slab(whole.depth, [&](Interval slab) {
       const Index output = first_output + columns.begin;
       const Panels panels{.first = panel(output, slab.begin),
                           .step = slabs_ * panel_floats_,
