@@ -144,9 +144,11 @@ class Estimator {
     } else if (head == Head::policy && config_.has_reference() && !adapts()) {
       device.reference = frozen;
     }
-    const bool casts = !adapts() && hardware_.activation_bytes() != fp32;
-    if (sharded || casts)
-      device.weights += hardware_.activation_bytes() * (sharded ? parameters.in_use : parameters.all) / tp_size;
+    if (sharded) {
+      device.weights += hardware_.activation_bytes() * parameters.in_use / tp_size;
+    } else if (!adapts() && hardware_.value_bytes() != fp32) {
+      device.weights += hardware_.value_bytes() * parameters.all / tp_size;
+    }
     if (sharded && !adapts()) device.gradients += fp32 * parameters.in_use / tp_size;
     device.activations = activations(layout.architecture, settings);
     if (hardware_.on_gpu()) {

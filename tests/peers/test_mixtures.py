@@ -139,7 +139,7 @@ def test_a_hybrid_in_bf16_is_as_near_fp32_as_autocast_is(checkpoints, tmp_path):
         logprobs = torch.cat([torch.as_tensor(row) for row in outputs]) - torch.cat(exact.outputs)
         return logprobs.abs().mean(), total_norm({name: gradients[name] - exact.gradients[name] for name in gradients})
 
-    # Processors round differently, and the margin allows for that.
+    # Rounding weights without bias doubles the variance of their error, and processors round differently.
     for ours, limit in zip(errors(reply["outputs"], gradients), errors(theirs.outputs, theirs.gradients), strict=True):
         assert 1e-4 < ours < 2 * limit
 
