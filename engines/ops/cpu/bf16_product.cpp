@@ -56,22 +56,6 @@ void round_and_multiply(const CpuKernels& kernels, BlockProduct block) {
   kernels.multiply_bf16(block);
 }
 
-/// A product whose right operand is put into pairs a slab at a time, by `pack(slab, columns, panels, panel step)`.
-template <class Pack>
-void multiply_pairing(const CpuKernels& kernels, const BlockProduct& whole, const Pack& pack) {
-  for_each_part(whole.rows, whole.columns, whole.depth, [&](Interval rows, Interval columns) {
-    thread_local Buffer buffer;
-    float* const panels = buffer.reserve(max_slab_depth * whole_panels(columns.size()));
-    const auto add_slab = [&](Interval slab) {
-      const Index step = pairs_in(slab.size()) * panel_width;
-      pack(slab, columns, panels, step);
-      for_each_block(whole, rows, columns, slab, {.first = panels, .step = step},
-                     [&](const BlockProduct& block) { round_and_multiply(kernels, block); });
-    };
-    for_each_slab(whole.depth, add_slab, max_bf16_slab);
-  });
-}
-
 /// For a weight in bf16 with an even number of inputs, which the kernel reads where it lies.
 void project_in_place(BlockProduct whole, const PackedWeight& weight) {
   const CpuKernels& kernels = *weight.kernels;
@@ -116,12 +100,13 @@ void project_bf16(const BlockProduct& whole, const PackedWeight& weight) {
     project_in_place(whole, weight);
     return;
   }
-  multiply_pairing(*weight.kernels, whole, [&](Interval inputs, Interval outputs, float* panels, Index step) {
-    for (Index output = outputs.begin; output < outputs.end; output += panel_width, panels += step) {
-      weight.kernels->pack_pairs({.data = rounded_panel(weight, output, inputs), .row_step = panel_width},
-                                 inputs.size(), panel_width, panels, step);
-    }
-  });
+  multiply_by_slab<2>(
+      *weight.kernels, whole, round_and_multiply, [&](Interval inputs, Interval outputs, float* panels, Index step) {
+        for (Index output = outputs.begin; output < outputs.end; output += panel_width, panels += step) {
+          weight.kernels->pack_pairs({.data = rounded_panel(weight, output, inputs), .row_step = panel_width},
+                                     inputs.size(), panel_width, panels, step);
+        }
+      });
 }
 
 void project_back_bf16(const BlockProduct& whole, const PackedWeight& weight) {
@@ -134,20 +119,22 @@ void project_back_bf16(const BlockProduct& whole, const PackedWeight& weight) {
     return static_cast<const float*>(pairs);
   };
   // In a panel, neighbouring outputs are already pairs, so it only remains to transpose them.
-  multiply_pairing(kernels, whole, [&](Interval outputs, Interval inputs, float* panels, Index step) {
-    for (Index output = outputs.begin; output < outputs.end; output += panel_width) {
-      kernels.pack({.data = narrow_panel(output, inputs), .row_step = 1, .column_step = pairs_in(panel_width)},
-                   pairs_in(std::min(panel_width, outputs.end - output)), inputs.size(),
-                   panels + pairs_in(output - outputs.begin) * panel_width, step);
-    }
-  });
+  multiply_by_slab<2>(
+      kernels, whole, round_and_multiply, [&](Interval outputs, Interval inputs, float* panels, Index step) {
+        for (Index output = outputs.begin; output < outputs.end; output += panel_width) {
+          kernels.pack({.data = narrow_panel(output, inputs), .row_step = 1, .column_step = pairs_in(panel_width)},
+                       pairs_in(std::min(panel_width, outputs.end - output)), inputs.size(),
+                       panels + pairs_in(output - outputs.begin) * panel_width, step);
+        }
+      });
 }
 
 void multiply_bf16(const CpuKernels& kernels, const BlockProduct& whole, const Matrix& right) {
-  multiply_pairing(kernels, whole, [&](Interval rows, Interval columns, float* panels, Index step) {
-    kernels.pack_pairs({.data = right.row(rows.begin) + columns.begin, .row_step = right.row_step}, rows.size(),
-                       columns.size(), panels, step);
-  });
+  multiply_by_slab<2>(kernels, whole, round_and_multiply,
+                      [&](Interval rows, Interval columns, float* panels, Index step) {
+                        kernels.pack_pairs({.data = right.row(rows.begin) + columns.begin, .row_step = right.row_step},
+                                           rows.size(), columns.size(), panels, step);
+                      });
 }
 
 }  // namespace troupe

@@ -27,21 +27,6 @@ void multiply_floats(const CpuKernels& kernels, BlockProduct block) {
   kernels.multiply(block);
 }
 
-/// A product whose right operand is packed a slab at a time, by `pack(slab, columns, panels, panel step)`.
-template <class Pack>
-void multiply_packing(const CpuKernels& kernels, const BlockProduct& whole, const Pack& pack) {
-  for_each_part(whole.rows, whole.columns, whole.depth, [&](Interval rows, Interval columns) {
-    thread_local Buffer buffer;
-    float* const panels = buffer.reserve(max_slab_depth * whole_panels(columns.size()));
-    for_each_slab(whole.depth, [&](Interval slab) {
-      const Index step = slab.size() * panel_width;
-      pack(slab, columns, panels, step);
-      for_each_block(whole, rows, columns, slab, {.first = panels, .step = step},
-                     [&](const BlockProduct& block) { multiply_floats(kernels, block); });
-    });
-  });
-}
-
 /// As project, for a weight in 16 bits. Each part of it is widened into the cache just before it is used.
 void project_widening(const BlockProduct& whole, const PackedWeight& weight) {
   const auto widen = [&](Interval slab, Interval columns, float* panels, Index step) {
@@ -51,7 +36,7 @@ void project_widening(const BlockProduct& whole, const PackedWeight& weight) {
     }
   };
   if (whole.rows >= block_rows) {
-    multiply_packing(*weight.kernels, whole, widen);
+    multiply_by_slab<1>(*weight.kernels, whole, multiply_floats, widen);
     return;
   }
   for_each_strip(whole.rows, whole.columns, whole.depth, weight.kernels->tile_columns, [&](Interval columns) {
@@ -120,16 +105,17 @@ void project_back(const Matrix& d_out, const PackedWeight& weight, const Matrix&
     project_back_bf16(whole, weight);
     return;
   }
-  multiply_packing(*weight.kernels, whole, [&](Interval outputs, Interval inputs, float* panels, Index step) {
-    thread_local Buffer buffer;
-    for (Index output = outputs.begin; output < outputs.end; output += panel_width) {
-      weight.kernels->pack({.data = weight.panel(output, inputs.begin, inputs.size(), buffer),
-                            .row_step = 1,
-                            .column_step = panel_width},
-                           std::min(panel_width, outputs.end - output), inputs.size(),
-                           panels + (output - outputs.begin) * panel_width, step);
-    }
-  });
+  multiply_by_slab<1>(*weight.kernels, whole, multiply_floats,
+                      [&](Interval outputs, Interval inputs, float* panels, Index step) {
+                        thread_local Buffer buffer;
+                        for (Index output = outputs.begin; output < outputs.end; output += panel_width) {
+                          weight.kernels->pack({.data = weight.panel(output, inputs.begin, inputs.size(), buffer),
+                                                .row_step = 1,
+                                                .column_step = panel_width},
+                                               std::min(panel_width, outputs.end - output), inputs.size(),
+                                               panels + (output - outputs.begin) * panel_width, step);
+                        }
+                      });
 }
 
 void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedWeight& gradient) {
@@ -145,11 +131,12 @@ void add_weight_gradient(const Matrix& d_out, const Matrix& input, const PackedW
     multiply_bf16(*gradient.kernels, transposed, d_out);
     return;
   }
-  multiply_packing(*gradient.kernels, transposed, [&](Interval tokens, Interval outputs, float* panels, Index step) {
-    gradient.kernels->pack(
-        {.data = d_out.data + tokens.begin * d_out.row_step + outputs.begin, .row_step = d_out.row_step}, tokens.size(),
-        outputs.size(), panels, step);
-  });
+  multiply_by_slab<1>(*gradient.kernels, transposed, multiply_floats,
+                      [&](Interval tokens, Interval outputs, float* panels, Index step) {
+                        gradient.kernels->pack({.data = d_out.data + tokens.begin * d_out.row_step + outputs.begin,
+                                                .row_step = d_out.row_step},
+                                               tokens.size(), outputs.size(), panels, step);
+                      });
 }
 
 }  // namespace troupe

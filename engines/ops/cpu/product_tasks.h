@@ -136,6 +136,24 @@ void for_each_block(const BlockProduct& whole, Interval rows, Interval columns, 
   }
 }
 
+/// A product whose right operand is packed a slab at a time, by `pack(slab, columns, panels, panel step)`, with
+/// `PerFloat` numbers in the room of a float. `multiply(kernels, block)` gets the left operand as it is.
+template <Index PerFloat, class Multiply, class Pack>
+void multiply_by_slab(const CpuKernels& kernels, const BlockProduct& whole, const Multiply& multiply,
+                      const Pack& pack) {
+  for_each_part(whole.rows, whole.columns, whole.depth, [&](Interval rows, Interval columns) {
+    thread_local Buffer buffer;
+    float* const panels = buffer.reserve(max_slab_depth * whole_panels(columns.size()));
+    const auto add_slab = [&](Interval slab) {
+      const Index step = ceil_div(slab.size(), PerFloat) * panel_width;
+      pack(slab, columns, panels, step);
+      for_each_block(whole, rows, columns, slab, {.first = panels, .step = step},
+                     [&](const BlockProduct& block) { multiply(kernels, block); });
+    };
+    for_each_slab(whole.depth, add_slab, PerFloat * max_slab_depth);
+  });
+}
+
 /// out = left * B, where the caller sets B.
 inline BlockProduct dense_product(const Matrix& left, const float* bias, const Matrix& out, Into into) {
   return {.rows = left.rows,
