@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <chrono>
 
-#include "engines/ops/common/tensors.h"
 #include "engines/ops/compute_scope.h"
 #include "engines/ops/cpu/cpu_ops.h"
 #include "engines/ops/cpu/instruction_set.h"
 #include "engines/ops/linear.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/support/memory.h"
 
 namespace troupe {

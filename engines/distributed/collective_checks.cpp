@@ -12,6 +12,7 @@
 #include "engines/distributed/rank_group.h"
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/compute_scope.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/support/stopwatch.h"
 
 namespace troupe {

@@ -13,6 +13,7 @@
 #include "engines/inference/routing_record.h"
 #include "engines/ops/checks/checks.h"
 #include "engines/ops/compute_scope.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/support/error.h"
 
 namespace troupe {

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "engines/ops/compute_scope.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/support/tensor_pieces.h"
 #include "engines/weights/adapted_weights.h"
 #include "engines/weights/adapter_config.h"

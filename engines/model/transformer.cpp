@@ -8,6 +8,7 @@
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/linear.h"
 #include "engines/ops/rowwise.h"
+#include "engines/ops/tensor_options.h"
 
 namespace troupe {
 namespace {

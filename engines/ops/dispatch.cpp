@@ -15,6 +15,7 @@
 #include "engines/ops/linear.h"
 #include "engines/ops/logits.h"
 #include "engines/ops/rowwise.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/support/interrupt.h"
 
 // Each operation goes to one of its forms: cpu/ on a CPU that has kernels, cuda/ where a GPU has a fused

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engines/ops/common/autograd.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/training/transient_tensor.h"
 
 namespace troupe {

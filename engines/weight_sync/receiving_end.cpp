@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engines/ops/common/tensors.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/support/interrupt.h"
 
 namespace troupe::links {

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "engines/distributed/collective_gate.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/weight_sync/wire.h"
 #include "engines/weights/device_tensors.h"
 #include "engines/weights/model_weights.h"

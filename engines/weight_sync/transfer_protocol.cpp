@@ -4,7 +4,7 @@
 #include <cstring>
 #include <random>
 
-#include "engines/ops/common/basics.h"
+#include "engines/ops/common/weight_rounding.h"
 #include "engines/weight_sync/checksum.h"
 #include "messages/codec.h"
 
@@ -40,11 +40,13 @@ std::optional<T> unseal(const zmq::message_t& frame) {
 }
 
 void narrow_to_bf16(const float* __restrict values, std::size_t count, std::uint16_t* __restrict out) {
+  const bool nearest = weight_rounding::takes_nearest({values, count});
   for (std::size_t at = 0; at < count; ++at) {
     const auto bits = std::bit_cast<std::uint32_t>(values[at]);
     const bool is_nan = static_cast<std::int32_t>(bits & 0x7fffffffU) > 0x7f800000;
+    const std::uint32_t offset = nearest ? 0x7fffU + (bits >> 16 & 1U) : (bits >> 16) * dither_factor & 0xffffU;
     // A NaN's payload may lie wholly in the half that is dropped, so it is made quiet.
-    const std::uint32_t rounded = is_nan ? bits | 0x400000U : bits + ((bits >> 16) * dither_factor & 0xffffU);
+    const std::uint32_t rounded = is_nan ? bits | 0x400000U : bits + offset;
     out[at] = static_cast<std::uint16_t>(rounded >> 16);
   }
 }

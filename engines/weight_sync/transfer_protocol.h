@@ -130,7 +130,7 @@ std::optional<Reply> unseal_reply(const zmq::message_t& frame);
 std::string encode_names(std::vector<std::string> names);
 std::vector<std::string> decode_names(std::string_view bytes);
 
-/// Rounds as `dither_factor` says. A NaN stays a NaN.
+/// Rounds as weight_rounding.h says. A NaN stays a NaN.
 zmq::message_t to_bf16(std::span<const float> values);
 void append_values(const zmq::message_t& payload, bool bf16, std::vector<float>& values);
 

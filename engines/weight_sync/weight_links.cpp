@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engines/ops/tensor_options.h"
 #include "engines/support/tensor_pieces.h"
 #include "engines/weight_sync/receiving_end.h"
 #include "engines/weight_sync/sending_end.h"

@@ -12,6 +12,7 @@
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/cpu/cpu_ops.h"
 #include "engines/ops/cpu/matrix_product.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/support/interrupt.h"
 
 namespace troupe {

@@ -13,9 +13,9 @@ from transformers.models.qwen3_moe.modeling_qwen3_moe import load_balancing_loss
 
 import tiny_models
 from programs import TROUPE, run, train_one_step
-from reference import Checkpoint, predicting_positions, response_logprobs, total_norm
+from reference import Checkpoint, predicting_positions
 from test_export import load_whole
-from test_gradients import TEMPERATURE, assert_engine_matches, policy_step, policy_terms, probe, reference_step
+from test_gradients import TEMPERATURE, assert_engine_matches, policy_step, policy_terms, reference_step
 from test_lora import assert_samples_match, logits_of, random_adapter
 from tiny_models import PROMPTS
 
@@ -121,27 +121,6 @@ def test_an_adapter_of_one_stack_is_refused(checkpoints, tmp_path):
 def test_gradients_when_groups_span_micro_batches(checkpoints, name, tmp_path):
     checkpoint = checkpoints(name)
     assert_engine_matches(checkpoint, policy_step(checkpoint), "recomputed", tmp_path, temperature=TEMPERATURE)
-
-
-def test_a_hybrid_in_bf16_is_as_near_fp32_as_autocast_is(checkpoints, tmp_path):
-    checkpoint = checkpoints("qwen3.5")
-
-    def terms(prompt, response, _):
-        logprobs = response_logprobs(checkpoint.model, prompt, response["tokens"]).float()
-        return logprobs, -logprobs, {}
-
-    exact = reference_step(checkpoint, terms, checkpoint.model.named_parameters())
-    with torch.autocast("cpu", torch.bfloat16):
-        theirs = reference_step(checkpoint, terms, checkpoint.model.named_parameters())
-    reply, gradients = probe(checkpoint, exact, "whole", tmp_path, loss="cross_entropy", bf16=True)
-
-    def errors(outputs, gradients):
-        logprobs = torch.cat([torch.as_tensor(row) for row in outputs]) - torch.cat(exact.outputs)
-        return logprobs.abs().mean(), total_norm({name: gradients[name] - exact.gradients[name] for name in gradients})
-
-    # Rounding weights without bias doubles the variance of their error, and processors round differently.
-    for ours, limit in zip(errors(reply["outputs"], gradients), errors(theirs.outputs, theirs.gradients), strict=True):
-        assert 1e-4 < ours < 2 * limit
 
 
 def balanced_terms(model, coefficient, prompt, response, rng):

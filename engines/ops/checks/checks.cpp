@@ -13,6 +13,7 @@
 #include "engines/ops/checks/trials.h"
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/compute_scope.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/support/error.h"
 #include "engines/support/interrupt.h"
 #include "engines/support/stopwatch.h"

@@ -1,11 +1,14 @@
 #include "engines/ops/common/tensors.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/where.h>
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
-#include <cmath>
+
+#include "engines/ops/common/weight_rounding.h"
 
 namespace troupe {
 namespace {
@@ -49,11 +52,20 @@ void finish_queued_work(at::Device device) {
 }
 
 at::Tensor cast_weights(const at::Tensor& weights, at::ScalarType type) {
-  const at::Tensor values = weights.detach();
+  return cast_part(weights, weights, type);
+}
+
+at::Tensor cast_part(const at::Tensor& part, const at::Tensor& weights, at::ScalarType type) {
+  const at::Tensor values = part.detach();
   if (values.scalar_type() != at::kFloat || type != at::kBFloat16) return values.to(type);
+  // The choice stays on the device, so that nothing waits for it.
+  const at::Tensor sample =
+      weights.detach().flatten().view(at::kInt).slice(0, 0, std::nullopt, weight_rounding::stride(weights.numel()));
+  const at::Tensor spread = weight_rounding::is_spread(weight_rounding::is_midway(sample).sum(), sample.ne(0).sum());
   const at::Tensor bits = values.view(at::kInt);
   const at::Tensor dither = bits.bitwise_right_shift(16).mul_(std::int64_t{dither_factor}).bitwise_and_(0xffff);
-  return dither.add_(bits).bitwise_and_(~0xffff).view(at::kFloat).to(type).masked_fill_(values.isnan(), NAN);
+  const at::Tensor dithered = dither.add_(bits).bitwise_and_(~0xffff).view(at::kFloat);
+  return at::where(spread | values.isnan(), values, dithered).to(type);
 }
 
 }  // namespace troupe

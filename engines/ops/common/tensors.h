@@ -8,11 +8,10 @@
 
 namespace troupe {
 
-/// For activations. With the CPU kernels they are in fp32 whatever the compute type, and each product rounds them.
-at::TensorOptions tensor_options(Placement placement);
-
-/// Weights in another type, without a gradient. From fp32 to bf16 they are rounded as `dither_factor` says.
+/// Weights in another type, without a gradient. From fp32 to bf16 they are rounded as weight_rounding.h says.
 at::Tensor cast_weights(const at::Tensor& weights, at::ScalarType type);
+/// What that makes of `part`, which was taken from `weights`.
+at::Tensor cast_part(const at::Tensor& part, const at::Tensor& weights, at::ScalarType type);
 
 inline float* floats(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.data_ptr<float>() : nullptr;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engines/ops/common/weight_rounding.h"
 #include "engines/ops/cpu/product_tasks.h"
 
 namespace troupe {
@@ -81,11 +82,10 @@ void project_in_place(BlockProduct whole, const PackedWeight& weight) {
 }
 
 /// As PackedWeight::panel, with values that bf16 holds exactly.
-const float* rounded_panel(const PackedWeight& weight, Index output, Interval inputs) {
+const float* rounded_panel(const PackedWeight& weight, const WeightRounder& round, Index output, Interval inputs) {
   thread_local Buffer buffer;
   float* const rounded = buffer.reserve(inputs.size() * panel_width);
-  weight.kernels->round_weights(weight.panel(output, inputs.begin, inputs.size(), buffer), inputs.size() * panel_width,
-                                rounded);
+  round(weight.panel(output, inputs.begin, inputs.size(), buffer), inputs.size() * panel_width, rounded);
   return rounded;
 }
 
@@ -95,15 +95,31 @@ bool is_in_bf16(const PackedWeight& weight) {
 
 }  // namespace
 
+WeightRounder::WeightRounder(const PackedWeight& weight)
+    : kernels_(weight.kernels),
+      nearest_(weight.data != nullptr &&
+               weight_rounding::takes_nearest(
+                   {weight.data, static_cast<std::size_t>(whole_panels(weight.outputs) * weight.inputs)})) {}
+
+void WeightRounder::operator()(const float* from, Index count, float* to) const {
+  if (nearest_) {
+    if (to != from) std::copy_n(from, count, to);
+    kernels_->round(to, count);
+  } else {
+    kernels_->round_weights(from, count, to);
+  }
+}
+
 void project_bf16(const BlockProduct& whole, const PackedWeight& weight) {
   if (is_in_bf16(weight) && weight.inputs % 2 == 0) {
     project_in_place(whole, weight);
     return;
   }
+  const WeightRounder round(weight);
   multiply_by_slab<2>(
       *weight.kernels, whole, round_and_multiply, [&](Interval inputs, Interval outputs, float* panels, Index step) {
         for (Index output = outputs.begin; output < outputs.end; output += panel_width, panels += step) {
-          weight.kernels->pack_pairs({.data = rounded_panel(weight, output, inputs), .row_step = panel_width},
+          weight.kernels->pack_pairs({.data = rounded_panel(weight, round, output, inputs), .row_step = panel_width},
                                      inputs.size(), panel_width, panels, step);
         }
       });
@@ -111,11 +127,12 @@ void project_bf16(const BlockProduct& whole, const PackedWeight& weight) {
 
 void project_back_bf16(const BlockProduct& whole, const PackedWeight& weight) {
   const CpuKernels& kernels = *weight.kernels;
+  const WeightRounder round(weight);
   const auto narrow_panel = [&](Index output, Interval inputs) {
     if (is_in_bf16(weight)) return as_pairs(weight.halves + weight.offset(output, inputs.begin));
     thread_local Buffer buffer;
     float* const pairs = buffer.reserve(pairs_in(inputs.size() * panel_width));
-    kernels.narrow(rounded_panel(weight, output, inputs), inputs.size() * panel_width, as_halves(pairs));
+    kernels.narrow(rounded_panel(weight, round, output, inputs), inputs.size() * panel_width, as_halves(pairs));
     return static_cast<const float*>(pairs);
   };
   // In a panel, neighbouring outputs are already pairs, so it only remains to transpose them.

@@ -6,6 +6,19 @@
 /// operand.
 namespace troupe {
 
+/// Rounds any of one matrix's weights to values that bf16 holds, as weight_rounding.h says.
+class WeightRounder {
+ public:
+  explicit WeightRounder(const PackedWeight& weight);
+
+  /// `to` may be `from`.
+  void operator()(const float* from, Index count, float* to) const;
+
+ private:
+  const CpuKernels* kernels_;
+  bool nearest_;
+};
+
 /// The right operand is weight^T.
 void project_bf16(const BlockProduct& whole, const PackedWeight& weight);
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "engines/ops/common/autograd.h"
+#include "engines/ops/cpu/bf16_product.h"
 #include "engines/ops/cpu/cpu_ops.h"
 #include "engines/ops/cpu/instruction_set.h"
 #include "engines/ops/cpu/matrix_product.h"
@@ -138,12 +139,13 @@ LinearWeights narrowed(LinearWeights layer) {
     layer.weight = layer.casts->weight;
     return layer;
   }
+  const WeightRounder round(weight_of(layer));
   const at::Tensor wide = std::exchange(layer.weight, at::empty(layer.weight.sizes(), at::kBFloat16));
   auto* const halves = static_cast<std::uint16_t*>(layer.weight.data_ptr());
   constexpr Index grain = Index{1} << 13;
   parallel_ranges(wide.numel(), grain, [&](Index begin, Index end) {
     thread_local Buffer buffer;
-    layer.packed_by->round_weights(floats(wide) + begin, end - begin, buffer.reserve(grain));
+    round(floats(wide) + begin, end - begin, buffer.reserve(grain));
     layer.packed_by->narrow(buffer.data(), end - begin, halves + begin);
   });
   if (layer.casts) layer.casts->weight = layer.weight;
@@ -186,7 +188,7 @@ at::Tensor embed(const at::Tensor& ids, const LinearWeights& table) {
     const float* const lane = weight.panel(id - id % panel_width, 0, weight.inputs, buffer) + id % panel_width;
     for (Index input = 0; input < weight.inputs; ++input) *out++ = lane[input * panel_width];
   }
-  if (weight.kernels->bf16) weight.kernels->round_weights(floats(rows), rows.numel(), floats(rows));
+  if (weight.kernels->bf16) WeightRounder{weight}(floats(rows), rows.numel(), floats(rows));
   if (!needs_backward({table.weight})) return rows;
   return with_backward({table.weight}, {rows}, [ids, table](const Tensors& d) {
     const PackedWeight sums = packed_as(table, gradient_of(table.weight));

@@ -34,7 +34,7 @@ void add_rounded_product(const at::Tensor& sum, const at::Tensor& left, const at
 
 at::Tensor embed(const at::Tensor& ids, const at::Tensor& table, at::ScalarType type) {
   if (type == at::kFloat) return at::embedding(table, ids);
-  at::Tensor rows = cast_weights(at::embedding(table.detach(), ids), type);
+  at::Tensor rows = cast_part(at::embedding(table.detach(), ids), table, type);
   if (!needs_backward({table})) return rows;
   return with_backward({table}, {rows}, [ids, table](const Tensors& d) {
     // Unlike index_add_, it sums in a fixed order on a GPU.

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "engines/ops/common/tensors.h"
+#include "engines/ops/tensor_options.h"
 #include "tests/engines/devices/engine_cases.h"
 #include "tests/engines/devices/tested_devices.h"
 

@@ -16,6 +16,7 @@
 #include "engines/ops/cuda/cuda_ops.h"
 #include "engines/ops/logits.h"
 #include "engines/ops/reference/gathering_cache.h"
+#include "engines/ops/tensor_options.h"
 #include "engines/support/interrupt.h"
 #include "engines/support/random.h"
 #include "engines/weights/model_weights.h"

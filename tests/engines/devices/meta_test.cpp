@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "engines/ops/adamw.h"
+#include "engines/ops/tensor_options.h"
 #include "tests/cuda/host/host_backend.h"
 #include "tests/engines/devices/engine_cases.h"
 #include "tests/engines/devices/meta_watch.h"

@@ -85,6 +85,15 @@ TEST_CASE("Weights in bf16 stay as they were saved, and on average follow update
   }
 }
 
+TEST_CASE("Weights that were saved in fp32 go to the nearest bf16, and those that were saved in fp16 do not") {
+  const at::Tensor weights = random_tensor({300, 100}, 1);
+  CHECK(cast_weights(weights, at::kBFloat16).equal(weights.to(at::kBFloat16)));
+  CHECK(cast_part(weights[0].slice(0, 0, 30), weights, at::kBFloat16)
+            .equal(weights[0].slice(0, 0, 30).to(at::kBFloat16)));
+  const at::Tensor halves = weights.to(at::kHalf).to(at::kFloat);
+  CHECK_FALSE(cast_weights(halves, at::kBFloat16).equal(halves.to(at::kBFloat16)));
+}
+
 TEST_CASE("In bf16, attention has rounded keys and values, and its cache takes half the memory") {
   const UseKernels use(GENERATE(from_range(supported_kernels())));
   if (cpu_kernels() == nullptr) return;

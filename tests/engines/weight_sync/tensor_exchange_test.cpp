@@ -128,7 +128,8 @@ TEST_CASE("fp32 keeps every special value, and bf16 rounds at each interval's ow
   const std::vector<std::pair<std::uint32_t, std::uint32_t>> cases = {
       {0x3f808000, 0x3f810000}, {0x3f818000, 0x3f810000}, {0x3f828000, 0x3f830000}, {0xbf807fff, 0xbf800000},
       {0x80000000, 0x80000000}, {0x7f800000, 0x7f800000}, {0xff800000, 0xff800000}, {0x3f810000, 0x3f810000},
-      {0x00000001, 0x00000000}, {0x00018000, 0x00020000}, {0x7f800001, 0x7fc00000}, {0xffffffff, 0xffff0000}};
+      {0x00000001, 0x00000000}, {0x00018000, 0x00020000}, {0x7f800001, 0x7fc00000}, {0xffffffff, 0xffff0000},
+      {0x40000000, 0x40000000}};
   TensorData exact;
   TensorData rounded;
   while (exact.values.size() < 2 * chunk_values + 1) {
@@ -139,6 +140,19 @@ TEST_CASE("fp32 keeps every special value, and bf16 rounds at each interval's ow
   const Tensors tensors = std::make_shared<StoredTensors>(std::map<std::string, TensorData>{{"t", exact}});
   Pair pair;
   CHECK(same_bits(pair.claim(tensors)->read("t"), exact));
+  CHECK(same_bits(pair.claim(tensors, {.type = TransferType::bf16})->read("t"), rounded));
+}
+
+TEST_CASE("Weights that are spread between bf16's numbers travel as the nearest") {
+  TensorData exact;
+  TensorData rounded;
+  for (std::uint32_t at = 0; at < 1000; ++at) {
+    const std::uint32_t bits = 0x3f000000U + at * 40503U;
+    exact.values.push_back(std::bit_cast<float>(bits));
+    rounded.values.push_back(std::bit_cast<float>((bits + 0x8000U) & 0xffff0000U));
+  }
+  const Tensors tensors = std::make_shared<StoredTensors>(std::map<std::string, TensorData>{{"t", exact}});
+  Pair pair;
   CHECK(same_bits(pair.claim(tensors, {.type = TransferType::bf16})->read("t"), rounded));
 }
 
