@@ -29,6 +29,8 @@ struct TrainResult {
   Failure cause;                          ///< The parts of `failure`.
   /// The version that `step` made, while the trainers hold it. Job::train exports it as `model`, and returns none.
   WeightSnapshot weights;
+  std::int64_t evaluated_step = 0;  ///< The last step after 0 that any launch evaluated, or else 0.
+  Metrics latest_evaluation;        ///< That step's.
 };
 
 }  // namespace troupe

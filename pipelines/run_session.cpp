@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
+#include <tuple>
 #include <utility>
 
 #include "engines/network/transfer_error.h"
@@ -88,7 +89,8 @@ void RunSession::open_folder(bool resume, std::vector<std::string> warnings) {
   if (const auto kept = remembered_keys(config); !kept.empty()) {
     spdlog::info("as on an earlier command line: {}", fmt::join(kept, ", "));
   }
-  spdlog::info("training {} for {} steps in {}", config.model_path, config.rl.steps, config.run_dir);
+  spdlog::info("training {} for {} step{} in {}", config.model_path, config.rl.steps, config.rl.steps == 1 ? "" : "s",
+               config.run_dir);
 }
 
 std::unique_ptr<Deployment> RunSession::deploy() {
@@ -112,6 +114,7 @@ TrainResult RunSession::finish(TrainResult result) {
   result.saved = result.step > 0 && checkpoints_.newest_step() == result.step;
   result.best_checkpoint = with_real_paths(checkpoints_.best());
   result.initial_evaluation = launch_->recorder->initial_evaluation();
+  std::tie(result.evaluated_step, result.latest_evaluation) = launch_->recorder->latest_evaluation();
   // The failure is logged first, since an export takes long and may be killed.
   if (result.ending == Ending::failed) spdlog::error(result.failure);
   export_model(result);

@@ -25,8 +25,9 @@ std::string describe_data(const std::string& key, const DataSummary& summary, co
 }
 
 std::string describe_first(const Prompt& prompt) {
-  return fmt::format("first prompt{}, as the model sees it ({} tokens):\n-----\n{}\n-----\n",
-                     prompt.source.empty() ? "" : " of " + prompt.source, prompt.tokens.size(), prompt.text);
+  return fmt::format("first prompt{}, as the model sees it ({} token{}):\n-----\n{}\n-----\n",
+                     prompt.source.empty() ? "" : " of " + prompt.source, prompt.tokens.size(),
+                     prompt.tokens.size() == 1 ? "" : "s", prompt.text);
 }
 
 /// A config that names prompts to evaluate on and none to train on is meant for `troupe eval`.
@@ -89,8 +90,7 @@ int check_command(const ConfigArguments& arguments) {
   if (purpose == Purpose::train && !diagnostics.refused("run.dir")) {
     // A run folder that is in use is only a warning, so that a running or finished run's config still passes.
     if (const auto problem = run_folder_problem(plan.config.run_dir)) {
-      std::error_code ignored;
-      const bool resumable = std::filesystem::exists(plan.config.run_dir + "/config.yaml", ignored);
+      const bool resumable = holds_run(plan.config.run_dir) && !holds_server(plan.config.run_dir);
       diagnostics.warn(
           plan.config.place("run.dir"), "run.dir",
           resumable

@@ -38,7 +38,7 @@ int train_command(const ConfigArguments& arguments) {
     print_result(result.slurm_job + "\n");
     return exit_status::done;
   }
-  std::string summary = progress.finish(result.initial_evaluation);
+  std::string summary = progress.finish(result);
   if (!result.model.empty()) summary += fmt::format("model of step {}: {}\n", result.step, result.model.string());
   if (!result.best_checkpoint.empty() && result.best_checkpoint != result.checkpoint)
     summary += fmt::format("best by evaluation: {}\n", result.best_checkpoint.string());

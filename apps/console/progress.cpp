@@ -64,7 +64,6 @@ void ProgressDisplay::on_step(std::int64_t step, const Metrics& metrics, std::sp
 }
 
 void ProgressDisplay::on_evaluation(std::int64_t step, const Metrics& metrics) {
-  evaluations_[step] = metrics;
   std::string line = fmt::format("evaluation at step {}:", step);
   for (const auto& [name, value] : metrics) {
     if (is_score(name)) line += fmt::format("  {} {:.3f}", name, value);
@@ -79,23 +78,18 @@ void ProgressDisplay::on_warning(const std::string& text) {
 void ProgressDisplay::on_rewind(std::int64_t step) {
   first_step_ = step + 1;
   line_ = ProgressLine(steps_);
-  evaluations_.erase(evaluations_.upper_bound(step), evaluations_.end());
   if (redraws_) show_status(fmt::format("step {}/{}", step, steps_));
 }
 
-std::string ProgressDisplay::finish(const Metrics& initial_evaluation) {
+std::string ProgressDisplay::finish(const TrainResult& result) const {
   remove_status();
-  if (!initial_evaluation.empty()) evaluations_.emplace(0, initial_evaluation);
-  if (evaluations_.empty()) return "";
-  const auto before = evaluations_.find(0);
-  const auto& [step, latest] = *evaluations_.rbegin();
+  const Metrics& before = result.initial_evaluation;
+  const std::int64_t step = result.evaluated_step;
   std::string lines;
-  for (const auto& [name, value] : latest) {
+  for (const auto& [name, value] : step > 0 ? result.latest_evaluation : before) {
     if (!is_score(name)) continue;
     lines += name + ":";
-    if (before != evaluations_.end() && before->second.contains(name)) {
-      lines += fmt::format(" {:.3f} before{}", before->second.at(name), step > 0 ? "," : "");
-    }
+    if (before.contains(name)) lines += fmt::format(" {:.3f} before{}", before.at(name), step > 0 ? "," : "");
     lines += step > 0 ? fmt::format(" {:.3f} after step {}\n", value, step) : "\n";
   }
   return lines;

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <string>
 
 #include "pipelines/driver/run_observer.h"
@@ -45,7 +44,7 @@ class ProgressDisplay final : public RunObserver {
   void on_rewind(std::int64_t step) override;
 
   /// Removes the status line, and returns the first and the latest evaluation as lines for standard output.
-  std::string finish(const Metrics& initial_evaluation);
+  [[nodiscard]] std::string finish(const TrainResult& result) const;
 
  private:
   void remove_status() const;
@@ -55,7 +54,6 @@ class ProgressDisplay final : public RunObserver {
   bool redraws_;
   ProgressLine line_;
   std::chrono::steady_clock::time_point last_logged_;
-  std::map<std::int64_t, Metrics> evaluations_;
 };
 
 }  // namespace troupe

@@ -215,7 +215,8 @@ void add_cluster_keys(KeyTable& table, ClusterConfig& cluster) {
                                               {"zeromq", WeightTransport::zeromq},
                                               {"collective", WeightTransport::collective}}),
             "What carries them. collective is NCCL between GPUs and Gloo between CPUs; auto takes it between GPUs.");
-  table.add("max_restarts", whole(cluster.max_restarts, 0), "Of one process, with no step completed in between.");
+  table.add("max_restarts", whole(cluster.max_restarts, 0),
+            "Of one process, while the run gets no further than it has been.");
   table.add("join_timeout_seconds", number(cluster.join_timeout_seconds, seconds),
             "For a launched node to call in, setup included. Loading its model may take any time.");
   table.add("silence_timeout_seconds", number(cluster.silence_timeout_seconds, seconds),

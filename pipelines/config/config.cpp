@@ -148,10 +148,15 @@ Config config_from_entries(const std::filesystem::path& file, std::vector<Entry>
   choose_steps_or_epochs(entries, config, diagnostics);
   register_config_secrets(config);
   const bool serves = config.kind == RunKind::serve;
+  const bool has_serve_keys =
+      std::ranges::any_of(entries, [](const Entry& entry) { return is_within(entry.key, "serve"); });
   for (const Key& key : keys) {
     if (serves && key.name == "data.train") continue;
     if (is_required(key.name, purpose) && !config.places.contains(key.name) && !diagnostics.refused(key.name)) {
-      diagnostics.refuse(config.file, key.name, "is required; add it to the file, or pass " + key.name + "=PATH");
+      const char* const or_serve =
+          key.name == "data.train" && has_serve_keys ? "; a server needs run.kind: serve instead" : "";
+      diagnostics.refuse(config.file, key.name,
+                         "is required; add it to the file, or pass " + key.name + "=PATH" + or_serve);
     }
   }
   if (serves) derive_server(config, entries);

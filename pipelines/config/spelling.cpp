@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <numeric>
 
 namespace troupe {
@@ -41,6 +42,21 @@ std::vector<std::string> members(const std::string& prefix, const std::vector<st
   return names;
 }
 
+/// Only the commonest; docs/recipes.md has the rest, and those of other trainers.
+const std::map<std::string, std::string>& keys_for_trl_names() {
+  static const std::map<std::string, std::string> keys{{"eval_steps", "eval.every"},
+                                                       {"learning_rate", "policy.lr"},
+                                                       {"lr_scheduler_type", "policy.schedule"},
+                                                       {"max_completion_length", "rollout.max_new_tokens"},
+                                                       {"max_grad_norm", "policy.grad_clip"},
+                                                       {"max_steps", "run.steps"},
+                                                       {"num_generations", "rollout.samples_per_prompt"},
+                                                       {"num_train_epochs", "run.epochs"},
+                                                       {"output_dir", "run.dir"},
+                                                       {"save_steps", "checkpoint.every"}};
+  return keys;
+}
+
 }  // namespace
 
 std::optional<std::string> nearest_name(const std::string& word, const std::vector<std::string>& names) {
@@ -56,6 +72,11 @@ std::optional<std::string> nearest_name(const std::string& word, const std::vect
 }
 
 std::string suggest_key(const std::string& key, const std::vector<std::string>& keys) {
+  if (const auto ours = keys_for_trl_names().find(last_part(key)); ours != keys_for_trl_names().end()) {
+    const bool of_critic = key.starts_with("critic.") && ours->second.starts_with("policy.");
+    return fmt::format("did you mean {}? docs/recipes.md lists the keys for other trainers' flags",
+                       of_critic ? "critic." + last_part(ours->second) : ours->second);
+  }
   const auto nearest = nearest_name(key, keys);
   std::vector<std::string> meant;
   std::ranges::copy_if(keys, std::back_inserter(meant), [&](const std::string& known) {

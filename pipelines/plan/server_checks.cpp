@@ -1,6 +1,5 @@
 #include "pipelines/plan/server_checks.h"
 
-#include "engines/support/files.h"
 #include "pipelines/config/serve_keys.h"
 #include "pipelines/launch/slurm.h"
 #include "pipelines/plan/attempt.h"
@@ -11,10 +10,7 @@ namespace troupe {
 
 std::optional<std::string> server_folder_problem(const std::filesystem::path& path) {
   if (!holds_run(path)) return run_folder_problem(path);
-  const std::filesystem::path config = path / run_config_file;
-  if (!std::filesystem::exists(config) || read_file(config).find("kind: serve\n") != std::string::npos) {
-    return std::nullopt;
-  }
+  if (!std::filesystem::exists(path / run_config_file) || holds_server(path)) return std::nullopt;
   return path.string() + " holds a training run; choose another with run.dir=PATH";
 }
 

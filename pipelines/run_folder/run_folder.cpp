@@ -82,9 +82,18 @@ bool holds_run(const fs::path& path) {
          });
 }
 
+bool holds_server(const fs::path& path) {
+  std::ifstream config(path / run_config_file);
+  for (std::string line; std::getline(config, line);) {
+    if (line == "  kind: serve") return true;
+  }
+  return false;
+}
+
 std::optional<std::string> run_folder_problem(const fs::path& path) {
   if (auto problem = access_problem(path)) return problem;
   if (is_vacant(path)) return std::nullopt;
+  if (holds_server(path)) return path.string() + " holds a server's models, which troupe serve goes on with; " + remedy;
   const std::string start = path.string() + " already exists and is not empty, and a run is never overwritten; ";
   return start + (holds_run(path) ? "go on with --resume, " : "") + remedy + ", or move it away";
 }

@@ -26,6 +26,8 @@ std::filesystem::path existing_ancestor(std::filesystem::path path);
 
 /// Whether a run was started in `path`, however it ended.
 bool holds_run(const std::filesystem::path& path);
+/// Whether that run is one of `troupe serve`.
+bool holds_server(const std::filesystem::path& path);
 
 /// Why a new run cannot start in `path`, with the remedy.
 std::optional<std::string> run_folder_problem(const std::filesystem::path& path);

@@ -149,6 +149,15 @@ Metrics RunRecorder::initial_evaluation() const {
   return initial_;
 }
 
+std::pair<std::int64_t, Metrics> RunRecorder::latest_evaluation() const {
+  const std::scoped_lock lock(mutex_);
+  const auto is_initial = [](const auto& metric) {
+    return metric.first.find("/initial_", metric.first.rfind('/')) != std::string::npos;
+  };
+  if (evaluations_.empty() || std::ranges::all_of(evaluations_.rbegin()->second, is_initial)) return {};
+  return *evaluations_.rbegin();
+}
+
 void RunRecorder::write_row(std::int64_t step, Metrics row) {
   // A checkpoint may hold rows that were written after it was saved.
   if (last_row_ && step < last_row_->step) return;

@@ -36,9 +36,11 @@ class RunRecorder final : public RunObserver {
   /// completed.
   void rewind(std::int64_t step, const Metrics& initial_evaluation);
 
-  /// These three may be called while events arrive.
+  /// These four may be called while events arrive.
   void sync() const;
   [[nodiscard]] Metrics initial_evaluation() const;
+  /// With its step, which is 0 if only the first evaluation has run.
+  [[nodiscard]] std::pair<std::int64_t, Metrics> latest_evaluation() const;
   /// An `eval/` metric in the row of `step`, if it is there and finite.
   [[nodiscard]] std::optional<double> evaluation(std::int64_t step, const std::string& metric) const;
 

@@ -43,10 +43,10 @@ struct RefusalFixture : ProgramFixture {
 };
 
 TEST_CASE_METHOD(RefusalFixture, "mistakes in config and data are reported together, before training") {
-  write_config("policy:\n  learning_rate: 1\n  grad_clp: 1\n  lr: fast\nrollout:\n  samples_per_prompt: 1\n");
+  write_config("policy:\n  step_size: 1\n  grad_clp: 1\n  lr: fast\nrollout:\n  samples_per_prompt: 1\n");
   write_file(folder / "rows.jsonl", read_file(folder / "rows.jsonl") + "{\"prompt\": \"2=\", \n");
   const std::string report = refusal();
-  CHECK_THAT(report, ContainsSubstring("run.yaml:6: policy.learning_rate: unknown key; `policy` has: "));
+  CHECK_THAT(report, ContainsSubstring("run.yaml:6: policy.step_size: unknown key; `policy` has: "));
   CHECK_THAT(report, ContainsSubstring("run.yaml:7: policy.grad_clp: unknown key; did you mean policy.grad_clip?"));
   CHECK_THAT(report, ContainsSubstring("run.yaml:8: policy.lr: got 'fast'; give a number"));
   CHECK_THAT(report, ContainsSubstring("run.yaml:10: rollout.samples_per_prompt: ") && ContainsSubstring("at least 2"));

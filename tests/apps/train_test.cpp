@@ -17,6 +17,17 @@ double mean_of_last(const std::vector<Json>& rows, const std::string& name, std:
   return sum / static_cast<double>(count);
 }
 
+TEST_CASE_METHOD(ProgramFixture, "a finished run that is resumed prints its scores again") {
+  const Result first = succeed(tiny({"run.steps=2"}));
+  CHECK_THAT(first.out, ContainsSubstring("after step 2"));
+  CHECK(succeed(tiny({"run.steps=2", "--resume"})).out == first.out);
+}
+
+TEST_CASE_METHOD(ProgramFixture, "check tells a server's config that it lacks its kind") {
+  write_file(folder / "serve.yaml", "run: {dir: run}\nmodel: {path: 'builtin:tiny'}\nserve: {port: 0}\n");
+  CHECK_THAT(troupe({"check", "serve.yaml"}).err, ContainsSubstring("a server needs run.kind: serve"));
+}
+
 TEST_CASE_METHOD(ProgramFixture, "a run leaves its folder, and its resolved config trains again") {
   const Result result = succeed(tiny({"run.steps=3", "eval.every=2"}));
   CHECK_THAT(result.out,

@@ -64,6 +64,8 @@ TEST_CASE_METHOD(ConfigFixture, "impossible values and combinations are refused"
       {{"rollout.stop=[0-9]+"}, "rollout.stop="},
       {{"run.steps=,"}, "run.steps"},
       {{"colour.of.run=red"}, "the sections are: run, model"},
+      {{"num_generations=4"}, "did you mean rollout.samples_per_prompt? docs/recipes.md"},
+      {{"critic.learning_rate=1"}, "did you mean critic.lr?"},
       {{"run.device=gpu"}, "got 'gpu'; give cpu or cuda (did you mean cuda?), or auto"},
       {{"generator.quantization=int4"}, "give none or int8 (did you mean int8?)"},
       {{"polcy.lr=1"}, "did you mean policy.lr?"},

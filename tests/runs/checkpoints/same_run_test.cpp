@@ -151,6 +151,7 @@ TEST_CASE_METHOD(SavedRun, "a resume refuses a server's folder") {
   const Result result = troupe(resume(2));
   CHECK(result.status == 2);
   CHECK_THAT(result.err, ContainsSubstring("holds a server's models"));
+  CHECK_THAT(troupe(tiny({})).err, ContainsSubstring("holds a server's models") && !ContainsSubstring("--resume"));
   CHECK((contents_of(run) == before));
 }
 
