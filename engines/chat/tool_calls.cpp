@@ -128,7 +128,9 @@ class CallReader {
 
   void add_object(const Json& call) {
     require_syntax(has_text(call, "name"));
-    add(call["name"].get<std::string>(), call.value("arguments", call.value("parameters", Json::object())));
+    const Json arguments = call.value("arguments", call.value("parameters", Json::object()));
+    // Granite sometimes writes them as OpenAI's API does, as JSON within a text.
+    add(call["name"].get<std::string>(), arguments.is_string() ? parse_json(arguments.get<std::string>()) : arguments);
     if (has_text(call, "id")) found.calls.back().id = call["id"].get<std::string>();
   }
 

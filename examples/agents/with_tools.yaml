@@ -3,7 +3,7 @@ run:
   dir: ../../runs/with-tools
   steps: 50
 model:
-  path: Qwen/Qwen2.5-0.5B-Instruct
+  path: ibm-granite/granite-4.0-350m
 data:
   train: builtin:difference
 environment:
@@ -11,3 +11,5 @@ environment:
   command: [python3, with_tools.py]
 rollout:
   max_new_tokens: 256
+policy:
+  lr: 3.0e-7 # This model is sensitive: two steps at ten times the rate ruin it.

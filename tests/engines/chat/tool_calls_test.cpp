@@ -24,6 +24,8 @@ TEST_CASE("several calls are read in order, with the text around them") {
       {CallSyntax::glm,
        "So.<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>1</arg_value>\n</tool_call><tool_call>f</tool_call>"},
       {CallSyntax::mistral, R"(So.[TOOL_CALLS]f[ARGS]{"s": "1"}[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{})"},
+      {CallSyntax::hermes, R"(So.<tool_call>{"name": "f", "arguments": "{\"s\": \"1\"}"}</tool_call>)"
+                           R"(<tool_call>{"name": "f"}</tool_call>)"},
       {CallSyntax::mistral, R"(So.[TOOL_CALLS] [{"name": "f", "arguments": {"s": "1"}}, {"name": "f"}])"},
   }));
   CAPTURE(text);
