@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TROUPE = ROOT / "build/troupe"
 PROGRAMS = ROOT / "build/bench"
 INPUTS = ROOT / ".deps/bench-inputs"
-GSM8K = "https://raw.githubusercontent.com/openai/grade-school-math/master/grade_school_math/data"
+GSM8K = "https://raw.githubusercontent.com/openai/grade-school-math/master/grade_school_math/data/train.jsonl"
 CORES = len(os.sched_getaffinity(0))
 # Without these instructions PyTorch emulates bf16, which is several times slower than fp32.
 HAS_BF16 = not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
@@ -46,16 +46,15 @@ def made_once(path: Path, name: str, request: Mapping[str, object], conda: str =
     return path
 
 
-def download_gsm8k(split: str, flag: str) -> Path:
-    """`flag` is the option with which a user without a network supplies a local copy."""
-    path, url = INPUTS / f"gsm8k-{split}.jsonl", f"{GSM8K}/{split}.jsonl"
+def download_gsm8k() -> Path:
+    path = INPUTS / "gsm8k-train.jsonl"
     if path.exists():
         return path
     INPUTS.mkdir(parents=True, exist_ok=True)
     try:
-        urllib.request.urlretrieve(url, path.with_suffix(".part"))
+        urllib.request.urlretrieve(GSM8K, path.with_suffix(".part"))
     except OSError as error:
-        raise BenchError(f"could not download {url} ({error}); give a copy with {flag}") from error
+        raise BenchError(f"could not download {GSM8K} ({error}); give a copy with --prompts") from error
     return path.with_suffix(".part").rename(path)
 
 
@@ -91,4 +90,4 @@ class Setup:
     def gsm8k_file(self) -> Path:
         if self.gsm8k and not self.gsm8k.exists():
             raise BenchError(f"--prompts: {self.gsm8k} does not exist")
-        return self.gsm8k or download_gsm8k("train", "--prompts")
+        return self.gsm8k or download_gsm8k()

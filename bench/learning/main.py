@@ -6,10 +6,10 @@ from pathlib import Path
 
 from harness.process import BenchError, say
 from harness.setup import ROOT
-from learning import beside_trl, gsm8k, ppo, staleness
+from learning import agent, distill, ppo, reversal, staleness
 from learning.runs import Experiment
 
-EXPERIMENTS = {"beside-trl": beside_trl, "staleness": staleness, "ppo": ppo, "gsm8k": gsm8k}
+EXPERIMENTS = {"reversal": reversal, "distill": distill, "agent": agent, "staleness": staleness, "ppo": ppo}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -24,8 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     add("experiments", nargs="+", metavar="EXPERIMENT", choices=EXPERIMENTS)
     add("--runs", type=Path, default=ROOT / "runs/learning", help="where runs are kept; delete one to repeat it")
     add("--plots", type=Path, default=ROOT / "docs/plots", help="where the curves are drawn")
-    add("--gsm8k", type=Path, help="a folder with GSM8K's train.jsonl and test.jsonl (default: download them)")
-    add("--model", default=gsm8k.MODEL, help="for gsm8k (default: %(default)s)")
+    add("--patience", type=int, default=6, help="TRL has so many times Troupe's time (default: %(default)s)")
     return parser.parse_args()
 
 
@@ -35,7 +34,7 @@ def main() -> int:
         for name in arguments.experiments:
             folder, plot = arguments.runs.resolve() / name, arguments.plots / f"{name}.svg"
             folder.mkdir(parents=True, exist_ok=True)
-            header, *rows = EXPERIMENTS[name].conduct(Experiment(folder, plot, arguments.gsm8k, arguments.model))
+            header, *rows = EXPERIMENTS[name].conduct(Experiment(folder, plot, arguments.patience))
             print("".join(f"| {' | '.join(cells)} |\n" for cells in [header, ["---"] * len(header), *rows]))
     except BenchError as error:
         say(f"bench: {error}")

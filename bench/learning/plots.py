@@ -13,6 +13,7 @@ class Panel:
     x_label: str
     y_label: str
     lines: Mapping[str, Sequence[Curve]]  # Each line has a curve for each seed.
+    apart: bool = False  # Each seed is drawn, since they have different lengths.
 
 
 def mean_curve(curves: Sequence[Curve]) -> dict[float, float]:
@@ -30,7 +31,11 @@ def draw(path: Path, panels: Sequence[Panel]) -> None:
     rows = len(panels) // 2
     figure = Figure(figsize=(9.2, 3.2 * rows), layout="constrained")
     for axes, panel in zip(figure.subplots(rows, 2, squeeze=False).flat, panels, strict=True):
-        for name, curves in panel.lines.items():
+        for index, (name, curves) in enumerate(panel.lines.items()):
+            if panel.apart:
+                drawn = [axes.plot(list(curve), list(curve.values()), color=f"C{index}")[0] for curve in curves]
+                drawn[0].set_label(name)
+                continue
             mean = mean_curve(curves)
             (line,) = axes.plot(list(mean), list(mean.values()), label=name)
             points = list(zip(*(curve.values() for curve in curves), strict=True))

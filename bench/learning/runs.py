@@ -8,18 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from harness.process import json_lines, run, say
-from harness.setup import TROUPE
+from harness.setup import HAS_BF16, TROUPE
 
 type Metrics = list[dict[str, Any]]
 type Table = list[list[str]]
+
+FASTEST_TYPE = "run.dtype=bf16" if HAS_BF16 else "run.dtype=fp32"
 
 
 @dataclass(frozen=True)
 class Experiment:
     folder: Path
     plot: Path
-    gsm8k: Path | None
-    model: str
+    patience: int  # A peer has so many times Troupe's seconds.
 
     def kept(self, name: str, compute: Callable[[], Any]) -> Any:
         path = self.folder / f"{name}.json"
@@ -29,18 +30,16 @@ class Experiment:
             path.with_suffix(".part").rename(path)
         return json.loads(path.read_text())
 
-    def go_on(self, name: str, config: Path, overrides: Sequence[str]) -> Metrics:
-        """Starts the run, or resumes it."""
-        run([TROUPE, "train", config, f"run.dir={self.folder / name}", *overrides, "--resume"])
+    def metrics(self, name: str) -> Metrics:
         return json_lines((self.folder / name / "metrics.jsonl").read_text())
 
     def train(self, name: str, config: Path, overrides: Sequence[str] = ()) -> Metrics:
         """Takes the run to its end. Its checkpoints are then deleted; its model stays."""
 
         def finish() -> Metrics:
-            metrics = self.go_on(name, config, overrides)
+            run([TROUPE, "train", config, f"run.dir={self.folder / name}", *overrides, "--resume"])
             shutil.rmtree(self.folder / name / "checkpoints")
-            return metrics
+            return self.metrics(name)
 
         metrics: Metrics = self.kept(name, finish)
         return metrics
@@ -55,3 +54,12 @@ def accuracy(metrics: Metrics) -> dict[float, float]:
     """Accuracy on the held-out prompts, in per cent, from step 0."""
     shares = {0: metrics[0]["eval/initial_accuracy"], **column(metrics, "eval/accuracy")}
     return {step: 100 * share for step, share in shares.items()}
+
+
+def successes(folder: Path) -> dict[int, list[bool]]:
+    """Whether each held-out row was answered rightly, for each step that a run evaluated."""
+    samples = json_lines((folder / "eval_samples.jsonl").read_text())
+    by_step: dict[int, list[bool]] = {}
+    for sample in sorted(samples, key=lambda sample: (sample["step"], sample["row"])):
+        by_step.setdefault(sample["step"], []).append(sample["verdict"] == "correct")
+    return by_step
