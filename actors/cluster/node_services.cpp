@@ -70,7 +70,9 @@ NodeServicesActor spawn_node_services(caf::actor_system& system, const std::map<
       if (file.text) continue;
       files[file.path] = {file, file.size <= file_piece_bytes / 4 ? std::optional(read_piece(file, 0)) : std::nullopt};
     }
-    for (const ShippedFile& file : worker.model.weights) files[file.path] = {file};
+    for (const ShippedModel& model : {worker.model, worker.reference.value_or(ShippedModel())}) {
+      for (const ShippedFile& file : model.weights) files[file.path] = {file};
+    }
   }
   return system.spawn<NodeServices>(std::move(files));
 }

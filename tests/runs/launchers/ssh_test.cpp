@@ -22,6 +22,8 @@ struct SshRun : MultiHostRun {
 
 TEST_CASE_METHOD(SshRun, "ssh: hosts that share no files train together") {
   use_own_files();
+  std::filesystem::copy(folder / "first/model", folder / "reference");
+  config["algorithm"]["kl"] = {{"coef", 0.1}, {"model", "./reference"}};
   config["policy"]["workers"] = 2;
   config["generator"]["workers"] = 2;
   config["rollout"]["max_staleness"] = 0;
