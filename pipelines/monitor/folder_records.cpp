@@ -24,10 +24,26 @@ constexpr std::size_t max_line_bytes = 2000;
 constexpr const char* controller_log = "troupe";
 
 /// Only these settings are sent to consoles, since others may hold a reward's credentials.
-constexpr auto shown_settings = std::to_array<std::string_view>(
-    {"model.path", "reward.kind", "environment.kind", "policy.schedule", "policy.warmup_steps", "generator.workers",
-     "generator.max_batch", "generator.quantization", "rollout.max_staleness", "rollout.max_new_tokens",
-     "rollout.ignore_eos", "algorithm.advantage", "algorithm.epochs", "cluster.launcher", "cluster.weight_dtype"});
+constexpr auto shown_settings = std::to_array<std::string_view>({"model.path",
+                                                                 "reward.kind",
+                                                                 "environment.kind",
+                                                                 "policy.schedule",
+                                                                 "policy.warmup_steps",
+                                                                 "generator.workers",
+                                                                 "generator.max_batch",
+                                                                 "generator.quantization",
+                                                                 "rollout.max_staleness",
+                                                                 "rollout.max_new_tokens",
+                                                                 "rollout.ignore_eos",
+                                                                 "algorithm.advantage",
+                                                                 "algorithm.epochs",
+                                                                 "cluster.launcher",
+                                                                 "cluster.weight_dtype",
+                                                                 "run.dtype",
+                                                                 "run.device",
+                                                                 "run.deterministic",
+                                                                 "policy.offload",
+                                                                 "critic.offload"});
 
 std::map<std::string, std::string> read_settings(const fs::path& config) try {
   std::map<std::string, std::string> settings;

@@ -4,6 +4,7 @@
 #include "apps/console/text.h"
 #include "pipelines/monitor/diagnosis.h"
 #include "pipelines/monitor/metric_history.h"
+#include "pipelines/monitor/run_records.h"
 #include "pipelines/monitor/sample_file.h"
 #include "tests/helpers/program.h"
 
@@ -53,6 +54,15 @@ TEST_CASE("the bottleneck follows from where a step's time goes") {
   says("raise critic.workers");
   pulse.status.steps = 0;
   says("The clients set the pace");
+}
+
+TEST_CASE_METHOD(ProgramFixture, "the advice follows the settings in a run's folder") {
+  succeed(tiny({"run.steps=1", "run.deterministic=true"}));
+  const Pulse pulse{.status = {.steps = 100},
+                    .pace = {{"time/step", 10}, {"time/trainer_idle", 6}, {"time/generator_idle", 0}}};
+  const History history = folder_records(folder / "run")->history("");
+  CHECK_THAT(bottleneck(pulse, history, /*prefers_bf16=*/true),
+             ContainsSubstring("set run.dtype to bf16") && !ContainsSubstring("int8"));
 }
 
 TEST_CASE("each warning has its own cause") {
