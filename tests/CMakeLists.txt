@@ -39,7 +39,7 @@ troupe_test(engines/inference troupe_training)
 troupe_test(engines/training)
 troupe_test(engines/devices troupe_inference troupe_training host_backend host_kernels)
 # LibTorch has a CHECK of its own, which would replace Catch2's if it came later.
-set_property(TARGET test_ops test_weight_sync test_devices
+set_property(TARGET test_ops test_weights test_weight_sync test_devices
   PROPERTY TROUPE_JOINED_PROLOGUE "#include <c10/util/Logging.h>\n#undef CHECK\n")
 troupe_test(actors troupe_pipelines)
 troupe_test(pipelines)

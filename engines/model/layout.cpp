@@ -60,10 +60,9 @@ std::vector<Index> TensorSlot::stored_shape() const {
 
 ModelLayout::ModelLayout(Architecture described, Head kind) : architecture(std::move(described)), head_kind(kind) {
   const ModuleNames& names = architecture.names;
-  const auto add_table = [this](const std::string& name, Index rows, TensorSplit split, bool bias = false) {
-    return add_module(
-        *this, "",
-        {{.names = {name}, .sections = {rows}, .inputs = architecture.hidden_size, .bias = bias, .split = split}});
+  const auto add_table = [this](const std::string& name, Index rows, TensorSplit split) {
+    return add_module(*this, "",
+                      {{.names = {name}, .sections = {rows}, .inputs = architecture.hidden_size, .split = split}});
   };
   tokens = add_table(names.base + names.tokens, architecture.vocabulary, TensorSplit::column);
   if (!names.positions.empty())
@@ -75,7 +74,12 @@ ModelLayout::ModelLayout(Architecture described, Head kind) : architecture(std::
   }
   final_norm = add_module(*this, names.base, {norm_spec(architecture, names.final_norm)});
   if (kind == Head::value) {
-    head = add_table(value_head_name, 1, TensorSplit::none, /*bias=*/true);
+    head = add_module(*this, "",
+                      {{.names = {value_head_name},
+                        .sections = {1},
+                        .inputs = architecture.hidden_size,
+                        .bias = true,
+                        .exact = true}});
   } else {
     head = architecture.tied_head ? tokens : add_table(policy_head_name, architecture.vocabulary, TensorSplit::column);
   }

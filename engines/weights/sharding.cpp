@@ -111,9 +111,8 @@ std::shared_ptr<const TensorLayout> shard_of(const std::shared_ptr<const ModelLa
   if (sharding.is_whole()) return model;
   TensorLayout shard{cut_for_tp(*model, tp_cuts(*model, sharding.tp))};
   for (ModuleId id = 0; id < shard.modules.size() && sharding.fsdp.size > 1; ++id) {
-    const bool is_value_head = id == model->head && model->head_kind == Head::value;
     SlotList& slots = shard.modules[id];
-    if (slots.front().shape.size() == 2 && !is_value_head && !slots.front().exact) {
+    if (slots.front().shape.size() == 2 && !slots.front().exact) {
       slots = cut_for_fsdp(slots, shard.rows(id), sharding.fsdp);
     }
   }
