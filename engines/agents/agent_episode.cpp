@@ -38,9 +38,9 @@ CallHistory::Input AgentEpisode::read_input(ApiRequest& request) try {
   // A secret that a tool echoes would reach the samples, the checkpoints and the model.
   for (auto& message : request.messages) {
     auto& content = message["content"].get_ref<std::string&>();
-    if (message["role"] != "assistant") content = mask_registered_secrets(content);
+    if (message["role"] != "assistant") content = mask_for_model(content);
   }
-  request.prompt = mask_registered_secrets(request.prompt);
+  request.prompt = mask_for_model(request.prompt);
   CallHistory::Input input = history_.input_for(request);
   model_.check_room(request, input.ids.size());
   return input;

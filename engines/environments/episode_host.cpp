@@ -135,7 +135,9 @@ Episode EpisodeHost::init(Environment& environment, const Prompt& prompt, const 
     for (const Json& message : messages) joined += message.at("content").get<std::string>();
     messages = joined;
   }
-  PromptFormat::MadePrompt made = PromptFormat(rules_->data, rules_->text).make_opening(messages, columns_);
+  DataSettings data = rules_->data;
+  if (rules_->system_prompts.contains(prompt.source)) data.system_prompt = rules_->system_prompts.at(prompt.source);
+  PromptFormat::MadePrompt made = PromptFormat(std::move(data), rules_->text).make_opening(messages, columns_);
   Episode episode{.prompt = std::move(made.text), .prompt_ids = std::move(made.tokens)};
   if (episode.prompt_ids.empty() || std::ssize(episode.prompt_ids) >= rules_->context) {
     throw std::runtime_error(fmt::format("opened with a prompt of {} tokens; the model takes from 1 to {}",
@@ -179,7 +181,7 @@ Episode EpisodeHost::answer(Episode episode) {
       reply_text(std::span(response.tokens).subspan(episode.turn_start), response.finish, *rules_->text);
   EnvironmentStep step = ask(*environment, episode);
   // A secret that a tool echoes would reach the samples, the checkpoints and the model.
-  for (Observation& observation : step.observations) observation.content = mask_registered_secrets(observation.content);
+  for (Observation& observation : step.observations) observation.content = mask_for_model(observation.content);
   record(step, episode);
 
   const bool has_turns = !step.done && episode.turns < rules_->environment.max_turns;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,7 +24,8 @@ struct EpisodeRules {
   EnvironmentSettings environment;
   DataSettings data;
   std::shared_ptr<const TextCodec> text;
-  std::int64_t context = 0;  ///< The model's context length, in tokens.
+  std::int64_t context = 0;                                          ///< The model's context length, in tokens.
+  std::map<std::string, std::optional<std::string>> system_prompts;  ///< By training source, in place of `data`'s.
 
   // For an agent.
   std::string model_name;

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
+#include <cstdint>
 #include <mutex>
 #include <set>
 #include <vector>
+
+#include "engines/support/percent_decoded.h"
 
 namespace troupe {
 namespace {
@@ -51,19 +53,6 @@ bool looks_like_path(std::string_view value) {
 
 bool is_named_secret(std::string_view name, std::string_view value) {
   return suggests_secret(name) && (!value.starts_with('/') || ::access(std::string(value).c_str(), F_OK) != 0);
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string plain;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    unsigned char code = 0;
-    const char* const digits = text.data() + at + 1;
-    const bool is_escape =
-        text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, code, 16).ptr == digits + 2;
-    plain += is_escape ? static_cast<char>(code) : text[at];
-    if (is_escape) at += 2;
-  }
-  return plain;
 }
 
 /// Without the padding.
@@ -128,6 +117,15 @@ std::vector<std::string_view> urls_in(std::string_view text) {
   return urls;
 }
 
+/// A setting such as `WANDB_MODE: disabled` or `stop_token: </answer>` may be taken for a secret. That costs a log
+/// little, but would corrupt what the model reads.
+enum class Hidden : std::uint8_t { everywhere, in_messages };
+
+Hidden where_guess_is_hidden(std::string_view value) {
+  const bool may_be_ordinary = value.size() < shortest_key && value.find_first_of("0123456789") == nowhere;
+  return may_be_ordinary ? Hidden::in_messages : Hidden::everywhere;
+}
+
 class SecretList {
  public:
   SecretList() {
@@ -142,11 +140,13 @@ class SecretList {
 
   /// Adds each line and its JSON-escaped forms, since logs take a text line by line, and a service may quote it as
   /// JSON.
-  void add(std::string_view value) {
+  void add(std::string_view value, Hidden where = Hidden::everywhere) {
     const std::scoped_lock lock(mutex_);
     for (const std::string_view line : pieces_of(value, "\r\n")) {
       if (line.size() < shortest_secret) continue;
-      values_.insert({std::string(line), with_backslashes(line, R"("\)"), with_backslashes(line, R"("\/)")});
+      const std::array forms{std::string(line), with_backslashes(line, R"("\)"), with_backslashes(line, R"("\/)")};
+      values_.insert(forms.begin(), forms.end());
+      if (where == Hidden::everywhere) hidden_everywhere_.insert(forms.begin(), forms.end());
     }
   }
 
@@ -163,10 +163,10 @@ class SecretList {
   }
 
   /// Secrets that overlap get one mask, so that no part of either shows.
-  std::string masked(std::string_view text) {
+  std::string masked(std::string_view text, bool is_message) {
     std::vector<bool> hidden(text.size());
     const std::scoped_lock lock(mutex_);
-    for (const std::string& value : values_) {
+    for (const std::string& value : is_message ? values_ : hidden_everywhere_) {
       for (std::size_t at = text.find(value); at != nowhere; at = text.find(value, at + 1)) {
         std::fill_n(hidden.begin() + static_cast<std::ptrdiff_t>(at), value.size(), true);
       }
@@ -185,12 +185,17 @@ class SecretList {
  private:
   std::mutex mutex_;
   std::set<std::string> values_;
+  std::set<std::string> hidden_everywhere_;
 };
 
 /// Never destroyed, since threads may log while the process exits.
 SecretList& secret_list() {
   static auto* const list = new SecretList;
   return *list;
+}
+
+void register_guess(std::string_view value) {
+  secret_list().add(value, where_guess_is_hidden(value));
 }
 
 /// Splits as a shell does: quotes group and are dropped. Nothing is expanded.
@@ -220,12 +225,12 @@ std::string shown_url(std::string_view url) {
   return shown;
 }
 
-std::string mask_registered_secrets(std::string_view text) {
-  return secret_list().masked(text);
+std::string mask_for_model(std::string_view text) {
+  return secret_list().masked(text, /*is_message=*/false);
 }
 
 std::string mask_secrets(std::string_view text) {
-  const std::string masked = mask_registered_secrets(text);
+  const std::string masked = secret_list().masked(text, /*is_message=*/true);
   std::string result;
   const char* done = masked.data();
   for (const std::string_view url : urls_in(masked)) {
@@ -256,8 +261,10 @@ void register_url_secrets(std::string_view url) {
 void register_variable_secrets(std::string_view name, std::string_view value) {
   if (value.find(after_scheme) != nowhere && !suggests_secret(name)) {
     for (const std::string_view url : urls_in(value)) register_url_secrets(url);
-  } else if (is_named_secret(name, value) || (value.size() >= shortest_unnamed_secret && !looks_like_path(value))) {
+  } else if (is_named_secret(name, value) && !name.starts_with('-')) {
     register_secret(value);
+  } else if (is_named_secret(name, value) || (value.size() >= shortest_unnamed_secret && !looks_like_path(value))) {
+    register_guess(value);
   }
 }
 
@@ -276,7 +283,7 @@ void register_command_secrets(std::string_view commands) {
           previous == "login" || (previous.find_first_of("=/") == nowhere && suggests_secret(previous));
       const bool is_value =
           !piece.starts_with('-') && !looks_like_path(piece) && piece.find('=') >= piece.find_last_not_of('=');
-      if (is_value && (announced || looks_like_key(piece))) register_secret(piece);
+      if (is_value && (announced || looks_like_key(piece))) register_guess(piece);
       previous = piece;
     }
   }

@@ -15,8 +15,9 @@ std::string shown_url(std::string_view url);
 /// Masks the registered secrets, and shows every URL as `shown_url` does. Call it before cutting a text short.
 std::string mask_secrets(std::string_view text);
 
-/// Masks only the registered secrets, for a text whose URLs must stay as they are.
-std::string mask_registered_secrets(std::string_view text);
+/// For what a model reads. URLs stay as they are, and so does a value that is only guessed to be a secret and could be
+/// ordinary text.
+std::string mask_for_model(std::string_view text);
 
 /// A value of fewer than 6 bytes is ignored, since it would match ordinary text.
 void register_secret(std::string_view value);

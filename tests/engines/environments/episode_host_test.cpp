@@ -194,5 +194,19 @@ TEST_CASE_METHOD(Conversation, "an episode resumes only with the environment's s
   CHECK_THROWS_WITH(open(), Catch::Matchers::ContainsSubstring("a prompt of 4 tokens"));
 }
 
+TEST_CASE_METHOD(Conversation, "an environment's own opening gets the system prompt of the row's source") {
+  rules->data.system_prompt = "1";
+  rules->system_prompts = {{"own", "2"}, {"bare", std::nullopt}};
+  opening.messages = R"([{"role": "user", "content": "3"}])";
+  const auto opens_with = [&](const std::string& source) {
+    Prompt prompt{.text = "9", .tokens = {9}};
+    prompt.source = source;
+    return host.open(prompt, {}, 60).prompt;
+  };
+  CHECK(opens_with("own") == "+2<eos>+3<eos>=");
+  CHECK(opens_with("bare") == "+3<eos>=");
+  CHECK(opens_with("held-out") == "+1<eos>+3<eos>=");
+}
+
 }  // namespace
 }  // namespace troupe

@@ -53,4 +53,14 @@ TEST_CASE("the values of variables and commands are secrets, and their paths and
         "***|***|***|***|***|***");
 }
 
+TEST_CASE("the model still reads ordinary text that a setting happens to hold") {
+  register_variable_secrets("WANDB_MODE", "disabled");
+  register_variable_secrets("DB_PASSWORD", "swordfish");
+  register_variable_secrets("UNNAMED", "sk-made-up-1");
+  register_command_secrets("'--stop_token=</answer>' --api-key=made-up-2");
+  const std::string text = "disabled </answer> swordfish sk-made-up-1 made-up-2";
+  CHECK(mask_for_model(text) == "disabled </answer> *** *** ***");
+  CHECK(mask_secrets(text) == "*** *** *** *** ***");
+}
+
 }  // namespace troupe
