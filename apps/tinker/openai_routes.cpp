@@ -87,25 +87,26 @@ HttpResponse OpenAiRoutes::list(const ApiRequest& request) const {
 }
 
 void OpenAiRoutes::complete(ApiRequest request, EncodedText prompt, const Respond& respond) {
-  if (pending_ >= max_pending_) {
+  if (std::ssize(places_) >= max_pending_) {
     throw ApiError(429,
                    fmt::format("serve.max_pending ({}) completions are under way; try again shortly", max_pending_),
                    "rate_limit_exceeded");
   }
   const std::string sampler = "openai:" + random_id();
   samplers_.open(sampler, {.base = &base_, .path = path_of(request.model)});
-  ++pending_;
   const std::int64_t room = model_.room(request, prompt.tokens.size());
+  std::uint64_t place = 0;
+  while (!places_.insert(place).second) ++place;
   SampleRequest sample{
-      .prompt = std::move(prompt.tokens), .draws = draws_for(request, room, pending_), .sampling = request.sampling};
+      .prompt = std::move(prompt.tokens), .draws = draws_for(request, room, place), .sampling = request.sampling};
   ChatCall::start(model_, {.request = std::move(request),
                            .sample = std::move(sample),
                            .in_thought = model_.format().opens_thought(prompt.text),
                            .slice_tokens = stream_slice_tokens,
                            .generate = std::bind_front(generate_with, std::ref(samplers_), sampler),
                            .on_end =
-                               [this, sampler](std::span<const Choice> /*choices*/) {
-                                 --pending_;
+                               [this, sampler, place](std::span<const Choice> /*choices*/) {
+                                 places_.erase(place);
                                  samplers_.close(sampler);
                                },
                            .respond = respond});

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cstdint>
+#include <set>
 #include <string>
 
 #include "engines/chat/chat_model.h"
@@ -31,7 +32,7 @@ class OpenAiRoutes {
   std::int64_t max_pending_;
   const SavedModels& saved_;
   Samplers& samplers_;
-  std::int64_t pending_ = 0;
+  std::set<std::uint64_t> places_;  ///< Of the calls under way.
 };
 
 }  // namespace troupe::tinker
