@@ -71,7 +71,7 @@ Words imported_modules(const std::string& statement) {
 bool imports_helper(std::string_view text) {
   return std::ranges::any_of(python_statements(text), [](const std::string& statement) {
     const Words modules = imported_modules(statement);
-    constexpr std::array helpers{"troupe_reward", "troupe_environment", "troupe_agent"};
+    constexpr std::array helpers{"troupe_reward", "troupe_environment", "troupe_agent", "troupe_algorithm"};
     return std::ranges::find_first_of(modules, helpers) != modules.end();
   });
 }

@@ -18,7 +18,7 @@ Scripts read_scripts(const std::vector<std::string>& command, const std::filesys
 
 bool is_python(const std::filesystem::path& path, std::string_view text);
 
-/// Whether a command with these scripts answers through troupe_reward or troupe_environment.
+/// Whether a command with these scripts answers through a helper such as troupe_reward.
 bool uses_python_helper(const Scripts& scripts);
 
 /// Whether the file starts with #!.

@@ -117,6 +117,12 @@ def score(response):
                          "tools/a.py", "tools/b.py", "tools/c.py"});
 }
 
+TEST_CASE_METHOD(PythonReward, "a loss behind a shell script is kept, as a reward is") {
+  write("run.sh", "exec python3 loss.py\n");
+  write("loss.py", "import troupe_algorithm\n");
+  CHECK(read_scripts({"sh", "run.sh"}, folder.path(), {}).contains(folder / "loss.py"));
+}
+
 TEST_CASE_METHOD(PythonReward, "a child started after an edit runs the scripts as launched, at their own paths") {
   settings.command =
       GENERATE(Strings{"python3", "score.py"}, Strings{"python3", "-m", "score"}, Strings{"sh", "run.sh"});
