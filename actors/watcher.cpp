@@ -9,6 +9,7 @@
 
 #include "actors/runtime/protocol.h"
 #include "actors/runtime/stall_alarm.h"
+#include "engines/support/host_name.h"
 
 namespace troupe {
 namespace {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "actors/runtime/live_run.h"
+#include "engines/support/host_name.h"
 
 namespace troupe {
 namespace {

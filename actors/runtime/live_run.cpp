@@ -1,9 +1,6 @@
 #include "actors/runtime/live_run.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <utility>
 
 namespace troupe {
@@ -71,14 +68,6 @@ void LiveRun::start_steering(const std::function<Steering(std::vector<Command>)>
 void LiveRun::end_steering() {
   const std::scoped_lock lock(steering_mutex_);
   steering_ = nullptr;
-}
-
-const std::string& host_name() {
-  static const std::string name = [] {
-    std::array<char, 256> buffer{};
-    return std::string(::gethostname(buffer.data(), buffer.size() - 1) == 0 ? buffer.data() : "localhost");
-  }();
-  return name;
 }
 
 }  // namespace troupe

@@ -46,7 +46,4 @@ class LiveRun {
   std::stop_source stop_;
 };
 
-/// This machine's name.
-const std::string& host_name();
-
 }  // namespace troupe

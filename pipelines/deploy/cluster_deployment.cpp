@@ -14,6 +14,7 @@
 #include "actors/cluster/supervisor.h"
 #include "actors/runtime/actor_system.h"
 #include "engines/rewards/reward_files.h"
+#include "engines/support/host_name.h"
 #include "engines/support/stopwatch.h"
 #include "engines/weight_sync/tensor_exchange.h"
 #include "pipelines/config/placement.h"

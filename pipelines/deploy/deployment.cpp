@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "actors/runtime/live_run.h"
+#include "engines/support/host_name.h"
 #include "engines/support/open_folder.h"
 #include "pipelines/deploy/cluster_deployment.h"
 #include "pipelines/deploy/engines.h"

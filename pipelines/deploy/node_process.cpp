@@ -18,11 +18,14 @@
 #include "actors/runtime/actor_system.h"
 #include "engines/devices/devices.h"
 #include "engines/distributed/rank_group.h"
+#include "engines/model/families/families.h"
+#include "engines/model/layout.h"
 #include "engines/ops/cpu/instruction_set.h"
 #include "engines/ops/cpu/thread_pool.h"
 #include "engines/rewards/reward_files.h"
 #include "engines/rewards/reward_placement.h"
 #include "engines/support/files.h"
+#include "engines/support/host_name.h"
 #include "engines/support/interrupt.h"
 #include "engines/support/memory.h"
 #include "engines/text/text_codec.h"
@@ -246,20 +249,27 @@ class WorkerFactory final : public EngineMaker {
                           .timeout = std::chrono::ceil<std::chrono::milliseconds>(patience)};
     // NCCL may take minutes over its first connection between hosts.
     if (config_.placement.device == DeviceKind::cuda) settings.connect_timeout = collective_timeout();
-    if (config_.lora.rank > 0 || cpu_kernels(config_.placement) != nullptr)
-      settings.placement.dtype = ComputeType::fp32;
+    if (!rounds_every_weight()) settings.placement.dtype = ComputeType::fp32;
     settings.rendezvous = [client = client_, wait = settings.timeout](std::uint64_t link) {
       return client.table_of("link " + std::to_string(link), wait);
     };
     links_ = std::make_shared<WeightLinks>(exchange_, std::move(settings));
   }
 
-  /// An engine that computes in bf16 would round a whole model's weights anyway, but the CPU kernels keep norms and
-  /// biases exact. A deterministic run pins every version, and pinned ones come in fp32.
+  /// If so, bf16 on the wire loses nothing. The CPU kernels keep norms and biases exact, and every engine keeps
+  /// adapters, routers and a delta net's decay so.
+  [[nodiscard]] bool rounds_every_weight() const {
+    const Placement placement = config_.placement;
+    if (placement.dtype != ComputeType::bf16 || cpu_kernels(placement) != nullptr || config_.lora.rank > 0)
+      return false;
+    const ModelLayout layout(read_architecture({.name = worker_->model.name, .files = worker_->model.files}),
+                             Head::policy);
+    return std::ranges::none_of(layout.slots(), &TensorSlot::exact);
+  }
+
+  /// A deterministic run pins every version, and pinned ones come in fp32.
   [[nodiscard]] bool receives_bf16() const {
-    return config_.cluster.bf16_weights ||
-           (config_.placement.dtype == ComputeType::bf16 && cpu_kernels(config_.placement) == nullptr &&
-            config_.lora.rank == 0 && !config_.rl.deterministic);
+    return config_.cluster.bf16_weights || (rounds_every_weight() && !config_.rl.deterministic);
   }
 
   ReceiverActor generator(const Workplace& here, const NodeAgentActor& agent) {

@@ -14,6 +14,7 @@
 
 #include "actors/runtime/live_run.h"
 #include "engines/support/error.h"
+#include "engines/support/host_name.h"
 #include "engines/text/unicode/printable.h"
 
 namespace troupe {

@@ -6,6 +6,7 @@
 #include "actors/runtime/live_run.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
+#include "engines/support/host_name.h"
 #include "pipelines/monitor/line_file.h"
 #include "pipelines/monitor/monitor_files.h"
 

@@ -14,6 +14,7 @@
 
 #include "engines/network/secure_sockets.h"
 #include "engines/support/files.h"
+#include "engines/support/host_name.h"
 #include "engines/support/open_folder.h"
 #include "engines/support/secrets.h"
 #include "engines/support/stopwatch.h"

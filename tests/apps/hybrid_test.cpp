@@ -52,5 +52,22 @@ TEST_CASE_METHOD(ProgramFixture, "the settings for experts are refused for a mod
                              ContainsSubstring("policy.balance_coef: builtin:tiny has no experts"));
 }
 
+TEST_CASE_METHOD(ProgramFixture, "a generator in bf16 has the same exact weights in a cluster as in one process") {
+  save_small_model(folder / "model", "qwen3_5_moe_text");
+  const auto logprobs = [&](const std::string& run, const std::string& cluster) {
+    const Texts arguments = tiny({"model.path=./model", "run={steps: 1, dtype: bf16, log_samples: tokens}",
+                                  "run.dir=" + run, "cluster=" + cluster, "data.eval=null",
+                                  "rollout={prompts_per_step: 1, max_new_tokens: 8, max_staleness: 0}"});
+    // The reference operations keep their weights as a GPU does.
+    const Result result = Process(folder.path(), arguments, "export TROUPE_KERNELS=plain").finish();
+    INFO(result.err);
+    REQUIRE(result.status == 0);
+    return rows(run + "/samples.jsonl").front().at("logprobs");
+  };
+  const Json alone = logprobs("alone", "{launcher: inline}");
+  CHECK(logprobs("apart", "{launcher: local}") == alone);
+  CHECK(logprobs("rounded", "{launcher: local, weight_dtype: bf16}") != alone);
+}
+
 }  // namespace
 }  // namespace troupe::testing
