@@ -24,7 +24,6 @@ def parse_arguments() -> argparse.Namespace:
     add("experiments", nargs="+", metavar="EXPERIMENT", choices=EXPERIMENTS)
     add("--runs", type=Path, default=ROOT / "runs/learning", help="where runs are kept; delete one to repeat it")
     add("--plots", type=Path, default=ROOT / "docs/plots", help="where the curves are drawn")
-    add("--patience", type=int, default=6, help="TRL has so many times Troupe's time (default: %(default)s)")
     return parser.parse_args()
 
 
@@ -34,7 +33,7 @@ def main() -> int:
         for name in arguments.experiments:
             folder, plot = arguments.runs.resolve() / name, arguments.plots / f"{name}.svg"
             folder.mkdir(parents=True, exist_ok=True)
-            header, *rows = EXPERIMENTS[name].conduct(Experiment(folder, plot, arguments.patience))
+            header, *rows = EXPERIMENTS[name].conduct(Experiment(folder, plot))
             print("".join(f"| {' | '.join(cells)} |\n" for cells in [header, ["---"] * len(header), *rows]))
     except BenchError as error:
         say(f"bench: {error}")

@@ -18,6 +18,7 @@ from learning.tasks import write_task
 CONFIG = Path(__file__).with_suffix(".yaml")
 SEEDS = range(3)
 GAIN = 20
+MOST_SECONDS = 30 * 60.0
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def troupe_race(experiment: Experiment, name: str, overrides: list[str]) -> Race
     return Race({step: curve[step] for step in curve if step <= steps}, list(column(timed, "time/step").values()))
 
 
-def trl_race(experiment: Experiment, seed: int, ours: Race, precision: str) -> Race:
+def trl_race(experiment: Experiment, seed: int, ours: Race, precision: str, most_seconds: float) -> Race:
     before = ours.accuracy[0]
     run = experiment.folder / f"troupe-{seed}"
     samples = json_lines((run / "samples.jsonl").read_text())
@@ -75,27 +76,31 @@ def trl_race(experiment: Experiment, seed: int, ours: Race, precision: str) -> R
         "rows": [{"prompt": row["prompt"], "label": row["label"]} for row in samples if row["sample"] == 0],
         "precision": precision,
         "target": before + GAIN,
-        "most_seconds": experiment.patience * ours.seconds(),
+        "most_seconds": most_seconds,
     }
 
     def train() -> Any:
         return worker("learn_trl", request, variables=KEEP_FREED_MEMORY).reply()
 
-    reply = experiment.kept(f"trl-{precision}-{seed}-{experiment.patience}x", train)
+    reply = experiment.kept(f"trl-{precision}-{seed}", train)
     return Race({0: before} | {int(step): value for step, value in reply["accuracy"].items()}, reply["seconds"])
 
 
-def best_precision(experiment: Experiment, ours: Race) -> str:
-    """Rounding changes what a step learns, so each precision races on the first seed. The pace settles a tie."""
-    races = {precision: trl_race(experiment, SEEDS[0], ours, precision) for precision in TRL_PRECISIONS}
-    return min(races, key=lambda precision: (races[precision].seconds(), races[precision].pace()))
+def best_precision(experiment: Experiment, seed: int, ours: Race) -> str:
+    """Rounding changes what a step learns, so the precisions race. Each stops once it is behind an earlier one."""
+    seconds: dict[str, float] = {}
+    for precision in TRL_PRECISIONS:
+        to_beat = min([MOST_SECONDS, *seconds.values()])
+        seconds[precision] = trl_race(experiment, seed, ours, precision, to_beat).seconds()
+    return min(seconds, key=seconds.__getitem__)
 
 
 def conduct(experiment: Experiment) -> Table:
     data = write_task(experiment.folder, "word_sequence_reversal", held_out=200, min_words=2, max_words=4)
     ours = [troupe_race(experiment, f"troupe-{seed}", [*data, FASTEST_TYPE, f"run.seed={seed}"]) for seed in SEEDS]
-    precision = best_precision(experiment, ours[0])
-    theirs = [trl_race(experiment, seed, ours[seed], precision) for seed in SEEDS]
+    quickest = min(SEEDS, key=lambda seed: crossing(ours[seed].accuracy))
+    precision = best_precision(experiment, quickest, ours[quickest])
+    theirs = [trl_race(experiment, seed, ours[seed], precision, MOST_SECONDS) for seed in SEEDS]
 
     label = "Held-out accuracy, %"
     whole = {f"Seed {seed}": [accuracy(experiment.metrics(f"troupe-{seed}"))] for seed in SEEDS}

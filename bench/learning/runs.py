@@ -20,7 +20,6 @@ FASTEST_TYPE = "run.dtype=bf16" if HAS_BF16 else "run.dtype=fp32"
 class Experiment:
     folder: Path
     plot: Path
-    patience: int  # A peer has so many times Troupe's seconds.
 
     def kept(self, name: str, compute: Callable[[], Any]) -> Any:
         path = self.folder / f"{name}.json"
