@@ -20,7 +20,7 @@ class EngineMaker {
   virtual std::shared_ptr<TrainingEngine> make_policy() = 0;
   virtual std::shared_ptr<TrainingEngine> make_critic() = 0;
 
-  /// The frozen starting model, or null if the run has no KL penalty.
+  /// The frozen model of a KL penalty or of DPO; otherwise null.
   virtual std::shared_ptr<TrainingEngine> make_reference() = 0;
 
   /// The frozen model that a distillation learns from.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engines/network/transfer_error.h"
+#include "engines/support/plural.h"
 #include "pipelines/checkpoints/final_model.h"
 #include "pipelines/config/changes.h"
 #include "pipelines/config/render.h"
@@ -89,8 +90,7 @@ void RunSession::open_folder(bool resume, std::vector<std::string> warnings) {
   if (const auto kept = remembered_keys(config); !kept.empty()) {
     spdlog::info("as on an earlier command line: {}", fmt::join(kept, ", "));
   }
-  spdlog::info("training {} for {} step{} in {}", config.model_path, config.rl.steps, config.rl.steps == 1 ? "" : "s",
-               config.run_dir);
+  spdlog::info("training {} for {} in {}", config.model_path, plural(config.rl.steps, "step"), config.run_dir);
 }
 
 std::unique_ptr<Deployment> RunSession::deploy() {

@@ -2,6 +2,7 @@
 
 #include "apps/cli/commands.h"
 #include "apps/console/terminal.h"
+#include "engines/support/plural.h"
 #include "pipelines/config/entries.h"
 #include "pipelines/plan/episode_rules.h"
 #include "pipelines/plan/memory_estimate.h"
@@ -25,9 +26,9 @@ std::string describe_data(const std::string& key, const DataSummary& summary, co
 }
 
 std::string describe_first(const Prompt& prompt) {
-  return fmt::format("first prompt{}, as the model sees it ({} token{}):\n-----\n{}\n-----\n",
-                     prompt.source.empty() ? "" : " of " + prompt.source, prompt.tokens.size(),
-                     prompt.tokens.size() == 1 ? "" : "s", prompt.text);
+  return fmt::format("first prompt{}, as the model sees it ({}):\n-----\n{}\n-----\n",
+                     prompt.source.empty() ? "" : " of " + prompt.source, plural(prompt.tokens.size(), "token"),
+                     prompt.text);
 }
 
 /// A config that names prompts to evaluate on and none to train on is meant for `troupe eval`.

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <utility>
 
+#include "engines/support/plural.h"
+
 namespace troupe::console {
 namespace {
 
@@ -66,8 +68,7 @@ Lines response_column(const SampleText& text, Colouring colouring, int width) {
   Line facts(row.finish == "length" ? "truncated" : "finished", row.finish == "length" ? Style{Tone::warning} : faint);
   if (!text.versions.empty()) {
     const auto [oldest, newest] = std::ranges::minmax(text.versions);
-    facts.add(fmt::format(", {} token{}, v{}", text.versions.size(), text.versions.size() == 1 ? "" : "s", oldest),
-              faint);
+    facts.add(fmt::format(", {}, v{}", plural(text.versions.size(), "token"), oldest), faint);
     if (newest > oldest) facts.add(fmt::format("-{}", newest), faint);
   }
   Lines lines = {heading, field("answer", row.answer.empty() ? Line("(none)", faint) : Line(row.answer)), facts,

@@ -186,7 +186,7 @@ std::size_t Field::fingerprint(const std::string& except) const {
 }
 
 void Field::require_unused() const {
-  if (!value_ || value_->empty() || *value_ == Json(false) || *value_ == Json(0)) return;
+  if (!value_ || value_->empty() || *value_ == Json("") || *value_ == Json(false) || *value_ == Json(0)) return;
   refuse("is not supported by this server");
 }
 

@@ -18,7 +18,7 @@ struct AgentStart {
   std::uint32_t group_seed = 0;
   std::int64_t sample = 0;
   SamplingSettings sampling;
-  Draw draw;  ///< Its seed, its name in the generator, and the most tokens that all its calls may sample.
+  Draw draw;  ///< Its seed, its name in the generator, and the sampled tokens after which a call is refused.
 };
 
 /// The generator is needed for one of an episode's calls.

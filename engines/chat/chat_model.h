@@ -21,7 +21,6 @@ class ChatModel {
 
   [[nodiscard]] const TextCodec& text() const { return *text_; }
   [[nodiscard]] const ReplyFormat& format() const { return format_; }
-  [[nodiscard]] std::int64_t context() const { return context_; }
 
   /// Refuses what the model cannot take, before any time goes into it. Then adds the chat template's `defaults` to the
   /// request's own variables.

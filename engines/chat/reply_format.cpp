@@ -36,10 +36,6 @@ CallSyntax find_syntax(const TextCodec& text) {
   return holds(R"({"name": "troupe_call", "parameters")") ? CallSyntax::llama : CallSyntax::none;
 }
 
-std::string_view without_trailing_space(std::string_view text) {
-  return text.substr(0, text.find_last_not_of(" \t\r\n\f\v") + 1);
-}
-
 }  // namespace
 
 ReplyFormat::ReplyFormat(const TextCodec& text) {
@@ -110,10 +106,9 @@ ParsedReply ReplyFormat::parse_so_far(std::string_view reply, bool in_thought, b
   if (parsed.in_thought) {
     std::string& thought = parsed.reasoning;
     thought.resize(thought.size() - unfinished_marker(thought, thought_end_tag_));
-    thought.resize(without_trailing_space(thought).size());
+    thought.resize(trimmed_right(thought).size());
   }
-  parsed.content =
-      without_trailing_space(reply.substr(0, start_of_calls(has_tools ? syntax_ : CallSyntax::none, reply)));
+  parsed.content = trimmed_right(reply.substr(0, start_of_calls(has_tools ? syntax_ : CallSyntax::none, reply)));
   return parsed;
 }
 

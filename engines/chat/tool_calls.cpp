@@ -108,7 +108,7 @@ class CallReader {
   void add_content(std::string_view text) {
     if (trimmed(text).empty()) return;
     if (found.calls.empty()) {
-      found.content = text.substr(0, text.find_last_not_of(" \t\r\n\f\v") + 1);
+      found.content = trimmed_right(text);
     } else {
       found.content.append(found.content.empty() ? "" : "\n").append(trimmed(text));
     }

@@ -27,6 +27,7 @@ struct DataSettings {
   std::optional<std::string> prompt_template;  ///< Jinja over the row's fields, in place of `prompt_key`.
   std::optional<std::string> system_prompt;    ///< Goes before each prompt that has no system message of its own.
   BadRows bad_rows = BadRows::error;
+  std::string section = "data";  ///< Where a message tells the user to set these: a named source has its own.
 };
 
 /// Statistics from checking a source. Lengths are in tokens, over the usable rows.

@@ -264,7 +264,7 @@ class ExampleReader {
     check_no_token_masks(row);
     Json turns = Json::array();
     if (form == Form::completion) {
-      const Json& given = row.require(settings.completion_key, "data.completion_key");
+      const Json& given = row.require(settings.completion_key, settings.section + ".completion_key");
       const Json completion = given.is_number() ? Json(row.text_of(settings.completion_key)) : given;
       const Json prompt = format_.given_prompt(row);
       draft.prompt = format_.messages(prompt, "user", "prompt", row);
@@ -275,7 +275,8 @@ class ExampleReader {
                        messages_identity(completion, "assistant", settings, /*with_system_prompt=*/false);
     } else if (form == Form::chat) {
       const bool share_gpt = settings.messages_key == "messages" && !is_filled(row, "messages");
-      const Json& chat = row.require(share_gpt ? "conversations" : settings.messages_key, "data.messages_key");
+      const Json& chat =
+          row.require(share_gpt ? "conversations" : settings.messages_key, settings.section + ".messages_key");
       turns = format_.messages(chat, "user", "chat", row);
       format_.add_system_prompt(turns, row);
       draft.identity = "[]" + messages_identity(chat, "user", settings, /*with_system_prompt=*/true);

@@ -80,13 +80,14 @@ std::string excerpt(const std::string& label) {
   return Json(label.size() > longest ? repair_utf8(label.substr(0, longest)) + "..." : label).dump();
 }
 
-std::string required_label(const Row& row, const std::string& key) {
-  const Json& label = row.require(key, "data.label_key");
+std::string required_label(const Row& row, const DataSettings& settings) {
+  const std::string& key = settings.label_key;
+  const std::string setting = settings.section + ".label_key";
+  const Json& label = row.require(key, setting);
   if (label.is_null()) throw InputError("the label is null or empty; give the expected answer");
   if (label.is_structured()) {
-    throw InputError(fmt::format("the label is an {}; reach into it with a dotted data.label_key, such as {}.{}",
-                                 label.type_name(), key,
-                                 label.is_object() && !label.empty() ? label.begin().key() : "0"));
+    throw InputError(fmt::format("the label is an {}; reach into it with a dotted {}, such as {}.{}", label.type_name(),
+                                 setting, key, label.is_object() && !label.empty() ? label.begin().key() : "0"));
   }
   return row.text_of(key);
 }
@@ -106,7 +107,7 @@ LoadedPrompts load_prompts(const DataSource& source, const DataSettings& setting
                       row.key_list()));
     }
     if (!limits.label_problem) return info;
-    const std::string label = required_label(row, settings.label_key);
+    const std::string label = required_label(row, settings);
     const std::scoped_lock lock(reward_mutex);
     if (const std::optional<std::string> problem = limits.label_problem(label)) {
       throw InputError(fmt::format("label {}: {}", excerpt(label), *problem));

@@ -86,8 +86,8 @@ class PairReader {
   [[nodiscard]] PairDraft draft_of(const Row& row) const {
     static const DataSettings usual;
     const DataSettings& settings = format_.settings();
-    std::array sides{row.require(settings.chosen_key, "data.chosen_key"),
-                     row.require(settings.rejected_key, "data.rejected_key")};
+    std::array sides{row.require(settings.chosen_key, settings.section + ".chosen_key"),
+                     row.require(settings.rejected_key, settings.section + ".rejected_key")};
     const Json* prompt = row.find(settings.prompt_key);
     const bool has_prompt = settings.prompt_template || settings.prompt_key != usual.prompt_key ||
                             (prompt != nullptr && !prompt->is_null());

@@ -97,7 +97,8 @@ PromptFormat::PromptFormat(DataSettings settings, std::shared_ptr<const TextCode
 }
 
 Json PromptFormat::given_prompt(const Row& row) const {
-  return prompt_template_ ? Json(fill_template(row)) : row.require(settings_.prompt_key, "data.prompt_key");
+  return prompt_template_ ? Json(fill_template(row))
+                          : row.require(settings_.prompt_key, settings_.section + ".prompt_key");
 }
 
 std::string PromptFormat::fill_template(const Row& row) const {
@@ -110,7 +111,8 @@ std::string PromptFormat::fill_template(const Row& row) const {
   try {
     return prompt_template_->render(std::move(variables), {.strict = true});
   } catch (const InputError& error) {
-    jinja::reword(error, fmt::format("data.prompt_template, {}; the row's keys: {}", error.what(), row.key_list()));
+    jinja::reword(error, fmt::format("{}.prompt_template, {}; the row's keys: {}", settings_.section, error.what(),
+                                     row.key_list()));
   }
 }
 

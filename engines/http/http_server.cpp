@@ -18,7 +18,6 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include <charconv>
 #include <chrono>
 #include <list>
 #include <optional>
@@ -27,6 +26,7 @@
 #include "engines/http/socket_owner.h"
 #include "engines/support/error.h"
 #include "engines/support/open_file_limit.h"
+#include "engines/support/percent_decoded.h"
 
 namespace troupe {
 namespace {
@@ -49,21 +49,6 @@ constexpr std::uint64_t small_body_bytes = 1 << 20;
 constexpr std::uint64_t largest_bodies_at_once = 4;
 constexpr std::size_t decoding_threads = 2;
 
-std::string unescaped(std::string_view text) {
-  std::string plain;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    unsigned char code = 0;
-    const char* const digits = text.data() + at + 1;
-    if (text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, code, 16).ptr == digits + 2) {
-      plain += static_cast<char>(code);
-      at += 2;
-    } else {
-      plain += text[at];
-    }
-  }
-  return plain;
-}
-
 /// Returns what precedes `separator`, and leaves what follows it.
 std::string_view cut(std::string_view& text, char separator) {
   const std::string_view first = text.substr(0, text.find(separator));
@@ -73,11 +58,11 @@ std::string_view cut(std::string_view& text, char separator) {
 
 HttpRequest head_of(const http::request<http::string_body>& message) {
   std::string_view target = message.target();
-  HttpRequest request{.method = std::string(message.method_string()), .path = unescaped(cut(target, '?'))};
+  HttpRequest request{.method = std::string(message.method_string()), .path = percent_decoded(cut(target, '?'))};
   while (!target.empty()) {
     std::string_view pair = cut(target, '&');
-    const std::string name = unescaped(cut(pair, '='));
-    request.query[name] = unescaped(pair);
+    const std::string name = percent_decoded(cut(pair, '='));
+    request.query[name] = percent_decoded(pair);
   }
   for (const auto& field : message) {
     std::string name(field.name_string());

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "engines/hub/pause.h"
+#include "engines/support/pause.h"
 
 namespace troupe {
 namespace {

@@ -138,11 +138,4 @@ std::string url_escaped(const std::string& text) {
   return escaped.get();
 }
 
-std::string url_unescaped(const std::string& text) {
-  int size = 0;
-  const std::unique_ptr<char, void (*)(void*)> plain(curl_easy_unescape(nullptr, text.c_str(), 0, &size), curl_free);
-  if (!plain) throw std::bad_alloc();
-  return {plain.get(), static_cast<std::size_t>(size)};
-}
-
 }  // namespace troupe

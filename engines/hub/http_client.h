@@ -48,6 +48,5 @@ class HttpClient {
 };
 
 std::string url_escaped(const std::string& text);
-std::string url_unescaped(const std::string& text);
 
 }  // namespace troupe

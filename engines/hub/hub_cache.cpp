@@ -13,16 +13,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string folder_name(std::string model, const std::string& kind) {
+}  // namespace
+
+std::string cache_folder_name(std::string model, const std::string& kind) {
   if (const std::size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
   return kind + "--" + model;
 }
 
-}  // namespace
-
 HubCache::HubCache(const HubSettings& settings, const std::string& model, const std::string& kind)
-    : folder_(settings.cache / folder_name(model, kind)),
-      locks_(settings.cache / ".locks" / folder_name(model, kind)),
+    : folder_(settings.cache / cache_folder_name(model, kind)),
+      locks_(settings.cache / ".locks" / cache_folder_name(model, kind)),
       symlinks_(settings.symlinks) {}
 
 std::optional<std::string> HubCache::commit_of(const std::string& revision) const {

@@ -9,6 +9,9 @@
 
 namespace troupe {
 
+/// models--OWNER--NAME.
+std::string cache_folder_name(std::string model, const std::string& kind = "models");
+
 /// One model's or dataset's part of the cache, laid out as huggingface_hub does it, so that both can use one copy.
 class HubCache {
  public:

@@ -9,8 +9,8 @@
 #include "engines/hub/download_progress.h"
 #include "engines/hub/hub_name.h"
 #include "engines/hub/partial_file.h"
-#include "engines/hub/pause.h"
 #include "engines/hub/sha256.h"
+#include "engines/support/pause.h"
 #include "engines/support/secrets.h"
 
 namespace troupe {

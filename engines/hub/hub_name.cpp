@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "engines/hub/http_client.h"
+#include "engines/support/percent_decoded.h"
 
 namespace troupe {
 namespace {
@@ -26,7 +26,7 @@ bool is_revision(const std::string& revision) {
 std::optional<HubName> parse_hub_name(std::string_view text) {
   const std::size_t at = text.find('@');
   HubName name{.repository = std::string(text.substr(0, at))};
-  if (at != std::string_view::npos) name.revision = url_unescaped(std::string(text.substr(at + 1)));
+  if (at != std::string_view::npos) name.revision = percent_decoded(text.substr(at + 1));
   if (!is_repository(name.repository) || !is_revision(name.revision)) return std::nullopt;
   return name;
 }

@@ -181,7 +181,7 @@ class PagedEngine final : public InferenceEngine {
   void resume_response(ActiveResponse& active, const SamplingSettings& sampling) const {
     Response& response = active.response;
     if (active.finished) {
-      if (response.finish == Finish::length) response.text = settings_.text->spell(response.tokens);
+      if (response.finish == Finish::length) response.text = settings_.text->spell_turn(response.tokens);
       return;
     }
     response.text.clear();

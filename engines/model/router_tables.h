@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// What the routers of one pass read and write on the device. Each tensor is undefined unless it is wanted.
+/// What the routers of one pass read and write on the device. A pass skips any tensor that is undefined.
 struct RouterTables {
   /// [rows, layers with experts, experts a token], in int32, with -1 where there is none. The last layer routes only
   /// the output rows.

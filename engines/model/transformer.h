@@ -19,8 +19,8 @@ class Transformer {
   Transformer(std::shared_ptr<const ModelLayout> layout, Placement placement, bool recompute_activations = false,
               TensorParallel tp = {});
 
-  /// Puts the tokens on the device. On a CPU it reuses the memory of what `batch` held before, so a decode step
-  /// allocates nothing.
+  /// Puts the tokens on the device. On a CPU it reuses the memory of what `batch` held before, so it allocates
+  /// nothing for a decode step.
   void prepare(const PackedTokens& tokens, DeviceBatch& batch) const;
   [[nodiscard]] DeviceBatch prepare(const PackedTokens& tokens) const;
 

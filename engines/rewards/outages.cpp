@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "engines/hub/pause.h"
+#include "engines/support/pause.h"
 
 namespace troupe {
 namespace {

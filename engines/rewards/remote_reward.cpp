@@ -9,9 +9,9 @@
 #include <bit>
 #include <chrono>
 
-#include "engines/hub/pause.h"
 #include "engines/rewards/lending_pool.h"
 #include "engines/rewards/outages.h"
+#include "engines/support/pause.h"
 
 namespace troupe {
 namespace {

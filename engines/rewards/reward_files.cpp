@@ -3,6 +3,7 @@
 #include <set>
 #include <utility>
 
+#include "engines/hub/hub_cache.h"
 #include "engines/hub/model_source.h"
 #include "engines/scripts/programs.h"
 
@@ -82,8 +83,7 @@ void relocate_command(RewardSettings& settings, const fs::path& mirror) {
 /// A hub model arrives as the controller's cache holds it: models--OWNER--NAME/snapshots/COMMIT.
 fs::path relocated_model(const std::string& path, const fs::path& mirror) {
   if (path.starts_with('/')) return mirrored(path, mirror);
-  std::string cached = "models--" + path.substr(0, path.find('@'));
-  if (const std::size_t slash = cached.find('/'); slash != std::string::npos) cached.replace(slash, 1, "--");
+  const std::string cached = cache_folder_name(path.substr(0, path.find('@')));
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(mirror)) {
     if (entry.path().parent_path().parent_path().filename() == cached) return entry.path();
   }

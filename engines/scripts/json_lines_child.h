@@ -40,7 +40,7 @@ struct HelperDescription {
 
 /// A long-lived program that answers each JSON line on its standard input with one on its standard output. Other lines,
 /// and its standard error, count as printed output. A failed call's error includes the tail of that output; for other
-/// calls the head is logged. The files of python/ are on its PYTHONPATH. See Subprocess for its lifetime. Calls come
+/// calls the head is logged. The helpers in python/ are on its PYTHONPATH. See Subprocess for its lifetime. Calls come
 /// from one thread at a time, which may differ from call to call.
 class JsonLinesChild {
  public:

@@ -12,7 +12,7 @@ struct EmbeddedFile {
   std::string_view text;
 };
 
-/// The files of python/, which the build puts into the program.
+/// python/*.py and scripts/follow_wandb.py, which the build puts into the program.
 std::span<const EmbeddedFile> python_helpers();
 
 /// A zip archive for a child's PYTHONPATH. It holds those files, and has Python read `scripts` in place of what is now

@@ -13,17 +13,11 @@
 #include "engines/ops/common/autograd.h"
 #include "engines/ops/common/tensors.h"
 #include "engines/ops/cuda/backend.h"
+#include "engines/training/head_chunks.h"
 #include "messages/training.h"
 
 namespace troupe {
 namespace {
-
-/// 128 MB of logits on a CPU. Each chunk reads and writes the head's whole gradient, so chunks that are much smaller
-/// are slower.
-constexpr Index cpu_chunk_logits = Index{1} << 25;
-constexpr Index gpu_chunk_logits = 4 * cpu_chunk_logits;
-/// The fused scores make no copy of the logits, so they take more in less memory.
-constexpr Index fused_chunk_bytes = Index{1} << 30;
 
 /// The responses' weights and columns end to end. Whatever a masked token held, NaN included, becomes 0.
 LossInput gather_columns(const MicroBatch& micro, at::Device device) {

@@ -25,7 +25,7 @@ struct TrainingEngineSettings {
   std::uint64_t seed = 0;  ///< For weights that the model's files lack.
   std::int64_t micro_batch_tokens = 2048;
   bool recompute_activations = false;
-  bool frozen = false;  ///< For a reference or a reward model: it only runs `forward`, and needs no optimiser.
+  bool frozen = false;  ///< For a model that is never trained, and so needs no optimiser.
   /// The ranks that train this model together; null for a single rank. Their engines are all made together, and each
   /// gets every call except those that read weights, gradients or state.
   std::shared_ptr<RankGroup> ranks;

@@ -266,18 +266,20 @@ class TransformerEngine final : public TrainingEngine {
   Pending pending_;
 };
 
+std::shared_ptr<TrainingEngine> make_engine(const TrainingEngineSettings& settings, DataParallel parallel) {
+  const ComputeScope scope(settings.placement, role_of(settings));
+  check_fused_operations(settings.placement);
+  return std::make_shared<TransformerEngine>(settings, parallel);
+}
+
 }  // namespace
 
 std::shared_ptr<TrainingEngine> make_replicated_engine(const TrainingEngineSettings& settings) {
-  const ComputeScope scope(settings.placement, role_of(settings));
-  check_fused_operations(settings.placement);
-  return std::make_shared<TransformerEngine>(settings, DataParallel::ddp);
+  return make_engine(settings, DataParallel::ddp);
 }
 
 std::shared_ptr<TrainingEngine> make_sharded_engine(const TrainingEngineSettings& settings) {
-  const ComputeScope scope(settings.placement, role_of(settings));
-  check_fused_operations(settings.placement);
-  return std::make_shared<TransformerEngine>(settings, DataParallel::fsdp);
+  return make_engine(settings, DataParallel::fsdp);
 }
 
 }  // namespace troupe

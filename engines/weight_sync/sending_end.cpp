@@ -96,7 +96,7 @@ class SendingEnd final : public transfer::LinkSender {
   Link take(std::uint64_t id) {
     const std::scoped_lock lock(mutex_);
     auto known = idle_.extract(id);
-    return known && !has_expired(known.mapped()) ? std::move(known.mapped()) : Link{.id = transfer::random_id() | 1U};
+    return known && !has_expired(known.mapped()) ? std::move(known.mapped()) : Link{.id = transfer::random_id()};
   }
 
   [[nodiscard]] bool has_expired(const Link& link) const { return Clock::now() - link.used > settings_.idle_lifetime; }

@@ -15,10 +15,6 @@
 namespace troupe {
 namespace {
 
-ConfigReader config_of(const ModelSource& source) {
-  return {source.name + "/" + adapter_config_file, source.files.at(adapter_config_file)};
-}
-
 Projections select_targets(const ModelLayout& model, const LoraSettings& lora) try {
   return select_projections(model, lora.targets);
 } catch (const InputError& error) {
@@ -47,8 +43,12 @@ std::shared_ptr<const AdapterLayout> continued_adapter(const ModelSource& source
 
 }  // namespace
 
+ConfigReader open_adapter_config(const ModelSource& source) {
+  return {source.name + "/" + adapter_config_file, source.files.at(adapter_config_file)};
+}
+
 AdapterConfig read_adapter_config(const ModelSource& source) {
-  const ConfigReader config = config_of(source);
+  const ConfigReader config = open_adapter_config(source);
   config.allow_only("peft_type", {"LORA"});
   config.allow_only("bias", {"none"});
   // The other ways to initialise an adapter also change its base.
@@ -66,7 +66,7 @@ AdapterConfig read_adapter_config(const ModelSource& source) {
 
 std::uint64_t base_seed(const ModelSource& source, std::uint64_t seed) {
   if (!source.random_weights || !has_adapter(source)) return seed;
-  const ConfigReader config = config_of(source);
+  const ConfigReader config = open_adapter_config(source);
   const std::string revision = config.text("revision");
   const char* const end = revision.data() + revision.size();
   if (const auto [stop, error] = std::from_chars(revision.data(), end, seed); stop != end || error != std::errc()) {

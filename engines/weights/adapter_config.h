@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engines/hub/model_source.h"
+#include "engines/model/config_reader.h"
 #include "engines/support/error.h"
 #include "engines/weights/adapter_layout.h"
 #include "engines/weights/lora_settings.h"
@@ -15,6 +16,8 @@
 namespace troupe {
 
 inline constexpr double default_lora_alpha = 32;
+
+ConfigReader open_adapter_config(const ModelSource& source);
 
 /// A member of LoraSettings that does not suit the model.
 class LoraSettingError : public InputError {

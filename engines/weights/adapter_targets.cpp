@@ -8,6 +8,7 @@
 #include "engines/model/config_reader.h"
 #include "engines/support/error.h"
 #include "engines/text/unicode/regex.h"
+#include "engines/weights/adapter_config.h"
 
 namespace troupe {
 namespace {
@@ -105,13 +106,13 @@ class PeftTargets {
 }  // namespace
 
 void check_target_parameters(const ModelSource& source) {
-  const ConfigReader config(source.name + "/" + adapter_config_file, source.files.at(adapter_config_file));
+  const ConfigReader config = open_adapter_config(source);
   const PeftTargets checked(config);
 }
 
 void check_adapter_targets(const ModelSource& source, const ModelLayout& model, const Projections& stored,
                            const StoredForm& form) {
-  const ConfigReader config(source.name + "/" + adapter_config_file, source.files.at(adapter_config_file));
+  const ConfigReader config = open_adapter_config(source);
   const PeftTargets targets(config);
   const nlohmann::json* const start = config.find("init_lora_weights");
   const bool starts_random = start != nullptr && *start == nlohmann::json(false);

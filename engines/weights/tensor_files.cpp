@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "engines/support/descriptor.h"
 #include "engines/support/interrupt.h"
 #include "engines/weights/finite_weights.h"
 #include "engines/weights/safetensors.h"
@@ -74,13 +75,9 @@ class TensorFile final : public NamedTensors {
       names_.push_back(slot.name);
       stored_.emplace(slot.name, whole);
     }
-    // NOLINTNEXTLINE(cppcoreguidelines-prefer-member-initializer): last, so that no exception leaks it.
-    descriptor_ = ::open(file.c_str(), O_RDONLY | O_CLOEXEC);
-    if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), file.string() + ": cannot be read");
+    const std::string failure = file.string() + ": cannot be read";
+    descriptor_ = Descriptor(::open(file.c_str(), O_RDONLY | O_CLOEXEC), failure.c_str());
   }
-  ~TensorFile() override { ::close(descriptor_); }
-  TensorFile(const TensorFile&) = delete;
-  TensorFile& operator=(const TensorFile&) = delete;
 
   [[nodiscard]] std::vector<std::string> names() const override { return names_; }
 
@@ -94,7 +91,7 @@ class TensorFile final : public NamedTensors {
     char* const bytes = reinterpret_cast<char*>(data.values.data());
     for (std::int64_t done = 0; done < stored.bytes;) {
       const ssize_t count =
-          ::pread(descriptor_, bytes + done, static_cast<std::size_t>(stored.bytes - done), stored.offset + done);
+          ::pread(descriptor_.get(), bytes + done, static_cast<std::size_t>(stored.bytes - done), stored.offset + done);
       if (count > 0) {
         done += count;
       } else if (const int reason = count == 0 ? ENODATA : errno; reason != EINTR) {
@@ -110,7 +107,7 @@ class TensorFile final : public NamedTensors {
   Slots slots_;
   std::vector<std::string> names_;
   std::map<std::string, StoredTensor> stored_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@ run:
 model:
   path: ibm-granite/granite-4.0-350m
 data:
-  train: builtin:difference
+  train: builtin:difference # Easy for this model; `bench/learn agent` trains it on harder sums.
 environment:
   kind: agent
   command: [python3, with_tools.py]

@@ -26,7 +26,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr const char* all_weights = ": weights, whole";
-constexpr const char* sampled_weights = ": weights";  ///< Format 1 has only these.
+constexpr const char* sampled_weights = ": weights";  ///< Some checkpoints have only these.
 constexpr const char* data_contents = "data.train: contents";
 constexpr const char* data_columns = "data.train: columns";
 constexpr const char* data_skipped = "data.train: skipped rows";
@@ -210,7 +210,7 @@ bool may_have_changed(const std::string& section, const std::string& saved, cons
   const auto is_in_section = [&](const std::string& name) {
     return is_within(name.substr(0, name.find(": ")), section);
   };
-  // Format 1 recorded no scripts. Scoring again is cheap, but sampling again would discard its episodes.
+  // A checkpoint may name no scripts. Scoring again is cheap, but sampling again would discard its episodes.
   const bool is_unknown = section == "reward" && now.contains(section + scripts) && !before.contains(section + scripts);
   return is_unknown || std::ranges::any_of(differing_names(before, now), is_in_section);
 }

@@ -21,7 +21,7 @@ bool may_have_changed(const std::string& section, const std::string& saved, cons
 /// Whether evaluations under the two can be compared: by the same reward, on the same rows, sampled the same way.
 bool evaluate_alike(const std::string& first, const std::string& second);
 
-/// Whether `saved` is of format 1, and had rows that are now skipped as bad.
+/// Whether `saved` counted rows that are now skipped as bad.
 bool has_lost_rows(const std::string& saved, const std::string& current);
 
 }  // namespace troupe

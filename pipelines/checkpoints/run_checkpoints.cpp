@@ -3,13 +3,13 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <chrono>
 #include <system_error>
 #include <utility>
 
 #include "engines/rewards/classifier_files.h"
 #include "engines/support/files.h"
 #include "engines/support/open_folder.h"
+#include "engines/support/stopwatch.h"
 #include "pipelines/checkpoints/fixed_settings.h"
 #include "pipelines/run_folder/run_recorder.h"
 
@@ -49,7 +49,7 @@ bool RunCheckpoints::check_resume(Diagnostics& diagnostics) {
 
 void RunCheckpoints::save(const Checkpoint& checkpoint) {
   if (checkpoint.only_if_best && !is_new_best(checkpoint.step)) return;
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   std::filesystem::path folder;
   try {
     folder = store_.add(checkpoint.step, checkpoint.name, [&](const std::filesystem::path& draft) {
@@ -69,8 +69,7 @@ void RunCheckpoints::save(const Checkpoint& checkpoint) {
     newest_ = folder;
     newest_step_ = checkpoint.step;
   }
-  spdlog::info("saved {} in {:.1f} s{}", with_real_paths(folder),
-               std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
+  spdlog::info("saved {} in {:.1f} s{}", with_real_paths(folder), stopwatch.seconds(),
                checkpoint.only_if_best ? ", as the best so far by " + config_.best_by() : "");
   if (checkpoint.amid_evaluation) return;
   try {

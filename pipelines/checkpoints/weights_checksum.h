@@ -10,7 +10,7 @@ namespace troupe {
 /// from a seed, gives its name. Throws InputError, or Interrupted.
 std::string weights_checksum(const ModelSource& source);
 
-/// A checksum of only the first 64 KiB of each tensor, which is all that format 1 recorded.
+/// A checksum of only the first 64 KiB of each tensor, which is all that some checkpoints hold.
 std::string sampled_weights_checksum(const ModelSource& source);
 
 }  // namespace troupe

@@ -49,10 +49,9 @@ Field named(Map& target, const std::string& accepts, Read read, Write write) {
   return {.accepts = accepts,
           .read =
               [=, &target](const Entry& entry) {
-                const std::size_t dot = entry.key.find('.', entry.key.find('.') + 1);
                 if (entry.value.kind == Kind::null) return;
-                if (dot != std::string::npos) {
-                  read(target, entry.key.substr(dot + 1), entry.value);
+                if (const std::string name = name_within(entry.key); !name.empty()) {
+                  read(target, name, entry.value);
                 } else if (entry.value.kind != Kind::map) {
                   throw InputError("is not a map; give " + accepts);
                 }
@@ -226,7 +225,7 @@ void add_cluster_keys(KeyTable& table, ClusterConfig& cluster) {
   table.add("device_memory_gb",
             or_else("auto", cluster.device_memory_gb,
                     [](double& size) { return number(size, {.high = max_count, .excludes_low = true}); }),
-            "Each GPU's memory in GiB, for the estimate; auto is that of this host's.");
+            "Each GPU's memory in GiB, for the estimate; auto goes by this host's GPUs.");
 }
 
 }  // namespace troupe

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "pipelines/config/config_secrets.h"
+#include "pipelines/config/entries.h"
 #include "pipelines/config/key_table.h"
 #include "pipelines/config/keys.h"
 #include "pipelines/config/rules.h"

@@ -54,8 +54,6 @@ struct TrainSource {
   [[nodiscard]] bool has_reward() const;
 };
 
-inline constexpr const char* command_line_place = "command line";
-
 inline constexpr double bytes_per_gib = 1 << 30;
 
 /// A size that may be `auto`. It then starts as a CPU's, and the run's plan changes it to fit the memory.
@@ -80,8 +78,11 @@ struct GeneratorConfig {
   [[nodiscard]] std::int64_t kv_cache_bytes() const;
 };
 
+inline constexpr const char* replicated_engine = "replicated";
+inline constexpr const char* sharded_engine = "sharded";
+
 struct TrainerConfig {
-  std::string engine = "replicated";
+  std::string engine = replicated_engine;
   bool chooses_engine = true;  ///< From the memory estimate, when the run is planned.
   AutoSize micro_batch_tokens{2048};
   bool recompute_activations = false;
@@ -90,6 +91,9 @@ struct TrainerConfig {
   Offload offload = Offload::none;
   double balance_coef = 0.0;
   Options options;
+
+  /// An engine that a user registered reads `options`, and may need less memory than the estimate.
+  [[nodiscard]] bool is_built_in() const { return engine == replicated_engine || engine == sharded_engine; }
 };
 
 /// The section of a supervised run, which has its kind's name.
@@ -116,7 +120,7 @@ struct ServeConfig {
   double session_timeout_seconds = 600;
 };
 
-/// Everything that a config file can say. The keys are in keys.cpp.
+/// Everything that a config file can say. The keys are in keys.cpp and *_keys.cpp.
 struct Config {
   std::string run_dir;
   RunKind kind = RunKind::rl;

@@ -15,12 +15,6 @@ using namespace field;  // NOLINT(google-build-using-namespace): the table reads
 using Json = nlohmann::ordered_json;
 using Kind = YamlValue::Kind;
 
-/// The rest of the key after its first two parts: NAME in data.eval.NAME.
-std::string name_within(const Entry& entry) {
-  const std::size_t dot = entry.key.find('.', entry.key.find('.') + 1);
-  return dot == std::string::npos ? "" : entry.key.substr(dot + 1);
-}
-
 DataSource read_source(const Entry& entry) {
   DataSource source;
   for (const YamlValue& part : entry.value.kind == Kind::list ? entry.value.items : std::vector{entry.value}) {
@@ -41,7 +35,7 @@ std::string write_source(const DataSource& source) {
 Field named_sources(DataSources& target) {
   const auto read = [&target](const Entry& entry) {
     if (entry.value.kind == Kind::null || entry.value.kind == Kind::map) return;
-    const std::string name = name_within(entry);
+    const std::string name = name_within(entry.key);
     if (name == "reward" || name == "episode" || name.find('/') != std::string::npos) {
       throw InputError("its metrics could be taken for others; give a name without /, and not reward or episode");
     }
@@ -62,7 +56,7 @@ Field named_sources(DataSources& target) {
 
 Field template_arguments(std::string& target) {
   const auto read = [&target](const Entry& entry) {
-    const std::string name = name_within(entry);
+    const std::string name = name_within(entry.key);
     if (name.empty() && (entry.value.kind == Kind::null || entry.value.kind == Kind::map)) return;
     if (name.empty()) throw InputError("give a map, as in {enable_thinking: false}");
     if (name == "messages" || name == "add_generation_prompt") throw InputError("is Troupe's to set; remove it");

@@ -19,6 +19,11 @@ bool is_within(std::string_view key, std::string_view section) {
   return key.starts_with(section) && (key.size() == section.size() || key[section.size()] == '.');
 }
 
+std::string name_within(const std::string& key) {
+  const std::size_t dot = key.find('.', key.find('.') + 1);
+  return dot == std::string::npos ? "" : key.substr(dot + 1);
+}
+
 void Diagnostics::refuse(const std::string& place, const std::string& key, const std::string& text) {
   mistakes_.push_back(diagnostic_line(place, key, text));
   refused_keys_.push_back(key);

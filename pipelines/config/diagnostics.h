@@ -31,4 +31,7 @@ class Diagnostics {
 /// True for ("policy.lr", "policy") and ("policy", "policy").
 bool is_within(std::string_view key, std::string_view section);
 
+/// What follows a key's first two parts, if anything: NAME in data.eval.NAME.
+std::string name_within(const std::string& key);
+
 }  // namespace troupe

@@ -16,8 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = YamlValue::Kind;
 
-constexpr const char* command_line = "command line";
-
 /// In a template's variable, a key such as `notes.txt` is data, which flattening would split.
 bool has_dotted_variable(const std::string& key, const YamlValue& map) {
   if (!key.starts_with("data.") || key.find(".chat_template_kwargs.") == std::string::npos) return false;
@@ -69,7 +67,7 @@ class Flattener {
   }
 
   [[nodiscard]] std::string place(int line) const {
-    return file_.empty() ? command_line : file_ + ":" + std::to_string(line);
+    return file_.empty() ? command_line_place : file_ + ":" + std::to_string(line);
   }
 
   std::string file_;
@@ -111,7 +109,8 @@ class EntryReader {
   void read_override(const std::string& argument) {
     const std::size_t equals = argument.find('=');
     if (equals == 0 || equals == std::string::npos || !is_valid_utf8(argument)) {
-      diagnostics_.refuse(command_line, repair_utf8(argument), "is not a setting; write key=value, as in run.steps=20");
+      diagnostics_.refuse(command_line_place, repair_utf8(argument),
+                          "is not a setting; write key=value, as in run.steps=20");
       return;
     }
     const std::string key = argument.substr(0, equals);
@@ -120,7 +119,8 @@ class EntryReader {
       flattener.add(key, read_override_value(key, argument.substr(equals + 1)), 1);
       std::ranges::move(flattener.take(), std::back_inserter(entries_));
     } catch (const YamlError& error) {
-      diagnostics_.refuse(command_line, key, error.what() + ("; in a shell, text is quoted as " + key + "=\"'text'\""));
+      diagnostics_.refuse(command_line_place, key,
+                          error.what() + ("; in a shell, text is quoted as " + key + "=\"'text'\""));
     }
   }
 

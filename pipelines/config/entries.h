@@ -9,6 +9,9 @@
 
 namespace troupe {
 
+/// The `place` of an override.
+inline constexpr const char* command_line_place = "command line";
+
 /// One setting as the user wrote it.
 struct Entry {
   std::string key;  ///< Dotted.

@@ -208,10 +208,8 @@ Field options(Options& target) {
   return {.accepts = accepts,
           .read =
               [=, &target](const Entry& entry) {
-                // The key itself has two parts.
-                const std::size_t dot = entry.key.find('.', entry.key.find('.') + 1);
-                if (dot != std::string::npos) {
-                  target[entry.key.substr(dot + 1)] = read_text(entry.value, "one value");
+                if (const std::string name = name_within(entry.key); !name.empty()) {
+                  target[name] = read_text(entry.value, "one value");
                 } else if (entry.value.kind == Kind::scalar || entry.value.kind == Kind::list) {
                   refuse(entry.value, accepts);
                 }

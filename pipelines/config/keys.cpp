@@ -170,16 +170,16 @@ void add_algorithm(KeyTable& table, Config& config) {
             "Normalises a step's advantages; auto is true for gae and reinforce_pp.");
   table.add("loss",
             or_else("auto", config.loss, [policy_losses](std::string& loss) { return name(loss, policy_losses); }),
-            "The policy's loss; auto is dppo if the sampler may differ from the policy, with one update a step and no "
-            "clipping or correction given, and else ppo.");
+            "The policy's loss; auto is dppo if the sampler may differ from the policy, with one update a step, the "
+            "default clipping and no correction given, and else ppo.");
   table.add("loss_command", script_command(algorithm.loss.command),
             "For loss: command: the Python script that gives each token's loss.");
   table.add("aggregation", aggregation(algorithm.aggregation),
             "How token losses become one number; auto is token_mean, or sequence_mean for gspo.");
   table.add("clip_low", number(algorithm.loss.clip_low, unit),
-            "The ratio is clipped at 1 - clip_low. For dppo: how far a probability may fall.");
+            "The ratio is clipped at 1 - clip_low. With loss: dppo, how far a probability may fall.");
   table.add("clip_high", number(algorithm.loss.clip_high, non_negative),
-            "The ratio is clipped at 1 + clip_high. For dppo: how far a probability may rise.");
+            "The ratio is clipped at 1 + clip_high. With loss: dppo, how far a probability may rise.");
   table.add("dual_clip", number(algorithm.loss.dual_clip, non_negative),
             "For ppo: caps the ratio where the advantage is negative: above 1, or 0 for no cap.");
   table.add("m2_limit", number(algorithm.m2_limit, positive),

@@ -98,8 +98,7 @@ std::optional<std::string> why_layout_key_unused(const std::string& key, const C
   if (key == "generator.options" && !generator.options.empty() && generator.engine == "paged") return no_options;
   for (const std::string role : trainer_roles) {
     const TrainerConfig& trainer = trainer_of(config, role);
-    const bool built_in = trainer.engine == TrainerConfig().engine || trainer.engine == sharded_engine;
-    if (key == role + ".options" && !trainer.options.empty() && built_in) return no_options;
+    if (key == role + ".options" && !trainer.options.empty() && trainer.is_built_in()) return no_options;
     if (key == role + ".engine" && trainer.engine == sharded_engine && trainer.workers == trainer.tensor_parallel) {
       return fmt::format("there is only one data-parallel rank; raise {}.workers", role);
     }

@@ -20,8 +20,6 @@ inline constexpr std::array node_roles = {"policy", "critic", "teacher", "genera
 /// The roles that run a training engine, on a group of ranks.
 inline constexpr std::array trainer_roles = {"policy", "critic", "teacher"};
 
-inline constexpr const char* sharded_engine = "sharded";
-
 const TrainerConfig& trainer_of(const Config& config, const std::string& role);
 TrainerConfig& trainer_of(Config& config, const std::string& role);
 

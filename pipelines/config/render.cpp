@@ -57,7 +57,7 @@ std::string removed_sources(const Config& config) {
   for (const std::string& given : config.overridden) {
     const auto dots = std::ranges::count(given, '.');
     if (dots < 2 || !(is_within(given, "data.train") || is_within(given, "data.eval"))) continue;
-    const std::string within = given.substr(given.find('.', given.find('.') + 1) + 1);
+    const std::string within = name_within(given);
     const auto source = config.train_data.find(within.substr(0, within.find('.')));
     bool is_gone = source == config.train_data.end()
                        ? dots == 2

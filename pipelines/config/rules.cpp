@@ -119,9 +119,6 @@ void check_training(const Config& config, Diagnostics& diagnostics) {
   }
   if (algorithm.critic_only_steps > 0 && !config.has_critic() && !diagnostics.refused("algorithm.advantage")) {
     refuse("algorithm.critic_only_steps", "there is no critic to train; give 0, or set algorithm.advantage to gae");
-  } else if (algorithm.critic_only_steps >= config.rl.steps) {
-    diagnostics.warn(config.place("algorithm.critic_only_steps"), "algorithm.critic_only_steps",
-                     "covers all of run.steps, so the policy is never trained");
   }
 }
 

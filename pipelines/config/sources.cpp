@@ -20,6 +20,7 @@ DataSettings data_settings_of(const Config& config, const std::string& source) {
   const auto found = config.train_data.find(source);
   if (found == config.train_data.end()) return data;
   const TrainSource& own = found->second;
+  if (!source.empty()) data.section = source_key("data.train", source);
   const auto take = [&](const char* key, auto member) {
     if (own.given.contains(key)) data.*member = own.data.*member;
   };

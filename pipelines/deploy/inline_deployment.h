@@ -31,7 +31,7 @@ struct GivenEngines {
   std::shared_ptr<Reward> reward;
   std::shared_ptr<TrainingEngine> policy;
   std::shared_ptr<TrainingEngine> critic;     ///< Only for an estimator that needs values.
-  std::shared_ptr<TrainingEngine> reference;  ///< Only for a KL penalty.
+  std::shared_ptr<TrainingEngine> reference;  ///< Only for a KL penalty or DPO.
   std::shared_ptr<TrainingEngine> teacher;
 };
 

@@ -41,11 +41,13 @@ struct DriverStart {
 /// evaluations, and status. A pipeline derives from it, and its `loop` says only what a step does:
 ///
 ///     co_await start();
-///     while (co_await next_step()) {
+///     bool goes_on = co_await next_step();  // GCC 12 miscompiles a `co_await` in this loop's condition.
+///     while (goes_on) {
 ///       ...  // A stop abandons whatever is done here.
 ///       co_await begin_update();
 ///       ...  // A stop waits for whatever is done here.
 ///       end_step(weights, metrics);
+///       goes_on = co_await next_step();
 ///     }
 class DriverShell : public Driver {
  public:

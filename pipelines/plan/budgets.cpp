@@ -12,16 +12,10 @@
 namespace troupe {
 namespace {
 
-std::int64_t longest_prompt(const RunPlan& plan) {
-  std::size_t longest = 0;
-  for (const auto& [key, summary] : plan.data_summaries) longest = std::max(longest, summary.longest);
-  return static_cast<std::int64_t>(longest);
-}
-
 void check_lengths(const RunPlan& plan, Diagnostics& diagnostics) {
   const Config& config = plan.config;
   const ModelSummary& policy = plan.policy.summary;
-  const std::int64_t prompt = longest_prompt(plan);
+  const std::int64_t prompt = plan.longest_prompt();
   const std::int64_t room = policy.context_length - prompt;
   const std::int64_t trained = std::min<std::int64_t>(config.rl.rollout.max_new_tokens, room);
   const std::int64_t evaluated = config.eval_data.empty() ? 0 : config.rl.eval.max_new_tokens;
@@ -59,7 +53,7 @@ void check_step_size(const RunPlan& plan, Diagnostics& diagnostics) {
   const auto steps = static_cast<double>(supervised ? 1 : std::min(config.rl.steps, rollout.max_staleness + 1));
   const auto batch = static_cast<double>(supervised ? config.supervised().batch_size
                                                     : rollout.prompts_per_step * rollout.samples_per_prompt);
-  const auto room = static_cast<double>(plan.policy.summary.context_length - longest_prompt(plan));
+  const auto room = static_cast<double>(plan.policy.summary.context_length - plan.longest_prompt());
   const double tokens =
       !supervised && rollout.sampling.ignore_eos ? std::min<double>(rollout.max_new_tokens, room) : 1.0;
   const double each = supervised ? 2 * shortest * sizeof(Token) : response_bytes + tokens * response_token_bytes;

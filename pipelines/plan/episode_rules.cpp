@@ -7,7 +7,9 @@
 #include "engines/agents/agent_gateway.h"
 #include "engines/agents/agent_process.h"
 #include "engines/environments/episode_host.h"
+#include "engines/support/plural.h"
 #include "engines/text/text_codec.h"
+#include "pipelines/config/sources.h"
 #include "pipelines/launch/addresses.h"
 
 namespace troupe {
@@ -43,8 +45,8 @@ std::string try_agent(const RunPlan& plan, const Prompt& prompt) {
       if (failure) throw std::runtime_error(*failure);
       return fmt::format(
           "environment: the agent opens with:\n-----\n{}\n-----\n"
-          "environment: with '{}' as every reply, it makes {} call{} and gives {}\n",
-          episode.prompt, plan.policy.text->spell(reply), episode.turns, episode.turns == 1 ? "" : "s",
+          "environment: with '{}' as every reply, it makes {} and gives {}\n",
+          episode.prompt, plan.policy.text->spell(reply), plural(episode.turns, "call"),
           episode.score.abstains ? "no reward" : fmt::format("{}", episode.score.reward));
     }
   }
@@ -62,11 +64,15 @@ std::shared_ptr<const EpisodeRules> plan_episodes(const RunPlan& plan, Purpose p
   }
   environment.concurrency =
       environment.concurrency.value_or(config.generator.max_batch.value * config.generator.workers);
+  std::map<std::string, std::optional<std::string>> system_prompts;
+  for (const auto& [name, source] : config.train_data)
+    system_prompts[name] = data_settings_of(config, name).system_prompt;
   return std::make_shared<EpisodeRules>(
       EpisodeRules{.environment = std::move(environment),
                    .data = config.data,
                    .text = plan.policy.text,
                    .context = plan.policy.summary.context_length,
+                   .system_prompts = std::move(system_prompts),
                    .model_name = config.model_path,
                    .endpoint_address = [cluster = purpose == Purpose::train ? config.cluster : ClusterConfig()] {
                      return controller_network(cluster).address;

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "engines/devices/devices.h"
+#include "engines/inference/paged_engine.h"
 #include "pipelines/config/placement.h"
 #include "pipelines/launch/slurm.h"
 
@@ -71,6 +72,14 @@ void check_gpus_here(const Config& config, const std::vector<WorkerSlot>& slots,
 
 bool asks_for_cpu_sampler(const Config& config) {
   return config.generator.quantization != Quantization::none && !config.cluster.device_memory_gb;
+}
+
+void check_cpu_here(const Config& config, const std::vector<WorkerSlot>& slots, Diagnostics& diagnostics) {
+  const bool samples_here = std::ranges::any_of(slots, [](const WorkerSlot& slot) { return slot.role == "generator"; });
+  if (samples_here && asks_for_cpu_sampler(config) && !can_quantize(config.placement)) {
+    diagnostics.refuse(config.place("generator.quantization"), "generator.quantization",
+                       "int8 needs the AVX2 or AVX-512 kernels; give none");
+  }
 }
 
 void check_sampling(const Config& config, const Hardware& hardware, Diagnostics& diagnostics) {
@@ -211,7 +220,11 @@ void settle_hardware(Config& config, Diagnostics& diagnostics) {
       diagnostics.refuse(config.place("run.device"), "run.device", problem);
       return;
     }
-    if (config.placement.device == DeviceKind::cuda) check_gpus_here(config, slots, diagnostics);
+    if (config.placement.device == DeviceKind::cuda) {
+      check_gpus_here(config, slots, diagnostics);
+    } else {
+      check_cpu_here(config, slots, diagnostics);
+    }
   }
   const Hardware hardware = expected_hardware(config);
   if (hardware.on_gpu()) use_gpu_sizes(config.generator);

@@ -26,11 +26,6 @@ void check_allocation(const Config& config, Diagnostics& diagnostics) {
                                  slurm_host_count(config), allocated));
 }
 
-/// An engine that a user registered may need less than the estimate.
-bool has_built_in_engine(const Config& config) {
-  return config.policy.engine == TrainerConfig().engine || config.policy.engine == sharded_engine;
-}
-
 void check_this_host(const Config& config, const RunEstimate& run, Diagnostics& diagnostics) {
   MemoryEstimate memory;
   for (const auto& [host, held] : run.hosts) {
@@ -39,7 +34,7 @@ void check_this_host(const Config& config, const RunEstimate& run, Diagnostics& 
   const std::int64_t available = available_memory_bytes();
   // Processes share the libraries, which are most of the program's memory, but each one still adds some of its own.
   const std::int64_t least = memory.least() + memory.program / 8;
-  if (least > available + swap_bytes() && has_built_in_engine(config)) {
+  if (least > available + swap_bytes() && config.policy.is_built_in()) {
     diagnostics.refuse(
         config.place("model.path"), "model.path",
         fmt::format("its workers, with their weights, gradients and moments, take {:.1f} GiB on this host, "
@@ -69,7 +64,7 @@ void check_gpus(const Config& config, const RunEstimate& run, Diagnostics& diagn
   const auto peak = [](const auto& gpu) { return gpu.second.memory.peak(); };
   const auto& heaviest = *std::ranges::max_element(run.gpus, {}, least);
   const auto& fullest = *std::ranges::max_element(run.gpus, {}, peak);
-  if (least(heaviest) > size && has_built_in_engine(config)) {
+  if (least(heaviest) > size && config.policy.is_built_in()) {
     diagnostics.refuse(config.place("model.path"), "model.path",
                        "its weights, gradients and moments take " + describe(heaviest, least(heaviest)) +
                            "; shard it over more workers, raise tensor_parallel, set offload, or train an adapter");

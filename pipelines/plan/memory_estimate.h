@@ -45,7 +45,7 @@ Config workers_config(const RunPlan& plan);
 /// otherwise.
 void choose_engines(RunPlan& plan);
 
-/// Resolves each AutoSize of a run on GPUs: the largest that the estimate lets into their free memory.
+/// Resolves each AutoSize to one that the estimate lets into the devices' free memory.
 void choose_sizes(RunPlan& plan);
 
 /// Refuses a run that a GPU, this machine's memory or this Slurm allocation cannot hold, and warns of one that may not

@@ -119,6 +119,11 @@ void plan_prompts(RunPlan& plan, Purpose purpose, Diagnostics& diagnostics) {
   if (purpose == Purpose::train) planner.load_training();
   if (!diagnostics.refused("data.eval")) planner.load_evaluation();
   count_steps(plan, diagnostics);
+  if (const Config& config = plan.config;
+      plan.data.train && config.has_critic() && config.rl.algorithm.critic_only_steps >= config.rl.steps) {
+    diagnostics.warn(config.place("algorithm.critic_only_steps"), "algorithm.critic_only_steps",
+                     "covers all of the run's steps, so the policy is never trained");
+  }
 }
 
 std::vector<Prompt> first_prompts(const RunPlan& plan) {

@@ -9,6 +9,7 @@
 #include "engines/model/layout.h"
 #include "engines/ops/common/shapes.h"
 #include "engines/ops/cpu/instruction_set.h"
+#include "engines/training/head_chunks.h"
 #include "pipelines/config/placement.h"
 #include "pipelines/config/sources.h"
 #include "pipelines/plan/trained_bytes.h"
@@ -17,9 +18,6 @@ namespace troupe {
 namespace {
 
 constexpr std::int64_t fp32 = 4;
-/// The head computes this many logits at a time, as in engines/training/head_pass.cpp.
-constexpr std::int64_t cpu_chunk_logits = std::int64_t{1} << 25;
-constexpr std::int64_t gpu_chunk_logits = 4 * cpu_chunk_logits;
 /// ATen's softmax, entropy and their gradients each take a chunk's worth, where Troupe's kernels work in place.
 constexpr std::int64_t reference_logit_copies = 6;
 /// A generator's gathered keys and sorted logits, where it cannot use paged attention or the fused sampler.
@@ -302,9 +300,7 @@ class Estimator {
   [[nodiscard]] std::int64_t least_kv_cache(std::int64_t per_token, std::int64_t state) const {
     const std::int64_t context = plan_.policy.summary.context_length;
     if (serves()) return min_kv_cache_bytes(per_token, context / 2, context / 2 + 1, state);
-    std::size_t longest = 0;
-    for (const auto& [key, summary] : plan_.data_summaries) longest = std::max(longest, summary.longest);
-    return min_kv_cache_bytes(per_token, static_cast<std::int64_t>(longest),
+    return min_kv_cache_bytes(per_token, plan_.longest_prompt(),
                               std::min<std::int64_t>(rollout_.max_new_tokens, context), state);
   }
 

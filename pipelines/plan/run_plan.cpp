@@ -252,6 +252,12 @@ void fetch(OpenModel& model, const std::string& path, Head head, const std::stri
 
 }  // namespace
 
+std::int64_t RunPlan::longest_prompt() const {
+  std::size_t longest = 0;
+  for (const auto& [key, summary] : data_summaries) longest = std::max(longest, summary.longest);
+  return static_cast<std::int64_t>(longest);
+}
+
 DataSummary RunPlan::train_summary() const {
   std::optional<DataSummary> all;
   for (const auto& [key, own] : data_summaries) {

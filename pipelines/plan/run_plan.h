@@ -46,6 +46,9 @@ struct RunPlan {
 
   /// Of all the sources of `data.train` together, without the percentiles.
   [[nodiscard]] DataSummary train_summary() const;
+
+  /// In tokens, over training and evaluation.
+  [[nodiscard]] std::int64_t longest_prompt() const;
 };
 
 /// Checks the config, the models, the reward and every data row, going on past mistakes wherever it can.

@@ -30,10 +30,7 @@ constexpr Names<GroupState, 3> states{
 
 Json write_group(const LedgerEntry& entry, const Rollout& work) {
   Json json = write_rollout(work);
-  json.update({{"position", entry.ticket.position},
-               {"step", entry.ticket.step},
-               {"attempt", 0},
-               {"state", states.write(entry.state)}});
+  json.update({{"position", entry.ticket.position}, {"step", entry.ticket.step}, {"state", states.write(entry.state)}});
   return json;
 }
 

@@ -8,6 +8,7 @@
 
 #include "actors/runtime/role_error.h"
 #include "engines/support/error.h"
+#include "engines/support/plural.h"
 #include "engines/support/random.h"
 #include "pipelines/rl/episodes.h"
 #include "pipelines/rl/rollout.h"
@@ -74,10 +75,6 @@ void add_partial_groups(RolloutState& state, PartialGroups partial) {
 /// Where a reward gives no verdict, 1 is taken to be the most that it gives.
 bool is_right(const Score& score) {
   return score.verdict == Verdict::correct || (score.verdict == Verdict::scored && score.reward >= 1.0);
-}
-
-std::string count_groups(std::int64_t count) {
-  return fmt::format("{} group{}", count, count == 1 ? "" : "s");
 }
 
 }  // namespace
@@ -181,9 +178,9 @@ std::string RolloutScheduler::awaited() const {
   const std::string which = next_round_ || filters_in_order() ? fmt::format("under version {}", round_.version)
                                                               : fmt::format("of step {}", *awaited_step_);
   const char* const scorer = !settings_.distill ? "reward" : settings_.has_reward ? "teacher or the reward" : "teacher";
-  if (sampling == 0) return fmt::format("{} {} from the {}", count_groups(scoring), which, scorer);
+  if (sampling == 0) return fmt::format("{} {} from the {}", plural(scoring, "group"), which, scorer);
   const std::int64_t calls = episodes_ ? episodes_->calls() : 0;
-  return fmt::format("{} {} from the generator{}{}", count_groups(sampling), which,
+  return fmt::format("{} {} from the generator{}{}", plural(sampling, "group"), which,
                      calls > 0 ? fmt::format(" and the environment (unanswered calls: {})", calls) : "",
                      scoring > 0 ? fmt::format(" and {} from the {}", scoring, scorer) : "");
 }
@@ -379,7 +376,7 @@ void RolloutScheduler::check_filtered(std::int64_t step) const {
           "step {} has filtered {} whose responses all had the same reward ({}), and kept {} of the {} that "
           "it needs; unless the task is solved, check the reward, the labels and rollout.max_new_tokens, or raise "
           "rollout.max_filtered",
-          step, count_groups(counts.filtered),
+          step, plural(counts.filtered, "group"),
           reward ? fmt::format("{:.3g} on average", *reward) : "none, since it abstained", counts.scored,
           settings_.rollout.prompts_per_step));
 }

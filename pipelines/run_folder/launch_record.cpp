@@ -49,7 +49,7 @@ bool may_be_edited(const std::string& key, const fs::path& folder, const Config&
   return no_file || has_moved || edited >= fs::last_write_time(folder / run_config_file);
 }
 
-/// Format 1 kept no overrides. A key that had another value, and has not been edited, must have been one.
+/// For a folder without saved overrides: a key that had another value, and has not been edited, must have been one.
 std::vector<Entry> infer_overrides(const fs::path& folder, const Config& config, const Config& earlier) {
   const std::vector<RenderedSetting> now = rendered_settings(render_config(with_sizes_fixed(config)));
   std::vector<std::string> keys;

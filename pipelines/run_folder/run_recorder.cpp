@@ -26,8 +26,12 @@ bool is_count(const std::string& name, double value) {
           name.ends_with("abstained") || name == "data/epoch");
 }
 
+/// Step 1's row also holds the evaluation before training, which is not that step's.
 Metrics evaluation_in(Metrics row) {
-  std::erase_if(row, [](const auto& metric) { return !metric.first.starts_with("eval/"); });
+  std::erase_if(row, [](const auto& metric) {
+    const std::string& name = metric.first;
+    return !name.starts_with("eval/") || name.find("/initial_", name.rfind('/')) != std::string::npos;
+  });
   return row;
 }
 
@@ -151,10 +155,7 @@ Metrics RunRecorder::initial_evaluation() const {
 
 std::pair<std::int64_t, Metrics> RunRecorder::latest_evaluation() const {
   const std::scoped_lock lock(mutex_);
-  const auto is_initial = [](const auto& metric) {
-    return metric.first.find("/initial_", metric.first.rfind('/')) != std::string::npos;
-  };
-  if (evaluations_.empty() || std::ranges::all_of(evaluations_.rbegin()->second, is_initial)) return {};
+  if (evaluations_.empty()) return {};
   return *evaluations_.rbegin();
 }
 

@@ -17,7 +17,7 @@ std::string write_sft_state(const SftState& state) {
 SftState read_sft_state(const std::string& text) {
   const nlohmann::json json = nlohmann::json::parse(text);
   SftState state{.shell = read_pending_rows(json), .skipped_streak = json.at("skipped_streak").get<std::int64_t>()};
-  // Format 1 has no `waiting_row`: the row is in metrics.jsonl already, and lacks only its evaluation.
+  // Without `waiting_row`, the row is in metrics.jsonl already, and lacks only its evaluation.
   if (json.at("evaluation_pending").get<bool>() && !state.shell.waiting_row) state.shell.waiting_row.emplace();
   if (json.contains("steered_lr")) state.shell.steered_lr = json.at("steered_lr").get<double>();
   return state;

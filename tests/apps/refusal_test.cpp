@@ -121,5 +121,28 @@ TEST_CASE_METHOD(RefusalFixture, "bad arguments exit 2") {
   }
 }
 
+TEST_CASE_METHOD(RefusalFixture, "a source's bad row names that source's own key") {
+  CHECK_THAT(refusal({"data.train={sums: {path: rows.jsonl, prompt_key: question}}"}),
+             ContainsSubstring("set data.train.sums.prompt_key to"));
+}
+
+TEST_CASE_METHOD(RefusalFixture, "check refuses int8 where there are no kernels for it") {
+  const Result result =
+      Process(folder.path(), {"check", "run.yaml", "generator.quantization=int8"}, "export TROUPE_KERNELS=plain")
+          .finish();
+  CHECK(result.status == 2);
+  CHECK_THAT(result.err, ContainsSubstring("generator.quantization: int8 needs the AVX2 or AVX-512 kernels"));
+}
+
+TEST_CASE_METHOD(RefusalFixture, "critic_only_steps is compared with the steps that the epochs make") {
+  const auto warnings = [&](const std::string& epochs) {
+    return succeed({"check", "run.yaml", "run.epochs=" + epochs, "rollout.prompts_per_step=1",
+                    "algorithm={advantage: gae, critic_only_steps: 30}"})
+        .err;
+  };
+  CHECK_THAT(warnings("30"), ContainsSubstring("the policy is never trained"));
+  CHECK_THAT(warnings("31"), !ContainsSubstring("the policy is never trained"));
+}
+
 }  // namespace
 }  // namespace troupe::testing

@@ -6,7 +6,8 @@
 
 namespace troupe {
 
-/// Each has a stream of its own on a GPU, so that none queues behind another.
+/// Each has a stream of its own on a GPU, so that none queues behind another. A reference or a teacher takes the
+/// policy's.
 enum class StreamRole : std::uint8_t { generator, policy, critic, reward };
 
 namespace cuda {
