@@ -29,6 +29,8 @@ MAY_HOLD_SECRETS = {
     "loss_command",
     "options",
     "setup",
+    "slurm_options",
+    "ssh_options",
     "url",
 }
 

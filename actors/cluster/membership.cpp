@@ -9,7 +9,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "actors/runtime/live_run.h"
 #include "engines/support/host_name.h"
 
 namespace troupe {

@@ -50,14 +50,15 @@ class DeltaPass(Trial):
 
 def more_experts(_: Setup) -> list[Row]:
     """2,048 tokens forward and backward, with 64 experts a layer and with 16, of which a token takes 4."""
-    return [Row("Seconds, 64 experts", Figure(MixturePass(64), "seconds"), "16", Figure(MixturePass(16), "seconds"))]
+    many, few = (Figure(MixturePass(experts), "seconds") for experts in (64, 16))
+    return [Row("Seconds in fp32, 64 experts", many, "16", few)]
 
 
 def long_delta(_: Setup) -> list[Row]:
     """One sequence forward and backward through a delta layer of Qwen3.5-0.8B's shape, at 1,000 to 16,000 tokens."""
     return [
         Row(
-            f"{label}, {4 * short:,} tokens",
+            f"{label} in fp32, {4 * short:,} tokens",
             Figure(DeltaPass(4 * short), key),
             f"{short:,}",
             Figure(DeltaPass(short), key),

@@ -48,7 +48,7 @@ class LongRun(Trial):
         tenths: list[list[float]] = [[] for _ in range(10)]
         with tempfile.TemporaryDirectory() as scratch:
             metrics = Path(scratch) / "metrics.jsonl"
-            settings = [f"run.dir={scratch}", f"run.steps={self.steps}"]
+            settings = [f"run.dir={scratch}", f"run.steps={self.steps}", f"run.dtype={setup.dtype}"]
             command = [str(TROUPE), "train", str(ROOT / "configs/tiny.yaml"), *settings]
             with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
                 while process.poll() is None:

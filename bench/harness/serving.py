@@ -27,7 +27,8 @@ class TinkerTraining(Trial):
         client = [ROOT / ".deps/tinker/bin/python", ROOT / "bench/workers/grpo_tinker.py"]
         with tempfile.TemporaryDirectory() as scratch:
             config = Path(scratch) / "config.yaml"
-            config.write_text(json.dumps({"run": {"dir": "run", "threads": CORES}, "model": {"path": model}}))
+            section = {"dir": "run", "threads": CORES, "dtype": setup.dtype}
+            config.write_text(json.dumps({"run": section, "model": {"path": model}}))
             command: list[str | Path] = [ROOT / "examples/tinker/run", config, "--", *client]
             reply = run(command, request, environment={"TROUPE": str(TROUPE)}).reply()
         sampling = statistics.mean(timed(reply["sampling_seconds"]))

@@ -92,7 +92,7 @@ def best_precision(experiment: Experiment, seed: int, ours: Race) -> str:
     for precision in TRL_PRECISIONS:
         to_beat = min([MOST_SECONDS, *seconds.values()])
         seconds[precision] = trl_race(experiment, seed, ours, precision, to_beat).seconds()
-    return min(seconds, key=seconds.__getitem__)
+    return min(reversed(TRL_PRECISIONS), key=seconds.__getitem__)  # If none arrives, the one with the quickest steps.
 
 
 def conduct(experiment: Experiment) -> Table:

@@ -74,11 +74,11 @@ bool is_said_in(const Json& messages, std::string_view text) {
 }
 
 /// Alpaca's `input` is the second half of the question, and trainers join the two in different ways.
-void check_alpaca_input(const Json& input, const Json& prompt) {
+void check_alpaca_input(const Json& input, const Json& prompt, const std::string& section) {
   if (!input.is_string() || unpadded(input.get_ref<const std::string&>()).empty()) return;
   if (is_said_in(prompt, input.get_ref<const std::string&>())) return;
-  throw InputError(
-      R"(the column 'input' would be lost; set data.prompt_template to "{{ instruction }}\n\n{{ input }}", or rename it)");
+  throw InputError("the column 'input' would be lost; set " + section +
+                   R"(.prompt_template to "{{ instruction }}\n\n{{ input }}", or rename it)");
 }
 
 /// A `reasoning_content` column is the reasoning of the last turn.
@@ -235,9 +235,9 @@ class ExampleReader {
     if (row.find(usual.completion_key) != nullptr) return Form::completion;
     if (row.find("text") != nullptr) return Form::text;
     throw InputError(
-        "no 'messages', 'completion' or 'text'; fill one in, or set data.messages_key or data.completion_key to one of "
-        "the row's keys: " +
-        row.key_list());
+        fmt::format("no 'messages', 'completion' or 'text'; fill one in, or set {0}.messages_key or "
+                    "{0}.completion_key to one of the row's keys: {1}",
+                    settings.section, row.key_list()));
   }
 
   /// Applies the columns with which other trainers change what is learnt, unless the settings give them a meaning.
@@ -247,7 +247,8 @@ class ExampleReader {
       if (used_names_.contains(name)) continue;
       if (name == "weight" || name == "sample_weight" || name == "loss_weight") check_row_weight(value, name);
       if (name == "reasoning_content") add_reasoning(value, draft, turns);
-      if (name == "input" && used_names_.contains("instruction")) check_alpaca_input(value, draft.prompt);
+      if (name == "input" && used_names_.contains("instruction"))
+        check_alpaca_input(value, draft.prompt, format_.settings().section);
       if (name != "history") continue;
       const Json history = history_messages(value);
       if (!draft.plain) check_not_templated(format_.codec(), history);

@@ -111,8 +111,7 @@ std::string PromptFormat::fill_template(const Row& row) const {
   try {
     return prompt_template_->render(std::move(variables), {.strict = true});
   } catch (const InputError& error) {
-    jinja::reword(error, fmt::format("{}.prompt_template, {}; the row's keys: {}", settings_.section, error.what(),
-                                     row.key_list()));
+    jinja::reword(error, fmt::format("prompt_template, {}; the row's keys: {}", error.what(), row.key_list()));
   }
 }
 
@@ -204,10 +203,9 @@ void PromptFormat::add_system_prompt(Json& messages, const Row& row) const {
         (first.is_string() && first.get_ref<const std::string&>().find(unpadded(*own)) != std::string::npos)) {
       return;
     }
-    throw InputError(
-        settings_.chat_template
-            ? "the row's system column differs from its system message; keep one"
-            : "the row's system column needs a chat template; print it with data.prompt_template, or rename it");
+    throw InputError(settings_.chat_template ? "the row's system column differs from its system message; keep one"
+                                             : "the row's system column needs a chat template; print it with " +
+                                                   settings_.section + ".prompt_template, or rename it");
   }
   if (own == nullptr && !settings_.system_prompt) return;
   messages.insert(messages.begin(),
@@ -224,8 +222,8 @@ void PromptFormat::check_plain_prompt(std::string_view text, const Row& row) con
   for (const Json& tool : tools) {
     if (!tool.contains("function") || !has_text(tool["function"], "name")) continue;
     if (text.find(tool["function"]["name"].get_ref<const std::string&>()) != std::string_view::npos) continue;
-    throw InputError(
-        "the row's tools need a chat template; print them with data.prompt_template, or rename the column");
+    throw InputError("the row's tools need a chat template; print them with " + settings_.section +
+                     ".prompt_template, or rename the column");
   }
 }
 

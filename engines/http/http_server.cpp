@@ -25,6 +25,7 @@
 
 #include "engines/http/socket_owner.h"
 #include "engines/support/error.h"
+#include "engines/support/lower_case.h"
 #include "engines/support/open_file_limit.h"
 #include "engines/support/percent_decoded.h"
 
@@ -65,9 +66,7 @@ HttpRequest head_of(const http::request<http::string_body>& message) {
     request.query[name] = percent_decoded(pair);
   }
   for (const auto& field : message) {
-    std::string name(field.name_string());
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    request.headers[name] = std::string(field.value());
+    request.headers[lower_case(field.name_string())] = std::string(field.value());
   }
   return request;
 }

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <exception>
 #include <utility>
 
 #include "engines/hub/certificates.h"
 #include "engines/support/interrupt.h"
+#include "engines/support/lower_case.h"
 
 namespace troupe {
 namespace {
@@ -45,8 +45,7 @@ struct Exchange {
       curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply.status);
       satisfied = sink == nullptr && reply.status / 100 == 3 && reply.headers.contains("x-linked-size");
     } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
-      std::string name(line.substr(0, colon));
-      std::ranges::transform(name, name.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+      const std::string name = lower_case(std::string(line.substr(0, colon)));
       reply.headers[name] = line.substr(std::min(line.find_first_not_of(' ', colon + 1), line.size()));
     }
   }

@@ -12,6 +12,7 @@
 
 #include "engines/support/error.h"
 #include "engines/support/files.h"
+#include "engines/support/lower_case.h"
 #include "engines/support/secrets.h"
 
 namespace troupe {
@@ -54,8 +55,7 @@ std::filesystem::path path_from(std::initializer_list<const char*> names, const 
 }
 
 bool is_on(std::initializer_list<const char*> names) {
-  std::string value = variable(names).value_or("");
-  std::ranges::transform(value, value.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  const std::string value = lower_case(variable(names).value_or(""));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cstdint>
 #include <mutex>
 #include <set>
 #include <vector>
 
+#include "engines/support/lower_case.h"
 #include "engines/support/percent_decoded.h"
 
 namespace troupe {
@@ -34,8 +34,7 @@ std::vector<std::string_view> pieces_of(std::string_view text, std::string_view 
 bool suggests_secret(std::string_view name) {
   static constexpr std::array endings{"token",      "key",  "secret",     "password",    "passwd",
                                       "passphrase", "auth", "credential", "credentials", "bearer"};
-  std::string lower(name);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string lower = lower_case(std::string(name));
   return std::ranges::any_of(pieces_of(lower, "_-:"), [](std::string_view word) {
     return word == "pass" || std::ranges::any_of(endings, [&](const char* ending) { return word.ends_with(ending); });
   });
@@ -198,6 +197,12 @@ void register_guess(std::string_view value) {
   secret_list().add(value, where_guess_is_hidden(value));
 }
 
+/// `--stop_token` and `--answer_key` hold no secret, though their names suggest one.
+bool is_ambiguous_option(std::string_view name) {
+  const std::string lower = lower_case(std::string(name));
+  return name.starts_with('-') && (lower.ends_with("token") || lower.ends_with("key")) && lower.find("api") == nowhere;
+}
+
 /// Splits as a shell does: quotes group and are dropped. Nothing is expanded.
 std::vector<std::string> shell_words_of(std::string_view commands) {
   std::vector<std::string> words(1);
@@ -261,7 +266,7 @@ void register_url_secrets(std::string_view url) {
 void register_variable_secrets(std::string_view name, std::string_view value) {
   if (value.find(after_scheme) != nowhere && !suggests_secret(name)) {
     for (const std::string_view url : urls_in(value)) register_url_secrets(url);
-  } else if (is_named_secret(name, value) && !name.starts_with('-')) {
+  } else if (is_named_secret(name, value) && !is_ambiguous_option(name)) {
     register_secret(value);
   } else if (is_named_secret(name, value) || (value.size() >= shortest_unnamed_secret && !looks_like_path(value))) {
     register_guess(value);
@@ -283,6 +288,7 @@ void register_command_secrets(std::string_view commands) {
           previous == "login" || (previous.find_first_of("=/") == nowhere && suggests_secret(previous));
       const bool is_value =
           !piece.starts_with('-') && !looks_like_path(piece) && piece.find('=') >= piece.find_last_not_of('=');
+      if (is_value && announced && previous.starts_with('-') && !is_ambiguous_option(previous)) register_secret(piece);
       if (is_value && (announced || looks_like_key(piece))) register_guess(piece);
       previous = piece;
     }

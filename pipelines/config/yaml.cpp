@@ -7,12 +7,12 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <set>
 #include <sstream>
 #include <utility>
 
+#include "engines/support/lower_case.h"
 #include "pipelines/config/yaml_escapes.h"
 #include "pipelines/config/yaml_layout.h"
 
@@ -209,7 +209,7 @@ YamlValue parse_yaml(const std::string& text) {
 }
 
 std::optional<bool> yaml_flag(std::string word) {
-  std::ranges::transform(word, word.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  word = lower_case(std::move(word));
   if (word == "true" || word == "yes" || word == "on") return true;
   if (word == "false" || word == "no" || word == "off") return false;
   return std::nullopt;

@@ -12,7 +12,6 @@
 #include <fstream>
 #include <system_error>
 
-#include "actors/runtime/live_run.h"
 #include "engines/support/error.h"
 #include "engines/support/host_name.h"
 #include "engines/text/unicode/printable.h"

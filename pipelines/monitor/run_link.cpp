@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "actors/runtime/live_run.h"
 #include "engines/support/error.h"
 #include "engines/support/files.h"
 #include "engines/support/host_name.h"

@@ -30,7 +30,10 @@ constexpr Names<GroupState, 3> states{
 
 Json write_group(const LedgerEntry& entry, const Rollout& work) {
   Json json = write_rollout(work);
-  json.update({{"position", entry.ticket.position}, {"step", entry.ticket.step}, {"state", states.write(entry.state)}});
+  json.update({{"position", entry.ticket.position},
+               {"step", entry.ticket.step},
+               {"attempt", 0},  // Format 1 requires it.
+               {"state", states.write(entry.state)}});
   return json;
 }
 

@@ -12,7 +12,6 @@
 #include <system_error>
 #include <thread>
 
-#include "actors/runtime/live_run.h"
 #include "engines/support/error.h"
 #include "engines/support/host_name.h"
 #include "pipelines/monitor/monitor_files.h"

@@ -9,6 +9,7 @@
 #include "engines/rewards/math/names.h"
 #include "engines/rewards/math/set_union.h"
 #include "engines/rewards/math/units.h"
+#include "engines/support/lower_case.h"
 
 namespace troupe::math {
 namespace {

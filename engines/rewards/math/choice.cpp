@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engines/support/lower_case.h"
+
 namespace troupe::math {
 namespace {
 

@@ -9,6 +9,7 @@
 #include "engines/rewards/math/names.h"
 #include "engines/rewards/math/units.h"
 #include "engines/support/error.h"
+#include "engines/support/lower_case.h"
 #include "engines/text/unicode/regex.h"
 #include "engines/text/unicode/utf8.h"
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "engines/support/lower_case.h"
 #include "engines/text/unicode/regex.h"
 #include "engines/text/unicode/utf8.h"
 
@@ -340,13 +341,6 @@ bool is_word(const Lexeme& lexeme) {
   if (word.size() <= 4 && (unknowns > 1 || word.starts_with("ab"))) return false;
   const bool plural_initials = lexeme.text.back() == 's' && span_of(lexeme.text, letters.substr(26)) + 1 == word.size();
   return plural_initials || word.find_first_of("aeiou") != std::string::npos;
-}
-
-std::string lower_case(std::string text) {
-  for (char& letter : text) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return text;
 }
 
 bool is_function(std::string_view command) {

@@ -30,8 +30,6 @@ std::string spelling(std::span<const Lexeme> lexemes);
 /// Whether letters are a word, and not a product such as `mgh` or `abcd`.
 bool is_word(const Lexeme& lexeme);
 
-std::string lower_case(std::string text);
-
 bool is_function(std::string_view command);
 
 }  // namespace troupe::math

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engines/rewards/math/expression.h"
+#include "engines/support/lower_case.h"
 
 namespace troupe::math {
 namespace {

@@ -8,6 +8,7 @@
 
 #include "engines/rewards/math/algebra.h"
 #include "engines/rewards/math/brackets.h"
+#include "engines/support/lower_case.h"
 #include "engines/text/unicode/regex.h"
 #include "engines/text/unicode/utf8.h"
 

@@ -61,6 +61,8 @@ TEST_CASE("the model still reads ordinary text that a setting happens to hold") 
   const std::string text = "disabled </answer> swordfish sk-made-up-1 made-up-2";
   CHECK(mask_for_model(text) == "disabled </answer> *** *** ***");
   CHECK(mask_secrets(text) == "*** *** *** *** ***");
+  register_command_secrets("--password tunafish --api_key=catfish");
+  CHECK(mask_for_model("tunafish catfish") == "*** ***");
 }
 
 }  // namespace troupe
