@@ -41,6 +41,7 @@ MakeDriver pipeline_of(const RunPlan& plan, RunSession& session) {
     RunObserver& observer = session.observer();
     DriverStart start{.saves = true, .from = std::move(from)};
     if (!start.from) start.trainers = session.checkpoints().starting_point();
+    start.lacks_evaluation = start.from && start.from->step != session.evaluated_step();
     if (is_supervised(plan.config.kind)) return supervised_pipeline(plan, sft_settings(plan.config), observer, start);
     return std::make_shared<RlPipeline>(plan.config.rl, plan.data, plan.critic.has_value(), observer, start);
   };

@@ -28,9 +28,10 @@ class RunSession {
   /// Opens the records, and places the roles.
   std::unique_ptr<Deployment> deploy();
 
-  /// Call these two only after `deploy`.
+  /// Call these three only after `deploy`.
   [[nodiscard]] RunServices services();
   [[nodiscard]] RunObserver& observer() { return *launch_->recorder; }
+  [[nodiscard]] std::int64_t evaluated_step() const { return launch_->recorder->latest_evaluation().first; }
 
   [[nodiscard]] const RunCheckpoints& checkpoints() const { return checkpoints_; }
 

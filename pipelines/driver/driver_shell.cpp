@@ -21,6 +21,8 @@ DriverShell::DriverShell(const ShellSettings& settings, RunObserver& observer, c
       from_(start.from ? start.from : start.trainers),
       rows_(observer) {
   if (start.from) weights_.version = saved_ = start.from->step;
+  // A stopped run can be ended by lowering its steps, and its last step is then owed an evaluation.
+  evaluate_ = start.lacks_evaluation && weights_.version == settings_.steps && evaluates(weights_.version);
 }
 
 void DriverShell::resume(ShellState state) {

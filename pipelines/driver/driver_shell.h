@@ -35,6 +35,7 @@ struct DriverStart {
   bool saves = false;  ///< Whether there is anywhere to keep checkpoints.
   std::optional<Checkpoint> from;
   std::optional<Checkpoint> trainers;  ///< Without `from`: another run's, of which only the trainers' states count.
+  bool lacks_evaluation = false;       ///< The records have none of `from`'s step.
 };
 
 /// What every training loop needs around its steps: commands, pausing, stopping, checkpoints, the schedule of

@@ -89,6 +89,7 @@ def test_wandb_records_a_run_through_a_rewind(tmp_path):
     assert started.display_name == "run"
     assert values_of(started.config.update)["policy"]["eps"] == 1e-8
     assert "options" not in values_of(started.config.update)["policy"]
+    assert {"env", "setup", "ssh_options", "slurm_options"}.isdisjoint(values_of(started.config.update)["cluster"])
 
 
 def test_run_wandb_sends_every_row_under_one_id(tmp_path, monkeypatch):

@@ -45,6 +45,20 @@ TEST_CASE_METHOD(SavedRun, "troupe eval saves its responses, replaces none, and 
   CHECK(read_file(run / "eval_samples.jsonl") == own);
 }
 
+TEST_CASE_METHOD(SavedRun, "a stopped run that is ended at its saved step evaluates that step") {
+  const Texts settings{GENERATE("run.kind=rl", "run.kind=sft"), "data.completion_key=label", "eval.every=0"};
+  Process process(folder.path(), resume(1'000'000, settings));
+  wait_for_steps(2);
+  process.signal(SIGTERM);
+  REQUIRE(process.finish().status == 75);
+  const int step = saved_step();
+  CHECK_THAT(succeed(resume(step, settings)).out, ContainsSubstring(" after step " + std::to_string(step)));
+  CHECK(recorded_steps() == step);
+  const std::string records = read_file(run / "metrics.jsonl");
+  succeed(resume(step, settings));
+  CHECK(read_file(run / "metrics.jsonl") == records);
+}
+
 TEST_CASE_METHOD(SavedRun, "an evaluation that is requested during a pause joins its step's row") {
   const std::string kind = GENERATE("rl", "sft");
   Process process(folder.path(), resume(1'000'000, {"run.kind=" + kind, "data.completion_key=label", "eval.every=0"}));
