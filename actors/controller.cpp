@@ -5,6 +5,7 @@
 #include <spdlog/spdlog.h>
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string_view>
@@ -38,7 +39,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
 
   behavior_type make_behavior() override {
     set_exception_handler([](std::exception_ptr& exception) { return to_error(role::controller, exception); });
-    set_down_handler([this](const caf::down_msg& down) { fail(watched_.at(down.source), down.reason); });
+    set_down_handler([this](const caf::down_msg& down) { on_down(down); });
     watch(role::broadcaster, actors_.broadcaster);
     watch(role::generator, actors_.generator);
     watch(role::reward, actors_.reward);
@@ -91,6 +92,13 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     monitor(actor);
   }
 
+  void on_down(const caf::down_msg& down) {
+    fail(watched_.at(down.source), down.reason);
+    if (down.source != actors_.generator.address()) return;
+    // CAF sends no error for a promise that an actor has not kept when it ends.
+    while (!fallbacks_.empty()) fall_back(fallbacks_.begin()->first);
+  }
+
   /// `source` is the role of the actor that failed. The saver fails under the controller's role.
   void fail(const char* source, const caf::error& error) {
     const Failure failure = to_failure(system(), source, error);
@@ -118,21 +126,40 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
   }
 
   /// A step may take any time, so the request has no deadline. CAF's down message ends the wait if the actor dies.
-  /// `instead` is the fallback answer if the request fails.
   template <class Answer, class Handle, class Request>
-  Reply<Answer> ask(const char* role, const Handle& actor, Request message, std::optional<Answer> instead = {}) {
+  Reply<Answer> ask(const char* role, const Handle& actor, Request message) {
     const Reply<Answer> reply;
     request(actor, caf::infinite, std::move(message))
         .then([this, reply](Answer& answer) { enter_driver([&] { reply.deliver(std::move(answer)); }); },
-              [this, role, reply, instead](caf::error& error) {
+              [this, role, reply](caf::error& error) {
                 // After request_receiver_down a down message follows, and says why the actor ended.
-                if (error != caf::sec::request_receiver_down) {
-                  if (reply.refuse(to_failure(system(), role, error))) return;
-                  fail(role, error);
-                }
-                if (instead && !ended_) enter_driver([&] { reply.deliver(*instead); });
+                if (error == caf::sec::request_receiver_down) return;
+                if (!reply.refuse(to_failure(system(), role, error))) fail(role, error);
               });
     return reply;
+  }
+
+  /// Asks for something that a save waits for, and can do without. If the generator fails, the answer is `instead`.
+  template <class Answer, class Request>
+  Reply<Answer> ask_generator(Request message, Answer instead) {
+    const Reply<Answer> reply;
+    const std::uint64_t number = next_fallback_++;
+    fallbacks_[number] = [reply, instead] { reply.deliver(instead); };
+    request(actors_.generator, caf::infinite, std::move(message))
+        .then(
+            [this, number, reply](Answer& answer) {
+              if (fallbacks_.erase(number) > 0) enter_driver([&] { reply.deliver(std::move(answer)); });
+            },
+            [this, number](caf::error& error) {
+              if (error != caf::sec::request_receiver_down) fail(role::generator, error);
+              fall_back(number);
+            });
+    return reply;
+  }
+
+  void fall_back(std::uint64_t number) {
+    const auto fallback = fallbacks_.extract(number);
+    if (fallback && !ended_) enter_driver(fallback.mapped());
   }
 
   template <class Answer, class Request>
@@ -147,14 +174,11 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     return ask<SampledGroup>(role::generator, actors_.generator, std::move(message));
   }
 
-  Reply<PartialGroups> partial_groups() override {
-    return ask<PartialGroups>(role::generator, actors_.generator, PartialsRequest{}, PartialGroups{});
-  }
+  Reply<PartialGroups> partial_groups() override { return ask_generator(PartialsRequest{}, PartialGroups{}); }
 
   Reply<GeneratorUsage> generator_usage() override {
     Reply<GeneratorUsage> reply;
-    ask<GeneratorUsage>(role::generator, actors_.generator, UsageRequest{}, usage_)
-        .then([this, reply](GeneratorUsage usage) { reply.deliver(usage_ = usage); });
+    ask_generator(UsageRequest{}, usage_).then([this, reply](GeneratorUsage usage) { reply.deliver(usage_ = usage); });
     return reply;
   }
 
@@ -236,6 +260,8 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
   LiveRun* live_;
   std::vector<Command> standing_;
   std::map<caf::actor_addr, const char*> watched_;
+  std::map<std::uint64_t, std::function<void()>> fallbacks_;  ///< For `ask_generator`'s unanswered requests.
+  std::uint64_t next_fallback_ = 0;
   std::optional<Task<>> run_;
   std::deque<Worker> workers_;
   std::vector<Worker*> idle_workers_;

@@ -65,14 +65,16 @@ class NodeServices final : public NodeServicesActor::base {
 
 NodeServicesActor spawn_node_services(caf::actor_system& system, const std::map<std::string, WorkerSpec>& workers) {
   std::map<std::string, Served> files;
+  const auto serve_weights = [&files](const ShippedModel& model) {
+    for (const ShippedFile& file : model.weights) files[file.path] = {file};
+  };
   for (const auto& [role, worker] : workers) {
     for (const ShippedFile& file : worker.files) {
       if (file.text) continue;
       files[file.path] = {file, file.size <= file_piece_bytes / 4 ? std::optional(read_piece(file, 0)) : std::nullopt};
     }
-    for (const ShippedModel& model : {worker.model, worker.reference.value_or(ShippedModel())}) {
-      for (const ShippedFile& file : model.weights) files[file.path] = {file};
-    }
+    serve_weights(worker.model);
+    if (worker.reference) serve_weights(*worker.reference);
   }
   return system.spawn<NodeServices>(std::move(files));
 }

@@ -162,10 +162,10 @@ class SecretList {
   }
 
   /// Secrets that overlap get one mask, so that no part of either shows.
-  std::string masked(std::string_view text, bool is_message) {
+  std::string masked(std::string_view text, Hidden where) {
     std::vector<bool> hidden(text.size());
     const std::scoped_lock lock(mutex_);
-    for (const std::string& value : is_message ? values_ : hidden_everywhere_) {
+    for (const std::string& value : where == Hidden::in_messages ? values_ : hidden_everywhere_) {
       for (std::size_t at = text.find(value); at != nowhere; at = text.find(value, at + 1)) {
         std::fill_n(hidden.begin() + static_cast<std::ptrdiff_t>(at), value.size(), true);
       }
@@ -231,11 +231,11 @@ std::string shown_url(std::string_view url) {
 }
 
 std::string mask_for_model(std::string_view text) {
-  return secret_list().masked(text, /*is_message=*/false);
+  return secret_list().masked(text, Hidden::everywhere);
 }
 
 std::string mask_secrets(std::string_view text) {
-  const std::string masked = secret_list().masked(text, /*is_message=*/true);
+  const std::string masked = secret_list().masked(text, Hidden::in_messages);
   std::string result;
   const char* done = masked.data();
   for (const std::string_view url : urls_in(masked)) {
@@ -288,8 +288,11 @@ void register_command_secrets(std::string_view commands) {
           previous == "login" || (previous.find_first_of("=/") == nowhere && suggests_secret(previous));
       const bool is_value =
           !piece.starts_with('-') && !looks_like_path(piece) && piece.find('=') >= piece.find_last_not_of('=');
-      if (is_value && announced && previous.starts_with('-') && !is_ambiguous_option(previous)) register_secret(piece);
-      if (is_value && (announced || looks_like_key(piece))) register_guess(piece);
+      if (is_value && announced && previous.starts_with('-') && !is_ambiguous_option(previous)) {
+        register_secret(piece);
+      } else if (is_value && (announced || looks_like_key(piece))) {
+        register_guess(piece);
+      }
       previous = piece;
     }
   }

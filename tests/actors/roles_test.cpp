@@ -2,6 +2,7 @@
 #include <caf/binary_serializer.hpp>
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
+#include <caf/typed_event_based_actor.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -9,6 +10,7 @@
 #include <limits>
 
 #include "actors/controller.h"
+#include "actors/driver.h"
 #include "actors/runtime/actor_system.h"
 #include "pipelines/rl.h"
 #include "tests/helpers/scripted_run.h"
@@ -86,6 +88,39 @@ TEST_CASE_METHOD(StuckRun, "the controller notices that an actor has ended, and 
   self->receive([&](const caf::down_msg& down) { failure = to_failure(actor_system.system(), "", down.reason); });
   CHECK(failure.role == victim);
   CHECK_THAT(failure.cause, Catch::Matchers::ContainsSubstring("kill"));
+}
+
+TEST_CASE("a run that saves after its generator has ended does not wait for the answers that it owed") {
+  struct Saving final : Driver {
+    Task<> run(Roles& roles) override {
+      const Reply<GeneratorUsage> usage = roles.generator_usage();
+      co_await roles.partial_groups();
+      co_await usage;
+      co_await roles.partial_groups();
+      saved = true;
+      co_return {};
+    }
+    [[nodiscard]] RoleStatus status() const override { return {}; }
+    bool save_after(Roles& /*roles*/, const Failure& /*failure*/) override { return true; }
+    std::atomic<bool> saved = false;
+  };
+  struct PromisesAndEnds final : GeneratorActor::base {
+    explicit PromisesAndEnds(caf::actor_config& config) : GeneratorActor::base(config) {}
+    behavior_type make_behavior() override {
+      return {[](GenerateRequest&) { return SampledGroup{}; }, [](WeightSnapshot&) { return Installed{}; },
+              [this](PartialsRequest) {
+                quit(caf::exit_reason::kill);
+                return make_response_promise<PartialGroups>();
+              },
+              [this](UsageRequest) { return make_response_promise<GeneratorUsage>(); },
+              [](StatusRequest) { return RoleStatus{}; }};
+    }
+  };
+  const auto driver = std::make_shared<Saving>();
+  ActorSystem actor_system;
+  const Actors actors{.generator = actor_system.system().spawn<PromisesAndEnds>()};
+  actor_system.add(spawn_controller(actor_system.system(), driver, {.actors = actors}));
+  CHECK_NOTHROW(wait_until([&] { return driver->saved.load(); }));
 }
 
 TEST_CASE("an earlier controller's commands hold from the first step") {
