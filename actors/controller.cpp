@@ -81,7 +81,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
       work();
     } catch (const RoleError& error) {
       const Failure failure = error.failure();
-      holds_training_state(failure.role) ? end_at_once(failure) : save_and_end(failure);
+      holds_training_state(failure.role) ? end_at_once(failure) : save_and_end(failure, failure.role);
     }
   }
 
@@ -103,7 +103,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
   void fail(const char* source, const caf::error& error) {
     const Failure failure = to_failure(system(), source, error);
     const bool can_save = !holds_training_state(source) && std::string_view(source) != role::controller;
-    can_save ? save_and_end(failure) : end_at_once(failure);
+    can_save ? save_and_end(failure, source) : end_at_once(failure);
   }
 
   void end_at_once(const Failure& failure) {
@@ -113,16 +113,24 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
     quit(to_error(*failure_));
   }
 
-  void save_and_end(const Failure& failure) {
-    if (saves_first_ || ended_) return;
-    // A signal to all the run's processes also ends reward scripts, and that does not make the stop a failure.
+  /// `lost` is the role that the driver must do without. It may have been ended for another role's failure.
+  void save_and_end(const Failure& failure, const std::string& lost) {
+    if (ended_) return;
+    if (!std::exchange(saves_first_, true)) note_first(failure);
+    Failure loss = failure;
+    loss.role = lost;
+    if (driver_->save_after(*this, loss)) return;
+    saves_first_ = false;
+    end_at_once(failure);
+  }
+
+  /// A signal to all the run's processes also ends reward scripts, and that does not make the stop a failure.
+  void note_first(const Failure& failure) {
     if (told_to_stop_) {
       spdlog::warn("the {} failed while the run was stopping: {}", failure.role, failure.cause);
     } else {
       failure_ = failure;
     }
-    saves_first_ = driver_->save_after(*this, failure);
-    if (!saves_first_) end_at_once(failure);
   }
 
   /// A step may take any time, so the request has no deadline. CAF's down message ends the wait if the actor dies.

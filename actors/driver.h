@@ -27,7 +27,7 @@ class Driver {
   }
 
   /// A role that holds no training state has failed. Returns whether `run` will now save and return; if not, the run
-  /// ends at once.
+  /// ends at once. It is called again for each later failure.
   virtual bool save_after(Roles& /*roles*/, const Failure& /*failure*/) { return false; }
 
   /// Adds what the driver knows to the result, once the controller has ended. An exception fails the run.

@@ -123,6 +123,7 @@ std::optional<TrainResult> start_roles(Deployment& deployment, Actors& actors, c
   std::stop_source stop;
   const auto request_stop = [&stop] { stop.request_stop(); };
   const std::stop_callback on_signal(services.stop, request_stop);
+  const std::stop_callback on_signal_while_waiting(services.stop_waiting, request_stop);
   const std::stop_callback on_command(services.live != nullptr ? services.live->stop_requested() : std::stop_token(),
                                       request_stop);
   return deployment.start(actors, stop.get_token());

@@ -18,6 +18,7 @@ struct RunServices {
   LiveRun* live = nullptr;
   RunObserver* observer = nullptr;  ///< Is told of each rewind.
   std::stop_token stop;
+  std::stop_token stop_waiting;  ///< Ends the run, as `stop` does, but only while it waits for its roles to start.
   std::function<void(const TrainResult& failed)> before_restart;
 };
 

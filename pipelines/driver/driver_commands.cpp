@@ -33,7 +33,7 @@ CommandReply DriverShell::steer(Roles& roles, const Command& command) {
 
 bool DriverShell::save_after(Roles& roles, const Failure& failure) {
   if (!saves_) return false;
-  stop_unsettled_ = !settles_without(failure.role);
+  if (!settles_without(failure.role)) stop_unsettled_ = true;
   if (!stop_) take_stop(roles);
   notify_all();
   return true;

@@ -104,6 +104,8 @@ void DriverShell::end_step(WeightSnapshot weights, Metrics& metrics, std::span<c
 
 Task<> DriverShell::settle(Task<> work) {
   enter(Phase::settling);
+  work.start();
+  if (!work.done() && can_stop()) run_woken_.notify();  // A role that the work needs has failed during the update.
   co_await work;
   idle_seconds_ += phase_time_.seconds();
   if (!stopped_) enter(Phase::between_steps);

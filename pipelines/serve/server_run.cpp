@@ -70,8 +70,9 @@ TrainResult ServerRun::run(RoleClient& roles, const std::stop_token& stop, const
   try {
     const std::unique_ptr<Deployment> deployment = make_deployment(
         plan_, {.network = network_, .keys_file = with_real_paths(folder_.keys()), .logs = folder_.logs()}, live_);
-    result = run_driver(*deployment, [&](const auto& /*checkpoint*/) { return roles.make_driver(on_ready); },
-                        {.live = &live_, .stop = roles.wound_down(), .before_restart = lose_models});
+    result =
+        run_driver(*deployment, [&](const auto& /*checkpoint*/) { return roles.make_driver(on_ready); },
+                   {.live = &live_, .stop = roles.wound_down(), .stop_waiting = stop, .before_restart = lose_models});
   } catch (const InputError& error) {
     roles.disconnect(error.what(), /*for_good=*/true);
     throw;

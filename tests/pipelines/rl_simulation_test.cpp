@@ -127,6 +127,25 @@ TEST_CASE("a stop keeps every sampled token, whoever is stuck") {
   CHECK(first.sampled_tokens + second.sampled_tokens == std::lround(trained));
 }
 
+TEST_CASE("a deterministic run saves its last step, whenever its generator fails") {
+  const bool reward_fails_too = GENERATE(false, true);
+  for (std::uint64_t moment = 0; moment < 150; ++moment) {
+    CAPTURE(moment, reward_fails_too);
+    Folder folder;
+    folder.settings.deterministic = true;
+    Launch launch(folder, moment);
+    launch.run_to_step(1);
+    std::uint64_t events = moment;
+    launch.run_until([&] { return events-- == 0; });
+    if (launch.done()) continue;
+    launch.frozen = {"generator"};
+    REQUIRE(launch.driver.save_after(launch, {.role = role::generator}));
+    if (reward_fails_too) REQUIRE(launch.driver.save_after(launch, {.role = role::reward}));
+    launch.run_to_end();
+    REQUIRE(folder.checkpoints.back().step == std::ssize(folder.steps));
+  }
+}
+
 TEST_CASE("a stop before the first step saves nothing") {
   Folder folder;
   Launch launch(folder, 0);

@@ -221,6 +221,19 @@ def test_a_server_that_cannot_recover_says_why_and_exits(start):
     assert server.process.wait(60) == 1
 
 
+def test_a_server_that_waits_for_its_workers_stops_on_the_first_signal(start, tmp_path):
+    hold = tmp_path / "hold"
+    server = start("cluster.launcher=local", f"cluster.setup=while test -e {hold}; do sleep 0.1; done")
+    client = server.trainer(4)
+    hold.touch()
+    kill_first(server, "policy")
+    with pytest.raises(tinker.RequestFailedError):
+        probe(client)
+    session = server.post("create_session")["session_id"]
+    server.post("create_model", session_id=session, model_seq_id=0, base_model=server.model)
+    server.stop()
+
+
 def test_a_cluster_computes_the_same_and_reports_a_dead_worker(start, model):
     server = start("cluster.launcher=local", "policy.workers=2", "generator.workers=2")
     client, adapter, theirs, data = server.trainer(), server.trainer(4), reference(model), text_data(0, count=7)

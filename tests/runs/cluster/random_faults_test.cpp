@@ -148,9 +148,8 @@ class HarmedRun : LiveCluster {
     wait_until([&] { return processes().empty(); });
     launch(overrides());
     // A node that cannot start the first time rightly ends the launch, so harm waits until they all have.
-    wait_for([&](const RunStatus& now) {
-      return now.state != "starting" && launcher->err().find("the controller listens") != std::string::npos;
-    });
+    wait_for([&](const RunStatus&) { return launcher->err().find("the controller listens") != std::string::npos; });
+    wait_for([](const RunStatus& now) { return now.state == "running" || has_ended(now.state); });
   }
 
   /// The rarer kinds come first, so that a short test has them too.

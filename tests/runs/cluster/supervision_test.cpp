@@ -69,6 +69,18 @@ TEST_CASE_METHOD(LiveCluster, "a run that loses its only generator for good save
   CHECK(processes().empty());
 }
 
+TEST_CASE_METHOD(LiveCluster, "a deterministic run that loses its reward's node for good saves before it fails") {
+  launch({"cluster.max_restarts=0", "checkpoint.every=0", "run.deterministic=true"});
+  wait_for_step(3);
+  const std::int64_t victim = worker("reward").pid;
+  REQUIRE(victim > 0);
+  ::kill(static_cast<pid_t>(victim), SIGKILL);
+  const Result result = launcher->finish();
+  CHECK(result.status == 1);
+  CHECK_THAT(result.err, ContainsSubstring("the reward failed"));
+  CHECK_THAT(result.out, ContainsSubstring(fmt::format("step-{:06}\n", rows("run/metrics.jsonl").size())));
+}
+
 TEST_CASE_METHOD(LiveCluster, "workers exit when the controller is killed, frozen ones too") {
   launch({});
   wait_for_step(1);
