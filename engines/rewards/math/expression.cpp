@@ -85,8 +85,11 @@ class ExpressionReader {
            split(inside_of(bracket), {"+", "-"}).size() == 1 && peek(bracket.size()).text != "^";
   }
 
-  /// Whether an implicit multiplication follows. A number never starts one: `1 2` is not a product.
+  /// Whether an implicit multiplication follows. A number starts one only as a base, as in `n2^n`: `1 2` and `x 2` are
+  /// not products.
   [[nodiscard]] bool at_implied_factor() const {
+    if (peek().kind == Lexeme::Kind::number)
+      return peek(1).text == "^" && lexemes_[next_ - 1].kind != Lexeme::Kind::number;
     const std::string& text = peek().text;
     return peek().kind == Lexeme::Kind::letters || is_greek(text) || is_function(text) || text == "(" || text == "[" ||
            text == "{" || text == "\\frac" || text == "\\sqrt" || text == "\\pi" || text == "\\binom" ||
@@ -245,8 +248,8 @@ class ExpressionReader {
     if (name == "e") return algebra_.euler();
     // `f(x + 1)`, `g(2)`, `F(b)`, `\phi(n)` and `y(0)` are not products, though `a(b)` and `mg(h + x)` are.
     const bool function_letter = name == "g" || name.front() < 'a' || peek(1).text == "0";
-    const bool applied =
-        peek().text == "(" && (name == "f" || name.ends_with('\'') || (function_letter && peek(2).text == ")"));
+    const bool always_function = name == "f" || name == "\\Gamma" || name == "\\zeta" || name.ends_with('\'');
+    const bool applied = peek().text == "(" && (always_function || (function_letter && peek(2).text == ")"));
     return applied ? algebra_.symbol(name + "()", {nested_primary()}) : algebra_.symbol(name);
   }
 
@@ -299,9 +302,10 @@ Value read_expression(Algebra& algebra, std::span<const Lexeme> lexemes, int plu
 
 bool is_greek(const std::string& command) {
   static const std::set<std::string> letters{
-      "\\alpha",  "\\beta",   "\\gamma", "\\delta", "\\epsilon", "\\varepsilon", "\\zeta",  "\\eta", "\\theta",
-      "\\kappa",  "\\lambda", "\\mu",    "\\nu",    "\\xi",      "\\rho",        "\\sigma", "\\tau", "\\phi",
-      "\\varphi", "\\chi",    "\\psi",   "\\omega", "\\Delta",   "\\Phi",        "\\Omega", "\\ell", "\\hbar"};
+      "\\alpha",    "\\beta",   "\\gamma", "\\delta", "\\epsilon", "\\varepsilon", "\\zeta",  "\\eta", "\\theta",
+      "\\kappa",    "\\lambda", "\\mu",    "\\nu",    "\\xi",      "\\rho",        "\\sigma", "\\tau", "\\phi",
+      "\\varphi",   "\\chi",    "\\psi",   "\\omega", "\\Delta",   "\\Phi",        "\\Omega", "\\ell", "\\hbar",
+      "\\vartheta", "\\varrho", "\\Gamma", "\\Theta", "\\Lambda",  "\\Psi"};
   return letters.contains(command);
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr long max_bits = 16'384;  // Larger powers stay symbols.
 constexpr long max_expanded_exponent = 32;
-constexpr long max_factorial = 1500;
+constexpr long max_factorial = 2100;  // Contest problems often use the year.
 constexpr long max_factorial_shift = 12;
 constexpr unsigned long max_trial_divisor = 5000;
 
@@ -41,6 +41,11 @@ mpz_class whole_part(const Value& value) {
 bool can_write_out(const mpq_class& base, const mpz_class& exponent) {
   const std::size_t bits = mpz_sizeinbase(base.get_num_mpz_t(), 2) + mpz_sizeinbase(base.get_den_mpz_t(), 2) - 1;
   return abs(exponent) <= 1 || abs(exponent) * bits <= max_bits;
+}
+
+bool has_one_sign(const Polynomial& polynomial) {
+  const int first = sgn(polynomial.begin()->second);
+  return std::ranges::all_of(polynomial, [first](const auto& summand) { return sgn(summand.second) == first; });
 }
 
 Value term(const Monomial& monomial, const mpq_class& coefficient = 1) {
@@ -164,8 +169,9 @@ Value Algebra::polynomial_power(const Polynomial& base, const mpq_class& exponen
 
 Value Algebra::rational_power(const Value& base, const mpq_class& exponent) {
   if (const std::optional<mpq_class> known = rational(base)) return number_power(*known, exponent);
-  // With its first term positive, 1/(1 - x) and -1/(x - 1) have the same roots.
-  const Polynomial sign = constant(sgn(base.denominator.begin()->second));
+  // One side is made positive, so that 1/(1 - x) and -1/(x - 1) have the same roots.
+  const bool by_numerator = !has_one_sign(base.denominator) && has_one_sign(base.numerator);
+  const Polynomial sign = constant(sgn((by_numerator ? base.numerator : base.denominator).begin()->second));
   const Value above = polynomial_power(multiply(base.numerator, sign), exponent);
   return quotient(above, polynomial_power(multiply(base.denominator, sign), exponent));
 }
@@ -173,12 +179,10 @@ Value Algebra::rational_power(const Value& base, const mpq_class& exponent) {
 Value Algebra::power(const Value& base, const Value& exponent) {
   if (const std::optional<mpq_class> known = rational(exponent)) return rational_power(base, *known);
   std::vector<std::pair<Value, mpq_class>> factors;
-  const std::optional<mpq_class> known_base = rational(base);
-  const bool positive = known_base && *known_base > 0;
-  if (positive) {
-    for (const auto& [prime, multiplicity] : factorize(*known_base)) factors.emplace_back(number(prime), multiplicity);
-  } else if (base.numerator.empty()) {
-    return symbol("^", {base, exponent});
+  if (base.numerator.empty()) return symbol("^", {base, exponent});
+  if (const std::optional<mpq_class> known = rational(base)) {
+    if (*known < 0) factors.emplace_back(number(-1), 1);
+    for (const auto& [prime, multiplicity] : factorize(abs(*known))) factors.emplace_back(number(prime), multiplicity);
   } else {
     factors.emplace_back(base, 1);
   }
@@ -188,6 +192,7 @@ Value Algebra::power(const Value& base, const Value& exponent) {
     const Value unit{.numerator = term(monomial).numerator, .denominator = exponent.denominator};
     const std::optional<mpq_class> known_unit = rational(unit);
     for (const auto& [factor, multiplicity] : factors) {
+      const bool positive = rational(factor).value_or(0) > 0;
       const Value raised = known_unit ? rational_power(factor, *known_unit) : symbol("^", {factor, unit}, positive);
       result = product(result, rational_power(raised, coefficient * multiplicity));
     }
