@@ -1,3 +1,4 @@
+#include <set>
 #include <utility>
 
 #include "engines/support/error.h"
@@ -20,6 +21,19 @@ Value make_dict(const Items& keys_and_values) {
 /// None for text that the filter `float` or `int` cannot read.
 Value read_number(const std::string& filter, const Value& text) {
   return apply_filter(filter, text, {.positional = {Value(nullptr)}});
+}
+
+/// These would turn a missing field into `None` or an empty text, which could then be printed.
+bool makes_text(const std::string& filter) {
+  static const std::set<std::string> filters{"capitalize", "e",      "escape", "indent", "lower", "replace",
+                                             "safe",       "string", "title",  "trim",   "upper"};
+  return filters.contains(filter);
+}
+
+void refuse_joining_missing(const Expression& sum, const Items& operands) {
+  for (const Value& operand : operands) {
+    if (sum.name == "~" && operand.is_missing()) operand.reject("something to print");
+  }
 }
 
 /// CSV cells are text, which `*` would repeat and `+` would concatenate.
@@ -88,7 +102,8 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope) {
 Value Evaluator::construct(const Expression& expression, const Scope& scope) {
   if (expression.kind == Expression::Kind::call) return evaluate_call(expression, scope);
   if (expression.kind == Expression::Kind::filter) {
-    const Value subject = scanned(evaluate(expression.operands[0], scope));
+    Value subject = scanned(evaluate(expression.operands[0], scope));
+    if (options_.strict && subject.is_missing() && makes_text(expression.name)) return subject;
     const bool converts = (expression.name == "float" || expression.name == "int") && expression.operands.size() == 1;
     if (options_.strict && converts && read_number(expression.name, subject).is_none()) {
       throw InputError("'" + to_text(subject) + "' is not a number; write it with digits and a decimal point");
@@ -97,7 +112,10 @@ Value Evaluator::construct(const Expression& expression, const Scope& scope) {
   }
   Items operands = evaluate_operands(expression, scope);
   if (expression.kind == Expression::Kind::arithmetic) {
-    if (options_.strict) refuse_arithmetic_on_text(expression, operands);
+    if (options_.strict) {
+      refuse_arithmetic_on_text(expression, operands);
+      refuse_joining_missing(expression, operands);
+    }
     return calculate(expression.name, operands[0], operands[1]);
   }
   if (expression.kind == Expression::Kind::slice) return get_slice(operands[0], operands[1], operands[2], operands[3]);

@@ -52,6 +52,8 @@ class Value {
 
   [[nodiscard]] bool is_undefined() const { return holds<Undefined>(); }
   [[nodiscard]] bool is_none() const { return holds<std::nullptr_t>(); }
+  /// None, or a variable or item that is not there. What `x if y` gives without an `else` is only undefined.
+  [[nodiscard]] bool is_missing() const { return is_none() || (is_undefined() && std::get<Undefined>(data_).name); }
   [[nodiscard]] bool is_bool() const { return holds<bool>(); }
   /// True for booleans too, as in Python.
   [[nodiscard]] bool is_integer() const { return holds<std::int64_t>() || is_bool(); }

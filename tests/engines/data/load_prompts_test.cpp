@@ -203,6 +203,21 @@ TEST_CASE_METHOD(Data, "a prompt template reads the row's fields, and a missing 
   CHECK_THROWS_WITH(check_prompt_template("\n{{ a"), ContainsSubstring("line 2"));
 }
 
+TEST_CASE_METHOD(Data, "a null or missing field does not reach the prompt through a filter, a join or a condition") {
+  const auto filled = [&](const std::string& expression) {
+    settings.prompt_template = "{{ q }}{{ " + expression + " }}";
+    return first(R"({"q": "1", "c": null, "label": 1})").text;
+  };
+  for (const char* expression : {"c | trim", "q ~ c", "c if q else ''", "c | trim | upper"}) {
+    CHECK_THROWS_WITH(filled(expression), ContainsSubstring("found none"));
+  }
+  for (const char* expression : {"typo | trim", "q ~ typo", "typo if q"}) {
+    CHECK_THROWS_WITH(filled(expression), ContainsSubstring("'typo', which is undefined"));
+  }
+  CHECK(filled("q ~ ('!' if c | trim)") == "11");
+  CHECK(filled("typo | trim | default('?')") == "1?");
+}
+
 TEST_CASE_METHOD(Data, "a long integer keeps its digits in the prompt and in the columns") {
   settings.prompt_template = "{{ n }}";
   const Prompt prompt = first(R"({"n": -123456789012345678901234567890, "x": 1e30, "label": 1})");
