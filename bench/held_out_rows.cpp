@@ -1,5 +1,5 @@
-// held_out_rows CONFIG: prints the config's first evaluation source as JSON Lines, so that a built-in task can be given
-// to another framework.
+// held_out_rows CONFIG: prints the config's first evaluation source as JSON Lines, for the benchmark to count its
+// labels.
 
 #include <nlohmann/json.hpp>
 

@@ -25,7 +25,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=3, help="turns that each program takes (default: %(default)s)")
     add("--steps", type=int, default=3, help="steps timed after the first; 0 times the first (default: %(default)s)")
     add("--dtype", choices=["fp32", "bf16"], default="fp32", help="Troupe's compute type (default: %(default)s)")
-    add("--against", action="append", metavar="NAME", help="run only the rows with this name in the Against column")
+    add(
+        "--against",
+        action="append",
+        metavar="NAME",
+        help="run only the rows with this name in the Against column; saves nothing",
+    )
     add("--prompts", type=Path, help="GSM8K's train.jsonl (default: download it)")
     add("--results", type=Path, default=ROOT / "build/bench-results", help="folder with a JSON file for each workload")
     add("--trl-micro-batch", type=int, default=2, help="TRL's; trl-settings finds the best (default: %(default)s)")
@@ -79,7 +84,8 @@ def main() -> int:
     )
     try:
         workloads = {name: rows_of(name, setup, arguments.against) for name in names}
-        results = measure(workloads, setup, arguments.rounds, None if arguments.smoke else arguments.results)
+        is_whole = not arguments.smoke and not arguments.against
+        results = measure(workloads, setup, arguments.rounds, arguments.results if is_whole else None)
         if "report" in asked:
             results = report.load(list(WORKLOADS), arguments.results)
     except BenchError as error:

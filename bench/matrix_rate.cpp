@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "engines/ops/compute_scope.h"
 #include "engines/ops/cpu/cpu_ops.h"
@@ -13,6 +12,7 @@
 #include "engines/ops/linear.h"
 #include "engines/ops/tensor_options.h"
 #include "engines/support/memory.h"
+#include "engines/support/stopwatch.h"
 
 namespace troupe {
 namespace {
@@ -27,13 +27,13 @@ double best_gflops(const std::string& kernels, Placement placement) {
     const LinearWeights layer = cpu::narrowed(cpu::packed({.weight = at::rand({out, in}, options)}, placement.dtype));
     const double work = 2e-9 * rows * in * out;
     for (int trial = 0; trial < 5; ++trial) {
-      const auto start = std::chrono::steady_clock::now();
+      const Stopwatch watch;
       double done = 0;
       while (done < 20) {
         linear(input, layer);
         done += work;
       }
-      best = std::max(best, done / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      best = std::max(best, done / watch.seconds());
     }
   }
   return best;

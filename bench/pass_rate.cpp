@@ -6,7 +6,6 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <chrono>
 #include <iostream>
 #include <limits>
 
@@ -14,6 +13,7 @@
 #include "engines/algorithms/loss_registry.h"
 #include "engines/support/memory.h"
 #include "engines/support/random.h"
+#include "engines/support/stopwatch.h"
 #include "engines/training/training_engine.h"
 
 namespace troupe {
@@ -46,9 +46,9 @@ nlohmann::json measure(const nlohmann::json& job) {
   double added = 0;
   double least = std::numeric_limits<double>::infinity();
   for (int round = 0; round < job.at("rounds"); ++round) {
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch watch;
     trainer->accumulate(batch, *loss);
-    least = std::min(least, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    least = std::min(least, watch.seconds());
     if (round == 0) added = peak_gb() - before;
   }
   return {{"seconds", least}, {"gb", added}};

@@ -3,10 +3,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include <chrono>
 #include <iostream>
 
 #include "engines/support/memory.h"
+#include "engines/support/stopwatch.h"
 #include "pipelines/deploy/engines.h"
 
 namespace troupe {
@@ -39,10 +39,10 @@ nlohmann::json measure(const nlohmann::json& job) {
   // Warms up on another prompt, so that nothing of the timed one is cached.
   sample(*engine, {prompt.rbegin(), prompt.rend()}, job.at("sequences"), 4);
 
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch watch;
   const std::size_t tokens = sample(*engine, prompt, job.at("sequences"), job.at("new_tokens"));
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  return {{"seconds", elapsed.count()}, {"tokens", tokens}};
+  const double seconds = watch.seconds();
+  return {{"seconds", seconds}, {"tokens", tokens}};
 }
 
 }  // namespace

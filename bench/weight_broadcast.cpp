@@ -10,12 +10,12 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <functional>
 #include <system_error>
 
 #include "engines/inference/inference_engine.h"
 #include "engines/support/memory.h"
+#include "engines/support/stopwatch.h"
 #include "engines/weight_sync/tensor_exchange.h"
 #include "engines/weights/model_io.h"
 
@@ -100,10 +100,10 @@ struct Case {
 void measure(std::vector<Case>& cases, int rounds, std::size_t bytes) {
   for (int round = 0; round <= rounds; ++round) {
     for (Case& each : cases) {
-      const auto start = std::chrono::steady_clock::now();
+      const Stopwatch watch;
       each.run();
-      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-      if (round > 0) each.seconds.push_back(elapsed.count());
+      const double seconds = watch.seconds();
+      if (round > 0) each.seconds.push_back(seconds);
     }
   }
   fmt::print("{:.0f} MB of fp32 weights, medians of {} rounds\n\n", static_cast<double>(bytes) / 1e6, rounds);

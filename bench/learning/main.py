@@ -22,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("experiments", nargs="+", metavar="EXPERIMENT", choices=EXPERIMENTS)
-    add("--runs", type=Path, default=ROOT / "runs/learning", help="where runs are kept; delete one to repeat it")
+    add("--runs", type=Path, default=ROOT / "runs/learning", help="a folder for each experiment; delete it to repeat")
     add("--plots", type=Path, default=ROOT / "docs/plots", help="where the curves are drawn")
     return parser.parse_args()
 

@@ -1,6 +1,5 @@
 """Times TRL's DistillationTrainer with reverse KL, set up for a CPU."""
 
-import itertools
 import json
 import sys
 import tempfile
@@ -10,7 +9,8 @@ import torch
 from datasets import Dataset
 from trl import DistillationConfig, DistillationTrainer
 
-from workers.train_trl import StepClock, sampling_settings
+from workers.train_trl import sampling_settings
+from workers.trl_on_cpu import StepClock
 
 
 def main() -> None:
@@ -33,7 +33,7 @@ def main() -> None:
         CountingTrainer(
             request["model"], teacher_model=request["teacher"], args=settings, train_dataset=prompts, callbacks=[clock]
         ).train()
-    print(json.dumps({"seconds": [end - start for start, end in itertools.pairwise(clock.marks)], "tokens": tokens}))
+    print(json.dumps({"seconds": clock.seconds(), "tokens": tokens}))
 
 
 if __name__ == "__main__":

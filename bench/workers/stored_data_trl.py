@@ -6,8 +6,7 @@ from typing import Any
 
 from transformers import Trainer
 
-from workers.precision import trl_precision
-from workers.train_trl import StepClock
+from workers.trl_on_cpu import StepClock, cpu_settings
 
 
 def common_settings(request: dict[str, Any], folder: str) -> dict[str, Any]:
@@ -18,16 +17,8 @@ def common_settings(request: dict[str, Any], folder: str) -> dict[str, Any]:
         "max_length": None,
         "per_device_train_batch_size": request["micro_batch"],
         "gradient_accumulation_steps": request["batch"] // request["micro_batch"],
-        "lr_scheduler_type": "constant",
-        # TRL's defaults suit a GPU. Here they would recompute every layer.
-        "use_cpu": True,
-        **trl_precision(request["precision"]),
-        "activation_checkpointing": False,
-        "optim": "adamw_torch_fused",
-        "report_to": "none",
-        "save_strategy": "no",
         "logging_steps": 1,
-        "disable_tqdm": True,
+        **cpu_settings(request["precision"]),
     }
 
 
@@ -37,7 +28,7 @@ def train_and_reply(trainer: Trainer, lengths: list[int], batch: int) -> None:
     trainer.add_callback(clock)
     trainer.train()
     reply = {
-        "seconds": [end - start for start, end in itertools.pairwise(clock.marks)],
+        "seconds": clock.seconds(),
         "tokens": [sum(step) for step in itertools.batched(lengths, batch, strict=True)],
         "losses": [row["loss"] for row in trainer.state.log_history if "loss" in row],
     }

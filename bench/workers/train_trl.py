@@ -1,28 +1,15 @@
 """Times TRL's GRPOTrainer, set up for a CPU and for the same gradient as Troupe's defaults."""
 
-import itertools
 import json
 import sys
 import tempfile
-import time
 from typing import Any
 
 import torch
 from datasets import Dataset
-from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from workers.precision import trl_precision
-
-
-class StepClock(TrainerCallback):  # type: ignore[misc]
-    def __init__(self) -> None:
-        self.marks: list[float] = []
-
-    def mark(self, *_: object, **__: object) -> None:
-        self.marks.append(time.perf_counter())
-
-    on_train_begin = on_step_end = mark
+from workers.trl_on_cpu import StepClock, cpu_settings
 
 
 def sampling_settings(request: dict[str, Any], folder: str) -> dict[str, Any]:
@@ -39,18 +26,10 @@ def sampling_settings(request: dict[str, Any], folder: str) -> dict[str, Any]:
         "per_device_train_batch_size": request["micro_batch"],
         "gradient_accumulation_steps": batch // request["micro_batch"],
         "learning_rate": 1e-6,
-        "lr_scheduler_type": "constant",
         "max_grad_norm": 1.0,
-        # TRL's defaults suit a GPU. Here they would recompute every layer.
-        "use_cpu": True,
-        **trl_precision(request["precision"]),
-        "activation_checkpointing": False,
-        "optim": "adamw_torch_fused",
         "cache_implementation": request["cache"],
-        "report_to": "none",
-        "save_strategy": "no",
         "logging_strategy": "no",
-        "disable_tqdm": True,
+        **cpu_settings(request["precision"]),
     }
 
 
@@ -78,7 +57,7 @@ def main() -> None:
             train_dataset=Dataset.from_list(prompts),
             callbacks=[clock],
         ).train()
-    print(json.dumps({"seconds": [end - start for start, end in itertools.pairwise(clock.marks)], "tokens": tokens}))
+    print(json.dumps({"seconds": clock.seconds(), "tokens": tokens}))
 
 
 if __name__ == "__main__":
