@@ -85,11 +85,19 @@ class ExpressionReader {
            split(inside_of(bracket), {"+", "-"}).size() == 1 && peek(bracket.size()).text != "^";
   }
 
-  /// Whether an implicit multiplication follows. A number starts one only as a base, as in `n2^n`: `1 2` and `x 2` are
-  /// not products.
+  /// The 2 of `n2^n` or `(n-1)2^3`. In `1 2^3` it is a mistake, and in `v2^2` or `x1^n` an index.
+  [[nodiscard]] bool at_implied_base() const {
+    const Lexeme& last = lexemes_[next_ - 1];
+    if (peek(1).text != "^" || last.kind == Lexeme::Kind::number || peek().text == "0" || peek().text == "1")
+      return false;
+    if (last.text == ")" || last.text == "}") return true;
+    const Span exponent = peek(2).text == "{" ? first_bracket(Span(lexemes_).subspan(next_ + 2)) : Span(&peek(2), 1);
+    return std::ranges::any_of(exponent, is_variable);
+  }
+
+  /// Whether an implicit multiplication follows.
   [[nodiscard]] bool at_implied_factor() const {
-    if (peek().kind == Lexeme::Kind::number)
-      return peek(1).text == "^" && lexemes_[next_ - 1].kind != Lexeme::Kind::number;
+    if (peek().kind == Lexeme::Kind::number) return at_implied_base();
     const std::string& text = peek().text;
     return peek().kind == Lexeme::Kind::letters || is_greek(text) || is_function(text) || text == "(" || text == "[" ||
            text == "{" || text == "\\frac" || text == "\\sqrt" || text == "\\pi" || text == "\\binom" ||
@@ -248,7 +256,7 @@ class ExpressionReader {
     if (name == "e") return algebra_.euler();
     // `f(x + 1)`, `g(2)`, `F(b)`, `\phi(n)` and `y(0)` are not products, though `a(b)` and `mg(h + x)` are.
     const bool function_letter = name == "g" || name.front() < 'a' || peek(1).text == "0";
-    const bool always_function = name == "f" || name == "\\Gamma" || name == "\\zeta" || name.ends_with('\'');
+    const bool always_function = name == "f" || name == "\\zeta" || name.ends_with('\'');
     const bool applied = peek().text == "(" && (always_function || (function_letter && peek(2).text == ")"));
     return applied ? algebra_.symbol(name + "()", {nested_primary()}) : algebra_.symbol(name);
   }
@@ -302,10 +310,9 @@ Value read_expression(Algebra& algebra, std::span<const Lexeme> lexemes, int plu
 
 bool is_greek(const std::string& command) {
   static const std::set<std::string> letters{
-      "\\alpha",    "\\beta",   "\\gamma", "\\delta", "\\epsilon", "\\varepsilon", "\\zeta",  "\\eta", "\\theta",
-      "\\kappa",    "\\lambda", "\\mu",    "\\nu",    "\\xi",      "\\rho",        "\\sigma", "\\tau", "\\phi",
-      "\\varphi",   "\\chi",    "\\psi",   "\\omega", "\\Delta",   "\\Phi",        "\\Omega", "\\ell", "\\hbar",
-      "\\vartheta", "\\varrho", "\\Gamma", "\\Theta", "\\Lambda",  "\\Psi"};
+      "\\alpha",  "\\beta",   "\\gamma", "\\delta", "\\epsilon", "\\varepsilon", "\\zeta",  "\\eta", "\\theta",
+      "\\kappa",  "\\lambda", "\\mu",    "\\nu",    "\\xi",      "\\rho",        "\\sigma", "\\tau", "\\phi",
+      "\\varphi", "\\chi",    "\\psi",   "\\omega", "\\Delta",   "\\Phi",        "\\Omega", "\\ell", "\\hbar"};
   return letters.contains(command);
 }
 

@@ -170,7 +170,8 @@ Value Algebra::polynomial_power(const Polynomial& base, const mpq_class& exponen
 Value Algebra::rational_power(const Value& base, const mpq_class& exponent) {
   if (const std::optional<mpq_class> known = rational(base)) return number_power(*known, exponent);
   // One side is made positive, so that 1/(1 - x) and -1/(x - 1) have the same roots.
-  const bool by_numerator = !has_one_sign(base.denominator) && has_one_sign(base.numerator);
+  const bool by_numerator =
+      !is_odd(exponent.get_den()) && !has_one_sign(base.denominator) && has_one_sign(base.numerator);
   const Polynomial sign = constant(sgn((by_numerator ? base.numerator : base.denominator).begin()->second));
   const Value above = polynomial_power(multiply(base.numerator, sign), exponent);
   return quotient(above, polynomial_power(multiply(base.denominator, sign), exponent));

@@ -23,17 +23,11 @@ Value read_number(const std::string& filter, const Value& text) {
   return apply_filter(filter, text, {.positional = {Value(nullptr)}});
 }
 
-/// These would turn a missing field into `None` or an empty text, which could then be printed.
+/// These would print a missing field as `None`, or as nothing.
 bool makes_text(const std::string& filter) {
   static const std::set<std::string> filters{"capitalize", "e",      "escape", "indent", "lower", "replace",
                                              "safe",       "string", "title",  "trim",   "upper"};
   return filters.contains(filter);
-}
-
-void refuse_joining_missing(const Expression& sum, const Items& operands) {
-  for (const Value& operand : operands) {
-    if (sum.name == "~" && operand.is_missing()) operand.reject("something to print");
-  }
 }
 
 /// CSV cells are text, which `*` would repeat and `+` would concatenate.
@@ -51,16 +45,17 @@ void refuse_arithmetic_on_text(const Expression& sum, const Items& operands) {
 
 }  // namespace
 
-Value Evaluator::evaluate(const Expression& expression, const Scope& scope) {
+Value Evaluator::evaluate(const Expression& expression, const Scope& scope, bool required) {
   const int outer_line = std::exchange(line_, expression.line);
   enter();
-  Value value = compute(expression, scope);
+  Value value = compute(expression, scope, required);
+  if (required && value.is_missing()) value.reject("something to print");
   leave();
   line_ = outer_line;
   return value;
 }
 
-Value Evaluator::compute(const Expression& expression, const Scope& scope) {
+Value Evaluator::compute(const Expression& expression, const Scope& scope, bool required) {
   const auto operand = [&](std::size_t index) { return evaluate(expression.operands[index], scope); };
   switch (expression.kind) {
     case Expression::Kind::constant:
@@ -93,29 +88,25 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope) {
       return left.truthy() == (expression.kind == Expression::Kind::disjunction) ? std::move(left) : operand(1);
     }
     case Expression::Kind::conditional:
-      return operand(operand(1).truthy() ? 0 : 2);
+      return evaluate(expression.operands[operand(1).truthy() ? 0 : 2], scope, required);
     default:
-      return charged(construct(expression, scope));
+      return charged(construct(expression, scope, required));
   }
 }
 
-Value Evaluator::construct(const Expression& expression, const Scope& scope) {
+Value Evaluator::construct(const Expression& expression, const Scope& scope, bool required) {
   if (expression.kind == Expression::Kind::call) return evaluate_call(expression, scope);
   if (expression.kind == Expression::Kind::filter) {
-    Value subject = scanned(evaluate(expression.operands[0], scope));
-    if (options_.strict && subject.is_missing() && makes_text(expression.name)) return subject;
+    const Value subject = scanned(evaluate(expression.operands[0], scope, required && makes_text(expression.name)));
     const bool converts = (expression.name == "float" || expression.name == "int") && expression.operands.size() == 1;
     if (options_.strict && converts && read_number(expression.name, subject).is_none()) {
       throw InputError("'" + to_text(subject) + "' is not a number; write it with digits and a decimal point");
     }
     return apply_filter(expression.name, subject, evaluate_arguments(expression, scope));
   }
-  Items operands = evaluate_operands(expression, scope);
+  Items operands = evaluate_operands(expression, scope, required && expression.name == "~");
   if (expression.kind == Expression::Kind::arithmetic) {
-    if (options_.strict) {
-      refuse_arithmetic_on_text(expression, operands);
-      refuse_joining_missing(expression, operands);
-    }
+    if (options_.strict) refuse_arithmetic_on_text(expression, operands);
     return calculate(expression.name, operands[0], operands[1]);
   }
   if (expression.kind == Expression::Kind::slice) return get_slice(operands[0], operands[1], operands[2], operands[3]);
@@ -123,10 +114,10 @@ Value Evaluator::construct(const Expression& expression, const Scope& scope) {
   return {std::move(operands), expression.kind == Expression::Kind::tuple ? ListKind::tuple : ListKind::list};
 }
 
-Items Evaluator::evaluate_operands(const Expression& expression, const Scope& scope) {
+Items Evaluator::evaluate_operands(const Expression& expression, const Scope& scope, bool required) {
   Items values;
   values.reserve(expression.operands.size());
-  for (const Expression& operand : expression.operands) values.push_back(scanned(evaluate(operand, scope)));
+  for (const Expression& operand : expression.operands) values.push_back(scanned(evaluate(operand, scope, required)));
   return values;
 }
 

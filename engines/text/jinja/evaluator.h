@@ -64,10 +64,11 @@ class Evaluator {
   void assign(const Expression& target, const Value& value, Scope& scope);
 
   // evaluation.cpp
-  Value evaluate(const Expression& expression, const Scope& scope);
-  Value compute(const Expression& expression, const Scope& scope);
-  Value construct(const Expression& expression, const Scope& scope);
-  Items evaluate_operands(const Expression& expression, const Scope& scope);
+  /// A `required` value is printed, so neither it nor a value that it is made from as text may be missing.
+  Value evaluate(const Expression& expression, const Scope& scope, bool required = false);
+  Value compute(const Expression& expression, const Scope& scope, bool required);
+  Value construct(const Expression& expression, const Scope& scope, bool required);
+  Items evaluate_operands(const Expression& expression, const Scope& scope, bool required);
   Arguments evaluate_arguments(const Expression& call, const Scope& scope);
   Value evaluate_call(const Expression& call, const Scope& scope);
   bool evaluate_comparison(const Expression& chain, const Scope& scope);

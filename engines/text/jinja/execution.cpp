@@ -96,10 +96,11 @@ Evaluator::Flow Evaluator::run(const Statement& statement, const ScopePointer& s
 }
 
 void Evaluator::print(const Expression& expression, const Scope& scope, std::string& out) {
-  const Value value = evaluate(expression, scope);
+  const Value value = evaluate(expression, scope, /*required=*/options_.strict);
   // `{{ x if y }}` is meant to print nothing.
-  const bool is_absent = value.is_undefined() && expression.kind != Expression::Kind::conditional;
-  if (options_.strict && (value.is_missing() || is_absent)) value.reject("something to print");
+  if (options_.strict && value.is_undefined() && expression.kind != Expression::Kind::conditional) {
+    value.reject("something to print");
+  }
   const std::size_t before = out.size();
   out += value.is_string() ? std::string_view(value.string()) : std::string_view(to_text(value));
   check_size(out.size());

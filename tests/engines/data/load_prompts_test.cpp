@@ -214,8 +214,9 @@ TEST_CASE_METHOD(Data, "a null or missing field does not reach the prompt throug
   for (const char* expression : {"typo | trim", "q ~ typo", "typo if q"}) {
     CHECK_THROWS_WITH(filled(expression), ContainsSubstring("'typo', which is undefined"));
   }
-  CHECK(filled("q ~ ('!' if c | trim)") == "11");
-  CHECK(filled("typo | trim | default('?')") == "1?");
+  CHECK(filled("q ~ ('!' if typo | trim)") == "11");
+  CHECK(filled("'A' if typo | trim == '' else 'B'") == "1A");
+  CHECK(filled("c | default('?', true) | trim") == "1?");
 }
 
 TEST_CASE_METHOD(Data, "a long integer keeps its digits in the prompt and in the columns") {
