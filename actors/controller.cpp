@@ -149,7 +149,7 @@ class Controller final : public ManyRequests<Self::base>, private Roles {
 
   /// Asks for something that a save waits for, and can do without. If the generator fails, the answer is `instead`.
   template <class Answer, class Request>
-  Reply<Answer> ask_generator(Request message, Answer instead) {
+  Reply<Answer> ask_generator(Request message, const Answer& instead) {
     const Reply<Answer> reply;
     const std::uint64_t number = next_fallback_++;
     fallbacks_[number] = [reply, instead] { reply.deliver(instead); };
