@@ -7,6 +7,7 @@
 #include "engines/support/tensor_pieces.h"
 #include "engines/weights/adapted_weights.h"
 #include "engines/weights/adapter_config.h"
+#include "engines/weights/model_io.h"
 #include "engines/weights/shared_base.h"
 
 namespace troupe {
@@ -65,10 +66,7 @@ bool WeightAdopter::is_adopted(const NamedTensors& tensors) const {
 }
 
 WeightAdopter::Adopted WeightAdopter::adopt(const std::shared_ptr<const NamedTensors>& tensors) const {
-  if (is_adopted(*tensors)) {
-    const auto* const whole = dynamic_cast<const ModelWeights*>(tensors.get());
-    return whole != nullptr && whole->can_narrow() ? std::make_shared<ModelWeights>(whole->narrowed()) : tensors;
-  }
+  if (is_adopted(*tensors)) return without_master_weights(tensors);
   return is_adapter(*tensors) ? copy_adapter(*tensors) : copy_model(*tensors);
 }
 

@@ -9,6 +9,7 @@
 #include "engines/weights/adapter_config.h"
 #include "engines/weights/adapter_file.h"
 #include "engines/weights/model_files.h"
+#include "engines/weights/model_weights.h"
 #include "engines/weights/shared_base.h"
 #include "engines/weights/weight_files.h"
 
@@ -33,6 +34,12 @@ std::shared_ptr<const NamedTensors> load_policy(const ModelSource& source, Place
   const ComputeScope scope;
   const auto layout = std::make_shared<const ModelLayout>(read_architecture(source), Head::policy);
   return frozen_weights(source, layout, placement, seed);
+}
+
+std::shared_ptr<const NamedTensors> without_master_weights(std::shared_ptr<const NamedTensors> snapshot) {
+  const auto* const whole = dynamic_cast<const ModelWeights*>(snapshot.get());
+  if (whole == nullptr || !whole->can_narrow()) return snapshot;
+  return std::make_shared<ModelWeights>(whole->narrowed());
 }
 
 void export_policy(const ModelSource& source, const NamedTensors& weights, StorageType type,

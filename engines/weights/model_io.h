@@ -28,6 +28,9 @@ ModelSummary inspect_model(const ModelSource& source, Head head = Head::policy);
 /// The policy's weights, ready for an inference engine. Only a built-in model uses `seed`.
 std::shared_ptr<const NamedTensors> load_policy(const ModelSource& source, Placement placement, std::uint64_t seed);
 
+/// All that sampling needs of a trainer's snapshot. In bf16 on a CPU that leaves out the fp32 master weights.
+std::shared_ptr<const NamedTensors> without_master_weights(std::shared_ptr<const NamedTensors> snapshot);
+
 enum class StorageType : std::uint8_t { fp32, fp16, bf16 };
 
 /// Writes a Hugging Face folder with the source's config and tokenizer. It appears whole or not at all. A value

@@ -85,6 +85,19 @@ def test_evicted_samplers_come_back_from_disk(start, launcher):
     assert not (server.run / "evicted-samplers").exists()
 
 
+def test_a_sampler_in_bf16_comes_back_from_disk_bit_for_bit(start):
+    server = start("serve.max_samplers=1", "run.dtype=bf16")
+    client = server.trainer(0)
+    made = []
+    for seed in range(3):
+        sampler, _ = stepped_sampler(client, seed)
+        made.append((sampler, prompt_logprobs(sampler, PROMPT)))
+    wait_until(lambda: len(copies(server)) == 2)
+    assert made[0][1] != made[1][1]
+    for sampler, expected in made * 2:
+        assert prompt_logprobs(sampler, PROMPT) == expected
+
+
 @pytest.mark.parametrize("limit", ["max_idle_steps", "sampler_disk_gb"])
 def test_the_disk_keeps_the_samplers_that_were_used_last(start, server, limit):
     saved = server.folder(server.trainer(4).save_weights_for_sampler("size").result().path)
