@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -25,9 +26,22 @@ Value read_number(const std::string& filter, const Value& text) {
 
 /// These would print a missing field as `None`, or as nothing.
 bool makes_text(const std::string& filter) {
-  static const std::set<std::string> filters{"capitalize", "e",      "escape", "indent", "lower", "replace",
-                                             "safe",       "string", "title",  "trim",   "upper"};
+  static const std::set<std::string> filters{"capitalize", "e",    "escape", "indent", "join", "lower",
+                                             "replace",    "safe", "string", "title",  "trim", "upper"};
   return filters.contains(filter);
+}
+
+/// A filter or method of these names puts its arguments into its text.
+bool prints_arguments(const std::string& name) {
+  return name == "format" || name == "join" || name == "replace";
+}
+
+/// For the list that `join` prints, and the tuple that `%` does.
+void refuse_missing_items(const Value& value) {
+  if (!value.is_list()) return;
+  for (const Value& item : value.items()) {
+    if (item.is_missing()) item.reject("something to print");
+  }
 }
 
 /// CSV cells are text, which `*` would repeat and `+` would concatenate.
@@ -85,7 +99,10 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope, bool 
     case Expression::Kind::conjunction:
     case Expression::Kind::disjunction: {
       Value left = operand(0);
-      return left.truthy() == (expression.kind == Expression::Kind::disjunction) ? std::move(left) : operand(1);
+      return left.truthy() == (expression.kind == Expression::Kind::disjunction)
+                 ? std::move(left)
+                 : evaluate(expression.operands[1], scope,
+                            required && expression.kind == Expression::Kind::disjunction);
     }
     case Expression::Kind::conditional:
       return evaluate(expression.operands[operand(1).truthy() ? 0 : 2], scope, required);
@@ -95,17 +112,21 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope, bool 
 }
 
 Value Evaluator::construct(const Expression& expression, const Scope& scope, bool required) {
-  if (expression.kind == Expression::Kind::call) return evaluate_call(expression, scope);
+  if (expression.kind == Expression::Kind::call) return evaluate_call(expression, scope, required);
   if (expression.kind == Expression::Kind::filter) {
     const Value subject = scanned(evaluate(expression.operands[0], scope, required && makes_text(expression.name)));
     const bool converts = (expression.name == "float" || expression.name == "int") && expression.operands.size() == 1;
     if (options_.strict && converts && read_number(expression.name, subject).is_none()) {
       throw InputError("'" + to_text(subject) + "' is not a number; write it with digits and a decimal point");
     }
-    return apply_filter(expression.name, subject, evaluate_arguments(expression, scope));
+    if (required && expression.name == "join") refuse_missing_items(subject);
+    return apply_filter(expression.name, subject,
+                        evaluate_arguments(expression, scope, required && prints_arguments(expression.name)));
   }
-  Items operands = evaluate_operands(expression, scope, required && expression.name == "~");
+  Items operands = evaluate_operands(
+      expression, scope, required && (expression.name == "~" || expression.name == "+" || expression.name == "%"));
   if (expression.kind == Expression::Kind::arithmetic) {
+    if (required && expression.name == "%") refuse_missing_items(operands[1]);
     if (options_.strict) refuse_arithmetic_on_text(expression, operands);
     return calculate(expression.name, operands[0], operands[1]);
   }
@@ -121,11 +142,11 @@ Items Evaluator::evaluate_operands(const Expression& expression, const Scope& sc
   return values;
 }
 
-Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& scope) {
+Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& scope, bool required) {
   Arguments arguments;
   const std::size_t first_named = call.operands.size() - call.labels.size();
   for (std::size_t index = 1; index < call.operands.size(); ++index) {
-    Value value = evaluate(call.operands[index], scope);
+    Value value = evaluate(call.operands[index], scope, required);
     if (index < first_named) {
       arguments.positional.push_back(std::move(value));
     } else if (const std::string& label = call.labels[index - first_named]; label == "**") {
@@ -137,13 +158,14 @@ Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& sco
   return arguments;
 }
 
-Value Evaluator::evaluate_call(const Expression& call, const Scope& scope) {
+Value Evaluator::evaluate_call(const Expression& call, const Scope& scope, bool required) {
   const Expression& callee = call.operands[0];
   if (callee.kind != Expression::Kind::attribute)
     return evaluate(callee, scope).object().call(evaluate_arguments(call, scope));
   // Calling a method directly saves making an object of it.
   const Value subject = charged(evaluate(callee.operands[0], scope));
-  const Arguments arguments = evaluate_arguments(call, scope);
+  const Arguments arguments = evaluate_arguments(call, scope, required && prints_arguments(callee.name));
+  if (required && callee.name == "join") std::ranges::for_each(arguments.positional, refuse_missing_items);
   const Builtin method = find_method(subject, callee.name);
   return method != nullptr ? method(subject, arguments) : get_item(subject, callee.name).object().call(arguments);
 }

@@ -208,13 +208,18 @@ TEST_CASE_METHOD(Data, "a null or missing field does not reach the prompt throug
     settings.prompt_template = "{{ q }}{{ " + expression + " }}";
     return first(R"({"q": "1", "c": null, "label": 1})").text;
   };
-  for (const char* expression : {"c | trim", "q ~ c", "c if q else ''", "c | trim | upper"}) {
+  for (const char* expression : {"c | trim", "q ~ c", "c if q else ''", "c | trim | upper", "q + c | string",
+                                 "'' or c | trim", "'%s' % c", "'%s %s' % (q, c)", "'%s' | format(c)", "'{}'.format(c)",
+                                 "'{x}'.format(x=c)", "[q, c] | join", "' '.join([q, c])", "q | replace('1', c)"}) {
     CHECK_THROWS_WITH(filled(expression), ContainsSubstring("found none"));
   }
-  for (const char* expression : {"typo | trim", "q ~ typo", "typo if q"}) {
+  for (const char* expression :
+       {"typo | trim", "q ~ typo", "typo if q", "typo | join", "[q, typo] | join", "'{}'.format(typo)"}) {
     CHECK_THROWS_WITH(filled(expression), ContainsSubstring("'typo', which is undefined"));
   }
   CHECK(filled("q ~ ('!' if typo | trim)") == "11");
+  CHECK(filled("[q, c, typo] | select | join(', ')") == "11");
+  CHECK(filled("'%s!' % (c or '')") == "1!");
   CHECK(filled("'A' if typo | trim == '' else 'B'") == "1A");
   CHECK(filled("c | default('?', true) | trim") == "1?");
 }
