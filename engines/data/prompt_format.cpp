@@ -104,7 +104,7 @@ Json PromptFormat::given_prompt(const Row& row) const {
 std::string PromptFormat::fill_template(const Row& row) const {
   jinja::Variables variables;
   for (const auto& [name, value] : row.exact_fields().get_ref<const Json::object_t&>()) {
-    const jinja::Value converted = jinja::from_json(value);
+    const jinja::Value converted = jinja::from_json(value, jinja::Value(nullptr).unprintable());
     variables[name] = converted;
     variables.try_emplace(plain_name(name), converted);
   }

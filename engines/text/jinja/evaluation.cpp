@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -31,17 +30,17 @@ bool makes_text(const std::string& filter) {
   return filters.contains(filter);
 }
 
-/// A filter or method of these names puts its arguments into its text.
+/// A filter or method of these names may put its arguments into its text.
 bool prints_arguments(const std::string& name) {
   return name == "format" || name == "join" || name == "replace";
 }
 
-/// For the list that `join` prints, and the tuple that `%` does.
-void refuse_missing_items(const Value& value) {
-  if (!value.is_list()) return;
-  for (const Value& item : value.items()) {
-    if (item.is_missing()) item.reject("something to print");
-  }
+/// For a value that is printed only if a format names it, or whose items are what is printed.
+Value printed_strictly(const Value& value) {
+  if (!value.is_list()) return value.unprintable();
+  Items items;
+  for (const Value& item : value.items()) items.push_back(item.unprintable());
+  return {std::move(items), value.list_kind()};
 }
 
 /// CSV cells are text, which `*` would repeat and `+` would concatenate.
@@ -99,10 +98,8 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope, bool 
     case Expression::Kind::conjunction:
     case Expression::Kind::disjunction: {
       Value left = operand(0);
-      return left.truthy() == (expression.kind == Expression::Kind::disjunction)
-                 ? std::move(left)
-                 : evaluate(expression.operands[1], scope,
-                            required && expression.kind == Expression::Kind::disjunction);
+      const bool is_or = expression.kind == Expression::Kind::disjunction;
+      return left.truthy() == is_or ? std::move(left) : evaluate(expression.operands[1], scope, required && is_or);
     }
     case Expression::Kind::conditional:
       return evaluate(expression.operands[operand(1).truthy() ? 0 : 2], scope, required);
@@ -119,14 +116,13 @@ Value Evaluator::construct(const Expression& expression, const Scope& scope, boo
     if (options_.strict && converts && read_number(expression.name, subject).is_none()) {
       throw InputError("'" + to_text(subject) + "' is not a number; write it with digits and a decimal point");
     }
-    if (required && expression.name == "join") refuse_missing_items(subject);
-    return apply_filter(expression.name, subject,
+    return apply_filter(expression.name, required && expression.name == "join" ? printed_strictly(subject) : subject,
                         evaluate_arguments(expression, scope, required && prints_arguments(expression.name)));
   }
   Items operands = evaluate_operands(
       expression, scope, required && (expression.name == "~" || expression.name == "+" || expression.name == "%"));
   if (expression.kind == Expression::Kind::arithmetic) {
-    if (required && expression.name == "%") refuse_missing_items(operands[1]);
+    if (required && expression.name == "%") operands[1] = charged(printed_strictly(operands[1]));
     if (options_.strict) refuse_arithmetic_on_text(expression, operands);
     return calculate(expression.name, operands[0], operands[1]);
   }
@@ -142,11 +138,12 @@ Items Evaluator::evaluate_operands(const Expression& expression, const Scope& sc
   return values;
 }
 
-Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& scope, bool required) {
+Arguments Evaluator::evaluate_arguments(const Expression& call, const Scope& scope, bool printed) {
   Arguments arguments;
   const std::size_t first_named = call.operands.size() - call.labels.size();
   for (std::size_t index = 1; index < call.operands.size(); ++index) {
-    Value value = evaluate(call.operands[index], scope, required);
+    Value value = evaluate(call.operands[index], scope);
+    if (printed) value = charged(printed_strictly(value));
     if (index < first_named) {
       arguments.positional.push_back(std::move(value));
     } else if (const std::string& label = call.labels[index - first_named]; label == "**") {
@@ -163,9 +160,8 @@ Value Evaluator::evaluate_call(const Expression& call, const Scope& scope, bool 
   if (callee.kind != Expression::Kind::attribute)
     return evaluate(callee, scope).object().call(evaluate_arguments(call, scope));
   // Calling a method directly saves making an object of it.
-  const Value subject = charged(evaluate(callee.operands[0], scope));
+  const Value subject = charged(evaluate(callee.operands[0], scope, required));
   const Arguments arguments = evaluate_arguments(call, scope, required && prints_arguments(callee.name));
-  if (required && callee.name == "join") std::ranges::for_each(arguments.positional, refuse_missing_items);
   const Builtin method = find_method(subject, callee.name);
   return method != nullptr ? method(subject, arguments) : get_item(subject, callee.name).object().call(arguments);
 }

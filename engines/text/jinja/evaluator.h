@@ -69,7 +69,7 @@ class Evaluator {
   Value compute(const Expression& expression, const Scope& scope, bool required);
   Value construct(const Expression& expression, const Scope& scope, bool required);
   Items evaluate_operands(const Expression& expression, const Scope& scope, bool required);
-  Arguments evaluate_arguments(const Expression& call, const Scope& scope, bool required = false);
+  Arguments evaluate_arguments(const Expression& call, const Scope& scope, bool printed = false);
   Value evaluate_call(const Expression& call, const Scope& scope, bool required);
   bool evaluate_comparison(const Expression& chain, const Scope& scope);
   Value get_attribute(const Value& subject, const std::string& name);

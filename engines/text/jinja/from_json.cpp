@@ -7,7 +7,7 @@
 
 namespace troupe::jinja {
 
-Value from_json(const nlohmann::ordered_json& source, int depth) {
+Value from_json(const nlohmann::ordered_json& source, const Value& null, int depth) {
   check_depth(depth);
   if (source.is_string()) return source.get<std::string>();
   if (source.is_boolean()) return source.get<bool>();
@@ -18,15 +18,15 @@ Value from_json(const nlohmann::ordered_json& source, int depth) {
   if (source.is_number()) return source.get<std::int64_t>();
   if (source.is_array()) {
     Items items;
-    for (const auto& item : source) items.push_back(from_json(item, depth + 1));
+    for (const auto& item : source) items.push_back(from_json(item, null, depth + 1));
     return items;
   }
   if (source.is_object()) {
     Entries entries;
-    for (const auto& [key, item] : source.items()) entries.emplace_back(key, from_json(item, depth + 1));
+    for (const auto& [key, item] : source.items()) entries.emplace_back(key, from_json(item, null, depth + 1));
     return entries;
   }
-  return nullptr;
+  return null;
 }
 
 }  // namespace troupe::jinja

@@ -6,7 +6,7 @@
 
 namespace troupe::jinja {
 
-/// Throws InputError past the limits on a value's size and depth.
-Value from_json(const nlohmann::ordered_json& source, int depth = 0);
+/// Each null becomes `null`. Throws InputError past the limits on a value's size and depth.
+Value from_json(const nlohmann::ordered_json& source, const Value& null = nullptr, int depth = 0);
 
 }  // namespace troupe::jinja

@@ -155,7 +155,7 @@ Value get_item(const Value& container, const Value& key) {
       return container.is_list() ? container.items()[index] : get_slice(container, index, index + 1, nullptr);
     }
   }
-  return Value::undefined(to_text(key));
+  return Value::undefined(key.is_none() ? "None" : to_text(key));
 }
 
 Value get_slice(const Value& container, const Value& start, const Value& stop, const Value& step) {

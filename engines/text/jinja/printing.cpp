@@ -76,7 +76,7 @@ void append_python(std::string& out, const Value& value) {
     }
     out += '}';
   } else {
-    out += value.is_undefined() ? "Undefined" : to_text(value);
+    out += value.is_undefined() ? "Undefined" : value.is_none() ? "None" : to_text(value);
   }
 }
 
@@ -158,12 +158,12 @@ class JsonWriter {
 
 std::string to_text(const Value& value) {
   if (value.is_string()) return value.string();
+  if (!value.is_printable()) value.reject("something to print");
   if (value.is_undefined()) return {};
   if (value.is_none()) return "None";
   if (value.is_bool()) return value.truthy() ? "True" : "False";
   if (value.is_integer()) return std::to_string(value.integer());
   if (value.is_float()) return float_text(value.number());
-  if (value.is_object()) value.reject("something to print");
   std::string out;
   append_python(out, value);
   return out;

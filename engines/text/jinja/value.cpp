@@ -55,7 +55,7 @@ struct Value::Dict {
 };
 
 Value::Value() = default;
-Value::Value(std::nullptr_t) : data_(nullptr) {}
+Value::Value(std::nullptr_t) : data_(None{}) {}
 Value::Value(bool flag) : data_(flag) {}
 Value::Value(int number) : data_(std::int64_t{number}) {}
 Value::Value(std::int64_t number) : data_(number) {}
@@ -86,8 +86,23 @@ Value::Value(Entries entries) {
 
 Value Value::undefined(std::string name) {
   Value value;
-  value.data_ = Undefined{std::make_shared<const std::string>(std::move(name))};
+  value.data_ = Undefined{.name = std::make_shared<const std::string>(std::move(name))};
   return value;
+}
+
+Value Value::unprintable() const {
+  Value value = *this;
+  if (is_none()) {
+    std::get<None>(value.data_).printable = false;
+  } else if (is_missing()) {
+    std::get<Undefined>(value.data_).printable = false;
+  }
+  return value;
+}
+
+bool Value::is_printable() const {
+  if (is_none()) return std::get<None>(data_).printable;
+  return is_undefined() ? std::get<Undefined>(data_).printable : !is_object();
 }
 
 Value Value::markup(std::string text) {

@@ -50,8 +50,12 @@ class Value {
   /// Text that passed the `safe` filter: adding other text to it escapes that text.
   static Value markup(std::string text);
 
+  /// The same value, but if it is missing, `to_text` refuses it.
+  [[nodiscard]] Value unprintable() const;
+  [[nodiscard]] bool is_printable() const;
+
   [[nodiscard]] bool is_undefined() const { return holds<Undefined>(); }
-  [[nodiscard]] bool is_none() const { return holds<std::nullptr_t>(); }
+  [[nodiscard]] bool is_none() const { return holds<None>(); }
   /// None, or a variable or item that is not there. What `x if y` gives without an `else` is only undefined.
   [[nodiscard]] bool is_missing() const { return is_none() || (is_undefined() && std::get<Undefined>(data_).name); }
   [[nodiscard]] bool is_bool() const { return holds<bool>(); }
@@ -91,6 +95,10 @@ class Value {
   using Shared = std::shared_ptr<const T>;
   struct Undefined {
     Shared<std::string> name;
+    bool printable = true;
+  };
+  struct None {
+    bool printable = true;
   };
   struct Extent;
   struct Text;
@@ -104,8 +112,7 @@ class Value {
   [[nodiscard]] Extent extent() const;
   [[nodiscard]] std::string describe() const;
 
-  std::variant<Undefined, std::nullptr_t, bool, std::int64_t, double, Shared<Text>, Shared<List>, Shared<Dict>, Object*>
-      data_;
+  std::variant<Undefined, None, bool, std::int64_t, double, Shared<Text>, Shared<List>, Shared<Dict>, Object*> data_;
 };
 
 /// Null if absent.

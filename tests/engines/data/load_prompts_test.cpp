@@ -208,17 +208,42 @@ TEST_CASE_METHOD(Data, "a null or missing field does not reach the prompt throug
     settings.prompt_template = "{{ q }}{{ " + expression + " }}";
     return first(R"({"q": "1", "c": null, "label": 1})").text;
   };
-  for (const char* expression : {"c | trim", "q ~ c", "c if q else ''", "c | trim | upper", "q + c | string",
-                                 "'' or c | trim", "'%s' % c", "'%s %s' % (q, c)", "'%s' | format(c)", "'{}'.format(c)",
-                                 "'{x}'.format(x=c)", "[q, c] | join", "' '.join([q, c])", "q | replace('1', c)"}) {
+  for (const char* expression : {"c | trim",
+                                 "q ~ c",
+                                 "c if q else ''",
+                                 "c | trim | upper",
+                                 "q + c | string",
+                                 "'' or c | trim",
+                                 "'%s' % c",
+                                 "'%s %s' % (q, c)",
+                                 "'%s' | format(c)",
+                                 "'{}'.format(c)",
+                                 "'{x}'.format(x=c)",
+                                 "[q, c] | join",
+                                 "' '.join([q, c])",
+                                 "q | replace('1', c)",
+                                 "c | trim or 'n/a'",
+                                 "c is defined and c | trim",
+                                 "[q, c] | map('trim') | join",
+                                 "[{'t': c}] | join(attribute='t')",
+                                 "'%(c)s' % {'c': c}",
+                                 "'{c}'.format(**{'c': c})",
+                                 "(q ~ c).strip()",
+                                 "'A' if c | trim else 'B'"}) {
     CHECK_THROWS_WITH(filled(expression), ContainsSubstring("found none"));
   }
-  for (const char* expression :
-       {"typo | trim", "q ~ typo", "typo if q", "typo | join", "[q, typo] | join", "'{}'.format(typo)"}) {
+  for (const char* expression : {"typo | trim", "q ~ typo", "typo if q", "typo | join", "[q, typo] | join",
+                                 "'{}'.format(typo)", "'%s%s' % (q, typo)", "(q ~ typo).strip()"}) {
     CHECK_THROWS_WITH(filled(expression), ContainsSubstring("'typo', which is undefined"));
   }
   CHECK(filled("q ~ ('!' if typo | trim)") == "11");
   CHECK(filled("[q, c, typo] | select | join(', ')") == "11");
+  CHECK(filled("'{q}'.format(q=q, c=c, t=typo)") == "11");
+  CHECK(filled("'%s' % [1, c]") == "1[1, None]");
+  CHECK(filled("[1, c] | tojson") == "1[1, null]");
+  CHECK(filled("typo | trim or 'n/a'") == "1n/a");
+  CHECK(filled("c is none and c == none") == "1True");
+  CHECK(filled("{'a': 'A'}[c] | default('?')") == "1?");
   CHECK(filled("'%s!' % (c or '')") == "1!");
   CHECK(filled("'A' if typo | trim == '' else 'B'") == "1A");
   CHECK(filled("c | default('?', true) | trim") == "1?");
