@@ -84,6 +84,8 @@ void derive_server(Config& config, const std::vector<Entry>& entries) {
     if (entry.key == "model.path") config.serve.spellings[config.model_path] = entry.value.text;
   }
   config.rl.algorithm = {};
+  config.generator.quantization = Quantization::none;
+  config.cluster.bf16_weights = false;
   // With a LoRA rank above 0, generators load the base that adapters share, and keep it.
   config.lora.rank = std::max<std::int64_t>(config.lora.rank, 1);
 }

@@ -31,6 +31,14 @@ TEST_CASE_METHOD(ConfigFixture, "a server's workers read the same critics and ba
   CHECK_FALSE(accept(render_config(accept(server_config))).has_critic());
 }
 
+TEST_CASE_METHOD(ConfigFixture, "a server neither quantises its weights nor sends them in bf16") {
+  const Config config =
+      accept(server_config, {"generator.quantization=int8", "cluster.launcher=local", "cluster.weight_dtype=bf16"});
+  CHECK(config.generator.quantization == Quantization::none);
+  CHECK_FALSE(config.cluster.bf16_weights);
+  CHECK(diagnostics.warnings().size() == 2);
+}
+
 TEST_CASE_METHOD(ConfigFixture, "only loopback does without a key") {
   for (const std::string host : {"127.0.0.1", "localhost", "'::1'"}) accept(server_config, {"serve.host=" + host});
   for (const std::string host : {"0.0.0.0", "'::'", "10.0.0.1"}) {
