@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engines/support/random_id.h"
+#include "engines/weights/model_io.h"
 #include "pipelines/serve/samplers.h"
 
 /// How the samplers' weights move between memory and disk.
@@ -16,6 +17,7 @@ void Samplers::touch(Weights& weights) {
 }
 
 void Samplers::hold(const WeightsPtr& weights, WeightSnapshot snapshot) {
+  snapshot.tensors = without_master_weights(std::move(snapshot.tensors));
   roles_.publish(snapshot);
   if (!weights->snapshot) held_.push_back(weights);
   weights->snapshot = std::move(snapshot);
