@@ -1,11 +1,33 @@
 #include <nlohmann/json.hpp>
 
+#include "engines/support/error.h"
 #include "engines/text/assistant_turns.h"
 #include "engines/text/chat_template.h"
+#include "engines/text/jinja/from_json.h"
+#include "engines/text/jinja/template.h"
 #include "engines/text/tokenizer/tokenizer.h"
 #include "tests/fuzz/fuzzer.h"
 
+namespace troupe {
+namespace {
+
+/// A prompt template is rendered strictly, over a row that may hold nulls.
+void fill_as_prompt(std::string_view source) try {
+  static const jinja::Value row = jinja::from_json(
+      nlohmann::ordered_json::parse(R"({"q": "7", "c": null, "list": ["a", null], "meta": {"c": null}})"),
+      jinja::Value(nullptr).unprintable());
+  jinja::Variables fields;
+  for (const auto& [name, value] : row.entries()) fields[name.string()] = value;
+  std::ignore = jinja::Template(std::string(source)).render(std::move(fields), {.strict = true});
+} catch (const InputError&) {
+  return;  // The same text may still be a good chat template.
+}
+
+}  // namespace
+}  // namespace troupe
+
 void troupe::fuzz(std::string_view input) {
+  fill_as_prompt(input);
   static const auto messages = nlohmann::ordered_json::parse(R"([
       {"role": "user", "content": " é\n😀 "},
       {"role": "assistant", "content": "<think>a</think>b", "tool_calls": [{"name": "f", "arguments": {"x": [1, 2.5]}}]}])");

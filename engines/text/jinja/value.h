@@ -27,6 +27,15 @@ enum class ListKind : std::uint8_t { list, tuple, generator };
 void check_size(std::size_t bytes);
 void check_depth(int depth);
 
+struct Undefined {
+  std::shared_ptr<const std::string> name;
+  bool printable = true;
+};
+
+struct None {
+  bool printable = true;
+};
+
 /// An immutable value that behaves as its Python counterpart does in Jinja. Copies share their contents.
 /// Asking for the wrong type throws InputError.
 class Value {
@@ -93,13 +102,6 @@ class Value {
  private:
   template <typename T>
   using Shared = std::shared_ptr<const T>;
-  struct Undefined {
-    Shared<std::string> name;
-    bool printable = true;
-  };
-  struct None {
-    bool printable = true;
-  };
   struct Extent;
   struct Text;
   struct List;
